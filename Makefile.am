@@ -1,0 +1,24 @@
+# One make for the whole tree. Each folder adds to these lists in its own *.am file.
+ACLOCAL_AMFLAGS = -I m4
+
+WARNINGS = -Wall -Wextra -Wconversion
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src $(URCU_CFLAGS) $(CK_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
+AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS)
+
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+EXTRA_LTLIBRARIES =
+bin_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+dist_man_MANS =
+TESTS =
+EXTRA_DIST =
+CLEANFILES =
+
+pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
+
+include src/core.am
+include tests/tests.am

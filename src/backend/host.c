@@ -1,0 +1,159 @@
+#include "backend/host.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+enum {
+    HOST_ALIGNMENT = 16,
+    SMALLEST_GRANULE = 32 << 10,
+    /* Every machine has this much, so smaller requests skip the system call that asks. */
+    SURELY_PLAUSIBLE = 64 << 20
+};
+
+static mtpool_status refuse(const char *call, size_t size)
+{
+    return mtp_note_cause(errno == ENOMEM || errno == EAGAIN ? MTPOOL_OUT_OF_MEMORY
+                                                             : MTPOOL_DRIVER_ERROR,
+                          "%s of %zu bytes: %s", call, size, strerrordesc_np(errno));
+}
+
+static mtpool_status map(size_t size, int flags, void **base)
+{
+    *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+    return *base == MAP_FAILED ? refuse("mmap", size) : MTPOOL_OK;
+}
+
+static mtpool_status host_alloc(void *context, size_t size, void **base)
+{
+    (void)context;
+    return map(size, 0, base);
+}
+
+static mtpool_status host_free(void *context, void *base, size_t size)
+{
+    (void)context;
+    return munmap(base, size) == 0 ? MTPOOL_OK : refuse("munmap", size);
+}
+
+static mtpool_status host_memory_info(void *context, size_t *available, size_t *total)
+{
+    (void)context;
+    struct sysinfo machine;
+    if (sysinfo(&machine) != 0)
+        return refuse("sysinfo", sizeof machine);
+    *available = (machine.freeram + machine.bufferram) * machine.mem_unit;
+    *total = machine.totalram * machine.mem_unit;
+    return MTPOOL_OK;
+}
+
+static size_t granularity(void)
+{
+    size_t page = (size_t)getpagesize();
+    return page > SMALLEST_GRANULE ? page : SMALLEST_GRANULE;
+}
+
+/* A range is writable from the start. Changing the protection of its parts would split it into as
+ * many kernel mappings as it has holes. */
+static mtpool_status host_reserve(void *context, size_t size, void **base)
+{
+    (void)context;
+    size_t granule = granularity();
+    void *mapping;
+    mtpool_status status = map(size + granule, MAP_NORESERVE, &mapping);
+    if (status != MTPOOL_OK)
+        return status;
+    size_t lead = -(uintptr_t)mapping & (granule - 1);
+    *base = (char *)mapping + lead;
+    if (lead)
+        munmap(mapping, lead);
+    munmap((char *)*base + size, granule - lead);
+    return MTPOOL_OK;
+}
+
+/* Pages arrive at first touch. What remains is the check that MAP_NORESERVE turned off. */
+static mtpool_status host_commit(void *context, void *address, size_t size)
+{
+    (void)context;
+    (void)address;
+    struct sysinfo machine;
+    if (size <= SURELY_PLAUSIBLE || sysinfo(&machine) != 0 ||
+        size / machine.mem_unit <= machine.totalram + machine.totalswap)
+        return MTPOOL_OK;
+    return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "%zu bytes exceed this machine's memory and swap",
+                          size);
+}
+
+/* Decommitted pages read as zero afterwards, which calloc relies on. */
+static mtpool_status host_decommit(void *context, void *address, size_t size)
+{
+    (void)context;
+    return madvise(address, size, MADV_DONTNEED) == 0 ? MTPOOL_OK : refuse("madvise", size);
+}
+
+static mtpool_status locked_alloc(void *context, size_t size, void **base)
+{
+    mtpool_status status = host_alloc(context, size, base);
+    if (status != MTPOOL_OK || mlock(*base, size) == 0)
+        return status;
+
+    const char *reason = strerrordesc_np(errno);
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    munmap(*base, size);
+    return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
+                          "mlock of %zu bytes: %s; RLIMIT_MEMLOCK is %llu bytes (ulimit -l)", size,
+                          reason, (unsigned long long)limit.rlim_cur);
+}
+
+static mtpool_status open_plain(struct mtp_place *place,
+                                mtpool_status (*alloc)(void *, size_t, void **))
+{
+    place->backend = (mtpool_backend){
+        .struct_size = sizeof place->backend,
+        .flags = MTPOOL_BACKEND_CPU_ACCESS,
+        .alignment = HOST_ALIGNMENT,
+        .alloc = alloc,
+        .free = host_free,
+        .memory_info = host_memory_info,
+    };
+    return MTPOOL_OK;
+}
+
+static mtpool_status open_host(int device, const struct mtp_place_wishes *wishes,
+                               struct mtp_place *place)
+{
+    (void)device;
+    (void)wishes;
+    open_plain(place, host_alloc);
+    place->backend.granularity = granularity();
+    place->backend.reserve = host_reserve;
+    place->backend.commit = host_commit;
+    place->backend.decommit = host_decommit;
+    place->backend.unreserve = host_free;
+    return MTPOOL_OK;
+}
+
+static mtpool_status open_locked(int device, const struct mtp_place_wishes *wishes,
+                                 struct mtp_place *place)
+{
+    (void)device;
+    (void)wishes;
+    return open_plain(place, locked_alloc);
+}
+
+const struct mtp_place_kind mtp_host_kind = {
+    .name = "host",
+    .default_options = "decay=1s",
+    .open = open_host,
+};
+
+const struct mtp_place_kind mtp_host_locked_kind = {
+    .name = "host-locked",
+    .open = open_locked,
+};
