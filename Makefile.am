@@ -1,7 +1,7 @@
 # One make for the whole tree. Each folder adds to these lists in its own *.am file.
 ACLOCAL_AMFLAGS = -I m4
 
-WARNINGS = -Wall -Wextra -Wconversion
+WARNINGS = -Wall -Wextra -Wconversion $(WERROR)
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src $(URCU_CFLAGS) $(CK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS)
@@ -15,10 +15,15 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 dist_man_MANS =
 TESTS =
-EXTRA_DIST =
+EXTRA_DIST = bootstrap
 CLEANFILES =
 
 pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
 
 include src/core.am
+include src/packaging/packaging.am
 include tests/tests.am
+
+# Everything that this configuration can compile, tests and benchmarks included.
+.PHONY: programs
+programs: all $(check_LTLIBRARIES) $(check_PROGRAMS) $(EXTRA_LTLIBRARIES) $(EXTRA_PROGRAMS)
