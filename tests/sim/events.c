@@ -1,0 +1,84 @@
+/* Simulated events. A destroyed one is kept, so that a later use is noticed. */
+#include "sim/model.h"
+
+#include <stdlib.h>
+
+enum {
+    POLLS_TO_FINISH = 3
+};
+
+struct event {
+    struct event *next;
+    int device;
+    bool destroyed;
+    struct model_mark mark;
+    unsigned polls;
+};
+
+static struct event *events;
+static size_t live_events;
+
+static struct event *event_of(void *handle)
+{
+    struct event *event = handle;
+    REQUIRE(event && !event->destroyed, "event %p is used after it was destroyed", handle);
+    return event;
+}
+
+enum sim_result model_event_create(void **handle)
+{
+    DRIVER_CALL(SIM_EVENT_CREATE);
+    struct event *event = malloc(sizeof *event);
+    REQUIRE(event, "the simulator is out of memory");
+    *event = (struct event){.next = events, .device = model_device()};
+    *handle = events = event;
+    live_events++;
+    return SIM_OK;
+}
+
+static enum sim_result record(struct event *event, struct model_mark mark)
+{
+    if (model_context_of(mark) != event->device)
+        return SIM_WRONG_CONTEXT;
+    REQUIRE(!model_vendor.rerecord_is_undefined || model_is_reached(event->mark),
+            "a pending event is recorded again");
+    event->mark = mark;
+    event->polls = 0;
+    return SIM_OK;
+}
+
+enum sim_result model_event_record(void *handle, void *stream)
+{
+    DRIVER_CALL(SIM_EVENT_RECORD);
+    return record(event_of(handle), model_mark_stream(stream));
+}
+
+enum sim_result model_event_record_device(void *handle, int context)
+{
+    DRIVER_CALL(SIM_EVENT_RECORD);
+    return record(event_of(handle), model_mark_device(context));
+}
+
+/* As on a device, an event that was never recorded reads as complete. */
+enum sim_result model_event_query(void *handle)
+{
+    DRIVER_CALL(SIM_EVENT_QUERY);
+    struct event *event = event_of(handle);
+    if (++event->polls >= POLLS_TO_FINISH)
+        model_run_to(event->mark);
+    return model_is_reached(event->mark) ? SIM_OK : SIM_NOT_READY;
+}
+
+enum sim_result model_event_destroy(void *handle)
+{
+    DRIVER_CALL(SIM_EVENT_DESTROY);
+    event_of(handle)->destroyed = true;
+    live_events--;
+    return SIM_OK;
+}
+
+size_t sim_live_events(void)
+{
+    LOCKED;
+    return live_events;
+}

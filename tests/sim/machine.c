@@ -1,0 +1,291 @@
+/* The life of the simulated driver: start, contexts, faults, fork and exit. */
+#include "sim/model.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct fault {
+    unsigned successes;
+    unsigned failures;
+    enum sim_result result;
+};
+
+_Thread_local struct model_thread model_thread = {.context = -1};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+
+static struct sim_machine machine = {
+    .devices = 2,
+    .device_memory = (size_t)1 << 30,
+    .pinned_memory = SIZE_MAX,
+    .virtual_memory = true,
+    .peer_access = true,
+    .driver_version = 13000,
+};
+
+static enum {
+    UNSTARTED,
+    RUNNING,
+    FORKED,
+    TORN_DOWN
+} life;
+
+static bool lost;
+static int references[SIM_MAX_DEVICES];
+static bool used_by_application[SIM_MAX_DEVICES];
+static struct fault faults[SIM_ANY_CALL];
+static size_t calls[SIM_ANY_CALL + 1];
+
+void model_misuse(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    printf("# simulated %s driver: ", model_vendor.place);
+    vprintf(format, arguments);
+    va_end(arguments);
+    printf("\n");
+    fflush(stdout);
+    _exit(SIM_EXIT_MISUSE);
+}
+
+int model_lock(void)
+{
+    return pthread_mutex_lock(&mutex);
+}
+
+void model_unlock(const int *locked)
+{
+    (void)locked;
+    pthread_mutex_unlock(&mutex);
+}
+
+void model_sleep(void)
+{
+    pthread_cond_wait(&progress, &mutex);
+}
+
+void model_wake(void)
+{
+    pthread_cond_broadcast(&progress);
+}
+
+static void before_fork(void)
+{
+    model_lock();
+}
+
+static void in_parent(void)
+{
+    model_unlock(NULL);
+}
+
+static void in_child(void)
+{
+    life = FORKED;
+    model_unlock(NULL);
+}
+
+static void tear_down(void)
+{
+    LOCKED;
+    life = TORN_DOWN;
+}
+
+static void start(void)
+{
+    if (life != UNSTARTED)
+        return;
+    life = RUNNING;
+    pthread_atfork(before_fork, in_parent, in_child);
+    atexit(tear_down);
+}
+
+static bool is_barred_by_capture(enum sim_call call)
+{
+    return call != SIM_INIT && call != SIM_QUERY && call != SIM_RETAIN &&
+           call != SIM_EVENT_RECORD && model_thread.capture_mode != MODEL_CAPTURE_RELAXED &&
+           model_is_capturing(-1);
+}
+
+static enum sim_result injected(struct fault *fault)
+{
+    if (fault->successes > 0) {
+        fault->successes--;
+    } else if (fault->failures > 0) {
+        fault->failures--;
+        return fault->result;
+    }
+    return SIM_OK;
+}
+
+enum sim_result model_admit(enum sim_call call)
+{
+    calls[call]++;
+    calls[SIM_ANY_CALL]++;
+    REQUIRE(life != TORN_DOWN, "a call after the driver's exit handler");
+    if (life == FORKED || (life == UNSTARTED && call != SIM_INIT))
+        return SIM_NOT_INITIALIZED;
+    REQUIRE(!is_barred_by_capture(call), "an unsafe call (kind %d) has ruined a capture", call);
+    if (lost && call != SIM_INIT && call != SIM_QUERY)
+        return SIM_DEVICE_LOST;
+    return injected(&faults[call]);
+}
+
+bool model_is_lost(void)
+{
+    return lost;
+}
+
+static void require_device(int device)
+{
+    REQUIRE(device >= 0 && device < machine.devices, "there is no device %d", device);
+}
+
+void model_application_uses(int device)
+{
+    require_device(device);
+    start();
+    references[device] += !used_by_application[device];
+    used_by_application[device] = true;
+}
+
+int model_device(void)
+{
+    int context = model_thread.context;
+    if (!model_vendor.needs_context)
+        return context < 0 ? 0 : context;
+    REQUIRE(context >= 0, "a call that needs a context, with none current");
+    REQUIRE(context < SIM_MAX_DEVICES, "a call in a context that is not the primary one");
+    REQUIRE(references[context] > 0, "the context of device %d is not retained", context);
+    return context;
+}
+
+enum sim_result model_init(void)
+{
+    DRIVER_CALL(SIM_INIT);
+    if (machine.devices == 0)
+        return SIM_NO_DEVICE;
+    start();
+    return SIM_OK;
+}
+
+enum sim_result model_query(void)
+{
+    DRIVER_CALL(SIM_QUERY);
+    return SIM_OK;
+}
+
+enum sim_result model_count_devices(int *count)
+{
+    DRIVER_CALL(SIM_QUERY);
+    *count = machine.devices;
+    return SIM_OK;
+}
+
+enum sim_result model_retain(int device)
+{
+    DRIVER_CALL(SIM_RETAIN);
+    require_device(device);
+    references[device]++;
+    return SIM_OK;
+}
+
+enum sim_result model_release(int device)
+{
+    DRIVER_CALL(SIM_QUERY);
+    require_device(device);
+    REQUIRE(references[device] > used_by_application[device],
+            "the context of device %d is released more often than retained", device);
+    references[device]--;
+    return SIM_OK;
+}
+
+enum sim_result model_switch(int context)
+{
+    DRIVER_CALL(SIM_QUERY);
+    require_device(context % SIM_MAX_DEVICES);
+    model_thread.context = context;
+    return SIM_OK;
+}
+
+enum sim_result model_exchange_capture_mode(int *mode)
+{
+    DRIVER_CALL(SIM_QUERY);
+    int previous = model_thread.capture_mode;
+    model_thread.capture_mode = *mode;
+    *mode = previous;
+    return SIM_OK;
+}
+
+enum sim_result model_remember(enum sim_result result)
+{
+    if (result != SIM_OK)
+        model_thread.last_error = result;
+    return result;
+}
+
+enum sim_result model_take_last_error(void)
+{
+    enum sim_result result = model_thread.last_error;
+    model_thread.last_error = SIM_OK;
+    return result;
+}
+
+struct sim_machine *sim_machine(void)
+{
+    return &machine;
+}
+
+const char *sim_place(void)
+{
+    return model_vendor.place;
+}
+
+void sim_set_device(int device)
+{
+    LOCKED;
+    model_application_uses(device);
+    model_thread.context = device;
+}
+
+int sim_current_device(void)
+{
+    return model_thread.context;
+}
+
+bool sim_thread_is_disturbed(void)
+{
+    return model_thread.pushed != 0 || model_thread.capture_mode != 0 ||
+           model_thread.last_error != SIM_OK;
+}
+
+void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum sim_result result)
+{
+    LOCKED;
+    REQUIRE(call < SIM_ANY_CALL, "sim_fail needs one kind of call");
+    faults[call] = (struct fault){successes, failures, result};
+}
+
+void sim_lose_devices(void)
+{
+    LOCKED;
+    lost = true;
+    model_wake();
+}
+
+size_t sim_calls(enum sim_call call)
+{
+    LOCKED;
+    return calls[call];
+}
+
+int sim_context_references(int device)
+{
+    LOCKED;
+    require_device(device);
+    return references[device];
+}

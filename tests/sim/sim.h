@@ -1,0 +1,148 @@
+/* Control of a simulated driver: libcuda.so.1, or the HIP, ACL or CNRT library.
+ *
+ * Link a test with one of tests/sim/lib{cuda,amdhip64,acl_rt,cnrt}.la (libcuda.la exists under the
+ * automake conditional HAVE_CUDA) and include "sim/sim.h". The library then is already loaded when
+ * a back end asks dlopen for it:
+ *
+ *     void *native = sim_stream_create(0);           as cudaStreamCreate on device 0
+ *     mtpool_stream *stream = mtpool_stream_attach(mtpool_get("cuda:0"), native);
+ *     void *block = mtpool_alloc_async(stream, size);
+ *     sim_stream_hold(native);
+ *     sim_launch(native, block, size);               a kernel that cannot finish yet
+ *     mtpool_free_async(stream, block);
+ *     sim_launch(other, another_block, size);        ends the test if the two overlap
+ *     sim_stream_release(native);
+ *
+ * Whatever a real driver leaves undefined, and any early reuse or release, prints a TAP comment and
+ * ends the process with SIM_EXIT_MISUSE. Device memory cannot be read or written; pinned memory
+ * can. Every call may be made from any thread. */
+#ifndef TESTS_SIM_H
+#define TESTS_SIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    SIM_EXIT_MISUSE = 70,
+    SIM_MAX_DEVICES = 4,
+    SIM_PAGE = 2 << 20 /* of virtual memory */
+};
+
+/* ---- The machine ---- */
+
+struct sim_machine {
+    int devices;          /* 2 */
+    size_t device_memory; /* 1 GiB each */
+    size_t pinned_memory; /* no bound */
+    bool virtual_memory;  /* true */
+    bool peer_access;     /* true */
+    int driver_version;   /* 13000 */
+};
+
+/* Change it before the first driver call. */
+struct sim_machine *sim_machine(void);
+
+/* "cuda", "hip", "ascend" or "mlu". */
+const char *sim_place(void);
+
+/* As cudaSetDevice. A thread starts with no device, which reads as -1. */
+void sim_set_device(int device);
+int sim_current_device(void);
+/* Whether the calling thread has a context pushed, its capture mode changed or an error left. */
+bool sim_thread_is_disturbed(void);
+
+/* Another process now holds this much of the device. */
+void sim_set_foreign_bytes(int device, size_t bytes);
+
+/* ---- Streams ----
+ * Work finishes as late as it may: when somebody waits for it, when an event behind it is polled a
+ * third time, or when 64 later launches push it out. Held work does not finish, and a thread that
+ * waits for it blocks. NULL is the default stream of the thread's device. */
+
+void *sim_stream_create(int device);
+/* A stream of a context other than the device's primary one. */
+void *sim_stream_create_foreign(int device);
+/* Its work runs on, and the next stream gets its handle. */
+void sim_stream_destroy(void *stream);
+
+void sim_stream_hold(void *stream);
+/* Ends a hold, if any, and waits for the stream's work. */
+void sim_stream_release(void *stream);
+/* The same for every stream, destroyed ones too. */
+void sim_release_all(void);
+/* Later work on `waiter` follows the work queued so far on `stream`. */
+void sim_stream_wait(void *waiter, void *stream);
+
+/* Queues work that writes this range. It is a misuse if the stream's device cannot reach the range,
+ * or if unfinished work that the stream does not follow touches it. */
+void sim_launch(void *stream, const void *address, size_t size);
+/* Whether unfinished work touches this range. */
+bool sim_is_busy(const void *address, size_t size);
+bool sim_can_reach(int device, const void *address, size_t size);
+
+/* ---- Graphs ----
+ * Captures are in global mode, on blocking streams. A graph's memory must stay until it is
+ * destroyed. */
+
+struct sim_graph;
+
+void sim_capture_begin(void *stream);
+struct sim_graph *sim_capture_end(void *stream);
+void sim_graph_launch(struct sim_graph *graph, void *stream);
+void sim_graph_destroy(struct sim_graph *graph);
+
+/* ---- Faults and figures ---- */
+
+enum sim_call {
+    SIM_INIT,
+    SIM_QUERY, /* about the machine, a context or a stream */
+    SIM_RETAIN,
+    SIM_ALLOC, /* device memory, pinned memory or a page */
+    SIM_FREE,  /* of the same */
+    SIM_RESERVE,
+    SIM_MAP,
+    SIM_SET_ACCESS,
+    SIM_SYNCHRONIZE,
+    SIM_EVENT_CREATE,
+    SIM_EVENT_RECORD,
+    SIM_EVENT_QUERY,
+    SIM_EVENT_DESTROY,
+    SIM_ANY_CALL
+};
+
+/* Each library has its own codes for these. */
+enum sim_result {
+    SIM_OK,
+    SIM_NOT_READY,
+    SIM_OUT_OF_MEMORY,
+    SIM_NOT_INITIALIZED,
+    SIM_NO_DEVICE,
+    SIM_NO_CONTEXT,
+    SIM_WRONG_CONTEXT,
+    SIM_CAPTURE_IN_THE_WAY,
+    SIM_DEVICE_LOST,
+    SIM_UNKNOWN_ERROR,
+    SIM_RESULTS
+};
+
+/* After `successes` more calls of this kind, `failures` of them answer `result`. */
+void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum sim_result result);
+/* A kernel has crashed: every call that involves a device fails from now on. */
+void sim_lose_devices(void);
+
+size_t sim_calls(enum sim_call call);
+size_t sim_device_bytes(int device);
+size_t sim_pinned_bytes(void);
+size_t sim_address_ranges(void);
+size_t sim_live_events(void);
+/* References to the device's primary context; sim_set_device() and streams share one. */
+int sim_context_references(int device);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
