@@ -1,6 +1,7 @@
 #include "backend/place.h"
 
 #include "backend/host.h"
+#include "backend/vendors.h"
 #include "base/error.h"
 
 #include <ctype.h>
@@ -15,6 +16,14 @@ enum {
 const struct mtp_place_kind *const mtp_place_kinds[] = {
     &mtp_host_kind,
     &mtp_host_locked_kind,
+    &mtp_cuda_kind,
+    &mtp_cuda_pinned_kind,
+    &mtp_hip_kind,
+    &mtp_hip_pinned_kind,
+    &mtp_ascend_kind,
+    &mtp_ascend_pinned_kind,
+    &mtp_mlu_kind,
+    &mtp_mlu_pinned_kind,
     NULL,
 };
 

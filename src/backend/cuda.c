@@ -1,0 +1,230 @@
+/* NVIDIA devices, through the driver API and each device's primary context. */
+#include "backend/cuda_api.h"
+#include "backend/cuda_codes.h"
+#include "backend/vendors.h"
+#include "base/error.h"
+
+enum {
+    FIRST_WITH_CONTEXT_EVENTS = 12050
+};
+
+struct mtp_cuda_api mtp_cuda;
+
+static int driver_version;
+static int device_count;
+
+#define QUOTE(name) #name
+#define SYMBOL(name) {QUOTE(name), (void *)&mtp_cuda.name, false},
+
+static const struct mtp_symbol symbols[] = {
+    {"cuCtxRecordEvent", (void *)&mtp_cuda.cuCtxRecordEvent, true},
+    MTP_CUDA_FUNCTIONS(SYMBOL){0},
+};
+
+mtpool_status mtp_cuda_check(const char *call, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        return MTPOOL_OK;
+    const char *name = NULL; /* the stub leaves it so */
+    mtp_cuda.cuGetErrorName(result, &name);
+    return mtp_note_cuda_code(call, result, name);
+}
+
+static mtpool_status start(int *count)
+{
+    mtpool_status status = CUDA_CALL(cuInit, 0);
+    if (status == MTPOOL_OK)
+        status = CUDA_CALL(cuDriverGetVersion, &driver_version);
+    if (status == MTPOOL_OK)
+        status = CUDA_CALL(cuDeviceGetCount, &device_count);
+    for (int i = 0; i < device_count && i < MTP_MAX_DEVICES && status == MTPOOL_OK; i++)
+        status = CUDA_CALL(cuDeviceGet, &mtp_cuda.devices[i], i);
+    *count = device_count;
+    return status;
+}
+
+static mtpool_status current_device(int *device)
+{
+    CUdevice handle;
+    CUresult result = mtp_cuda.cuCtxGetDevice(&handle);
+    *device = MTP_NO_DEVICE;
+    for (int i = 0; i < device_count && result == CUDA_SUCCESS; i++)
+        if (mtp_cuda.devices[i] == handle)
+            *device = i;
+    return result == CUDA_ERROR_INVALID_CONTEXT ? MTPOOL_OK
+                                                : mtp_cuda_check("cuCtxGetDevice", result);
+}
+
+static bool device_is_used(int device)
+{
+    unsigned flags;
+    int active;
+    CUresult result =
+        mtp_cuda.cuDevicePrimaryCtxGetState(mtp_cuda.devices[device], &flags, &active);
+    return result != CUDA_SUCCESS || active;
+}
+
+static void pop_context(void)
+{
+    CUcontext popped;
+    mtp_cuda.cuCtxPopCurrent(&popped);
+}
+
+static mtpool_status locate_stream(void *stream, int *device, void **context)
+{
+    CUcontext owner;
+    mtpool_status status = CUDA_CALL(cuStreamGetCtx, stream, &owner);
+    if (status == MTPOOL_OK)
+        status = CUDA_CALL(cuCtxPushCurrent, owner);
+    if (status != MTPOOL_OK)
+        return status;
+    *context = owner;
+    status = current_device(device);
+    pop_context();
+    if (status == MTPOOL_OK && *device == MTP_NO_DEVICE)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream's context has no device");
+    return status;
+}
+
+static mtpool_status retain(int device, void **context)
+{
+    CUcontext primary = NULL;
+    mtpool_status status = CUDA_CALL(cuDevicePrimaryCtxRetain, &primary, mtp_cuda.devices[device]);
+    *context = primary;
+    return status;
+}
+
+static void release(int device)
+{
+    mtp_cuda.cuDevicePrimaryCtxRelease(mtp_cuda.devices[device]);
+}
+
+static mtpool_status enter(struct mtp_visit *visit)
+{
+    mtpool_status status = CUDA_CALL(cuCtxPushCurrent, visit->context);
+    if (status != MTPOOL_OK)
+        return status;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    status = CUDA_CALL(cuThreadExchangeStreamCaptureMode, &mode);
+    visit->previous_capture_mode = mode;
+    if (status != MTPOOL_OK)
+        pop_context();
+    return status;
+}
+
+static void leave(struct mtp_visit *visit)
+{
+    CUstreamCaptureMode mode = visit->previous_capture_mode;
+    mtp_cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    pop_context();
+}
+
+static mtpool_status alloc_device(size_t size, void **base)
+{
+    CUdeviceptr address = 0;
+    mtpool_status status = CUDA_CALL(cuMemAlloc, &address, size);
+    *base = (void *)(uintptr_t)address;
+    return status;
+}
+
+static mtpool_status free_device(void *base)
+{
+    return CUDA_CALL(cuMemFree, (uintptr_t)base);
+}
+
+static mtpool_status alloc_pinned(size_t size, void **base)
+{
+    return CUDA_CALL(cuMemHostAlloc, base, size, CU_MEMHOSTALLOC_PORTABLE);
+}
+
+static mtpool_status free_pinned(void *base)
+{
+    return CUDA_CALL(cuMemFreeHost, base);
+}
+
+static mtpool_status memory_info(size_t *available, size_t *total)
+{
+    return CUDA_CALL(cuMemGetInfo, available, total);
+}
+
+static mtpool_status synchronize(void)
+{
+    return CUDA_CALL(cuCtxSynchronize);
+}
+
+static mtpool_status stream_is_capturing(void *stream, bool *capturing)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    mtpool_status status = CUDA_CALL(cuStreamIsCapturing, stream, &capture);
+    *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    return status;
+}
+
+static mtpool_status event_create(void **event)
+{
+    CUevent created = NULL;
+    mtpool_status status = CUDA_CALL(cuEventCreate, &created, CU_EVENT_DISABLE_TIMING);
+    *event = created;
+    return status;
+}
+
+static mtpool_status event_record(void *event, void *stream)
+{
+    return CUDA_CALL(cuEventRecord, event, stream);
+}
+
+static mtpool_status event_query(void *event)
+{
+    CUresult result = mtp_cuda.cuEventQuery(event);
+    return result == CUDA_ERROR_NOT_READY ? MTPOOL_NOT_READY
+                                          : mtp_cuda_check("cuEventQuery", result);
+}
+
+static void event_destroy(void *event)
+{
+    mtp_cuda.cuEventDestroy(event);
+}
+
+static bool can_record_device(void)
+{
+    return driver_version >= FIRST_WITH_CONTEXT_EVENTS && mtp_cuda.cuCtxRecordEvent;
+}
+
+static mtpool_status event_record_device(void *event, void *context)
+{
+    return CUDA_CALL(cuCtxRecordEvent, context, event);
+}
+
+static const struct mtp_driver driver = {
+    .name = "CUDA",
+    .libraries = (const char *const[]){"libcuda.so.1", NULL},
+    .symbols = symbols,
+    .state = &(struct mtp_driver_state){0},
+    .alignment = 256,
+    .has_cuda_stream_handles = true,
+    .start = start,
+    .current_device = current_device,
+    .device_is_used = device_is_used,
+    .locate_stream = locate_stream,
+    .retain = retain,
+    .release = release,
+    .enter = enter,
+    .leave = leave,
+    .alloc = alloc_device,
+    .free = free_device,
+    .alloc_pinned = alloc_pinned,
+    .free_pinned = free_pinned,
+    .memory_info = memory_info,
+    .synchronize = synchronize,
+    .stream_is_capturing = stream_is_capturing,
+    .event_create = event_create,
+    .event_record = event_record,
+    .event_query = event_query,
+    .event_destroy = event_destroy,
+    .can_record_device = can_record_device,
+    .event_record_device = event_record_device,
+    .open_virtual = mtp_cuda_open_virtual,
+};
+
+/* Virtual memory is closed to cudaIpc*, so it must be asked for. */
+MTP_DEFINE_KINDS(cuda, &driver, "virtual=off");

@@ -1,0 +1,61 @@
+/* The part of the CUDA driver API that we load. cuda.h gives each function its type, and turns its
+ * name into the versioned one, so the two always agree. */
+#ifndef MTP_BACKEND_CUDA_API_H
+#define MTP_BACKEND_CUDA_API_H
+
+#include "backend/device.h"
+
+#include <cuda.h>
+
+#define MTP_CUDA_FUNCTIONS(X)                                                                      \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorName)                                                                              \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxSynchronize)                                                                            \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemRelease)                                                                                \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemSetAccess)                                                                              \
+    X(cuStreamGetCtx)                                                                              \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuEventCreate)                                                                               \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
+    X(cuEventDestroy)
+
+#define MTP_CUDA_FIELD(name) MTP_API_FIELD(name, name)
+
+extern struct mtp_cuda_api {
+    MTP_CUDA_FUNCTIONS(MTP_CUDA_FIELD)
+    /* Since CUDA 12.5, so the toolkit may not declare it. */
+    CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
+    CUdevice devices[MTP_MAX_DEVICES];
+} mtp_cuda;
+
+mtpool_status mtp_cuda_check(const char *call, CUresult result);
+#define CUDA_CALL(name, ...) mtp_cuda_check(#name, mtp_cuda.name(__VA_ARGS__))
+
+mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
+                                    mtpool_backend *backend);
+
+#endif

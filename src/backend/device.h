@@ -1,0 +1,66 @@
+/* A place on any vendor's driver: one device's memory, or pinned memory for all of them. */
+#ifndef MTP_BACKEND_DEVICE_H
+#define MTP_BACKEND_DEVICE_H
+
+#include "backend/driver.h"
+
+enum {
+    MTP_SPARE_FENCES = 64
+};
+
+typedef uint64_t mtp_device_set;
+
+struct mtp_fence;
+
+struct mtp_device_place {
+    const struct mtp_driver *driver;
+    bool pinned;
+    int home; /* the device that allocates */
+
+    /* The devices whose work may touch this memory. It only grows. */
+    _Atomic mtp_device_set reach;
+    atomic_int latest_stream_device;
+
+    size_t page_size;           /* of virtual memory */
+    mtp_device_set page_access; /* the devices that pages are mapped for */
+
+    int device_count;
+    struct mtp_device {
+        _Atomic(void *) context; /* retained at the first visit */
+        _Atomic(struct mtp_fence *) spare_fences[MTP_SPARE_FENCES];
+    } devices[];
+};
+
+static inline mtp_device_set mtp_device_bit(int device)
+{
+    return (mtp_device_set)1 << device;
+}
+
+/* Takes the lowest device out of a set that is not empty. */
+static inline int mtp_next_device(mtp_device_set *set)
+{
+    int device = __builtin_ctzll(*set);
+    *set &= *set - 1;
+    return device;
+}
+
+/* A failed enter needs no leave. Leave puts the thread back as it was, and returns `status`. */
+mtpool_status mtp_device_enter(struct mtp_device_place *place, int device, struct mtp_visit *visit);
+mtpool_status mtp_device_leave(struct mtp_visit *visit, mtpool_status status);
+
+/* The part of the place's reach that may have work. It includes the home device. */
+mtp_device_set mtp_devices_in_use(struct mtp_device_place *place);
+
+/* Only an allocation may report lack of memory, since the pool answers that by trying again. */
+static inline mtpool_status mtp_never_out_of_memory(mtpool_status status)
+{
+    return status == MTPOOL_OUT_OF_MEMORY ? MTPOOL_DRIVER_ERROR : status;
+}
+
+/* At exit the system takes memory back, so there is nothing to report. */
+static inline mtpool_status mtp_unless_exiting(mtpool_status status)
+{
+    return mtp_process_is_exiting() ? MTPOOL_OK : status;
+}
+
+#endif

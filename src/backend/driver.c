@@ -1,0 +1,154 @@
+#include "backend/driver.h"
+
+#include "base/error.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum stage {
+    UNTRIED,
+    READY,
+    FAILED
+};
+
+enum {
+    NAP_MICROSECONDS = 1000,
+    EXIT_NAPS = 1000
+};
+
+/* Differs from that of every ancestor, and is never 0. */
+static atomic_uint this_process = 1;
+
+static atomic_bool exiting;
+static atomic_uint calls_in_flight;
+
+static void note_fork(void)
+{
+    this_process++;
+    calls_in_flight = 0;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+/* The wait is bounded, since a thread may be waiting for a kernel that never ends. Pairs with
+ * mtp_driver_begin(): each writes its own word, then reads the other's. */
+static void note_exit(void)
+{
+    exiting = true;
+    for (int nap = 0; nap < EXIT_NAPS && calls_in_flight > 0; nap++)
+        usleep(NAP_MICROSECONDS);
+}
+
+bool mtp_process_is_exiting(void)
+{
+    return exiting;
+}
+
+mtpool_status mtp_driver_begin(void)
+{
+    if (!exiting) {
+        calls_in_flight++;
+        if (!exiting)
+            return MTPOOL_OK;
+        calls_in_flight--;
+    }
+    return mtp_note_cause(MTPOOL_UNAVAILABLE, "the process is exiting");
+}
+
+mtpool_status mtp_driver_end(mtpool_status status)
+{
+    calls_in_flight--;
+    return status;
+}
+
+/* A version that the program already uses comes first: its streams mean nothing to another. */
+static void *open_library(const struct mtp_driver *driver)
+{
+    void *library = NULL;
+    for (const char *const *name = driver->libraries; *name && !library; name++)
+        library = dlopen(*name, RTLD_LAZY | RTLD_NOLOAD);
+    for (const char *const *name = driver->libraries; *name && !library; name++) {
+        library = dlopen(*name, RTLD_LAZY);
+        if (!library && name == driver->libraries)
+            mtp_note_cause(MTPOOL_UNAVAILABLE, "%s", dlerror());
+    }
+    return library;
+}
+
+static mtpool_status bind_symbols(const struct mtp_driver *driver, void *library)
+{
+    for (const struct mtp_symbol *symbol = driver->symbols; symbol->name; symbol++) {
+        void *function = dlsym(library, symbol->name);
+        if (!function && !symbol->optional)
+            return mtp_note_cause(MTPOOL_UNAVAILABLE, "the driver is too old to have %s",
+                                  symbol->name);
+        memcpy(symbol->function_pointer, (const void *)&function, sizeof function);
+    }
+    return MTPOOL_OK;
+}
+
+static mtpool_status load(const struct mtp_driver *driver)
+{
+    int *count = &driver->state->device_count;
+    void *library = open_library(driver);
+    if (!library || bind_symbols(driver, library) != MTPOOL_OK || driver->start(count) != MTPOOL_OK)
+        return MTPOOL_UNAVAILABLE;
+    if (*count < 1 || *count > MTP_MAX_DEVICES)
+        return mtp_note_cause(MTPOOL_UNAVAILABLE,
+                              "the driver has %d devices; 1 to %d are supported", *count,
+                              MTP_MAX_DEVICES);
+    /* Handlers run last first, so this one comes before the driver's own. */
+    atexit(note_exit);
+    return MTPOOL_OK;
+}
+
+static void load_once(const struct mtp_driver *driver)
+{
+    static pthread_once_t watching = PTHREAD_ONCE_INIT;
+    pthread_once(&watching, watch_forks);
+
+    struct mtp_driver_state *state = driver->state;
+    unsigned nobody = 0;
+    if (!atomic_compare_exchange_strong(&state->process, &nobody, this_process)) {
+        /* No lock, which a fork could leave taken for good. */
+        while (state->stage == UNTRIED && state->process == this_process)
+            usleep(NAP_MICROSECONDS);
+        return;
+    }
+    bool loaded = load(driver) == MTPOOL_OK;
+    if (!loaded)
+        snprintf(state->failure, sizeof state->failure, "%s", mtp_cause());
+    state->stage = loaded ? READY : FAILED;
+}
+
+mtpool_status mtp_driver_count_devices(const struct mtp_driver *driver, int *count)
+{
+    struct mtp_driver_state *state = driver->state;
+    if (state->stage == UNTRIED)
+        load_once(driver);
+    if (state->stage == FAILED)
+        return mtp_note_cause(MTPOOL_UNAVAILABLE, "no %s device: %s", driver->name, state->failure);
+    if (state->process != this_process)
+        return mtp_note_cause(MTPOOL_UNAVAILABLE,
+                              "the %s driver was started before a fork, and does not work in the "
+                              "child",
+                              driver->name);
+    *count = state->device_count;
+    return MTPOOL_OK;
+}
+
+mtpool_status mtp_driver_current_device(const struct mtp_driver *driver, int *device)
+{
+    int count;
+    mtpool_status status = mtp_driver_count_devices(driver, &count);
+    if (status == MTPOOL_OK)
+        status = mtp_driver_begin();
+    return status == MTPOOL_OK ? mtp_driver_end(driver->current_device(device)) : status;
+}

@@ -1,0 +1,100 @@
+/* A vendor's driver: a library loaded at first use, and the few calls that a place needs of it. */
+#ifndef MTP_BACKEND_DRIVER_H
+#define MTP_BACKEND_DRIVER_H
+
+#include "backend/place.h"
+
+#include <stdatomic.h>
+
+enum {
+    MTP_MAX_DEVICES = 64, /* a set of devices is one word */
+    MTP_NO_DEVICE = -1
+};
+
+struct mtp_symbol {
+    const char *name;
+    void *function_pointer; /* the address of one */
+    bool optional;
+};
+
+/* A vendor lists its functions once, as X(name, type), to make both a struct named `api` and the
+ * symbols that fill it. */
+#define MTP_API_FIELD(name, type) __typeof__(type) *(name);
+#define MTP_API_SYMBOL(name, type) {#name, (void *)&api.name, false},
+
+/* One thread's stay on a device. The vendor keeps here what it must restore. */
+struct mtp_visit {
+    const struct mtp_driver *driver;
+    int device;
+    void *context;
+    int previous_device;
+    void *previous_context;
+    unsigned previous_capture_mode;
+};
+
+/* Zero until the first use. */
+struct mtp_driver_state {
+    atomic_int stage;
+    atomic_uint process; /* the one that began to load it */
+    int device_count;
+    char failure[256];
+};
+
+struct mtp_device_place;
+
+/* Every call that fails notes its cause. Those marked "?" may be NULL. */
+struct mtp_driver {
+    const char *name;
+    const char *const *libraries;     /* best first, then NULL */
+    const struct mtp_symbol *symbols; /* until one without a name */
+    struct mtp_driver_state *state;
+    size_t alignment;
+    bool has_cuda_stream_handles; /* 1 is the default stream too, and 2 the thread's own */
+
+    mtpool_status (*start)(int *device_count);
+    mtpool_status (*current_device)(int *device); /* may give MTP_NO_DEVICE */
+    bool (*device_is_used)(int device);           /* ? by anything in this process */
+    /* ? `context` is left alone by a vendor without contexts. */
+    mtpool_status (*locate_stream)(void *stream, int *device, void **context);
+
+    mtpool_status (*retain)(int device, void **context); /* ? */
+    void (*release)(int device);                         /* ? */
+
+    /* Makes the device current, and lets the thread call it while others capture graphs. */
+    mtpool_status (*enter)(struct mtp_visit *visit);
+    void (*leave)(struct mtp_visit *visit);
+
+    /* The rest run between enter and leave. */
+    mtpool_status (*alloc)(size_t size, void **base);
+    mtpool_status (*free)(void *base);
+    mtpool_status (*alloc_pinned)(size_t size, void **base);
+    mtpool_status (*free_pinned)(void *base);
+    mtpool_status (*memory_info)(size_t *available, size_t *total);
+    mtpool_status (*synchronize)(void);
+
+    mtpool_status (*stream_is_capturing)(void *stream, bool *capturing); /* ? */
+    mtpool_status (*event_create)(void **event);
+    mtpool_status (*event_record)(void *event, void *stream);
+    mtpool_status (*event_query)(void *event);
+    void (*event_destroy)(void *event);
+
+    /* ? The first says whether the loaded library has the second. */
+    bool (*can_record_device)(void);
+    mtpool_status (*event_record_device)(void *event, void *context);
+
+    /* ? Adds the virtual-memory group, if the device has it. */
+    mtpool_status (*open_virtual)(struct mtp_device_place *place, bool peers,
+                                  mtpool_backend *backend);
+};
+
+/* Both load the driver if need be. Without one, or in a forked child, it is MTPOOL_UNAVAILABLE. */
+mtpool_status mtp_driver_count_devices(const struct mtp_driver *driver, int *count);
+mtpool_status mtp_driver_current_device(const struct mtp_driver *driver, int *device);
+
+/* Bracket every use of a driver, and may nest. A driver that exit has torn down can crash, so from
+ * then on begin answers MTPOOL_UNAVAILABLE, and needs no end. End returns `status`. */
+mtpool_status mtp_driver_begin(void);
+mtpool_status mtp_driver_end(mtpool_status status);
+bool mtp_process_is_exiting(void);
+
+#endif

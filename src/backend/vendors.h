@@ -1,0 +1,41 @@
+/* The kinds of place that each vendor's file defines. */
+#ifndef MTP_BACKEND_VENDORS_H
+#define MTP_BACKEND_VENDORS_H
+
+#include "backend/driver.h"
+
+extern const struct mtp_place_kind mtp_cuda_kind, mtp_cuda_pinned_kind;
+extern const struct mtp_place_kind mtp_hip_kind, mtp_hip_pinned_kind;
+extern const struct mtp_place_kind mtp_ascend_kind, mtp_ascend_pinned_kind;
+extern const struct mtp_place_kind mtp_mlu_kind, mtp_mlu_pinned_kind;
+
+/* A thread that has chosen no device uses the first. */
+mtpool_status mtp_device_current(const struct mtp_driver *driver, int *device);
+/* MTP_NO_DEVICE opens the pinned place. */
+mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
+                              const struct mtp_place_wishes *wishes, struct mtp_place *opened);
+
+/* Defines a vendor's two kinds. Pinned memory cannot be swapped, so it gets a limit. */
+#define MTP_DEFINE_KINDS(vendor, driver, device_options)                                           \
+    static mtpool_status kind_count(int *count)                                                    \
+    {                                                                                              \
+        return mtp_driver_count_devices(driver, count);                                            \
+    }                                                                                              \
+    static mtpool_status kind_current(int *device)                                                 \
+    {                                                                                              \
+        return mtp_device_current(driver, device);                                                 \
+    }                                                                                              \
+    static mtpool_status kind_open(int device, const struct mtp_place_wishes *wishes,              \
+                                   struct mtp_place *place)                                        \
+    {                                                                                              \
+        return mtp_device_open(driver, device, wishes, place);                                     \
+    }                                                                                              \
+    const struct mtp_place_kind mtp_##vendor##_kind = {.name = #vendor,                            \
+                                                       .default_options = (device_options),        \
+                                                       .count_devices = kind_count,                \
+                                                       .current_device = kind_current,             \
+                                                       .open = kind_open};                         \
+    const struct mtp_place_kind mtp_##vendor##_pinned_kind = {                                     \
+        .name = #vendor "-pinned", .default_options = "limit=50%", .open = kind_open}
+
+#endif
