@@ -7,6 +7,10 @@
 
 #include <mtpool/mtpool.h>
 
+enum {
+    MTP_CAUSE_SIZE = 384
+};
+
 /* Sets mtpool_last_status() and mtpool_last_error(), forgets the cause, and returns `status`. */
 __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_fail(mtpool_status status,
                                                                    const char *format, ...);

@@ -1,0 +1,122 @@
+#include "base/error.h"
+
+#include "base/meta.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MESSAGE_SIZE = 1024
+};
+
+/* Too large for initial-exec TLS, so a thread gets these at its first failure. */
+struct texts {
+    char message[MESSAGE_SIZE];
+    char cause[MTP_CAUSE_SIZE];
+};
+
+static MTP_THREAD_LOCAL struct texts *own_texts;
+static MTP_THREAD_LOCAL mtpool_status last_status;
+
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t texts_key;
+static bool has_key;
+
+static void drop_texts(void *texts)
+{
+    own_texts = NULL;
+    mtp_meta_free(&mtp_process_meta, texts, sizeof(struct texts));
+}
+
+static void create_key(void)
+{
+    has_key = pthread_key_create(&texts_key, drop_texts) == 0;
+}
+
+static struct texts *get_texts(void)
+{
+    if (own_texts)
+        return own_texts;
+    /* Set first: pthread_setspecific may call calloc, which may fail too. */
+    own_texts = mtp_meta_alloc(&mtp_process_meta, sizeof *own_texts);
+    pthread_once(&key_once, create_key);
+    if (own_texts && has_key)
+        pthread_setspecific(texts_key, own_texts);
+    return own_texts;
+}
+
+/* Formats aside, because the arguments may include the text being replaced. */
+__attribute__((format(printf, 3, 0))) static void replace(char *text, size_t size,
+                                                          const char *format, va_list arguments)
+{
+    char draft[MESSAGE_SIZE];
+    vsnprintf(draft, size, format, arguments);
+    memcpy(text, draft, strlen(draft) + 1);
+}
+
+mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
+{
+    struct texts *texts = get_texts();
+    last_status = status;
+    if (texts) {
+        va_list arguments;
+        va_start(arguments, format);
+        replace(texts->message, sizeof texts->message, format, arguments);
+        va_end(arguments);
+    }
+    mtp_forget_cause();
+    return status;
+}
+
+mtpool_status mtp_note_cause(mtpool_status status, const char *format, ...)
+{
+    struct texts *texts = get_texts();
+    if (texts) {
+        va_list arguments;
+        va_start(arguments, format);
+        replace(texts->cause, sizeof texts->cause, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}
+
+const char *mtp_cause(void)
+{
+    return own_texts ? own_texts->cause : "";
+}
+
+void mtp_forget_cause(void)
+{
+    if (own_texts)
+        own_texts->cause[0] = '\0';
+}
+
+mtpool_status mtpool_last_status(void)
+{
+    return last_status;
+}
+
+const char *mtpool_last_error(void)
+{
+    if (last_status == MTPOOL_OK)
+        return "";
+    return own_texts && own_texts->message[0] ? own_texts->message
+                                              : mtpool_status_name(last_status);
+}
+
+const char *mtpool_status_name(mtpool_status status)
+{
+    static const char *const names[] = {
+        [MTPOOL_OK] = "MTPOOL_OK",
+        [MTPOOL_INVALID_ARGUMENT] = "MTPOOL_INVALID_ARGUMENT",
+        [MTPOOL_OUT_OF_MEMORY] = "MTPOOL_OUT_OF_MEMORY",
+        [MTPOOL_LIMIT_EXCEEDED] = "MTPOOL_LIMIT_EXCEEDED",
+        [MTPOOL_BAD_POINTER] = "MTPOOL_BAD_POINTER",
+        [MTPOOL_UNAVAILABLE] = "MTPOOL_UNAVAILABLE",
+        [MTPOOL_DRIVER_ERROR] = "MTPOOL_DRIVER_ERROR",
+        [MTPOOL_NOT_READY] = "MTPOOL_NOT_READY",
+    };
+    return (unsigned)status < countof(names) ? names[status] : "unknown status";
+}

@@ -1,0 +1,47 @@
+#include "base/gate.h"
+
+#include "base/os.h"
+#include "base/testing.h"
+
+struct mtp_gate mtp_capture_gate;
+
+bool mtp_gate_try_enter(struct mtp_gate *gate)
+{
+    /* Looking first keeps those who are turned away from holding up the closer. */
+    if (atomic_load(&gate->closers))
+        return false;
+    mtp_race_point();
+    atomic_fetch_add(&gate->inside, 1);
+    if (!atomic_load(&gate->closers))
+        return true;
+    mtp_gate_leave(gate);
+    return false;
+}
+
+void mtp_gate_enter(struct mtp_gate *gate)
+{
+    for (unsigned round = 0; !mtp_gate_try_enter(gate);)
+        mtp_os_back_off(&round);
+}
+
+void mtp_gate_leave(struct mtp_gate *gate)
+{
+    atomic_fetch_sub(&gate->inside, 1);
+}
+
+void mtp_gate_close(struct mtp_gate *gate)
+{
+    atomic_fetch_add(&gate->closers, 1);
+    mtp_gate_await_empty(gate);
+}
+
+void mtp_gate_open(struct mtp_gate *gate)
+{
+    atomic_fetch_sub(&gate->closers, 1);
+}
+
+void mtp_gate_await_empty(struct mtp_gate *gate)
+{
+    for (unsigned round = 0; atomic_load(&gate->inside);)
+        mtp_os_back_off(&round);
+}

@@ -1,0 +1,32 @@
+/* A gate lets any number of threads through without waiting, and lets a rare closer shut it and
+ * wait until they have all left.
+ *
+ * Entering writes `inside` and reads `closers`; closing writes `closers` and reads `inside`. All
+ * four are sequentially consistent, so at least one side sees the other. */
+#ifndef MTP_BASE_GATE_H
+#define MTP_BASE_GATE_H
+
+#include "base/atomic.h"
+
+struct mtp_gate {
+    _Atomic unsigned inside;
+    _Atomic unsigned closers;
+};
+
+bool mtp_gate_try_enter(struct mtp_gate *gate);
+/* Waits while the gate is closed. */
+void mtp_gate_enter(struct mtp_gate *gate);
+void mtp_gate_leave(struct mtp_gate *gate);
+
+/* Closings nest: the gate opens again after as many openings. */
+void mtp_gate_close(struct mtp_gate *gate);
+void mtp_gate_open(struct mtp_gate *gate);
+
+/* Waits for a moment with nobody inside, and leaves the gate open. */
+void mtp_gate_await_empty(struct mtp_gate *gate);
+
+/* Every graph capture in the process holds this gate closed. Calls that synchronize or fence a
+ * whole device would ruin a capture, so they are made inside it. */
+extern struct mtp_gate mtp_capture_gate;
+
+#endif

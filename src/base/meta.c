@@ -1,0 +1,126 @@
+#include "base/meta.h"
+
+#include "base/error.h"
+#include "base/os.h"
+
+#include <string.h>
+
+enum {
+    SMALLEST_REGION = 128 << 10,
+    LARGEST_REGION = 16 << 20,
+    OWN_REGION_ABOVE = 32 << 10,
+    /* Records use the scale of size classes, with a cache line in place of its 16 bytes. */
+    SCALE = MTP_CACHE_LINE / MTP_QUANTUM
+};
+
+struct mtp_meta_region {
+    struct mtp_link link;
+    size_t size;
+    _Atomic size_t used; /* may pass `size`: whoever took it past gets nothing */
+} MTP_OWN_LINE;
+
+struct mtp_meta mtp_process_meta;
+
+static size_t step_of(size_t size)
+{
+    return mtp_step_of((size + SCALE - 1) / SCALE);
+}
+
+static void *refuse(const struct mtp_meta *meta, size_t size)
+{
+    /* The text of a cause is itself a record of the process. */
+    if (meta != &mtp_process_meta)
+        mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for %zu bytes of metadata", size);
+    return NULL;
+}
+
+static struct mtp_meta_region *map_region(size_t room, size_t taken)
+{
+    struct mtp_meta_region *region = mtp_os_map(sizeof *region + room);
+    if (region) {
+        region->size = room;
+        store_relaxed(&region->used, taken);
+    }
+    return region;
+}
+
+static void *take_own_region(struct mtp_meta *meta, size_t size)
+{
+    struct mtp_meta_region *region = map_region(size, size);
+    if (!region)
+        return NULL;
+    mtp_inbox_push(&meta->regions, &region->link);
+    return region + 1;
+}
+
+static void *take_fresh(struct mtp_meta *meta, size_t size)
+{
+    if (size > OWN_REGION_ABOVE)
+        return take_own_region(meta, size);
+    struct mtp_meta_region *region = load_acquire(&meta->current);
+    for (;;) {
+        if (region) {
+            size_t offset = add_relaxed(&region->used, size);
+            if (offset + size <= region->size)
+                return (char *)(region + 1) + offset;
+        }
+        size_t room = align_up(load_relaxed(&meta->bytes) / 2 + 1, SMALLEST_REGION);
+        struct mtp_meta_region *next =
+            map_region(min_size(room, LARGEST_REGION) - sizeof *next, size);
+        if (!next)
+            return NULL;
+        if (compare_swap(&meta->current, &region, next)) {
+            mtp_inbox_push(&meta->regions, &next->link);
+            return next + 1;
+        }
+        mtp_os_unmap(next, sizeof *next + next->size);
+    }
+}
+
+static void *take(struct mtp_meta *meta, size_t size, bool zeroed)
+{
+    size_t step = step_of(size);
+    if (step >= countof(meta->unused) || mtp_metadata_must_fail())
+        return refuse(meta, size);
+
+    void *record = mtp_stack_pop(&meta->unused[step]);
+    if (record)
+        return zeroed ? memset(record, 0, size) : record;
+
+    size_t rounded = mtp_step_size(step) * SCALE;
+    record = take_fresh(meta, rounded);
+    if (!record)
+        return refuse(meta, size);
+    add_relaxed(&meta->bytes, rounded);
+    return record;
+}
+
+void *mtp_meta_alloc(struct mtp_meta *meta, size_t size)
+{
+    return take(meta, size, true);
+}
+
+void *mtp_meta_alloc_dirty(struct mtp_meta *meta, size_t size)
+{
+    return take(meta, size, false);
+}
+
+void *mtp_meta_alloc_sparse(struct mtp_meta *meta, size_t size)
+{
+    void *table = mtp_metadata_must_fail() ? NULL : take_own_region(meta, size);
+    return table ? table : refuse(meta, size);
+}
+
+void mtp_meta_free(struct mtp_meta *meta, void *record, size_t size)
+{
+    mtp_stack_push(&meta->unused[step_of(size)], record);
+}
+
+void mtp_meta_destroy(struct mtp_meta *meta)
+{
+    struct mtp_link *regions = mtp_inbox_take_all(&meta->regions);
+    for (struct mtp_link *link; (link = mtp_list_pop(&regions));) {
+        struct mtp_meta_region *region = container_of(link, struct mtp_meta_region, link);
+        mtp_os_unmap(region, sizeof *region + region->size);
+    }
+}

@@ -1,0 +1,120 @@
+/* Two lock-free lists of nodes that carry their own link.
+ *
+ * A stack gives out one node at a time. A pop may read the link of a node that another thread has
+ * just taken, so nodes live in metadata memory, which stays mapped; Concurrency Kit's generation
+ * count then rejects the stale link.
+ *
+ * An inbox gives out all of its nodes at once, so it needs neither. The two never mix: taking all
+ * of a stack would leave its generation unchanged. */
+#ifndef MTP_BASE_STACK_H
+#define MTP_BASE_STACK_H
+
+#include "base/atomic.h"
+#include "base/testing.h"
+
+/* Under an analyzer Concurrency Kit falls back to builtins, which have no double-word CAS. */
+#define CK_USE_CC_BUILTINS 0
+#include <ck_stack.h>
+
+#if defined(__SANITIZE_THREAD__)
+#define MTP_THREAD_SANITIZER 1
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define MTP_THREAD_SANITIZER 1
+#endif
+#endif
+
+/* ThreadSanitizer cannot see through Concurrency Kit's assembly, so it is told of the hand-off. */
+#ifdef MTP_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define tsan_release(object) __tsan_release(object)
+#define tsan_acquire(object) __tsan_acquire(object)
+#define tsan_hide_begin() AnnotateIgnoreReadsBegin(__FILE__, __LINE__)
+#define tsan_hide_end() AnnotateIgnoreReadsEnd(__FILE__, __LINE__)
+#else
+#define tsan_release(object) ((void)(object))
+#define tsan_acquire(object) ((void)(object))
+#define tsan_hide_begin() ((void)0)
+#define tsan_hide_end() ((void)0)
+#endif
+
+struct mtp_link {
+    union {
+        struct mtp_link *next;
+        ck_stack_entry_t entry;
+    };
+};
+
+struct mtp_stack {
+    ck_stack_t nodes __attribute__((aligned(16)));
+};
+
+static inline void mtp_stack_push(struct mtp_stack *stack, struct mtp_link *node)
+{
+    mtp_race_point();
+    tsan_release(node);
+    tsan_hide_begin();
+    ck_pr_fence_release(); /* pairs with the acquire in mtp_stack_pop() */
+    ck_stack_push_mpmc(&stack->nodes, &node->entry);
+    tsan_hide_end();
+}
+
+static inline struct mtp_link *mtp_stack_pop(struct mtp_stack *stack)
+{
+    mtp_race_point();
+    tsan_hide_begin();
+    struct mtp_link *node = (struct mtp_link *)ck_stack_pop_mpmc(&stack->nodes);
+    ck_pr_fence_acquire(); /* pairs with the release in mtp_stack_push() */
+    tsan_hide_end();
+    if (node)
+        tsan_acquire(node);
+    return node;
+}
+
+struct mtp_inbox {
+    _Atomic(struct mtp_link *) first;
+};
+
+static inline void mtp_inbox_push(struct mtp_inbox *inbox, struct mtp_link *node)
+{
+    struct mtp_link *first = load_relaxed(&inbox->first);
+    do {
+        node->next = first;
+        mtp_race_point();
+    } while (!compare_swap(&inbox->first, &first, node));
+}
+
+static inline bool mtp_inbox_is_empty(struct mtp_inbox *inbox)
+{
+    return !load_relaxed(&inbox->first);
+}
+
+static inline struct mtp_link *mtp_inbox_take_all(struct mtp_inbox *inbox)
+{
+    return atomic_exchange(&inbox->first, NULL);
+}
+
+/* Reads a list that only ever grows. */
+static inline struct mtp_link *mtp_inbox_peek(struct mtp_inbox *inbox)
+{
+    return load_acquire(&inbox->first);
+}
+
+/* Private lists of the same nodes. */
+static inline void mtp_list_push(struct mtp_link **list, struct mtp_link *node)
+{
+    node->next = *list;
+    *list = node;
+}
+
+static inline struct mtp_link *mtp_list_pop(struct mtp_link **list)
+{
+    struct mtp_link *node = *list;
+    if (node)
+        *list = node->next;
+    return node;
+}
+
+#endif
