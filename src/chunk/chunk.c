@@ -1,0 +1,125 @@
+#include "chunk/chunk.h"
+
+enum {
+    WORD_BITS = 64
+};
+
+/* The granules that a range touches, both ends included. */
+struct granules {
+    size_t first;
+    size_t last;
+};
+
+static struct granules granules_of(const struct mtp_chunk *chunk, struct mtp_range range)
+{
+    return (struct granules){(range.start - chunk->base) >> chunk->granule_bits,
+                             (range.end - 1 - chunk->base) >> chunk->granule_bits};
+}
+
+static uint64_t mask_in_word(struct granules granules, size_t word)
+{
+    uint64_t mask = UINT64_MAX;
+    if (word == granules.first / WORD_BITS)
+        mask &= UINT64_MAX << granules.first % WORD_BITS;
+    if (word == granules.last / WORD_BITS)
+        mask &= UINT64_MAX >> (WORD_BITS - 1 - granules.last % WORD_BITS);
+    return mask;
+}
+
+static bool all_set(_Atomic uint64_t *bitmap, struct granules granules)
+{
+    for (size_t word = granules.first / WORD_BITS; word <= granules.last / WORD_BITS; word++)
+        if (mask_in_word(granules, word) & ~load_relaxed(&bitmap[word]))
+            return false;
+    return true;
+}
+
+static void assign(_Atomic uint64_t *bitmap, struct granules granules, bool value)
+{
+    for (size_t word = granules.first / WORD_BITS; word <= granules.last / WORD_BITS; word++) {
+        uint64_t mask = mask_in_word(granules, word);
+        if (value)
+            atomic_fetch_or(&bitmap[word], mask);
+        else if (load_relaxed(&bitmap[word]) & mask)
+            atomic_fetch_and(&bitmap[word], ~mask);
+    }
+}
+
+static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_state state,
+                              size_t word)
+{
+    uint64_t committed = load_relaxed(&chunk->committed[word]);
+    if (state == MTP_STALE)
+        return committed & ~load_relaxed(&chunk->warm[word]);
+    return state == MTP_COMMITTED ? committed : ~committed;
+}
+
+/* The first address in the range that is in `state`, or that is not; its end if there is none. */
+static uintptr_t seek(const struct mtp_chunk *chunk, enum mtp_granule_state state, bool in_state,
+                      struct mtp_range range)
+{
+    struct granules granules = granules_of(chunk, range);
+    for (size_t word = granules.first / WORD_BITS; word <= granules.last / WORD_BITS; word++) {
+        uint64_t bits = bits_in_state(chunk, state, word);
+        bits = (in_state ? bits : ~bits) & mask_in_word(granules, word);
+        if (bits) {
+            size_t granule = word * WORD_BITS + lowest_bit(bits);
+            return max_size(range.start, chunk->base + (granule << chunk->granule_bits));
+        }
+    }
+    return range.end;
+}
+
+bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state state,
+                        struct mtp_range within, struct mtp_range *run)
+{
+    *run = within;
+    if (within.start >= within.end)
+        return false;
+    if (!mtp_chunk_is_virtual(chunk))
+        return state == MTP_COMMITTED;
+    run->start = seek(chunk, state, true, within);
+    if (run->start == within.end)
+        return false;
+    run->end = seek(chunk, state, false, *run);
+    return true;
+}
+
+size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
+                          struct mtp_range within)
+{
+    size_t bytes = 0;
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, state, within, &run);) {
+        bytes += mtp_range_size(run);
+        within.start = run.end;
+    }
+    return bytes;
+}
+
+void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed)
+{
+    assign(chunk->committed, granules_of(chunk, range), committed);
+    assign(chunk->warm, granules_of(chunk, range), committed);
+    if (committed) {
+        add_relaxed(&chunk->committed_bytes, mtp_range_size(range));
+        atomic_raise(&chunk->reach, range.end - chunk->base);
+    } else {
+        sub_relaxed(&chunk->committed_bytes, mtp_range_size(range));
+    }
+}
+
+void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range)
+{
+    assign(chunk->warm, granules_of(chunk, range), false);
+}
+
+bool mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)
+{
+    struct granules granules = granules_of(chunk, range);
+    if (likely(all_set(chunk->warm, granules)))
+        return true;
+    if (!all_set(chunk->committed, granules))
+        return false;
+    assign(chunk->warm, granules, true);
+    return true;
+}

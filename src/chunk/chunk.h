@@ -1,0 +1,87 @@
+/* A chunk is one allocation from the back end, or one range of its virtual memory. A range is
+ * committed in granules, and two bitmaps describe them:
+ *
+ *   committed  warm
+ *       0        0    vacant: address space only
+ *       1        1    in use, or freed lately
+ *       1        0    stale: free at the last pass of decay, and not handed out since
+ *
+ * A granule's bits belong to whoever holds its addresses: an arena, or a thread that has taken them
+ * out of one. Words are atomic because neighbouring granules may have different holders. */
+#ifndef MTP_CHUNK_CHUNK_H
+#define MTP_CHUNK_CHUNK_H
+
+#include "base/stack.h"
+
+struct mtp_range {
+    uintptr_t start;
+    uintptr_t end;
+};
+
+static inline size_t mtp_range_size(struct mtp_range range)
+{
+    return subtract_or_zero(range.end, range.start);
+}
+
+enum mtp_chunk_use {
+    MTP_CHUNK_SHARED,
+    MTP_CHUNK_KEPT,  /* the `reserve` */
+    MTP_CHUNK_DIRECT /* serves one block, once */
+};
+
+struct mtp_chunk {
+    struct mtp_link link; /* while retired or lost */
+    uintptr_t base;       /* as the back end gave it */
+    size_t size;
+    struct mtp_range usable; /* what is left after alignment */
+    enum mtp_chunk_use use;
+
+    unsigned granule_bits;
+    _Atomic uint64_t *warm; /* NULL in a plain chunk */
+    _Atomic uint64_t *committed;
+    _Atomic size_t committed_bytes;
+
+    _Atomic size_t reach;    /* offset of the end of the highest granule ever committed */
+    _Atomic bool huge_pages; /* what the kernel was last advised */
+
+    _Atomic(void *) cookie; /* of the chunk hooks */
+    _Atomic(struct mtp_chunk *) *slot;
+};
+
+enum mtp_granule_state {
+    MTP_VACANT,
+    MTP_COMMITTED,
+    MTP_STALE
+};
+
+static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
+{
+    return chunk->warm != NULL;
+}
+
+static inline size_t mtp_chunk_granule(const struct mtp_chunk *chunk)
+{
+    return (size_t)1 << chunk->granule_bits;
+}
+
+/* Finds the first run of addresses in `within` whose granules are in `state`. A plain chunk is
+ * all committed. */
+bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state state,
+                        struct mtp_range within, struct mtp_range *run);
+size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
+                          struct mtp_range within);
+
+/* Both take whole granules. */
+void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
+void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range);
+
+bool mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
+
+/* Whether there is memory behind all of a range that is about to be handed out; if so, it is no
+ * longer stale. */
+static inline bool mtp_chunk_warm(struct mtp_chunk *chunk, struct mtp_range range)
+{
+    return !mtp_chunk_is_virtual(chunk) || mtp_chunk_warm_granules(chunk, range);
+}
+
+#endif

@@ -1,0 +1,86 @@
+/* The address map: from any 64-bit address to what the pool keeps in its 32 KiB page.
+ *
+ *   63          40 39      32 31        15 14        0
+ *   |             | root slot |    page    |  offset  |
+ *   '------- leaf key --------'
+ *
+ * A root slot starts a chain of leaves, nearly always of one. Leaves are never freed while the
+ * pool lives, so readers need no read-side section. The heap decides what the entries mean. */
+#ifndef MTP_CHUNK_MAP_H
+#define MTP_CHUNK_MAP_H
+
+#include "base/meta.h"
+
+enum {
+    MTP_PAGE_BITS = MTP_MAX_SMALL_BITS,
+    MTP_PAGE = 1 << MTP_PAGE_BITS,
+    MTP_LEAF_BITS = 32,
+    MTP_LEAF_PAGES = 1 << (MTP_LEAF_BITS - MTP_PAGE_BITS),
+    MTP_ROOT_SLOTS = 256,
+    /* A leaf is counted as metadata in sections of this many pages, as chunks reach them. */
+    MTP_SECTION_PAGES = 512
+};
+
+struct mtp_span;
+typedef _Atomic(struct mtp_span *) mtp_map_entry;
+
+/* More entries for one page. A page's chain only grows; NULL entries are vacant. */
+struct mtp_map_extras {
+    struct mtp_link link;
+    mtp_map_entry spans[7];
+};
+
+struct mtp_leaf_header {
+    uintptr_t key;
+    struct mtp_leaf_header *next;
+};
+
+struct mtp_leaf {
+    struct mtp_leaf_header header;
+    _Atomic bool counted[MTP_LEAF_PAGES / MTP_SECTION_PAGES];
+    _Atomic uint8_t classes[MTP_LEAF_PAGES];
+    mtp_map_entry spans[MTP_LEAF_PAGES];
+    struct mtp_inbox extras[MTP_LEAF_PAGES];
+};
+
+struct mtp_map {
+    _Atomic(struct mtp_leaf_header *) root[MTP_ROOT_SLOTS];
+    _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
+};
+
+void mtp_map_init(struct mtp_map *map);
+
+/* Makes the leaves for a range of addresses. False for lack of metadata. */
+bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);
+
+static inline size_t mtp_page_index(uintptr_t address)
+{
+    return (uint32_t)address >> MTP_PAGE_BITS;
+}
+
+/* Looks at the head of the chain alone, for the fast paths. */
+MTP_ALWAYS_INLINE bool mtp_map_first_leaf(struct mtp_map *map, uintptr_t address,
+                                          struct mtp_leaf **leaf)
+{
+    uintptr_t key = address >> MTP_LEAF_BITS;
+    /* Pairs with the compare-and-swap in mtp_map_cover(). */
+    struct mtp_leaf_header *header = load_acquire(&map->root[key % MTP_ROOT_SLOTS]);
+    *leaf = (struct mtp_leaf *)header;
+    return header->key == key;
+}
+
+struct mtp_leaf *mtp_map_search_chain(struct mtp_map *map, uintptr_t address);
+
+/* NULL where no chunk has ever been. */
+static inline struct mtp_leaf *mtp_map_leaf(struct mtp_map *map, uintptr_t address)
+{
+    struct mtp_leaf *leaf;
+    return likely(mtp_map_first_leaf(map, address, &leaf)) ? leaf
+                                                           : mtp_map_search_chain(map, address);
+}
+
+/* Adding is false for lack of metadata. */
+bool mtp_map_add_extra(struct mtp_inbox *extras, struct mtp_meta *meta, struct mtp_span *span);
+void mtp_map_remove_extra(struct mtp_inbox *extras, struct mtp_span *span);
+
+#endif

@@ -1,0 +1,335 @@
+#include "chunk/store.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool_backend *backend,
+                    void *context, size_t alignment)
+{
+    mtp_map_init(&store->map);
+    store->backend = *backend;
+    store->context = context;
+    store->alignment = alignment;
+    store->meta = meta;
+    store->table.meta = meta;
+    store_relaxed(&store->limit, SIZE_MAX);
+}
+
+mtpool_status mtp_store_check(const char *call, mtpool_status status)
+{
+    if (status != MTPOOL_OK && !*mtp_cause())
+        mtp_note_cause(status, "the back end's %s answered %s", call, mtpool_status_name(status));
+    return (unsigned)status <= MTPOOL_NOT_READY ? status : MTPOOL_DRIVER_ERROR;
+}
+
+/* ---- The limit ---- */
+
+static bool charge(struct mtp_store *store, size_t size)
+{
+    size_t charged = load_relaxed(&store->charged);
+    do {
+        if (size > subtract_or_zero(atomic_load(&store->limit), charged))
+            return false;
+    } while (!compare_swap(&store->charged, &charged, charged + size));
+    return true;
+}
+
+static void refund(struct mtp_store *store, size_t size)
+{
+    atomic_fetch_sub(&store->charged, size);
+}
+
+static void count_taken(struct mtp_store *store, size_t size)
+{
+    add_relaxed(&store->allocs, 1);
+    atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
+}
+
+static void count_returned(struct mtp_store *store, size_t size)
+{
+    add_relaxed(&store->frees, 1);
+    sub_relaxed(&store->reserved, size);
+    refund(store, size);
+}
+
+/* ---- Hooks ---- */
+
+static mtpool_status register_chunk(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    if (!store->hooks.add)
+        return MTPOOL_OK;
+    void *cookie = NULL;
+    mtpool_status status =
+        store->hooks.add(store->hooks_context, (void *)chunk->base, chunk->size, &cookie);
+    if (status != MTPOOL_OK) {
+        mtp_note_cause(status, "the chunk hook refused %zu bytes at %p with %s", chunk->size,
+                       (void *)chunk->base, mtpool_status_name(status));
+        return mtp_store_check("chunk hook", status);
+    }
+    store_release(&chunk->cookie, cookie); /* pairs with the load in mtpool_query() */
+    return MTPOOL_OK;
+}
+
+static void unregister_chunk(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    if (store->hooks.remove)
+        store->hooks.remove(store->hooks_context, (void *)chunk->base, chunk->size,
+                            atomic_exchange(&chunk->cookie, NULL));
+}
+
+static void unregister_before(struct mtp_store *store, const struct mtp_chunk *stop)
+{
+    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
+    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor)) != stop;)
+        unregister_chunk(store, chunk);
+    store->hooks = (mtpool_chunk_hooks){0};
+}
+
+static mtpool_status register_all(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
+                                  void *context)
+{
+    if (store->hooks.add)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "the pool already has chunk hooks; set NULL first to remove them");
+    store->hooks = *hooks;
+    store->hooks_context = context;
+    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
+    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));) {
+        mtpool_status status = register_chunk(store, chunk);
+        if (status != MTPOOL_OK) {
+            unregister_before(store, chunk);
+            return status;
+        }
+    }
+    return MTPOOL_OK;
+}
+
+mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
+                                  void *context)
+{
+    mtpool_status status = MTPOOL_OK;
+    mtp_gate_close(&store->transit);
+    if (hooks)
+        status = register_all(store, hooks, context);
+    else
+        unregister_before(store, NULL);
+    mtp_gate_open(&store->transit);
+    return status;
+}
+
+/* ---- Giving back ---- */
+
+static size_t bitmaps_size(const struct mtp_chunk *chunk)
+{
+    return 2 * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
+}
+
+static size_t slack_of(const struct mtp_chunk *chunk)
+{
+    return mtp_chunk_is_virtual(chunk) ? 0 : chunk->size - mtp_range_size(chunk->usable);
+}
+
+static void discard(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    if (mtp_chunk_is_virtual(chunk))
+        mtp_meta_free(store->meta, (void *)chunk->warm, bitmaps_size(chunk));
+    mtp_table_retire(&store->table, chunk);
+}
+
+mtpool_status mtp_store_synchronize(struct mtp_store *store)
+{
+    if (!store->backend.synchronize)
+        return MTPOOL_OK;
+    add_relaxed(&store->synchronizations, 1);
+    return MTP_STORE_CALL(store, synchronize);
+}
+
+mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
+                                 struct mtp_range range)
+{
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
+        mtpool_status status =
+            MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
+        if (status != MTPOOL_OK)
+            return status;
+        mtp_chunk_set_committed(chunk, run, false);
+        count_returned(store, mtp_range_size(run));
+        range.start = run.end;
+    }
+    return MTPOOL_OK;
+}
+
+static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    if (mtp_chunk_is_virtual(chunk)) {
+        struct mtp_range all = {chunk->base, chunk->base + chunk->size};
+        mtpool_status status = mtp_store_decommit(store, chunk, all);
+        return status == MTPOOL_OK
+                   ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
+                   : status;
+    }
+    mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
+    if (status == MTPOOL_OK)
+        count_returned(store, chunk->size);
+    return status;
+}
+
+/* A chunk that the back end fails to take is tried once more, when the pool ends. */
+static mtpool_status give_back_or_lose(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    mtp_table_withdraw(chunk);
+    mtpool_status status = give_back(store, chunk);
+    if (status == MTPOOL_OK) {
+        discard(store, chunk);
+        return MTPOOL_OK;
+    }
+    add_relaxed(&store->unusable,
+                mtp_chunk_is_virtual(chunk) ? load_relaxed(&chunk->committed_bytes) : chunk->size);
+    mtp_inbox_push(&store->lost, &chunk->link);
+    return status;
+}
+
+mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    unregister_chunk(store, chunk);
+    sub_relaxed(&store->chunks, 1);
+    sub_relaxed(&store->unusable, slack_of(chunk));
+    return give_back_or_lose(store, chunk);
+}
+
+mtpool_status mtp_store_release_all(struct mtp_store *store)
+{
+    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
+    mtpool_status result = MTPOOL_OK;
+    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
+        mtp_store_release(store, chunk);
+    struct mtp_link *lost = mtp_inbox_take_all(&store->lost);
+    for (struct mtp_link *link; (link = mtp_list_pop(&lost));) {
+        mtpool_status status = give_back(store, container_of(link, struct mtp_chunk, link));
+        if (status != MTPOOL_OK)
+            result = status;
+    }
+    return result;
+}
+
+/* ---- Taking ---- */
+
+static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, void *base,
+                              size_t promised_alignment)
+{
+    chunk->base = (uintptr_t)base;
+    if (!base || chunk->base % promised_alignment || chunk->size > UINTPTR_MAX - chunk->base)
+        return mtp_note_cause(MTPOOL_DRIVER_ERROR,
+                              "the back end gave %p for %zu bytes, having promised %zu-byte "
+                              "alignment",
+                              base, chunk->size, promised_alignment);
+    chunk->usable = (struct mtp_range){align_up(chunk->base, store->alignment),
+                                       align_down(chunk->base + chunk->size, store->alignment)};
+    return MTPOOL_OK;
+}
+
+/* Publishes a chunk that the back end has given, or undoes that, keeping the first cause. */
+static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
+{
+    if (status != MTPOOL_OK) {
+        char cause[MTP_CAUSE_SIZE];
+        snprintf(cause, sizeof cause, "%s", mtp_cause());
+        give_back_or_lose(store, chunk);
+        return mtp_note_cause(status, "%s", cause);
+    }
+    add_relaxed(&store->chunks, 1);
+    add_relaxed(&store->unusable, slack_of(chunk));
+    mtp_table_publish(chunk);
+    return MTPOOL_OK;
+}
+
+static struct mtp_chunk *new_chunk(struct mtp_store *store, size_t size, enum mtp_chunk_use use)
+{
+    struct mtp_chunk *chunk = mtp_table_new_chunk(&store->table);
+    if (chunk) {
+        chunk->size = size;
+        chunk->use = use;
+    }
+    return chunk;
+}
+
+mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
+                              struct mtp_chunk **result)
+{
+    if (!charge(store, size))
+        return MTPOOL_LIMIT_EXCEEDED;
+    void *base = NULL;
+    struct mtp_chunk *chunk = new_chunk(store, size, use);
+    mtpool_status status = chunk ? MTP_STORE_CALL(store, alloc, size, &base) : MTPOOL_OUT_OF_MEMORY;
+    if (status != MTPOOL_OK) {
+        if (chunk)
+            discard(store, chunk);
+        refund(store, size);
+        return status;
+    }
+    count_taken(store, size);
+
+    status = set_base(store, chunk, base, store->backend.alignment);
+    if (status == MTPOOL_OK &&
+        !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size))
+        status = MTPOOL_OUT_OF_MEMORY;
+    if (status == MTPOOL_OK)
+        status = register_chunk(store, chunk);
+    *result = chunk;
+    return admit(store, chunk, status);
+}
+
+mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
+                                struct mtp_chunk **result)
+{
+    struct mtp_chunk *chunk = new_chunk(store, size, use);
+    if (!chunk)
+        return MTPOOL_OUT_OF_MEMORY;
+    chunk->granule_bits = lowest_bit(store->backend.granularity);
+    chunk->warm = mtp_meta_alloc(store->meta, bitmaps_size(chunk));
+
+    void *base = NULL;
+    mtpool_status status =
+        chunk->warm ? MTP_STORE_CALL(store, reserve, size, &base) : MTPOOL_OUT_OF_MEMORY;
+    if (status != MTPOOL_OK) {
+        discard(store, chunk);
+        return status;
+    }
+    chunk->committed = chunk->warm + bitmaps_size(chunk) / 2 / sizeof *chunk->warm;
+    *result = chunk;
+    return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
+}
+
+void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, size_t alignment)
+{
+    size_t slack = slack_of(chunk);
+    chunk->usable.start = align_up(chunk->usable.start, alignment);
+    add_relaxed(&store->unusable, slack_of(chunk) - slack);
+}
+
+mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
+                               struct mtp_range range, struct mtp_range *fresh)
+{
+    *fresh = (struct mtp_range){0, 0};
+    size_t missing = mtp_chunk_bytes_in(chunk, MTP_VACANT, range);
+    if (missing && !charge(store, missing))
+        return MTPOOL_LIMIT_EXCEEDED;
+
+    mtpool_status status = MTPOOL_OK;
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_VACANT, range, &run);) {
+        size_t size = mtp_range_size(run);
+        status = mtp_map_cover(&store->map, store->meta, run.start, run.end)
+                     ? MTP_STORE_CALL(store, commit, (void *)run.start, size)
+                     : MTPOOL_OUT_OF_MEMORY;
+        if (status != MTPOOL_OK)
+            break;
+        mtp_chunk_set_committed(chunk, run, true);
+        count_taken(store, size);
+        missing -= size;
+        if (size > mtp_range_size(*fresh))
+            *fresh = run;
+        range.start = run.end;
+    }
+    refund(store, missing);
+    return status;
+}
