@@ -1,0 +1,124 @@
+/* Publishing taken spans in the address map, and finding blocks there without a lock.
+ *
+ * A slab is aligned to pages, and is entered in each of them. A large block is entered in the page
+ * where it starts: as that page's span if it reaches the page's end, which only one block can, and
+ * otherwise among the page's extras. Only a heap block smaller than a page is that short. */
+#ifndef MTP_HEAP_BLOCK_H
+#define MTP_HEAP_BLOCK_H
+
+#include "chunk/map.h"
+#include "heap/span.h"
+
+/* A consistent copy of what a span had published, narrowed to one of its blocks. */
+struct mtp_block {
+    struct mtp_span *span;
+    uintptr_t address;
+    size_t size;
+    mtp_state *state; /* NULL in a slab that keeps none */
+    void *slab;       /* NULL for a large block */
+    struct mtp_chunk *chunk;
+    unsigned size_class;
+    uint32_t index;
+    uint32_t count;
+    uint32_t generation;
+};
+
+static inline uint32_t mtp_reciprocal_of(size_t block_size)
+{
+    return (uint32_t)(UINT32_MAX / block_size + 1);
+}
+
+/* One multiplication by ceil(2^32 / size) divides an offset in a slab by the block size: the high
+ * half is the quotient, and the low half is below the multiplier only if there is no remainder. A
+ * large block's multiplier is 1, which admits offset 0 alone. */
+MTP_ALWAYS_INLINE bool mtp_block_index(const struct mtp_span *span, uintptr_t address,
+                                       size_t *index)
+{
+    uint32_t reciprocal = load_relaxed(&span->reciprocal);
+    uint64_t product = (address - load_relaxed(&span->address)) * reciprocal;
+    *index = product >> 32;
+    return (uint32_t)product < reciprocal && *index < load_acquire(&span->count);
+}
+
+/* Release stores, which pair with the loads in mtp_span_view(): a reader that sees one of them
+ * sees the new generation too. */
+static inline void mtp_span_describe(struct mtp_span *span, size_t block_size, unsigned size_class,
+                                     uint32_t reciprocal, mtp_state *states, void *detail)
+{
+    store_release(&span->address, span->base);
+    store_release(&span->block_size, block_size);
+    store_release(&span->size_class, (uint8_t)size_class);
+    store_release(&span->reciprocal, reciprocal);
+    store_release(&span->states, states);
+    store_release(&span->detail, detail);
+}
+
+static inline void mtp_span_retract(struct mtp_span *span)
+{
+    store_relaxed(&span->count, 0);
+    store_release(&span->generation, load_relaxed(&span->generation) + 1);
+}
+
+static inline uintptr_t mtp_page_end(uintptr_t address)
+{
+    return align_down(address, MTP_PAGE) + MTP_PAGE;
+}
+
+/* Publishes a span as one block, whose state is still free. False for lack of metadata. */
+static inline bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta,
+                                     struct mtp_span *span, unsigned size_class)
+{
+    struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
+    size_t page = mtp_page_index(span->base);
+    atomic_raise(&map->longest_block, span->size);
+    mtp_span_describe(span, span->size, size_class, 1, &span->own_state, NULL);
+    if (likely(mtp_span_end(span) >= mtp_page_end(span->base)))
+        store_release(&leaf->spans[page], span);
+    else if (!mtp_map_add_extra(&leaf->extras[page], meta, span))
+        return false;
+    store_release(&span->count, 1);
+    return true;
+}
+
+static inline void mtp_block_unpublish(struct mtp_map *map, struct mtp_span *span)
+{
+    struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
+    size_t page = mtp_page_index(span->base);
+    mtp_span_retract(span);
+    if (likely(load_relaxed(&leaf->spans[page]) == span))
+        store_relaxed(&leaf->spans[page], NULL);
+    else
+        mtp_map_remove_extra(&leaf->extras[page], span);
+}
+
+/* Gives a published block another size, which no class has. */
+void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size);
+
+void mtp_slab_publish(struct mtp_map *map, struct mtp_span *span, unsigned size_class,
+                      uint32_t count, mtp_state *states, void *slab);
+void mtp_slab_unpublish(struct mtp_map *map, struct mtp_span *span);
+
+/* Gives a span's first block. False if the span is unpublished, or changed meanwhile. */
+bool mtp_span_view(struct mtp_span *span, struct mtp_block *block);
+
+static inline bool mtp_block_is_current(const struct mtp_block *block)
+{
+    return load_acquire(&block->span->generation) == block->generation;
+}
+
+/* Finds the block, live or free, around any address. */
+bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *block);
+
+/* A block whose slab keeps no states passes for a live one. */
+static inline unsigned mtp_block_state(const struct mtp_block *block)
+{
+    unsigned state = block->state ? load_acquire(block->state) : MTP_TAG_PLAIN;
+    return mtp_block_is_current(block) ? state : MTP_STATE_FREE;
+}
+
+static inline bool mtp_block_is_live(const struct mtp_block *block)
+{
+    return mtp_state_is_tag(mtp_state_tag(mtp_block_state(block)));
+}
+
+#endif

@@ -1,0 +1,175 @@
+/* The heap: the shared best-fit coalescing pool of spans. It never calls the back end; it says
+ * when it has no room, and the pool brings it chunks and takes them away.
+ *
+ * Calls with `wait` false, and those without the parameter unless they say so, never wait for
+ * another thread beyond a short bound. */
+#ifndef MTP_HEAP_HEAP_H
+#define MTP_HEAP_HEAP_H
+
+#include "base/meta.h"
+#include "heap/span.h"
+
+enum {
+    MTP_MAX_ARENAS = 128
+};
+
+struct mtp_arena;
+struct mtp_claims;
+struct mtp_segment;
+
+/* Someone for whom freed spans are set aside, such as a stream whose work may still touch them.
+ * A span is stamped with the claimant's open epoch when it is given back. Once that epoch is done
+ * it is ripe, and passes to the heir, or to everyone. */
+struct mtp_claimant {
+    _Atomic uint32_t open_epoch;
+    _Atomic uint32_t first_undone_epoch;
+    _Atomic bool unfenced; /* something was given to the open epoch */
+    bool reuses;           /* it may take its own spans again before they are ripe */
+    _Atomic(struct mtp_claimant *) heir;
+    struct mtp_claims *claims[MTP_MAX_ARENAS]; /* each belongs to that arena */
+};
+
+/* Call after giving something to the open epoch. */
+static inline void mtp_claimant_mark_unfenced(struct mtp_claimant *claimant)
+{
+    if (!atomic_load(&claimant->unfenced))
+        atomic_store(&claimant->unfenced, true);
+}
+
+/* Returns the epoch that it closed. */
+static inline uint32_t mtp_claimant_close_epoch(struct mtp_claimant *claimant)
+{
+    return atomic_fetch_add(&claimant->open_epoch, 1);
+}
+
+/* All zeroes, with `meta` and `alignment` set, is an empty one. */
+struct mtp_heap {
+    _Atomic(struct mtp_arena *) arenas[MTP_MAX_ARENAS];
+    _Atomic uint32_t ripeness; /* moves on when any claimant finishes an epoch */
+    struct mtp_meta *meta;
+    size_t alignment; /* of every span's base and size */
+
+    struct mtp_stack spare_spans MTP_OWN_LINE;
+    _Atomic uint32_t moves; /* of spans from one arena to another */
+    _Atomic bool scattered; /* more than one arena may have segments */
+};
+
+/* False for lack of metadata. */
+bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, size_t alignment);
+
+/* What a request needs. Size and alignment are multiples of the heap's alignment. */
+struct mtp_shape {
+    size_t size;
+    size_t alignment;
+    struct mtp_claimant *claimant; /* whose unripe spans will do too; may be NULL */
+    /* A second such claimant. With one, their spans are preferred to those free for anyone. */
+    struct mtp_claimant *patron;
+};
+
+enum mtp_effort {
+    MTP_AT_HOME,    /* the best fit in the thread's own arena */
+    MTP_THOROUGH,   /* every arena, and runs of claimed and free spans */
+    MTP_EXHAUSTIVE, /* every place in every hole; waits for arenas */
+};
+
+/* Takes a span with memory behind all of it, or gives NULL. Its `claimant` is NULL unless it
+ * includes unripe memory. */
+struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
+                               enum mtp_effort effort);
+
+/* Gives a taken span back, for `claimant` or, with NULL, for anyone. It cannot fail. */
+void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
+
+/* ---- Growing ---- */
+
+/* A span whose pages may be vacant, taken with the rest of the vacant granules that it touches, so
+ * that the holder can commit `range` with no arena held and nobody else doing the same. */
+struct mtp_lease {
+    struct mtp_span *span;
+    struct mtp_span *margins[2]; /* before and after; either may be NULL */
+    struct mtp_range range;
+};
+
+struct mtp_lease_terms {
+    size_t ahead;           /* vacant bytes to take beyond the span, where they are free */
+    size_t ahead_alignment; /* a power of two that the end of those rounds up to */
+    bool anywhere;          /* other threads' arenas too, waiting for them */
+};
+
+bool mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
+                    const struct mtp_lease_terms *terms, struct mtp_lease *lease);
+/* Exactly the span that starts at `address`. `neighbour`, if known, ends there. */
+bool mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape, uintptr_t address,
+                       struct mtp_span *neighbour, struct mtp_lease *lease);
+/* The holder keeps the span if its pages were committed. */
+void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool committed);
+
+/* The metadata for one more chunk, taken before the back end is asked. NULL for lack of it. */
+struct mtp_segment *mtp_segment_create(struct mtp_heap *heap);
+void mtp_segment_destroy(struct mtp_heap *heap, struct mtp_segment *segment);
+
+/* Adds a chunk. With a shape it leases from it before anyone else can, or returns false. */
+bool mtp_heap_add(struct mtp_heap *heap, struct mtp_segment *segment, struct mtp_chunk *chunk,
+                  const struct mtp_shape *shape, const struct mtp_lease_terms *terms,
+                  struct mtp_lease *lease);
+
+/* ---- Changing a taken span; each is false, and changes nothing, if the arena is stalled ---- */
+
+/* `extra` is a taken span that starts where `span` ends. */
+bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra);
+bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
+                      struct mtp_claimant *claimant);
+
+/* ---- Epochs ---- */
+
+/* Declares a claimant's epochs done up to this one. Arenas notice when they are next used. */
+void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch);
+/* Waits until every arena has noticed, and has emptied its inbox. */
+void mtp_heap_settle(struct mtp_heap *heap);
+
+/* ---- Shrinking ---- */
+
+enum mtp_unused_choice {
+    MTP_UNUSED_SPENT, /* direct chunks; the other choices include them */
+    MTP_UNUSED_STALE, /* what was already free at the last such call */
+    MTP_UNUSED_ANY
+};
+
+/* Memory taken out of the heap to be given back: whole chunks, and spans of whole granules. */
+struct mtp_unused {
+    struct mtp_link *segments;
+    struct mtp_link *spans;
+    size_t wanted; /* bytes; counts down */
+};
+
+void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice, bool wait,
+                          struct mtp_unused *unused);
+/* Gives the next whole chunk of a batch, and forgets it. */
+struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused);
+void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused);
+
+/* Moves everything to the caller's arena, so that holes merge across the cuts between arenas. */
+void mtp_heap_gather(struct mtp_heap *heap, bool wait);
+/* Whether the caller's arena keeps passing memory to and fro with others, so that it would do
+ * better to grow than to borrow again. True once for each time that it happens. */
+bool mtp_heap_home_is_short(struct mtp_heap *heap);
+/* Bytes in taken spans, as of a moment ago. */
+size_t mtp_heap_taken_bytes(struct mtp_heap *heap);
+
+/* ---- Looking inside; these wait ---- */
+
+/* `visit` runs with an arena held, on every span, in address order within a segment. */
+typedef void mtp_span_visitor(void *context, struct mtp_span *span);
+void mtp_heap_visit(struct mtp_heap *heap, mtp_span_visitor *visit, void *context);
+
+/* The committed free bytes on each side of a taken span that `claimant` could use with it. */
+void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
+                            struct mtp_claimant *claimant, size_t *before, size_t *after);
+
+/* ---- Fork ---- */
+
+void mtp_heap_before_fork(struct mtp_heap *heap);
+void mtp_heap_after_fork_in_parent(struct mtp_heap *heap);
+void mtp_heap_after_fork_in_child(struct mtp_heap *heap);
+
+#endif
