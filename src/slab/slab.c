@@ -1,0 +1,305 @@
+#include "slab/slab.h"
+
+enum {
+    WORD_BITS = 64,
+    FEWEST_BLOCKS = 4,
+
+    COUNT_MASK = 0xffff,
+    LISTED = 1 << 16,
+    ALIVE = 1 << 17,
+    DYING = 1 << 18
+};
+
+struct mtp_slab {
+    struct mtp_link link;
+    _Atomic uint32_t status;
+    /* Fixed while the slab is alive. */
+    uint16_t blocks;
+    uint8_t size_class;
+    uint8_t layout;
+    struct mtp_span *span;
+    uintptr_t base;
+    mtp_state *states; /* after the bitmap, on lines of their own */
+    _Atomic(_Atomic(void *) *) uses;
+    _Atomic uint64_t free_bits[];
+};
+
+size_t mtp_slab_size(unsigned size_class)
+{
+    size_t block_size = mtp_class_size(size_class);
+    size_t size = align_up(FEWEST_BLOCKS * block_size, MTP_PAGE);
+    while (size % block_size > size / 16)
+        size += MTP_PAGE;
+    return size;
+}
+
+size_t mtp_slab_blocks(unsigned size_class)
+{
+    return mtp_slab_size(size_class) / mtp_class_size(size_class);
+}
+
+size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
+{
+    return load_relaxed(&slab->status) & COUNT_MASK;
+}
+
+/* ---- Descriptors ---- */
+
+static size_t layout_capacity(size_t layout)
+{
+    return (size_t)MTP_STATES_A_LINE << layout;
+}
+
+static size_t words_for(size_t blocks)
+{
+    return (blocks + WORD_BITS - 1) / WORD_BITS;
+}
+
+static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, size_t blocks)
+{
+    size_t layout = 0;
+    while (layout_capacity(layout) < blocks)
+        layout++;
+    struct mtp_link *spare = mtp_stack_pop(&slabs->spare[layout]);
+    if (spare)
+        return container_of(spare, struct mtp_slab, link);
+
+    size_t capacity = layout_capacity(layout);
+    size_t head =
+        align_up(sizeof(struct mtp_slab) + words_for(capacity) * sizeof(uint64_t), MTP_CACHE_LINE);
+    struct mtp_slab *slab =
+        mtp_meta_alloc(slabs->meta, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
+    if (slab) {
+        slab->layout = (uint8_t)layout;
+        slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
+    }
+    return slab;
+}
+
+static void clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t flag)
+{
+    if ((atomic_fetch_and(&slab->status, ~flag) & (ALIVE | LISTED)) == flag)
+        mtp_stack_push(&slabs->spare[slab->layout], &slab->link);
+}
+
+_Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block)
+{
+    struct mtp_slab *slab = block->slab;
+    if (!slab)
+        return &block->span->detail;
+    _Atomic(void *) *uses = load_acquire(&slab->uses);
+    if (!uses) {
+        size_t size = layout_capacity(slab->layout) * sizeof *uses;
+        _Atomic(void *) *fresh = mtp_meta_alloc(slabs->meta, size);
+        if (!fresh)
+            return NULL;
+        if (compare_swap(&slab->uses, &uses, fresh))
+            uses = fresh;
+        else
+            mtp_meta_free(slabs->meta, (void *)fresh, size);
+    }
+    return &uses[block->index];
+}
+
+/* ---- Giving ---- */
+
+/* The bits of these blocks are already set. */
+static void raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks)
+{
+    uint32_t all = slab->blocks;
+    uint32_t old = load_relaxed(&slab->status);
+    uint32_t new;
+    do {
+        new = (old + blocks) | ((old & COUNT_MASK) + blocks == all ? DYING : LISTED);
+        mtp_race_point();
+    } while (!compare_swap(&slab->status, &old, new));
+
+    if (new &DYING) {
+        mtp_slab_unpublish(slabs->map, slab->span);
+        mtp_heap_give(slabs->heap, slab->span, NULL);
+        clear_flag(slabs, slab, ALIVE);
+    } else if (!(old & LISTED)) {
+        mtp_stack_push(&slabs->listed[slab->size_class], &slab->link);
+    }
+}
+
+static struct mtp_slab *slab_at(struct mtp_slabs *slabs, uintptr_t address)
+{
+    struct mtp_leaf *leaf = mtp_map_leaf(slabs->map, address);
+    return load_relaxed(&load_relaxed(&leaf->spans[mtp_page_index(address)])->detail);
+}
+
+/* Blocks that follow each other in one slab share its atomic operations. */
+void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
+                    size_t count)
+{
+    const size_t words = mtp_entry_words(slabs, size_class);
+    const size_t block_size = mtp_class_size(size_class);
+    const uint64_t reciprocal = mtp_reciprocal_of(block_size);
+    const union mtp_word *end = entries + count * words;
+
+    while (entries < end) {
+        struct mtp_slab *slab = slab_at(slabs, (uintptr_t)entries->block);
+        const uintptr_t base = slab->base;
+        const size_t extent = slab->blocks * block_size;
+        uint64_t bits[MTP_PAGE / MTP_QUANTUM / WORD_BITS];
+        uint64_t words_touched = 0;
+        uint32_t blocks = 0;
+        for (; entries < end && (uintptr_t)entries->block - base < extent; entries += words) {
+            size_t index = ((uintptr_t)entries->block - base) * reciprocal >> 32;
+            size_t word = index / WORD_BITS;
+            bits[word] = (words_touched >> word & 1 ? bits[word] : 0) | UINT64_C(1)
+                                                                            << index % WORD_BITS;
+            words_touched |= UINT64_C(1) << word;
+            blocks++;
+        }
+        for (; words_touched; words_touched &= words_touched - 1)
+            atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
+                            bits[lowest_bit(words_touched)]);
+        raise_count(slabs, slab, blocks);
+    }
+}
+
+/* ---- Taking ---- */
+
+/* Entries are written from the last, so that a bin hands out the lowest address first. */
+static inline void write_entry(const struct mtp_slab *slab, size_t block_size, size_t index,
+                               union mtp_word *entries, size_t position)
+{
+    void *block = (void *)(slab->base + index * block_size);
+    if (slab->states) {
+        entries[position * MTP_TRACKED_WORDS].block = block;
+        entries[position * MTP_TRACKED_WORDS + 1].state = &slab->states[index];
+    } else {
+        entries[position].block = block;
+    }
+}
+
+static uint64_t lowest_bits(uint64_t bits, size_t count)
+{
+    if (count >= WORD_BITS)
+        return bits;
+    uint64_t rest = bits;
+    for (; count && rest; count--)
+        rest &= rest - 1;
+    return bits ^ rest;
+}
+
+static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, size_t promised)
+{
+    const size_t block_size = mtp_class_size(slab->size_class);
+    const size_t words = words_for(slab->blocks);
+    for (size_t word = 0; promised; word = word + 1 < words ? word + 1 : 0) {
+        uint64_t bits = lowest_bits(load_relaxed(&slab->free_bits[word]), promised);
+        if (!bits)
+            continue;
+        mtp_race_point();
+        bits &= atomic_fetch_and(&slab->free_bits[word], ~bits);
+        for (; bits; bits &= bits - 1)
+            write_entry(slab, block_size, word * WORD_BITS + lowest_bit(bits), entries, --promised);
+    }
+}
+
+/* Takes from a slab that the caller has popped, and lists it again if it has more. */
+static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
+                               union mtp_word *entries, size_t wanted)
+{
+    uint32_t old = load_relaxed(&slab->status);
+    uint32_t new;
+    uint32_t taken;
+    do {
+        if (old & DYING) {
+            clear_flag(slabs, slab, LISTED);
+            return 0;
+        }
+        taken = (uint32_t)min_size(old & COUNT_MASK, wanted);
+        new = old - taken;
+        if (!(new &COUNT_MASK))
+            new &= ~(uint32_t)LISTED;
+        mtp_race_point();
+    } while (!compare_swap(&slab->status, &old, new));
+
+    if (taken)
+        collect_promised(slab, entries, taken);
+    if (new &LISTED)
+        mtp_stack_push(&slabs->listed[slab->size_class], &slab->link);
+    return taken;
+}
+
+size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
+                      size_t wanted)
+{
+    size_t words = mtp_entry_words(slabs, size_class);
+    size_t taken = 0;
+    for (struct mtp_link *link;
+         taken < wanted && (link = mtp_stack_pop(&slabs->listed[size_class]));)
+        taken += take_from_popped(slabs, container_of(link, struct mtp_slab, link),
+                                  entries + taken * words, wanted - taken);
+    return taken;
+}
+
+size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
+                            union mtp_word *entries, size_t wanted)
+{
+    const size_t block_size = mtp_class_size(size_class);
+    const size_t blocks = span->size / block_size;
+    const size_t taken = min_size(wanted, blocks);
+    struct mtp_slab *slab = new_descriptor(slabs, blocks);
+    if (!slab)
+        return 0;
+    slab->blocks = (uint16_t)blocks;
+    slab->size_class = (uint8_t)size_class;
+    slab->span = span;
+    slab->base = span->base;
+
+    for (size_t first = 0; first < blocks; first += WORD_BITS) {
+        uint64_t present =
+            blocks - first < WORD_BITS ? (UINT64_C(1) << (blocks - first)) - 1 : UINT64_MAX;
+        size_t gone = subtract_or_zero(taken, first);
+        store_relaxed(&slab->free_bits[first / WORD_BITS],
+                      gone < WORD_BITS ? present >> gone << gone : 0);
+    }
+    for (size_t index = 0; index < taken; index++)
+        write_entry(slab, block_size, index, entries, taken - 1 - index);
+
+    uint32_t left = (uint32_t)(blocks - taken);
+    store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
+    mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
+    if (left)
+        mtp_stack_push(&slabs->listed[size_class], &slab->link);
+    return taken;
+}
+
+bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block)
+{
+    struct mtp_slab *slab = block->slab;
+    uint32_t old = load_relaxed(&slab->status);
+    do {
+        if (old & DYING || !(old & COUNT_MASK))
+            return false;
+    } while (!compare_swap(&slab->status, &old, old - 1));
+
+    /* The promise keeps the slab alive, but the descriptor may by now be another slab's. */
+    uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
+    if (mtp_block_is_current(block) &&
+        atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit)
+        return true;
+    raise_count(slabs, slab, 1);
+    return false;
+}
+
+void mtp_slabs_sweep(struct mtp_slabs *slabs)
+{
+    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
+        struct mtp_link *living = NULL;
+        for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->listed[size_class]));) {
+            struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
+            if (atomic_load(&slab->status) & DYING)
+                clear_flag(slabs, slab, LISTED);
+            else
+                mtp_list_push(&living, link);
+        }
+        for (struct mtp_link *link; (link = mtp_list_pop(&living));)
+            mtp_stack_push(&slabs->listed[size_class], link);
+    }
+}

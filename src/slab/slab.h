@@ -1,0 +1,69 @@
+/* Slabs: spans cut into equal small blocks, with a bitmap of the free ones.
+ *
+ * One status word orders everything: a count of free blocks, and three flags.
+ *  - A thread returns blocks by setting their bits and then raising the count.
+ *  - A thread takes blocks by lowering the count and then clearing that many bits. There are always
+ *    at least as many bits as the count and all such promises together, so it finds them.
+ *  - Whoever raises the count to all blocks sets DYING in the same step, and gives the span back.
+ *    No promise can be outstanding then, and none is made afterwards.
+ *  - LISTED means that the slab is on its class's stack, or in the hands of one who will put it
+ *    there. A stack cannot drop a node from its middle, so a dead slab stays until it is popped.
+ *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor. */
+#ifndef MTP_SLAB_SLAB_H
+#define MTP_SLAB_SLAB_H
+
+#include "heap/block.h"
+#include "heap/heap.h"
+#include "slab/entry.h"
+
+enum {
+    /* Descriptors come in sizes for 32, 64, ... 2048 blocks. */
+    MTP_SLAB_LAYOUTS = 7,
+    MTP_STATES_A_LINE = MTP_CACHE_LINE / sizeof(mtp_state)
+};
+
+struct mtp_slab;
+
+struct mtp_slabs {
+    struct mtp_heap *heap;
+    struct mtp_map *map;
+    struct mtp_meta *meta;
+    bool tracked; /* small blocks keep states */
+    struct mtp_stack listed[MTP_LAST_SMALL_CLASS + 1] MTP_OWN_LINE;
+    /* Never given to other uses, since a bad free may still be reading their states. */
+    struct mtp_stack spare[MTP_SLAB_LAYOUTS];
+};
+
+static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)
+{
+    return slabs->tracked || !mtp_class_is_small(size_class) ? MTP_TRACKED_WORDS : MTP_BARE_WORDS;
+}
+
+/* The size of a class's slabs, which start on a page, and the blocks in each. */
+size_t mtp_slab_size(unsigned size_class);
+size_t mtp_slab_blocks(unsigned size_class);
+
+/* Makes a slab of a span and takes between 1 and `wanted` of its blocks. For lack of metadata it
+ * gives 0, and the span is still the caller's. */
+size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
+                            union mtp_word *entries, size_t wanted);
+
+/* Takes up to `wanted` blocks from the slabs that have some. */
+size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
+                      size_t wanted);
+
+/* Takes one particular block, if it is free in its slab. */
+bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block);
+
+void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
+                    size_t count);
+
+/* Recycles the descriptors of dead slabs that are still listed. */
+void mtp_slabs_sweep(struct mtp_slabs *slabs);
+
+size_t mtp_slab_free_blocks(const struct mtp_slab *slab);
+
+/* Where a live block's list of uses is kept. NULL for lack of metadata. */
+_Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block);
+
+#endif
