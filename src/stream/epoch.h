@@ -1,0 +1,56 @@
+/* Epochs move a lane's freed blocks on to everyone, with one fence for many frees.
+ *
+ * Closing an epoch first takes what the lane holds and only then records the fence, so the fence
+ * covers all work that was queued before any of those blocks was freed. An epoch is done when its
+ * own fence or a later one has finished, or when a synchronize that began after it has. */
+#ifndef MTP_STREAM_EPOCH_H
+#define MTP_STREAM_EPOCH_H
+
+#include "stream/lane.h"
+
+/* What a round of polling found. */
+struct mtp_outlook {
+    bool finished;       /* some epoch */
+    bool awaits_fence;   /* something will come free if the caller polls on */
+    bool awaits_device;  /* something has no fence, and needs a synchronize */
+    bool awaits_capture; /* something cannot move while a capture is open */
+    mtpool_status error; /* of a fence call, with the cause noted */
+};
+
+static inline bool mtp_outlook_is_pending(const struct mtp_outlook *outlook)
+{
+    return outlook->awaits_fence || outlook->awaits_device || outlook->awaits_capture;
+}
+
+static inline bool mtp_lane_can_fence(const mtpool_stream *lane)
+{
+    const mtpool_backend *backend = &lane->lanes->store->backend;
+    if (lane != &lane->lanes->deferred)
+        return backend->fence_record != NULL;
+    return backend->fence_record_device || !backend->synchronize;
+}
+
+enum mtp_advance {
+    MTP_COLLECT,          /* finish the epochs that are done */
+    MTP_CLOSE_AND_COLLECT /* first close the open one, and fence it */
+};
+
+/* Without `wait` these skip a lane that another thread holds. None waits for the device. */
+void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
+                      struct mtp_outlook *outlook);
+struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait);
+
+/* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
+mtpool_status mtp_lane_detach(mtpool_stream *lane);
+
+/* Waits for all work queued so far and finishes the epochs that it covers: with a synchronize, or
+ * else by polling fences. While a capture is in the way it answers MTPOOL_NOT_READY. */
+mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, bool wait_for_threads);
+
+/* Notes the cause of that answer. */
+mtpool_status mtp_refuse_during_capture(void);
+
+/* For a pool that is ending. */
+void mtp_lanes_destroy_fences(struct mtp_lanes *lanes);
+
+#endif

@@ -1,0 +1,111 @@
+#include "stream/graph.h"
+
+struct mtp_graph_ref mtp_graph_capturing(mtpool_stream *lane)
+{
+    mtpool_graph_pool *graph = atomic_load(&lane->capture);
+    return (struct mtp_graph_ref){graph, graph ? atomic_load(&graph->generation) : 0};
+}
+
+/* The gate is only ever awaited, never closed, so entering always succeeds. */
+static bool enter(struct mtp_graph_ref ref)
+{
+    mtp_gate_enter(&ref.graph->gate);
+    if (atomic_load(&ref.graph->generation) == ref.generation)
+        return true;
+    mtp_gate_leave(&ref.graph->gate);
+    return false;
+}
+
+static void give(struct mtp_lanes *lanes, struct mtp_span *span, struct mtp_claimant *claimant)
+{
+    mtp_block_unpublish(lanes->slabs->map, span);
+    mtp_heap_give(lanes->heap, span, claimant);
+}
+
+void mtp_graph_give(struct mtp_graph_ref ref, struct mtp_span *span)
+{
+    struct mtp_lanes *lanes = ref.graph->lanes;
+    if (!enter(ref)) {
+        mtp_lane_give_span(&lanes->deferred, span);
+        return;
+    }
+    give(lanes, span, &ref.graph->held);
+    mtp_gate_leave(&ref.graph->gate);
+}
+
+bool mtp_graph_give_to_capture(mtpool_stream *lane, struct mtp_span *span)
+{
+    struct mtp_graph_ref ref = mtp_graph_capturing(lane);
+    if (!ref.graph || !enter(ref))
+        return false;
+    bool still_open = atomic_load(&lane->capture) == ref.graph;
+    if (still_open)
+        give(lane->lanes, span, &lane->capture_claims);
+    mtp_gate_leave(&ref.graph->gate);
+    return still_open;
+}
+
+bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter)
+{
+    if (!enter(ref))
+        return false;
+    mtp_inbox_push(&ref.graph->waiters, waiter);
+    mtp_gate_leave(&ref.graph->gate);
+    return true;
+}
+
+static void bequeath(struct mtp_heap *heap, struct mtp_claimant *from, struct mtp_claimant *to)
+{
+    atomic_store(&from->heir, to);
+    mtp_heap_finish_epoch(heap, from, mtp_claimant_close_epoch(from));
+    mtp_heap_settle(heap);
+}
+
+mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes)
+{
+    struct mtp_link *spare = mtp_list_pop(&lanes->spare_graphs);
+    mtpool_graph_pool *graph = spare ? container_of(spare, mtpool_graph_pool, link)
+                                     : mtp_meta_alloc(lanes->store->meta, sizeof *graph);
+    if (!graph)
+        return NULL;
+    if (!spare) {
+        graph->lanes = lanes;
+        graph->held.reuses = graph->usable.reuses = true;
+    }
+    graph->alive = true;
+    atomic_fetch_add(&lanes->live_graphs, 1);
+    return graph;
+}
+
+struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph)
+{
+    struct mtp_lanes *lanes = graph->lanes;
+    graph->alive = false;
+    atomic_fetch_add(&graph->generation, 1);
+    mtp_gate_await_empty(&graph->gate);
+    bequeath(lanes->heap, &graph->held, &lanes->deferred.claims);
+    bequeath(lanes->heap, &graph->usable, &lanes->deferred.claims);
+    mtp_list_push(&lanes->spare_graphs, &graph->link);
+    atomic_fetch_sub(&lanes->live_graphs, 1);
+    return mtp_inbox_take_all(&graph->waiters);
+}
+
+void mtp_graph_begin_capture(mtpool_graph_pool *graph, mtpool_stream *lane)
+{
+    if (graph->captures++ == 0)
+        bequeath(graph->lanes->heap, &graph->held, &graph->usable);
+    mtp_lane_hold(lane, true); /* waits out a fence being recorded */
+    atomic_store(&lane->capture_serial, ++graph->lanes->last_serial);
+    atomic_store(&lane->capture, graph);
+    mtp_lane_release(lane);
+}
+
+void mtp_graph_end_capture(mtpool_stream *lane)
+{
+    mtp_lane_hold(lane, true);
+    mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL);
+    mtp_lane_release(lane);
+    mtp_gate_await_empty(&graph->gate);
+    bequeath(graph->lanes->heap, &lane->capture_claims, &graph->held);
+    graph->captures--;
+}

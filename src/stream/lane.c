@@ -1,0 +1,185 @@
+#include "stream/lane.h"
+
+#include "base/error.h"
+#include "base/os.h"
+#include "stream/stranded.h"
+
+void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_heap *heap,
+                    struct mtp_slabs *slabs)
+{
+    lanes->store = store;
+    lanes->heap = heap;
+    lanes->slabs = slabs;
+    lanes->last_tag = MTP_TAG_PLAIN;
+    lanes->plain.lanes = lanes->deferred.lanes = lanes;
+    lanes->plain.claims.reuses = true;
+    store_relaxed(&lanes->plain.tag, MTP_TAG_PLAIN);
+    store_relaxed(&lanes->plain.cacheable, true);
+    store_relaxed(&lanes->plain.life, MTP_LANE_ATTACHED);
+    store_relaxed(&lanes->deferred.life, MTP_LANE_ATTACHED);
+}
+
+mtpool_stream *mtp_lane_next(struct mtp_lanes *lanes, mtpool_stream *lane)
+{
+    if (!lane)
+        return &lanes->deferred;
+    struct mtp_link *link =
+        lane == &lanes->deferred ? mtp_inbox_peek(&lanes->streams) : lane->link.next;
+    return link ? container_of(link, mtpool_stream, link) : NULL;
+}
+
+bool mtp_lane_hold(mtpool_stream *lane, bool wait)
+{
+    for (unsigned round = 0; atomic_exchange(&lane->held, true); mtp_os_back_off(&round))
+        if (!wait)
+            return false;
+    return true;
+}
+
+void mtp_lane_release(mtpool_stream *lane)
+{
+    mtp_race_point();
+    store_release(&lane->held, false); /* pairs with the exchange in mtp_lane_hold() */
+}
+
+/* ---- Attaching ---- */
+
+/* Tags go round, so that a block which outlives its stream seldom meets the tag's next owner. */
+static mtpool_status choose_tag(struct mtp_lanes *lanes)
+{
+    _Atomic(mtpool_stream *) *by_tag = load_relaxed(&lanes->by_tag);
+    if (!by_tag) {
+        by_tag = mtp_meta_alloc_sparse(lanes->store->meta, (MTP_TAG_LAST + 1) * sizeof *by_tag);
+        if (!by_tag)
+            return MTPOOL_OUT_OF_MEMORY;
+        store_release(&lanes->by_tag, by_tag); /* pairs with the load in mtp_lane_of_tag() */
+    }
+    for (unsigned tries = 0; tries < MTP_TAG_LAST; tries++) {
+        lanes->last_tag = lanes->last_tag < MTP_TAG_LAST ? lanes->last_tag + 1 : MTP_TAG_PLAIN + 1;
+        if (!load_acquire(&by_tag[lanes->last_tag]))
+            return MTPOOL_OK;
+    }
+    return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED, "a pool has at most %d streams at a time",
+                          MTP_TAG_LAST - MTP_TAG_PLAIN);
+}
+
+static mtpool_stream *find_retired_lane(struct mtp_lanes *lanes)
+{
+    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+        if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
+            return lane;
+
+    mtpool_stream *lane = mtp_meta_alloc(lanes->store->meta, sizeof *lane);
+    if (lane) {
+        lane->lanes = lanes;
+        /* The CPU writes at once, so stream order protects nothing that it can reach. */
+        lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
+        lane->capture_claims.reuses = true;
+        mtp_inbox_push(&lanes->streams, &lane->link);
+    }
+    return lane;
+}
+
+mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, mtpool_stream **opened)
+{
+    mtpool_status status = choose_tag(lanes);
+    if (status != MTPOOL_OK)
+        return status;
+    mtpool_stream *lane = find_retired_lane(lanes);
+    if (!lane)
+        return MTPOOL_OUT_OF_MEMORY;
+
+    mtp_lane_hold(lane, true);
+    lane->native = native;
+    lane->attachments = 1;
+    atomic_store(&lane->tag, (uint16_t)lanes->last_tag);
+    atomic_store(&lane->serial, ++lanes->last_serial);
+    atomic_store(&lane->life, MTP_LANE_ATTACHED);
+    atomic_store(&lane->cacheable, lane->claims.reuses);
+    mtp_lane_release(lane);
+    store_release(&load_relaxed(&lanes->by_tag)[lanes->last_tag], lane);
+    *opened = lane;
+    return MTPOOL_OK;
+}
+
+void mtp_lane_retire(mtpool_stream *lane)
+{
+    store_release(&load_acquire(&lane->lanes->by_tag)[load_relaxed(&lane->tag)], NULL);
+    atomic_store(&lane->life, MTP_LANE_RETIRED);
+}
+
+/* ---- Free blocks ---- */
+
+static void mark_unfenced(mtpool_stream *lane)
+{
+    if (!mtp_lane_is_plain(lane))
+        mtp_claimant_mark_unfenced(&lane->claims);
+}
+
+size_t mtp_lane_take(mtpool_stream *lane, unsigned size_class, union mtp_word *entries,
+                     size_t wanted)
+{
+    struct mtp_lanes *lanes = lane->lanes;
+    size_t taken = mtp_depot_take(&lane->depot, lanes->slabs, size_class, entries, wanted);
+    if (taken) {
+        /* An epoch may have closed while the rest of the magazine was in our hands. */
+        mark_unfenced(lane);
+        return taken;
+    }
+    if (!mtp_lane_is_plain(lane))
+        taken = mtp_depot_take(&lanes->plain.depot, lanes->slabs, size_class, entries, wanted);
+    return taken ? taken : mtp_slabs_take(lanes->slabs, size_class, entries, wanted);
+}
+
+size_t mtp_lane_take_fresh(mtpool_stream *lane, unsigned size_class, struct mtp_span *span,
+                           union mtp_word *entries, size_t wanted)
+{
+    struct mtp_slabs *slabs = lane->lanes->slabs;
+    if (!span->claimant)
+        return mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted);
+
+    /* The stream's work may still touch the span, so none of it may be left for others. */
+    size_t blocks = mtp_slab_blocks(size_class);
+    struct mtp_magazine *magazine = mtp_magazine_create(slabs, size_class, blocks);
+    if (!magazine)
+        return 0;
+    if (!mtp_slabs_take_fresh(slabs, size_class, span, magazine->entries, blocks)) {
+        mtp_magazine_destroy(slabs, magazine);
+        return 0;
+    }
+    size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
+    mark_unfenced(lane);
+    return taken;
+}
+
+bool mtp_lane_take_block(mtpool_stream *lane, const struct mtp_block *block)
+{
+    bool found = mtp_depot_take_block(&lane->depot, lane->lanes->slabs, block);
+    mark_unfenced(lane);
+    return found;
+}
+
+void mtp_lane_give(mtpool_stream *lane, unsigned size_class, const union mtp_word *entries,
+                   size_t count)
+{
+    struct mtp_slabs *slabs = lane->lanes->slabs;
+    if (!mtp_class_is_small(size_class)) {
+        for (size_t i = 0; i < count; i++)
+            mtp_lane_give_span(lane, mtp_entry_span(entries + i * MTP_TRACKED_WORDS));
+    } else if (mtp_lane_is_plain(lane)) {
+        if (count == 1 || mtp_depot_is_crowded(&lane->depot, size_class) ||
+            !mtp_depot_put(&lane->depot, slabs, size_class, entries, count))
+            mtp_slabs_give(slabs, size_class, entries, count);
+    } else if (mtp_depot_put(&lane->depot, slabs, size_class, entries, count)) {
+        mark_unfenced(lane);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            mtp_strand(lane->lanes, entries[i * MTP_TRACKED_WORDS + 1].state,
+                       mtp_class_size(size_class));
+    }
+}
+
+size_t mtp_lane_small_bytes(mtpool_stream *lane)
+{
+    return mtp_depot_bytes(&lane->depot) + load_relaxed(&lane->epoch_bytes);
+}

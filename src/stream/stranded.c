@@ -1,0 +1,54 @@
+#include "stream/stranded.h"
+
+void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size)
+{
+    atomic_fetch_add(&lanes->stranded_bytes, size);
+    atomic_store(state, MTP_STATE_STRANDED);
+}
+
+static void mark_seen(void *context, struct mtp_span *span)
+{
+    (void)context;
+    struct mtp_block first;
+    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span, &first))
+        return;
+    for (size_t i = 0; i < first.count; i++) {
+        uint16_t stranded = MTP_STATE_STRANDED;
+        compare_swap(&first.state[i], &stranded, MTP_STATE_STRANDED_SEEN);
+    }
+}
+
+static void free_seen(void *context, struct mtp_span *span)
+{
+    struct mtp_lanes *lanes = context;
+    struct mtp_block first;
+    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span, &first))
+        return;
+    for (size_t i = 0; i < first.count; i++) {
+        if (atomic_load(&first.state[i]) != MTP_STATE_STRANDED_SEEN ||
+            !mtp_block_is_current(&first))
+            continue;
+        atomic_store(&first.state[i], MTP_STATE_FREE);
+        atomic_fetch_sub(&lanes->stranded_bytes, first.size);
+        const union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
+                                        {.state = &first.state[i]}};
+        mtp_lane_give(&lanes->plain, first.size_class, entry, 1);
+    }
+}
+
+bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes)
+{
+    /* A stranded block no longer says which graph it belongs to, so all of them must be gone. */
+    if (!atomic_load(&lanes->stranded_bytes) || atomic_load(&lanes->live_graphs) ||
+        atomic_exchange(&lanes->recovering, true))
+        return false;
+    mtp_heap_visit(lanes->heap, mark_seen, NULL);
+    return true;
+}
+
+void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle)
+{
+    if (device_was_idle && !atomic_load(&lanes->live_graphs))
+        mtp_heap_visit(lanes->heap, free_seen, lanes);
+    atomic_store(&lanes->recovering, false);
+}

@@ -1,0 +1,15 @@
+/* A free must not fail, yet queueing a block behind a fence can need metadata. When there is none,
+ * the block is only marked in its state. The next wait for the whole device looks for such marks:
+ * those that it saw before the wait are free after it. */
+#ifndef MTP_STREAM_STRANDED_H
+#define MTP_STREAM_STRANDED_H
+
+#include "stream/lane.h"
+
+void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size);
+
+/* Before the wait. If it answers true, call mtp_stranded_end_recovery() afterwards. */
+bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes);
+void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle);
+
+#endif

@@ -1,0 +1,269 @@
+#include "stream/ticket.h"
+
+#include "stream/graph.h"
+#include "stream/stranded.h"
+
+struct use {
+    struct mtp_link link;
+    struct mtp_ticket *ticket;
+    unsigned tag;
+    struct mtp_graph_ref graph; /* none unless the stream was capturing */
+};
+
+struct mtp_ticket {
+    struct mtp_inbox uses;
+    uint64_t born_in; /* the serial of the capture that allocated the block, or 0 */
+
+    /* From the free on. */
+    _Atomic size_t holders; /* the waiters, and whoever is still handing them out */
+    struct use own;         /* the waiter for the lane that frees the block */
+    union mtp_word entry[MTP_TRACKED_WORDS];
+    size_t size; /* 0 in a barrier */
+    unsigned size_class;
+    bool then_deferred;
+    struct mtp_graph_ref home;
+};
+
+static struct use *use_of(struct mtp_link *link)
+{
+    return container_of(link, struct use, link);
+}
+
+static void destroy_use(struct mtp_lanes *lanes, struct use *use)
+{
+    if (use != &use->ticket->own)
+        mtp_meta_free(lanes->store->meta, use, sizeof *use);
+}
+
+static void destroy_ticket(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
+{
+    struct mtp_link *uses = mtp_inbox_take_all(&ticket->uses);
+    for (struct mtp_link *link; (link = mtp_list_pop(&uses));)
+        destroy_use(lanes, use_of(link));
+    mtp_meta_free(lanes->store->meta, ticket, sizeof *ticket);
+}
+
+/* ---- While the block is live ---- */
+
+static struct mtp_ticket *ticket_for(struct mtp_lanes *lanes, const struct mtp_block *block)
+{
+    _Atomic(void *) *slot = mtp_block_uses(lanes->slabs, block);
+    if (!slot)
+        return NULL;
+    void *ticket = load_acquire(slot);
+    if (!ticket) {
+        struct mtp_ticket *fresh = mtp_meta_alloc(lanes->store->meta, sizeof *fresh);
+        if (!fresh)
+            return NULL;
+        fresh->own.ticket = fresh;
+        if (compare_swap(slot, &ticket, fresh))
+            ticket = fresh;
+        else
+            destroy_ticket(lanes, fresh);
+    }
+    atomic_fetch_or(block->state, MTP_STATE_HAS_USES);
+    return ticket;
+}
+
+bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool born)
+{
+    struct mtp_ticket *ticket = ticket_for(lane->lanes, block);
+    if (!ticket)
+        return false;
+    const struct use wanted = {
+        .ticket = ticket, .tag = load_relaxed(&lane->tag), .graph = mtp_graph_capturing(lane)};
+    if (born)
+        ticket->born_in = atomic_load(&lane->capture_serial);
+    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next)
+        if (use_of(link)->tag == wanted.tag && mtp_graph_is_same(use_of(link)->graph, wanted.graph))
+            return true;
+
+    struct use *use = mtp_meta_alloc_dirty(lane->lanes->store->meta, sizeof *use);
+    if (!use)
+        return false;
+    *use = wanted;
+    mtp_inbox_push(&ticket->uses, &use->link);
+    return true;
+}
+
+/* ---- Waiting ---- */
+
+static void wait_in_lane(mtpool_stream *lane, struct use *use)
+{
+    atomic_fetch_add(&use->ticket->holders, 1);
+    mtp_inbox_push(&lane->waiters, &use->link);
+    mtp_claimant_mark_unfenced(&lane->claims);
+}
+
+static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)
+{
+    struct mtp_ticket *ticket = use->ticket;
+    atomic_fetch_add(&ticket->holders, 1);
+    if (!mtp_graph_add_waiter(use->graph, &use->link)) {
+        atomic_fetch_sub(&ticket->holders, 1);
+        destroy_use(lanes, use);
+    }
+}
+
+static void pass_on(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
+{
+    sub_relaxed(&lanes->ticket_bytes, ticket->size);
+    if (ticket->home.graph)
+        mtp_graph_give(ticket->home, mtp_entry_span(ticket->entry));
+    else
+        mtp_lane_give(&lanes->plain, ticket->size_class, ticket->entry, 1);
+}
+
+void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
+{
+    if (atomic_fetch_sub(&ticket->holders, 1) != 1)
+        return;
+    if (ticket->then_deferred) {
+        ticket->then_deferred = false;
+        wait_in_lane(&lanes->deferred, &ticket->own);
+        return;
+    }
+    if (ticket->size)
+        pass_on(lanes, ticket);
+    destroy_ticket(lanes, ticket);
+}
+
+void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters)
+{
+    for (struct mtp_link *link; (link = mtp_list_pop(&waiters));) {
+        struct mtp_ticket *ticket = use_of(link)->ticket;
+        destroy_use(lanes, use_of(link));
+        mtp_ticket_drop(lanes, ticket);
+    }
+}
+
+/* ---- Freeing ---- */
+
+/* The lane that a use still has to wait in, beside `freeing`; NULL for none. */
+static mtpool_stream *other_lane(mtpool_stream *freeing, const struct use *use, bool idle)
+{
+    mtpool_stream *lane = mtp_lane_of_tag(freeing->lanes, use->tag);
+    return idle || lane == freeing || mtp_lane_is_plain(lane) ? NULL : lane;
+}
+
+/* A block serves a graph pool's later captures if it is a span of the heap, is ordered by the
+ * device alone, and is in no other graph pool. Any other stays out of use until its graphs end. */
+static void choose_home(struct mtp_lanes *lanes, struct mtp_ticket *ticket,
+                        const struct mtp_block *block)
+{
+    bool reusable = !block->slab && block->chunk->use != MTP_CHUNK_DIRECT &&
+                    !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
+    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next) {
+        struct mtp_graph_ref graph = use_of(link)->graph;
+        if (!graph.graph)
+            continue;
+        if (!reusable || (ticket->home.graph && !mtp_graph_is_same(ticket->home, graph))) {
+            ticket->home.graph = NULL;
+            ticket->then_deferred = true;
+            return;
+        }
+        ticket->home = graph;
+    }
+}
+
+static bool matters_beyond(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
+{
+    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next)
+        if (use_of(link)->graph.graph || other_lane(lane, use_of(link), idle))
+            return true;
+    return false;
+}
+
+static void hand_out_waiters(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
+{
+    struct mtp_link *uses = mtp_inbox_take_all(&ticket->uses);
+    for (struct mtp_link *link; (link = mtp_list_pop(&uses));) {
+        struct use *use = use_of(link);
+        mtpool_stream *other = use->graph.graph ? NULL : other_lane(lane, use, idle);
+        if (other)
+            wait_in_lane(other, use);
+        else if (use->graph.graph && ticket->then_deferred)
+            wait_for_end_of_graph(lane->lanes, use);
+        else
+            destroy_use(lane->lanes, use);
+    }
+}
+
+static struct mtp_ticket *take_ticket(struct mtp_lanes *lanes, const struct mtp_block *block)
+{
+    if (!(load_relaxed(block->state) & MTP_STATE_HAS_USES))
+        return NULL;
+    return atomic_exchange(mtp_block_uses(lanes->slabs, block), NULL);
+}
+
+void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block)
+{
+    struct mtp_ticket *ticket = take_ticket(lanes, block);
+    if (ticket)
+        destroy_ticket(lanes, ticket);
+    store_relaxed(block->state, MTP_STATE_FREE);
+}
+
+bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, bool idle)
+{
+    struct mtp_lanes *lanes = lane->lanes;
+    bool capturing = atomic_load(&lane->capture) != NULL;
+    bool noted = !capturing || mtp_ticket_add_use(lane, block, false);
+    struct mtp_ticket *ticket = take_ticket(lanes, block);
+    if (!noted || !ticket || !matters_beyond(lane, ticket, idle)) {
+        if (ticket)
+            destroy_ticket(lanes, ticket);
+        if (!noted)
+            mtp_strand(lanes, block->state, block->size);
+        return !noted;
+    }
+
+    store_relaxed(block->state, MTP_STATE_FREE);
+    choose_home(lanes, ticket, block);
+    /* Born in this capture, it has never had real work queued on this stream. */
+    bool only_captured = capturing && ticket->born_in == atomic_load(&lane->capture_serial);
+    if (only_captured && ticket->home.graph && !mtp_inbox_peek(&ticket->uses)->next &&
+        mtp_graph_give_to_capture(lane, block->span)) {
+        destroy_ticket(lanes, ticket);
+        return true;
+    }
+
+    ticket->entry[0].block = (void *)block->address;
+    ticket->entry[1].state = block->state;
+    ticket->size = block->size;
+    ticket->size_class = block->size_class;
+    add_relaxed(&lanes->ticket_bytes, block->size);
+    store_relaxed(&ticket->holders, 1);
+    hand_out_waiters(lane, ticket, idle);
+    if (!only_captured && !mtp_lane_is_plain(lane))
+        wait_in_lane(lane, &ticket->own);
+    mtp_ticket_drop(lanes, ticket);
+    return true;
+}
+
+/* ---- Barriers ---- */
+
+struct mtp_ticket *mtp_barrier_create(struct mtp_lanes *lanes)
+{
+    struct mtp_ticket *barrier = mtp_meta_alloc(lanes->store->meta, sizeof *barrier);
+    if (!barrier)
+        return NULL;
+    store_relaxed(&barrier->holders, 1);
+    for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
+        if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
+            continue;
+        struct use *use = mtp_meta_alloc(lanes->store->meta, sizeof *use);
+        if (!use) {
+            mtp_ticket_drop(lanes, barrier);
+            return NULL;
+        }
+        use->ticket = barrier;
+        wait_in_lane(lane, use);
+    }
+    return barrier;
+}
+
+bool mtp_barrier_is_passed(struct mtp_ticket *barrier)
+{
+    return atomic_load(&barrier->holders) == 1;
+}

@@ -1,0 +1,32 @@
+/* Tickets are for blocks that more than one lane, or a graph, has used.
+ *
+ * A live block's ticket lists those uses. When the block is freed each use becomes a waiter in its
+ * lane or graph pool, and whoever wakes the last waiter passes the block on. All the metadata is
+ * taken while the block is live, when a failure can still be reported. */
+#ifndef MTP_STREAM_TICKET_H
+#define MTP_STREAM_TICKET_H
+
+#include "stream/lane.h"
+
+struct mtp_ticket;
+
+/* Notes that a stream, or the graph that it is capturing, uses a live block. `born` says that the
+ * block has just been allocated in that capture. False for lack of metadata. */
+bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool born);
+
+/* For a block that will not be handed out after all. */
+void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
+
+/* Frees a block that has uses, or whose lane is capturing. With `idle`, only graphs count. False
+ * if it turns out that `lane` alone matters: the caller then frees it as usual. */
+bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, bool idle);
+
+void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
+
+/* A barrier is a ticket without a block, with a waiter in every stream. NULL for lack of
+ * metadata. */
+struct mtp_ticket *mtp_barrier_create(struct mtp_lanes *lanes);
+bool mtp_barrier_is_passed(struct mtp_ticket *barrier);
+void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket);
+
+#endif
