@@ -1,0 +1,221 @@
+/* What a thread does when a bin of its own is empty or full. */
+#include "cache/bin.h"
+#include "cache/reclaim.h"
+#include "cache/thread.h"
+
+#include <string.h>
+
+enum {
+    /* A large class's demand counts frees that it could not keep and misses that followed one, in
+     * turn: it is odd after such a free. */
+    DEMAND_TO_CACHE = 4,
+
+    REFUSALS_A_RECOUNT = 64,
+    /* The budget may be tied up in sizes that the thread no longer uses. */
+    REFUSALS_A_FRESH_START = 8192
+};
+
+static bool enter(struct mtp_cache *cache)
+{
+    if (likely(mtp_cache_enter(cache) != MTP_KEY_CLOSED))
+        return true;
+    mtp_cache_leave(cache);
+    if (!mtp_cache_reopen(cache))
+        return false;
+    if (mtp_cache_enter(cache) != MTP_KEY_CLOSED)
+        return true;
+    mtp_cache_leave(cache);
+    return false;
+}
+
+static void leave(struct mtp_cache *cache)
+{
+    mtp_cache_leave(cache);
+    if (unlikely(cache->refusals >= REFUSALS_A_FRESH_START)) {
+        cache->refusals = 0;
+        mtp_caches_reclaim(load_relaxed(&cache->caches), NULL, MTP_OWN_CACHES);
+    }
+}
+
+/* How many more blocks of a size fit in the thread's budget. */
+static size_t affordable(struct mtp_cache *cache, size_t block_size)
+{
+    struct mtp_caches *caches = load_relaxed(&cache->caches);
+    size_t budget = load_relaxed(&caches->budget);
+    size_t used = load_relaxed(&cache->capacity_bytes);
+    if (block_size > budget || load_relaxed(&caches->starving))
+        return 0;
+    if (used + block_size > cache->allowance && cache->refusals++ % REFUSALS_A_RECOUNT)
+        return 0;
+    cache->allowance = subtract_or_zero(budget, mtp_thread_capacity_bytes(caches) - used);
+    return subtract_or_zero(cache->allowance, used) / block_size;
+}
+
+static void grow(struct mtp_cache *cache, unsigned size_class, size_t words)
+{
+    size_t capacity = mtp_bin_capacity(cache, size_class, words);
+    size_t more = mtp_bin_next_capacity(size_class, capacity) - capacity;
+    if (more && (more = min_size(more, affordable(cache, mtp_class_size(size_class)))))
+        mtp_bin_enlarge(cache, size_class, capacity + more);
+}
+
+static bool pop(struct mtp_cache *cache, unsigned size_class, size_t words, union mtp_word *entry)
+{
+    union mtp_word *top = load_relaxed(&cache->tops[size_class]) - words;
+    if (!top->block)
+        return false;
+    entry[0] = top[0];
+    entry[1].state = words == MTP_TRACKED_WORDS ? top[1].state : NULL;
+    store_relaxed(&cache->tops[size_class], top);
+    return true;
+}
+
+static bool push(struct mtp_cache *cache, unsigned size_class, size_t words,
+                 const union mtp_word *entry)
+{
+    union mtp_word *top = load_relaxed(&cache->tops[size_class]);
+    if (top == cache->limits[size_class])
+        return false;
+    top[words - 1] = entry[words - 1];
+    top[0] = entry[0];
+    store_relaxed(&cache->tops[size_class], top + words);
+    return true;
+}
+
+/* ---- Taking ---- */
+
+static size_t take_from_lane(mtpool_stream *lane, unsigned size_class, struct mtp_span *fresh,
+                             union mtp_word *entries, size_t wanted)
+{
+    return fresh ? mtp_lane_take_fresh(lane, size_class, fresh, entries, wanted)
+                 : mtp_lane_take(lane, size_class, entries, wanted);
+}
+
+static bool take_one(mtpool_stream *lane, unsigned size_class, struct mtp_span *fresh,
+                     union mtp_word *entry)
+{
+    entry[1].state = NULL;
+    return take_from_lane(lane, size_class, fresh, entry, 1) != 0;
+}
+
+static bool refill_and_pop(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                           struct mtp_span *fresh, union mtp_word *entry)
+{
+    size_t words = mtp_bin_words(cache, size_class);
+    size_t room =
+        mtp_bin_capacity(cache, size_class, words) - mtp_bin_count(cache, size_class, words);
+    if (!room)
+        return take_one(lane, size_class, fresh, entry);
+    union mtp_word *top = load_relaxed(&cache->tops[size_class]);
+    size_t taken = take_from_lane(lane, size_class, fresh, top, (room + 1) / 2);
+    store_relaxed(&cache->tops[size_class], top + taken * words);
+    return taken && pop(cache, size_class, words, entry);
+}
+
+static void note_large_miss(struct mtp_cache *cache, unsigned size_class)
+{
+    uint8_t *demand = &cache->demand[size_class];
+    if (*demand % 2 == 0)
+        return;
+    *demand = (uint8_t)min_size(*demand + 1U, DEMAND_TO_CACHE);
+    if (*demand == DEMAND_TO_CACHE)
+        grow(cache, size_class, MTP_TRACKED_WORDS);
+}
+
+bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                    union mtp_word *entry)
+{
+    bool small = mtp_class_is_small(size_class);
+    if (!enter(cache))
+        return small && take_one(lane, size_class, NULL, entry);
+    size_t words = mtp_bin_words(cache, size_class);
+    bool found = pop(cache, size_class, words, entry);
+    if (!found && small) {
+        grow(cache, size_class, words);
+        found = refill_and_pop(cache, lane, size_class, NULL, entry);
+    } else if (!found) {
+        note_large_miss(cache, size_class);
+    }
+    leave(cache);
+    return found;
+}
+
+bool mtp_cache_take_fresh(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                          struct mtp_span *span, union mtp_word *entry)
+{
+    if (!enter(cache))
+        return take_one(lane, size_class, span, entry);
+    bool found = refill_and_pop(cache, lane, size_class, span, entry);
+    leave(cache);
+    return found;
+}
+
+bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block)
+{
+    if (!enter(cache))
+        return false;
+    unsigned size_class = block->size_class;
+    size_t words = mtp_bin_words(cache, size_class);
+    bool found = mtp_entries_remove(load_relaxed(&cache->bottoms[size_class]),
+                                    mtp_bin_count(cache, size_class, words), words, block->address);
+    if (found)
+        store_relaxed(&cache->tops[size_class], load_relaxed(&cache->tops[size_class]) - words);
+    leave(cache);
+    return found;
+}
+
+bool mtp_cache_wants(const struct mtp_cache *cache, unsigned size_class)
+{
+    return cache->demand[size_class] >= DEMAND_TO_CACHE && load_relaxed(&cache->capacity_bytes);
+}
+
+/* ---- Giving ---- */
+
+void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class)
+{
+    if (cache != &mtp_no_cache)
+        cache->demand[size_class] |= 1;
+}
+
+/* The newer half is the warmer, so the older goes. */
+static void spill_half(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                       size_t words)
+{
+    union mtp_word *bottom = load_relaxed(&cache->bottoms[size_class]);
+    size_t count = mtp_bin_count(cache, size_class, words);
+    size_t spilled = (count + 1) / 2;
+    if (!spilled)
+        return;
+    mtp_lane_give(lane, size_class, bottom, spilled);
+    memmove(bottom, bottom + spilled * words, (count - spilled) * words * sizeof *bottom);
+    store_relaxed(&cache->tops[size_class], bottom + (count - spilled) * words);
+}
+
+static bool keep(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                 const union mtp_word *entry)
+{
+    size_t words = mtp_bin_words(cache, size_class);
+    if (push(cache, size_class, words, entry))
+        return true;
+    if (!mtp_class_is_small(size_class)) {
+        mtp_cache_note_uncached_free(cache, size_class);
+        return false;
+    }
+    grow(cache, size_class, words);
+    if (push(cache, size_class, words, entry))
+        return true;
+    spill_half(cache, lane, size_class, words);
+    return push(cache, size_class, words, entry);
+}
+
+void mtp_cache_give(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                    const union mtp_word *entry)
+{
+    bool kept = false;
+    if (enter(cache)) {
+        kept = keep(cache, lane, size_class, entry);
+        leave(cache);
+    }
+    if (!kept)
+        mtp_lane_give(lane, size_class, entry, 1);
+}

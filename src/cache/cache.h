@@ -1,0 +1,113 @@
+/* A cache holds one thread's free blocks for one lane, in a bin for each size class. A bin is a
+ * stack of entries with a NULL at the bottom, so a pop is one load and one test.
+ *
+ * Its owner uses it with no fence and no atomic update, yet another thread can empty it:
+ *
+ *   owner                           reclaimer, holding `guard`
+ *   activity = BUSY                 key = CLOSED
+ *   (compiler barrier)              membarrier: a full barrier in every running thread
+ *   if key is open: use the bins    if activity is not BUSY: empty the bins
+ *   activity = RESTING
+ *
+ * The membarrier falls somewhere in the owner's steps. Before its read of `key`, the owner sees
+ * CLOSED; after it, the reclaimer sees BUSY or the finished work. An owner that finds its cache
+ * closed opens it again if it can take the guard, and otherwise goes around it.
+ *
+ * Caches are type-stable and outlive both threads and pools. */
+#ifndef MTP_CACHE_CACHE_H
+#define MTP_CACHE_CACHE_H
+
+#include "stream/lane.h"
+
+/* An open cache's key is its lane's address plus one of these, so that one comparison tells a fast
+ * path that the cache is open, is the right one, and has the kind of entries that it expects. */
+enum mtp_key_mode {
+    MTP_KEY_TRACKED = 0,
+    MTP_KEY_BARE = 1,  /* small blocks keep no state */
+    MTP_KEY_TRACED = 2 /* every call takes the slow path */
+};
+
+enum {
+    MTP_KEY_CLOSED = 4 /* no lane's key, not even a NULL one's */
+};
+
+enum mtp_activity {
+    MTP_RESTING,
+    MTP_BUSY,
+    MTP_IDLE /* set by a reclaimer; still there at the next look if the owner has made no call */
+};
+
+/* What the caches of one pool share. */
+struct mtp_caches {
+    struct mtp_slabs *slabs;
+    enum mtp_key_mode mode;
+    _Atomic size_t budget;     /* bytes of capacity that one thread's bins may have */
+    _Atomic unsigned starving; /* requests that have run out of memory; bins do not grow */
+};
+
+struct mtp_thread;
+
+struct mtp_cache {
+    _Atomic uintptr_t key;
+    _Atomic uint8_t activity;
+    uint16_t tag; /* the lane's; the owner's to write */
+
+    /* The owner's while the cache is open, and the guard holder's once it is safely closed.
+     * Figures read `tops` and `bottoms` at any time. */
+    _Atomic(union mtp_word *) tops[MTP_CLASS_COUNT];
+    union mtp_word *limits[MTP_CLASS_COUNT];
+    _Atomic(union mtp_word *) bottoms[MTP_CLASS_COUNT];
+    _Atomic size_t capacity_bytes;
+
+    /* The owner's alone. */
+    uint8_t demand[MTP_CLASS_COUNT]; /* for large classes: see cache.c */
+    size_t allowance;                /* the budget, less what the thread's other caches have */
+    unsigned refusals;               /* times that a bin could not grow within it */
+    struct mtp_cache *next_in_bucket;
+    struct mtp_cache *next_of_thread;
+
+    _Atomic unsigned guard MTP_OWN_LINE;
+    _Atomic(struct mtp_caches *) caches; /* NULL while bound to no pool */
+    _Atomic(mtpool_stream *) lane;
+    _Atomic(struct mtp_thread *) owner;
+    _Atomic bool emptied;    /* and not opened since */
+    _Atomic unsigned visits; /* by growing threads */
+    struct mtp_cache *next_victim;
+    struct mtp_link spare_link;
+    struct mtp_link link; /* in the list of all caches */
+};
+
+MTP_ALWAYS_INLINE uintptr_t mtp_cache_enter(struct mtp_cache *cache)
+{
+    store_relaxed(&cache->activity, MTP_BUSY);
+    compiler_barrier(); /* pairs with the membarrier in mtp_caches_reclaim() */
+    mtp_race_point();
+    return load_relaxed(&cache->key); /* only the owner opens it, so nothing is acquired */
+}
+
+MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
+{
+    mtp_race_point();
+    store_release(&cache->activity, MTP_RESTING); /* pairs with the load in await_rest() */
+}
+
+/* ---- The owner's slow paths. They go around a cache that cannot be opened, never call the back
+ * end, and never wait. `entry` has room for two words. ---- */
+
+/* Refills a small class's bin from the lane if it must. */
+bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                    union mtp_word *entry);
+/* As mtp_lane_take_fresh(). */
+bool mtp_cache_take_fresh(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                          struct mtp_span *span, union mtp_word *entry);
+/* Takes one particular block, if it is in its bin. */
+bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block);
+void mtp_cache_give(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+                    const union mtp_word *entry);
+
+/* Large blocks are rounded to their class, and cached, only once the thread keeps freeing and
+ * asking for that class. */
+bool mtp_cache_wants(const struct mtp_cache *cache, unsigned size_class);
+void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class);
+
+#endif

@@ -1,0 +1,245 @@
+#include "cache/reclaim.h"
+
+#include "base/os.h"
+#include "cache/bin.h"
+#include "cache/thread.h"
+
+#include <string.h>
+
+enum {
+    HELD = 1,
+    ORPHAN = 2
+};
+
+struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
+
+static struct mtp_inbox all_caches; /* only grows */
+static struct mtp_stack spare_caches;
+
+/* NULL starts and ends the walk. */
+static struct mtp_cache *next_cache(struct mtp_cache *cache)
+{
+    struct mtp_link *link = cache ? cache->link.next : mtp_inbox_peek(&all_caches);
+    return link ? container_of(link, struct mtp_cache, link) : NULL;
+}
+
+static bool serves(struct mtp_cache *cache, const struct mtp_caches *caches,
+                   const mtpool_stream *lane)
+{
+    return atomic_load(&cache->caches) == caches && (!lane || atomic_load(&cache->lane) == lane);
+}
+
+/* ---- The guard ---- */
+
+static bool try_guard(struct mtp_cache *cache)
+{
+    return !(load_relaxed(&cache->guard) & HELD) && !(atomic_fetch_or(&cache->guard, HELD) & HELD);
+}
+
+static void unbind(struct mtp_cache *cache)
+{
+    store_relaxed(&cache->key, MTP_KEY_CLOSED);
+    store_relaxed(&cache->emptied, true);
+    atomic_store(&cache->caches, NULL);
+    atomic_store(&cache->lane, NULL); /* from here on the owner may bind it again */
+}
+
+static void release_guard(struct mtp_cache *cache)
+{
+    mtp_race_point();
+    unsigned held = HELD;
+    if (compare_swap(&cache->guard, &held, 0))
+        return;
+    /* An orphan. Its owner is gone, but may not have ended in a way that we have seen. */
+    (void)load_acquire(&cache->activity);
+    if (load_relaxed(&cache->caches))
+        mtp_bins_empty(cache);
+    unbind(cache);
+    store_relaxed(&cache->owner, NULL);
+    atomic_store(&cache->guard, 0);
+    mtp_stack_push(&spare_caches, &cache->spare_link);
+}
+
+/* Guards are taken in the order of the list, so two reclaimers that wait cannot deadlock. */
+static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_caches *caches,
+                             const mtpool_stream *lane, bool wait)
+{
+    for (unsigned round = 0; serves(cache, caches, lane); mtp_os_back_off(&round)) {
+        if (try_guard(cache)) {
+            if (serves(cache, caches, lane))
+                return true;
+            release_guard(cache);
+        }
+        if (!wait)
+            break;
+    }
+    return false;
+}
+
+/* ---- Owners ---- */
+
+struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
+{
+    struct mtp_link *spare = mtp_stack_pop(&spare_caches);
+    struct mtp_cache *cache = spare ? container_of(spare, struct mtp_cache, spare_link)
+                                    : mtp_meta_alloc(&mtp_process_meta, sizeof *cache);
+    if (!cache)
+        return NULL;
+    if (!spare) {
+        mtp_bins_reset(cache);
+        unbind(cache);
+        mtp_inbox_push(&all_caches, &cache->link);
+    }
+    store_relaxed(&cache->owner, owner);
+    return cache;
+}
+
+void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_stream *lane)
+{
+    cache->refusals = 0;
+    cache->allowance = SIZE_MAX;
+    store_relaxed(&cache->visits, 0);
+    atomic_store(&cache->lane, lane);
+    atomic_store(&cache->caches, caches);
+    mtp_cache_reopen(cache);
+}
+
+/* Whoever makes a lane uncacheable then takes the guard of each of its caches. So either that
+ * thread closes this one, or this one sees the flag. */
+bool mtp_cache_reopen(struct mtp_cache *cache)
+{
+    mtpool_stream *lane = load_relaxed(&cache->lane);
+    if (!lane || !load_relaxed(&lane->cacheable) || !try_guard(cache))
+        return false;
+    bool allowed = atomic_load(&lane->cacheable);
+    if (allowed) {
+        memset(cache->demand, 0, sizeof cache->demand);
+        cache->tag = load_relaxed(&lane->tag);
+        store_relaxed(&cache->emptied, false);
+        store_relaxed(&cache->key, (uintptr_t)lane + load_relaxed(&cache->caches)->mode);
+    }
+    release_guard(cache);
+    return allowed;
+}
+
+void mtp_cache_disown(struct mtp_cache *cache)
+{
+    if (!(atomic_fetch_or(&cache->guard, HELD | ORPHAN) & HELD))
+        release_guard(cache);
+}
+
+/* ---- Reclaiming ---- */
+
+static bool is_own(struct mtp_cache *cache)
+{
+    return load_relaxed(&cache->owner) == mtp_thread_self();
+}
+
+/* Leaves a mark that the owner's next call wipes. */
+static bool has_been_idle(struct mtp_cache *cache)
+{
+    uint8_t activity = MTP_RESTING;
+    return !compare_swap(&cache->activity, &activity, MTP_IDLE) && activity == MTP_IDLE;
+}
+
+static bool is_chosen(struct mtp_cache *cache, enum mtp_victims victims)
+{
+    if (victims == MTP_ALL_CACHES || load_relaxed(&cache->guard) == ORPHAN)
+        return true;
+    if (!load_relaxed(&cache->capacity_bytes))
+        return false;
+    if (victims == MTP_OWN_CACHES)
+        return is_own(cache);
+    return has_been_idle(cache) ||
+           (victims == MTP_DUE_CACHES && is_power_of_two(add_relaxed(&cache->visits, 1) + 1));
+}
+
+static bool await_rest(struct mtp_cache *cache, bool wait)
+{
+    /* Pairs with the store in mtp_cache_leave(). */
+    for (unsigned round = 0; load_acquire(&cache->activity) == MTP_BUSY; mtp_os_back_off(&round))
+        if (!wait)
+            return false;
+    return true;
+}
+
+struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
+                                   enum mtp_victims victims)
+{
+    bool wait = victims == MTP_ALL_CACHES;
+    bool has_other_owners = false;
+    struct mtp_cache *closed = NULL;
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
+        if (!serves(cache, caches, lane) || !is_chosen(cache, victims) ||
+            !guard_if_serving(cache, caches, lane, wait))
+            continue;
+        if (load_relaxed(&cache->emptied)) {
+            release_guard(cache);
+            continue;
+        }
+        atomic_store(&cache->key, MTP_KEY_CLOSED);
+        has_other_owners |= !is_own(cache);
+        cache->next_victim = closed;
+        closed = cache;
+    }
+
+    /* Pairs with the compiler barrier in mtp_cache_enter(). */
+    struct mtp_haul haul = {.incomplete = has_other_owners && !mtp_os_barrier_all_threads(wait)};
+    for (struct mtp_cache *cache; (cache = closed);) {
+        closed = cache->next_victim;
+        if ((!haul.incomplete || is_own(cache)) && await_rest(cache, wait)) {
+            haul.bytes += mtp_bins_empty(cache);
+            store_relaxed(&cache->emptied, true);
+        }
+        release_guard(cache);
+    }
+    return haul;
+}
+
+void mtp_caches_unbind(struct mtp_caches *caches)
+{
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
+        if (guard_if_serving(cache, caches, NULL, true)) {
+            mtp_bins_reset(cache);
+            unbind(cache);
+            release_guard(cache);
+        }
+    }
+}
+
+/* ---- Figures ---- */
+
+size_t mtp_caches_bytes(struct mtp_caches *caches, const mtpool_stream *lane)
+{
+    size_t bytes = 0;
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
+        if (serves(cache, caches, lane))
+            bytes += mtp_bins_bytes(cache, caches->slabs);
+    return bytes;
+}
+
+size_t mtp_caches_metadata(struct mtp_caches *caches)
+{
+    size_t bytes = 0;
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
+        if (serves(cache, caches, NULL))
+            bytes += sizeof *cache;
+    return bytes;
+}
+
+/* ---- Fork ---- */
+
+/* Most children go straight to exec, so orphans are left for the first reclaimer to empty. */
+void mtp_caches_after_fork(struct mtp_thread *survivor)
+{
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
+        struct mtp_thread *owner = load_relaxed(&cache->owner);
+        if (load_relaxed(&cache->guard) & HELD || load_relaxed(&cache->activity) == MTP_BUSY) {
+            /* Caught half way, so nobody knows which of its blocks are still in it. */
+            mtp_bins_reset(cache);
+            unbind(cache);
+            store_relaxed(&cache->activity, MTP_RESTING);
+        }
+        store_relaxed(&cache->guard, owner && owner != survivor ? ORPHAN : 0);
+    }
+}

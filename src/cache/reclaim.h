@@ -1,0 +1,53 @@
+/* All the caches of the process, and taking them from their owners.
+ *
+ * Holding a cache's guard keeps it bound to its pool, so it also holds up that pool's destruction.
+ * An owner that ends never waits for the guard: it marks the cache an orphan, and the holder
+ * disposes of it. */
+#ifndef MTP_CACHE_RECLAIM_H
+#define MTP_CACHE_RECLAIM_H
+
+#include "cache/cache.h"
+
+/* Always closed. It stands where a thread has no cache, so that fast paths need no NULL test. */
+extern struct mtp_cache mtp_no_cache;
+
+/* ---- For owners ---- */
+
+/* An unbound cache, or NULL for lack of metadata. */
+struct mtp_cache *mtp_cache_create(struct mtp_thread *owner);
+void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_stream *lane);
+bool mtp_cache_reopen(struct mtp_cache *cache);
+/* Also for whoever finds that the owner has ended. */
+void mtp_cache_disown(struct mtp_cache *cache);
+
+/* ---- For anyone outside a cache of its own ---- */
+
+enum mtp_victims {
+    /* These never wait. */
+    MTP_OWN_CACHES,
+    MTP_IDLE_CACHES, /* unused since the last look */
+    MTP_DUE_CACHES,  /* the idle, and the others at every doubling of the number of looks */
+    /* This waits for busy owners and other reclaimers. */
+    MTP_ALL_CACHES
+};
+
+struct mtp_haul {
+    size_t bytes;
+    bool incomplete; /* the kernel offers no way to stop the owners */
+};
+
+/* Closes a pool's caches, or one lane's, and gives their blocks to their lanes. */
+struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
+                                   enum mtp_victims victims);
+
+/* For a pool that no thread is using: forgets what its caches hold. */
+void mtp_caches_unbind(struct mtp_caches *caches);
+
+/* The bytes in a pool's caches for one lane or, with NULL, for all. */
+size_t mtp_caches_bytes(struct mtp_caches *caches, const mtpool_stream *lane);
+size_t mtp_caches_metadata(struct mtp_caches *caches);
+
+/* In the child, where only `survivor`, which may be NULL, is left. */
+void mtp_caches_after_fork(struct mtp_thread *survivor);
+
+#endif

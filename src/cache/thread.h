@@ -1,0 +1,44 @@
+/* A thread's life, and how it finds its caches.
+ *
+ *   new --first slow path--> living --key destructor--> ended
+ *
+ * An ended thread may still allocate and free, from later destructors; it goes around the caches.
+ * A thread whose first call comes too late for the destructor leaves its record behind, so threads
+ * that are born look for records whose thread no longer exists. */
+#ifndef MTP_CACHE_THREAD_H
+#define MTP_CACHE_THREAD_H
+
+#include "cache/reclaim.h"
+
+/* The fast paths look in one of these, so that a thread which uses malloc, a pool and a stream in
+ * turn keeps hitting all three. */
+enum mtp_slot {
+    MTP_SLOT_POOL,
+    MTP_SLOT_STREAM,
+    MTP_SLOT_MALLOC,
+    MTP_SLOTS
+};
+
+/* The cache last used through each slot; never NULL. Exported for the drop-in malloc. */
+extern MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS];
+
+struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, mtpool_stream *lane,
+                                        enum mtp_slot slot);
+
+/* The calling thread's cache for a lane, made on first use; &mtp_no_cache if it can have none. */
+static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, mtpool_stream *lane,
+                                                 enum mtp_slot slot)
+{
+    struct mtp_cache *cache = mtpool_private_recent[slot];
+    return likely(load_relaxed(&cache->lane) == lane) ? cache
+                                                      : mtp_thread_find_cache(caches, lane, slot);
+}
+
+/* NULL unless the calling thread is living. */
+struct mtp_thread *mtp_thread_self(void);
+/* Of all the calling thread's caches for a pool. */
+size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches);
+
+void mtp_threads_after_fork(void);
+
+#endif
