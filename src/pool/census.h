@@ -1,0 +1,10 @@
+/* Counting where a pool's bytes are. Nothing is counted as blocks come and go, which would make
+ * threads write to shared lines; the figures come from a walk of the heap and the caches. */
+#ifndef MTP_POOL_CENSUS_H
+#define MTP_POOL_CENSUS_H
+
+#include "pool/pool.h"
+
+mtpool_stats mtp_take_census(mtpool *pool);
+
+#endif

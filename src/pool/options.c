@@ -1,0 +1,258 @@
+#include "pool/options.h"
+
+#include "base/error.h"
+#include "base/os.h"
+
+#include <string.h>
+
+#define MIB (UINT64_C(1) << 20)
+
+const struct mtp_options mtp_default_options = {.values = {
+                                                    [MTP_LIMIT] = MTP_NO_BOUND,
+                                                    [MTP_MIN_CHUNK] = 2 * MIB,
+                                                    [MTP_GROWTH] = MTP_MILLION / 8,
+                                                    [MTP_MAX_OVERHEAD] = 1024 * MIB,
+                                                    [MTP_DIRECT_ABOVE] = MTP_NO_BOUND,
+                                                    [MTP_MAX_ALLOC] = MIB * MIB,
+                                                    [MTP_CACHE] = 32 * MIB,
+                                                    [MTP_DECAY] = MTP_NO_BOUND,
+                                                    [MTP_BACKGROUND] = MTP_AUTOMATIC,
+                                                    [MTP_OOM_WAIT] = MTP_WAIT_DEVICE,
+                                                    [MTP_VIRTUAL] = MTP_AUTOMATIC,
+                                                    [MTP_PEERS] = MTP_ON,
+                                                    [MTP_CHECK] = MTP_ON,
+                                                    [MTP_HUGE_PAGES] = MTP_ON,
+                                                }};
+
+enum {
+    LONGEST_QUOTE = 64
+};
+
+struct text {
+    const char *start;
+    size_t length;
+};
+
+/* A word that is a whole value, or a unit that follows a number. */
+struct word {
+    const char *spelling;
+    uint64_t value;
+};
+
+struct grammar {
+    const struct word *words;
+    const struct word *units;
+    const char *expected;
+};
+
+#define WORDS(...) ((const struct word[]){__VA_ARGS__, {NULL, 0}})
+#define PREFIX(letter, bits)                                                                       \
+    {letter, UINT64_C(1) << (bits)}, {letter "b", UINT64_C(1) << (bits)},                          \
+    {                                                                                              \
+        letter "ib", UINT64_C(1) << (bits)                                                         \
+    }
+
+static const struct word bytes[] = {{"", 1},         {"b", 1},        PREFIX("k", 10),
+                                    PREFIX("m", 20), PREFIX("g", 30), PREFIX("t", 40),
+                                    {NULL, 0}};
+
+static const struct grammar a_size = {NULL, bytes, "a size such as 4096, 64K or 1.5G"};
+static const struct grammar a_limit = {WORDS({"none", MTP_NO_BOUND}), bytes,
+                                       "a size such as 1.5G, a percentage up to 100%, or none"};
+static const struct grammar a_share = {NULL, WORDS({"%", MTP_MILLION / 100}), NULL};
+static const struct grammar a_threshold = {WORDS({"off", MTP_NO_BOUND}), bytes,
+                                           "a size such as 64M, or off"};
+static const struct grammar a_factor = {NULL, WORDS({"", MTP_MILLION}), "a number such as 0.25"};
+static const struct grammar a_time = {WORDS({"never", MTP_NO_BOUND}, {"0", 0}),
+                                      WORDS({"ms", MTP_MILLISECOND}, {"s", MTP_SECOND}),
+                                      "a time such as 500ms or 10s, or never"};
+static const struct grammar a_switch = {WORDS({"on", MTP_ON}, {"true", MTP_ON}, {"1", MTP_ON},
+                                              {"off", MTP_OFF}, {"false", MTP_OFF}, {"0", MTP_OFF}),
+                                        NULL, "on or off"};
+static const struct grammar a_wait = {WORDS({"none", MTP_WAIT_NONE}, {"fences", MTP_WAIT_FENCES},
+                                            {"device", MTP_WAIT_DEVICE}, {"all", MTP_WAIT_ALL}),
+                                      NULL, "none, fences, device or all"};
+
+static const struct {
+    const char *name;
+    const struct grammar *grammar; /* NULL for text */
+} known[MTP_OPTION_COUNT] = {
+    [MTP_LIMIT] = {"limit", &a_limit},
+    [MTP_MIN_CHUNK] = {"min_chunk", &a_size},
+    [MTP_GROWTH] = {"growth", &a_factor},
+    [MTP_MAX_OVERHEAD] = {"max_overhead", &a_size},
+    [MTP_DIRECT_ABOVE] = {"direct_above", &a_threshold},
+    [MTP_MAX_ALLOC] = {"max_alloc", &a_size},
+    [MTP_CACHE] = {"cache", &a_size},
+    [MTP_DECAY] = {"decay", &a_time},
+    [MTP_BACKGROUND] = {"background", &a_switch},
+    [MTP_OOM_WAIT] = {"oom_wait", &a_wait},
+    [MTP_NAME] = {"name", NULL},
+    [MTP_RESERVE] = {"reserve", &a_size},
+    [MTP_ALIGNMENT] = {"alignment", &a_size},
+    [MTP_PADDING] = {"padding", &a_size},
+    [MTP_VIRTUAL] = {"virtual", &a_switch},
+    [MTP_PEERS] = {"peers", &a_switch},
+    [MTP_CHECK] = {"check", &a_switch},
+    [MTP_HUGE_PAGES] = {"huge_pages", &a_switch},
+    [MTP_TRACE] = {"trace", NULL},
+};
+
+/* ---- Words and numbers ---- */
+
+static bool is_space(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static struct text trimmed(const char *start, const char *end)
+{
+    while (start < end && is_space(*start))
+        start++;
+    while (start < end && is_space(end[-1]))
+        end--;
+    return (struct text){start, (size_t)(end - start)};
+}
+
+static bool spells(struct text text, const char *lower_case)
+{
+    if (text.length != strlen(lower_case))
+        return false;
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.start[i];
+        if ((c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) != lower_case[i])
+            return false;
+    }
+    return true;
+}
+
+static bool look_up(struct text text, const struct word *words, uint64_t *value)
+{
+    for (; words && words->spelling; words++) {
+        if (spells(text, words->spelling)) {
+            *value = words->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *skip_digits(const char *start, const char *end)
+{
+    while (start < end && *start >= '0' && *start <= '9')
+        start++;
+    return start;
+}
+
+/* A decimal number times its unit, rounded down. */
+static bool read_quantity(struct text text, const struct word *units, uint64_t *value)
+{
+    const char *end = text.start + text.length;
+    const char *point = skip_digits(text.start, end);
+    const char *fraction = point < end && *point == '.' ? point + 1 : point;
+    const char *after = skip_digits(fraction, end);
+    uint64_t unit;
+    if ((point == text.start && after == fraction) || !look_up(trimmed(after, end), units, &unit))
+        return false;
+
+    uint64_t whole = 0;
+    for (const char *digit = text.start; digit < point; digit++)
+        if (__builtin_mul_overflow(whole, 10, &whole) ||
+            __builtin_add_overflow(whole, *digit - '0', &whole))
+            return false;
+    uint64_t part = 0;
+    for (const char *digit = after; digit-- > fraction;)
+        part = (part + (uint64_t)(*digit - '0') * unit) / 10;
+    return !__builtin_mul_overflow(whole, unit, value) &&
+           !__builtin_add_overflow(*value, part, value);
+}
+
+/* ---- Options ---- */
+
+static int quoted_length(struct text text)
+{
+    return (int)min_size(text.length, LONGEST_QUOTE);
+}
+
+static mtpool_status refuse(enum mtp_option option, struct text value, const char *expected)
+{
+    return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s cannot be \"%.*s\": it takes %s",
+                          known[option].name, quoted_length(value), value.start, expected);
+}
+
+static mtpool_status set_text(enum mtp_option option, struct text value, char *room, size_t size)
+{
+    if (!value.length || value.length >= size)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s takes 1 to %zu bytes, not %zu",
+                              known[option].name, size - 1, value.length);
+    if (option == MTP_TRACE && spells(value, "off"))
+        value.length = 0;
+    memcpy(room, value.start, value.length);
+    room[value.length] = '\0';
+    return MTPOOL_OK;
+}
+
+static mtpool_status set_option(struct mtp_options *options, enum mtp_option option,
+                                struct text text)
+{
+    if (option == MTP_NAME)
+        return set_text(option, text, options->name, sizeof options->name);
+    if (option == MTP_TRACE)
+        return set_text(option, text, options->trace, sizeof options->trace);
+
+    const struct grammar *grammar = known[option].grammar;
+    uint64_t *value = &options->values[option];
+    if (option == MTP_LIMIT) {
+        options->limit_is_share = read_quantity(text, a_share.units, value);
+        if (options->limit_is_share)
+            return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
+    }
+    if (look_up(text, grammar->words, value))
+        return MTPOOL_OK;
+    if (!read_quantity(text, grammar->units, value))
+        return refuse(option, text, grammar->expected);
+
+    if (option == MTP_ALIGNMENT && (!is_power_of_two(*value) || *value > MTP_LARGEST_UNIT))
+        return refuse(option, text, "a power of two up to 1T");
+    if (option == MTP_PADDING && *value > MTP_LARGEST_UNIT)
+        return refuse(option, text, "a size up to 1T");
+    if (option != MTP_LIMIT)
+        *value = min_size(*value, MTP_LARGEST_SIZE);
+    return MTPOOL_OK;
+}
+
+static mtpool_status parse_item(struct text item, enum mtp_options_time time,
+                                struct mtp_options *options)
+{
+    const char *end = item.start + item.length;
+    const char *equals = memchr(item.start, '=', item.length);
+    struct text name = trimmed(item.start, equals ? equals : end);
+    enum mtp_option option = 0;
+    while (option < MTP_OPTION_COUNT && !spells(name, known[option].name))
+        option++;
+
+    if (option == MTP_OPTION_COUNT)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "unknown option \"%.*s\"",
+                              quoted_length(name), name.start);
+    if (!equals)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s needs \"=\" and a value",
+                              known[option].name);
+    if (time == MTP_LATER && option >= MTP_FIRST_FIXED_OPTION)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "option %s is fixed when the pool is created", known[option].name);
+    return set_option(options, option, trimmed(equals + 1, end));
+}
+
+mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
+                                struct mtp_options *options)
+{
+    while (text && *text) {
+        const char *end = strchrnul(text, ',');
+        struct text item = trimmed(text, end);
+        mtpool_status status = item.length ? parse_item(item, time, options) : MTPOOL_OK;
+        if (status != MTPOOL_OK)
+            return status;
+        text = *end ? end + 1 : end;
+    }
+    return MTPOOL_OK;
+}

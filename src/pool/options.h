@@ -1,0 +1,81 @@
+/* The grammar of options. Parsing allocates nothing and ignores the locale, since it runs inside
+ * the first malloc. */
+#ifndef MTP_POOL_OPTIONS_H
+#define MTP_POOL_OPTIONS_H
+
+#include "base/compiler.h"
+
+#include <mtpool/mtpool.h>
+
+enum mtp_option {
+    /* These may change at any time. */
+    MTP_LIMIT,
+    MTP_MIN_CHUNK,
+    MTP_GROWTH,
+    MTP_MAX_OVERHEAD,
+    MTP_DIRECT_ABOVE,
+    MTP_MAX_ALLOC,
+    MTP_CACHE,
+    MTP_DECAY,
+    MTP_BACKGROUND,
+    MTP_OOM_WAIT,
+
+    MTP_FIRST_FIXED_OPTION,
+    MTP_NAME = MTP_FIRST_FIXED_OPTION,
+    MTP_RESERVE,
+    MTP_ALIGNMENT,
+    MTP_PADDING,
+    MTP_VIRTUAL,
+    MTP_PEERS,
+    MTP_CHECK,
+    MTP_HUGE_PAGES,
+    MTP_TRACE,
+    MTP_OPTION_COUNT
+};
+
+/* Values are bytes, nanoseconds, millionths, or one of these. */
+#define MTP_NO_BOUND UINT64_MAX /* "none", "off", "never" */
+#define MTP_MILLION UINT64_C(1000000)
+/* Larger sizes mean the same as this one, which keeps sums of a few of them from overflowing. */
+#define MTP_LARGEST_SIZE (UINT64_C(1) << 56)
+/* For alignment and padding. */
+#define MTP_LARGEST_UNIT (UINT64_C(1) << 40)
+
+enum mtp_switch {
+    MTP_OFF,
+    MTP_ON,
+    MTP_AUTOMATIC /* a default that the pool decides; it cannot be written */
+};
+
+enum mtp_oom_wait {
+    MTP_WAIT_NONE,
+    MTP_WAIT_FENCES,
+    MTP_WAIT_DEVICE,
+    MTP_WAIT_ALL
+};
+
+enum {
+    MTP_NAME_SIZE = 128,
+    MTP_PATH_SIZE = 1024
+};
+
+struct mtp_options {
+    uint64_t values[MTP_OPTION_COUNT];
+    bool limit_is_share; /* in millionths of the device */
+    char name[MTP_NAME_SIZE];
+    char trace[MTP_PATH_SIZE];
+};
+
+extern const struct mtp_options mtp_default_options;
+
+enum mtp_options_time {
+    MTP_AT_CREATION,
+    MTP_LATER
+};
+
+/* Overwrites the options that `text`, which may be NULL, names. A failure notes its cause, and may
+ * have overwritten some. */
+mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
+                                struct mtp_options *options);
+
+#endif

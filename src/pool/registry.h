@@ -1,0 +1,25 @@
+/* The list of live pools. Walking it takes no lock, and pins one pool at a time; destroying a pool
+ * unlists it and waits for the pins. */
+#ifndef MTP_POOL_REGISTRY_H
+#define MTP_POOL_REGISTRY_H
+
+#include "pool/pool.h"
+
+/* All zeroes starts a walk. */
+struct mtp_pool_cursor {
+    struct mtp_listing *listing;
+    bool is_pinned;
+};
+
+/* Unpins the last pool and pins the next. NULL ends the walk, with nothing pinned. */
+mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor);
+/* For leaving a walk early, or for doing something in the middle with nothing held. */
+void mtp_registry_unpin(struct mtp_pool_cursor *cursor);
+
+/* False for lack of metadata. */
+bool mtp_registry_add(mtpool *pool);
+void mtp_registry_remove(mtpool *pool);
+
+void mtp_registry_after_fork(void);
+
+#endif

@@ -1,0 +1,128 @@
+/* What a request tries when its own arena has no room, before the pool grows. Nothing here waits
+ * for another thread. */
+#include "pool/order.h"
+#include "pool/release.h"
+#include "stream/epoch.h"
+
+enum {
+    /* Tidying visits every cache, so it happens once for each such part of the pool's size. */
+    TIDYING_DIVISOR = 32,
+    LEAST_GROWTH_A_TIDYING = 1 << 20,
+
+    /* A batch of frees that is worth a synchronize. */
+    UNFENCED_BLOCKS = 32,
+    UNFENCED_BYTES = 64 << 20
+};
+
+static bool search(struct mtp_order *order)
+{
+    if (mtp_class_is_small(order->size_class) &&
+        mtp_lane_take(order->lane, order->size_class, order->entry, 1))
+        return true;
+    order->span = order->is_direct ? NULL : mtp_heap_take(order->heap, &order->shape, MTP_THOROUGH);
+    return order->span != NULL;
+}
+
+static size_t taken_bytes(mtpool *pool)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < pool->heap_count; i++)
+        bytes += mtp_heap_taken_bytes(&pool->heaps[i]);
+    return bytes;
+}
+
+static bool is_mostly_free(mtpool *pool)
+{
+    return taken_bytes(pool) < load_relaxed(&pool->store.reserved) / 2;
+}
+
+static bool is_time_to_tidy(const struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    size_t interval =
+        max_size(load_relaxed(&pool->store.reserved) / TIDYING_DIVISOR, LEAST_GROWTH_A_TIDYING);
+    /* Asking a driver for a chunk costs far more than tidying does. */
+    if (pool->is_host_memory &&
+        load_relaxed(&pool->growth_since_tidying) + order->shape.size < interval)
+        return false;
+    store_relaxed(&pool->growth_since_tidying, 0);
+    return true;
+}
+
+/* Pages that one heap has no use for make up for those that the other is about to take. */
+static void shift_between_heaps(const struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    size_t reserved = load_relaxed(&pool->store.reserved);
+    size_t unused = subtract_or_zero(reserved, taken_bytes(pool));
+    if (unused > max_size(reserved / 4, 8 * LEAST_GROWTH_A_TIDYING))
+        mtp_release_from_heap(pool, &pool->heaps[order->heap == &pool->heaps[0]],
+                              max_size(order->shape.size, reserved / (TIDYING_DIVISOR / 2)));
+}
+
+static bool tidy_and_search(struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    if (!is_time_to_tidy(order))
+        return false;
+    mtp_reclaim(pool, MTP_DUE_CACHES);
+    if (is_mostly_free(pool))
+        mtp_heap_gather(order->heap, false);
+    if (search(order))
+        return true;
+    if (pool->heap_count > 1 && !(order->flags & MTPOOL_NO_GROW))
+        shift_between_heaps(order);
+    return false;
+}
+
+static bool synchronize_and_search(struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    if ((load_relaxed(&pool->unfenced_blocks) < UNFENCED_BLOCKS &&
+         load_relaxed(&pool->unfenced_bytes) < UNFENCED_BYTES) ||
+        !mtp_order_may_wait(order, MTP_WAIT_DEVICE))
+        return false;
+    store_relaxed(&pool->unfenced_blocks, 0);
+    store_relaxed(&pool->unfenced_bytes, 0);
+    return mtp_lanes_wait_for_device(&pool->lanes, false) == MTPOOL_OK && search(order);
+}
+
+static bool find_in_pool(struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    /* Threads that keep borrowing from each other contend until one of them grows. */
+    if (mtp_heap_home_is_short(order->heap) && !is_mostly_free(pool) &&
+        mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !(order->flags & MTPOOL_NO_GROW))
+        return false;
+    if (search(order))
+        return true;
+    /* Closing even when an older epoch serves this request is what keeps a loop bounded: the new
+     * one is done by the time that memory runs out. */
+    if (pool->has_device &&
+        mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, false).finished && search(order))
+        return true;
+    return tidy_and_search(order) || synchronize_and_search(order);
+}
+
+static mtpool_status grow(struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    if (order->flags & MTPOOL_NO_GROW)
+        return MTPOOL_OUT_OF_MEMORY;
+    if (load_relaxed(&pool->direct_chunks) &&
+        (!pool->store.backend.synchronize || mtp_order_may_wait(order, MTP_WAIT_DEVICE)))
+        mtp_release_unused(pool, MTP_UNUSED_SPENT, 0, false);
+    mtpool_status status = mtp_grow(order, MTP_BY_POLICY);
+    return mtp_is_shortage(status) ? mtp_grow(order, MTP_EXACTLY) : status;
+}
+
+mtpool_status mtp_supply(struct mtp_order *order)
+{
+    order->entry[1].state = NULL;
+    mtpool_status status = find_in_pool(order) ? MTPOOL_OK : grow(order);
+    if (mtp_is_shortage(status))
+        status = mtp_climb_ladder(order);
+    else if (status != MTPOOL_OK)
+        mtp_explain_shortage(order, status, false);
+    return status;
+}
