@@ -1,0 +1,89 @@
+#include "preload/heap.h"
+
+#include "pool/private.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define DEFAULTS "name=malloc,check=off,cache=8M"
+
+static _Atomic(mtpool *) the_pool;
+
+void mtp_malloc_complain(const char *text, const char *more)
+{
+    const struct iovec parts[] = {{"libmtpool-malloc: ", strlen("libmtpool-malloc: ")},
+                                  {(void *)text, strlen(text)},
+                                  {(void *)more, strlen(more)},
+                                  {"\n", 1}};
+    syscall(SYS_writev, STDERR_FILENO, parts, countof(parts));
+}
+
+static MTP_NOINLINE mtpool *create_pool(void)
+{
+    static pthread_mutex_t first_use = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    if (pthread_mutex_lock(&first_use) != 0)
+        return NULL;
+    mtpool *pool = load_relaxed(&the_pool);
+    if (!pool && !(pool = mtpool_private_create_malloc_pool(DEFAULTS, "MTPOOL_MALLOC"))) {
+        mtp_malloc_complain(mtpool_last_error(), "; using the defaults");
+        pool = mtpool_private_create_malloc_pool(DEFAULTS, NULL);
+    }
+    store_release(&the_pool, pool);
+    pthread_mutex_unlock(&first_use);
+    return pool;
+}
+
+mtpool *mtp_malloc_pool(void)
+{
+    mtpool *pool = load_acquire(&the_pool);
+    return likely(pool) ? pool : create_pool();
+}
+
+/* With check=on the caches have tracked entries, which the inlined paths leave to these. */
+static inline void *hit_checked_alloc(mtpool *pool, size_t size)
+{
+    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
+    void *block = mtp_cache_enter(cache) == (uintptr_t)pool + MTP_KEY_TRACKED
+                      ? mtp_hit_alloc_tracked(pool, cache, size)
+                      : NULL;
+    mtp_cache_leave(cache);
+    return block;
+}
+
+static inline bool hit_checked_free(mtpool *pool, void *block)
+{
+    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
+    bool hit = mtp_cache_enter(cache) == (uintptr_t)pool + MTP_KEY_TRACKED &&
+               mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
+    mtp_cache_leave(cache);
+    return hit;
+}
+
+void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
+{
+    int saved_errno = errno;
+    mtpool *pool = mtp_malloc_pool();
+    void *block = NULL;
+    if (likely(pool && alignment <= MTP_LARGEST_UNIT) &&
+        (alignment || !(block = hit_checked_alloc(pool, size))))
+        block = mtpool_private_alloc(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
+    errno = likely(block) ? saved_errno : ENOMEM;
+    return block;
+}
+
+/* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
+void mtp_free_slowly(void *block)
+{
+    int saved_errno = errno;
+    mtpool *pool = mtp_malloc_pool();
+    if (likely(pool) && !hit_checked_free(pool, block) &&
+        unlikely(mtpool_private_free(pool, block) != MTPOOL_OK) && mtp_option(pool, MTP_CHECK)) {
+        mtp_malloc_complain(mtpool_last_error(), "");
+        abort();
+    }
+    errno = saved_errno;
+}

@@ -1,0 +1,200 @@
+/* The C library's allocation calls, with glibc's behaviour at the edges. */
+#include "pool/private.h"
+#include "preload/heap.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved names */
+
+MTP_EXPORT void *malloc(size_t size)
+{
+    return mtp_malloc(size);
+}
+
+MTP_EXPORT void free(void *block)
+{
+    mtp_free(block);
+}
+
+/* The size would save one lookup, but a block that realloc kept in place has another class. */
+MTP_EXPORT void free_sized(void *block, size_t size)
+{
+    (void)size;
+    mtp_free(block);
+}
+
+MTP_EXPORT void free_aligned_sized(void *block, size_t alignment, size_t size)
+{
+    (void)alignment;
+    (void)size;
+    mtp_free(block);
+}
+
+/* ---- Zeroed blocks ---- */
+
+static void *refuse_overflow(void)
+{
+    errno = ENOMEM;
+    return NULL;
+}
+
+static MTP_NOINLINE void *calloc_slowly(size_t size)
+{
+    struct mtp_range fresh = {0, 0};
+    char *block = mtp_malloc_slowly(size, 0, &fresh);
+    if (!block)
+        return NULL;
+    size_t zero_from = min_size(subtract_or_zero(fresh.start, (uintptr_t)block), size);
+    size_t zero_until = min_size(subtract_or_zero(fresh.end, (uintptr_t)block), size);
+    memset(block, 0, zero_from);
+    memset(block + zero_until, 0, size - zero_until);
+    return block;
+}
+
+MTP_EXPORT void *calloc(size_t count, size_t size)
+{
+    if (unlikely(__builtin_mul_overflow(count, size, &size)))
+        return refuse_overflow();
+    void *block = mtp_malloc_hit(size);
+    return likely(block) ? memset(block, 0, size) : calloc_slowly(size);
+}
+
+/* ---- Resizing ---- */
+
+static inline size_t usable_size(void *block)
+{
+    mtpool *pool = mtp_malloc_pool();
+    size_t index;
+    struct mtp_span *span =
+        likely(pool && !pool->slabs.tracked) ? mtp_hit_span(pool, block, &index) : NULL;
+    return likely(span) ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
+}
+
+MTP_EXPORT size_t malloc_usable_size(void *block)
+{
+    return block ? usable_size(block) : 0;
+}
+
+static inline void *move(void *block, void *moved, size_t kept)
+{
+    if (likely(moved)) {
+        memcpy(moved, block, kept);
+        mtp_free(block);
+    }
+    return moved;
+}
+
+/* A block that grows by small steps gets room ahead, so that the copying adds up to a multiple of
+ * its size. Pages that it never touches cost nothing. */
+static MTP_NOINLINE void *realloc_large(void *block, size_t old_size, size_t size)
+{
+    int saved_errno = errno;
+    mtpool *pool = mtp_malloc_pool();
+    size_t roomy = size > old_size ? max_size(size, old_size + old_size / 4) : size;
+    void *result = block;
+    if (!mtpool_private_try_resize(pool, block, roomy) &&
+        (roomy == size || !mtpool_private_try_resize(pool, block, size))) {
+        result = mtp_malloc_slowly(roomy, 0, NULL);
+        if (!result && roomy > size)
+            result = mtp_malloc_slowly(size, 0, NULL);
+        result = move(block, result, old_size);
+    }
+    errno = result ? saved_errno : ENOMEM;
+    return result;
+}
+
+MTP_EXPORT void *realloc(void *block, size_t size)
+{
+    if (!block)
+        return mtp_malloc(size);
+    if (unlikely(!size)) {
+        mtp_free(block);
+        return NULL;
+    }
+    size_t old_size = usable_size(block);
+    if (unlikely(!old_size)) {
+        mtp_malloc_complain("realloc: ", mtpool_last_error());
+        abort();
+    }
+    if (size <= old_size && size >= old_size / 2)
+        return block;
+    if (unlikely(min_size(size, old_size) > MTP_MAX_SMALL))
+        return realloc_large(block, old_size, size);
+    if (size > old_size)
+        return move(block, mtp_malloc(size), old_size);
+    /* Shrinking cannot fail. */
+    void *moved = old_size > MTP_QUANTUM ? move(block, mtp_malloc(size), size) : NULL;
+    return moved ? moved : block;
+}
+
+MTP_EXPORT void *reallocarray(void *block, size_t count, size_t size)
+{
+    return __builtin_mul_overflow(count, size, &size) ? refuse_overflow() : realloc(block, size);
+}
+
+/* ---- Aligned blocks ---- */
+
+MTP_EXPORT void *memalign(size_t alignment, size_t size)
+{
+    if (unlikely(alignment > SIZE_MAX / 2 + 1)) {
+        errno = EINVAL;
+        return NULL;
+    }
+    if (alignment <= MTP_QUANTUM)
+        return mtp_malloc(size);
+    return mtp_malloc_aligned(size, (size_t)2 << highest_bit(alignment - 1));
+}
+
+MTP_EXPORT void *aligned_alloc(size_t alignment, size_t size)
+{
+    if (unlikely(!is_power_of_two(alignment))) {
+        errno = EINVAL;
+        return NULL;
+    }
+    return mtp_malloc_aligned(size, alignment);
+}
+
+MTP_EXPORT int posix_memalign(void **result, size_t alignment, size_t size)
+{
+    if (unlikely(!is_power_of_two(alignment) || alignment < sizeof(void *)))
+        return EINVAL;
+    void *block = mtp_malloc_aligned(size, alignment);
+    if (unlikely(!block))
+        return ENOMEM;
+    *result = block;
+    return 0;
+}
+
+MTP_EXPORT void *valloc(size_t size)
+{
+    return mtp_malloc_aligned(size, (size_t)getpagesize());
+}
+
+MTP_EXPORT void *pvalloc(size_t size)
+{
+    size_t page = (size_t)getpagesize();
+    return size > SIZE_MAX - page ? refuse_overflow() : valloc(align_up(size + !size, page));
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+/* Programs that wrap malloc reach the real one by these names. */
+#if __has_attribute(copy)
+#define ALIAS(name)                                                                                \
+    MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name), copy(name)))
+#else
+#define ALIAS(name) MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name)))
+#endif
+
+ALIAS(malloc);
+ALIAS(free);
+ALIAS(calloc);
+ALIAS(realloc);
+ALIAS(reallocarray);
+ALIAS(memalign);
+ALIAS(valloc);
+ALIAS(pvalloc);
