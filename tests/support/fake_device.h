@@ -89,7 +89,7 @@ void fake_device_observe(struct fake_device *device, fake_observer *observer, vo
  * or FAKE_PATIENCE queries of one fence. Work behind a hold outlasts those too. */
 
 enum {
-    FAKE_PATIENCE = 1000
+    FAKE_PATIENCE = 100
 };
 
 /* Its address is the native handle. */

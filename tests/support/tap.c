@@ -15,6 +15,14 @@ enum {
     DEFAULT_TIMEOUT_SECONDS = 120
 };
 
+static const struct tap_case *running;
+
+const char *tap_variant(void)
+{
+    const char *slash = strchr(running->name, '/');
+    return slash ? slash + 1 : "";
+}
+
 void tap_fail(const char *file, int line, const char *format, ...)
 {
     va_list arguments;
@@ -63,6 +71,7 @@ static bool run_case(const struct tap_case *test, size_t number)
     fflush(stdout);
     pid_t child = fork();
     if (child == 0) {
+        running = test;
         test->run();
         exit(EXIT_SUCCESS);
     }

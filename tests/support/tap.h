@@ -18,6 +18,9 @@ struct tap_case {
 /* Runs the cases whose names contain argv[1], or all of them. */
 int tap_main(const struct tap_case *cases, size_t count, int argc, char **argv);
 
+/* The running case's variant, as given to TAP_VARIANT; "" if it has none. */
+const char *tap_variant(void);
+
 /* Both end the case, from any thread. */
 __attribute__((noreturn, format(printf, 3, 4))) void tap_fail(const char *file, int line,
                                                               const char *format, ...);
@@ -31,6 +34,7 @@ void tap_check_text(const char *file, int line, const char *text, const char *wa
 
 /* clang-format off */
 #define TAP_CASE(function) {#function, function}
+#define TAP_VARIANT(function, variant) {#function "/" variant, function}
 /* clang-format on */
 
 #define TAP_MAIN(...)                                                                              \

@@ -1,0 +1,113 @@
+/* Giving memory back as time passes. */
+#include "support/process.h"
+#include "support/rig.h"
+#include "support/threads.h"
+
+static void leave_unused(void *context, size_t index)
+{
+    (void)index;
+    const struct rig *rig = context;
+    CHECK_OK(mtpool_free(rig->pool, rig_alloc(rig, 32 * MIB)));
+}
+
+static void leave_cached(void *rig, size_t index)
+{
+    leave_unused(rig, index);
+    for (SMALL_AND_LARGE(size))
+        rig_warm(rig, size);
+}
+
+static void close_without_timer(const struct rig *rig)
+{
+    CHECK_OK(mtpool_configure(rig->pool, "decay=never"));
+    CHECK_OK(mtpool_trim(rig->pool, 0));
+    rig_close(rig);
+}
+
+static void an_idle_process_gives_everything_back(void)
+{
+    struct rig rig = rig_open("decay=20ms");
+    for (int round = 0; round < 2; round++) {
+        struct sleeper *sleeper = sleeper_start(leave_cached, &rig);
+        leave_cached(&rig, 0);
+        sleeper_await(sleeper);
+        CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+        sleeper_join(sleeper);
+    }
+    close_without_timer(&rig);
+}
+
+static void the_host_decays_by_default(void)
+{
+    struct rig rig = {.pool = MUST(mtpool_get("host"))};
+    leave_unused(&rig, 0);
+    run_threads(1, leave_unused, &rig);
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+}
+
+static void one_thread_gets_no_company_unless_it_asks(void)
+{
+    size_t threads = process_figure("Threads");
+    struct rig rig = rig_open("decay=20ms");
+    leave_cached(&rig, 0);
+    CHECK_EQ(process_figure("Threads"), threads);
+    CHECK_OK(mtpool_configure(rig.pool, "background=on"));
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+    close_without_timer(&rig);
+}
+
+static size_t reserved_after_some_work(const struct rig *rig)
+{
+    void *blocks[64];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = rig_alloc(rig, (i + 1) * KIB);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_OK(mtpool_free(rig->pool, blocks[i]));
+    return stats_of(rig->pool).reserved;
+}
+
+static void without_the_thread_calls_apply_decay(void)
+{
+    struct rig rig = rig_open("decay=20ms,background=off,cache=0");
+    reserved_after_some_work(&rig);
+    run_threads(1, leave_unused, &rig);
+    size_t idle = stats_of(rig.pool).reserved;
+    sleep_ms(100);
+    CHECK_EQ(stats_of(rig.pool).reserved, idle);
+    CHECK_EVENTUALLY(reserved_after_some_work(&rig) < 32 * MIB);
+    close_without_timer(&rig);
+}
+
+static void memory_stays_until_its_time(void)
+{
+    static const char *const options[] = {"background=on", "background=on,decay=never",
+                                          "background=on,decay=1000s"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        struct rig rig = rig_open(options[i]);
+        leave_unused(&rig, 0);
+        sleep_ms(100);
+        CHECK_GE(stats_of(rig.pool).reserved, 32 * MIB);
+        CHECK_OK(mtpool_configure(rig.pool, "decay=10ms"));
+        CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+        close_without_timer(&rig);
+    }
+}
+
+static void the_reserve_and_live_blocks_do_not_decay(void)
+{
+    struct rig rig = rig_open("decay=10ms,background=on,reserve=8M,min_chunk=2M,growth=0");
+    void *live = rig_alloc(&rig, 10 * MIB);
+    leave_unused(&rig, 0);
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved <= 18 * MIB);
+    CHECK_OK(mtpool_free(rig.pool, live));
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved <= 8 * MIB);
+    sleep_ms(50);
+    CHECK_EQ(stats_of(rig.pool).reserved, 8 * MIB);
+    close_without_timer(&rig);
+}
+
+TAP_MAIN(ON_MEMORIES(an_idle_process_gives_everything_back),
+         ON_GPUS(an_idle_process_gives_everything_back), TAP_CASE(the_host_decays_by_default),
+         ON_MEMORIES(one_thread_gets_no_company_unless_it_asks),
+         ON_MEMORIES(without_the_thread_calls_apply_decay), ON_FAKES(memory_stays_until_its_time),
+         ON_MEMORIES(the_reserve_and_live_blocks_do_not_decay))

@@ -1,0 +1,152 @@
+/* What reuse costs: nothing on the same stream, and few fences between streams. */
+#include "support/rig.h"
+#include "support/threads.h"
+
+static void the_same_stream_reuses_at_once_without_the_driver(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    fake_stream_hold(lane.native);
+    for (SMALL_AND_LARGE(size)) {
+        void *first = lane_alloc(&lane, size);
+        CHECK_OK(mtpool_free_async(lane.stream, first));
+        uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
+        for (int round = 0; round < 500; round++) {
+            void *block = lane_alloc(&lane, size);
+            CHECK(block == first);
+            CHECK_OK(round % 2 ? mtpool_free(rig.pool, block)
+                               : mtpool_free_async(lane.stream, block));
+        }
+        CHECK_EQ(fake_device_calls(rig.device, FAKE_ANY_CALL), calls);
+    }
+    fake_stream_release(lane.native);
+    rig_close(&rig);
+}
+
+static void large_blocks_split_and_merge_on_their_stream(void)
+{
+    struct rig rig = rig_open("reserve=16M,limit=16M,cache=0");
+    struct lane lane = lane_open(&rig);
+    fake_stream_hold(lane.native);
+    uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
+    static const size_t cuts[] = {1, 16, 2, 8, 1};
+    for (size_t cut = 0; cut < COUNT_OF(cuts); cut++) {
+        size_t parts = cuts[cut];
+        void *blocks[16];
+        for (size_t i = 0; i < parts; i++)
+            blocks[i] = lane_alloc(&lane, 16 * MIB / parts);
+        for (size_t i = 0; i < parts; i++)
+            CHECK_OK(mtpool_free_async(lane.stream, blocks[i * 7 % parts]));
+        CHECK_EQ(STATS_AT_REST(rig.pool).pending, 16 * MIB);
+    }
+    CHECK_EQ(fake_device_calls(rig.device, FAKE_ANY_CALL), calls);
+    fake_stream_release(lane.native);
+    rig_close(&rig);
+}
+
+static void a_streams_hole_joins_its_idle_neighbour(void)
+{
+    struct rig rig = rig_open("reserve=16M,limit=16M");
+    struct lane lane = lane_open(&rig);
+    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 6 * MIB)));
+    lane_alloc(&lane, 16 * MIB);
+    rig_close(&rig);
+}
+
+static void one_fence_serves_sixteen_small_frees(void)
+{
+    enum {
+        FREES = 20000
+    };
+    struct rig rig = rig_open(NULL);
+    struct lane producer = lane_open(&rig);
+    struct lane consumer = lane_open(&rig);
+    for (int round = 0; round < FREES; round++) {
+        void *block = lane_alloc(&producer, 4 * KIB);
+        fake_stream_wait(consumer.native, producer.native);
+        fake_stream_launch(consumer.native, block, 4 * KIB);
+        if (round < FREES / 2) {
+            CHECK_OK(mtpool_free_async(consumer.stream, block));
+        } else {
+            CHECK_OK(mtpool_record_use(consumer.stream, block));
+            CHECK_OK(mtpool_free(rig.pool, block));
+        }
+        if (round % 10 == 0)
+            fake_stream_finish(consumer.native);
+    }
+    CHECK_LE(fake_device_calls(rig.device, FAKE_FENCE_RECORD), FREES / 16);
+    CHECK_EQ(fake_device_calls(rig.device, FAKE_SYNCHRONIZE), 0);
+    CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 16 * MIB);
+    rig_close(&rig);
+}
+
+static void leave_memory_behind(void *context, size_t index)
+{
+    (void)index;
+    const struct lane *lane = context;
+    CHECK_OK(mtpool_free(lane->rig->pool, lane_alloc(lane, 32 * MIB)));
+    fake_stream_finish(lane->native);
+}
+
+static void idle_and_detached_streams_serve_others_before_the_pool_grows(void)
+{
+    struct rig rig = rig_open(NULL);
+    size_t reserved = 0;
+    for (int round = 0; round < 8; round++) {
+        struct lane lane = lane_open(&rig);
+        if (round % 2)
+            run_threads(1, leave_memory_behind, &lane);
+        else
+            leave_memory_behind(&lane, 0);
+        if (round >= 4)
+            lane_close(&lane);
+        if (round == 0)
+            reserved = stats_of(rig.pool).reserved;
+    }
+    CHECK_EQ(STATS_AT_REST(rig.pool).peak_reserved, reserved);
+    CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
+    rig_close(&rig);
+}
+
+static void a_stalled_stream_holds_up_only_its_own_memory(void)
+{
+    struct rig rig = rig_open("limit=16M,min_chunk=2M,growth=0,oom_wait=none");
+    struct lane stalled = lane_open(&rig);
+    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
+    fake_stream_hold(stalled.native);
+    for (SMALL_AND_LARGE(size))
+        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&stalled, size)));
+    for (size_t round = 0; round < 200; round++) {
+        const struct lane *lane = &lanes[round % 2];
+        CHECK_OK(mtpool_free(rig.pool, lane_alloc(lane, round % 3 ? 10 * MIB : SMALL)));
+        fake_stream_finish(lane->native);
+    }
+    fake_stream_release(stalled.native);
+    rig_close(&rig);
+}
+
+static void memory_the_cpu_writes_waits_even_on_its_own_stream(void)
+{
+    for (SMALL_AND_LARGE(size)) {
+        struct rig rig = rig_open(NULL);
+        struct lane lane = lane_open(&rig);
+        for (int round = 0; round < 20000; round++) {
+            CHECK_OK(mtpool_free_async(lane.stream, lane_alloc(&lane, size)));
+            if (round % 8 == 0)
+                fake_stream_finish(lane.native);
+        }
+        CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 8 * MIB + 32 * size);
+        CHECK_LE(fake_device_live_fences(rig.device), 64);
+        CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
+        rig_close(&rig);
+    }
+}
+
+TAP_MAIN(ON_GPUS(the_same_stream_reuses_at_once_without_the_driver),
+         ON_SYNCHRONIZE_ONLY(the_same_stream_reuses_at_once_without_the_driver),
+         ON_GPUS(large_blocks_split_and_merge_on_their_stream),
+         ON_DEVICES(a_streams_hole_joins_its_idle_neighbour),
+         ON_FENCED(one_fence_serves_sixteen_small_frees),
+         ON_FENCED(idle_and_detached_streams_serve_others_before_the_pool_grows),
+         ON_FENCED(a_stalled_stream_holds_up_only_its_own_memory),
+         ON_PINNED(memory_the_cpu_writes_waits_even_on_its_own_stream))

@@ -1,0 +1,197 @@
+#include "churn.h"
+
+#include "live_set.h"
+#include "random.h"
+#include "threads.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    LANES_PER_THREAD = 2,
+    FINISH_EVERY = 16,
+    REOPEN_EVERY = 256
+};
+
+struct holding {
+    char *block;
+    size_t size;
+    struct fake_stream *origin; /* NULL if it was allocated on no stream */
+};
+
+struct worker {
+    struct workload *workload;
+    uint64_t random;
+    void *last_freed;
+    struct lane lanes[LANES_PER_THREAD]; /* the first is shared by all threads */
+};
+
+struct workload {
+    const struct rig *rig;
+    struct churn_plan plan;
+    struct live_set live;
+    _Atomic(struct holding *) *slots;
+    struct worker *workers;
+};
+
+static bool one_in(struct worker *worker, size_t cases)
+{
+    return cases && random_below(&worker->random, cases) == 0;
+}
+
+static bool has_streams(const struct rig *rig)
+{
+    return rig->features.fences || rig->features.synchronize;
+}
+
+/* NULL for no stream. */
+static const struct lane *pick_lane(struct worker *worker)
+{
+    size_t index = random_below(&worker->random, LANES_PER_THREAD + 1);
+    return index < LANES_PER_THREAD && worker->lanes[index].stream ? &worker->lanes[index] : NULL;
+}
+
+static bool succeeded(const struct workload *workload, mtpool_status status)
+{
+    if (status != MTPOOL_OK)
+        CHECK_FAILS(status, workload->plan.tolerated, "");
+    return status == MTPOOL_OK;
+}
+
+static char *request_block(struct worker *worker, size_t size, mtpool_stream *stream)
+{
+    mtpool *pool = worker->workload->rig->pool;
+    if (!worker->workload->plan.shaped || !one_in(worker, 4))
+        return stream ? mtpool_alloc_async(stream, size) : mtpool_alloc(pool, size);
+    size_t alignment = (size_t)1 << random_below(&worker->random, 20);
+    void *preferred = one_in(worker, 2) ? worker->last_freed : NULL;
+    char *block = mtpool_alloc_with(
+        pool, size, REQUEST(.alignment = alignment, .preferred = preferred, .stream = stream));
+    CHECK_EQ((uintptr_t)block % alignment, 0);
+    size_t resized = 1 + random_below(&worker->random, 2 * size);
+    if (block && one_in(worker, 2) && mtpool_resize(pool, block, resized) == MTPOOL_OK)
+        CHECK_GE(mtpool_usable_size(pool, block), resized);
+    return block;
+}
+
+static struct holding *acquire(struct worker *worker)
+{
+    struct workload *workload = worker->workload;
+    const struct rig *rig = workload->rig;
+    const struct lane *lane = pick_lane(worker);
+    size_t size = random_size(&worker->random, 16, workload->plan.largest);
+    char *block = request_block(worker, size, lane ? lane->stream : NULL);
+    if (!block) {
+        CHECK(!succeeded(workload, mtpool_last_status()));
+        return NULL;
+    }
+
+    struct holding *holding = malloc(sizeof *holding);
+    CHECK(holding);
+    *holding =
+        (struct holding){block, mtpool_usable_size(rig->pool, block), lane ? lane->native : NULL};
+    live_set_add(&workload->live, block, holding->size);
+    if (lane)
+        lane_use_new(lane, block);
+    else if (rig->device)
+        CHECK(!fake_device_is_busy(rig->device, block, holding->size, NULL));
+    else
+        *(struct holding **)block = holding;
+    return holding;
+}
+
+static mtpool_status free_after_use(struct worker *worker, const struct holding *holding,
+                                    const struct lane *lane)
+{
+    const struct rig *rig = lane->rig;
+    fake_stream_launch(lane->native, holding->block, holding->size);
+    if (one_in(worker, 8) && rig->features.synchronize)
+        return mtpool_free_deferred(rig->pool, holding->block);
+    if (one_in(worker, 2)) {
+        if (holding->origin)
+            fake_stream_wait(lane->native, holding->origin);
+        return mtpool_free_async(lane->stream, holding->block);
+    }
+    CHECK_OK(mtpool_record_use(lane->stream, holding->block + holding->size / 2));
+    return mtpool_free(rig->pool, holding->block);
+}
+
+static void release(struct worker *worker, struct holding *holding)
+{
+    if (!holding)
+        return;
+    const struct rig *rig = worker->workload->rig;
+    CHECK_EQ(mtpool_usable_size(rig->pool, holding->block), holding->size);
+    CHECK(rig->device || *(struct holding **)holding->block == holding);
+    live_set_remove(&worker->workload->live, holding->block);
+    const struct lane *lane = pick_lane(worker);
+    if (lane) {
+        CHECK_OK(free_after_use(worker, holding, lane));
+    } else if (one_in(worker, 4)) {
+        if (holding->origin)
+            fake_stream_finish(holding->origin);
+        CHECK_OK(mtpool_free_idle(rig->pool, holding->block));
+    } else {
+        CHECK_OK(mtpool_free(rig->pool, holding->block));
+    }
+    worker->last_freed = holding->block;
+    free(holding);
+}
+
+static void reopen(const struct workload *workload, struct lane *lane)
+{
+    if (lane->stream) {
+        if (!succeeded(workload, mtpool_stream_detach(lane->stream)))
+            return;
+        fake_stream_destroy(lane->native);
+    }
+    *lane = (struct lane){workload->rig, fake_stream_create(workload->rig->device), NULL};
+    lane->stream = mtpool_stream_attach(workload->rig->pool, lane->native);
+    if (!lane->stream)
+        CHECK(!succeeded(workload, mtpool_last_status()));
+}
+
+static void work(void *context, size_t index)
+{
+    struct workload *workload = context;
+    struct worker *worker = &workload->workers[index];
+    for (size_t step = 0; step < workload->plan.steps; step++) {
+        if (has_streams(workload->rig) && (step == 0 || one_in(worker, REOPEN_EVERY)))
+            reopen(workload, &worker->lanes[1]);
+        size_t slot = random_below(&worker->random, workload->plan.slots);
+        release(worker, atomic_exchange(&workload->slots[slot], acquire(worker)));
+        const struct lane *lane = pick_lane(worker);
+        if (lane && one_in(worker, FINISH_EVERY))
+            fake_stream_finish(lane->native);
+        if (one_in(worker, workload->plan.trim_every))
+            succeeded(workload, mtpool_trim(workload->rig->pool, one_in(worker, 2) ? 0 : MIB));
+    }
+}
+
+void churn(const struct rig *rig, struct churn_plan plan)
+{
+    struct workload workload = {rig, plan, LIVE_SET_INIT, calloc(plan.slots, sizeof(void *)),
+                                calloc(plan.threads, sizeof(struct worker))};
+    CHECK(workload.slots && workload.workers);
+    struct lane shared = {0};
+    if (has_streams(rig))
+        reopen(&workload, &shared);
+    for (size_t i = 0; i < plan.threads; i++)
+        workload.workers[i] = (struct worker){
+            .workload = &workload, .random = random_seed(plan.seed << 8 | i), .lanes = {shared}};
+
+    run_threads(plan.threads, work, &workload);
+    CHECK_EQ(stats_of(rig->pool).allocated, workload.live.bytes);
+
+    if (rig->device)
+        fake_device_heal(rig->device);
+    for (size_t slot = 0; slot < plan.slots; slot++)
+        release(&workload.workers[0], workload.slots[slot]);
+    for (size_t i = 0; i < plan.threads; i++)
+        if (workload.workers[i].lanes[1].stream)
+            lane_close(&workload.workers[i].lanes[1]);
+    if (shared.stream)
+        lane_close(&shared);
+    free((void *)workload.slots);
+    free(workload.workers);
+}

@@ -1,0 +1,24 @@
+/* A seeded workload that checks every block it gets. Threads replace the blocks in shared slots, so
+ * most blocks are freed by another thread, and on a device with streams they travel between streams
+ * by all four frees while work on them lags. */
+#ifndef TESTS_CHURN_H
+#define TESTS_CHURN_H
+
+#include "rig.h"
+
+struct churn_plan {
+    uint64_t seed;
+    size_t threads;
+    size_t steps; /* of each thread */
+    size_t slots; /* at most slots + threads blocks are live */
+    size_t largest;
+    size_t trim_every; /* steps, on average; 0 for never */
+    bool shaped;       /* also aligned and preferred requests, and resizes */
+    /* The one failure to accept. The device is healed before the last blocks are freed. */
+    mtpool_status tolerated;
+};
+
+/* Leaves no block live and no stream attached. */
+void churn(const struct rig *rig, struct churn_plan plan);
+
+#endif

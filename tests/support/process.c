@@ -1,0 +1,46 @@
+#include "process.h"
+
+#include "tap.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    CHILD_SECONDS = 60
+};
+
+void run_in_child(void (*body)(void *context), void *context)
+{
+    fflush(stdout);
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        alarm(CHILD_SECONDS);
+        body(context);
+        _exit(EXIT_SUCCESS);
+    }
+    int status = 0;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    if (WIFSIGNALED(status))
+        tap_fail(__FILE__, __LINE__, "in the child: %s", strsignal(WTERMSIG(status)));
+    CHECK_EQ(WEXITSTATUS(status), EXIT_SUCCESS);
+}
+
+size_t process_figure(const char *name)
+{
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status)
+        tap_skip("/proc is not mounted");
+    size_t length = strlen(name);
+    char line[256];
+    while (fgets(line, sizeof line, status)) {
+        if (strncmp(line, name, length) == 0 && line[length] == ':') {
+            fclose(status);
+            return strtoul(line + length + 1, NULL, 10);
+        }
+    }
+    tap_skip("/proc/self/status lacks a figure");
+}
