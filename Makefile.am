@@ -24,6 +24,7 @@ include src/core.am
 include src/preload/preload.am
 include src/packaging/packaging.am
 include tests/tests.am
+include bench/bench.am
 
 # Everything that this configuration can compile, tests and benchmarks included.
 .PHONY: programs

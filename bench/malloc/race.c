@@ -1,0 +1,234 @@
+/* Runs whole processes under each malloc in turn, and compares their time and peak memory. */
+#include "process.h"
+#include "scores.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SERVE BUILD_DIR "/bench/malloc/serve"
+#define SCRIPTS SOURCE_DIR "/bench/malloc/"
+
+enum {
+    TRIVIAL_REPETITIONS = 201
+};
+
+struct workload {
+    char *name;
+    const char *description;
+    char *interpreter, *script; /* of a real program; `serve` runs the others */
+};
+
+static const struct workload workloads[] = {
+    {"lifo", "small temporaries, freed last first", NULL, NULL},
+    {"store", "random replacement in a large working set, written and read", NULL, NULL},
+    {"handoff", "producer to consumer", NULL, NULL},
+    {"relay", "objects handed between short-lived threads", NULL, NULL},
+    {"buffers", "64 KiB to 16 MiB, written from end to end", NULL, NULL},
+    {"trees", "trees that grow by realloc", NULL, NULL},
+    {"python", "python3 serving JSON", "/usr/bin/python3", SCRIPTS "orders.py"},
+    {"perl", "perl indexing text", "/usr/bin/perl", SCRIPTS "index.pl"},
+};
+
+static const struct workload trivial = {"trivial", "one allocation", NULL, NULL};
+
+static struct field candidates = {
+    5,
+    {
+        {"mtpool", BUILD_DIR "/.libs/libmtpool-malloc.so", OURS},
+        {"glibc", NULL, DEBIAN},
+        {"mimalloc", "libmimalloc.so.2", DEBIAN},
+        {"jemalloc", "libjemalloc.so.2", DEBIAN},
+        {"tcmalloc", "libtcmalloc_minimal.so.4", DEBIAN},
+    },
+};
+
+static struct {
+    const char *workloads, *allocators; /* lists, or NULL for all */
+    const char *threads;
+    uint64_t repetitions;
+} settings = {.threads = "1,2,16", .repetitions = 5};
+
+static void print_help(void)
+{
+    puts("Usage: race [OPTION]... [[NAME=]LIBRARY]...\n"
+         "  -w, --workloads=LIST   of those below (all)\n"
+         "  -a, --allocators=LIST  of mtpool, glibc, mimalloc, jemalloc, tcmalloc and the\n"
+         "                         libraries named (all)\n"
+         "  -t, --threads=LIST     (1,2,16)\n"
+         "  -r, --repetitions=N    figures are the median of N (5)\n"
+         "Workloads:");
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        printf("  %-9s %s\n", workloads[i].name, workloads[i].description);
+    printf("  %-9s %s\n", trivial.name, trivial.description);
+}
+
+static void add_library(char *argument)
+{
+    if (candidates.count == MAX_ALLOCATORS)
+        give_up("more than %d allocators", MAX_ALLOCATORS);
+    struct allocator library = {basename(argument), argument, NAMED};
+    char *equals = strchr(argument, '=');
+    if (equals) {
+        *equals = '\0';
+        library = (struct allocator){argument, equals + 1, NAMED};
+    }
+    candidates.allocators[candidates.count++] = library;
+}
+
+static void parse_arguments(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"workloads", required_argument, NULL, 'w'},
+        {"allocators", required_argument, NULL, 'a'},
+        {"threads", required_argument, NULL, 't'},
+        {"repetitions", required_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, "w:a:t:r:h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'w':
+            settings.workloads = optarg;
+            break;
+        case 'a':
+            settings.allocators = optarg;
+            break;
+        case 't':
+            settings.threads = optarg;
+            break;
+        case 'r':
+            settings.repetitions = parse_count(optarg, "repetitions", MAX_REPETITIONS);
+            break;
+        case 'h':
+            print_help();
+            exit(EXIT_SUCCESS);
+        default:
+            give_up("see --help");
+        }
+    }
+    while (optind < argc)
+        add_library(argv[optind++]);
+}
+
+static bool is_workload(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        if (strcmp(workloads[i].name, name) == 0)
+            return true;
+    return strcmp(trivial.name, name) == 0;
+}
+
+static bool is_allocator(const char *name)
+{
+    for (size_t i = 0; i < candidates.count; i++)
+        if (strcmp(candidates.allocators[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static bool provides_malloc(const struct allocator *allocator)
+{
+    struct process asked = run_process((char *[]){SERVE, "whose-malloc", NULL}, allocator->library);
+    return asked.succeeded &&
+           strstr(asked.output, allocator->library ? basename(allocator->library) : "libc.so");
+}
+
+static struct field choose_field(void)
+{
+    struct field field = {0};
+    for (size_t i = 0; i < candidates.count; i++) {
+        const struct allocator *allocator = &candidates.allocators[i];
+        if (!is_listed(settings.allocators, allocator->name))
+            continue;
+        if (provides_malloc(allocator))
+            field.allocators[field.count++] = *allocator;
+        else if (allocator->origin == DEBIAN)
+            printf("Leaving out %s: it is not installed.\n", allocator->name);
+        else
+            give_up("preloading %s does not replace malloc", allocator->library);
+    }
+    return field;
+}
+
+/* The allocators take turns, and another goes first each time. */
+static struct score race(const struct field *field, const struct workload *workload,
+                         unsigned threads, uint64_t repetitions)
+{
+    char count[16];
+    snprintf(count, sizeof count, "%u", threads);
+    char *model[] = {SERVE, workload->name, count, NULL};
+    char *program[] = {workload->interpreter, workload->script, count, NULL};
+
+    struct series(*series)[FIGURE_COUNT] = zeroed_array(field->count, sizeof *series);
+    struct process first = {0};
+    for (size_t turn = 0; turn < repetitions * field->count; turn++) {
+        size_t i = (turn + turn / field->count) % field->count;
+        const struct allocator *allocator = &field->allocators[i];
+        struct process run = run_process(workload->script ? program : model, allocator->library);
+        if (turn == 0)
+            first = run;
+        if (!run.succeeded || strcmp(run.output, first.output) != 0)
+            give_up("%s on %u threads %s under %s", workload->name, threads,
+                    run.succeeded ? "gave another answer" : "failed", allocator->name);
+        series_add(&series[i][MILLISECONDS], run.milliseconds);
+        series_add(&series[i][PEAK_MIB], run.peak_mib);
+        show_progress(turn + 1, repetitions * field->count);
+    }
+
+    struct score score = {.workload = workload->name, .threads = threads};
+    for (size_t i = 0; i < field->count; i++)
+        for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
+            score.figures[figure][i] = series_median(&series[i][figure]);
+    free(series);
+    return score;
+}
+
+static void race_workloads(const struct field *field, const struct thread_counts *threads)
+{
+    static struct score scores[COUNT_OF(workloads) * MAX_THREAD_COUNTS];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        const struct workload *workload = &workloads[i];
+        if (!is_listed(settings.workloads, workload->name))
+            continue;
+        if (workload->interpreter && access(workload->interpreter, X_OK) != 0) {
+            printf("Leaving out %s: there is no %s.\n", workload->name, workload->interpreter);
+            continue;
+        }
+        for (size_t j = 0; j < threads->count; j++, count++) {
+            if (count == 0)
+                print_heading(field, "Time in ms, by workload and threads", "/ Debian");
+            scores[count] = race(field, workload, threads->values[j], settings.repetitions);
+            print_score(field, &scores[count], MILLISECONDS);
+        }
+    }
+    if (count == 0)
+        return;
+    print_heading(field, "Peak resident MiB", "/ Debian");
+    for (size_t i = 0; i < count; i++)
+        print_score(field, &scores[i], PEAK_MIB);
+    print_summary(field, scores, count);
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    parse_arguments(argc, argv);
+    check_names(settings.workloads, "workload", is_workload);
+    check_names(settings.allocators, "allocator", is_allocator);
+    struct thread_counts threads = parse_thread_counts(settings.threads);
+    struct field field = choose_field();
+
+    printf("Medians of %ju interleaved runs, on %u cores. \"/ Debian\" is mtpool over the best of"
+           " Debian's.\n",
+           (uintmax_t)settings.repetitions, core_count());
+    race_workloads(&field, &threads);
+    if (is_listed(settings.workloads, trivial.name)) {
+        struct score score = race(&field, &trivial, 1, TRIVIAL_REPETITIONS);
+        print_overhead(&field, &score);
+    }
+    return EXIT_SUCCESS;
+}
