@@ -21,6 +21,7 @@ CLEANFILES =
 pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
 
 include src/core.am
+include src/tool/tool.am
 include src/preload/preload.am
 include src/packaging/packaging.am
 include tests/tests.am

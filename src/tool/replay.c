@@ -1,0 +1,146 @@
+#include "tool/command.h"
+#include "tool/find_limit.h"
+#include "tool/results.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct replay {
+    struct subject_settings settings;
+    struct trace_source source;
+    bool json;
+    bool one_stream;
+    bool wants_limit;
+
+    /* What the measured pass gave. */
+    uint64_t events;
+    size_t peak_live;
+    mtpool_stats stats;
+    uint64_t fences;
+    uint64_t nanoseconds;
+    uint64_t failed_line;
+    char *failure;
+    char *report; /* of the pool at the failure */
+    size_t smallest_limit;
+};
+
+static char *capture_report(mtpool *pool, mtpool_format format)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *file = open_memstream(&text, &length);
+    if (!file || mtpool_report(pool, format, write_to_file, file) != MTPOOL_OK || fclose(file) != 0)
+        give_up("no host memory for the pool's report");
+    return text;
+}
+
+static void measure(struct replay *replay)
+{
+    struct pass pass;
+    pass_begin(&pass, &replay->source, &replay->settings, "replaying");
+    pass_advance(&pass, UINT64_MAX);
+    replay->events = pass.events;
+    replay->peak_live = pass.peak_live;
+    replay->stats = subject_stats(&pass.subject);
+    replay->fences = atomic_load(&pass.subject.device.fences);
+    replay->nanoseconds = player_nanoseconds(pass.player);
+    replay->failed_line = pass.failed_line;
+    if (pass.failed_line) {
+        replay->failure = new_text("%s", player_failure(pass.player));
+        replay->report = capture_report(pass.subject.pool,
+                                        replay->json ? MTPOOL_FORMAT_JSON : MTPOOL_FORMAT_TEXT);
+    }
+    pass_end(&pass);
+}
+
+static void print_figures(const struct replay *replay, struct results *results)
+{
+    const mtpool_stats *stats = &replay->stats;
+    result_text(results, "place", "place", replay->settings.place);
+    result_count(results, "events", "events", replay->events);
+    result_bytes(results, "peak_live", "peak live", replay->peak_live);
+    result_bytes(results, "peak_reserved", "peak reserved", stats->peak_reserved);
+    result_quotient(results, "ratio", "ratio", stats->peak_reserved, replay->peak_live, 4);
+    result_count(results, "backend_allocs", "back-end allocations", stats->backend_allocs);
+    result_count(results, "backend_frees", "back-end frees", stats->backend_frees);
+    result_count(results, "synchronizations", "synchronizations", stats->synchronizations);
+    if (replay->fences || replay->json)
+        result_count(results, "fences", "fences", replay->fences);
+    result_bytes(results, "metadata", "metadata", stats->metadata);
+    if (replay->wants_limit && !replay->failure) {
+        result_bytes(results, "smallest_limit", "smallest limit", replay->smallest_limit);
+        result_quotient(results, "limit_ratio", "limit / peak live", replay->smallest_limit,
+                        replay->peak_live, 4);
+    }
+    result_quotient(results, "ns_per_event", "ns an event", replay->nanoseconds, replay->events, 1);
+}
+
+static void print_results(const struct replay *replay)
+{
+    struct results results;
+    results_begin(&results, replay->json);
+    print_figures(replay, &results);
+    if (replay->json)
+        mtp_json_bool(&results.out, "completed", !replay->failure);
+    if (replay->json && replay->failure) {
+        mtp_json_number(&results.out, "failed_line", replay->failed_line);
+        mtp_json_string(&results.out, "error", replay->failure);
+        mtp_json_key(&results.out, "report");
+        mtp_output_flush(&results.out);
+        fputs(replay->report, stdout);
+    }
+    results_end(&results);
+
+    if (replay->failure)
+        complain("%s: line %" PRIu64 ": %s", replay->source.name, replay->failed_line,
+                 replay->failure);
+    if (replay->failure && !replay->json)
+        fprintf(stderr, "\n%s", replay->report);
+}
+
+static int run_replay(int argc, char **argv)
+{
+    /* A trace has no clock, so decay would only make runs differ. */
+    struct replay replay = {.settings = {.place = SIMULATED_PLACE,
+                                         .defaults = "name=replay,decay=never,background=off",
+                                         .lag = DEFAULT_LAG}};
+    const struct flag flags[] = {
+        {"place", "PLACE", "host, cuda:0 and so on (default: simulated)",
+         .text = &replay.settings.place},
+        {"options", "LIST", "the pool's options, such as limit=8G,virtual=on",
+         .text = &replay.settings.options},
+        {"memory", "SIZE", "the simulated device's memory (default: no bound)",
+         .size = &replay.settings.memory},
+        {"lag", "EVENTS", "how long simulated work takes (default: 64)",
+         .count = &replay.settings.lag, .most = UINT32_MAX},
+        {"one-stream", NULL, "put the events that name no stream on stream 0",
+         .on = &replay.one_stream},
+        {"find-limit", NULL, "find the smallest limit that completes", .on = &replay.wants_limit},
+        {"json", NULL, "print the results as JSON", .on = &replay.json},
+        {0},
+    };
+    const char *path = parse_arguments(&replay_command, flags, "TRACE", argc, argv);
+    replay.source = trace_source_open(path, replay.wants_limit, replay.one_stream);
+
+    measure(&replay);
+    if (replay.wants_limit && !replay.failure)
+        replay.smallest_limit = find_limit(&replay.source, &replay.settings, replay.peak_live,
+                                           replay.stats.peak_reserved);
+    print_results(&replay);
+    free(replay.failure);
+    free(replay.report);
+    return replay.failed_line ? EXIT_POOL_FAILED : EXIT_SUCCESS;
+}
+
+const struct command replay_command = {
+    .name = "replay",
+    .summary = "play a trace of allocations, and measure footprint and time",
+    .usage = "TRACE [FLAGS]",
+    .description =
+        "Plays a trace on a fresh pool. TRACE is a file, plain or gzipped, or - for standard\n"
+        "input. Its lines are \"a ID BYTES\" and \"f ID\", each with optional t=THREAD and\n"
+        "s=STREAM; the pool option trace=FILE records one. The simulated device takes no real\n"
+        "memory, and has virtual memory in 2 MiB pages under --options virtual=on.\n",
+    .run = run_replay,
+};

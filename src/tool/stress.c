@@ -1,0 +1,198 @@
+#include "tool/command.h"
+#include "tool/results.h"
+#include "tool/units.h"
+#include "tool/workload.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    MOST_THREADS = 4096,
+    MOST_BLOCKS = 10 * 1000 * 1000,
+    PERIODS = 20,
+    LONGEST_TICK_NANOSECONDS = 100 * 1000 * 1000,
+    FEWEST_TICKS_IN_A_PERIOD = 8 /* so that each sees every window of sizes */
+};
+
+/* The most that any sample showed. */
+struct peaks {
+    size_t allocated;
+    size_t reserved;
+    size_t metadata;
+};
+
+struct stress {
+    struct subject_settings pool;
+    struct workload_settings work;
+    double seconds;
+    bool json;
+
+    struct peaks periods[PERIODS];
+    uint64_t nanoseconds;
+};
+
+static size_t larger(size_t first, size_t second)
+{
+    return first > second ? first : second;
+}
+
+static struct peaks merge(struct peaks first, struct peaks second)
+{
+    return (struct peaks){larger(first.allocated, second.allocated),
+                          larger(first.reserved, second.reserved),
+                          larger(first.metadata, second.metadata)};
+}
+
+static struct peaks peaks_between(const struct stress *stress, size_t first, size_t end)
+{
+    struct peaks peaks = {0};
+    for (size_t period = first; period < end; period++)
+        peaks = merge(peaks, stress->periods[period]);
+    return peaks;
+}
+
+/* Samples the pool and shifts the sizes at every tick, until the time is up or an error shows. */
+static void watch(struct stress *stress, struct subject *subject, struct workload *workload)
+{
+    uint64_t period_length = (uint64_t)(stress->seconds * 1e9 / PERIODS) + 1;
+    uint64_t tick = period_length / FEWEST_TICKS_IN_A_PERIOD;
+    struct timespec pause = {.tv_nsec = tick < LONGEST_TICK_NANOSECONDS ? (long)tick
+                                                                        : LONGEST_TICK_NANOSECONDS};
+    uint64_t start = now_nanoseconds();
+    for (size_t period = 0; period < PERIODS && workload_figures(workload).errors == 0;) {
+        nanosleep(&pause, NULL);
+        mtpool_stats stats = subject_stats(subject);
+        stress->periods[period] =
+            merge(stress->periods[period],
+                  (struct peaks){stats.allocated, stats.reserved, stats.metadata});
+        workload_shift_sizes(workload);
+
+        stress->nanoseconds = now_nanoseconds() - start;
+        period += stress->nanoseconds >= (period + 1) * period_length;
+        show_progress("%.0f of %g s: %" PRIu64 " operations, %s reserved",
+                      (double)stress->nanoseconds / 1e9, stress->seconds,
+                      workload_figures(workload).operations, format_size(stats.reserved).text);
+    }
+}
+
+static void print_timeline(const struct stress *stress, struct results *results)
+{
+    struct mtp_output *out = &results->out;
+    if (results->json)
+        mtp_json_open(out, "timeline", '[');
+    else
+        mtp_print(out, "\n%10s%14s%14s%14s\n", "seconds", "allocated", "reserved", "metadata");
+    for (size_t period = 0; period < PERIODS; period++) {
+        const struct peaks *peaks = &stress->periods[period];
+        double end = stress->seconds * (double)(period + 1) / PERIODS;
+        if (!results->json) {
+            mtp_print(out, "%10.2f%14s%14s%14s\n", end, format_size(peaks->allocated).text,
+                      format_size(peaks->reserved).text, format_size(peaks->metadata).text);
+            continue;
+        }
+        mtp_json_open(out, NULL, '{');
+        mtp_json_key(out, "seconds");
+        mtp_print(out, "%g", end);
+        mtp_json_number(out, "allocated", peaks->allocated);
+        mtp_json_number(out, "reserved", peaks->reserved);
+        mtp_json_number(out, "metadata", peaks->metadata);
+        mtp_json_close(out, '}');
+    }
+    if (results->json)
+        mtp_json_close(out, ']');
+    else
+        mtp_print(out, "\n");
+}
+
+/* Growth over the second half: the last quarter's peak against the third's. */
+static void print_growth(const struct stress *stress, struct results *results)
+{
+    struct peaks third = peaks_between(stress, PERIODS / 2, PERIODS * 3 / 4);
+    struct peaks last = peaks_between(stress, PERIODS * 3 / 4, PERIODS);
+    result_quotient(results, "reserved_growth", "reserved growth", last.reserved, third.reserved,
+                    3);
+    result_quotient(results, "metadata_growth", "metadata growth", last.metadata, third.metadata,
+                    3);
+}
+
+static void print_results(const struct stress *stress, const struct subject *subject,
+                          const struct workload *workload)
+{
+    struct workload_figures figures = workload_figures(workload);
+    struct results results;
+    results_begin(&results, stress->json);
+    result_text(&results, "place", "place", stress->pool.place);
+    result_count(&results, "threads", "threads", stress->work.threads);
+    result_count(&results, "seed", "seed", stress->work.seed);
+    result_quotient(&results, "seconds", "seconds", stress->nanoseconds, 1000000000, 2);
+    result_count(&results, "operations", "operations", figures.operations);
+    result_count(&results, "refused", "refused requests", figures.refusals);
+    result_bytes(&results, "peak_reserved", "peak reserved", subject_stats(subject).peak_reserved);
+    result_bytes(&results, "peak_metadata", "peak metadata",
+                 peaks_between(stress, 0, PERIODS).metadata);
+    if (stress->work.soak && figures.errors == 0) {
+        result_count(&results, "threads_started", "threads started", figures.threads_started);
+        print_timeline(stress, &results);
+        print_growth(stress, &results);
+    }
+    result_count(&results, "errors", "errors", figures.errors);
+    if (figures.errors > 0 && stress->json)
+        mtp_json_string(&results.out, "error", workload_first_error(workload));
+    results_end(&results);
+}
+
+static int run_stress(int argc, char **argv)
+{
+    struct stress stress = {
+        .pool = {.place = "host", .defaults = "name=stress", .lag = DEFAULT_LAG},
+        .work = {.threads = 4, .blocks = 64, .seed = 1, .sizes = {16, (size_t)1024 * 1024}},
+        .seconds = 2,
+    };
+    const struct flag flags[] = {
+        {"threads", "N", "threads at a time (default: 4)", .count = &stress.work.threads,
+         .least = 1, .most = MOST_THREADS},
+        {"seconds", "TIME", "how long to run (default: 2)", .seconds = &stress.seconds},
+        {"sizes", "MIN-MAX", "sizes are log-uniform in this range (default: 16-1M)",
+         .sizes = &stress.work.sizes},
+        {"blocks", "N", "blocks that each thread holds (default: 64)", .count = &stress.work.blocks,
+         .least = 1, .most = MOST_BLOCKS},
+        {"seed", "N", "of each thread's choices (default: 1)", .count = &stress.work.seed,
+         .most = UINT64_MAX},
+        {"soak", NULL, "shift sizes, replace threads, and show memory over time",
+         .on = &stress.work.soak},
+        {"place", "PLACE", "simulated, cuda:0 and so on (default: host)",
+         .text = &stress.pool.place},
+        {"options", "LIST", "the pool's options, such as limit=64M", .text = &stress.pool.options},
+        {"json", NULL, "print the results as JSON", .on = &stress.json},
+        {0},
+    };
+    parse_arguments(&stress_command, flags, NULL, argc, argv);
+
+    struct subject subject;
+    subject_open(&subject, &stress.pool);
+    struct workload *workload = workload_start(&subject, &stress.work);
+    watch(&stress, &subject, workload);
+    workload_finish(workload);
+    print_results(&stress, &subject, workload);
+
+    bool failed = workload_first_error(workload) != NULL;
+    if (failed)
+        complain("%s", workload_first_error(workload));
+    else if (subject_stats(&subject).peak_reserved == 0)
+        give_up("the pool refused every request, so nothing was tested");
+    workload_destroy(workload);
+    subject_close(&subject);
+    return failed ? EXIT_POOL_FAILED : EXIT_SUCCESS;
+}
+
+const struct command stress_command = {
+    .name = "stress",
+    .summary = "check from many threads that no blocks overlap and none is lost",
+    .usage = "[FLAGS]",
+    .description =
+        "Threads replace random blocks and hand some to each other, each on a stream if the place\n"
+        "has streams. Every block is checked against all live ones, and at the end the pool must\n"
+        "have every byte back. The checks take most of the time, so this is no benchmark.\n",
+    .run = run_stress,
+};

@@ -1,0 +1,97 @@
+#include "tool/subject.h"
+
+#include "backend/place.h"
+#include "tool/command.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static char *join_options(const struct subject *subject, const struct subject_settings *settings)
+{
+    const char *user = settings->options ? settings->options : "";
+    size_t length = strlen(user);
+    while (length > 0 && strchr(", \t", user[length - 1]))
+        length--;
+    char *options = new_text("%s%s%s%.*s", subject->simulated ? "virtual=off," : "",
+                             settings->defaults, length ? "," : "", (int)length, user);
+    if (settings->limit == 0)
+        return options;
+    char *limited = new_text("%s,limit=%zu", options, settings->limit);
+    free(options);
+    return limited;
+}
+
+static void note_abilities(struct subject *subject, const mtpool_backend *backend)
+{
+    subject->has_streams = backend->synchronize || backend->fence_record;
+    subject->cpu_access = backend->flags & MTPOOL_BACKEND_CPU_ACCESS;
+}
+
+/* The public interface does not tell what a place can do. */
+static void probe_place(struct subject *subject, const char *name)
+{
+    struct mtp_place_id id;
+    struct mtp_place place = {0};
+    if (mtp_place_resolve(name, &id) != MTPOOL_OK ||
+        id.kind->open(id.device, &(struct mtp_place_wishes){0}, &place) != MTPOOL_OK)
+        return;
+    note_abilities(subject, &place.backend);
+    if (place.close)
+        place.close(place.context);
+}
+
+bool subject_try_open(struct subject *subject, const struct subject_settings *settings)
+{
+    *subject = (struct subject){.simulated = strcasecmp(settings->place, SIMULATED_PLACE) == 0};
+    if (settings->memory && !subject->simulated)
+        give_up("--memory is for the simulated device; on %s, use --options limit=SIZE",
+                settings->place);
+    simulator_init(&subject->device, settings->memory, settings->lag);
+
+    char *options = join_options(subject, settings);
+    if (subject->simulated) {
+        mtpool_backend backend = simulator_backend(&subject->device);
+        note_abilities(subject, &backend);
+        subject->pool = mtpool_create_custom(&backend, &subject->device, options);
+    } else {
+        probe_place(subject, settings->place);
+        subject->pool = mtpool_create(settings->place, options);
+    }
+    free(options);
+    if (!subject->pool)
+        simulator_destroy(&subject->device);
+    return subject->pool != NULL;
+}
+
+void subject_open(struct subject *subject, const struct subject_settings *settings)
+{
+    if (!subject_try_open(subject, settings))
+        give_up("%s", mtpool_last_error());
+}
+
+void subject_close(struct subject *subject)
+{
+    if (mtpool_destroy(subject->pool) != MTPOOL_OK)
+        give_up("%s", mtpool_last_error());
+    simulator_destroy(&subject->device);
+}
+
+mtpool_stream *subject_attach(struct subject *subject, uint64_t number)
+{
+    if (!subject->has_streams)
+        return NULL;
+    void *native_stream = subject->simulated ? (void *)(uintptr_t)number : NULL;
+    mtpool_stream *stream = mtpool_stream_attach(subject->pool, native_stream);
+    if (!stream)
+        give_up("%s", mtpool_last_error());
+    return stream;
+}
+
+mtpool_stats subject_stats(const struct subject *subject)
+{
+    mtpool_stats stats;
+    if (mtpool_get_stats(subject->pool, &stats, sizeof stats) != MTPOOL_OK)
+        give_up("%s", mtpool_last_error());
+    return stats;
+}
