@@ -13,9 +13,9 @@ EXTRA_LTLIBRARIES =
 bin_PROGRAMS =
 check_PROGRAMS =
 EXTRA_PROGRAMS =
-dist_man_MANS =
+dist_man_MANS = man/libmtpool.3
 TESTS =
-EXTRA_DIST = bootstrap
+EXTRA_DIST = bootstrap docs
 CLEANFILES =
 
 pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
@@ -23,6 +23,7 @@ pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
 include src/core.am
 include src/tool/tool.am
 include src/preload/preload.am
+include src/resource/resource.am
 include src/packaging/packaging.am
 include tests/tests.am
 include bench/bench.am
