@@ -1,0 +1,185 @@
+/* Pools as C++17 allocators. The namespace is `mtp`, since `mtpool` names the pool. */
+#ifndef MTPOOL_ALLOCATOR_HPP
+#define MTPOOL_ALLOCATOR_HPP
+
+#include <mtpool/mtpool.h>
+
+#include <cstddef>
+#include <limits>
+#include <memory_resource>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace mtp
+{
+
+/* Any failure but lack of memory. */
+class error : public std::runtime_error
+{
+  public:
+    error(mtpool_status status, const char *message) : std::runtime_error(message), status_(status)
+    {
+    }
+
+    mtpool_status status() const noexcept
+    {
+        return status_;
+    }
+
+  private:
+    mtpool_status status_;
+};
+
+/* A bad_alloc whose what() says where the pool's memory is, and what to try. */
+class out_of_memory : public std::bad_alloc
+{
+  public:
+    explicit out_of_memory(const std::string &message) : message_(message)
+    {
+    }
+
+    const char *what() const noexcept override
+    {
+        return message_.what();
+    }
+
+  private:
+    std::runtime_error message_; /* a string whose copies cannot throw */
+};
+
+/* Throws the calling thread's latest failure. */
+[[noreturn]] inline void throw_last_error()
+{
+    mtpool_status status = mtpool_last_status();
+    if (status == MTPOOL_OUT_OF_MEMORY || status == MTPOOL_LIMIT_EXCEEDED)
+        throw out_of_memory(mtpool_last_error());
+    throw error(status, mtpool_last_error());
+}
+
+/* Turns the failure of a C call into an exception: mtp::check(mtpool_get("cuda")). */
+template <class T> T *check(T *result)
+{
+    if (!result)
+        throw_last_error();
+    return result;
+}
+
+inline void check(mtpool_status status)
+{
+    if (status != MTPOOL_OK)
+        throw_last_error();
+}
+
+inline void *allocate(mtpool *pool, std::size_t size, std::size_t alignment,
+                      mtpool_stream *stream = nullptr)
+{
+    mtpool_request request{};
+    request.struct_size = sizeof request;
+    request.alignment = alignment;
+    request.stream = stream;
+    return check(mtpool_alloc_with(pool, size, &request));
+}
+
+/* Neither class below owns its pool, and containers need one whose memory the CPU can touch. */
+
+class memory_resource : public std::pmr::memory_resource
+{
+  public:
+    explicit memory_resource(mtpool *pool) : pool_(pool)
+    {
+    }
+
+    mtpool *pool() const noexcept
+    {
+        return pool_;
+    }
+
+  private:
+    void *do_allocate(std::size_t size, std::size_t alignment) override
+    {
+        return mtp::allocate(pool_, size, alignment);
+    }
+
+    void do_deallocate(void *block, std::size_t, std::size_t) override
+    {
+        mtpool_free(pool_, block);
+    }
+
+    bool do_is_equal(const std::pmr::memory_resource &other) const noexcept override
+    {
+#ifdef __cpp_rtti
+        const auto *ours = dynamic_cast<const memory_resource *>(&other);
+        return ours && ours->pool_ == pool_;
+#else
+        return this == &other;
+#endif
+    }
+
+    mtpool *pool_;
+};
+
+template <class T> class allocator
+{
+  public:
+    using value_type = T;
+    /* Moving or swapping containers takes the pool along, so it copies no element. */
+    using propagate_on_container_move_assignment = std::true_type;
+    using propagate_on_container_swap = std::true_type;
+
+    /* The process-wide host pool. */
+    allocator() : pool_(host_pool())
+    {
+    }
+
+    allocator(mtpool *pool) noexcept : pool_(pool)
+    {
+    }
+
+    template <class U> allocator(const allocator<U> &other) noexcept : pool_(other.pool())
+    {
+    }
+
+    T *allocate(std::size_t count)
+    {
+        if (count > std::numeric_limits<std::size_t>::max() / sizeof(T))
+            throw std::bad_array_new_length();
+        return static_cast<T *>(mtp::allocate(pool_, count * sizeof(T), alignof(T)));
+    }
+
+    void deallocate(T *block, std::size_t) noexcept
+    {
+        mtpool_free(pool_, block);
+    }
+
+    mtpool *pool() const noexcept
+    {
+        return pool_;
+    }
+
+  private:
+    static mtpool *host_pool()
+    {
+        static mtpool *const pool = check(mtpool_get("host"));
+        return pool;
+    }
+
+    mtpool *pool_;
+};
+
+template <class T, class U>
+bool operator==(const allocator<T> &left, const allocator<U> &right) noexcept
+{
+    return left.pool() == right.pool();
+}
+
+template <class T, class U>
+bool operator!=(const allocator<T> &left, const allocator<U> &right) noexcept
+{
+    return !(left == right);
+}
+
+} // namespace mtp
+
+#endif
