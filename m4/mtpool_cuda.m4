@@ -34,7 +34,8 @@ CPPFLAGS=$mtpool_saved_CPPFLAGS
 
 AS_IF([test $mtpool_have_cuda = yes], [
   AC_MSG_RESULT([$CUDA_HOME/include])
-  AC_PATH_PROG([NVCC], [nvcc], [], [$CUDA_HOME/bin$PATH_SEPARATOR$PATH])
+  AS_IF([test "$cross_compiling" != yes],
+    [AC_PATH_PROG([NVCC], [nvcc], [], [$CUDA_HOME/bin$PATH_SEPARATOR$PATH])])
 ], [
   AC_MSG_RESULT([no])
   CUDA_HOME= CUDA_CPPFLAGS= NVCC=
