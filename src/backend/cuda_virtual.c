@@ -30,16 +30,11 @@ static mtpool_status map_page(const struct mtp_device_place *place, CUdeviceptr 
     return status;
 }
 
-/* Goes on past a failure, to give back all it can, and returns the first. */
-static CUresult unmap_pages(const struct mtp_device_place *place, CUdeviceptr start, size_t size)
+/* Goes on past a failure, to give back all it can. */
+static void unmap_pages(const struct mtp_device_place *place, CUdeviceptr start, size_t size)
 {
-    CUresult failure = CUDA_SUCCESS;
-    for (size_t done = 0; done < size; done += place->page_size) {
-        CUresult result = mtp_cuda.cuMemUnmap(start + done, place->page_size);
-        if (failure == CUDA_SUCCESS)
-            failure = result;
-    }
-    return failure;
+    for (size_t done = 0; done < size; done += place->page_size)
+        mtp_cuda.cuMemUnmap(start + done, place->page_size);
 }
 
 static mtpool_status grant_access(const struct mtp_device_place *place, CUdeviceptr start,
@@ -83,6 +78,23 @@ static mtpool_status map_pages(const struct mtp_device_place *place, CUdeviceptr
     return status;
 }
 
+/* After a failure the pool goes on using the whole range, so the pages that went are put back.
+ * Where they cannot be, it is safer to lose a page than to hand out addresses without one. */
+static mtpool_status unmap_all_or_none(const struct mtp_device_place *place, CUdeviceptr start,
+                                       size_t size)
+{
+    for (size_t done = 0; done < size; done += place->page_size) {
+        CUresult result = mtp_cuda.cuMemUnmap(start + done, place->page_size);
+        if (result == CUDA_SUCCESS)
+            continue;
+        if (done == 0 || map_pages(place, start, done) == MTPOOL_OK)
+            return mtp_cuda_check("cuMemUnmap", result);
+        unmap_pages(place, start + done, size - done);
+        break;
+    }
+    return MTPOOL_OK;
+}
+
 static mtpool_status reserve(void *context, size_t size, void **base)
 {
     struct mtp_device_place *place = context;
@@ -113,8 +125,7 @@ static mtpool_status decommit(void *context, void *address, size_t size)
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return mtp_unless_exiting(status);
-    CUresult result = unmap_pages(place, (uintptr_t)address, size);
-    return mtp_device_leave(&visit, mtp_cuda_check("cuMemUnmap", result));
+    return mtp_device_leave(&visit, unmap_all_or_none(place, (uintptr_t)address, size));
 }
 
 static mtpool_status unreserve(void *context, void *base, size_t size)

@@ -1,5 +1,6 @@
 /* CUDA's virtual memory: first the back end alone, then pools on it. */
 #include "backend/place.h"
+#include "base/error.h"
 #include "devices/places.h"
 
 #define PAGES(count) ((count) * (size_t)SIM_PAGE)
@@ -54,6 +55,28 @@ static void a_failed_commit_changes_nothing(void)
         }
     CHECK_OK(commit(0, 4));
     CHECK(!sim_thread_is_disturbed());
+}
+
+static void a_failed_decommit_leaves_every_page(void)
+{
+    reserve_pages(4);
+    CHECK_OK(commit(0, 4));
+    for (unsigned successes = 0; successes < 4; successes++) {
+        sim_fail(SIM_FREE, successes, 1, SIM_UNKNOWN_ERROR);
+        CHECK_STATUS(decommit(0, 4), MTPOOL_DRIVER_ERROR);
+        CHECK_CONTAINS(mtp_cause(), "cuMemUnmap");
+        CHECK(sim_can_reach(1, range, PAGES(4)));
+    }
+}
+
+static void a_decommit_that_cannot_be_undone_goes_through(void)
+{
+    reserve_pages(4);
+    CHECK_OK(commit(0, 4));
+    sim_fail(SIM_FREE, 2, 1, SIM_UNKNOWN_ERROR);
+    sim_fail(SIM_ALLOC, 1, 1, SIM_OUT_OF_MEMORY);
+    CHECK_OK(decommit(0, 4));
+    CHECK_EQ(sim_device_bytes(1), 0);
 }
 
 static void a_hopeless_commit_takes_no_page(void)
@@ -121,6 +144,8 @@ static void holes_cost_no_memory(void)
 }
 
 TAP_MAIN(TAP_CASE(any_pages_can_be_decommitted), TAP_CASE(a_failed_commit_changes_nothing),
+         TAP_CASE(a_failed_decommit_leaves_every_page),
+         TAP_CASE(a_decommit_that_cannot_be_undone_goes_through),
          TAP_CASE(a_hopeless_commit_takes_no_page), TAP_CASE(it_is_off_unless_asked_for),
          TAP_CASE(a_device_without_it_falls_back), TAP_CASE(peers_reach_it_where_they_can_and_may),
          TAP_CASE(pages_wait_for_a_peers_work), TAP_CASE(holes_cost_no_memory))
