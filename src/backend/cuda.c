@@ -70,10 +70,21 @@ static void pop_context(void)
     mtp_cuda.cuCtxPopCurrent(&popped);
 }
 
+static mtpool_status stream_is_capturing(void *stream, bool *capturing)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    mtpool_status status = CUDA_CALL(cuStreamIsCapturing, stream, &capture);
+    *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    return status;
+}
+
+/* Asking a capturing stream for its context may ruin the capture. */
 static mtpool_status locate_stream(void *stream, int *device, void **context)
 {
     CUcontext owner;
-    mtpool_status status = CUDA_CALL(cuStreamGetCtx, stream, &owner);
+    mtpool_status status = mtp_unless_capturing(stream_is_capturing, stream);
+    if (status == MTPOOL_OK)
+        status = CUDA_CALL(cuStreamGetCtx, stream, &owner);
     if (status == MTPOOL_OK)
         status = CUDA_CALL(cuCtxPushCurrent, owner);
     if (status != MTPOOL_OK)
@@ -152,14 +163,6 @@ static mtpool_status synchronize(void)
     return CUDA_CALL(cuCtxSynchronize);
 }
 
-static mtpool_status stream_is_capturing(void *stream, bool *capturing)
-{
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    mtpool_status status = CUDA_CALL(cuStreamIsCapturing, stream, &capture);
-    *capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-    return status;
-}
-
 static mtpool_status event_create(void **event)
 {
     CUevent created = NULL;
@@ -176,8 +179,9 @@ static mtpool_status event_record(void *event, void *stream)
 static mtpool_status event_query(void *event)
 {
     CUresult result = mtp_cuda.cuEventQuery(event);
-    return result == CUDA_ERROR_NOT_READY ? MTPOOL_NOT_READY
-                                          : mtp_cuda_check("cuEventQuery", result);
+    if (result == CUDA_ERROR_NOT_READY)
+        return MTPOOL_NOT_READY;
+    return mtp_never_pending(mtp_cuda_check("cuEventQuery", result));
 }
 
 static void event_destroy(void *event)

@@ -138,7 +138,7 @@ static void device_close(void *context)
 /* Pinned memory needs some device's context. One that is running already costs nothing. */
 static mtpool_status choose_pinned_home(struct mtp_device_place *place)
 {
-    place->reach = ~(mtp_device_set)0 >> (MTP_MAX_DEVICES - place->device_count);
+    place->reach = mtp_all_devices(place);
     mtpool_status status = mtp_driver_current_device(place->driver, &place->home);
     if (status == MTPOOL_OK && place->home == MTP_NO_DEVICE) {
         mtp_device_set used = keep_used(place->driver, place->reach);

@@ -5,7 +5,8 @@
 #include "backend/driver.h"
 
 enum {
-    MTP_SPARE_FENCES = 64
+    MTP_SPARE_FENCES = 64,
+    MTP_KNOWN_STREAM_BITS = 10
 };
 
 typedef uint64_t mtp_device_set;
@@ -20,6 +21,9 @@ struct mtp_device_place {
     /* The devices whose work may touch this memory. It only grows. */
     _Atomic mtp_device_set reach;
     atomic_int latest_stream_device;
+    /* Hashed by handle: handle * MTP_MAX_DEVICES + device. Attaching overwrites the entry, so a
+     * handle that the driver has reused never finds its former device. */
+    _Atomic uint64_t known_streams[1 << MTP_KNOWN_STREAM_BITS];
 
     size_t page_size;           /* of virtual memory */
     mtp_device_set page_access; /* the devices that pages are mapped for */
@@ -34,6 +38,11 @@ struct mtp_device_place {
 static inline mtp_device_set mtp_device_bit(int device)
 {
     return (mtp_device_set)1 << device;
+}
+
+static inline mtp_device_set mtp_all_devices(const struct mtp_device_place *place)
+{
+    return ~(mtp_device_set)0 >> (MTP_MAX_DEVICES - place->device_count);
 }
 
 /* Takes the lowest device out of a set that is not empty. */

@@ -152,3 +152,12 @@ mtpool_status mtp_driver_current_device(const struct mtp_driver *driver, int *de
         status = mtp_driver_begin();
     return status == MTPOOL_OK ? mtp_driver_end(driver->current_device(device)) : status;
 }
+
+mtpool_status mtp_unless_capturing(mtp_is_capturing_fn *is_capturing, void *stream)
+{
+    bool capturing = false;
+    mtpool_status status = is_capturing ? is_capturing(stream, &capturing) : MTPOOL_OK;
+    if (status == MTPOOL_OK && capturing)
+        return mtp_note_cause(MTPOOL_NOT_READY, "the stream is capturing a graph");
+    return status;
+}

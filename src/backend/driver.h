@@ -42,6 +42,8 @@ struct mtp_driver_state {
 
 struct mtp_device_place;
 
+typedef mtpool_status mtp_is_capturing_fn(void *stream, bool *capturing);
+
 /* Every call that fails notes its cause. Those marked "?" may be NULL. */
 struct mtp_driver {
     const char *name;
@@ -54,8 +56,6 @@ struct mtp_driver {
     mtpool_status (*start)(int *device_count);
     mtpool_status (*current_device)(int *device); /* may give MTP_NO_DEVICE */
     bool (*device_is_used)(int device);           /* ? by anything in this process */
-    /* ? `context` is left alone by a vendor without contexts. */
-    mtpool_status (*locate_stream)(void *stream, int *device, void **context);
 
     mtpool_status (*retain)(int device, void **context); /* ? */
     void (*release)(int device);                         /* ? */
@@ -72,7 +72,10 @@ struct mtp_driver {
     mtpool_status (*memory_info)(size_t *available, size_t *total);
     mtpool_status (*synchronize)(void);
 
-    mtpool_status (*stream_is_capturing)(void *stream, bool *capturing); /* ? */
+    /* ? `context` is left alone by a vendor without contexts. MTPOOL_NOT_READY if the stream cannot
+     * be asked now. */
+    mtpool_status (*locate_stream)(void *stream, int *device, void **context);
+    mtp_is_capturing_fn *stream_is_capturing; /* ? */
     mtpool_status (*event_create)(void **event);
     mtpool_status (*event_record)(void *event, void *stream);
     mtpool_status (*event_query)(void *event);
@@ -90,6 +93,9 @@ struct mtp_driver {
 /* Both load the driver if need be. Without one, or in a forked child, it is MTPOOL_UNAVAILABLE. */
 mtpool_status mtp_driver_count_devices(const struct mtp_driver *driver, int *count);
 mtpool_status mtp_driver_current_device(const struct mtp_driver *driver, int *device);
+
+/* MTPOOL_NOT_READY while the stream captures. `is_capturing` may be NULL. */
+mtpool_status mtp_unless_capturing(mtp_is_capturing_fn *is_capturing, void *stream);
 
 /* Bracket every use of a driver, and may nest. A driver that exit has torn down can crash, so from
  * then on begin answers MTPOOL_UNAVAILABLE, and needs no end. End returns `status`. */

@@ -7,6 +7,7 @@
 #include "backend/fence.h"
 
 #include "base/error.h"
+#include "base/gate.h"
 
 #include <stdlib.h>
 
@@ -86,18 +87,15 @@ void mtp_fence_destroy_spares(struct mtp_device_place *place)
             discard(place, spare);
 }
 
-/* An event recorded inside a capture would become part of the graph, and never finish. */
+/* An event recorded inside a capture never finishes, and querying it ruins the capture. Recording
+ * it does no harm, so the second look is enough for a capture that began after the first. */
 static mtpool_status record_stream(const struct mtp_visit *visit, void *event, void *stream)
 {
     const struct mtp_driver *driver = visit->driver;
-    bool capturing = false;
-    mtpool_status status =
-        driver->stream_is_capturing ? driver->stream_is_capturing(stream, &capturing) : MTPOOL_OK;
-    if (status != MTPOOL_OK)
-        return status;
-    if (capturing)
-        return mtp_note_cause(MTPOOL_NOT_READY, "the stream is capturing a graph");
-    return driver->event_record(event, stream);
+    mtpool_status status = mtp_unless_capturing(driver->stream_is_capturing, stream);
+    if (status == MTPOOL_OK)
+        status = driver->event_record(event, stream);
+    return status == MTPOOL_OK ? mtp_unless_capturing(driver->stream_is_capturing, stream) : status;
 }
 
 static mtpool_status record_whole_device(const struct mtp_visit *visit, void *event, void *stream)
@@ -166,31 +164,82 @@ static bool is_default_stream(const struct mtp_driver *driver, const void *strea
     return !stream || (driver->has_cuda_stream_handles && (uintptr_t)stream == LEGACY_STREAM);
 }
 
-static mtpool_status locate(const struct mtp_driver *driver, void *stream, int *device,
+/* Any use of it ruins a capture on a blocking stream, and a declared one may begin at any moment.
+ */
+static mtpool_status record_default_stream(struct mtp_device_place *place, void *stream,
+                                           void **fence)
+{
+    if (!mtp_gate_try_enter(&mtp_capture_gate))
+        return mtp_note_cause(MTPOOL_NOT_READY,
+                              "a graph capture is open, and the default stream would ruin it");
+    /* Each device has one, and for pinned memory the handle does not say whose is meant. */
+    mtp_device_set devices =
+        place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
+    mtpool_status status = record_on_each(place, devices, record_stream, stream, fence);
+    mtp_gate_leave(&mtp_capture_gate);
+    return status;
+}
+
+static _Atomic uint64_t *entry_of(struct mtp_device_place *place, const void *stream)
+{
+    uint64_t hash = (uintptr_t)stream * UINT64_C(0x9e3779b97f4a7c15);
+    return &place->known_streams[hash >> (64 - MTP_KNOWN_STREAM_BITS)];
+}
+
+static uint64_t key_of(const void *stream)
+{
+    return (uint64_t)(uintptr_t)stream * MTP_MAX_DEVICES;
+}
+
+static mtpool_status locate(struct mtp_device_place *place, void *stream, int *device,
                             void **context)
 {
-    *context = NULL;
-    mtpool_status status = mtp_driver_begin();
+    struct mtp_visit visit;
+    mtpool_status status = mtp_device_enter(place, place->home, &visit);
+    if (status == MTPOOL_OK)
+        status = mtp_device_leave(&visit, place->driver->locate_stream(stream, device, context));
+    return mtp_never_out_of_memory(status);
+}
+
+/* A synchronize covers one context of each device, and so no stream of another. */
+static mtpool_status learn_device(struct mtp_device_place *place, void *stream, int *device)
+{
+    void *stream_context = NULL;
+    struct mtp_visit visit;
+    mtpool_status status = locate(place, stream, device, &stream_context);
+    if (status == MTPOOL_OK)
+        status = mtp_device_enter(place, *device, &visit);
     if (status != MTPOOL_OK)
         return status;
-    return mtp_driver_end(mtp_never_out_of_memory(driver->locate_stream(stream, device, context)));
+    if (stream_context == visit.context) {
+        place->reach |= mtp_device_bit(*device);
+        *entry_of(place, stream) = key_of(stream) + (uint64_t)*device;
+    } else {
+        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                                "the stream is not in the primary context of device %d", *device);
+    }
+    return mtp_device_leave(&visit, status);
+}
+
+static mtpool_status device_of(struct mtp_device_place *place, void *stream, int *device)
+{
+    uint64_t known = *entry_of(place, stream) - key_of(stream);
+    if (known >= MTP_MAX_DEVICES)
+        return learn_device(place, stream, device);
+    *device = (int)known;
+    return MTPOOL_OK;
 }
 
 mtpool_status mtp_fence_record(void *context, void *stream, void **fence)
 {
     struct mtp_device_place *place = context;
-    if (is_default_stream(place->driver, stream)) {
-        /* Each device has one, and for pinned memory the handle does not say whose is meant. */
-        mtp_device_set devices =
-            place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
-        return record_on_each(place, devices, record_stream, stream, fence);
-    }
+    if (is_default_stream(place->driver, stream))
+        return record_default_stream(place, stream, fence);
     if (!place->driver->locate_stream)
         return record_where_accepted(place, stream, fence);
 
-    int device;
-    void *stream_context;
-    mtpool_status status = locate(place->driver, stream, &device, &stream_context);
+    int device = MTP_NO_DEVICE;
+    mtpool_status status = device_of(place, stream, &device);
     if (status != MTPOOL_OK)
         return status;
     return record_on_each(place, mtp_device_bit(device), record_stream, stream, fence);
@@ -219,23 +268,16 @@ mtpool_status mtp_fence_query(void *context, void *fence)
     return MTPOOL_OK;
 }
 
-/* A synchronize covers one context of each device, and so no stream of another. */
 static mtpool_status admit_located(struct mtp_device_place *place, void *stream)
 {
-    int device;
-    void *stream_context;
-    struct mtp_visit visit;
-    mtpool_status status = locate(place->driver, stream, &device, &stream_context);
-    if (status == MTPOOL_OK)
-        status = mtp_device_enter(place, device, &visit);
-    if (status != MTPOOL_OK)
+    int device = MTP_NO_DEVICE;
+    mtpool_status status = learn_device(place, stream, &device);
+    if (status != MTPOOL_NOT_READY)
         return status;
-    if (stream_context == visit.context)
-        place->reach |= mtp_device_bit(device);
-    else
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                                "the stream is not in the primary context of device %d", device);
-    return mtp_device_leave(&visit, status);
+    /* It is capturing, and may be on any device. Its first fence asks again. */
+    *entry_of(place, stream) = 0;
+    place->reach = mtp_all_devices(place);
+    return MTPOOL_OK;
 }
 
 /* Also widens the place's reach to the stream's device. */

@@ -124,7 +124,9 @@ static mtpool_status event_record(void *event, void *stream)
 static mtpool_status event_query(void *event)
 {
     unsigned code = cleared(api.hipEventQuery(event));
-    return code == MTP_HIP_ERROR_NOT_READY ? MTPOOL_NOT_READY : check("hipEventQuery", code);
+    if (code == MTP_HIP_ERROR_NOT_READY)
+        return MTPOOL_NOT_READY;
+    return mtp_never_pending(check("hipEventQuery", code));
 }
 
 static void event_destroy(void *event)

@@ -174,6 +174,17 @@ static void fences_follow_streams_of_every_device(void)
         }
 }
 
+static void a_reused_handle_may_be_on_another_device(void)
+{
+    struct mtp_place place = open_place("-pinned");
+    void *stream = sim_stream_create(0);
+    for (int round = 1; round < 4; round++) {
+        check_fence_follows(&place, stream, stream);
+        sim_stream_destroy(stream);
+        CHECK(sim_stream_create(round % 2) == stream);
+    }
+}
+
 static void *hold_default_stream(const struct mtp_place *place, int device)
 {
     void *fence = NULL;
@@ -302,25 +313,6 @@ static void a_lost_device_finishes_nothing(void)
     CHECK(!sim_thread_is_disturbed());
 }
 
-static void a_capture_is_left_intact(void)
-{
-    skip_without_capture();
-    struct mtp_place place = open_place(":0");
-    void *capturing = sim_stream_create(0);
-    void *other = sim_stream_create(0);
-    void *fence = NULL;
-    sim_capture_begin(capturing);
-    CHECK_OK(CALL(place, stream_check, capturing));
-    CHECK_STATUS(CALL(place, fence_record, capturing, &fence), MTPOOL_NOT_READY);
-    CHECK_STATUS(CALL(place, fence_record, NULL, &fence), MTPOOL_NOT_READY);
-    sim_launch(other, allocate(&place), MIB);
-    CHECK_OK(CALL(place, fence_record, other, &fence));
-    CHECK_OK(poll_often(&place, fence));
-    CALL(place, fence_destroy, fence);
-    CHECK(!sim_thread_is_disturbed());
-    sim_graph_destroy(sim_capture_end(capturing));
-}
-
 static void find_nothing_available(void)
 {
     size_t calls = sim_calls(SIM_ANY_CALL);
@@ -350,9 +342,10 @@ TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(the_callers_device_is_restored),
          TAP_CASE(only_lack_of_memory_is_reported_as_such),
          TAP_CASE(fences_follow_streams_of_every_device),
+         TAP_CASE(a_reused_handle_may_be_on_another_device),
          TAP_CASE(the_default_stream_does_not_depend_on_the_thread),
          TAP_CASE(pinned_synchronize_covers_devices_it_never_saw),
          TAP_CASE(synchronize_covers_attached_peers), TAP_CASE(events_are_reused_and_never_shared),
          TAP_CASE(many_fences_may_be_destroyed_finished_or_not),
          TAP_CASE(a_failed_record_gives_no_fence), TAP_CASE(a_lost_device_finishes_nothing),
-         TAP_CASE(a_capture_is_left_intact), TAP_CASE(a_forked_child_stays_out_of_the_driver))
+         TAP_CASE(a_forked_child_stays_out_of_the_driver))

@@ -115,7 +115,7 @@ static void a_child_of_a_program_that_used_cuda_itself(void)
 static void out_of_memory_blames_the_limit(void)
 {
     open_pool("cuda", "limit=64M");
-    CHECK_NULL(mtpool_alloc(pool, 65 * MIB), MTPOOL_LIMIT_EXCEEDED, "limit");
+    CHECK_NULL(mtpool_alloc(pool, 65 * MIB), MTPOOL_LIMIT_EXCEEDED, "raise the limit");
     CHECK_CONTAINS(mtpool_last_error(), "cuda:0");
 }
 
@@ -123,7 +123,7 @@ static void out_of_memory_blames_another_process(void)
 {
     open_pool("cuda", NULL);
     sim_set_foreign_bytes(0, 1000 * MIB);
-    CHECK_NULL(mtpool_alloc(pool, 100 * MIB), MTPOOL_OUT_OF_MEMORY, "process");
+    CHECK_NULL(mtpool_alloc(pool, 100 * MIB), MTPOOL_OUT_OF_MEMORY, "Another process");
     sim_set_foreign_bytes(0, 0);
     MUST(mtpool_alloc(pool, 100 * MIB));
 }
@@ -149,37 +149,6 @@ static void out_of_memory_blames_fragmentation(void)
     CHECK_NULL(mtpool_alloc(pool, 64 * MIB), MTPOOL_OUT_OF_MEMORY, "fragment");
 }
 
-static void a_pool_grows_during_a_capture(void)
-{
-    open_pool("cuda", NULL);
-    CHECK_OK(mtpool_free(pool, launch_on_new_block(MIB)));
-    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
-    CHECK_OK(mtpool_capture_begin(stream, graph_pool));
-    sim_capture_begin(native);
-    CHECK_OK(mtpool_free(pool, launch_on_new_block(200 * MIB)));
-    CHECK_OK(mtpool_free_deferred(pool, MUST(mtpool_alloc(pool, 200 * MIB))));
-    CHECK_STATUS(mtpool_trim(pool, 0), MTPOOL_NOT_READY);
-    struct sim_graph *graph = sim_capture_end(native);
-    CHECK_OK(mtpool_capture_end(stream));
-
-    CHECK_OK(mtpool_trim(pool, 0));
-    sim_graph_launch(graph, native);
-    sim_graph_destroy(graph);
-    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    CHECK_OK(mtpool_trim(pool, 0));
-    CHECK_EQ(sim_device_bytes(0), 0);
-}
-
-static void an_undeclared_capture_postpones_detach(void)
-{
-    open_pool("cuda", NULL);
-    CHECK_OK(mtpool_free(pool, launch_on_new_block(MIB)));
-    sim_capture_begin(native);
-    CHECK_STATUS(mtpool_stream_detach(stream), MTPOOL_NOT_READY);
-    sim_graph_destroy(sim_capture_end(native));
-    CHECK_OK(mtpool_stream_detach(stream));
-}
-
 TAP_MAIN(TAP_CASE(a_thread_without_a_context_gets_none),
          TAP_CASE(a_context_of_the_callers_own_stays_current),
          TAP_CASE(a_context_that_cannot_start_is_reported),
@@ -188,5 +157,4 @@ TAP_MAIN(TAP_CASE(a_thread_without_a_context_gets_none),
          TAP_CASE(a_sticky_error_is_explained),
          TAP_CASE(a_child_of_a_program_that_used_cuda_itself),
          TAP_CASE(out_of_memory_blames_the_limit), TAP_CASE(out_of_memory_blames_another_process),
-         TAP_CASE(out_of_memory_blames_pending_work), TAP_CASE(out_of_memory_blames_fragmentation),
-         TAP_CASE(a_pool_grows_during_a_capture), TAP_CASE(an_undeclared_capture_postpones_detach))
+         TAP_CASE(out_of_memory_blames_pending_work), TAP_CASE(out_of_memory_blames_fragmentation))

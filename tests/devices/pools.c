@@ -77,6 +77,24 @@ static void reuse_on_one_stream_calls_no_driver(void)
     }
 }
 
+/* A stream callback may make no driver call. */
+static void an_idle_free_calls_no_driver(void)
+{
+    open_pool(":0", "decay=1ms,background=off,direct_above=16M");
+    mtpool_stream *other = MUST(mtpool_stream_attach(pool, sim_stream_create(0)));
+    void *blocks[600];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = launch_on_new_block(i < 4 ? 8 * MIB << i : 32 * KIB);
+        if (i % 2)
+            CHECK_OK(mtpool_record_use(other, blocks[i]));
+    }
+    sim_release_all();
+    size_t calls = sim_calls(SIM_ANY_CALL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_OK(mtpool_free_idle(pool, blocks[i]));
+    CHECK_EQ(sim_calls(SIM_ANY_CALL), calls);
+}
+
 static void a_pinned_loop_gets_idle_blocks_and_stays_bounded(void)
 {
     open_pool("-pinned", NULL);
@@ -215,7 +233,7 @@ static void exit_with_threads_in_the_driver(void)
 TAP_MAIN(TAP_CASE(the_bare_name_is_the_threads_device),
          TAP_CASE(blocks_are_shaped_as_the_vendor_demands),
          TAP_CASE(limits_are_shares_of_the_right_memory),
-         TAP_CASE(reuse_on_one_stream_calls_no_driver),
+         TAP_CASE(reuse_on_one_stream_calls_no_driver), TAP_CASE(an_idle_free_calls_no_driver),
          TAP_CASE(a_pinned_loop_gets_idle_blocks_and_stays_bounded),
          TAP_CASE(a_full_device_recovers_what_streams_have_freed),
          TAP_CASE(destroy_waits_and_returns_everything),

@@ -84,10 +84,30 @@ static void synchronize_in_a_capture(void)
     cuCtxSynchronize();
 }
 
+static void query_a_captured_event(void)
+{
+    CUevent event;
+    launch_first();
+    CHECK_EQ(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), CUDA_SUCCESS);
+    sim_capture_begin(stream);
+    cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+    CHECK_EQ(cuEventRecord(event, stream), CUDA_SUCCESS);
+    cuEventQuery(event);
+}
+
+static void locate_a_capturing_stream(void)
+{
+    launch_first();
+    sim_capture_begin(stream);
+    cuStreamGetCtx(stream, &(CUcontext){NULL});
+}
+
 static void ruined_captures_are_noticed(void)
 {
     CHECK_MISUSE(allocate_in_a_capture);
     CHECK_MISUSE(synchronize_in_a_capture);
+    CHECK_MISUSE(query_a_captured_event);
+    CHECK_MISUSE(locate_a_capturing_stream);
 }
 
 static void allocate_without_a_context(void)

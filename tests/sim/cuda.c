@@ -266,8 +266,16 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     return answer(model_set_access((void *)address, size, devices));
 }
 
+/* cuda.h is silent on this rule, but NVIDIA's CCCL keeps it. */
+static void require_no_capture(CUstream stream)
+{
+    LOCKED;
+    REQUIRE(!model_stream_captures(stream), "asking for a stream's context has ruined its capture");
+}
+
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
+    require_no_capture(stream);
     int number = -1;
     enum sim_result result = model_stream_context(stream, &number);
     *context = handle_of(number);

@@ -1,6 +1,7 @@
 /* Simulated events. A destroyed one is kept, so that a later use is noticed. */
 #include "sim/model.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
@@ -12,11 +13,15 @@ struct event {
     int device;
     bool destroyed;
     struct model_mark mark;
+    bool captured;
     unsigned polls;
+    size_t synchronizes; /* before it was recorded */
 };
 
 static struct event *events;
 static size_t live_events;
+static size_t synchronizes;
+static void (*_Atomic before_record)(void);
 
 static struct event *event_of(void *handle)
 {
@@ -36,27 +41,42 @@ enum sim_result model_event_create(void **handle)
     return SIM_OK;
 }
 
-static enum sim_result record(struct event *event, struct model_mark mark)
+static enum sim_result record(struct event *event, struct model_mark mark, bool captured)
 {
     if (model_context_of(mark) != event->device)
         return SIM_WRONG_CONTEXT;
     REQUIRE(!model_vendor.rerecord_is_undefined || model_is_reached(event->mark),
             "a pending event is recorded again");
     event->mark = mark;
+    event->captured = captured;
     event->polls = 0;
+    event->synchronizes = synchronizes;
     return SIM_OK;
+}
+
+void sim_before_next_record(void (*action)(void))
+{
+    before_record = action;
 }
 
 enum sim_result model_event_record(void *handle, void *stream)
 {
+    void (*action)(void) = atomic_exchange(&before_record, NULL);
+    if (action)
+        action();
     DRIVER_CALL(SIM_EVENT_RECORD);
-    return record(event_of(handle), model_mark_stream(stream));
+    return record(event_of(handle), model_mark_stream(stream), model_stream_captures(stream));
 }
 
 enum sim_result model_event_record_device(void *handle, int context)
 {
     DRIVER_CALL(SIM_EVENT_RECORD);
-    return record(event_of(handle), model_mark_device(context));
+    return record(event_of(handle), model_mark_device(context), false);
+}
+
+void model_events_note_synchronize(void)
+{
+    synchronizes++;
 }
 
 /* As on a device, an event that was never recorded reads as complete. */
@@ -64,7 +84,14 @@ enum sim_result model_event_query(void *handle)
 {
     DRIVER_CALL(SIM_EVENT_QUERY);
     struct event *event = event_of(handle);
-    if (++event->polls >= POLLS_TO_FINISH)
+    REQUIRE(!event->captured || !model_is_capturing(event->device),
+            "a query of a captured event has ruined a capture");
+    if (event->captured)
+        return SIM_CAPTURE_IN_THE_WAY;
+    if (++event->polls <= sim_machine()->event_latency && event->mark.queue &&
+        event->synchronizes == synchronizes)
+        return SIM_NOT_READY;
+    if (event->polls >= POLLS_TO_FINISH)
         model_run_to(event->mark);
     return model_is_reached(event->mark) ? SIM_OK : SIM_NOT_READY;
 }

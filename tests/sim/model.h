@@ -99,6 +99,7 @@ struct model_mark {
 bool model_is_busy(uintptr_t start, size_t size);
 bool model_is_in_graph(uintptr_t start, size_t size);
 bool model_is_capturing(int device); /* -1 for any */
+bool model_stream_captures(void *stream);
 struct model_mark model_mark_stream(void *stream);
 struct model_mark model_mark_device(int device);
 int model_context_of(struct model_mark mark);
@@ -111,6 +112,9 @@ enum sim_result model_stream_context(void *stream, int *context);
 enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
 
 /* ---- events.c ---- */
+
+/* Under the lock. */
+void model_events_note_synchronize(void);
 
 enum sim_result model_event_create(void **handle);
 enum sim_result model_event_record(void *handle, void *stream);

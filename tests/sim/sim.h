@@ -41,6 +41,9 @@ struct sim_machine {
     bool virtual_memory;  /* true */
     bool peer_access;     /* true */
     int driver_version;   /* 13000 */
+    /* 0. A device takes microseconds to pass an event, even on an idle stream. With this, so many
+     * queries after each record answer "not ready", unless a synchronize came between. */
+    unsigned event_latency;
 };
 
 /* Change it before the first driver call. */
@@ -131,6 +134,8 @@ enum sim_result {
 
 /* After `successes` more calls of this kind, `failures` of them answer `result`. */
 void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum sim_result result);
+/* Runs once, just before the next event is recorded on a stream, as another thread might. */
+void sim_before_next_record(void (*action)(void));
 /* A kernel has crashed: every call that involves a device fails from now on. */
 void sim_lose_devices(void);
 

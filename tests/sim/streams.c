@@ -163,10 +163,14 @@ bool model_is_capturing(int device)
     return false;
 }
 
+bool model_stream_captures(void *stream)
+{
+    return queue_of(stream)->capture != NULL;
+}
+
 struct model_mark model_mark_stream(void *stream)
 {
     struct model_queue *queue = queue_of(stream);
-    REQUIRE(!queue->capture, "an event is recorded inside a capture");
     REQUIRE(!is_default(stream) || !model_is_capturing(context_of(queue)),
             "a use of the default stream has ruined a capture");
     return end_of(queue);
@@ -190,6 +194,7 @@ int model_context_of(struct model_mark mark)
 enum sim_result model_synchronize(void)
 {
     DRIVER_CALL(SIM_SYNCHRONIZE);
+    model_events_note_synchronize();
     return wait_for(model_mark_device(model_device())) ? SIM_OK : SIM_DEVICE_LOST;
 }
 

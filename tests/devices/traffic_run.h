@@ -1,0 +1,21 @@
+/* Seeded traffic from several threads through every way to allocate, use and free a block. The
+ * simulated driver ends the case if memory is reused or released while work can still touch it. */
+#ifndef TESTS_DEVICES_TRAFFIC_RUN_H
+#define TESTS_DEVICES_TRAFFIC_RUN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct traffic {
+    const char *options;
+    size_t device_memory; /* 0 for plenty */
+    bool pinned;
+    bool captures;
+    bool faults; /* driver calls fail now and then */
+    bool forks;
+};
+
+/* Once in a process. Afterwards everything must be back with the driver. */
+void run_traffic(struct traffic traffic);
+
+#endif
