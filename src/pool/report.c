@@ -1,60 +1,30 @@
-/* mtpool_report(). */
-#include "pool/census.h"
-#include "pool/registry.h"
-#include "pool/report_output.h"
-#include "pool/size_text.h"
+#include "pool/report.h"
 
-#include <string.h>
-
-/* A copy, so that the caller's function runs with no pool pinned. */
-struct snapshot {
-    char name[sizeof((mtpool *)NULL)->name];
-    char place[MTP_NAME_SIZE];
-    mtpool_stats stats;
+static const struct {
+    enum mtp_detail detail;
+    void (*print)(struct mtp_output *out, const struct mtp_snapshot *snapshot);
+} formats[] = {
+    [MTPOOL_FORMAT_TEXT] = {MTP_DETAIL_USERS, mtp_report_text},
+    [MTPOOL_FORMAT_JSON] = {MTP_DETAIL_MAP, mtp_report_json},
+    [MTPOOL_FORMAT_PROMETHEUS] = {MTP_DETAIL_FIGURES, mtp_report_prometheus},
 };
-
-static struct snapshot snapshot_of(mtpool *pool)
-{
-    struct snapshot snapshot = {.stats = mtp_take_census(pool)};
-    memcpy(snapshot.name, pool->name, sizeof snapshot.name);
-    memcpy(snapshot.place, pool->place, sizeof snapshot.place);
-    return snapshot;
-}
-
-static void print_text(struct mtp_output *out, const struct snapshot *snapshot)
-{
-    const mtpool_stats *stats = &snapshot->stats;
-    const struct {
-        const char *name;
-        size_t bytes;
-    } rows[] = {{"reserved", stats->reserved}, {"allocated", stats->allocated},
-                {"cached", stats->cached},     {"pending", stats->pending},
-                {"free", stats->free},         {"unusable", stats->unusable}};
-    mtp_print(out, "pool ");
-    mtp_print_quoted(out, snapshot->name, MTPOOL_FORMAT_TEXT);
-    mtp_print(out, " on %s\n", snapshot->place);
-    for (size_t i = 0; i < countof(rows); i++)
-        mtp_print(out, "  %-10s %10s\n", rows[i].name, mtp_size_text(rows[i].bytes).text);
-}
 
 mtpool_status mtpool_report(mtpool *pool, mtpool_format format, mtpool_write_fn *write,
                             void *context)
 {
     if (!write)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: write is NULL", __func__);
-    if (format != MTPOOL_FORMAT_TEXT)
+    if ((size_t)format >= countof(formats))
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: unknown format %d", __func__, (int)format);
     if (pool && pool->is_forked_away)
         return mtp_refuse_pool(pool, __func__);
+
+    struct mtp_snapshot snapshot;
+    if (!mtp_snapshot_take(&snapshot, pool, formats[format].detail))
+        return mtp_fail(MTPOOL_OUT_OF_MEMORY, "%s: no host memory for the report", __func__);
     struct mtp_output out = {.write = write, .context = context};
-    struct mtp_pool_cursor cursor = {0};
-    for (mtpool *next; (next = mtp_registry_next(&cursor));) {
-        if ((pool && next != pool) || next->is_forked_away)
-            continue;
-        struct snapshot snapshot = snapshot_of(next);
-        mtp_registry_unpin(&cursor);
-        print_text(&out, &snapshot);
-    }
+    formats[format].print(&out, &snapshot);
     mtp_output_flush(&out);
+    mtp_snapshot_release(&snapshot);
     return MTPOOL_OK;
 }

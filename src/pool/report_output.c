@@ -25,11 +25,11 @@ void mtp_print(struct mtp_output *out, const char *format, ...)
             length < MTP_OUTPUT_LONGEST_PRINT ? (size_t)length : MTP_OUTPUT_LONGEST_PRINT;
 }
 
-/* The bytes in the UTF-8 character at `text`, or 0 if it is not one. */
-static int character_length(const unsigned char *text)
+int mtp_utf8_length(const char *character)
 {
     static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
 
+    const unsigned char *text = (const unsigned char *)character;
     if (text[0] < 0x80)
         return 1;
     int length = __builtin_clz(~((uint32_t)text[0] << 24));
@@ -49,7 +49,7 @@ void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format fo
 {
     mtp_print(out, "\"");
     for (const unsigned char *next = (const unsigned char *)text; *next;) {
-        int length = character_length(next);
+        int length = mtp_utf8_length((const char *)next);
         if (length == 0)
             mtp_print(out, "\xEF\xBF\xBD"); /* the replacement character */
         else if (*next == '"' || *next == '\\')

@@ -22,6 +22,9 @@ __attribute__((format(printf, 2, 3))) void mtp_print(struct mtp_output *out, con
                                                      ...);
 void mtp_output_flush(struct mtp_output *out);
 
+/* The bytes in a UTF-8 character, or 0 if it is not one. */
+int mtp_utf8_length(const char *character);
+
 /* Prints valid UTF-8 between double quotes, whatever `text` holds, with the format's escapes. */
 void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format format);
 
