@@ -1,10 +1,14 @@
 #include "tool/command.h"
 #include "tool/find_limit.h"
+#include "tool/plot.h"
 #include "tool/results.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 struct replay {
     struct subject_settings settings;
@@ -12,6 +16,7 @@ struct replay {
     bool json;
     bool one_stream;
     bool wants_limit;
+    const char *plot_path;
 
     /* What the measured pass gave. */
     uint64_t events;
@@ -30,7 +35,9 @@ static char *capture_report(mtpool *pool, mtpool_format format)
     char *text = NULL;
     size_t length;
     FILE *file = open_memstream(&text, &length);
-    if (!file || mtpool_report(pool, format, write_to_file, file) != MTPOOL_OK || fclose(file) != 0)
+    if (file && mtpool_report(pool, format, write_to_file, file) != MTPOOL_OK)
+        give_up("%s", mtpool_last_error());
+    if (!file || fclose(file) != 0)
         give_up("no host memory for the pool's report");
     return text;
 }
@@ -52,6 +59,25 @@ static void measure(struct replay *replay)
                                         replay->json ? MTPOOL_FORMAT_JSON : MTPOOL_FORMAT_TEXT);
     }
     pass_end(&pass);
+}
+
+static bool is_the_trace(const struct replay *replay, const char *path)
+{
+    struct stat trace;
+    struct stat other;
+    return fstat(replay->source.descriptor, &trace) == 0 && stat(path, &other) == 0 &&
+           S_ISREG(trace.st_mode) && trace.st_dev == other.st_dev && trace.st_ino == other.st_ino;
+}
+
+static void plot(const struct replay *replay)
+{
+    if (is_the_trace(replay, replay->plot_path))
+        give_up("--plot %s would overwrite the trace", replay->plot_path);
+    FILE *file = fopen(replay->plot_path, "w");
+    if (file)
+        plot_replay(file, &replay->source, &replay->settings, replay->events);
+    if (!file || ferror(file) || fclose(file) != 0)
+        give_up("cannot write %s: %s", replay->plot_path, strerror(errno));
 }
 
 static void print_figures(const struct replay *replay, struct results *results)
@@ -117,13 +143,20 @@ static int run_replay(int argc, char **argv)
         {"one-stream", NULL, "put the events that name no stream on stream 0",
          .on = &replay.one_stream},
         {"find-limit", NULL, "find the smallest limit that completes", .on = &replay.wants_limit},
+        {"plot", "FILE", "draw bytes over time and the map of blocks, as SVG",
+         .text = &replay.plot_path},
         {"json", NULL, "print the results as JSON", .on = &replay.json},
         {0},
     };
     const char *path = parse_arguments(&replay_command, flags, "TRACE", argc, argv);
-    replay.source = trace_source_open(path, replay.wants_limit, replay.one_stream);
+    replay.source =
+        trace_source_open(path, replay.wants_limit || replay.plot_path, replay.one_stream);
+    if (replay.wants_limit)
+        replay.settings.limit = SIZE_MAX;
 
     measure(&replay);
+    if (replay.plot_path)
+        plot(&replay);
     if (replay.wants_limit && !replay.failure)
         replay.smallest_limit = find_limit(&replay.source, &replay.settings, replay.peak_live,
                                            replay.stats.peak_reserved);

@@ -1,6 +1,7 @@
 #include "tool/subject.h"
 
 #include "backend/place.h"
+#include "pool/pool.h"
 #include "tool/command.h"
 
 #include <stdlib.h>
@@ -17,7 +18,8 @@ static char *join_options(const struct subject *subject, const struct subject_se
                              settings->defaults, length ? "," : "", (int)length, user);
     if (settings->limit == 0)
         return options;
-    char *limited = new_text("%s,limit=%zu", options, settings->limit);
+    char *limited = new_text(settings->limit == SIZE_MAX ? "%s,limit=none" : "%s,limit=%zu",
+                             options, settings->limit);
     free(options);
     return limited;
 }
@@ -94,4 +96,14 @@ mtpool_stats subject_stats(const struct subject *subject)
     if (mtpool_get_stats(subject->pool, &stats, sizeof stats) != MTPOOL_OK)
         give_up("%s", mtpool_last_error());
     return stats;
+}
+
+size_t subject_reserved(const struct subject *subject)
+{
+    return load_relaxed(&subject->pool->store.reserved);
+}
+
+size_t subject_peak_reserved(const struct subject *subject)
+{
+    return load_relaxed(&subject->pool->store.peak_reserved);
 }

@@ -16,7 +16,7 @@ struct subject_settings {
     const char *place;
     const char *defaults; /* the command's own options, which the user's override */
     const char *options;
-    size_t limit; /* overrides both, unless it is 0 */
+    size_t limit; /* overrides both, unless it is 0; SIZE_MAX for none */
     size_t memory;
     uint64_t lag;
 };
@@ -39,5 +39,8 @@ void subject_close(struct subject *subject);
 mtpool_stream *subject_attach(struct subject *subject, uint64_t number);
 
 mtpool_stats subject_stats(const struct subject *subject);
+/* Two of those, without a walk of the heap. */
+size_t subject_reserved(const struct subject *subject);
+size_t subject_peak_reserved(const struct subject *subject);
 
 #endif
