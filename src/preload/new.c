@@ -1,14 +1,12 @@
 /* C++'s new and delete under their mangled names, so that C programs need not load a C++ runtime.
- * The runtime is looked up only when an allocation fails.
  *
  * A program may replace just the four basic forms and expect the others to call those. So the
  * others jump through the symbol table, which costs a cycle. */
+#include "preload/cxx_runtime.h"
 #include "preload/heap.h"
 
-#include <dlfcn.h>
-#include <stdlib.h>
-
-#define NAMED(symbol) __asm__(#symbol) MTP_EXPORT
+/* Weak, or clang would inline one form into another. */
+#define NAMED(symbol) __asm__(#symbol) MTP_EXPORT __attribute__((weak))
 
 void *new_plain(size_t size) NAMED(_Znwm);
 void *new_aligned(size_t size, size_t alignment) NAMED(_ZnwmSt11align_val_t);
@@ -21,51 +19,12 @@ void delete_array_aligned(void *block, size_t alignment) NAMED(_ZdaPvSt11align_v
 
 /* ---- Failure ---- */
 
-typedef void any_function(void);
-
-/* A runtime that came in with a plug-in is not in the global scope. */
-static any_function *find_in_runtime(const char *symbol)
-{
-    static const char *const runtimes[] = {"libstdc++.so.6", "libc++.so.1"};
-    void *found = NULL;
-    for (size_t i = 0; !found && i < countof(runtimes); i++) {
-        void *runtime = dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD);
-        if (runtime) {
-            found = dlsym(runtime, symbol);
-            dlclose(runtime);
-        }
-    }
-    return (any_function *)found;
-}
-
-/* Weak references need no memory to look up, which the loader's calls may. */
-any_function *get_new_handler(void) NAMED(_ZSt15get_new_handlerv) __attribute__((weak));
-void throw_bad_alloc(void) NAMED(_ZSt17__throw_bad_allocv) __attribute__((weak));
-
-static any_function *new_handler(void)
-{
-    __typeof__(get_new_handler) *get = get_new_handler;
-    if (!get)
-        get = (__typeof__(get))find_in_runtime("_ZSt15get_new_handlerv");
-    return get ? get() : NULL;
-}
-
 static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment)
 {
-    for (;;) {
-        void *block = mtp_malloc_slowly(size, alignment, NULL);
-        if (likely(block))
-            return block;
-        any_function *handler = new_handler();
-        if (!handler)
-            handler =
-                throw_bad_alloc ? throw_bad_alloc : find_in_runtime("_ZSt17__throw_bad_allocv");
-        if (!handler) {
-            mtp_malloc_complain("operator new cannot throw bad_alloc: ", mtpool_last_error());
-            abort();
-        }
-        handler();
-    }
+    void *block;
+    while (unlikely(!(block = mtp_malloc_slowly(size, alignment, NULL))))
+        mtp_run_new_handler_or_throw();
+    return block;
 }
 
 /* ---- The basic forms ---- */
@@ -138,5 +97,50 @@ FORWARD_DELETE(_ZdaPvSt11align_val_tRKSt9nothrow_t, (void *block, size_t alignme
                delete_array_aligned(block, alignment))
 /* clang-format on */
 
-/* The nothrow forms of new are left to the runtime: its own call the forms above and catch what
- * they throw, which C cannot do. */
+/* ---- The forms that give NULL instead of throwing ---- */
+
+/* These keep our definitions' addresses when a program replaces the names. */
+#define OURS(form, symbol) static __typeof__(form) our_##form __attribute__((alias(#symbol)))
+#define IS_OURS(form) ((form) == our_##form)
+
+OURS(new_plain, _Znwm);
+OURS(new_array, _Znam);
+
+void *try_plain(size_t size, void *tag) NAMED(_ZnwmRKSt9nothrow_t);
+void *try_array(size_t size, void *tag) NAMED(_ZnamRKSt9nothrow_t);
+void *try_aligned(size_t size, size_t alignment, void *tag)
+    NAMED(_ZnwmSt11align_val_tRKSt9nothrow_t);
+void *try_array_aligned(size_t size, size_t alignment, void *tag)
+    NAMED(_ZnamSt11align_val_tRKSt9nothrow_t);
+
+static void *call_plain(size_t size, size_t alignment UNUSED)
+{
+    return new_plain(size);
+}
+
+static void *call_array(size_t size, size_t alignment UNUSED)
+{
+    return new_array(size);
+}
+
+void *try_plain(size_t size, void *tag UNUSED)
+{
+    void *block = likely(IS_OURS(new_plain)) ? mtp_malloc_hit(size) : NULL;
+    return likely(block) ? block : mtp_null_if_throws(call_plain, size, 0);
+}
+
+void *try_array(size_t size, void *tag UNUSED)
+{
+    void *block = likely(IS_OURS(new_array) && IS_OURS(new_plain)) ? mtp_malloc_hit(size) : NULL;
+    return likely(block) ? block : mtp_null_if_throws(call_array, size, 0);
+}
+
+void *try_aligned(size_t size, size_t alignment, void *tag UNUSED)
+{
+    return mtp_null_if_throws(new_aligned, size, alignment);
+}
+
+void *try_array_aligned(size_t size, size_t alignment, void *tag UNUSED)
+{
+    return mtp_null_if_throws(new_array_aligned, size, alignment);
+}
