@@ -1,6 +1,7 @@
 #include "preload/heap.h"
 
 #include "pool/private.h"
+#include "preload/glibc.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #define DEFAULTS "name=malloc,check=off,cache=8M"
 
 static _Atomic(mtpool *) the_pool;
+static MTP_THREAD_LOCAL bool has_allocated;
 
 void mtp_malloc_complain(const char *text, const char *more)
 {
@@ -22,13 +24,26 @@ void mtp_malloc_complain(const char *text, const char *more)
     syscall(SYS_writev, STDERR_FILENO, parts, countof(parts));
 }
 
+/* The loader and .preinit_array call malloc before libc has set `environ`, and before any second
+ * thread could see it change. */
+static mtpool *create_from_environment(void)
+{
+    bool is_early = !environ;
+    if (is_early)
+        environ = mtp_initial_environment();
+    mtpool *pool = mtpool_private_create_malloc_pool(DEFAULTS, "MTPOOL_MALLOC");
+    if (is_early)
+        environ = NULL;
+    return pool;
+}
+
 static MTP_NOINLINE mtpool *create_pool(void)
 {
     static pthread_mutex_t first_use = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     if (pthread_mutex_lock(&first_use) != 0)
         return NULL;
     mtpool *pool = load_relaxed(&the_pool);
-    if (!pool && !(pool = mtpool_private_create_malloc_pool(DEFAULTS, "MTPOOL_MALLOC"))) {
+    if (!pool && !(pool = create_from_environment())) {
         mtp_malloc_complain(mtpool_last_error(), "; using the defaults");
         pool = mtpool_private_create_malloc_pool(DEFAULTS, NULL);
     }
@@ -68,6 +83,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
     void *block = NULL;
+    has_allocated = true;
     if (likely(pool && alignment <= MTP_LARGEST_UNIT) &&
         (alignment || !(block = hit_checked_alloc(pool, size))))
         block = mtpool_private_alloc(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
@@ -76,7 +92,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
 }
 
 /* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
-void mtp_free_slowly(void *block)
+void mtp_free_slowly(void *block, const void *return_address)
 {
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
@@ -85,5 +101,8 @@ void mtp_free_slowly(void *block)
         mtp_malloc_complain(mtpool_last_error(), "");
         abort();
     }
+    /* Only allocations start the background thread, and a thread that only frees needs it too. */
+    if (unlikely(!has_allocated) && !mtp_may_be_glibcs_free(return_address))
+        mtpool_private_free(pool, mtp_malloc_slowly(1, 0, NULL));
     errno = saved_errno;
 }

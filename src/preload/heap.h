@@ -12,7 +12,7 @@ mtpool *mtp_malloc_pool(void);
 
 /* Both leave errno alone, except that a failure to allocate sets ENOMEM. */
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh);
-void mtp_free_slowly(void *block);
+void mtp_free_slowly(void *block, const void *return_address);
 
 /* Prints one line to standard error, without stdio's buffers. */
 void mtp_malloc_complain(const char *text, const char *more);
@@ -49,7 +49,7 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
         likely(key & MTP_KEY_BARE) && mtp_hit_free_bare(mtp_pool_of_bare_key(key), cache, block);
     mtp_cache_leave(cache);
     if (unlikely(!hit) && block)
-        mtp_free_slowly(block);
+        mtp_free_slowly(block, __builtin_return_address(0));
 }
 
 /* `alignment` is a power of two. A size class keeps any alignment that divides its size. */
