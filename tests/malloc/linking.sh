@@ -1,0 +1,56 @@
+#!/bin/sh
+# The ways in which a user's own compiler brings the library and the C++ runtime into a program.
+set -u
+: "${top_builddir:?}" "${top_srcdir:?}"
+# shellcheck source=cases.sh
+. "$top_srcdir/tests/malloc/cases.sh"
+
+tests=$top_srcdir/tests
+
+link_with_library() {
+    "$@" -L"$top_builddir/.libs" -Wl,-rpath,"$top_builddir/.libs" -lmtpool-malloc -ldl
+}
+
+a_linked_program_gets_the_library() {
+    link_with_library cc -o trivial "$tests/malloc/trivial.c"
+    MTPOOL_MALLOC=colour=blue ./trivial 2>&1 | grep 'libmtpool-malloc.*colour'
+}
+
+# How many of libc's pages are mapped varies from run to run.
+median_of_runs() {
+    for _ in 1 2 3 4 5 6 7 8 9; do "$@"; done | sort -n | sed -n 5p
+}
+
+a_trivial_program_gains_under_a_mebibyte() {
+    cc -o trivial "$tests/malloc/trivial.c" -ldl
+    without=$(median_of_runs ./trivial)
+    with=$(median_of_runs env LD_PRELOAD="$library" ./trivial)
+    echo "$without KiB, then $with KiB"
+    [ "$with" -gt "$without" ]
+    [ $((with - without)) -lt 1024 ]
+}
+
+compile_operators() {
+    [ -e ../tap.o ] || cc -D_GNU_SOURCE -fPIC -c -o ../tap.o "$tests/support/tap.c"
+    [ -e ../operators.o ] || c++ -std=gnu++17 -fsized-deallocation -fno-builtin -fPIC -I"$tests" \
+        -c -o ../operators.o "$tests/malloc/operators.cc"
+}
+
+new_works_with_a_static_runtime() {
+    compile_operators
+    link_with_library c++ -static-libstdc++ -o operators ../operators.o ../tap.o
+    ./operators
+}
+
+new_works_in_a_plugin_of_a_c_program() {
+    compile_operators
+    c++ -shared -o operators.so ../operators.o ../tap.o -ldl
+    cc -o trivial "$tests/malloc/trivial.c" -ldl
+    LD_PRELOAD=$library ./trivial ./operators.so
+}
+
+check a_linked_program_gets_the_library cc
+check a_trivial_program_gains_under_a_mebibyte cc
+check new_works_with_a_static_runtime cc c++ "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
+check new_works_in_a_plugin_of_a_c_program cc c++
+echo "1..$number"

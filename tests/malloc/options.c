@@ -1,0 +1,160 @@
+/* MTPOOL_MALLOC, and the bad frees that check=on catches. */
+#include "suite.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+
+static void options_apply_in_silence(void)
+{
+    struct fresh fresh = {.options = " Limit = 64MiB, check=on,"};
+    if (IN_FRESH_PROCESS(&fresh)) {
+        CHECK(malloc(100 * MIB) == NULL);
+        CHECK_EQ(errno, ENOMEM);
+        churn(0, 5000, MIB);
+        return;
+    }
+    CHECK_EQ(fresh.status, 0);
+    CHECK_EQ(strlen(fresh.errors), 0);
+}
+
+/* libc has not yet set `environ` here. */
+static void allocate_before_libc_starts(int argc, char **argv)
+{
+    if (is_fresh_run_of("options_apply_to_the_earliest_call", argc, argv))
+        free(filled_block(100, 1));
+}
+
+RUN_FIRST(allocate_before_libc_starts);
+
+static void options_apply_to_the_earliest_call(void)
+{
+    struct fresh fresh = {.options = "limit=64M"};
+    if (IN_FRESH_PROCESS(&fresh))
+        CHECK(malloc(100 * MIB) == NULL);
+    else
+        CHECK_EQ(fresh.status, 0);
+}
+
+static void use_every_call(void *context, size_t index)
+{
+    (void)context;
+    uint64_t random = random_seed(index);
+    for (size_t step = 0; step < 150; step++) {
+        size_t size = random_size(&random, 1, MIB / 2);
+        size_t alignment = (size_t)8 << random_below(&random, 16);
+        void *aligned = aligned_alloc(alignment, size);
+        CHECK(aligned && (uintptr_t)aligned % alignment == 0);
+        free(memset(aligned, 1, size));
+
+        char *block = calloc(1, size);
+        CHECK(block && (uintptr_t)block % 16 == 0 && holds_only(block, size, 0));
+        size_t resized = random_size(&random, 1, MIB / 2);
+        CHECK(block = realloc(memset(block, 2, size), resized));
+        CHECK(holds_only(block, resized < size ? resized : size, 2));
+        free(memset(block, 3, malloc_usable_size(block)));
+    }
+}
+
+static void it_is_a_malloc_under_every_option(void)
+{
+    static const char *const settings[] = {
+        "check=on",         "cache=0",       "virtual=off",  "huge_pages=off",
+        "alignment=1",      "alignment=4K",  "padding=32",   "direct_above=100",
+        "direct_above=64K", "decay=0ms",     "decay=never",  "background=on",
+        "background=off",   "min_chunk=64K", "max_alloc=1M", "reserve=32M,limit=32M",
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        struct fresh fresh = {.options = settings[i]};
+        if (IN_FRESH_PROCESS(&fresh)) {
+            run_threads(2, use_every_call, NULL);
+            return;
+        }
+        if (fresh.status || *fresh.errors)
+            tap_fail(__FILE__, __LINE__, "%s: status %#x %s", settings[i], fresh.status,
+                     fresh.errors);
+    }
+}
+
+static void a_bad_option_prints_one_line_and_the_defaults_apply(void)
+{
+    static const char *const bad[][2] = {
+        {"limit=64M,colour=blue", "colour"},
+        {"limit=64M,decay=soon", "soon"},
+        {"limit=64M,reserve=128M", "reserve"},
+        {"limit=64M,trace=/dev/null/trace", "/dev/null/trace"},
+    };
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        struct fresh fresh = {.options = bad[i][0]};
+        if (IN_FRESH_PROCESS(&fresh)) {
+            CHECK(malloc(100 * MIB));
+            return;
+        }
+        CHECK_EQ(fresh.status, 0);
+        CHECK_CONTAINS(fresh.errors, bad[i][1]);
+        CHECK(strchr(fresh.errors, '\n') == fresh.errors + strlen(fresh.errors) - 1);
+    }
+}
+
+/* Writes the address on a line of its own first, for the check to look for in the message. */
+static void *announced(void *volatile address)
+{
+    fprintf(stderr, "%jx\n", (uintmax_t)(uintptr_t)address);
+    return address;
+}
+
+static void *freed_block(size_t size)
+{
+    void *volatile block = announced(malloc(size));
+    free(block);
+    return block;
+}
+
+static void check_aborted(struct fresh *fresh, const char *cause)
+{
+    CHECK(WIFSIGNALED(fresh->status) && WTERMSIG(fresh->status) == SIGABRT);
+    char *message = fresh->errors;
+    const char *address = strsep(&message, "\n");
+    CHECK_CONTAINS(message, address);
+    CHECK_CONTAINS(message, cause);
+}
+
+#define BAD_FREE_CASE(name, misuse, cause)                                                         \
+    static void name(void)                                                                         \
+    {                                                                                              \
+        struct fresh fresh = {.options = "check=on"};                                              \
+        if (IN_FRESH_PROCESS(&fresh))                                                              \
+            (misuse);                                                                              \
+        else                                                                                       \
+            check_aborted(&fresh, cause);                                                          \
+    }
+
+BAD_FREE_CASE(a_small_double_free_aborts, free(freed_block(100)), "free")
+BAD_FREE_CASE(a_large_double_free_aborts, free(freed_block(5 * MIB)), "free")
+BAD_FREE_CASE(realloc_after_free_aborts, free(realloc(freed_block(100), 101)), "free")
+BAD_FREE_CASE(a_small_interior_free_aborts, free(announced((char *)filled_block(100, 0) + 16)),
+              "inside")
+BAD_FREE_CASE(a_large_interior_free_aborts, free(announced((char *)filled_block(5 * MIB, 0) + MIB)),
+              "inside")
+BAD_FREE_CASE(a_foreign_free_aborts, free(announced(&fresh)), "not")
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
+
+const struct tap_case option_cases[] = {
+    TAP_CASE(options_apply_in_silence),
+    TAP_CASE(options_apply_to_the_earliest_call),
+    TAP_CASE(it_is_a_malloc_under_every_option),
+    TAP_CASE(a_bad_option_prints_one_line_and_the_defaults_apply),
+    TAP_CASE(a_small_double_free_aborts),
+    TAP_CASE(a_large_double_free_aborts),
+    TAP_CASE(realloc_after_free_aborts),
+    TAP_CASE(a_small_interior_free_aborts),
+    TAP_CASE(a_large_interior_free_aborts),
+    TAP_CASE(a_foreign_free_aborts),
+    {0},
+};

@@ -1,0 +1,77 @@
+#include "suite.h"
+
+#include "ours.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FRESH_FLAG "--fresh"
+
+static bool is_fresh;
+
+static void start_afresh(const char *case_name, const struct fresh *fresh)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    if (fresh->address_space)
+        CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){fresh->address_space, fresh->address_space}));
+    if (fresh->options)
+        setenv("MTPOOL_MALLOC", fresh->options, 1);
+    alarm(60); /* the harness would end only our parent */
+    execl("/proc/self/exe", "fresh", FRESH_FLAG, case_name, NULL);
+    tap_skip("this program cannot start itself");
+}
+
+bool in_fresh_process(const char *case_name, struct fresh *fresh)
+{
+    if (is_fresh)
+        return true;
+    int errors = memfd_create("errors", MFD_CLOEXEC);
+    pid_t child = fork();
+    CHECK(errors >= 0 && child >= 0);
+    if (child == 0) {
+        dup2(errors, STDERR_FILENO);
+        start_afresh(case_name, fresh);
+    }
+    CHECK_EQ(waitpid(child, &fresh->status, 0), child);
+    if (WIFEXITED(fresh->status) && WEXITSTATUS(fresh->status) == 77)
+        tap_skip("the new process skipped");
+    memset(fresh->errors, 0, sizeof fresh->errors);
+    CHECK(pread(errors, fresh->errors, sizeof fresh->errors - 1, 0) >= 0);
+    close(errors);
+    return false;
+}
+
+bool is_fresh_run_of(const char *case_name, int argc, char **argv)
+{
+    return argc == 3 && strcmp(argv[1], FRESH_FLAG) == 0 && strcmp(argv[2], case_name) == 0;
+}
+
+int main(int argc, char **argv)
+{
+    const struct tap_case *tables[] = {interface_cases, option_cases, footprint_cases,
+                                       lifetime_cases};
+    struct tap_case cases[128] = {TAP_CASE(malloc_is_ours)};
+    size_t count = 1;
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        /* They are slow, and it makes no difference to them how the library came in. */
+        if (tables[i] == footprint_cases && getenv("LD_PRELOAD"))
+            continue;
+        for (const struct tap_case *test = tables[i]; test->name; test++)
+            cases[count++] = *test;
+    }
+
+    is_fresh = argc == 3 && strcmp(argv[1], FRESH_FLAG) == 0;
+    if (!is_fresh)
+        return tap_main(cases, count, argc, argv);
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(cases[i].name, argv[2]) == 0) {
+            cases[i].run();
+            return EXIT_SUCCESS;
+        }
+    }
+    return EXIT_FAILURE;
+}
