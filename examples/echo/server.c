@@ -1,0 +1,226 @@
+/* An echo server on a Unix socket, with a ring for each thread. Every read and write is a fixed
+ * one, on a block that lives for one message. It runs until SIGINT or SIGTERM. */
+#include "registered.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum {
+    THREADS = 2,
+    RING_ENTRIES = 256,
+    BUFFER_SIZE = 16 << 10,
+    EXIT_NO_IO_URING = 77
+};
+
+/* The user data of a request is one of these, or a connection. */
+enum {
+    ACCEPTED = 1,
+    SIGNALLED,
+    CANCELLED
+};
+
+/* It has one request in flight: a read while `received` is 0, and else a write. */
+struct connection {
+    int socket;
+    char *buffer;
+    unsigned received;
+    unsigned sent;
+};
+
+struct worker {
+    struct io_uring *ring;
+    unsigned in_flight;
+    bool stopping;
+};
+
+static mtpool *pool;
+static int listener, signals;
+static atomic_ullong echoed;
+
+__attribute__((noreturn)) static void die(const char *what, const char *why, int status)
+{
+    fprintf(stderr, "%s: %s\n", what, why);
+    exit(status);
+}
+
+static struct io_uring_sqe *new_request(struct worker *worker, uintptr_t user_data)
+{
+    struct io_uring_sqe *request;
+    while (!(request = io_uring_get_sqe(worker->ring)))
+        io_uring_submit(worker->ring);
+    io_uring_sqe_set_data64(request, user_data);
+    worker->in_flight++;
+    return request;
+}
+
+static void hang_up(struct connection *connection)
+{
+    close(connection->socket);
+    mtpool_free(pool, connection->buffer);
+    free(connection);
+}
+
+static void receive(struct worker *worker, struct connection *connection)
+{
+    mtpool_free(pool, connection->buffer);
+    connection->received = connection->sent = 0;
+    connection->buffer = mtpool_alloc(pool, BUFFER_SIZE);
+    if (!connection->buffer) {
+        fprintf(stderr, "dropping a client: %s\n", mtpool_last_error());
+        hang_up(connection);
+        return;
+    }
+    io_uring_prep_read_fixed(new_request(worker, (uintptr_t)connection), connection->socket,
+                             connection->buffer, BUFFER_SIZE, 0,
+                             registered_index(pool, connection->buffer));
+}
+
+static void send_rest(struct worker *worker, struct connection *connection)
+{
+    const char *rest = connection->buffer + connection->sent;
+    io_uring_prep_write_fixed(new_request(worker, (uintptr_t)connection), connection->socket, rest,
+                              connection->received - connection->sent, 0,
+                              registered_index(pool, rest));
+}
+
+static void on_transfer(struct worker *worker, struct connection *connection, int result)
+{
+    if (result <= 0 || worker->stopping) {
+        hang_up(connection);
+        return;
+    }
+    if (connection->received) {
+        connection->sent += (unsigned)result;
+    } else {
+        connection->received = (unsigned)result;
+        echoed += (unsigned)result;
+    }
+    if (connection->sent < connection->received)
+        send_rest(worker, connection);
+    else
+        receive(worker, connection);
+}
+
+static void accept_next(struct worker *worker)
+{
+    io_uring_prep_accept(new_request(worker, ACCEPTED), listener, NULL, NULL, 0);
+}
+
+static void on_accept(struct worker *worker, int socket)
+{
+    if (!worker->stopping)
+        accept_next(worker);
+    if (socket < 0)
+        return;
+    struct connection *connection = worker->stopping ? NULL : calloc(1, sizeof *connection);
+    if (!connection) {
+        close(socket);
+        return;
+    }
+    connection->socket = socket;
+    receive(worker, connection);
+}
+
+static void *serve(void *ring)
+{
+    struct worker worker = {.ring = ring};
+    io_uring_prep_poll_add(new_request(&worker, SIGNALLED), signals, POLLIN);
+    accept_next(&worker);
+
+    while (worker.in_flight) {
+        int submitted = io_uring_submit_and_wait(ring, 1);
+        if (submitted < 0 && submitted != -EINTR)
+            die("io_uring_enter", strerror(-submitted), EXIT_FAILURE);
+
+        struct io_uring_cqe *done;
+        while (io_uring_peek_cqe(ring, &done) == 0) {
+            struct io_uring_cqe event = *done;
+            io_uring_cqe_seen(ring, done);
+            worker.in_flight--;
+            if (event.user_data == ACCEPTED) {
+                on_accept(&worker, event.res);
+            } else if (event.user_data == SIGNALLED) {
+                worker.stopping = true;
+                io_uring_prep_cancel64(new_request(&worker, CANCELLED), 0, IORING_ASYNC_CANCEL_ANY);
+            } else if (event.user_data != CANCELLED) {
+                on_transfer(&worker, (struct connection *)(uintptr_t)event.user_data, event.res);
+            }
+        }
+    }
+    return NULL;
+}
+
+static void listen_at(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address.sun_path)
+        die(path, strerror(ENAMETOOLONG), EXIT_FAILURE);
+    memcpy(address.sun_path, path, strlen(path) + 1);
+    listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(listener, SOMAXCONN) != 0)
+        die(path, strerror(errno), EXIT_FAILURE);
+}
+
+/* Nobody reads the descriptor, so every ring sees the signal. */
+static void watch_signals(void)
+{
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &stops, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signals = signalfd(-1, &stops, 0);
+    if (signals < 0)
+        die("signalfd", strerror(errno), EXIT_FAILURE);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2)
+        die("usage", "server SOCKET", EXIT_FAILURE);
+    watch_signals();
+
+    static struct io_uring rings[THREADS];
+    for (unsigned i = 0; i < THREADS; i++) {
+        int failure = io_uring_queue_init(RING_ENTRIES, &rings[i], 0);
+        if (!failure)
+            failure = io_uring_register_buffers_sparse(&rings[i], MAX_REGISTERED_CHUNKS);
+        if (failure)
+            die("the kernel refuses io_uring", strerror(-failure), EXIT_NO_IO_URING);
+    }
+    static struct registry registry = {.rings = rings, .ring_count = THREADS};
+    pool = registered_pool_create(&registry);
+    if (!pool)
+        die("no pool", mtpool_last_error(), EXIT_FAILURE);
+
+    listen_at(argv[1]);
+    printf("listening on %s\n", argv[1]);
+    fflush(stdout);
+    pthread_t threads[THREADS];
+    for (unsigned i = 0; i < THREADS; i++)
+        if (pthread_create(&threads[i], NULL, serve, &rings[i]) != 0)
+            abort();
+    for (unsigned i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    unlink(argv[1]);
+
+    mtpool_stats stats;
+    mtpool_get_stats(pool, &stats, sizeof stats);
+    printf("echoed %llu bytes; %zu still allocated; %zu KiB registered at the peak\n",
+           (unsigned long long)echoed, stats.allocated, stats.peak_reserved >> 10);
+    mtpool_destroy(pool);
+    for (unsigned i = 0; i < THREADS; i++)
+        io_uring_queue_exit(&rings[i]);
+    return EXIT_SUCCESS;
+}
