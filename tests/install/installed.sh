@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Builds and runs programs against the installed files alone.
+# shellcheck source=../tool/harness.sh
+. "${top_srcdir:?}/tests/tool/harness.sh"
+: "${bindir:?}" "${libdir:?}" "${mandir:?}" "${version:?}"
+
+hello=$top_srcdir/examples/hello.c
+export PKG_CONFIG_PATH=$libdir/pkgconfig
+
+need_library() {
+    [[ -e $libdir/$1 ]] || skip "$1 is not installed"
+}
+
+says_hello() {
+    run 0 "$@"
+    says out '1048576 bytes at 0x'
+}
+
+# compile PKG-CONFIG-OPTION COMMAND...
+compile() {
+    local flags
+    read -ra flags < <(pkg-config --cflags --libs "$1" mtpool)
+    "${@:2}" "${flags[@]}"
+}
+
+# cmake_for VERSION
+cmake_for() {
+    cmake -S "$top_srcdir/tests/install/cmake" -B "for-$1" -DWANTED_VERSION="$1" -DHELLO="$hello" \
+        -DCMAKE_PREFIX_PATH="$libdir/cmake"
+}
+
+pkg_config_links_the_shared_library() {
+    need_library libmtpool.so
+    compile --shared cc -o hello "$hello"
+    LD_LIBRARY_PATH=$libdir says_hello ./hello
+    run 0 pkg-config --exact-version="$version" mtpool
+}
+
+pkg_config_links_a_static_program() {
+    need_library libmtpool.a
+    compile --static cc -static -o hello "$hello"
+    says_hello ./hello
+}
+
+cmake_finds_the_package() {
+    need cmake
+    cmake_for "$version"
+    cmake --build "for-$version"
+    says_hello "for-$version/shared"
+    [[ ! -e $libdir/libmtpool.a ]] || says_hello "for-$version/static"
+    run 1 cmake_for 99
+    says err 'compatible with requested version'
+}
+
+each_header_stands_alone() {
+    need c++
+    local header strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -fsyntax-only)
+    for header in mtpool.h backend.h resource.h; do
+        echo "#include <mtpool/$header>" | compile --shared cc -std=c99 "${strict[@]}" -x c -
+    done
+    for header in mtpool.h backend.h resource.h allocator.hpp stream_table.hpp; do
+        echo "#include <mtpool/$header>" | compile --shared c++ -std=c++17 "${strict[@]}" -x c++ -
+    done
+}
+
+the_manual_has_every_exported_name() {
+    need_library libmtpool.so
+    local name count=0
+    for name in $(nm -D --defined-only --without-symbol-versions "$libdir/libmtpool.so" |
+        awk '$2 != "A" { print $3 }'); do
+        says "$mandir/man3/libmtpool.3" "$name("
+        count=$((count + 1))
+    done
+    check "$count > 0"
+    says "$mandir/man1/mtpool.1" stress
+}
+
+the_command_runs() {
+    run 0 "$bindir/mtpool" stress --threads 4 --seconds 1
+}
+
+the_drop_in_malloc_loads() {
+    need_library libmtpool.so
+    run 0 env LD_PRELOAD="$libdir/libmtpool-malloc.so" cat /proc/self/maps
+    says out libmtpool-malloc
+}
+
+run_cases pkg_config_links_the_shared_library pkg_config_links_a_static_program \
+    cmake_finds_the_package each_header_stands_alone the_manual_has_every_exported_name \
+    the_command_runs the_drop_in_malloc_loads
