@@ -47,14 +47,13 @@ void mtpool_torch_free(void *block, size_t, int device, void *) noexcept
     mtpool_free(mtp_device_pool(device), block);
 }
 
-/* Memory that is not ours, as in a tensor made with from_blob, needs no record. */
+/* Memory that is not ours, as in a tensor made with from_blob, needs no record. mtpool_owner()
+ * would not do here: it has no answer where another pool is built on a tensor's memory. */
 void mtpool_torch_record_stream(void *address, void *stream)
 {
-    mtpool *owner = address ? mtpool_owner(address) : nullptr;
-    if (!owner)
-        return;
+    mtpool_block_info info;
     for (mtp::stream_table *table : tables)
-        if (table && table->pool() == owner)
+        if (table && mtpool_query(table->pool(), address, &info, sizeof info) == MTPOOL_OK)
             return mtp::check(mtpool_record_use(table->attach(stream), address));
 }
 

@@ -5,6 +5,8 @@
 #include "support/random.h"
 #include "support/threads.h"
 
+#include <mtpool/backend.h>
+
 #include <dlfcn.h>
 
 namespace
@@ -62,6 +64,31 @@ void torch_honours_record_stream()
     void *recorded = use_tensor(MIB, 1, stream, side_stream);
     for (int i = 0; i < 100; i++)
         CHECK_NE(use_tensor(MIB, 1, stream), recorded);
+    sim_stream_release(side_stream);
+}
+
+void torch_honours_record_stream_under_another_pool()
+{
+    void *stream = sim_stream_create(0);
+    void *side_stream = sim_stream_create(0);
+    void *tensor = torch_alloc(MIB, 0, stream);
+    mtpool_backend backend{};
+    backend.struct_size = sizeof backend;
+    backend.name = "tensor";
+    backend.alignment = 256;
+    backend.alloc = [](void *context, size_t, void **base) {
+        *base = context;
+        return MTPOOL_OK;
+    };
+    backend.free = [](void *, void *, size_t) { return MTPOOL_OK; };
+    mtpool *inner = MUST(mtpool_create_custom(&backend, tensor, "reserve=1M,limit=1M"));
+
+    sim_stream_hold(side_stream);
+    sim_launch(side_stream, tensor, MIB);
+    torch_record_stream(tensor, side_stream);
+    CHECK_OK(mtpool_destroy(inner));
+    torch_free(tensor, MIB, 0, stream);
+    CHECK_NE(use_tensor(MIB, 0, stream), tensor);
     sim_stream_release(side_stream);
 }
 
@@ -170,7 +197,9 @@ void cupy_takes_a_pool_as_its_parameter()
 } // namespace
 
 TAP_MAIN(TAP_CASE(torch_reuses_on_one_stream_without_the_driver),
-         TAP_CASE(torch_honours_record_stream), TAP_CASE(torch_ignores_records_of_foreign_memory),
+         TAP_CASE(torch_honours_record_stream),
+         TAP_CASE(torch_honours_record_stream_under_another_pool),
+         TAP_CASE(torch_ignores_records_of_foreign_memory),
          TAP_CASE(torch_empties_the_cache_of_every_device),
          TAP_CASE(torch_raises_our_message_and_goes_on), TAP_CASE(torch_lets_an_external_stream_go),
          TAP_CASE(torch_serves_threads_on_two_devices),
