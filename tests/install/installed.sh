@@ -5,6 +5,7 @@
 : "${bindir:?}" "${libdir:?}" "${mandir:?}" "${version:?}"
 
 hello=$top_srcdir/examples/hello.c
+whose_malloc=$top_srcdir/tests/install/whose_malloc.c
 export PKG_CONFIG_PATH=$libdir/pkgconfig
 
 need_library() {
@@ -14,6 +15,11 @@ need_library() {
 says_hello() {
     run 0 "$@"
     says out '1048576 bytes at 0x'
+}
+
+uses_our_malloc() {
+    run 0 "$@"
+    says out "a pool's"
 }
 
 # compile PKG-CONFIG-OPTION COMMAND...
@@ -48,8 +54,9 @@ cmake_finds_the_package() {
     cmake --build "for-$version"
     says_hello "for-$version/shared"
     [[ ! -e $libdir/libmtpool.a ]] || says_hello "for-$version/static"
+    [[ ! -e $libdir/libmtpool.so ]] || uses_our_malloc "for-$version/whose_malloc"
     run 1 cmake_for 99
-    says err 'compatible with requested version'
+    says err 'considered but not accepted'
 }
 
 each_header_stands_alone() {
@@ -67,7 +74,7 @@ the_manual_has_every_exported_name() {
     need_library libmtpool.so
     local name count=0
     for name in $(nm -D --defined-only --without-symbol-versions "$libdir/libmtpool.so" |
-        awk '$2 != "A" { print $3 }'); do
+        awk '$2 != "A" && $3 !~ /^mtpool_private_/ { print $3 }'); do
         says "$mandir/man3/libmtpool.3" "$name("
         count=$((count + 1))
     done
@@ -79,12 +86,45 @@ the_command_runs() {
     run 0 "$bindir/mtpool" stress --threads 4 --seconds 1
 }
 
-the_drop_in_malloc_loads() {
+the_drop_in_malloc_preloads() {
     need_library libmtpool.so
-    run 0 env LD_PRELOAD="$libdir/libmtpool-malloc.so" cat /proc/self/maps
-    says out libmtpool-malloc
+    cc -o program "$whose_malloc" -ldl
+    run 0 ./program
+    says out "the C library's"
+    uses_our_malloc env LD_PRELOAD="$libdir/libmtpool-malloc.so" ./program
+}
+
+the_drop_in_malloc_links() {
+    need_library libmtpool.so
+    cc -DCALLS_MALLOC -o by-name "$whose_malloc" -L"$libdir" -lmtpool-malloc -ldl
+    LD_LIBRARY_PATH=$libdir uses_our_malloc ./by-name
+
+    local flags
+    read -ra flags < <(pkg-config --libs mtpool-malloc)
+    cc -Wl,--as-needed -o by-pkg-config "$whose_malloc" "${flags[@]}" -ldl
+    LD_LIBRARY_PATH=$libdir uses_our_malloc ./by-pkg-config
+}
+
+# As docs/frameworks.md does. No machine has a device of that number.
+python_loads_the_adapters() {
+    need python3
+    need_library libmtpool-torch.so
+    run 0 python3 - "$libdir" <<'END'
+import ctypes
+import sys
+
+torch = ctypes.CDLL(sys.argv[1] + "/libmtpool-torch.so")
+for name in "alloc", "free", "record_stream", "empty_cache", "detach_stream":
+    getattr(torch, "mtpool_torch_" + name)
+
+cupy = ctypes.CDLL(sys.argv[1] + "/libmtpool-cupy.so")
+cupy.mtpool_last_error.restype = ctypes.c_char_p
+assert not cupy.mtpool_cupy_malloc(None, ctypes.c_size_t(1), 99)
+print(cupy.mtpool_last_error().decode())
+END
+    grep -qi cuda out || fail 'the error does not name the place'
 }
 
 run_cases pkg_config_links_the_shared_library pkg_config_links_a_static_program \
     cmake_finds_the_package each_header_stands_alone the_manual_has_every_exported_name \
-    the_command_runs the_drop_in_malloc_loads
+    the_command_runs the_drop_in_malloc_preloads the_drop_in_malloc_links python_loads_the_adapters

@@ -10,3 +10,8 @@ if(TARGET mtpool::static)
     add_executable(static ${HELLO})
     target_link_libraries(static PRIVATE mtpool::static)
 endif()
+
+if(TARGET mtpool::malloc)
+    add_executable(whose_malloc ../whose_malloc.c)
+    target_link_libraries(whose_malloc PRIVATE mtpool::malloc)
+endif()
