@@ -91,17 +91,29 @@ static mtpool_status empty(mtpool *pool, struct slot *slot)
     return mtpool_free(pool, buffer);
 }
 
-/* The old buffer goes first, so that a full pool can use its room for the new one. */
-static void refill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user,
-                   size_t size)
+static bool fill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user, size_t size)
 {
-    empty(pool, slot);
     slot->buffer = stream ? mtpool_alloc_async(stream, size) : mtpool_alloc(pool, size);
     if (!slot->buffer)
-        return;
+        return false;
     slot->stream = stream;
     slot->capacity = size;
     store_relaxed(&slot->user, user);
+    return true;
+}
+
+/* The old buffer goes first, so that a full pool can use its room for the new one. If that is
+ * refused, the slot takes the room back and stays warm. */
+static bool refill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user,
+                   size_t size)
+{
+    bool was_warm = user_of(slot) == user;
+    empty(pool, slot);
+    if (fill(pool, slot, stream, user, size))
+        return true;
+    if (was_warm)
+        fill(pool, slot, stream, user, slot->capacity);
+    return false;
 }
 
 static struct slot *claim_from_ring(mtpool_workspace *workspace, uint64_t user)
@@ -213,9 +225,8 @@ void *mtpool_workspace_acquire(mtpool_workspace *workspace, mtpool_stream *strea
     if (!slot)
         return NULL;
 
-    if (user_of(slot) != user || slot->capacity < size)
-        refill(pool, slot, stream, user, size);
-    void *buffer = slot->buffer;
+    bool fits = user_of(slot) == user && slot->capacity >= size;
+    void *buffer = fits || refill(pool, slot, stream, user, size) ? slot->buffer : NULL;
     leave(slot, buffer ? (uintptr_t)buffer : IDLE);
     return buffer;
 }

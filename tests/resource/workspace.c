@@ -192,6 +192,19 @@ static void a_buffer_grows_into_its_own_room(void)
     close_device();
 }
 
+static void a_refused_size_leaves_the_workspace_warm(void)
+{
+    open_device(1, false, NULL);
+    run_operator(0, MIB);
+    size_t warm = STATS_AT_REST(pool).allocated;
+    CHECK_NULL(mtpool_workspace_acquire(workspace, streams[0], SIZE_MAX), MTPOOL_LIMIT_EXCEEDED,
+               "max_alloc");
+    CHECK_EQ(STATS_AT_REST(pool).allocated, warm);
+    CHECK_OK(mtpool_configure(pool, "max_alloc=1K"));
+    run_operator(0, MIB);
+    close_device();
+}
+
 static void a_bad_release_changes_nothing(void)
 {
     open_device(1, false, NULL);
@@ -301,7 +314,8 @@ TAP_MAIN(TAP_CASE(copies_are_handed_out_in_turn), TAP_CASE(a_buffer_only_grows),
          TAP_CASE(memory_that_the_cpu_writes_comes_idle),
          TAP_CASE(a_graph_never_gets_a_kept_buffer),
          TAP_CASE(a_buffer_released_in_a_capture_stays_with_the_graph),
-         TAP_CASE(a_buffer_grows_into_its_own_room), TAP_CASE(a_bad_release_changes_nothing),
-         TAP_CASE(bad_arguments_are_named), TAP_CASE(workspaces_end_with_their_pool),
-         TAP_CASE(threads_and_streams_share_a_few_copies),
+         TAP_CASE(a_buffer_grows_into_its_own_room),
+         TAP_CASE(a_refused_size_leaves_the_workspace_warm),
+         TAP_CASE(a_bad_release_changes_nothing), TAP_CASE(bad_arguments_are_named),
+         TAP_CASE(workspaces_end_with_their_pool), TAP_CASE(threads_and_streams_share_a_few_copies),
          TAP_CASE(a_host_buffer_has_one_holder_at_a_time))
