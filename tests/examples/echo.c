@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -38,6 +39,11 @@ static int await_server(void)
 
 static void start_server(void)
 {
+    struct rlimit locked;
+    CHECK_EQ(getrlimit(RLIMIT_MEMLOCK, &locked), 0);
+    if (geteuid() != 0 && locked.rlim_cur < 8 * MIB)
+        tap_skip("RLIMIT_MEMLOCK is below the usual 8 MiB");
+
     int ends[2];
     CHECK(mkdtemp(folder) && pipe(ends) == 0);
     snprintf(address.sun_path, sizeof address.sun_path, "%s/socket", folder);
