@@ -15,12 +15,12 @@ struct event {
     struct model_mark mark;
     bool captured;
     unsigned polls;
-    size_t synchronizes; /* before it was recorded */
+    size_t due; /* by the clock */
 };
 
 static struct event *events;
 static size_t live_events;
-static size_t synchronizes;
+static size_t clock_in_queries;
 static void (*_Atomic before_record)(void);
 
 static struct event *event_of(void *handle)
@@ -50,7 +50,7 @@ static enum sim_result record(struct event *event, struct model_mark mark, bool 
     event->mark = mark;
     event->captured = captured;
     event->polls = 0;
-    event->synchronizes = synchronizes;
+    event->due = clock_in_queries + sim_machine()->event_latency;
     return SIM_OK;
 }
 
@@ -76,7 +76,7 @@ enum sim_result model_event_record_device(void *handle, int context)
 
 void model_events_note_synchronize(void)
 {
-    synchronizes++;
+    clock_in_queries += sim_machine()->event_latency;
 }
 
 /* As on a device, an event that was never recorded reads as complete. */
@@ -88,10 +88,9 @@ enum sim_result model_event_query(void *handle)
             "a query of a captured event has ruined a capture");
     if (event->captured)
         return SIM_CAPTURE_IN_THE_WAY;
-    if (++event->polls <= sim_machine()->event_latency && event->mark.queue &&
-        event->synchronizes == synchronizes)
+    if (++clock_in_queries <= event->due)
         return SIM_NOT_READY;
-    if (event->polls >= POLLS_TO_FINISH)
+    if (++event->polls >= POLLS_TO_FINISH)
         model_run_to(event->mark);
     return model_is_reached(event->mark) ? SIM_OK : SIM_NOT_READY;
 }

@@ -41,8 +41,8 @@ struct sim_machine {
     bool virtual_memory;  /* true */
     bool peer_access;     /* true */
     int driver_version;   /* 13000 */
-    /* 0. A device takes microseconds to pass an event, even on an idle stream. With this, so many
-     * queries after each record answer "not ready", unless a synchronize came between. */
+    /* 0. A device takes microseconds to pass an event, even on an idle stream. Here that is the
+     * time of so many queries, of any events, or of a synchronize. */
     unsigned event_latency;
 };
 
