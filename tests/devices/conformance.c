@@ -21,6 +21,7 @@ static struct mtp_place open_place(const char *ending)
 {
     struct mtp_place place;
     CHECK_OK(try_open(ending, &place));
+    CHECK(place.backend.alloc && place.backend.synchronize && place.backend.fence_record);
     return place;
 }
 

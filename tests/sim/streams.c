@@ -91,8 +91,9 @@ bool model_is_reached(struct model_mark mark)
 
 bool model_run_to(struct model_mark mark)
 {
-    while (!model_is_reached(mark)) {
+    while (mark.queue && !model_is_reached(mark)) {
         struct work *work = mark.queue->first;
+        REQUIRE(work, "a mark lies past the end of its queue");
         if (mark.queue->held || !model_run_to(work->awaited))
             return false;
         mark.queue->first = work->next;
