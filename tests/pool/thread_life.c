@@ -29,7 +29,7 @@ static void ten_thousand_threads_in_turn(void)
 
 enum {
     CROWD = UNDER_THREAD_SANITIZER ? 200 : 1000,
-    METADATA_PER_THREAD = 64 << 10
+    METADATA_PER_THREAD = 8 << 10
 };
 
 static pthread_barrier_t whole_crowd;
@@ -46,13 +46,9 @@ static void a_thousand_threads_at_once(void)
 {
     struct rig rig = rig_open(NULL);
     pthread_barrier_init(&whole_crowd, NULL, CROWD);
-    for (int wave = 0; wave < 2; wave++)
+    for (int wave = 0; wave < 4; wave++)
         run_threads(CROWD, use_with_the_crowd, &rig);
-    size_t metadata = STATS_AT_REST(rig.pool).metadata;
-    CHECK_LE(metadata, (size_t)CROWD * METADATA_PER_THREAD);
-    for (int wave = 0; wave < 2; wave++)
-        run_threads(CROWD, use_with_the_crowd, &rig);
-    CHECK_LE(STATS_AT_REST(rig.pool).metadata, metadata + metadata / 2);
+    CHECK_LE(STATS_AT_REST(rig.pool).metadata, (size_t)CROWD * METADATA_PER_THREAD);
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_EQ(stats_of(rig.pool).reserved, 0);
     rig_close(&rig);
