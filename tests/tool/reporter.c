@@ -5,12 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
+static struct fake_device *device; /* outlives main() */
+
 static void write_to_file(void *file, const char *text, size_t length)
 {
     fwrite(text, 1, length, file);
 }
 
-static mtpool_stream *new_stream(mtpool *pool, struct fake_device *device)
+static mtpool_stream *new_stream(mtpool *pool)
 {
     struct fake_stream *native = fake_stream_create(device);
     mtpool_stream *stream = MUST(mtpool_stream_attach(pool, native));
@@ -21,7 +23,7 @@ static mtpool_stream *new_stream(mtpool *pool, struct fake_device *device)
 
 static void set_the_device_scene(void)
 {
-    struct fake_device *device = fake_device_create(
+    device = fake_device_create(
         (struct fake_features){.granularity = GRANULE, .synchronize = true, .fences = true});
     mtpool *pool = fake_device_pool(device, "name=gpu,limit=1G");
     void *released = MUST(mtpool_alloc(pool, 64 * MIB));
@@ -30,10 +32,10 @@ static void set_the_device_scene(void)
     CHECK_OK(mtpool_free(pool, released));
     CHECK_OK(mtpool_trim(pool, 0));
 
-    mtpool_stream *first = new_stream(pool, device);
-    mtpool_stream *second = new_stream(pool, device);
-    mtpool_stream *ended = new_stream(pool, device);
-    mtpool_stream *capturing = new_stream(pool, device);
+    mtpool_stream *first = new_stream(pool);
+    mtpool_stream *second = new_stream(pool);
+    mtpool_stream *ended = new_stream(pool);
+    mtpool_stream *capturing = new_stream(pool);
     MUST(mtpool_alloc_async(first, 90 * MIB));
     void *on_second = MUST(mtpool_alloc_async(second, 100 * MIB));
     void *on_ended = MUST(mtpool_alloc_async(ended, 110 * MIB));
