@@ -52,7 +52,7 @@ static void destroy_fence(void *context, void *fence)
     (void)context, (void)fence;
 }
 
-mtpool *device_create_pool(struct device *device, bool virtual_memory, const char *options)
+mtpool *device_create_pool(struct device *device, bool virtual_memory, bool streams, const char *options)
 {
     mtpool_backend backend = {
         .struct_size = sizeof backend,
@@ -60,11 +60,13 @@ mtpool *device_create_pool(struct device *device, bool virtual_memory, const cha
         .alignment = 256,
         .alloc = take_addresses,
         .free = accept_range,
-        .synchronize = synchronize,
-        .fence_record = record_fence,
-        .fence_query = query_fence,
-        .fence_destroy = destroy_fence,
     };
+    if (streams) {
+        backend.synchronize = synchronize;
+        backend.fence_record = record_fence;
+        backend.fence_query = query_fence;
+        backend.fence_destroy = destroy_fence;
+    }
     if (virtual_memory) {
         backend.granularity = PAGE;
         backend.reserve = take_addresses;

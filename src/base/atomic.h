@@ -16,6 +16,10 @@
 #define compare_swap(object, expected, value)                                                      \
     atomic_compare_exchange_strong(object, expected, value)
 
+/* For a word that no other thread writes meanwhile. Compilers fold a plain load into the
+ * instruction that uses it, and never an atomic one. */
+#define load_stable(object) (*(__typeof__((void)0, *(object)) *)(object))
+
 #define compiler_barrier() atomic_signal_fence(memory_order_seq_cst)
 
 static inline void atomic_raise(_Atomic size_t *maximum, size_t value)

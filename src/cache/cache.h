@@ -48,10 +48,6 @@ struct mtp_caches {
 struct mtp_thread;
 
 struct mtp_cache {
-    _Atomic uintptr_t key;
-    _Atomic uint8_t activity;
-    uint16_t tag; /* the lane's; the owner's to write */
-
     /* The owner's while the cache is open, and the guard holder's once it is safely closed.
      * Figures read `tops` and `bottoms` at any time. */
     _Atomic(union mtp_word *) tops[MTP_CLASS_COUNT];
@@ -59,7 +55,11 @@ struct mtp_cache {
     _Atomic(union mtp_word *) bottoms[MTP_CLASS_COUNT];
     _Atomic size_t capacity_bytes;
 
+    _Atomic uintptr_t key;
+    _Atomic uint8_t activity;
+
     /* The owner's alone. */
+    uint16_t tag; /* the lane's */
     uint8_t demand[MTP_CLASS_COUNT]; /* for large classes: see cache.c */
     size_t allowance;                /* the budget, less what the thread's other caches have */
     unsigned refusals;               /* times that a bin could not grow within it */

@@ -30,14 +30,17 @@ static inline uint32_t mtp_reciprocal_of(size_t block_size)
 
 /* One multiplication by ceil(2^32 / size) divides an offset in a slab by the block size: the high
  * half is the quotient, and the low half is below the multiplier only if there is no remainder. A
- * large block's multiplier is 1, which admits offset 0 alone. */
+ * large block's multiplier is 1, which admits offset 0 alone.
+ *
+ * The address is in a page where the span is entered. In a slab's tail the index is one past the
+ * last block, where the state is always free. */
 MTP_ALWAYS_INLINE bool mtp_block_index(const struct mtp_span *span, uintptr_t address,
                                        size_t *index)
 {
-    uint32_t reciprocal = load_relaxed(&span->reciprocal);
-    uint64_t product = (address - load_relaxed(&span->address)) * reciprocal;
+    uint64_t reciprocal = load_stable(&span->reciprocal);
+    uint64_t product = ((uint32_t)address - (uint32_t)load_stable(&span->address)) * reciprocal;
     *index = product >> 32;
-    return (uint32_t)product < reciprocal && *index < load_acquire(&span->count);
+    return likely((uint32_t)product < (uint32_t)reciprocal);
 }
 
 /* Release stores, which pair with the loads in mtp_span_view(): a reader that sees one of them
@@ -64,23 +67,23 @@ static inline uintptr_t mtp_page_end(uintptr_t address)
     return align_down(address, MTP_PAGE) + MTP_PAGE;
 }
 
-/* Publishes a span as one block, whose state is still free. False for lack of metadata. */
-static inline bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta,
-                                     struct mtp_span *span, unsigned size_class)
+/* Publishes a span that reaches the end of its first page as one block, whose state is still
+ * free. */
+MTP_ALWAYS_INLINE void mtp_block_publish_long(struct mtp_map *map, struct mtp_span *span,
+                                              unsigned size_class)
 {
-    struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
-    size_t page = mtp_page_index(span->base);
+    mtp_map_entry *entry = &mtp_map_leaf(map, span->base)->spans[mtp_page_index(span->base)];
     atomic_raise(&map->longest_block, span->size);
     mtp_span_describe(span, span->size, size_class, 1, &span->own_state, NULL);
-    if (likely(mtp_span_end(span) >= mtp_page_end(span->base)))
-        store_release(&leaf->spans[page], span);
-    else if (!mtp_map_add_extra(&leaf->extras[page], meta, span))
-        return false;
     store_release(&span->count, 1);
-    return true;
+    store_release(entry, span);
 }
 
-static inline void mtp_block_unpublish(struct mtp_map *map, struct mtp_span *span)
+/* The same for any span. False for lack of metadata. */
+bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span,
+                       unsigned size_class);
+
+MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span *span)
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t page = mtp_page_index(span->base);

@@ -77,6 +77,10 @@ enum mtp_effort {
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort);
 
+/* The same, at home, for a shape with the heap's alignment and no patron. */
+struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
+                                     struct mtp_claimant *claimant);
+
 /* Gives a taken span back, for `claimant` or, with NULL, for anyone. It cannot fail. */
 void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
 

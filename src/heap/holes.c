@@ -46,29 +46,37 @@ static void stamp(struct mtp_span *span, struct mtp_claimant *claimant)
     }
 }
 
-static struct mtp_claims *claims_for(struct mtp_arena *arena, const struct mtp_span *span)
+static MTP_NOINLINE struct mtp_claims *open_claims(struct mtp_arena *arena,
+                                                   struct mtp_claimant *claimant)
 {
-    struct mtp_claims **claims = &span->claimant->claims[arena->number];
-    if (span->oddities & MTP_SPAN_DIRECT)
+    struct mtp_claims *claims = mtp_meta_alloc(arena->heap->meta, sizeof *claims);
+    if (!claims)
         return &arena->parked;
-    if (!*claims) {
-        *claims = mtp_meta_alloc(arena->heap->meta, sizeof **claims);
-        if (!*claims)
-            return &arena->parked;
-        (*claims)->claimant = span->claimant;
-        mtp_list_push(&arena->claims, &(*claims)->link);
-    }
-    return *claims;
+    claims->claimant = claimant;
+    mtp_list_push(&arena->claims, &claims->link);
+    return claimant->claims[arena->number] = claims;
+}
+
+static inline struct mtp_claims *claims_for(struct mtp_arena *arena, const struct mtp_span *span)
+{
+    struct mtp_claims *claims = span->claimant->claims[arena->number];
+    if (unlikely(span->oddities & MTP_SPAN_DIRECT))
+        return &arena->parked;
+    return likely(claims) ? claims : open_claims(arena, span->claimant);
+}
+
+MTP_ALWAYS_INLINE void file_claim(struct mtp_claims *claims, struct mtp_span *span)
+{
+    if (!claims->index.rows_used || epoch_precedes(span->epoch, claims->oldest_epoch))
+        claims->oldest_epoch = span->epoch;
+    span->kind = claims->claimant ? MTP_SPAN_CLAIMED : MTP_SPAN_PARKED;
+    mtp_index_insert(&claims->index, span);
 }
 
 void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span)
 {
     if (span->claimant) {
-        struct mtp_claims *claims = claims_for(arena, span);
-        if (!claims->index.rows_used || epoch_precedes(span->epoch, claims->oldest_epoch))
-            claims->oldest_epoch = span->epoch;
-        span->kind = claims->claimant ? MTP_SPAN_CLAIMED : MTP_SPAN_PARKED;
-        mtp_index_insert(&claims->index, span);
+        file_claim(claims_for(arena, span), span);
     } else if (span->oddities & MTP_SPAN_DIRECT) {
         span->kind = MTP_SPAN_SPENT;
     } else {
@@ -89,7 +97,7 @@ void mtp_span_unfile(struct mtp_arena *arena, struct mtp_span *span)
 
 /* ---- Merging ---- */
 
-static inline void merge_in_hole(struct mtp_arena *arena, struct mtp_span *span)
+MTP_ALWAYS_INLINE void merge_in_hole(struct mtp_arena *arena, struct mtp_span *span)
 {
     if (span->next && span->next->kind == MTP_SPAN_HOLE) {
         mtp_index_remove(&arena->holes, span->next);
@@ -111,34 +119,41 @@ static inline bool shares_claim(const struct mtp_span *neighbour, const struct m
            (span->claimant->reuses || neighbour->epoch == span->epoch);
 }
 
-static inline void absorb_next_claim(struct mtp_arena *arena, struct mtp_span *span)
+MTP_ALWAYS_INLINE void absorb_next_claim(struct mtp_arena *arena, struct mtp_span *span)
 {
     if (epoch_precedes(span->epoch, span->next->epoch))
         span->epoch = span->next->epoch;
     mtp_span_absorb_next(arena, span);
 }
 
-void mtp_span_merge_in(struct mtp_arena *arena, struct mtp_span *span)
+static void merge_in_claim(struct mtp_arena *arena, struct mtp_span *span)
 {
-    while (span->claimant && epoch_is_done(span->claimant, span->epoch))
-        stamp(span, atomic_load(&span->claimant->heir));
-    if (!span->claimant && !span->oddities) {
-        merge_in_hole(arena, span);
-        return;
-    }
+    struct mtp_claims *claims = claims_for(arena, span);
     if (shares_claim(span->next, span)) {
-        mtp_span_unfile(arena, span->next);
+        mtp_index_remove(&claims->index, span->next);
         absorb_next_claim(arena, span);
     }
     if (shares_claim(span->prev, span)) {
         span = span->prev;
-        mtp_span_unfile(arena, span);
+        mtp_index_remove(&claims->index, span);
         absorb_next_claim(arena, span);
     }
-    mtp_span_file(arena, span);
+    file_claim(claims, span);
 }
 
-static struct mtp_span *absorb_margins(struct mtp_arena *arena, struct mtp_span *span)
+void mtp_span_merge_in(struct mtp_arena *arena, struct mtp_span *span)
+{
+    while (span->claimant && unlikely(epoch_is_done(span->claimant, span->epoch)))
+        stamp(span, atomic_load(&span->claimant->heir));
+    if (span->claimant)
+        merge_in_claim(arena, span);
+    else if (likely(!span->oddities))
+        merge_in_hole(arena, span);
+    else
+        mtp_span_file(arena, span);
+}
+
+static MTP_NOINLINE struct mtp_span *absorb_margins(struct mtp_arena *arena, struct mtp_span *span)
 {
     unsigned oddities = span->oddities;
     span->oddities &= MTP_SPAN_DIRECT;
@@ -153,7 +168,7 @@ static struct mtp_span *absorb_margins(struct mtp_arena *arena, struct mtp_span 
     return span;
 }
 
-static void take_back(struct mtp_arena *arena, struct mtp_span *span)
+static inline void take_back(struct mtp_arena *arena, struct mtp_span *span)
 {
     if (unlikely(span->oddities))
         span = absorb_margins(arena, span);

@@ -3,17 +3,21 @@
 #include "heap/search.h"
 #include "heap/segment.h"
 
-/* The common request in a few steps: nothing claimed to consider, and no alignment to find. */
-static inline struct mtp_span *take_plain(struct mtp_arena *arena, size_t size)
+/* The common request in a few steps: no alignment to find, and no run of spans to join. */
+MTP_ALWAYS_INLINE struct mtp_span *take_front(struct mtp_arena *arena, struct mtp_index *index,
+                                              struct mtp_span *span, size_t size)
 {
-    struct mtp_span *span = mtp_index_best_fit(&arena->holes, size);
-    if (unlikely(!span || !mtp_chunk_warm(mtp_span_chunk(span),
-                                          (struct mtp_range){span->base, span->base + size})))
+    struct mtp_range range = {span->base, span->base + size};
+    if (unlikely(!mtp_chunk_warm(mtp_span_chunk(span), range)))
         return NULL;
-    mtp_index_remove(&arena->holes, span);
+    mtp_index_remove(index, span);
+    if (likely(span->size > size)) {
+        struct mtp_span *rest = mtp_span_split(arena, span, range.end);
+        rest->kind = span->kind;
+        rest->stale = false;
+        mtp_index_insert(index, rest);
+    }
     span->kind = MTP_SPAN_TAKEN;
-    if (likely(span->size > size))
-        mtp_hole_file(arena, mtp_span_split(arena, span, span->base + size));
     mtp_arena_count_taken(arena, size, 0);
     return span;
 }
@@ -44,16 +48,39 @@ take_anywhere(struct mtp_heap *heap, const struct mtp_shape *shape, enum mtp_eff
     return span;
 }
 
+struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
+                                     struct mtp_claimant *claimant)
+{
+    struct mtp_arena *arena = mtp_arena_hold_any(heap);
+    struct mtp_index *index = &arena->holes;
+    struct mtp_span *span = mtp_index_best_fit(index, size);
+    struct mtp_claims *claims = claimant ? claimant->claims[arena->number] : NULL;
+    if (claims) {
+        struct mtp_span *own = mtp_index_best_fit(&claims->index, size);
+        if (own && (!span || own->size <= span->size)) {
+            span = own;
+            index = &claims->index;
+        }
+    }
+    if (unlikely(!span || !mtp_arena_stock(arena)))
+        span = NULL;
+    else if (claims && mtp_span_serves(span->prev, &(struct mtp_shape){.claimant = claimant}))
+        span = take_from(arena, &(struct mtp_shape){size, heap->alignment, claimant, NULL}, MTP_AT_HOME);
+    else
+        span = take_front(arena, index, span, size);
+    mtp_arena_release(arena);
+    return span;
+}
+
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort)
 {
-    if (unlikely(effort != MTP_AT_HOME))
+    if (effort != MTP_AT_HOME)
         return take_anywhere(heap, shape, effort);
+    if (shape->alignment == heap->alignment && !shape->patron)
+        return mtp_heap_take_usual(heap, shape->size, shape->claimant);
     struct mtp_arena *arena = mtp_arena_hold_any(heap);
-    bool plain = !shape->claimant && shape->alignment == heap->alignment;
-    struct mtp_span *span = likely(plain && mtp_arena_stock(arena))
-                                ? take_plain(arena, shape->size)
-                                : take_from(arena, shape, effort);
+    struct mtp_span *span = take_from(arena, shape, effort);
     mtp_arena_release(arena);
     return span;
 }

@@ -22,6 +22,8 @@ static unsigned class_of_step(const mtpool *pool, size_t step)
 void mtp_tabulate_classes(mtpool *pool)
 {
     size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
+    bool is_usual = !mtp_option(pool, MTP_PADDING) && pool->caches.mode != MTP_KEY_TRACED;
+    store_relaxed(&pool->largest_usual, is_usual ? largest : 0);
     size_t quanta = 0;
     for (size_t step = 1; step < MTP_CLASS_COUNT; step++) {
         unsigned size_class = mtp_step_size(step) <= largest ? class_of_step(pool, step) : 0;
@@ -158,24 +160,55 @@ static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
     return NULL;
 }
 
-void *mtpool_private_alloc(mtpool *pool, size_t size, const mtpool_request *request,
-                           struct mtp_range *fresh)
+static inline void tend_pool(mtpool *pool)
+{
+    mtp_end_lull(pool);
+    if (mtp_decay_is_on(pool))
+        mtp_decay_after_alloc(pool);
+}
+
+static MTP_NOINLINE void *alloc_by_order(mtpool *pool, size_t size, const mtpool_request *request,
+                                         struct mtp_range *fresh)
 {
     if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
         return refuse_size(pool, size);
     struct mtp_order order;
     draw_up(&order, pool, size, request);
     void *block = fill(&order, request);
-    mtp_end_lull(pool);
-    if (unlikely(!block))
-        return NULL;
     if (fresh)
         *fresh = order.fresh;
-    if (unlikely(pool->trace))
+    if (unlikely(pool->trace) && block)
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&order.stream->serial));
-    if (mtp_decay_is_on(pool) && !request->flags)
-        mtp_decay_after_alloc(pool);
+    /* Decay may wait for the device, and calls the back end. */
+    if (likely(block && !request->flags))
+        tend_pool(pool);
+    else
+        mtp_end_lull(pool);
     return block;
+}
+
+/* A block too large for any cache, with nothing special about it, needs no order unless its arena
+ * is out of room. */
+MTP_ALWAYS_INLINE void *alloc_usual_large(mtpool *pool, mtpool_stream *lane, size_t size)
+{
+    if (size <= MTP_MAX_CACHED || size > load_relaxed(&pool->largest_usual))
+        return NULL;
+    struct mtp_heap *heap = &pool->heaps[0];
+    struct mtp_span *span = mtp_heap_take_usual(heap, align_up(size, pool->alignment),
+                                                lane == &pool->lanes.plain ? NULL : &lane->claims);
+    if (unlikely(!span))
+        return NULL;
+    mtp_block_publish_long(&pool->store.map, span, MTP_NO_CLASS);
+    store_relaxed(&span->own_state, load_relaxed(&lane->tag));
+    void *block = (void *)span->base;
+    tend_pool(pool);
+    return block;
+}
+
+void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
+{
+    void *block = alignment <= pool->alignment ? alloc_usual_large(pool, &pool->lanes.plain, size) : NULL;
+    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
 }
 
 /* ---- The public calls ---- */
@@ -185,7 +218,8 @@ static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
     static const mtpool_request plain;
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
         return NULL;
-    return mtpool_private_alloc(pool, size, &plain, NULL);
+    void *block = alloc_usual_large(pool, &pool->lanes.plain, size);
+    return block ? block : alloc_by_order(pool, size, &plain, NULL);
 }
 
 void *mtpool_alloc(mtpool *pool, size_t size)
@@ -205,7 +239,10 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
 {
     if (mtp_check_stream(stream, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
-    return mtpool_private_alloc(mtp_pool_of(stream), size, &(mtpool_request){.stream = stream},
+    mtpool *pool = mtp_pool_of(stream);
+    /* A lane that is not cacheable is capturing, or has memory that it may not reuse. */
+    void *block = load_relaxed(&stream->cacheable) ? alloc_usual_large(pool, stream, size) : NULL;
+    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.stream = stream},
                                 NULL);
 }
 
@@ -246,5 +283,5 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *given)
         (given && mtp_conclude(pool, __func__, read_request(pool, given, &request)) != MTPOOL_OK) ||
         (request.stream && mtp_check_stream(request.stream, __func__) != MTPOOL_OK))
         return NULL;
-    return mtpool_private_alloc(pool, size, &request, NULL);
+    return alloc_by_order(pool, size, &request, NULL);
 }

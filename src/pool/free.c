@@ -60,7 +60,7 @@ static inline bool find_quickly(mtpool *pool, void *address, struct mtp_block *b
     return !states || mtp_state_is_tag(mtp_state_tag(load_relaxed(block->state)));
 }
 
-static inline mtpool_status free_block(mtpool *pool, mtpool_stream *lane, void *address,
+static MTP_NOINLINE mtpool_status free_block(mtpool *pool, mtpool_stream *lane, void *address,
                                        enum manner manner, const char *call)
 {
     struct mtp_block block;
@@ -95,16 +95,35 @@ static inline mtpool_status free_block(mtpool *pool, mtpool_stream *lane, void *
     return MTPOOL_OK;
 }
 
-MTP_NOINLINE mtpool_status mtpool_private_free(mtpool *pool, void *block)
+/* The counterpart of alloc_usual_large(). With no lane, it goes by the block's tag. */
+MTP_ALWAYS_INLINE bool free_usual_large(mtpool *pool, mtpool_stream *lane, void *block)
 {
-    return pool ? free_block(pool, NULL, block, BY_TAG, "mtpool_free")
-                : mtp_refuse_pool(pool, "mtpool_free");
+    size_t index;
+    struct mtp_span *span = mtp_hit_span(pool, block, &index);
+    if (!span || load_stable(&span->block_size) <= MTP_MAX_CACHED || !load_relaxed(&pool->largest_usual))
+        return false;
+    unsigned state = load_relaxed(&span->own_state);
+    if (unlikely(!mtp_state_is_tag(state) || span->oddities))
+        return false;
+    if (!lane)
+        lane = mtp_lane_of_tag(&pool->lanes, state);
+    if (unlikely(!load_relaxed(&lane->cacheable)))
+        return false;
+    mtp_end_lull(pool);
+    if (mtp_decay_is_on(pool) && !pool->store.backend.synchronize)
+        mtp_decay_before_free(pool);
+    store_relaxed(&span->own_state, MTP_STATE_FREE);
+    mtp_block_unpublish(&pool->store.map, span);
+    mtp_heap_give(&pool->heaps[0], span, lane == &pool->lanes.plain ? NULL : &lane->claims);
+    return true;
 }
 
-static MTP_NOINLINE mtpool_status free_on_lane(mtpool_stream *lane, void *block, enum manner manner,
-                                               const char *call)
+MTP_NOINLINE mtpool_status mtpool_private_free(mtpool *pool, void *block)
 {
-    return free_block(mtp_pool_of(lane), lane, block, manner, call);
+    if (unlikely(!pool))
+        return mtp_refuse_pool(pool, "mtpool_free");
+    return free_usual_large(pool, NULL, block) ? MTPOOL_OK
+                                               : free_block(pool, NULL, block, BY_TAG, "mtpool_free");
 }
 
 MTP_ALWAYS_INLINE bool hit_plain_cache(mtpool *pool, void *block, enum mtp_accepted_tags accepted)
@@ -130,7 +149,7 @@ mtpool_status mtpool_free_idle(mtpool *pool, void *block)
 {
     if (likely(hit_plain_cache(pool, block, MTP_ANY_TAG)))
         return MTPOOL_OK;
-    return pool ? free_on_lane(&pool->lanes.plain, block, IDLE, __func__)
+    return pool ? free_block(pool, &pool->lanes.plain, block, IDLE, __func__)
                 : mtp_refuse_pool(pool, __func__);
 }
 
@@ -139,14 +158,15 @@ mtpool_status mtpool_free_deferred(mtpool *pool, void *block)
     if (!pool)
         return mtp_refuse_pool(pool, __func__);
     mtpool_stream *lane = pool->has_device ? &pool->lanes.deferred : &pool->lanes.plain;
-    return free_on_lane(lane, block, ON_LANE, __func__);
+    return free_block(pool, lane, block, ON_LANE, __func__);
 }
 
 static MTP_NOINLINE mtpool_status free_async_after_miss(mtpool_stream *stream, void *block)
 {
     if (!stream || !load_relaxed(&stream->serial))
         return mtp_refuse_stream(stream, "mtpool_free_async");
-    return free_on_lane(stream, block, ON_LANE, "mtpool_free_async");
+    mtpool *pool = mtp_pool_of(stream);
+    return free_usual_large(pool, stream, block) ? MTPOOL_OK : free_block(pool, stream, block, ON_LANE, "mtpool_free_async");
 }
 
 mtpool_status mtpool_free_async(mtpool_stream *stream, void *block)

@@ -9,7 +9,7 @@
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(mtpool *pool, struct mtp_cache *cache, size_t size)
 {
     size_t size_class = load_relaxed(&pool->class_by_step[mtp_step_of(size)]);
-    union mtp_word *top = load_relaxed(&cache->tops[size_class]) - MTP_TRACKED_WORDS;
+    union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_TRACKED_WORDS;
     void *block = top[0].block;
     if (likely(block)) {
         store_relaxed(top[1].state, cache->tag);
@@ -21,23 +21,24 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(mtpool *pool, struct mtp_cache *ca
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_bare(mtpool *pool, struct mtp_cache *cache, size_t size)
 {
     if (unlikely(size > MTP_MAX_SMALL))
-        return NULL;
+        return mtp_hit_alloc_tracked(pool, cache, size);
     size_t size_class =
         load_relaxed(&pool->class_by_quanta[(size + MTP_QUANTUM - 1) / MTP_QUANTUM]);
-    union mtp_word *top = load_relaxed(&cache->tops[size_class]) - MTP_BARE_WORDS;
+    union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_BARE_WORDS;
     void *block = top->block;
     if (likely(block))
         store_relaxed(&cache->tops[size_class], top);
     return block;
 }
 
-/* The span of the block that starts at an address, if the first place to look has it. */
+/* The span of the block that starts at an address, if the first place to look has it. For a live
+ * block nothing that this reads can change. For a bad pointer it can, but then so can the state. */
 MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block, size_t *index)
 {
     struct mtp_leaf *leaf;
     if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
         return NULL;
-    struct mtp_span *span = load_acquire(&leaf->spans[mtp_page_index((uintptr_t)block)]);
+    struct mtp_span *span = load_stable(&leaf->spans[mtp_page_index((uintptr_t)block)]);
     return likely(span && mtp_block_index(span, (uintptr_t)block, index)) ? span : NULL;
 }
 
@@ -53,9 +54,9 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
     struct mtp_span *span = mtp_hit_span(pool, block, &index);
     if (unlikely(!span))
         return false;
-    mtp_state *state = load_relaxed(&span->states) + index;
-    size_t size_class = load_relaxed(&span->size_class);
-    union mtp_word *top = load_relaxed(&cache->tops[size_class]);
+    mtp_state *state = load_stable(&span->states) + index;
+    size_t size_class = load_stable(&span->size_class);
+    union mtp_word *top = load_stable(&cache->tops[size_class]);
     uint16_t tag = load_relaxed(state);
     if (unlikely(accepted == MTP_OWN_TAG ? tag != cache->tag : !mtp_state_is_tag(tag)) ||
         unlikely(top == cache->limits[size_class]))
@@ -67,16 +68,16 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
     return true;
 }
 
-/* A page that holds no slab has no class, whose bin never has room. */
+/* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_bare(mtpool *pool, struct mtp_cache *cache, void *block)
 {
     struct mtp_leaf *leaf;
     if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
         return false;
-    size_t size_class = load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)]);
-    union mtp_word *top = load_relaxed(&cache->tops[size_class]);
+    size_t size_class = load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)]);
+    union mtp_word *top = load_stable(&cache->tops[size_class]);
     if (unlikely(top == cache->limits[size_class]))
-        return false;
+        return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
     top->block = block;
     store_relaxed(&cache->tops[size_class], top + MTP_BARE_WORDS);
     return true;

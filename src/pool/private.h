@@ -8,10 +8,9 @@
 /* `variable` may be NULL. A failure becomes the thread's latest. */
 mtpool *mtpool_private_create_malloc_pool(const char *defaults, const char *variable);
 
-/* The slow path of every allocation. `fresh`, which may be NULL, gets addresses that have only now
- * come from the back end. */
-void *mtpool_private_alloc(mtpool *pool, size_t size, const mtpool_request *request,
-                           struct mtp_range *fresh);
+/* The slow path of mtpool_alloc(), with an alignment. `fresh`, which may be NULL, may get addresses
+ * that have only now come from the back end. */
+void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh);
 /* The slow path of mtpool_free(). */
 mtpool_status mtpool_private_free(mtpool *pool, void *block);
 /* As mtpool_resize(), for a live block, without the cost of a message. */

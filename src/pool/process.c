@@ -37,6 +37,7 @@ static void forget_vanished_threads(mtpool *pool)
         mtp_trace_forget(pool->trace);
     if (pool->has_device) {
         pool->is_forked_away = true;
+        store_relaxed(&pool->largest_usual, 0);
         mtp_caches_unbind(&pool->caches);
     }
 }

@@ -86,7 +86,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
     has_allocated = true;
     if (likely(pool && alignment <= MTP_LARGEST_UNIT) &&
         (alignment || !(block = hit_checked_alloc(pool, size))))
-        block = mtpool_private_alloc(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
+        block = mtpool_private_alloc(pool, size, alignment, fresh);
     errno = likely(block) ? saved_errno : ENOMEM;
     return block;
 }

@@ -244,7 +244,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t block_size = mtp_class_size(size_class);
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
-    struct mtp_slab *slab = new_descriptor(slabs, blocks);
+    struct mtp_slab *slab = new_descriptor(slabs, blocks + (span->size % block_size != 0));
     if (!slab)
         return 0;
     slab->blocks = (uint16_t)blocks;
