@@ -70,7 +70,7 @@ MTP_ALWAYS_INLINE void file_claim(struct mtp_claims *claims, struct mtp_span *sp
     if (!claims->index.rows_used || epoch_precedes(span->epoch, claims->oldest_epoch))
         claims->oldest_epoch = span->epoch;
     span->kind = claims->claimant ? MTP_SPAN_CLAIMED : MTP_SPAN_PARKED;
-    mtp_index_insert(&claims->index, span);
+    mtp_index_insert_as(&claims->index, span, mtp_claim_offer(span));
 }
 
 void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span)

@@ -73,6 +73,15 @@ static inline void mtp_hole_file(struct mtp_arena *arena, struct mtp_span *span)
     mtp_index_insert(&arena->holes, span);
 }
 
+/* A claimed span does not merge with the hole after it, or a stalled stream would hold that up too.
+ * But it offers its claimant both, so that a stream places blocks as a plain thread would. Others
+ * change the hole without telling it, so searches check the offer. */
+static inline size_t mtp_claim_offer(const struct mtp_span *span)
+{
+    const struct mtp_span *next = span->next;
+    return span->size + (next && next->kind == MTP_SPAN_HOLE ? next->size : 0);
+}
+
 /* These two handle every kind of free span, by its `claimant` and `oddities`. */
 void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span);
 void mtp_span_unfile(struct mtp_arena *arena, struct mtp_span *span);

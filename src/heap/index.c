@@ -7,11 +7,6 @@ static uint64_t priority_of(const struct mtp_span *hole)
     return (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
-static bool comes_after(const struct mtp_span *a, const struct mtp_span *b)
-{
-    return (a->size > b->size) | ((a->size == b->size) & (a->base > b->base));
-}
-
 static struct mtp_span **link_to(struct mtp_span **root, const struct mtp_span *hole)
 {
     struct mtp_span *parent = hole->parent;
@@ -39,7 +34,7 @@ void mtp_treap_insert(struct mtp_span **root, struct mtp_span *hole)
     struct mtp_span **link = root;
     while (*link) {
         hole->parent = *link;
-        link = &hole->parent->children[comes_after(hole, hole->parent)];
+        link = &hole->parent->children[mtp_index_comes_after(hole, hole->parent)];
     }
     *link = hole;
     uint64_t priority = priority_of(hole);
@@ -68,5 +63,5 @@ struct mtp_span *mtp_index_next(const struct mtp_index *index, const struct mtp_
     }
     while (hole->parent && hole->parent->children[1] == hole)
         hole = hole->parent;
-    return hole->parent ? hole->parent : mtp_index_first_after(index, mtp_index_bin(hole->size));
+    return hole->parent ? hole->parent : mtp_index_first_after(index, mtp_index_bin(mtp_index_key(hole)));
 }

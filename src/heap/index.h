@@ -34,9 +34,16 @@ static inline size_t mtp_index_bin(size_t size)
 void mtp_treap_insert(struct mtp_span **root, struct mtp_span *hole);
 void mtp_treap_remove(struct mtp_span **root, struct mtp_span *hole);
 
-static inline void mtp_index_insert(struct mtp_index *index, struct mtp_span *hole)
+/* A free span is filed under the largest block that it offers, which may be more than its size. */
+static inline size_t mtp_index_key(const struct mtp_span *hole)
 {
-    size_t bin = mtp_index_bin(hole->size);
+    return load_stable(&hole->block_size);
+}
+
+static inline void mtp_index_insert_as(struct mtp_index *index, struct mtp_span *hole, size_t key)
+{
+    size_t bin = mtp_index_bin(key);
+    store_release(&hole->block_size, key); /* as in mtp_span_describe() */
     hole->children[0] = hole->children[1] = hole->parent = NULL;
     if (unlikely(index->roots[bin])) {
         mtp_treap_insert(&index->roots[bin], hole);
@@ -47,9 +54,14 @@ static inline void mtp_index_insert(struct mtp_index *index, struct mtp_span *ho
     index->rows_used |= UINT64_C(1) << bin / MTP_ROW_BINS;
 }
 
+static inline void mtp_index_insert(struct mtp_index *index, struct mtp_span *hole)
+{
+    mtp_index_insert_as(index, hole, hole->size);
+}
+
 static inline void mtp_index_remove(struct mtp_index *index, struct mtp_span *hole)
 {
-    size_t bin = mtp_index_bin(hole->size);
+    size_t bin = mtp_index_bin(mtp_index_key(hole));
     if (unlikely((uintptr_t)hole->parent | (uintptr_t)hole->children[0] |
                  (uintptr_t)hole->children[1])) {
         mtp_treap_remove(&index->roots[bin], hole);
@@ -82,9 +94,15 @@ static inline struct mtp_span *mtp_index_best_fit(const struct mtp_index *index,
 {
     size_t bin = mtp_index_bin(size);
     struct mtp_span *best = NULL;
-    for (struct mtp_span *hole = index->roots[bin]; hole; hole = hole->children[hole->size < size])
-        best = hole->size < size ? best : hole;
+    for (struct mtp_span *hole = index->roots[bin]; hole; hole = hole->children[mtp_index_key(hole) < size])
+        best = mtp_index_key(hole) < size ? best : hole;
     return best ? best : mtp_index_first_after(index, bin);
+}
+
+static inline bool mtp_index_comes_after(const struct mtp_span *a, const struct mtp_span *b)
+{
+    return (mtp_index_key(a) > mtp_index_key(b)) |
+           ((mtp_index_key(a) == mtp_index_key(b)) & (a->base > b->base));
 }
 
 /* The next hole by size and address. */

@@ -1,8 +1,12 @@
 #include "heap/search.h"
 
+#include "heap/holes.h"
+
 enum {
     /* Holes that are long enough but not aligned, to try before one that surely fits. */
-    MISFITS_TO_TRY = 8
+    MISFITS_TO_TRY = 8,
+    /* Holes that a claimed span offers with itself, to pass over before settling for one. */
+    OFFERED_HOLES_TO_SKIP = 32
 };
 
 static struct mtp_index *claims_of(struct mtp_arena *arena, struct mtp_claimant *claimant)
@@ -20,29 +24,53 @@ static bool fits_in(struct mtp_range room, const struct mtp_shape *shape, struct
     return true;
 }
 
+/* False if it had to be filed anew. */
+static bool offer_holds(struct mtp_arena *arena, struct mtp_span *span)
+{
+    if (span->kind != MTP_SPAN_CLAIMED || mtp_index_key(span) == mtp_claim_offer(span))
+        return true;
+    mtp_span_unfile(arena, span);
+    mtp_span_file(arena, span);
+    return false;
+}
+
+static struct mtp_range offered_range(const struct mtp_span *span)
+{
+    return (struct mtp_range){span->base, span->base + mtp_index_key(span)};
+}
+
 static struct mtp_span *best_in(struct mtp_arena *arena, struct mtp_index *index,
                                 const struct mtp_shape *shape)
 {
-    if (!index)
-        return NULL;
-    struct mtp_span *hole = mtp_index_best_fit(index, shape->size);
+    size_t size = shape->size;
+    unsigned misfits = 0;
+    unsigned skipped = 0;
     struct mtp_range range;
-    for (unsigned misfits = 0; hole && !fits_in(mtp_span_range(hole), shape, &range); misfits++) {
-        if (misfits == MISFITS_TO_TRY)
-            return mtp_index_best_fit(index,
-                                      shape->size + shape->alignment - arena->heap->alignment);
-        hole = mtp_index_next(index, hole);
+    for (struct mtp_span *span = index ? mtp_index_best_fit(index, size) : NULL; span;) {
+        if (!offer_holds(arena, span)) {
+            span = mtp_index_best_fit(index, size);
+        } else if (span->kind == MTP_SPAN_HOLE && mtp_span_serves(span->prev, shape) &&
+                   skipped++ < OFFERED_HOLES_TO_SKIP) {
+            offer_holds(arena, span->prev);
+            span = mtp_index_next(index, span);
+        } else if (fits_in(offered_range(span), shape, &range)) {
+            return span;
+        } else if (misfits++ < MISFITS_TO_TRY) {
+            span = mtp_index_next(index, span);
+        } else {
+            size = shape->size + shape->alignment - arena->heap->alignment;
+            span = mtp_index_best_fit(index, size);
+        }
     }
-    return hole;
+    return NULL;
 }
 
 static struct mtp_span *smaller_of(struct mtp_span *a, struct mtp_span *b)
 {
-    return !a || (b && b->size < a->size) ? b : a;
+    return !a || (b && mtp_index_comes_after(a, b)) ? b : a;
 }
 
-/* A stream's claimed spans do not merge with the holes beside them, or a stalled stream would
- * hold those up too. To the stream they are one run all the same. */
+/* To a claimant, its spans and the holes beside them are one run. */
 static struct mtp_span *first_of_run(struct mtp_span *span, const struct mtp_shape *shape)
 {
     while (mtp_span_serves(span->prev, shape))
@@ -72,15 +100,17 @@ static bool place(struct mtp_span *first, struct mtp_range room, const struct mt
 
 bool mtp_search_best(struct mtp_arena *arena, const struct mtp_shape *shape, struct mtp_site *site)
 {
+    /* Holes first, since that may correct the offers of claimed spans. */
+    struct mtp_span *hole = best_in(arena, &arena->holes, shape);
     struct mtp_span *best = best_in(arena, claims_of(arena, shape->claimant), shape);
     if (shape->patron)
         best = smaller_of(best, best_in(arena, claims_of(arena, shape->patron), shape));
     if (!best || !shape->patron)
-        best = smaller_of(best, best_in(arena, &arena->holes, shape));
+        best = smaller_of(best, hole);
     if (!best)
         return false;
     struct mtp_span *first = first_of_run(best, shape);
-    return place(first, (struct mtp_range){first->base, mtp_span_end(best)}, shape, site);
+    return place(first, (struct mtp_range){first->base, offered_range(best).end}, shape, site);
 }
 
 static bool place_backed(struct mtp_span *first, struct mtp_range room,

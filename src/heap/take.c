@@ -15,7 +15,7 @@ MTP_ALWAYS_INLINE struct mtp_span *take_front(struct mtp_arena *arena, struct mt
         struct mtp_span *rest = mtp_span_split(arena, span, range.end);
         rest->kind = span->kind;
         rest->stale = false;
-        mtp_index_insert(index, rest);
+        mtp_index_insert_as(index, rest, rest->claimant ? mtp_claim_offer(rest) : rest->size);
     }
     span->kind = MTP_SPAN_TAKEN;
     mtp_arena_count_taken(arena, size, 0);
@@ -57,14 +57,14 @@ struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
     struct mtp_claims *claims = claimant ? claimant->claims[arena->number] : NULL;
     if (claims) {
         struct mtp_span *own = mtp_index_best_fit(&claims->index, size);
-        if (own && (!span || own->size <= span->size)) {
+        if (own && (!span || mtp_index_comes_after(span, own))) {
             span = own;
             index = &claims->index;
         }
     }
     if (unlikely(!span || !mtp_arena_stock(arena)))
         span = NULL;
-    else if (claims && mtp_span_serves(span->prev, &(struct mtp_shape){.claimant = claimant}))
+    else if (claims && unlikely(span->size < size || mtp_span_serves(span->prev, &(struct mtp_shape){.claimant = claimant})))
         span = take_from(arena, &(struct mtp_shape){size, heap->alignment, claimant, NULL}, MTP_AT_HOME);
     else
         span = take_front(arena, index, span, size);

@@ -47,6 +47,18 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, enum mtp_victims victims)
     return reclaimed;
 }
 
+void mtp_reclaim_for(mtpool_stream *lane)
+{
+    mtpool *pool = mtp_pool_of(lane);
+    mtp_gate_enter(&pool->store.transit);
+    if (!pool->is_host_memory)
+        mtp_caches_reclaim(&pool->caches, NULL, MTP_OWN_CACHES);
+    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_DUE_CACHES).bytes && pool->has_device)
+        mtp_lanes_advance_for(lane);
+    mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
+    mtp_gate_leave(&pool->store.transit);
+}
+
 /* ---- Releasing ---- */
 
 struct batch {

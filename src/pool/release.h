@@ -14,6 +14,9 @@ struct mtp_reclaimed {
  * the device, and for other threads only with MTP_ALL_CACHES. */
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, enum mtp_victims victims);
 
+/* The same before the pool grows for a request on `lane`. */
+void mtp_reclaim_for(mtpool_stream *lane);
+
 /* As mtp_lanes_wait_for_device(), after a reclaim of all caches. If the pool then stays quiet, this
  * synchronize also serves the release that follows. */
 mtpool_status mtp_wait_for_device(mtpool *pool);

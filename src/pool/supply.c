@@ -65,7 +65,7 @@ static bool tidy_and_search(struct mtp_order *order)
     mtpool *pool = order->pool;
     if (!is_time_to_tidy(order))
         return false;
-    mtp_reclaim(pool, MTP_DUE_CACHES);
+    mtp_reclaim_for(order->lane);
     if (is_mostly_free(pool))
         mtp_heap_gather(order->heap, false);
     if (search(order))
@@ -99,7 +99,7 @@ static bool find_in_pool(struct mtp_order *order)
     /* Closing even when an older epoch serves this request is what keeps a loop bounded: the new
      * one is done by the time that memory runs out. */
     if (pool->has_device &&
-        mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, false).finished && search(order))
+        mtp_lanes_advance_for(order->lane).finished && search(order))
         return true;
     return tidy_and_search(order) || synchronize_and_search(order);
 }

@@ -195,7 +195,7 @@ void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
     mtp_lane_release(lane);
 }
 
-struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait)
+static struct mtp_outlook advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open, enum mtp_advance advance, bool wait)
 {
     /* A barrier leaves waiters in the streams, so the deferred lane closes before them and is
      * judged after them. */
@@ -204,9 +204,19 @@ struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance a
         mtp_lane_advance(&lanes->deferred, advance, wait, &outlook);
     outlook = (struct mtp_outlook){.finished = outlook.finished, .error = outlook.error};
     for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        mtp_lane_advance(lane, advance, wait, &outlook);
+        mtp_lane_advance(lane, lane == left_open ? MTP_COLLECT : advance, wait, &outlook);
     mtp_lane_advance(&lanes->deferred, MTP_COLLECT, wait, &outlook);
     return outlook;
+}
+
+struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait)
+{
+    return advance_all(lanes, NULL, advance, wait);
+}
+
+struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own)
+{
+    return advance_all(own->lanes, own, MTP_CLOSE_AND_COLLECT, false);
 }
 
 mtpool_status mtp_lane_detach(mtpool_stream *lane)

@@ -39,6 +39,8 @@ enum mtp_advance {
 void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
                       struct mtp_outlook *outlook);
 struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait);
+/* For a request on `own`, which gains nothing from a fence: only collects there. Never waits. */
+struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own);
 
 /* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
 mtpool_status mtp_lane_detach(mtpool_stream *lane);
