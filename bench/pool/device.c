@@ -52,7 +52,8 @@ static void destroy_fence(void *context, void *fence)
     (void)context, (void)fence;
 }
 
-mtpool *device_create_pool(struct device *device, bool virtual_memory, bool streams, const char *options)
+mtpool *device_create_pool(struct device *device, bool virtual_memory, bool streams,
+                           const char *options)
 {
     mtpool_backend backend = {
         .struct_size = sizeof backend,

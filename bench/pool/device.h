@@ -12,7 +12,8 @@ struct device {
     atomic_size_t used; /* addresses given out; none is given twice */
 };
 
-mtpool *device_create_pool(struct device *device, bool virtual_memory, bool streams, const char *options);
+mtpool *device_create_pool(struct device *device, bool virtual_memory, bool streams,
+                           const char *options);
 
 /* By the calling thread: a shared counter would pass for contention in the pool. */
 uint64_t device_fences_recorded(void);

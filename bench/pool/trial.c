@@ -111,7 +111,8 @@ static void open_pool(struct run *run)
              trial->options ? trial->options : "");
     run->pool = trial->allocator->place
                     ? mtpool_create(trial->allocator->place, options)
-                    : device_create_pool(&run->device, trial->virtual_memory, trial->allocator->interface == VIA_STREAM, options);
+                    : device_create_pool(&run->device, trial->virtual_memory,
+                                         trial->allocator->interface == VIA_STREAM, options);
     require(run->pool);
 }
 

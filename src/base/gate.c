@@ -35,6 +35,17 @@ void mtp_gate_close(struct mtp_gate *gate)
     mtp_gate_await_empty(gate);
 }
 
+void mtp_gate_close_when_empty(struct mtp_gate *gate)
+{
+    for (;;) {
+        mtp_gate_await_empty(gate);
+        atomic_fetch_add(&gate->closers, 1);
+        if (!atomic_load(&gate->inside))
+            return;
+        mtp_gate_open(gate);
+    }
+}
+
 void mtp_gate_open(struct mtp_gate *gate)
 {
     atomic_fetch_sub(&gate->closers, 1);

@@ -22,6 +22,10 @@ void mtp_gate_leave(struct mtp_gate *gate);
 void mtp_gate_close(struct mtp_gate *gate);
 void mtp_gate_open(struct mtp_gate *gate);
 
+/* Shuts the gate only at a moment with nobody inside, so that a thread which is stalled there holds
+ * up the closer alone. */
+void mtp_gate_close_when_empty(struct mtp_gate *gate);
+
 /* Waits for a moment with nobody inside, and leaves the gate open. */
 void mtp_gate_await_empty(struct mtp_gate *gate);
 

@@ -65,7 +65,11 @@ static inline struct mtp_link *mtp_stack_pop(struct mtp_stack *stack)
 {
     mtp_race_point();
     tsan_hide_begin();
-    struct mtp_link *node = (struct mtp_link *)ck_stack_pop_mpmc(&stack->nodes);
+    /* ck_stack_pop_mpmc() retries with a pair that aarch64 may have read torn. */
+    ck_stack_entry_t *entry = NULL;
+    while (!ck_stack_trypop_mpmc(&stack->nodes, &entry) && ck_pr_load_ptr(&stack->nodes.head))
+        continue;
+    struct mtp_link *node = (struct mtp_link *)entry;
     ck_pr_fence_acquire(); /* pairs with the release in mtp_stack_push() */
     tsan_hide_end();
     if (node)
@@ -99,7 +103,7 @@ static inline struct mtp_link *mtp_inbox_take_all(struct mtp_inbox *inbox)
 /* Reads a list that only ever grows. */
 static inline struct mtp_link *mtp_inbox_peek(struct mtp_inbox *inbox)
 {
-    return load_acquire(&inbox->first);
+    return atomic_load(&inbox->first);
 }
 
 /* Private lists of the same nodes. */

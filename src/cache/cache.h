@@ -59,7 +59,7 @@ struct mtp_cache {
     _Atomic uint8_t activity;
 
     /* The owner's alone. */
-    uint16_t tag; /* the lane's */
+    uint16_t tag;                    /* the lane's */
     uint8_t demand[MTP_CLASS_COUNT]; /* for large classes: see cache.c */
     size_t allowance;                /* the budget, less what the thread's other caches have */
     unsigned refusals;               /* times that a bin could not grow within it */

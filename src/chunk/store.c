@@ -108,7 +108,7 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
                                   void *context)
 {
     mtpool_status status = MTPOOL_OK;
-    mtp_gate_close(&store->transit);
+    mtp_gate_close_when_empty(&store->transit);
     if (hooks)
         status = register_all(store, hooks, context);
     else

@@ -70,14 +70,17 @@ enum finding {
     FOUND
 };
 
-static enum finding examine(mtp_map_entry *entry, uintptr_t address, struct mtp_block *block)
+static enum finding examine(mtp_map_entry *entry, uintptr_t page, uintptr_t address,
+                            struct mtp_block *block)
 {
     struct mtp_span *span = load_acquire(entry);
     if (!span || !mtp_span_view(span, block) || block->address > address)
         return NOTHING_YET;
     size_t offset = address - block->address;
-    if (offset >= block->size * block->count)
-        return ENDS_BELOW;
+    size_t extent = block->size * block->count;
+    /* The descriptor may have moved on to a lower page since the entry was read. */
+    if (offset >= extent)
+        return block->address + extent > page ? ENDS_BELOW : NOTHING_YET;
     if (block->slab) {
         block->index = (uint32_t)offset / (uint32_t)block->size;
         block->address += block->index * block->size;
@@ -87,16 +90,17 @@ static enum finding examine(mtp_map_entry *entry, uintptr_t address, struct mtp_
     return FOUND;
 }
 
-static enum finding examine_page(struct mtp_leaf *leaf, size_t page, uintptr_t address,
+static enum finding examine_page(struct mtp_leaf *leaf, uintptr_t page, uintptr_t address,
                                  struct mtp_block *block)
 {
-    enum finding best = examine(&leaf->spans[page], address, block);
+    enum finding best = examine(&leaf->spans[mtp_page_index(page)], page, address, block);
     if (best == FOUND)
         return FOUND;
-    for (struct mtp_link *link = mtp_inbox_peek(&leaf->extras[page]); link; link = link->next) {
+    for (struct mtp_link *link = mtp_inbox_peek(&leaf->extras[mtp_page_index(page)]); link;
+         link = link->next) {
         struct mtp_map_extras *extras = container_of(link, struct mtp_map_extras, link);
         for (size_t i = 0; i < countof(extras->spans); i++) {
-            enum finding finding = examine(&extras->spans[i], address, block);
+            enum finding finding = examine(&extras->spans[i], page, address, block);
             if (finding == FOUND)
                 return FOUND;
             if (finding == ENDS_BELOW)
@@ -113,7 +117,7 @@ bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *bl
         struct mtp_leaf *leaf = mtp_map_leaf(map, page);
         if (!leaf)
             return false;
-        enum finding finding = examine_page(leaf, mtp_page_index(page), address, block);
+        enum finding finding = examine_page(leaf, page, address, block);
         if (finding != NOTHING_YET || page <= lowest)
             return finding == FOUND;
     }

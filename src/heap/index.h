@@ -94,7 +94,8 @@ static inline struct mtp_span *mtp_index_best_fit(const struct mtp_index *index,
 {
     size_t bin = mtp_index_bin(size);
     struct mtp_span *best = NULL;
-    for (struct mtp_span *hole = index->roots[bin]; hole; hole = hole->children[mtp_index_key(hole) < size])
+    for (struct mtp_span *hole = index->roots[bin]; hole;
+         hole = hole->children[mtp_index_key(hole) < size])
         best = mtp_index_key(hole) < size ? best : hole;
     return best ? best : mtp_index_first_after(index, bin);
 }

@@ -117,8 +117,9 @@ static void hand_over(struct mtp_arena *from, struct mtp_arena *to, struct mtp_s
     }
     list_segment(to, segment);
     heal_around(to, segment);
-    /* `to` may have seen epochs finish that `from` had not. */
-    to->ripeness_seen = from->ripeness_seen;
+    /* Either may have seen epochs finish that the other has not. */
+    if ((int32_t)(from->ripeness_seen - to->ripeness_seen) < 0)
+        to->ripeness_seen = from->ripeness_seen;
     atomic_fetch_add(&to->heap->moves, 1);
 }
 

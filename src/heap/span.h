@@ -65,7 +65,7 @@ struct mtp_span {
 
     /* What a free reads, without the arena. A large block is a slab of one. */
     _Atomic uintptr_t address;
-    _Atomic size_t block_size; /* in a free span, its key in the index */
+    _Atomic size_t block_size;   /* in a free span, its key in the index */
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
     _Atomic uint32_t reciprocal; /* see mtp_block_index() */
     _Atomic uint32_t count;      /* 0 while unpublished */

@@ -64,8 +64,11 @@ struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
     }
     if (unlikely(!span || !mtp_arena_stock(arena)))
         span = NULL;
-    else if (claims && unlikely(span->size < size || mtp_span_serves(span->prev, &(struct mtp_shape){.claimant = claimant})))
-        span = take_from(arena, &(struct mtp_shape){size, heap->alignment, claimant, NULL}, MTP_AT_HOME);
+    else if (claims &&
+             unlikely(span->size < size ||
+                      mtp_span_serves(span->prev, &(struct mtp_shape){.claimant = claimant})))
+        span = take_from(arena, &(struct mtp_shape){size, heap->alignment, claimant, NULL},
+                         MTP_AT_HOME);
     else
         span = take_front(arena, index, span, size);
     mtp_arena_release(arena);

@@ -207,8 +207,10 @@ MTP_ALWAYS_INLINE void *alloc_usual_large(mtpool *pool, mtpool_stream *lane, siz
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
-    void *block = alignment <= pool->alignment ? alloc_usual_large(pool, &pool->lanes.plain, size) : NULL;
-    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
+    void *block =
+        alignment <= pool->alignment ? alloc_usual_large(pool, &pool->lanes.plain, size) : NULL;
+    return block ? block
+                 : alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
 }
 
 /* ---- The public calls ---- */
@@ -242,8 +244,7 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
     mtpool *pool = mtp_pool_of(stream);
     /* A lane that is not cacheable is capturing, or has memory that it may not reuse. */
     void *block = load_relaxed(&stream->cacheable) ? alloc_usual_large(pool, stream, size) : NULL;
-    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.stream = stream},
-                                NULL);
+    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.stream = stream}, NULL);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)

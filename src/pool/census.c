@@ -72,6 +72,27 @@ mtpool_stats mtp_take_census(mtpool *pool)
     return stats;
 }
 
+struct block_search {
+    unsigned size_class;
+    bool found;
+};
+
+static void look_in_slab(void *context, struct mtp_span *span)
+{
+    struct block_search *search = context;
+    struct mtp_block first;
+    search->found |= span->kind == MTP_SPAN_TAKEN && mtp_span_view(span, &first) &&
+                     first.size_class == search->size_class && mtp_slab_free_blocks(first.slab);
+}
+
+bool mtp_has_free_block(mtpool *pool, unsigned size_class)
+{
+    struct block_search search = {size_class,
+                                  atomic_load(&pool->lanes.plain.depot.shelves[size_class].blocks)};
+    mtp_heap_visit(pool->slabs.heap, look_in_slab, &search);
+    return search.found;
+}
+
 mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_size)
 {
     mtpool_status status = mtp_check_pool(pool, __func__);

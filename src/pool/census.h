@@ -7,4 +7,8 @@
 
 mtpool_stats mtp_take_census(mtpool *pool);
 
+/* Whether a slab or the shared depot has a free block of a small class, though another thread may
+ * have the slab or the magazine in its hands. */
+bool mtp_has_free_block(mtpool *pool, unsigned size_class);
+
 #endif

@@ -39,7 +39,7 @@ void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
  * then refused, and none slips in above one that is accepted. */
 static bool try_limit(struct mtp_store *store, size_t limit)
 {
-    mtp_gate_close(&store->transit);
+    mtp_gate_close_when_empty(&store->transit);
     bool fits = atomic_load(&store->charged) <= limit;
     if (fits)
         atomic_store(&store->limit, limit);

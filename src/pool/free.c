@@ -61,7 +61,7 @@ static inline bool find_quickly(mtpool *pool, void *address, struct mtp_block *b
 }
 
 static MTP_NOINLINE mtpool_status free_block(mtpool *pool, mtpool_stream *lane, void *address,
-                                       enum manner manner, const char *call)
+                                             enum manner manner, const char *call)
 {
     struct mtp_block block;
     if (unlikely(!address || pool->is_forked_away))
@@ -88,6 +88,7 @@ static MTP_NOINLINE mtpool_status free_block(mtpool *pool, mtpool_stream *lane, 
         mtp_ticket_free_block(lane, &block, manner == IDLE))
         return MTPOOL_OK;
     give(pool, lane, &block);
+    mtp_end_lull(pool);
     if (lane != &pool->lanes.plain)
         tend_lane(pool, lane, &block, is_direct);
     if (unlikely(is_direct) && may_release)
@@ -100,7 +101,8 @@ MTP_ALWAYS_INLINE bool free_usual_large(mtpool *pool, mtpool_stream *lane, void 
 {
     size_t index;
     struct mtp_span *span = mtp_hit_span(pool, block, &index);
-    if (!span || load_stable(&span->block_size) <= MTP_MAX_CACHED || !load_relaxed(&pool->largest_usual))
+    if (!span || load_stable(&span->block_size) <= MTP_MAX_CACHED ||
+        !load_relaxed(&pool->largest_usual))
         return false;
     unsigned state = load_relaxed(&span->own_state);
     if (unlikely(!mtp_state_is_tag(state) || span->oddities))
@@ -122,8 +124,9 @@ MTP_NOINLINE mtpool_status mtpool_private_free(mtpool *pool, void *block)
 {
     if (unlikely(!pool))
         return mtp_refuse_pool(pool, "mtpool_free");
-    return free_usual_large(pool, NULL, block) ? MTPOOL_OK
-                                               : free_block(pool, NULL, block, BY_TAG, "mtpool_free");
+    return free_usual_large(pool, NULL, block)
+               ? MTPOOL_OK
+               : free_block(pool, NULL, block, BY_TAG, "mtpool_free");
 }
 
 MTP_ALWAYS_INLINE bool hit_plain_cache(mtpool *pool, void *block, enum mtp_accepted_tags accepted)
@@ -166,7 +169,9 @@ static MTP_NOINLINE mtpool_status free_async_after_miss(mtpool_stream *stream, v
     if (!stream || !load_relaxed(&stream->serial))
         return mtp_refuse_stream(stream, "mtpool_free_async");
     mtpool *pool = mtp_pool_of(stream);
-    return free_usual_large(pool, stream, block) ? MTPOOL_OK : free_block(pool, stream, block, ON_LANE, "mtpool_free_async");
+    return free_usual_large(pool, stream, block)
+               ? MTPOOL_OK
+               : free_block(pool, stream, block, ON_LANE, "mtpool_free_async");
 }
 
 mtpool_status mtpool_free_async(mtpool_stream *stream, void *block)

@@ -21,12 +21,14 @@ static size_t least_chunk_size(const struct mtp_shape *shape, size_t unit)
     return align_up(shape->size + subtract_or_zero(shape->alignment, unit), unit);
 }
 
+static size_t room_under_limit(mtpool *pool)
+{
+    return subtract_or_zero(load_relaxed(&pool->store.limit), load_relaxed(&pool->store.charged));
+}
+
 static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum mtp_growth growth)
 {
-    size_t unit = min_size(pool->store.backend.alignment, pool->alignment);
-    size_t least = least_chunk_size(shape, pool->store.backend.alignment < shape->alignment
-                                               ? pool->store.backend.alignment
-                                               : unit);
+    size_t least = least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
     if (growth != MTP_BY_POLICY)
         return least;
     double share = (double)load_relaxed(&pool->store.reserved) *
@@ -34,6 +36,9 @@ static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum
     size_t wanted = share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
     wanted = max_size(wanted, mtp_option(pool, MTP_MIN_CHUNK));
     wanted = min_size(wanted, least + mtp_option(pool, MTP_MAX_OVERHEAD));
+    /* Near the limit, chunks taper off rather than drop at once to one for each request. */
+    if (wanted > room_under_limit(pool))
+        wanted = room_under_limit(pool) / 2;
     return max_size(least, align_down(wanted, pool->alignment));
 }
 
@@ -118,8 +123,7 @@ static mtpool_status take_chunk(const struct mtp_order *order, enum mtp_growth g
     if (!pool->is_virtual)
         return mtp_store_alloc(&pool->store, plain_chunk_size(pool, &order->shape, growth),
                                MTP_CHUNK_SHARED, chunk);
-    if (order->shape.size >
-        subtract_or_zero(load_relaxed(&pool->store.limit), load_relaxed(&pool->store.charged)))
+    if (order->shape.size > room_under_limit(pool))
         return MTPOOL_LIMIT_EXCEEDED;
     return reserve_range(pool, least_chunk_size(&order->shape, pool->store.backend.granularity),
                          chunk);

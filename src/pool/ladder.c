@@ -1,6 +1,7 @@
 /* The out-of-memory ladder: what a request does when the pool cannot grow. Each rung frees more
  * memory at a higher price, and the request is tried again after every one. */
 #include "base/os.h"
+#include "pool/census.h"
 #include "pool/order.h"
 #include "pool/registry.h"
 #include "pool/release.h"
@@ -16,6 +17,9 @@ enum {
 
 /* Polling serves whichever stream finishes first, so it comes before a synchronize. */
 #define PATIENCE_WITH_FENCES (100 * MTP_MILLISECOND)
+
+/* A slab's holder may have vanished in a fork. */
+#define PATIENCE_WITH_THREADS MTP_SECOND
 
 struct climb {
     struct mtp_order *order;
@@ -65,10 +69,23 @@ static bool search_or_grow(struct climb *climb)
     return status == MTPOOL_OK;
 }
 
+/* A release in flight may itself be waiting for the device. */
+static void await_memory_in_transit(struct climb *climb)
+{
+    mtpool *pool = climb->order->pool;
+    bool may_wait = mtp_order_may_wait(climb->order, MTP_WAIT_DEVICE);
+    for (unsigned round = 0; atomic_load(&pool->store.transit.inside); mtp_os_back_off(&round)) {
+        if (!may_wait && atomic_load(&pool->lanes.synchronizers)) {
+            climb->outlook.awaits_device = true;
+            return;
+        }
+    }
+}
+
 static bool retry(struct climb *climb)
 {
     struct mtp_order *order = climb->order;
-    mtp_gate_await_empty(&order->pool->store.transit);
+    await_memory_in_transit(climb);
     *order = climb->ideal;
     if (mtp_class_is_small(order->size_class) &&
         mtp_lane_take(order->lane, order->size_class, order->entry, 1))
@@ -217,11 +234,24 @@ static bool synchronize_other_devices(struct climb *climb)
     return true;
 }
 
+/* A thread that takes some blocks from a slab or a magazine hides the rest for a moment. */
+static bool wait_for_hidden_blocks_and_retry(struct climb *climb)
+{
+    unsigned size_class = climb->ideal.size_class;
+    uint64_t deadline = mtp_os_coarse_time() + PATIENCE_WITH_THREADS;
+    for (unsigned round = 0; mtp_class_is_small(size_class) && mtp_os_coarse_time() < deadline &&
+                             mtp_has_free_block(climb->order->pool, size_class);
+         mtp_os_back_off(&round))
+        if (retry(climb))
+            return true;
+    return false;
+}
+
 /* ---- Climbing ---- */
 
 static bool climb_once(struct climb *climb)
 {
-    return (empty_every_cache(climb) && retry(climb)) ||
+    return (empty_every_cache(climb) && retry(climb)) || wait_for_hidden_blocks_and_retry(climb) ||
            (release_without_waiting(climb) && retry(climb)) || wait_for_fences_and_retry(climb) ||
            (wait_for_device(climb) && retry(climb)) || (release_unused(climb) && retry(climb)) ||
            (release_from_neighbours(climb) && retry(climb)) ||

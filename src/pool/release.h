@@ -21,7 +21,8 @@ void mtp_reclaim_for(mtpool_stream *lane);
  * synchronize also serves the release that follows. */
 mtpool_status mtp_wait_for_device(mtpool *pool);
 
-/* Slow paths call this: an allocation at its end, and a free at its start. */
+/* Slow paths call this before a block can reach the heap, and after they may have opened a cache.
+ */
 static inline void mtp_end_lull(mtpool *pool)
 {
     if (unlikely(load_relaxed(&pool->lull)))

@@ -87,6 +87,12 @@ static bool synchronize_and_search(struct mtp_order *order)
     return mtp_lanes_wait_for_device(&pool->lanes, false) == MTPOOL_OK && search(order);
 }
 
+/* A direct chunk serves nobody until its epoch is done. */
+static mtpool_stream *open_lane(const struct mtp_order *order)
+{
+    return load_relaxed(&order->pool->direct_chunks) ? &order->pool->lanes.plain : order->lane;
+}
+
 static bool find_in_pool(struct mtp_order *order)
 {
     mtpool *pool = order->pool;
@@ -98,8 +104,7 @@ static bool find_in_pool(struct mtp_order *order)
         return true;
     /* Closing even when an older epoch serves this request is what keeps a loop bounded: the new
      * one is done by the time that memory runs out. */
-    if (pool->has_device &&
-        mtp_lanes_advance_for(order->lane).finished && search(order))
+    if (pool->has_device && mtp_lanes_advance_for(open_lane(order)).finished && search(order))
         return true;
     return tidy_and_search(order) || synchronize_and_search(order);
 }

@@ -53,10 +53,7 @@ bool mtp_depot_put(struct mtp_depot *depot, struct mtp_slabs *slabs, unsigned si
 static struct mtp_magazine *pop(struct mtp_shelf *shelf)
 {
     struct mtp_link *link = atomic_load(&shelf->blocks) ? mtp_stack_pop(&shelf->magazines) : NULL;
-    if (!link)
-        return NULL;
-    sub_relaxed(&shelf->blocks, mtp_magazine_of(link)->count);
-    return mtp_magazine_of(link);
+    return link ? mtp_magazine_of(link) : NULL;
 }
 
 size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_slabs *slabs,
@@ -76,8 +73,14 @@ size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_slabs *slabs,
 size_t mtp_depot_take(struct mtp_depot *depot, struct mtp_slabs *slabs, unsigned size_class,
                       union mtp_word *entries, size_t wanted)
 {
-    struct mtp_magazine *magazine = pop(&depot->shelves[size_class]);
-    return magazine ? mtp_depot_unload(depot, slabs, magazine, entries, wanted) : 0;
+    struct mtp_shelf *shelf = &depot->shelves[size_class];
+    struct mtp_magazine *magazine = pop(shelf);
+    if (!magazine)
+        return 0;
+    size_t count = magazine->count;
+    size_t taken = mtp_depot_unload(depot, slabs, magazine, entries, wanted);
+    sub_relaxed(&shelf->blocks, count);
+    return taken;
 }
 
 bool mtp_depot_take_block(struct mtp_depot *depot, struct mtp_slabs *slabs,
@@ -107,6 +110,7 @@ size_t mtp_depot_take_all(struct mtp_depot *depot, unsigned size_class, struct m
     struct mtp_shelf *shelf = &depot->shelves[size_class];
     size_t bytes = 0;
     for (struct mtp_magazine *magazine; (magazine = pop(shelf));) {
+        sub_relaxed(&shelf->blocks, magazine->count);
         bytes += mtp_magazine_bytes(magazine);
         mtp_list_push(list, &magazine->link);
     }

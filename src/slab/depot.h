@@ -15,7 +15,8 @@ struct mtp_magazine {
 
 struct mtp_shelf {
     struct mtp_stack magazines;
-    _Atomic size_t blocks; /* raised before a push and lowered after a pop */
+    _Atomic size_t
+        blocks; /* raised before a push, and lowered once a taker has put the rest back */
 } MTP_OWN_LINE;
 
 /* All zeroes is an empty one. */

@@ -94,7 +94,7 @@ static void collect(mtpool_stream *lane, struct mtp_outlook *outlook)
 /* The flag is cleared first, so whatever this misses finds it clear and sets it again. */
 static void take_frees(mtpool_stream *lane, struct mtp_epoch *epoch)
 {
-    atomic_store(&lane->claims.unfenced, false);
+    atomic_store(&lane->claims.unfenced, false); /* pairs with mtp_claimant_mark_unfenced() */
     mtp_race_point();
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
         size_t bytes = mtp_depot_take_all(&lane->depot, size_class, &epoch->magazines);
@@ -195,7 +195,8 @@ void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
     mtp_lane_release(lane);
 }
 
-static struct mtp_outlook advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open, enum mtp_advance advance, bool wait)
+static struct mtp_outlook advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open,
+                                      enum mtp_advance advance, bool wait)
 {
     /* A barrier leaves waiters in the streams, so the deferred lane closes before them and is
      * judged after them. */
@@ -216,7 +217,8 @@ struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance a
 
 struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own)
 {
-    return advance_all(own->lanes, own, MTP_CLOSE_AND_COLLECT, false);
+    bool gains_nothing = mtp_inbox_is_empty(&own->waiters);
+    return advance_all(own->lanes, gains_nothing ? own : NULL, MTP_CLOSE_AND_COLLECT, false);
 }
 
 mtpool_status mtp_lane_detach(mtpool_stream *lane)

@@ -112,6 +112,8 @@ void mtp_lane_retire(mtpool_stream *lane)
 
 static void mark_unfenced(mtpool_stream *lane)
 {
+    /* Orders a depot's push before the look at the flag; pairs with the store in take_frees(). */
+    ck_pr_fence_atomic_load();
     if (!mtp_lane_is_plain(lane))
         mtp_claimant_mark_unfenced(&lane->claims);
 }
