@@ -149,12 +149,11 @@ static mtpool_status open_locked(int device, const struct mtp_place_wishes *wish
 
 const struct mtp_place_kind mtp_host_kind = {
     .name = "host",
-    .default_options = "decay=1s,min_chunk=2M",
+    .default_options = "decay=1s",
     .open = open_host,
 };
 
 const struct mtp_place_kind mtp_host_locked_kind = {
     .name = "host-locked",
-    .default_options = "min_chunk=2M",
     .open = open_locked,
 };

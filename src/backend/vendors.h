@@ -37,6 +37,6 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
                                                        .current_device = kind_current,             \
                                                        .open = kind_open};                         \
     const struct mtp_place_kind mtp_##vendor##_pinned_kind = {                                     \
-        .name = #vendor "-pinned", .default_options = "limit=50%,min_chunk=2M", .open = kind_open}
+        .name = #vendor "-pinned", .default_options = "limit=50%", .open = kind_open}
 
 #endif

@@ -44,10 +44,11 @@ void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted)
 
 size_t mtp_os_address_space_limit(void)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
-        return SIZE_MAX;
-    return limit.rlim_cur;
+    struct rlimit all = {.rlim_cur = RLIM_INFINITY};
+    struct rlimit writable = all;
+    getrlimit(RLIMIT_AS, &all);
+    getrlimit(RLIMIT_DATA, &writable);
+    return min_size(all.rlim_cur, writable.rlim_cur);
 }
 
 uint64_t mtp_os_coarse_time(void)

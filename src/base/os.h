@@ -14,7 +14,7 @@
 void *mtp_os_map(size_t size);
 void mtp_os_unmap(void *base, size_t size);
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
-/* RLIMIT_AS, or SIZE_MAX for none. */
+/* The lower of RLIMIT_AS and RLIMIT_DATA, or SIZE_MAX for none. */
 size_t mtp_os_address_space_limit(void);
 
 /* Nanoseconds, good to a few milliseconds, without a system call. */

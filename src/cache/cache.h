@@ -24,7 +24,7 @@
 enum mtp_key_mode {
     MTP_KEY_TRACKED = 0,
     MTP_KEY_BARE = 1,  /* small blocks keep no state */
-    MTP_KEY_TRACED = 2 /* every call takes the slow path */
+    MTP_KEY_TRACED = 2 /* traced or watched: every call takes the slow path */
 };
 
 enum {

@@ -148,6 +148,7 @@ mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chun
                                  struct mtp_range range)
 {
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
+        MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
         mtpool_status status =
             MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
         if (status != MTPOOL_OK)
@@ -168,6 +169,7 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
                    : status;
     }
+    MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(chunk->base, chunk->size));
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
         count_returned(store, chunk->size);
@@ -268,6 +270,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         return status;
     }
     count_taken(store, size);
+    MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
@@ -325,6 +328,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
             break;
         mtp_chunk_set_committed(chunk, run, true);
         count_taken(store, size);
+        MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;

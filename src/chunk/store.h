@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/gate.h"
+#include "base/watch.h"
 #include "chunk/map.h"
 #include "chunk/table.h"
 
@@ -17,6 +18,7 @@ struct mtp_store {
     mtpool_backend backend;
     void *context;
     size_t alignment; /* the pool's */
+    size_t red_zone;  /* after every block; 0 unless a tool watches them */
     struct mtp_meta *meta;
     struct mtp_table table;
 

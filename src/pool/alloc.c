@@ -177,6 +177,7 @@ static MTP_NOINLINE void *alloc_by_order(mtpool *pool, size_t size, const mtpool
     void *block = fill(&order, request);
     if (fresh)
         *fresh = order.fresh;
+    MTP_IF_WATCHED(pool->store.red_zone && block, mtp_watch_alloc(pool, (uintptr_t)block, size));
     if (unlikely(pool->trace) && block)
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&order.stream->serial));
     /* Decay may wait for the device, and calls the back end. */

@@ -66,7 +66,7 @@ static mtpool_status configure(mtpool *pool, const char *text)
     struct mtp_options options = {0};
     uint64_t *values = options.values;
     for (size_t option = 0; option < MTP_OPTION_COUNT; option++)
-        values[option] = mtp_option(pool, option);
+        values[option] = mtp_option(pool, (enum mtp_option)option);
     mtpool_status status = mtp_options_parse(text, MTP_LATER, &options);
     if (status == MTPOOL_OK)
         status = mtp_resolve_limit(pool, &options);

@@ -43,6 +43,8 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pthread_mutex_init(&pool->control, NULL);
 
     mtp_store_init(&pool->store, &pool->meta, &backend, place->context, pool->alignment);
+    MTP_IF_WATCHED(pool->is_host_memory && pool->slot != MTP_SLOT_MALLOC,
+                   pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
     pool->slabs.heap = &pool->heaps[pool->heap_count - 1];
     pool->slabs.map = &pool->store.map;
     pool->slabs.meta = &pool->meta;
@@ -50,9 +52,9 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->slabs.tracked = values[MTP_CHECK] || pool->has_device;
     mtp_lanes_init(&pool->lanes, &pool->store, &pool->heaps[0], &pool->slabs);
     pool->caches.slabs = &pool->slabs;
-    pool->caches.mode = *options->trace       ? MTP_KEY_TRACED
-                        : pool->slabs.tracked ? MTP_KEY_TRACKED
-                                              : MTP_KEY_BARE;
+    pool->caches.mode = *options->trace || pool->store.red_zone ? MTP_KEY_TRACED
+                        : pool->slabs.tracked                   ? MTP_KEY_TRACKED
+                                                                : MTP_KEY_BARE;
     for (size_t i = 0; i < pool->heap_count; i++)
         if (!mtp_heap_init(&pool->heaps[i], &pool->meta, pool->alignment))
             return false;
@@ -78,6 +80,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
 
 static void unmap_pool(mtpool *pool)
 {
+    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_end(pool));
     if (pool->trace)
         mtp_trace_close(pool->trace);
     mtp_meta_destroy(&pool->meta);

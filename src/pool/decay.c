@@ -139,19 +139,23 @@ static void note_user(mtpool *pool)
         store_relaxed(&pool->has_second_user, true);
 }
 
-void mtp_decay_before_free(mtpool *pool)
+static inline void tend(mtpool *pool, bool may_start_thread)
 {
     note_user(pool);
+    if (unlikely(load_relaxed(&thread_state) == ABSENT) && may_start_thread && wants_thread(pool))
+        start_thread();
     if (!wants_thread(pool) || load_relaxed(&thread_state) != RUNNING)
         tick(pool, mtp_os_coarse_time(), true);
 }
 
+void mtp_decay_before_free(mtpool *pool)
+{
+    tend(pool, pool->slot != MTP_SLOT_MALLOC);
+}
+
 void mtp_decay_after_alloc(mtpool *pool)
 {
-    note_user(pool);
-    if (unlikely(load_relaxed(&thread_state) == ABSENT) && wants_thread(pool))
-        start_thread();
-    mtp_decay_before_free(pool);
+    tend(pool, true);
 }
 
 void mtp_decay_restart(mtpool *pool)

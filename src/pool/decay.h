@@ -10,8 +10,8 @@ static inline bool mtp_decay_is_on(const mtpool *pool)
     return mtp_option(pool, MTP_DECAY) != MTP_NO_BOUND;
 }
 
-/* For slow paths while decay is on. Only an allocation starts the thread: glibc frees memory while
- * it holds locks that pthread_create needs. */
+/* For slow paths while decay is on. In the drop-in malloc only an allocation starts the thread:
+ * glibc frees memory while it holds locks that pthread_create needs. */
 void mtp_decay_after_alloc(mtpool *pool);
 void mtp_decay_before_free(mtpool *pool);
 

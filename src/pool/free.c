@@ -75,6 +75,7 @@ static MTP_NOINLINE mtpool_status free_block(mtpool *pool, mtpool_stream *lane, 
     unsigned state = block.state ? load_relaxed(block.state) : MTP_TAG_PLAIN;
     if (manner == BY_TAG)
         lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(state));
+    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_free(pool, block.address, block.size));
     if (unlikely(pool->trace))
         mtp_trace_free(pool->trace, address, load_relaxed(&lane->serial));
 

@@ -28,7 +28,8 @@ static size_t room_under_limit(mtpool *pool)
 
 static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum mtp_growth growth)
 {
-    size_t least = least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
+    size_t least =
+        least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
     if (growth != MTP_BY_POLICY)
         return least;
     double share = (double)load_relaxed(&pool->store.reserved) *
@@ -36,9 +37,12 @@ static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum
     size_t wanted = share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
     wanted = max_size(wanted, mtp_option(pool, MTP_MIN_CHUNK));
     wanted = min_size(wanted, least + mtp_option(pool, MTP_MAX_OVERHEAD));
-    /* Near the limit, chunks taper off rather than drop at once to one for each request. */
+    /* Near the limit every chunk must be able to go back as soon as its blocks are free, so it
+     * holds one large block, or a whole number of small ones. */
     if (wanted > room_under_limit(pool))
-        wanted = room_under_limit(pool) / 2;
+        wanted = min_size(room_under_limit(pool) / 2, mtp_option(pool, MTP_MIN_CHUNK)) /
+                     shape->size * shape->size +
+                 (least - shape->size);
     return max_size(least, align_down(wanted, pool->alignment));
 }
 

@@ -6,7 +6,11 @@ size_t mtpool_usable_size(mtpool *pool, const void *address)
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK)
         return 0;
     struct mtp_block block;
-    return mtp_find_live_block(pool, address, __func__, &block) == MTPOOL_OK ? block.size : 0;
+    if (mtp_find_live_block(pool, address, __func__, &block) != MTPOOL_OK)
+        return 0;
+    size_t size = block.size - pool->store.red_zone;
+    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_resize(pool, block.address, size, block.size));
+    return size;
 }
 
 /* A block that is live inside the read-side section has a chunk that is published then. */
@@ -19,7 +23,7 @@ static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
     if (found)
         *info = (mtpool_block_info){
             .base = (void *)block.address,
-            .size = block.size,
+            .size = block.size - pool->store.red_zone,
             .chunk_base = (void *)block.chunk->base,
             .chunk_size = block.chunk->size,
             .chunk_cookie = load_acquire(&block.chunk->cookie),

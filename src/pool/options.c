@@ -9,8 +9,8 @@
 
 const struct mtp_options mtp_default_options = {.values = {
                                                     [MTP_LIMIT] = MTP_NO_BOUND,
-                                                    [MTP_MIN_CHUNK] = 32 * MIB,
-                                                    [MTP_GROWTH] = MTP_MILLION / 5,
+                                                    [MTP_MIN_CHUNK] = 2 * MIB,
+                                                    [MTP_GROWTH] = MTP_MILLION * 28 / 100,
                                                     [MTP_MAX_OVERHEAD] = 1024 * MIB,
                                                     [MTP_DIRECT_ABOVE] = MTP_NO_BOUND,
                                                     [MTP_MAX_ALLOC] = MIB * MIB,

@@ -64,9 +64,10 @@ mtpool_status mtp_take_reserve(mtpool *pool, size_t size);
 /* Makes a failure to find memory the thread's latest, with all that an operator needs to know. */
 void mtp_explain_shortage(const struct mtp_order *order, mtpool_status status, bool has_pending);
 
-/* A size with its padding, rounded to the pool's alignment. */
+/* A size with its padding and red zone, rounded to the pool's alignment. */
 static inline size_t mtp_padded_size(const mtpool *pool, size_t size, size_t padding)
 {
+    size += pool->store.red_zone;
     if (unlikely(padding))
         size = (size + padding - 1) / padding * padding + padding;
     return align_up(size + !size, pool->alignment);

@@ -115,10 +115,12 @@ static mtpool_status resize(mtpool *pool, const struct mtp_block *block, size_t 
         return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED, "that is above max_alloc");
     size_t size = mtp_padded_size(pool, asked, mtp_option(pool, MTP_PADDING));
     mtpool_status status = MTPOOL_OK;
+    if (size > block->size)
+        status = enlarge(pool, block, size);
+    MTP_IF_WATCHED(pool->store.red_zone && status == MTPOOL_OK,
+                   mtp_watch_resize(pool, block->address, asked, max_size(size, block->size)));
     if (size <= block->size)
         shrink(pool, block, size);
-    else
-        status = enlarge(pool, block, size);
     if (status == MTPOOL_OK && pool->trace) {
         unsigned tag = mtp_state_tag(mtp_block_state(block));
         uint64_t stream = load_relaxed(&mtp_lane_of_tag(&pool->lanes, tag)->serial);

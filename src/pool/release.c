@@ -25,6 +25,9 @@ mtpool_status mtp_wait_for_device(mtpool *pool)
 {
     uint64_t lull = atomic_load(&pool->lull);
     mtpool_status status = mtp_lanes_wait_for_device(&pool->lanes, true);
+    /* A block of an ended graph waits for its streams, and only then for the device. */
+    if (status == MTPOOL_OK && atomic_load(&pool->lanes.deferred.claims.unfenced))
+        status = mtp_lanes_wait_for_device(&pool->lanes, true);
     if (status == MTPOOL_OK && lull % LULL_STAGES == QUIET)
         compare_swap(&pool->lull, &lull, lull + 1);
     return status;
@@ -157,6 +160,7 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep)
         mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
     }
     mtp_slabs_sweep(&pool->slabs);
+    mtp_gate_await_empty(&pool->store.transit); /* decay may be half way through a release */
     for (size_t i = 0; i < pool->heap_count; i++) {
         mtp_heap_settle(&pool->heaps[i]);
         mtp_heap_gather(&pool->heaps[i], true);

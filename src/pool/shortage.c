@@ -30,10 +30,16 @@ static const char *advice(const struct mtp_order *order, mtpool_status status, b
         return advice_on_pending(order, status);
     if (order->flags & MTPOOL_NO_GROW)
         return "The request has MTPOOL_NO_GROW, and no free block is large enough";
+    if (order->pool->store.hooks.add && status == MTPOOL_OUT_OF_MEMORY)
+        return "The back end or the chunk hook has no more: free blocks, or ask for less";
     if (stats->free >= size && stats->largest_free >= size)
         return "Unused memory could not be reshaped: raise oom_wait, or lower the alignment";
     if (stats->free + stats->cached >= size)
-        return "The free memory is fragmented: try virtual=on, or free long-lived blocks first";
+        return order->pool->is_virtual || order->pool->store.hooks.add
+                   ? "The free memory is fragmented: free long-lived blocks first, or raise the "
+                     "limit"
+                   : "The free memory is fragmented: try virtual=on, or free long-lived blocks "
+                     "first";
     if (status == MTPOOL_LIMIT_EXCEEDED)
         return "The pool is at its limit: raise the limit, or free blocks";
     if (device->known && device->available < size && stats->reserved + size <= device->total)

@@ -172,6 +172,8 @@ static mtpool_status begin_capture(mtpool_stream *stream, mtpool_graph_pool *gra
     if (status != MTPOOL_OK)
         return status;
 
+    /* The last chance to fence deferred frees, and a device's default stream. */
+    mtp_lanes_advance(stream->lanes, MTP_CLOSE_AND_COLLECT, true);
     mtp_gate_close(&mtp_capture_gate);
     struct mtp_outlook outlook = {.error = close_caches(stream)};
     if (outlook.error == MTPOOL_OK)

@@ -1,5 +1,6 @@
 /* What a request tries when its own arena has no room, before the pool grows. Nothing here waits
  * for another thread. */
+#include "base/os.h"
 #include "pool/order.h"
 #include "pool/release.h"
 #include "stream/epoch.h"
@@ -93,6 +94,20 @@ static mtpool_stream *open_lane(const struct mtp_order *order)
     return load_relaxed(&order->pool->direct_chunks) ? &order->pool->lanes.plain : order->lane;
 }
 
+/* A fence takes microseconds to pass even on an idle stream, and growing takes far longer. */
+static bool poll_and_search(struct mtp_order *order)
+{
+    bool awaits_fence = order->pool->has_device && !order->is_direct;
+    for (unsigned round = 0; awaits_fence && round < MTP_ROUNDS_OF_SPINNING;) {
+        struct mtp_outlook outlook = mtp_lanes_advance(&order->pool->lanes, MTP_COLLECT, false);
+        if (outlook.finished && search(order))
+            return true;
+        if ((awaits_fence = outlook.awaits_fence))
+            mtp_os_back_off(&round);
+    }
+    return false;
+}
+
 static bool find_in_pool(struct mtp_order *order)
 {
     mtpool *pool = order->pool;
@@ -106,7 +121,7 @@ static bool find_in_pool(struct mtp_order *order)
      * one is done by the time that memory runs out. */
     if (pool->has_device && mtp_lanes_advance_for(open_lane(order)).finished && search(order))
         return true;
-    return tidy_and_search(order) || synchronize_and_search(order);
+    return tidy_and_search(order) || poll_and_search(order) || synchronize_and_search(order);
 }
 
 static mtpool_status grow(struct mtp_order *order)

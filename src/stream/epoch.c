@@ -227,6 +227,9 @@ mtpool_status mtp_lane_detach(mtpool_stream *lane)
     /* Even with nothing freed, live blocks may name this stream. */
     mtp_claimant_mark_unfenced(&lane->claims);
     mtpool_status status = close_and_fence(lane);
+    /* The program will destroy a broken stream whatever we answer. A synchronize does as well. */
+    if (status == MTPOOL_DRIVER_ERROR && lane->lanes->store->backend.synchronize)
+        status = MTPOOL_OK;
     if (status == MTPOOL_OK) {
         atomic_store(&lane->serial, 0);
         atomic_store(&lane->life, MTP_LANE_DETACHED);

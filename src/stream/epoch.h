@@ -39,8 +39,8 @@ enum mtp_advance {
 void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
                       struct mtp_outlook *outlook);
 struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait);
-/* Closes and collects for a request on `own`, without waiting. That lane can reuse its blocks as they
- * are, so its epoch stays open unless tickets wait in it. */
+/* Closes and collects for a request on `own`, without waiting. That lane can reuse its blocks as
+ * they are, so its epoch stays open unless tickets wait in it. */
 struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own);
 
 /* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */

@@ -1,0 +1,63 @@
+#include "base/watch.h"
+
+#ifdef MTP_MEMCHECK
+#include <valgrind/memcheck.h>
+
+/* Weak, so that only the program has to be built with the sanitizer. */
+void __asan_poison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
+void __asan_unpoison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
+
+static void set_poison(uintptr_t start, size_t size, bool poisoned)
+{
+    if (__asan_poison_memory_region)
+        (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)((void *)start,
+                                                                                 size);
+}
+
+bool mtp_watch_begin(const void *owner)
+{
+    /* Only memcheck answers this request; callgrind and the others must see the usual paths. */
+    char bits;
+    if (!__asan_poison_memory_region && !VALGRIND_GET_VBITS(owner, &bits, 1))
+        return false;
+    VALGRIND_CREATE_MEMPOOL(owner, 0, false);
+    return true;
+}
+
+void mtp_watch_end(const void *owner)
+{
+    VALGRIND_DESTROY_MEMPOOL(owner);
+}
+
+void mtp_watch_take_range(uintptr_t start, size_t size)
+{
+    VALGRIND_MAKE_MEM_NOACCESS(start, size);
+    set_poison(start, size, true);
+}
+
+void mtp_watch_leave_range(uintptr_t start, size_t size)
+{
+    set_poison(start, size, false);
+}
+
+void mtp_watch_alloc(const void *owner, uintptr_t block, size_t size)
+{
+    VALGRIND_MEMPOOL_ALLOC(owner, block, size);
+    set_poison(block, size, false);
+}
+
+/* The old size is not kept, so the whole block counts as written from here on. */
+void mtp_watch_resize(const void *owner, uintptr_t block, size_t size, size_t room)
+{
+    VALGRIND_MEMPOOL_CHANGE(owner, block, block, size);
+    VALGRIND_MAKE_MEM_DEFINED(block, size);
+    set_poison(block, size, false);
+    mtp_watch_take_range(block + size, room - size);
+}
+
+void mtp_watch_free(const void *owner, uintptr_t block, size_t room)
+{
+    VALGRIND_MEMPOOL_FREE(owner, block);
+    set_poison(block, room, true);
+}
+#endif
