@@ -9,7 +9,7 @@ bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta, struct mtp_sp
     }
     struct mtp_inbox *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
     atomic_raise(&map->longest_block, span->size);
-    mtp_span_describe(span, span->size, size_class, 1, &span->own_state, NULL);
+    mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
     if (!mtp_map_add_extra(extras, meta, span))
         return false;
     store_release(&span->count, 1);
@@ -36,8 +36,7 @@ static void enter_pages(struct mtp_map *map, struct mtp_range range, struct mtp_
 void mtp_slab_publish(struct mtp_map *map, struct mtp_span *span, unsigned size_class,
                       uint32_t count, mtp_state *states, void *slab)
 {
-    size_t block_size = mtp_class_size(size_class);
-    mtp_span_describe(span, block_size, size_class, mtp_reciprocal_of(block_size), states, slab);
+    mtp_span_describe(span, mtp_class_size(size_class), size_class, states, slab);
     store_release(&span->count, count);
     enter_pages(map, mtp_span_range(span), span, size_class);
 }
@@ -53,7 +52,7 @@ bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
     block->span = span;
     block->index = 0;
     block->generation = load_acquire(&span->generation);
-    block->count = load_acquire(&span->count);
+    block->count = (uint32_t)load_acquire(&span->count);
     block->address = load_acquire(&span->address);
     block->size = load_acquire(&span->block_size);
     block->size_class = load_acquire(&span->size_class);

@@ -23,35 +23,30 @@ struct mtp_block {
     uint32_t generation;
 };
 
-static inline uint32_t mtp_reciprocal_of(size_t block_size)
-{
-    return (uint32_t)(UINT32_MAX / block_size + 1);
-}
-
-/* One multiplication by ceil(2^32 / size) divides an offset in a slab by the block size: the high
- * half is the quotient, and the low half is below the multiplier only if there is no remainder. A
- * large block's multiplier is 1, which admits offset 0 alone.
+/* Whether an address starts one of a span's blocks, and which. `reciprocal` is the map's for the
+ * class of the address's page. One multiplication divides: the high half is the quotient, and the
+ * low half is below the multiplier only if there is no remainder.
  *
- * The address is in a page where the span is entered. In a slab's tail the index is one past the
- * last block, where the state is always free. */
-MTP_ALWAYS_INLINE bool mtp_block_index(const struct mtp_span *span, uintptr_t address,
-                                       size_t *index)
+ * A live block in a slab keeps that span still. In any other page the span may be a neighbour's,
+ * and be put to a new use as we read; there the multiplier is 1, and only its very address passes.
+ */
+MTP_ALWAYS_INLINE bool mtp_block_index(const struct mtp_span *span, uint64_t reciprocal,
+                                       uintptr_t address, size_t *index)
 {
-    uint64_t reciprocal = load_stable(&span->reciprocal);
-    uint64_t product = ((uint32_t)address - (uint32_t)load_stable(&span->address)) * reciprocal;
-    *index = product >> 32;
-    return likely((uint32_t)product < (uint32_t)reciprocal);
+    unsigned __int128 product =
+        (unsigned __int128)(address - load_relaxed(&span->address)) * reciprocal;
+    *index = (size_t)(product >> 64);
+    return likely((uint64_t)product < reciprocal) && likely(*index < load_stable(&span->count));
 }
 
 /* Release stores, which pair with the loads in mtp_span_view(): a reader that sees one of them
  * sees the new generation too. */
 static inline void mtp_span_describe(struct mtp_span *span, size_t block_size, unsigned size_class,
-                                     uint32_t reciprocal, mtp_state *states, void *detail)
+                                     mtp_state *states, void *detail)
 {
     store_release(&span->address, span->base);
     store_release(&span->block_size, block_size);
     store_release(&span->size_class, (uint8_t)size_class);
-    store_release(&span->reciprocal, reciprocal);
     store_release(&span->states, states);
     store_release(&span->detail, detail);
 }
@@ -74,7 +69,7 @@ MTP_ALWAYS_INLINE void mtp_block_publish_long(struct mtp_map *map, struct mtp_sp
 {
     mtp_map_entry *entry = &mtp_map_leaf(map, span->base)->spans[mtp_page_index(span->base)];
     atomic_raise(&map->longest_block, span->size);
-    mtp_span_describe(span, span->size, size_class, 1, &span->own_state, NULL);
+    mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
     store_release(&span->count, 1);
     store_release(entry, span);
 }

@@ -67,8 +67,7 @@ struct mtp_span {
     _Atomic uintptr_t address;
     _Atomic size_t block_size;   /* in a free span, its key in the index */
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
-    _Atomic uint32_t reciprocal; /* see mtp_block_index() */
-    _Atomic uint32_t count;      /* 0 while unpublished */
+    _Atomic size_t count;        /* 0 while unpublished */
     _Atomic uint32_t generation; /* moves on when the span is unpublished */
     _Atomic uint8_t size_class;
     mtp_state own_state;

@@ -31,15 +31,17 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_bare(mtpool *pool, struct mtp_cache *cache
     return block;
 }
 
-/* The span of the block that starts at an address, if the first place to look has it. For a live
- * block nothing that this reads can change. For a bad pointer it can, but then so can the state. */
+/* The span of the block that starts at an address, if the first place to look has it. */
 MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block, size_t *index)
 {
+    struct mtp_map *map = &pool->store.map;
     struct mtp_leaf *leaf;
-    if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
+    if (unlikely(!mtp_map_first_leaf(map, (uintptr_t)block, &leaf)))
         return NULL;
-    struct mtp_span *span = load_stable(&leaf->spans[mtp_page_index((uintptr_t)block)]);
-    return likely(span && mtp_block_index(span, (uintptr_t)block, index)) ? span : NULL;
+    size_t page = mtp_page_index((uintptr_t)block);
+    uint64_t reciprocal = map->reciprocals[load_relaxed(&leaf->classes[page])];
+    struct mtp_span *span = load_acquire(&leaf->spans[page]); /* pairs with its publishing */
+    return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
 }
 
 enum mtp_accepted_tags {

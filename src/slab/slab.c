@@ -135,7 +135,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
 {
     const size_t words = mtp_entry_words(slabs, size_class);
     const size_t block_size = mtp_class_size(size_class);
-    const uint64_t reciprocal = mtp_reciprocal_of(block_size);
+    const uint64_t reciprocal = slabs->map->reciprocals[size_class];
     const union mtp_word *end = entries + count * words;
 
     while (entries < end) {
@@ -146,7 +146,8 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
         uint64_t words_touched = 0;
         uint32_t blocks = 0;
         for (; entries < end && (uintptr_t)entries->block - base < extent; entries += words) {
-            size_t index = ((uintptr_t)entries->block - base) * reciprocal >> 32;
+            size_t index =
+                (size_t)((unsigned __int128)((uintptr_t)entries->block - base) * reciprocal >> 64);
             size_t word = index / WORD_BITS;
             bits[word] = (words_touched >> word & 1 ? bits[word] : 0) | UINT64_C(1)
                                                                             << index % WORD_BITS;
@@ -244,7 +245,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t block_size = mtp_class_size(size_class);
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
-    struct mtp_slab *slab = new_descriptor(slabs, blocks + (span->size % block_size != 0));
+    struct mtp_slab *slab = new_descriptor(slabs, blocks);
     if (!slab)
         return 0;
     slab->blocks = (uint16_t)blocks;
