@@ -150,7 +150,7 @@ static bool is_chosen(struct mtp_cache *cache, enum mtp_victims victims)
         return false;
     if (victims == MTP_OWN_CACHES)
         return is_own(cache);
-    return has_been_idle(cache) ||
+    return victims == MTP_RESTING_CACHES || has_been_idle(cache) ||
            (victims == MTP_DUE_CACHES && is_power_of_two(add_relaxed(&cache->visits, 1) + 1));
 }
 

@@ -25,8 +25,9 @@ void mtp_cache_disown(struct mtp_cache *cache);
 enum mtp_victims {
     /* These never wait. */
     MTP_OWN_CACHES,
-    MTP_IDLE_CACHES, /* unused since the last look */
-    MTP_DUE_CACHES,  /* the idle, and the others at every doubling of the number of looks */
+    MTP_IDLE_CACHES,    /* unused since the last look */
+    MTP_DUE_CACHES,     /* the idle, and the others at every doubling of the number of looks */
+    MTP_RESTING_CACHES, /* all but those in the middle of a call */
     /* This waits for busy owners and other reclaimers. */
     MTP_ALL_CACHES
 };

@@ -20,6 +20,7 @@ static mtpool_status take_at(mtpool *pool, const struct mtp_shape *shape, uintpt
     mtp_gate_enter(&pool->store.transit);
     mtpool_status status = mtp_commit_lease(pool, heap, &lease, &fresh);
     mtp_gate_leave(&pool->store.transit);
+    add_relaxed(&pool->growth_since_tidying, mtp_range_size(fresh));
     return status == MTPOOL_LIMIT_EXCEEDED ? mtp_note_cause(status, "the pool is at its limit")
                                            : status;
 }

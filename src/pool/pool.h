@@ -53,6 +53,8 @@ struct mtpool {
 
     /* See supply.c. */
     _Atomic size_t growth_since_tidying MTP_OWN_LINE;
+    _Atomic uint64_t last_tidying;
+    _Atomic size_t tidyings_in_a_row;
     _Atomic size_t unfenced_blocks; /* freed where only a synchronize can reach them */
     _Atomic size_t unfenced_bytes;
     _Atomic size_t direct_chunks;

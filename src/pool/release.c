@@ -54,9 +54,8 @@ void mtp_reclaim_for(mtpool_stream *lane)
 {
     mtpool *pool = mtp_pool_of(lane);
     mtp_gate_enter(&pool->store.transit);
-    if (!pool->is_host_memory)
-        mtp_caches_reclaim(&pool->caches, NULL, MTP_OWN_CACHES);
-    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_DUE_CACHES).bytes && pool->has_device)
+    enum mtp_victims victims = pool->is_host_memory ? MTP_DUE_CACHES : MTP_RESTING_CACHES;
+    if (mtp_caches_reclaim(&pool->caches, NULL, victims).bytes && pool->has_device)
         mtp_lanes_advance_for(lane);
     mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
     mtp_gate_leave(&pool->store.transit);

@@ -9,6 +9,9 @@ enum {
     /* Tidying visits every cache, so it happens once for each such part of the pool's size. */
     TIDYING_DIVISOR = 32,
     LEAST_GROWTH_A_TIDYING = 1 << 20,
+    /* A pool that gets by only by emptying caches again and again is too small for them. */
+    MOST_TIDYINGS_IN_A_ROW = 3,
+    TIDYING_PAUSE = 100 * MTP_MILLISECOND,
 
     /* A batch of frees that is worth a synchronize. */
     UNFENCED_BLOCKS = 32,
@@ -40,12 +43,19 @@ static bool is_mostly_free(mtpool *pool)
 static bool is_time_to_tidy(const struct mtp_order *order)
 {
     mtpool *pool = order->pool;
+    size_t growth = load_relaxed(&pool->growth_since_tidying);
     size_t interval =
         max_size(load_relaxed(&pool->store.reserved) / TIDYING_DIVISOR, LEAST_GROWTH_A_TIDYING);
-    /* Asking a driver for a chunk costs far more than tidying does. */
-    if (pool->is_host_memory &&
-        load_relaxed(&pool->growth_since_tidying) + order->shape.size < interval)
+    /* Asking a driver for memory costs far more than tidying does, but the kernel is cheap. */
+    if (pool->is_host_memory && growth + order->shape.size < interval)
         return false;
+
+    uint64_t now = mtp_os_coarse_time();
+    if (growth || now - load_relaxed(&pool->last_tidying) > TIDYING_PAUSE)
+        store_relaxed(&pool->tidyings_in_a_row, 0);
+    if (add_relaxed(&pool->tidyings_in_a_row, 1) >= MOST_TIDYINGS_IN_A_ROW)
+        return false;
+    store_relaxed(&pool->last_tidying, now);
     store_relaxed(&pool->growth_since_tidying, 0);
     return true;
 }
@@ -94,10 +104,12 @@ static mtpool_stream *open_lane(const struct mtp_order *order)
     return load_relaxed(&order->pool->direct_chunks) ? &order->pool->lanes.plain : order->lane;
 }
 
-/* A fence takes microseconds to pass even on an idle stream, and growing takes far longer. */
+/* A fence takes microseconds to pass even on an idle stream, and growing takes far longer.
+ * Small blocks would circulate with a fence for every few, so for them the pool does grow. */
 static bool poll_and_search(struct mtp_order *order)
 {
-    bool awaits_fence = order->pool->has_device && !order->is_direct;
+    bool awaits_fence =
+        order->pool->has_device && !order->is_direct && !mtp_class_is_small(order->size_class);
     for (unsigned round = 0; awaits_fence && round < MTP_ROUNDS_OF_SPINNING;) {
         struct mtp_outlook outlook = mtp_lanes_advance(&order->pool->lanes, MTP_COLLECT, false);
         if (outlook.finished && search(order))
