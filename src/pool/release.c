@@ -152,7 +152,8 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep)
 {
     struct mtp_reclaimed reclaimed = mtp_reclaim(pool, MTP_ALL_CACHES);
     if (mtp_outlook_is_pending(&reclaimed.outlook) || reclaimed.outlook.error ||
-        load_relaxed(&pool->lanes.stranded_bytes)) {
+        load_relaxed(&pool->lanes.stranded_bytes) ||
+        atomic_load(&pool->lanes.deferred.claims.unfenced)) {
         mtpool_status status = mtp_wait_for_device(pool);
         if (status != MTPOOL_OK)
             return status;

@@ -289,6 +289,8 @@ static mtpool_status wait_for_every_stream(struct mtp_lanes *lanes)
     }
     struct mtp_outlook outlook = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
     uint64_t covered = atomic_load(&lanes->closings);
+    if (!outlook.error)
+        outlook = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
     for (unsigned round = 0; !outlook.error && has_epoch_up_to(lanes, covered);) {
         if (!outlook.awaits_fence)
             return mtp_note_cause(MTPOOL_NOT_READY, "a stream cannot be fenced yet");
