@@ -166,6 +166,7 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     memcpy(found->name, pool->name, sizeof found->name);
     memcpy(found->place, pool->place, sizeof found->place);
     found->stats = mtp_take_census(pool);
+    found->cached_pass_for_live = !pool->slabs.tracked;
     found->first_stream = snapshot->streams.count;
     found->first_region = snapshot->regions.count;
 

@@ -60,6 +60,7 @@ struct mtp_pool_snapshot {
     size_t attached_streams;
     size_t pending_deferred;
     size_t pending_in_graphs;
+    bool cached_pass_for_live; /* small blocks keep no state */
     struct mtp_size_band bands[MTP_SIZE_BANDS];
     size_t first_stream; /* its streams by id, and its regions by address */
     size_t stream_count;

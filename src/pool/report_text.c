@@ -52,7 +52,9 @@ static void print_sizes(struct mtp_output *out, const struct mtp_pool_snapshot *
         if (band->blocks == 0)
             continue;
         if (!has_heading)
-            mtp_print(out, "  %-18s %10s %12s\n", "live blocks", "count", "bytes");
+            mtp_print(out, "  %-18s %10s %12s\n",
+                      pool->cached_pass_for_live ? "live or cached" : "live blocks", "count",
+                      "bytes");
         has_heading = true;
         mtp_print(out, "    up to %10s %10zu %12s\n", SIZE((size_t)1 << i), band->blocks,
                   SIZE(band->bytes));
