@@ -26,6 +26,11 @@ text_says_where_the_bytes_are() {
         'deferred frees 120.0 MiB' 'graph pools 130.0 MiB'
 }
 
+text_admits_what_it_cannot_tell() {
+    run 0 reporter text unchecked,check=off
+    matches 'live blocks count bytes' 'live or cached count bytes'
+}
+
 json_has_each_streams_figures() {
     need jq
     run 0 reporter json other
@@ -59,10 +64,10 @@ json_map_adds_up() {
 
 prometheus_has_the_same_figures() {
     need jq
-    reporter json | jq -r '.pools[0] | del(.pending_deferred, .pending_in_graphs) | to_entries[] |
+    run 0 reporter json+prometheus other
+    head -n 1 out | jq -r '.pools[0] | del(.pending_deferred, .pending_in_graphs) | to_entries[] |
         select(.value | type == "number") | "\(.key) \(.value)"' >figures
     check "$(wc -l <figures) == 18"
-    run 0 reporter prometheus other
     local key value
     while read -r key value; do
         matches "mtpool_$key(_bytes|_total)?\{pool=\"gpu\",place=\"fake\"\} $value"
@@ -93,5 +98,6 @@ names_stay_text() {
     jq -r '.pools[1:5][].name' out | cmp - <(printf '%s\n' "${ODD_NAMES[@]:0:4}")
 }
 
-run_cases text_says_where_the_bytes_are json_has_each_streams_figures json_map_adds_up \
-    prometheus_has_the_same_figures promtool_accepts_it names_stay_text
+run_cases text_says_where_the_bytes_are text_admits_what_it_cannot_tell \
+    json_has_each_streams_figures json_map_adds_up prometheus_has_the_same_figures \
+    promtool_accepts_it names_stay_text

@@ -1,4 +1,4 @@
-/* Usage: reporter text|json|prometheus [NAME...]
+/* Usage: reporter FORMS [NAME...], where FORMS has any of text, json and prometheus in it.
  * Prints the report of a known scene: a device pool "gpu", and a host pool for each name. */
 #include "support/rig.h"
 
@@ -74,9 +74,11 @@ int main(int argc, char **argv)
     set_the_device_scene();
     for (int i = 2; i < argc; i++)
         add_host_pool(argv[i]);
-    mtpool_format format = strcmp(argv[1], "text") == 0   ? MTPOOL_FORMAT_TEXT
-                           : strcmp(argv[1], "json") == 0 ? MTPOOL_FORMAT_JSON
-                                                          : MTPOOL_FORMAT_PROMETHEUS;
-    CHECK_OK(mtpool_report(NULL, format, write_to_file, stdout));
+    static const char *const forms[] = {[MTPOOL_FORMAT_TEXT] = "text",
+                                        [MTPOOL_FORMAT_JSON] = "json",
+                                        [MTPOOL_FORMAT_PROMETHEUS] = "prometheus"};
+    for (mtpool_format format = 0; format < COUNT_OF(forms); format++)
+        if (strstr(argv[1], forms[format]))
+            CHECK_OK(mtpool_report(NULL, format, write_to_file, stdout));
     return 0;
 }
