@@ -1,6 +1,7 @@
 #include "tool/simulator.h"
 
 #include "base/error.h"
+#include "base/os.h"
 #include "tool/command.h"
 
 #include <stdlib.h>
@@ -12,7 +13,8 @@
 enum {
     ALIGNMENT = 256,
     PAGE_SIZE = 2 * 1024 * 1024,
-    POLLS_OF_A_WAIT = 16
+    /* Well above the few polls that a pool makes before it grows, which are no wait. */
+    POLLS_OF_A_WAIT = 4 * MTP_ROUNDS_OF_SPINNING
 };
 
 struct address_range {
