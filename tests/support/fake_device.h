@@ -88,9 +88,9 @@ void fake_device_observe(struct fake_device *device, fake_observer *observer, vo
  * Work stays queued until the test finishes it or the pool waits for it, which means a synchronize
  * or FAKE_PATIENCE queries of one fence. Work behind a hold outlasts those too. */
 
-/* Fewer polls than a waiting pool makes before it naps, or tests would mostly sleep. */
+/* More polls than a pool makes before it grows, but few more: a waiting pool naps between them. */
 enum {
-    FAKE_PATIENCE = 12
+    FAKE_PATIENCE = 20
 };
 
 /* Its address is the native handle. */
