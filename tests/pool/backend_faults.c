@@ -1,5 +1,6 @@
 /* Every call to the back end fails in turn. */
 #include "support/churn.h"
+#include "support/process.h"
 
 static void check_recovered(const struct rig *rig)
 {
@@ -20,6 +21,8 @@ static void fail_each_call(mtpool_status status, uint64_t count)
                                     .trim_every = 6,
                                     .shaped = true,
                                     .tolerated = status};
+    if (UNDER_THREAD_SANITIZER)
+        tap_skip("one thread at a time, and thousands of pools");
     uint64_t skip = 0;
     for (bool struck = true; struck; skip++) {
         struct rig rig = rig_open("limit=256M,min_chunk=2M,growth=0,direct_above=6M");

@@ -6,6 +6,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* ThreadSanitizer is slow to map and unmap a pool's address space. */
+enum {
+    THINNING = UNDER_THREAD_SANITIZER ? 10 : 1,
+    MANY_POOLS = 1000 / THINNING
+};
+
 static void use_and_keep(const struct rig *rig)
 {
     for (SMALL_AND_LARGE(size)) {
@@ -37,16 +43,21 @@ static void exit_or_destroy(void *context, size_t index)
 static void against_thread_exit_and_the_background_thread(void)
 {
     pthread_barrier_init(&turn, NULL, 4);
-    for (int round = 0; round < 300; round++) {
+    size_t early = 0;
+    for (int round = 0; round < 300 / THINNING; round++) {
         shared = rig_open("decay=1ms,background=on");
         run_threads(4, exit_or_destroy, NULL);
+        if (round == 50)
+            early = process_figure("RssAnon") * KIB;
     }
+    if (!UNDER_SANITIZER)
+        CHECK_LE(process_figure("RssAnon") * KIB, early + 4 * MIB);
 }
 
 static void use_each_new_pool(void *context, size_t index)
 {
     (void)context;
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 200 / THINNING; round++) {
         if (index == 0)
             shared = rig_open(round % 2 ? "alignment=4K" : NULL);
         pthread_barrier_wait(&turn);
@@ -75,7 +86,7 @@ static void discard(void *context, const char *text, size_t length)
 static void destroy_or_visit(void *context, size_t index)
 {
     const struct rig *rig = context;
-    for (int round = 0; index == 0 && round < 500; round++) {
+    for (int round = 0; index == 0 && round < 500 / THINNING; round++) {
         struct rig brief = *rig;
         brief.pool = fake_device_pool(rig->device, NULL);
         use_and_keep(&brief);
@@ -109,14 +120,15 @@ static void use_all_pools(void *context, size_t index)
 
 static void a_thousand_pools_at_once(void)
 {
-    static mtpool *pools[1000 + 1];
+    static mtpool *pools[MANY_POOLS + 1];
     struct rig rig = rig_open(NULL);
-    for (size_t i = 0; i < 1000; i++)
+    for (size_t i = 0; i < MANY_POOLS; i++)
         pools[i] = rig.device ? fake_device_pool(rig.device, NULL) : rig_open(NULL).pool;
     run_threads(2, use_all_pools, (void *)pools);
     use_all_pools((void *)pools, 0);
-    for (size_t i = 0; i < 1000; i++) {
+    for (size_t i = 0; i < MANY_POOLS; i++) {
         CHECK_EQ(STATS_AT_REST(pools[i]).allocated, 0);
+        CHECK_LE(stats_of(pools[i]).metadata, 256 * KIB);
         CHECK_OK(mtpool_destroy(pools[i]));
     }
     rig_close(&rig);
@@ -125,7 +137,7 @@ static void a_thousand_pools_at_once(void)
 static void pools_in_turn_leave_nothing_behind(void)
 {
     size_t early = 0;
-    for (int round = 0; round < 2000; round++) {
+    for (int round = 0; round < 2000 / THINNING; round++) {
         struct rig rig = rig_open(NULL);
         use_and_keep(&rig);
         rig_close(&rig);

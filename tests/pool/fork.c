@@ -87,6 +87,7 @@ static void fork_at_any_moment(void)
     for (size_t i = 0; i < COUNT_OF(others); i++)
         sleeper_join(others[i]);
     CHECK_OK(mtpool_free(rig.pool, inherited));
+    CHECK_LE(stats_of(rig.pool).metadata, 4 * MIB);
 }
 
 static void warm_both(void *context, size_t index)

@@ -36,6 +36,9 @@ static void use(void)
         CHECK(CALL(mtpool_owner, block) == pool);
         CHECK_EQ(CALL(mtpool_free, pool, block), MTPOOL_OK);
     }
+    mtpool_stats stats;
+    CHECK_EQ(CALL(mtpool_get_stats, pool, &stats, sizeof stats), MTPOOL_OK);
+    CHECK_LE(stats.metadata, 1 << 20);
 }
 
 static pthread_barrier_t turn;

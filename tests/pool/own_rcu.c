@@ -38,6 +38,7 @@ static void the_programs_readers_allocate_and_look(void)
 {
     struct rig rig = rig_open("direct_above=512K");
     run_threads(3, read_or_update, &rig);
+    CHECK_LE(stats_of(rig.pool).metadata, 4 * MIB);
     rig_close(&rig);
 }
 
@@ -56,8 +57,13 @@ static void a_long_reader_holds_up_no_allocation(void)
     atomic_bool inside = false;
     struct sleeper *reader = sleeper_start(stay_in_a_section, &inside);
     CHECK_EVENTUALLY(atomic_load(&inside));
-    for (size_t round = 0; round < 1000; round++)
+    size_t early = 0;
+    for (size_t round = 0; round < 1000; round++) {
         CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, (5 + round % 4) * MIB)));
+        if (round == 100)
+            early = stats_of(rig.pool).metadata;
+    }
+    CHECK_LE(stats_of(rig.pool).metadata, 2 * early);
     done = true;
     sleeper_join(reader);
     rig_close(&rig);

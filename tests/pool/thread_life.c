@@ -17,7 +17,7 @@ static void ten_thousand_threads_in_turn(void)
 {
     struct rig rig = rig_open(NULL);
     mtpool_stats early = {0};
-    for (int thread = 0; thread < 10000; thread++) {
+    for (int thread = 0; thread < (UNDER_SANITIZER ? 1000 : 10000); thread++) {
         run_threads(1, use_briefly, &rig);
         if (thread == 100)
             early = STATS_AT_REST(rig.pool);

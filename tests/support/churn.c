@@ -1,6 +1,7 @@
 #include "churn.h"
 
 #include "live_set.h"
+#include "process.h"
 #include "random.h"
 #include "threads.h"
 
@@ -10,7 +11,8 @@
 enum {
     LANES_PER_THREAD = 2,
     FINISH_EVERY = 16,
-    REOPEN_EVERY = 256
+    REOPEN_EVERY = 256,
+    MOST_SANITIZED_STEPS = 600
 };
 
 struct holding {
@@ -112,7 +114,9 @@ static mtpool_status free_after_use(struct worker *worker, const struct holding 
             fake_stream_wait(lane->native, holding->origin);
         return mtpool_free_async(lane->stream, holding->block);
     }
-    CHECK_OK(mtpool_record_use(lane->stream, holding->block + holding->size / 2));
+    mtpool_status status = mtpool_record_use(lane->stream, holding->block + holding->size / 2);
+    if (!succeeded(worker->workload, status))
+        fake_stream_finish(lane->native);
     return mtpool_free(rig->pool, holding->block);
 }
 
@@ -138,13 +142,20 @@ static void release(struct worker *worker, struct holding *holding)
     free(holding);
 }
 
+static bool close_if_open(const struct workload *workload, const struct lane *lane)
+{
+    if (!lane->stream)
+        return true;
+    if (!succeeded(workload, mtpool_stream_detach(lane->stream)))
+        return false;
+    fake_stream_destroy(lane->native);
+    return true;
+}
+
 static void reopen(const struct workload *workload, struct lane *lane)
 {
-    if (lane->stream) {
-        if (!succeeded(workload, mtpool_stream_detach(lane->stream)))
-            return;
-        fake_stream_destroy(lane->native);
-    }
+    if (!close_if_open(workload, lane))
+        return;
     *lane = (struct lane){workload->rig, fake_stream_create(workload->rig->device), NULL};
     lane->stream = mtpool_stream_attach(workload->rig->pool, lane->native);
     if (!lane->stream)
@@ -170,6 +181,8 @@ static void work(void *context, size_t index)
 
 void churn(const struct rig *rig, struct churn_plan plan)
 {
+    if (UNDER_SANITIZER && plan.steps > MOST_SANITIZED_STEPS)
+        plan.steps = MOST_SANITIZED_STEPS;
     struct workload workload = {rig, plan, LIVE_SET_INIT, calloc(plan.slots, sizeof(void *)),
                                 calloc(plan.threads, sizeof(struct worker))};
     CHECK(workload.slots && workload.workers);
@@ -188,10 +201,8 @@ void churn(const struct rig *rig, struct churn_plan plan)
     for (size_t slot = 0; slot < plan.slots; slot++)
         release(&workload.workers[0], workload.slots[slot]);
     for (size_t i = 0; i < plan.threads; i++)
-        if (workload.workers[i].lanes[1].stream)
-            lane_close(&workload.workers[i].lanes[1]);
-    if (shared.stream)
-        lane_close(&shared);
+        close_if_open(&workload, &workload.workers[i].lanes[1]);
+    close_if_open(&workload, &shared);
     free((void *)workload.slots);
     free(workload.workers);
 }

@@ -18,7 +18,7 @@ struct churn_plan {
     mtpool_status tolerated;
 };
 
-/* Leaves no block live and no stream attached. */
+/* Leaves no block live and no stream attached unless its detach met the tolerated failure. */
 void churn(const struct rig *rig, struct churn_plan plan);
 
 #endif
