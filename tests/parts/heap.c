@@ -1,0 +1,183 @@
+/* What the public calls cannot steer: spans that pass between two arenas while claimants' epochs
+ * end. The chunk's addresses are made up. */
+#include "heap/arena.h"
+#include "support/random.h"
+#include "support/tap.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#define BASE ((uintptr_t)1 << 40)
+
+enum {
+    UNIT = 4096,
+    UNITS = 2048,
+    CHUNK_SIZE = UNITS * UNIT,
+    SLOTS = 192,
+    STEPS = 40000,
+    CLAIMANTS = 2,
+    EPOCHS_IN_FLIGHT = 2
+};
+
+static struct mtp_meta meta;
+static struct mtp_heap heap;
+static struct mtp_chunk chunk = {.usable = {BASE, BASE + CHUNK_SIZE}};
+static struct mtp_claimant claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
+static struct mtp_arena *arenas[2];
+
+/* The model: what has become of each unit. */
+static struct unit {
+    bool taken;
+    struct mtp_claimant *claimant;
+    uint32_t epoch;
+} units[UNITS];
+
+static void open_heap(void)
+{
+    CHECK(mtp_heap_init(&heap, &meta, UNIT));
+    struct mtp_segment *segment = mtp_segment_create(&heap);
+    CHECK(segment && mtp_heap_add(&heap, segment, &chunk, NULL, NULL, NULL));
+    /* Finding its arena held makes a thread open another. */
+    arenas[0] = mtp_arena_hold_any(&heap);
+    arenas[1] = mtp_arena_hold_any(&heap);
+    mtp_arena_release(arenas[1]);
+    mtp_arena_release(arenas[0]);
+}
+
+static void finish_open_epoch(struct mtp_claimant *claimant)
+{
+    mtp_heap_finish_epoch(&heap, claimant, mtp_claimant_close_epoch(claimant));
+}
+
+/* The device lags, so that spans of several epochs lie side by side. */
+static void advance(struct mtp_claimant *claimant)
+{
+    uint32_t closed = mtp_claimant_close_epoch(claimant);
+    if (closed >= EPOCHS_IN_FLIGHT)
+        mtp_heap_finish_epoch(&heap, claimant, closed - EPOCHS_IN_FLIGHT);
+}
+
+static bool serves(const struct unit *unit, const struct mtp_claimant *claimant)
+{
+    return !unit->taken && (!unit->claimant || unit->claimant == claimant ||
+                            unit->epoch < unit->claimant->first_undone_epoch);
+}
+
+static size_t longest_run(const struct mtp_claimant *claimant)
+{
+    size_t longest = 0;
+    for (size_t i = 0, run = 0; i < UNITS; i++) {
+        run = serves(&units[i], claimant) ? run + 1 : 0;
+        longest = max_size(longest, run);
+    }
+    return longest;
+}
+
+static struct unit *first_unit(const struct mtp_span *span)
+{
+    CHECK(span->base >= chunk.usable.start && mtp_span_end(span) <= chunk.usable.end);
+    return &units[(span->base - BASE) / UNIT];
+}
+
+static struct mtp_span *take(size_t count, struct mtp_claimant *claimant, enum mtp_effort effort)
+{
+    const struct mtp_shape shape = {.size = count * UNIT, .alignment = UNIT, .claimant = claimant};
+    struct mtp_span *span = mtp_heap_take(&heap, &shape, effort);
+    if (!span)
+        return NULL;
+    CHECK_EQ(span->size, shape.size);
+    for (struct unit *unit = first_unit(span); count--; unit++) {
+        CHECK(serves(unit, span->claimant));
+        unit->taken = true;
+    }
+    CHECK(!span->claimant || span->claimant == claimant);
+    return span;
+}
+
+static void give(struct mtp_span *span, struct mtp_claimant *claimant)
+{
+    struct unit *unit = first_unit(span);
+    for (size_t count = span->size / UNIT; count--; unit++)
+        *unit = (struct unit){.claimant = claimant, .epoch = claimant ? claimant->open_epoch : 0};
+    mtp_heap_give(&heap, span, claimant);
+}
+
+/* As the ladder does. The longest run must be there to take, and nothing longer. */
+static void check_longest_run(struct mtp_claimant *claimant)
+{
+    mtp_heap_settle(&heap);
+    mtp_heap_gather(&heap, true);
+    size_t longest = longest_run(claimant);
+    CHECK(!take(longest + 1, claimant, MTP_EXHAUSTIVE));
+    if (longest) {
+        struct mtp_span *span = take(longest, claimant, MTP_EXHAUSTIVE);
+        CHECK(span);
+        give(span, span->claimant);
+    }
+}
+
+static void two_arenas_follow_a_brute_force_model(void)
+{
+    static struct mtp_span *slots[SLOTS];
+    uint64_t random = random_seed(0);
+    size_t steps_with_a_cut = 0;
+    open_heap();
+    for (size_t step = 1; step <= STEPS; step++) {
+        mtp_home_arena = arenas[random_below(&random, 2)]->number;
+        size_t choice = random_below(&random, CLAIMANTS + 1);
+        struct mtp_claimant *claimant = choice < CLAIMANTS ? &claimants[choice] : NULL;
+        struct mtp_claimant *taker = claimant && claimant->reuses ? claimant : NULL;
+
+        struct mtp_span **slot = &slots[random_below(&random, SLOTS)];
+        if (*slot)
+            give(*slot, claimant);
+        *slot = *slot ? NULL : take(random_size(&random, 1, 48), taker, MTP_THOROUGH);
+
+        if (claimant && random_below(&random, 16) == 0)
+            advance(claimant);
+        /* For others the model is too hopeful: spans that merge wait for the later epoch. */
+        if (step % 400 == 0)
+            check_longest_run(&claimants[0]);
+        steps_with_a_cut += arenas[0]->segments && arenas[1]->segments;
+    }
+    CHECK_GE(steps_with_a_cut, STEPS / 4);
+
+    for (size_t i = 0; i < SLOTS; i++)
+        if (slots[i])
+            give(slots[i], NULL);
+    for (size_t i = 0; i < CLAIMANTS; i++)
+        finish_open_epoch(&claimants[i]);
+    CHECK_EQ(longest_run(NULL), UNITS);
+    check_longest_run(NULL);
+    CHECK_EQ(mtp_heap_taken_bytes(&heap), 0);
+}
+
+static void *gather(void *unused)
+{
+    mtp_heap_gather(&heap, true);
+    return unused;
+}
+
+/* The epoch ends when the gatherer holds its own arena and waits for the other. */
+static void gathering_skips_no_epoch(void)
+{
+    static struct mtp_chunk second = {.usable = {2 * BASE, 2 * BASE + UNIT}};
+    open_heap();
+    give(take(UNITS, NULL, MTP_AT_HOME), &claimants[0]);
+    mtp_home_arena = arenas[1]->number;
+    CHECK(mtp_heap_add(&heap, mtp_segment_create(&heap), &second, NULL, NULL, NULL));
+
+    pthread_t gatherer;
+    CHECK(mtp_arena_hold(arenas[1], true));
+    CHECK_EQ(pthread_create(&gatherer, NULL, gather, NULL), 0);
+    do
+        usleep(1000);
+    while (atomic_load(&arenas[0]->state) != MTP_ARENA_HELD);
+    finish_open_epoch(&claimants[0]);
+    mtp_arena_release(arenas[1]);
+    CHECK_EQ(pthread_join(gatherer, NULL), 0);
+
+    CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
+}
+
+TAP_MAIN(TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(gathering_skips_no_epoch))
