@@ -176,7 +176,7 @@ inline close_and_fence()
             assert(native == RUNNING);
             if
             :: NEWEST.fence = queued; NEWEST.fenced = true
-            :: refused = true /* MTPOOL_NOT_READY */
+            :: refused = true
             fi
         }
     :: else
@@ -327,8 +327,11 @@ active proctype controller()
 #endif
     close_and_fence();
     if
-    :: refused -> refused = false; held = false
-    :: else -> life = DETACHED; held = false; native = DESTROYED
+    :: refused -> refused = false; held = false /* MTPOOL_NOT_READY */
+    :: refused = false; /* fenced, or left to a synchronize after a driver error */
+       life = DETACHED;
+       held = false;
+       native = DESTROYED
     fi;
     running--;
 
