@@ -68,7 +68,8 @@ static size_t reserved_after_some_work(const struct rig *rig)
 
 static void without_the_thread_calls_apply_decay(void)
 {
-    struct rig rig = rig_open("decay=20ms,background=off,cache=0");
+    /* The work fits the reserve. In the large chunk, it would keep that in use for ever. */
+    struct rig rig = rig_open("decay=20ms,background=off,cache=0,reserve=16M");
     reserved_after_some_work(&rig);
     run_threads(1, leave_unused, &rig);
     size_t idle = stats_of(rig.pool).reserved;

@@ -183,7 +183,8 @@ void churn(const struct rig *rig, struct churn_plan plan)
 {
     if (UNDER_SANITIZER && plan.steps > MOST_SANITIZED_STEPS)
         plan.steps = MOST_SANITIZED_STEPS;
-    struct workload workload = {rig, plan, LIVE_SET_INIT, calloc(plan.slots, sizeof(void *)),
+    struct workload workload = {rig, plan, LIVE_SET_INIT,
+                                calloc(plan.slots, sizeof *workload.slots),
                                 calloc(plan.threads, sizeof(struct worker))};
     CHECK(workload.slots && workload.workers);
     struct lane shared = {0};
@@ -194,7 +195,8 @@ void churn(const struct rig *rig, struct churn_plan plan)
             .workload = &workload, .random = random_seed(plan.seed << 8 | i), .lanes = {shared}};
 
     run_threads(plan.threads, work, &workload);
-    CHECK_EQ(stats_of(rig->pool).allocated, workload.live.bytes);
+    /* A background pass blurs the figures while it runs. */
+    CHECK_EVENTUALLY(stats_of(rig->pool).allocated == workload.live.bytes);
 
     if (rig->device)
         fake_device_heal(rig->device);
