@@ -11,6 +11,7 @@
 #include "stream/epoch.h"
 
 #include <stdio.h>
+#include <string.h>
 
 __attribute__((used)) static const char *const keep_hooks = &mtp_process_hooks;
 
@@ -84,16 +85,19 @@ static void unmap_pool(mtpool *pool)
     if (pool->trace)
         mtp_trace_close(pool->trace);
     mtp_meta_destroy(&pool->meta);
-    mtp_os_unmap(pool, sizeof *pool);
+    if (pool->slot == MTP_SLOT_MALLOC)
+        memset(pool, 0, sizeof *pool);
+    else
+        mtp_os_unmap(pool, sizeof *pool);
 }
 
 static mtpool_status create(const struct mtp_place *place, const struct mtp_options *options,
-                            enum mtp_slot slot, bool is_host_memory, mtpool **created)
+                            mtpool *room, bool is_host_memory, mtpool **created)
 {
-    mtpool *pool = mtp_os_map(sizeof *pool);
+    mtpool *pool = room ? room : mtp_os_map(sizeof *pool);
     if (!pool)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
-    pool->slot = slot;
+    pool->slot = room ? MTP_SLOT_MALLOC : MTP_SLOT_POOL;
     pool->is_host_memory = is_host_memory;
     pool->close_place = place->close;
     mtpool_status status =
@@ -117,7 +121,7 @@ struct mtp_options mtp_options_of_place(const struct mtp_place_id *id)
 }
 
 mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp_options *options,
-                                 enum mtp_slot slot, mtpool **pool)
+                                 mtpool *room, mtpool **pool)
 {
     const struct mtp_place_wishes wishes = {.virtual_memory =
                                                 options->values[MTP_VIRTUAL] == MTP_ON,
@@ -127,7 +131,7 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
     if (status != MTPOOL_OK)
         return status;
     place.backend.name = id->name;
-    status = create(&place, options, slot, id->kind == &mtp_host_kind, pool);
+    status = create(&place, options, room, id->kind == &mtp_host_kind, pool);
     if (status != MTPOOL_OK && place.close)
         place.close(place.context);
     return status;
@@ -142,7 +146,7 @@ mtpool *mtpool_create(const char *place, const char *text)
         struct mtp_options options = mtp_options_of_place(&id);
         status = mtp_options_parse(text, MTP_AT_CREATION, &options);
         if (status == MTPOOL_OK)
-            status = mtp_pool_create_at(&id, &options, MTP_SLOT_POOL, &pool);
+            status = mtp_pool_create_at(&id, &options, NULL, &pool);
     }
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
@@ -158,7 +162,7 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
     if (status == MTPOOL_OK)
         status = mtp_options_parse(text, MTP_AT_CREATION, &options);
     if (status == MTPOOL_OK)
-        status = create(&place, &options, MTP_SLOT_POOL, false, &pool);
+        status = create(&place, &options, NULL, false, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;

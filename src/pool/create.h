@@ -6,8 +6,9 @@
 
 /* The library's defaults, then the place's. */
 struct mtp_options mtp_options_of_place(const struct mtp_place_id *id);
+/* `room` is NULL, except for the drop-in malloc's pool. */
 mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp_options *options,
-                                 enum mtp_slot slot, mtpool **pool);
+                                 mtpool *room, mtpool **pool);
 
 /* Turns a limit in percent into bytes, and checks it against the reserve. */
 mtpool_status mtp_resolve_limit(mtpool *pool, struct mtp_options *options);

@@ -31,13 +31,13 @@ static mtpool *find(const char *place)
 
 /* The variable may name a file to write, so a program with raised privileges ignores it. */
 static mtpool_status create_from_environment(const struct mtp_place_id *id, const char *variable,
-                                             struct mtp_options *options, enum mtp_slot slot,
+                                             struct mtp_options *options, mtpool *room,
                                              mtpool **pool)
 {
     const char *text = variable ? secure_getenv(variable) : NULL;
     mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, options);
     if (status == MTPOOL_OK)
-        status = mtp_pool_create_at(id, options, slot, pool);
+        status = mtp_pool_create_at(id, options, room, pool);
     if (status == MTPOOL_OK)
         (*pool)->is_permanent = true;
     else if (text)
@@ -57,7 +57,7 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     struct mtp_options options = mtp_options_of_place(id);
     snprintf(options.name, sizeof options.name, "%s", id->name);
-    mtpool_status status = create_from_environment(id, variable, &options, MTP_SLOT_POOL, pool);
+    mtpool_status status = create_from_environment(id, variable, &options, NULL, pool);
     entry->pool = *pool;
     if (status == MTPOOL_OK)
         mtp_inbox_push(&entries, &entry->link);
@@ -84,14 +84,14 @@ mtpool *mtpool_get(const char *place)
     return mtp_check_pool(pool, __func__) == MTPOOL_OK ? pool : NULL;
 }
 
-mtpool *mtpool_private_create_malloc_pool(const char *defaults, const char *variable)
+mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable)
 {
     mtpool *pool = NULL;
     struct mtp_place_id id;
     mtp_place_resolve("host", &id);
     struct mtp_options options = mtp_options_of_place(&id);
     mtp_options_parse(defaults, MTP_AT_CREATION, &options);
-    mtpool_status status = create_from_environment(&id, variable, &options, MTP_SLOT_MALLOC, &pool);
+    mtpool_status status = create_from_environment(&id, variable, &options, room, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s", mtp_cause());
     return pool;

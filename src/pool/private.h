@@ -5,8 +5,8 @@
 
 #include "pool/pool.h"
 
-/* `variable` may be NULL. A failure becomes the thread's latest. */
-mtpool *mtpool_private_create_malloc_pool(const char *defaults, const char *variable);
+/* `room` is zeroed, and `variable` may be NULL. A failure becomes the thread's latest. */
+mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable);
 
 /* The slow path of mtpool_alloc(), with an alignment. `fresh`, which may be NULL, may get addresses
  * that have only now come from the back end. */

@@ -12,6 +12,7 @@
 
 #define DEFAULTS "name=malloc,check=off,cache=8M"
 
+mtpool mtp_malloc_room;
 static _Atomic(mtpool *) the_pool;
 static MTP_THREAD_LOCAL bool has_allocated;
 
@@ -31,7 +32,7 @@ static mtpool *create_from_environment(void)
     bool is_early = !environ;
     if (is_early)
         environ = mtp_initial_environment();
-    mtpool *pool = mtpool_private_create_malloc_pool(DEFAULTS, "MTPOOL_MALLOC");
+    mtpool *pool = mtpool_private_create_malloc_pool(&mtp_malloc_room, DEFAULTS, "MTPOOL_MALLOC");
     if (is_early)
         environ = NULL;
     return pool;
@@ -45,7 +46,7 @@ static MTP_NOINLINE mtpool *create_pool(void)
     mtpool *pool = load_relaxed(&the_pool);
     if (!pool && !(pool = create_from_environment())) {
         mtp_malloc_complain(mtpool_last_error(), "; using the defaults");
-        pool = mtpool_private_create_malloc_pool(DEFAULTS, NULL);
+        pool = mtpool_private_create_malloc_pool(&mtp_malloc_room, DEFAULTS, NULL);
     }
     store_release(&the_pool, pool);
     pthread_mutex_unlock(&first_use);

@@ -17,20 +17,16 @@ void mtp_free_slowly(void *block, const void *return_address);
 /* Prints one line to standard error, without stdio's buffers. */
 void mtp_malloc_complain(const char *text, const char *more);
 
-/* The slot holds no other pool's cache, so the key's mode says all, and the rest of it is the
- * pool's address. */
-MTP_ALWAYS_INLINE mtpool *mtp_pool_of_bare_key(uintptr_t key)
-{
-    return (mtpool *)(key - MTP_KEY_BARE);
-}
+/* At a fixed address, so that the fast paths read its tables without first finding the cache. That
+ * slot holds no other pool's, so the key's mode is all there is to check. */
+extern mtpool mtp_malloc_room __attribute__((visibility("hidden")));
 
 MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     uintptr_t key = mtp_cache_enter(cache);
-    void *block = likely(key & MTP_KEY_BARE)
-                      ? mtp_hit_alloc_bare(mtp_pool_of_bare_key(key), cache, size)
-                      : NULL;
+    void *block =
+        likely(key & MTP_KEY_BARE) ? mtp_hit_alloc_bare(&mtp_malloc_room, cache, size) : NULL;
     mtp_cache_leave(cache);
     return block;
 }
@@ -45,8 +41,7 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     uintptr_t key = mtp_cache_enter(cache);
-    bool hit =
-        likely(key & MTP_KEY_BARE) && mtp_hit_free_bare(mtp_pool_of_bare_key(key), cache, block);
+    bool hit = likely(key & MTP_KEY_BARE) && mtp_hit_free_bare(&mtp_malloc_room, cache, block);
     mtp_cache_leave(cache);
     if (unlikely(!hit) && block)
         mtp_free_slowly(block, __builtin_return_address(0));
