@@ -16,6 +16,7 @@
 #include <ck_pr.h>
 
 enum {
+    SMALLEST_PAGE = 4096,
     PAUSES_A_SPIN = 4,
     NAP_NANOSECONDS = 50000
 };
@@ -40,6 +41,17 @@ void mtp_os_unmap(void *base, size_t size)
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted)
 {
     madvise((void *)start, size, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+size_t mtp_os_resident_bytes(uintptr_t start, size_t size)
+{
+    unsigned char pages[MTP_RESIDENCE_SAMPLE / SMALLEST_PAGE];
+    size_t page_size = (size_t)getpagesize();
+    size_t bytes = 0;
+    if (mincore((void *)start, size, pages) == 0)
+        for (size_t page = 0; page < size / page_size; page++)
+            bytes += (pages[page] & 1U) * page_size;
+    return bytes;
 }
 
 size_t mtp_os_address_space_limit(void)

@@ -9,11 +9,14 @@
 #define MTP_MILLISECOND UINT64_C(1000000)
 #define MTP_SECOND UINT64_C(1000000000)
 #define MTP_HUGE_PAGE ((size_t)2 << 20)
+#define MTP_RESIDENCE_SAMPLE (2 * MTP_HUGE_PAGE)
 
 /* Zeroed memory, or NULL. */
 void *mtp_os_map(size_t size);
 void mtp_os_unmap(void *base, size_t size);
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
+/* Of whole pages, up to MTP_RESIDENCE_SAMPLE bytes of them; 0 if the kernel will not say. */
+size_t mtp_os_resident_bytes(uintptr_t start, size_t size);
 /* The lower of RLIMIT_AS and RLIMIT_DATA, or SIZE_MAX for none. */
 size_t mtp_os_address_space_limit(void);
 

@@ -6,7 +6,7 @@ enum {
     /* A small bin trades half of its capacity at a time. */
     FEWEST_SMALL = 16,
     MOST_SMALL = 256,
-    SMALL_BIN_BYTES = 256 << 10,
+    SMALL_BIN_BYTES = 320 << 10,
     MOST_LARGE = 32
 };
 

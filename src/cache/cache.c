@@ -43,7 +43,7 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     size_t budget = load_relaxed(&caches->budget);
     size_t used = load_relaxed(&cache->capacity_bytes);
-    if (block_size > budget || load_relaxed(&caches->starving))
+    if (block_size > min_size(budget, caches->largest_block) || load_relaxed(&caches->starving))
         return 0;
     if (used + block_size > cache->allowance && cache->refusals++ % REFUSALS_A_RECOUNT)
         return 0;
@@ -118,8 +118,11 @@ static void note_large_miss(struct mtp_cache *cache, unsigned size_class)
     if (*demand % 2 == 0)
         return;
     *demand = (uint8_t)min_size(*demand + 1U, DEMAND_TO_CACHE);
-    if (*demand == DEMAND_TO_CACHE)
-        grow(cache, size_class, MTP_TRACKED_WORDS);
+    if (*demand < DEMAND_TO_CACHE)
+        return;
+    grow(cache, size_class, MTP_TRACKED_WORDS);
+    if (!mtp_bin_capacity(cache, size_class, MTP_TRACKED_WORDS))
+        *demand = 0;
 }
 
 bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
@@ -166,7 +169,7 @@ bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block
 
 bool mtp_cache_wants(const struct mtp_cache *cache, unsigned size_class)
 {
-    return cache->demand[size_class] >= DEMAND_TO_CACHE && load_relaxed(&cache->capacity_bytes);
+    return cache->demand[size_class] >= DEMAND_TO_CACHE && !load_relaxed(&cache->emptied);
 }
 
 /* ---- Giving ---- */

@@ -41,6 +41,7 @@ enum mtp_activity {
 struct mtp_caches {
     struct mtp_slabs *slabs;
     enum mtp_key_mode mode;
+    size_t largest_block;
     _Atomic size_t budget;     /* bytes of capacity that one thread's bins may have */
     _Atomic unsigned starving; /* requests that have run out of memory; bins do not grow */
 };

@@ -41,7 +41,10 @@ struct mtp_chunk {
     _Atomic uint64_t *committed;
     _Atomic size_t committed_bytes;
 
-    _Atomic size_t reach;    /* offset of the end of the highest granule ever committed */
+    /* For the choice of huge pages. */
+    _Atomic size_t reach; /* offset of the end of the highest granule ever committed */
+    _Atomic size_t next_probe;
+    _Atomic bool is_filled;
     _Atomic bool huge_pages; /* what the kernel was last advised */
 
     _Atomic(void *) cookie; /* of the chunk hooks */

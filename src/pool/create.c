@@ -53,6 +53,10 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->slabs.tracked = values[MTP_CHECK] || pool->has_device;
     mtp_lanes_init(&pool->lanes, &pool->store, &pool->heaps[0], &pool->slabs);
     pool->caches.slabs = &pool->slabs;
+    /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
+     * a cache is resident. */
+    pool->caches.largest_block =
+        pool->slot == MTP_SLOT_MALLOC ? MTP_MAX_CACHED / 4 : MTP_MAX_CACHED;
     pool->caches.mode = *options->trace || pool->store.red_zone ? MTP_KEY_TRACED
                         : pool->slabs.tracked                   ? MTP_KEY_TRACKED
                                                                 : MTP_KEY_BARE;

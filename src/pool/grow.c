@@ -77,8 +77,8 @@ mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_l
 {
     struct mtp_chunk *chunk = mtp_span_chunk(lease->span);
     mtpool_status status = mtp_store_commit(&pool->store, chunk, lease->range, fresh);
-    if (status == MTPOOL_OK && pool->is_host_memory)
-        mtp_huge_pages_review(pool, heap, chunk);
+    if (status == MTPOOL_OK)
+        mtp_huge_pages_after_commit(pool, heap, chunk, lease->range.start);
     mtp_heap_end_lease(heap, lease, status == MTPOOL_OK);
     return status;
 }

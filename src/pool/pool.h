@@ -58,6 +58,7 @@ struct mtpool {
     _Atomic size_t unfenced_blocks; /* freed where only a synchronize can reach them */
     _Atomic size_t unfenced_bytes;
     _Atomic size_t direct_chunks;
+    _Atomic bool fills_large_blocks; /* at the last look: see huge_pages.c */
 
     _Atomic uint64_t failed_allocs;
     _Atomic uint64_t bad_frees;

@@ -99,8 +99,7 @@ static mtpool_status give_back(mtpool *pool, struct mtp_heap *heap, struct mtp_u
             mtp_store_decommit(&pool->store, mtp_span_chunk(span), mtp_span_range(span));
         if (status != MTPOOL_OK)
             result = status;
-        if (pool->is_host_memory)
-            mtp_huge_pages_review(pool, heap, mtp_span_chunk(span));
+        mtp_huge_pages_after_decommit(mtp_span_chunk(span));
     }
     /* The calls that went well since have wiped the cause. */
     return result == MTPOOL_OK ? result : mtp_store_check("free or decommit", result);

@@ -10,7 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define DEFAULTS "name=malloc,check=off,cache=8M"
+#define DEFAULTS "name=malloc,check=off"
 
 mtpool mtp_malloc_room;
 static _Atomic(mtpool *) the_pool;
