@@ -4,8 +4,13 @@
 #include "backend/host.h"
 #include "backend/vendors.h"
 #include "base/error.h"
+#include "base/meta.h"
 
-#include <stdlib.h>
+static size_t place_size(int devices)
+{
+    return sizeof(struct mtp_device_place) +
+           (size_t)devices * sizeof *((struct mtp_device_place *)NULL)->devices;
+}
 
 static mtpool_status retain_context(struct mtp_device_place *place, int device, void **context)
 {
@@ -132,7 +137,7 @@ static void device_close(void *context)
                 place->driver->release(device);
         mtp_driver_end(MTPOOL_OK);
     }
-    free(place);
+    mtp_meta_free(&mtp_process_meta, place, place_size(place->device_count));
 }
 
 /* Pinned memory needs some device's context. One that is running already costs nothing. */
@@ -192,8 +197,7 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
         return mtp_note_cause(MTPOOL_UNAVAILABLE, "there is no %s device %d: the last is %d",
                               driver->name, device, count - 1);
 
-    struct mtp_device_place *place =
-        calloc(1, sizeof *place + (size_t)count * sizeof *place->devices);
+    struct mtp_device_place *place = mtp_meta_alloc(&mtp_process_meta, place_size(count));
     if (!place)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory to open a device");
     place->driver = driver;

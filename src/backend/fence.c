@@ -8,8 +8,7 @@
 
 #include "base/error.h"
 #include "base/gate.h"
-
-#include <stdlib.h>
+#include "base/meta.h"
 
 enum {
     LEGACY_STREAM = 1,
@@ -48,7 +47,7 @@ static bool keep_spare(struct mtp_device *device, struct mtp_fence *fence)
 
 static mtpool_status create(const struct mtp_visit *visit, struct mtp_fence **created)
 {
-    struct mtp_fence *fence = calloc(1, sizeof *fence);
+    struct mtp_fence *fence = mtp_meta_alloc(&mtp_process_meta, sizeof *fence);
     if (!fence)
         return mtp_note_cause(MTPOOL_DRIVER_ERROR, "no host memory for a fence");
     fence->device = visit->device;
@@ -56,7 +55,7 @@ static mtpool_status create(const struct mtp_visit *visit, struct mtp_fence **cr
     if (status == MTPOOL_OK)
         *created = fence;
     else
-        free(fence);
+        mtp_meta_free(&mtp_process_meta, fence, sizeof *fence);
     return status;
 }
 
@@ -67,7 +66,7 @@ static void discard(struct mtp_device_place *place, struct mtp_fence *fence)
         place->driver->event_destroy(fence->event);
         mtp_device_leave(&visit, MTPOOL_OK);
     }
-    free(fence);
+    mtp_meta_free(&mtp_process_meta, fence, sizeof *fence);
 }
 
 void mtp_fence_destroy(void *context, void *fence)

@@ -102,8 +102,9 @@ static inline struct mtp_span *mtp_index_best_fit(const struct mtp_index *index,
 
 static inline bool mtp_index_comes_after(const struct mtp_span *a, const struct mtp_span *b)
 {
-    return (mtp_index_key(a) > mtp_index_key(b)) |
-           ((mtp_index_key(a) == mtp_index_key(b)) & (a->base > b->base));
+    size_t a_key = mtp_index_key(a);
+    size_t b_key = mtp_index_key(b);
+    return (a_key > b_key) | ((a_key == b_key) & (a->base > b->base));
 }
 
 /* The next hole by size and address. */

@@ -35,6 +35,9 @@ static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum
     double share = (double)load_relaxed(&pool->store.reserved) *
                    (double)mtp_option(pool, MTP_GROWTH) / (double)MTP_MILLION;
     size_t wanted = share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
+    /* Slivers at the ends of chunks would keep equal blocks from filling a limit. */
+    if (mtp_option(pool, MTP_LIMIT) != MTP_NO_BOUND && shape->size <= wanted / 2)
+        wanted -= wanted % shape->size;
     wanted = max_size(wanted, mtp_option(pool, MTP_MIN_CHUNK));
     wanted = min_size(wanted, least + mtp_option(pool, MTP_MAX_OVERHEAD));
     /* Near the limit every chunk must be able to go back as soon as its blocks are free, so it

@@ -53,7 +53,6 @@ struct mtpool {
 
     /* See supply.c. */
     _Atomic size_t growth_since_tidying MTP_OWN_LINE;
-    _Atomic uint64_t last_tidying;
     _Atomic size_t tidyings_in_a_row;
     _Atomic size_t unfenced_blocks; /* freed where only a synchronize can reach them */
     _Atomic size_t unfenced_bytes;

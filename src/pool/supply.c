@@ -11,7 +11,6 @@ enum {
     LEAST_GROWTH_A_TIDYING = 1 << 20,
     /* A pool that gets by only by emptying caches again and again is too small for them. */
     MOST_TIDYINGS_IN_A_ROW = 3,
-    TIDYING_PAUSE = 100 * MTP_MILLISECOND,
 
     /* A batch of frees that is worth a synchronize. */
     UNFENCED_BLOCKS = 32,
@@ -50,12 +49,10 @@ static bool is_time_to_tidy(const struct mtp_order *order)
     if (pool->is_host_memory && growth + order->shape.size < interval)
         return false;
 
-    uint64_t now = mtp_os_coarse_time();
-    if (growth || now - load_relaxed(&pool->last_tidying) > TIDYING_PAUSE)
+    if (growth)
         store_relaxed(&pool->tidyings_in_a_row, 0);
     if (add_relaxed(&pool->tidyings_in_a_row, 1) >= MOST_TIDYINGS_IN_A_ROW)
         return false;
-    store_relaxed(&pool->last_tidying, now);
     store_relaxed(&pool->growth_since_tidying, 0);
     return true;
 }
