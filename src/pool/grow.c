@@ -26,27 +26,27 @@ static size_t room_under_limit(mtpool *pool)
     return subtract_or_zero(load_relaxed(&pool->store.limit), load_relaxed(&pool->store.charged));
 }
 
+static size_t size_by_policy(mtpool *pool, const struct mtp_shape *shape)
+{
+    double share = (double)load_relaxed(&pool->store.reserved) *
+                   (double)mtp_option(pool, MTP_GROWTH) / (double)MTP_MILLION;
+    size_t size = share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
+    /* Slivers at the ends of chunks would keep equal blocks from filling a limit. */
+    if (mtp_option(pool, MTP_LIMIT) != MTP_NO_BOUND && shape->size <= size)
+        size -= size % shape->size;
+    return max_size(size, mtp_option(pool, MTP_MIN_CHUNK));
+}
+
 static size_t plain_chunk_size(mtpool *pool, const struct mtp_shape *shape, enum mtp_growth growth)
 {
     size_t least =
         least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
-    if (growth != MTP_BY_POLICY)
+    if (growth != MTP_BY_POLICY && growth != MTP_TO_THE_LIMIT)
         return least;
-    double share = (double)load_relaxed(&pool->store.reserved) *
-                   (double)mtp_option(pool, MTP_GROWTH) / (double)MTP_MILLION;
-    size_t wanted = share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
-    /* Slivers at the ends of chunks would keep equal blocks from filling a limit. */
-    if (mtp_option(pool, MTP_LIMIT) != MTP_NO_BOUND && shape->size <= wanted / 2)
-        wanted -= wanted % shape->size;
-    wanted = max_size(wanted, mtp_option(pool, MTP_MIN_CHUNK));
-    wanted = min_size(wanted, least + mtp_option(pool, MTP_MAX_OVERHEAD));
-    /* Near the limit every chunk must be able to go back as soon as its blocks are free, so it
-     * holds one large block, or a whole number of small ones. */
-    if (wanted > room_under_limit(pool))
-        wanted = min_size(room_under_limit(pool) / 2, mtp_option(pool, MTP_MIN_CHUNK)) /
-                     shape->size * shape->size +
-                 (least - shape->size);
-    return max_size(least, align_down(wanted, pool->alignment));
+    size_t size = min_size(room_under_limit(pool), least + mtp_option(pool, MTP_MAX_OVERHEAD));
+    if (growth == MTP_BY_POLICY)
+        size = min_size(size, size_by_policy(pool, shape));
+    return max_size(least, align_down(size, pool->alignment));
 }
 
 /* Address space is cheap, and a block can grow in place only within its range. */

@@ -59,7 +59,10 @@ static bool search_or_grow(struct climb *climb)
         return true;
     if (climb->order->flags & MTPOOL_NO_GROW)
         return false;
-    mtpool_status status = mtp_grow(climb->order, MTP_EXACTLY_ANYWHERE);
+    bool is_at_limit = climb->refusal == MTPOOL_LIMIT_EXCEEDED && !climb->order->pool->is_virtual;
+    mtpool_status status = is_at_limit ? mtp_grow(climb->order, MTP_TO_THE_LIMIT) : climb->refusal;
+    if (mtp_is_shortage(status))
+        status = mtp_grow(climb->order, MTP_EXACTLY_ANYWHERE);
     if (!mtp_is_shortage(status)) {
         note_trouble(climb, status);
     } else if (climb->trouble == MTPOOL_OK) {

@@ -50,6 +50,7 @@ bool mtp_take_preferred(struct mtp_order *order, const void *address);
 
 enum mtp_growth {
     MTP_BY_POLICY,
+    MTP_TO_THE_LIMIT, /* one plain chunk, in which holes can merge, for what many small ones held */
     MTP_EXACTLY,
     MTP_EXACTLY_ANYWHERE /* may wait for other threads' arenas */
 };
