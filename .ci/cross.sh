@@ -16,7 +16,7 @@ DATA_LIMIT=$((8 << 30))
 LEFT_OUT=(
     %/fork.test                                    # qemu 7.2 aborts if the child starts a thread
     %/destroy.test %/query.test %/thread_life.test # thousands of mappings or threads take minutes
-    %/own_rcu.test                                 # its bound on metadata needs addresses reused
+    %/own_rcu.test %/trim.test                     # their bounds on metadata need addresses reused
 )
 JOBS=${JOBS:-$(nproc)}
 
