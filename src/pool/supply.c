@@ -12,6 +12,8 @@ enum {
     /* A pool that gets by only by emptying caches again and again is too small for them. */
     MOST_TIDYINGS_IN_A_ROW = 3,
 
+    SPARE_REQUESTS = 32,
+
     /* A batch of frees that is worth a synchronize. */
     UNFENCED_BLOCKS = 32,
     UNFENCED_BYTES = 64 << 20
@@ -26,17 +28,17 @@ static bool search(struct mtp_order *order)
     return order->span != NULL;
 }
 
-static size_t taken_bytes(mtpool *pool)
+static size_t unused_bytes(mtpool *pool)
 {
-    size_t bytes = 0;
+    size_t bytes = load_relaxed(&pool->store.reserved);
     for (size_t i = 0; i < pool->heap_count; i++)
-        bytes += mtp_heap_taken_bytes(&pool->heaps[i]);
+        bytes = subtract_or_zero(bytes, mtp_heap_taken_bytes(&pool->heaps[i]));
     return bytes;
 }
 
 static bool is_mostly_free(mtpool *pool)
 {
-    return taken_bytes(pool) < load_relaxed(&pool->store.reserved) / 2;
+    return unused_bytes(pool) > load_relaxed(&pool->store.reserved) / 2;
 }
 
 static bool is_time_to_tidy(const struct mtp_order *order)
@@ -62,8 +64,7 @@ static void shift_between_heaps(const struct mtp_order *order)
 {
     mtpool *pool = order->pool;
     size_t reserved = load_relaxed(&pool->store.reserved);
-    size_t unused = subtract_or_zero(reserved, taken_bytes(pool));
-    if (unused > max_size(reserved / 4, 8 * LEAST_GROWTH_A_TIDYING))
+    if (unused_bytes(pool) > max_size(reserved / 4, 8 * LEAST_GROWTH_A_TIDYING))
         mtp_release_from_heap(pool, &pool->heaps[order->heap == &pool->heaps[0]],
                               max_size(order->shape.size, reserved / (TIDYING_DIVISOR / 2)));
 }
@@ -117,12 +118,20 @@ static bool poll_and_search(struct mtp_order *order)
     return false;
 }
 
+/* Threads that keep borrowing from each other contend until one of them grows. That is worth it
+ * only while the free memory is little beside the request. */
+static bool would_rather_grow(const struct mtp_order *order)
+{
+    mtpool *pool = order->pool;
+    return mtp_heap_home_is_short(order->heap) && !(order->flags & MTPOOL_NO_GROW) &&
+           mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !is_mostly_free(pool) &&
+           unused_bytes(pool) / SPARE_REQUESTS < order->shape.size;
+}
+
 static bool find_in_pool(struct mtp_order *order)
 {
     mtpool *pool = order->pool;
-    /* Threads that keep borrowing from each other contend until one of them grows. */
-    if (mtp_heap_home_is_short(order->heap) && !is_mostly_free(pool) &&
-        mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !(order->flags & MTPOOL_NO_GROW))
+    if (would_rather_grow(order))
         return false;
     if (search(order))
         return true;
