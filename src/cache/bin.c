@@ -42,20 +42,31 @@ static void free_storage(struct mtp_cache *cache, unsigned size_class, size_t wo
                       storage_size(capacity, words));
 }
 
-size_t mtp_bins_empty(struct mtp_cache *cache)
+size_t mtp_bins_empty(struct mtp_cache *cache, unsigned first_class)
 {
     size_t bytes = 0;
-    for (unsigned size_class = 1; size_class < MTP_CLASS_COUNT; size_class++) {
+    size_t capacity_bytes = load_relaxed(&cache->capacity_bytes);
+    for (unsigned size_class = first_class; size_class < MTP_CLASS_COUNT; size_class++) {
         size_t words = mtp_bin_words(cache, size_class);
         size_t count = mtp_bin_count(cache, size_class, words);
         if (count)
             mtp_lane_give(load_relaxed(&cache->lane), size_class,
                           load_relaxed(&cache->bottoms[size_class]), count);
         bytes += count * mtp_class_size(size_class);
+        capacity_bytes -= mtp_bin_capacity(cache, size_class, words) * mtp_class_size(size_class);
         free_storage(cache, size_class, words);
+        reset_bin(cache, size_class);
     }
-    mtp_bins_reset(cache);
+    store_relaxed(&cache->capacity_bytes, capacity_bytes);
     return bytes;
+}
+
+bool mtp_bins_have_room(const struct mtp_cache *cache, unsigned first_class)
+{
+    for (unsigned size_class = first_class; size_class < MTP_CLASS_COUNT; size_class++)
+        if (load_relaxed(&cache->bottoms[size_class]) != no_room + MTP_TRACKED_WORDS)
+            return true;
+    return false;
 }
 
 size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs)

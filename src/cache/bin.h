@@ -6,10 +6,11 @@
 
 /* Gives every bin no room, forgetting what it held. */
 void mtp_bins_reset(struct mtp_cache *cache);
-/* Gives the blocks to the lane first, and returns their bytes. */
-size_t mtp_bins_empty(struct mtp_cache *cache);
+/* The same from a class on, giving the blocks to the lane first. Returns their bytes. */
+size_t mtp_bins_empty(struct mtp_cache *cache, unsigned first_class);
 
-/* Anyone may ask; it is exact while the owner makes no call. */
+/* Anyone may ask these; they are exact while the owner makes no call. */
+bool mtp_bins_have_room(const struct mtp_cache *cache, unsigned first_class);
 size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs);
 
 static inline size_t mtp_bin_words(const struct mtp_cache *cache, unsigned size_class)

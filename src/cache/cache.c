@@ -169,7 +169,8 @@ bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block
 
 bool mtp_cache_wants(const struct mtp_cache *cache, unsigned size_class)
 {
-    return cache->demand[size_class] >= DEMAND_TO_CACHE && !load_relaxed(&cache->emptied);
+    return cache->demand[size_class] >= DEMAND_TO_CACHE &&
+           load_relaxed(&cache->key) != MTP_KEY_CLOSED;
 }
 
 /* ---- Giving ---- */

@@ -71,8 +71,9 @@ struct mtp_cache {
     _Atomic(struct mtp_caches *) caches; /* NULL while bound to no pool */
     _Atomic(mtpool_stream *) lane;
     _Atomic(struct mtp_thread *) owner;
-    _Atomic bool emptied;    /* and not opened since */
-    _Atomic unsigned visits; /* by growing threads */
+    _Atomic bool emptied; /* and not opened since */
+    _Atomic uint64_t idle_since;
+    unsigned first_class_to_take;
     struct mtp_cache *next_victim;
     struct mtp_link spare_link;
     struct mtp_link link; /* in the list of all caches */

@@ -11,6 +11,16 @@ enum {
     ORPHAN = 2
 };
 
+/* The first class to take from a cache. */
+enum {
+    EVERY_CLASS = 1,
+    LARGE_CLASSES = MTP_LAST_SMALL_CLASS + 1,
+    NO_CLASSES = MTP_CLASS_COUNT
+};
+
+/* Longer than a thread waits for its turn on a busy processor. */
+#define LONG_IDLE (250 * MTP_MILLISECOND)
+
 struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
 
 static struct mtp_inbox all_caches; /* only grows */
@@ -53,7 +63,7 @@ static void release_guard(struct mtp_cache *cache)
     /* An orphan. Its owner is gone, but may not have ended in a way that we have seen. */
     (void)load_acquire(&cache->activity);
     if (load_relaxed(&cache->caches))
-        mtp_bins_empty(cache);
+        mtp_bins_empty(cache, EVERY_CLASS);
     unbind(cache);
     store_relaxed(&cache->owner, NULL);
     atomic_store(&cache->guard, 0);
@@ -98,7 +108,6 @@ void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_s
 {
     cache->refusals = 0;
     cache->allowance = SIZE_MAX;
-    store_relaxed(&cache->visits, 0);
     atomic_store(&cache->lane, lane);
     atomic_store(&cache->caches, caches);
     mtp_cache_reopen(cache);
@@ -136,22 +145,29 @@ static bool is_own(struct mtp_cache *cache)
 }
 
 /* Leaves a mark that the owner's next call wipes. */
-static bool has_been_idle(struct mtp_cache *cache)
+static bool has_been_idle(struct mtp_cache *cache, uint64_t duration)
 {
+    uint64_t now = mtp_os_coarse_time();
     uint8_t activity = MTP_RESTING;
-    return !compare_swap(&cache->activity, &activity, MTP_IDLE) && activity == MTP_IDLE;
+    if (compare_swap(&cache->activity, &activity, MTP_IDLE))
+        store_relaxed(&cache->idle_since, now);
+    return activity == MTP_IDLE && now - load_relaxed(&cache->idle_since) >= duration;
 }
 
-static bool is_chosen(struct mtp_cache *cache, enum mtp_victims victims)
+static unsigned classes_to_take(struct mtp_cache *cache, enum mtp_victims victims)
 {
     if (victims == MTP_ALL_CACHES || load_relaxed(&cache->guard) == ORPHAN)
-        return true;
+        return EVERY_CLASS;
     if (!load_relaxed(&cache->capacity_bytes))
-        return false;
+        return NO_CLASSES;
     if (victims == MTP_OWN_CACHES)
-        return is_own(cache);
-    return victims == MTP_RESTING_CACHES || has_been_idle(cache) ||
-           (victims == MTP_DUE_CACHES && is_power_of_two(add_relaxed(&cache->visits, 1) + 1));
+        return is_own(cache) ? EVERY_CLASS : NO_CLASSES;
+    if (victims == MTP_IDLE_CACHES)
+        return has_been_idle(cache, 0) ? EVERY_CLASS : NO_CLASSES;
+    /* What one thread does must not depend on the clock, so that a replay repeats. */
+    if (!is_own(cache) && has_been_idle(cache, LONG_IDLE))
+        return EVERY_CLASS;
+    return mtp_bins_have_room(cache, LARGE_CLASSES) ? LARGE_CLASSES : NO_CLASSES;
 }
 
 static bool await_rest(struct mtp_cache *cache, bool wait)
@@ -170,8 +186,8 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        if (!serves(cache, caches, lane) || !is_chosen(cache, victims) ||
-            !guard_if_serving(cache, caches, lane, wait))
+        unsigned first = serves(cache, caches, lane) ? classes_to_take(cache, victims) : NO_CLASSES;
+        if (first == NO_CLASSES || !guard_if_serving(cache, caches, lane, wait))
             continue;
         if (load_relaxed(&cache->emptied)) {
             release_guard(cache);
@@ -179,6 +195,7 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
         }
         atomic_store(&cache->key, MTP_KEY_CLOSED);
         has_other_owners |= !is_own(cache);
+        cache->first_class_to_take = first;
         cache->next_victim = closed;
         closed = cache;
     }
@@ -188,8 +205,8 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
     for (struct mtp_cache *cache; (cache = closed);) {
         closed = cache->next_victim;
         if ((!haul.incomplete || is_own(cache)) && await_rest(cache, wait)) {
-            haul.bytes += mtp_bins_empty(cache);
-            store_relaxed(&cache->emptied, true);
+            haul.bytes += mtp_bins_empty(cache, cache->first_class_to_take);
+            store_relaxed(&cache->emptied, cache->first_class_to_take == EVERY_CLASS);
         }
         release_guard(cache);
     }

@@ -25,9 +25,10 @@ void mtp_cache_disown(struct mtp_cache *cache);
 enum mtp_victims {
     /* These never wait. */
     MTP_OWN_CACHES,
-    MTP_IDLE_CACHES,    /* unused since the last look */
-    MTP_DUE_CACHES,     /* the idle, and the others at every doubling of the number of looks */
-    MTP_RESTING_CACHES, /* all but those in the middle of a call */
+    MTP_IDLE_CACHES, /* unused since the last look */
+    /* Large blocks from all, and small ones from those long idle. Small blocks that changed hands
+     * between working threads would have them write to each other's cache lines for good. */
+    MTP_SPARE_BLOCKS,
     /* This waits for busy owners and other reclaimers. */
     MTP_ALL_CACHES
 };

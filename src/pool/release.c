@@ -54,8 +54,7 @@ void mtp_reclaim_for(mtpool_stream *lane)
 {
     mtpool *pool = mtp_pool_of(lane);
     mtp_gate_enter(&pool->store.transit);
-    enum mtp_victims victims = pool->is_host_memory ? MTP_DUE_CACHES : MTP_RESTING_CACHES;
-    if (mtp_caches_reclaim(&pool->caches, NULL, victims).bytes && pool->has_device)
+    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS).bytes && pool->has_device)
         mtp_lanes_advance_for(lane);
     mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
     mtp_gate_leave(&pool->store.transit);
