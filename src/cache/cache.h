@@ -37,6 +37,8 @@ enum mtp_activity {
     MTP_IDLE /* set by a reclaimer; still there at the next look if the owner has made no call */
 };
 
+struct mtp_thread;
+
 /* What the caches of one pool share. */
 struct mtp_caches {
     struct mtp_slabs *slabs;
@@ -44,9 +46,9 @@ struct mtp_caches {
     size_t largest_block;
     _Atomic size_t budget;     /* bytes of capacity that one thread's bins may have */
     _Atomic unsigned starving; /* requests that have run out of memory; bins do not grow */
+    _Atomic(struct mtp_thread *) first_owner;
+    _Atomic bool is_shared; /* a second thread has had one */
 };
-
-struct mtp_thread;
 
 struct mtp_cache {
     /* The owner's while the cache is open, and the guard holder's once it is safely closed.

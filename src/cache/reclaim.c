@@ -106,6 +106,10 @@ struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
 
 void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_stream *lane)
 {
+    struct mtp_thread *first = NULL;
+    if (!compare_swap(&caches->first_owner, &first, mtp_thread_self()) &&
+        first != mtp_thread_self())
+        store_relaxed(&caches->is_shared, true);
     cache->refusals = 0;
     cache->allowance = SIZE_MAX;
     atomic_store(&cache->lane, lane);
@@ -154,7 +158,8 @@ static bool has_been_idle(struct mtp_cache *cache, uint64_t duration)
     return activity == MTP_IDLE && now - load_relaxed(&cache->idle_since) >= duration;
 }
 
-static unsigned classes_to_take(struct mtp_cache *cache, enum mtp_victims victims)
+static unsigned classes_to_take(struct mtp_caches *caches, struct mtp_cache *cache,
+                                enum mtp_victims victims)
 {
     if (victims == MTP_ALL_CACHES || load_relaxed(&cache->guard) == ORPHAN)
         return EVERY_CLASS;
@@ -164,8 +169,7 @@ static unsigned classes_to_take(struct mtp_cache *cache, enum mtp_victims victim
         return is_own(cache) ? EVERY_CLASS : NO_CLASSES;
     if (victims == MTP_IDLE_CACHES)
         return has_been_idle(cache, 0) ? EVERY_CLASS : NO_CLASSES;
-    /* What one thread does must not depend on the clock, so that a replay repeats. */
-    if (!is_own(cache) && has_been_idle(cache, LONG_IDLE))
+    if (is_own(cache) ? !load_relaxed(&caches->is_shared) : has_been_idle(cache, LONG_IDLE))
         return EVERY_CLASS;
     return mtp_bins_have_room(cache, LARGE_CLASSES) ? LARGE_CLASSES : NO_CLASSES;
 }
@@ -186,7 +190,8 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        unsigned first = serves(cache, caches, lane) ? classes_to_take(cache, victims) : NO_CLASSES;
+        unsigned first =
+            serves(cache, caches, lane) ? classes_to_take(caches, cache, victims) : NO_CLASSES;
         if (first == NO_CLASSES || !guard_if_serving(cache, caches, lane, wait))
             continue;
         if (load_relaxed(&cache->emptied)) {

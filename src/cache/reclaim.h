@@ -26,8 +26,9 @@ enum mtp_victims {
     /* These never wait. */
     MTP_OWN_CACHES,
     MTP_IDLE_CACHES, /* unused since the last look */
-    /* Large blocks from all, and small ones from those long idle. Small blocks that changed hands
-     * between working threads would have them write to each other's cache lines for good. */
+    /* Large blocks from all, and small ones from those long idle or alone. Small blocks that
+     * changed hands between working threads would have them write to each other's cache lines for
+     * good. */
     MTP_SPARE_BLOCKS,
     /* This waits for busy owners and other reclaimers. */
     MTP_ALL_CACHES

@@ -8,7 +8,7 @@ enum {
     HOST_RANGE = 256 << 20,
     /* Pages are committed ahead by this part of what the pool holds, which makes the number of
      * calls logarithmic in its size. */
-    AHEAD_DIVISOR = 192
+    AHEAD_DIVISOR = 384
 };
 
 static const struct mtp_lease_terms exactly = {.ahead_alignment = 1};
