@@ -153,6 +153,11 @@ struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, mtpool_stream
         /* Pairs with the swap in end_records_left_behind(). */
         store_release(&self->id, load_relaxed(&self->id));
     }
+    /* A miss in another lane's cache is private, whereas all threads write to mtp_no_cache. Only
+     * the slot of malloc may hold no other pool's. */
+    for (size_t other = 0; other < MTP_SLOT_MALLOC; other++)
+        if (mtpool_private_recent[other] == &mtp_no_cache)
+            mtpool_private_recent[other] = cache;
     return mtpool_private_recent[slot] = cache;
 }
 

@@ -202,6 +202,7 @@ MTP_ALWAYS_INLINE void *alloc_usual_large(mtpool *pool, mtpool_stream *lane, siz
     mtp_block_publish_long(&pool->store.map, span, MTP_NO_CLASS);
     store_relaxed(&span->own_state, load_relaxed(&lane->tag));
     void *block = (void *)span->base;
+    mtp_pool_ensure_cache(pool, lane);
     tend_pool(pool);
     return block;
 }

@@ -112,6 +112,7 @@ MTP_ALWAYS_INLINE bool free_usual_large(mtpool *pool, mtpool_stream *lane, void 
         lane = mtp_lane_of_tag(&pool->lanes, state);
     if (unlikely(!load_relaxed(&lane->cacheable)))
         return false;
+    mtp_pool_ensure_cache(pool, lane);
     mtp_end_lull(pool);
     if (mtp_decay_is_on(pool) && !pool->store.backend.synchronize)
         mtp_decay_before_free(pool);

@@ -90,6 +90,13 @@ static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, mtpool_stream *lane
                             lane == &pool->lanes.plain ? pool->slot : MTP_SLOT_STREAM);
 }
 
+/* For paths that need no cache: the next call's fast path will look in one all the same. */
+static inline void mtp_pool_ensure_cache(mtpool *pool, mtpool_stream *lane)
+{
+    if (unlikely(mtpool_private_recent[pool->slot] == &mtp_no_cache))
+        mtp_pool_cache(pool, lane);
+}
+
 /* ---- What public calls check first. Each failure becomes the thread's latest. ---- */
 
 mtpool_status mtp_refuse_pool(const mtpool *pool, const char *call);
