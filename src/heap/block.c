@@ -52,7 +52,7 @@ bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
     block->span = span;
     block->index = 0;
     block->generation = load_acquire(&span->generation);
-    block->count = (uint32_t)load_acquire(&span->count);
+    block->count = load_acquire(&span->count);
     block->address = load_acquire(&span->address);
     block->size = load_acquire(&span->block_size);
     block->size_class = load_acquire(&span->size_class);

@@ -63,6 +63,5 @@ struct mtp_span *mtp_index_next(const struct mtp_index *index, const struct mtp_
     }
     while (hole->parent && hole->parent->children[1] == hole)
         hole = hole->parent;
-    return hole->parent ? hole->parent
-                        : mtp_index_first_after(index, mtp_index_bin(mtp_index_key(hole)));
+    return hole->parent ? hole->parent : mtp_index_first_after(index, hole->bin);
 }

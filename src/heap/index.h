@@ -44,6 +44,7 @@ static inline void mtp_index_insert_as(struct mtp_index *index, struct mtp_span 
 {
     size_t bin = mtp_index_bin(key);
     store_release(&hole->block_size, key); /* as in mtp_span_describe() */
+    hole->bin = (uint32_t)bin;
     hole->children[0] = hole->children[1] = hole->parent = NULL;
     if (unlikely(index->roots[bin])) {
         mtp_treap_insert(&index->roots[bin], hole);
@@ -61,7 +62,7 @@ static inline void mtp_index_insert(struct mtp_index *index, struct mtp_span *ho
 
 static inline void mtp_index_remove(struct mtp_index *index, struct mtp_span *hole)
 {
-    size_t bin = mtp_index_bin(mtp_index_key(hole));
+    size_t bin = hole->bin;
     if (unlikely((uintptr_t)hole->parent | (uintptr_t)hole->children[0] |
                  (uintptr_t)hole->children[1])) {
         mtp_treap_remove(&index->roots[bin], hole);

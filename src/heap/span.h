@@ -67,10 +67,11 @@ struct mtp_span {
     _Atomic uintptr_t address;
     _Atomic size_t block_size;   /* in a free span, its key in the index */
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
-    _Atomic size_t count;        /* 0 while unpublished */
+    _Atomic uint32_t count;      /* 0 while unpublished */
     _Atomic uint32_t generation; /* moves on when the span is unpublished */
     _Atomic uint8_t size_class;
     mtp_state own_state;
+    uint32_t bin;           /* the arena's: where a free span is in its index */
     _Atomic(void *) detail; /* a slab's descriptor, or a large block's list of uses */
     _Atomic(struct mtp_chunk *) chunk;
 
