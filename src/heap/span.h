@@ -46,36 +46,38 @@ enum {
 
 struct mtp_claimant;
 
+/* The plain fields are the arena's, except that the holder of a taken span owns `link`, `claimant`,
+ * `epoch` and `oddities`. The atomic ones are published, for frees to read without the arena: to
+ * them a large block is a slab of one. */
 struct mtp_span {
-    /* The arena's, except that the holder of a taken span owns `link`, `epoch` and `oddities`. */
+    /* All that a walk of the index reads. */
     union {
         struct mtp_span *children[2];
         struct mtp_link link;
     };
     struct mtp_span *parent;
+    _Atomic size_t block_size; /* in a free span, its key in the index */
     uintptr_t base;
     size_t size;
     struct mtp_span *prev; /* neighbours by address; NULL at the ends of the segment */
     struct mtp_span *next;
-    uint32_t epoch;
-    uint8_t kind;
-    uint8_t oddities;
-    bool stale; /* a whole plain chunk that was free at the last pass of decay */
-    _Atomic uint8_t arena;
 
-    /* What a free reads, without the arena. A large block is a slab of one. */
+    /* All that a cache hit reads, and the rest. */
     _Atomic uintptr_t address;
-    _Atomic size_t block_size;   /* in a free span, its key in the index */
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
     _Atomic uint32_t count;      /* 0 while unpublished */
     _Atomic uint32_t generation; /* moves on when the span is unpublished */
-    _Atomic uint8_t size_class;
-    mtp_state own_state;
-    uint32_t bin;           /* the arena's: where a free span is in its index */
-    _Atomic(void *) detail; /* a slab's descriptor, or a large block's list of uses */
+    _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
     _Atomic(struct mtp_chunk *) chunk;
-
-    struct mtp_claimant *claimant; /* owned like `epoch` */
+    struct mtp_claimant *claimant;
+    uint32_t epoch;
+    uint32_t bin; /* of a free span, in its index */
+    mtp_state own_state;
+    _Atomic uint8_t size_class;
+    _Atomic uint8_t arena;
+    uint8_t kind;
+    uint8_t oddities;
+    bool stale; /* a whole plain chunk that was free at the last pass of decay */
 } MTP_OWN_LINE;
 
 _Static_assert(sizeof(struct mtp_span) == (size_t)2 * MTP_CACHE_LINE, "a line for each reader");
