@@ -3,6 +3,7 @@
 enum {
     WORD_BITS = 64,
     FEWEST_BLOCKS = 4,
+    COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
 
     COUNT_MASK = 0xffff,
     LISTED = 1 << 16,
@@ -239,6 +240,20 @@ size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_wo
     return taken;
 }
 
+/* The bits for the blocks below `end`, in the word that begins with block `first`. */
+static uint64_t bits_below(size_t end, size_t first)
+{
+    size_t count = subtract_or_zero(end, first);
+    return count < WORD_BITS ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
+}
+
+/* A bin reuses its first few blocks most. Were those at the start of the slab for every class, they
+ * would all fall into the same sets of the processor's cache and TLB. */
+static size_t first_to_hand_out(unsigned size_class)
+{
+    return size_class * (size_t)COLOUR_STEP % MTP_PAGE / mtp_class_size(size_class);
+}
+
 size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
                             union mtp_word *entries, size_t wanted)
 {
@@ -253,15 +268,16 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->span = span;
     slab->base = span->base;
 
+    size_t hottest = first_to_hand_out(size_class);
+    size_t start = min_size(align_down(hottest, MTP_STATES_A_LINE), blocks - taken);
     for (size_t first = 0; first < blocks; first += WORD_BITS) {
-        uint64_t present =
-            blocks - first < WORD_BITS ? (UINT64_C(1) << (blocks - first)) - 1 : UINT64_MAX;
-        size_t gone = subtract_or_zero(taken, first);
-        store_relaxed(&slab->free_bits[first / WORD_BITS],
-                      gone < WORD_BITS ? present >> gone << gone : 0);
+        uint64_t gone = bits_below(start + taken, first) & ~bits_below(start, first);
+        store_relaxed(&slab->free_bits[first / WORD_BITS], bits_below(blocks, first) & ~gone);
     }
-    for (size_t index = 0; index < taken; index++)
-        write_entry(slab, block_size, index, entries, taken - 1 - index);
+    size_t index = min_size(hottest, start + taken - 1);
+    for (size_t position = taken; position-- > 0;
+         index = index + 1 < start + taken ? index + 1 : start)
+        write_entry(slab, block_size, index, entries, position);
 
     uint32_t left = (uint32_t)(blocks - taken);
     store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
