@@ -6,8 +6,10 @@ static struct mtp_leaf_header end_of_chain = {.key = UINTPTR_MAX};
 void mtp_map_init(struct mtp_map *map)
 {
     map->reciprocals[MTP_NO_CLASS] = 1;
-    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++)
+    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
+        map->block_sizes[size_class] = (uint16_t)mtp_class_size(size_class);
         map->reciprocals[size_class] = UINT64_MAX / mtp_class_size(size_class) + 1;
+    }
     for (size_t slot = 0; slot < MTP_ROOT_SLOTS; slot++)
         store_relaxed(&map->root[slot], &end_of_chain);
 }

@@ -45,6 +45,7 @@ struct mtp_leaf {
 
 struct mtp_map {
     _Atomic(struct mtp_leaf_header *) root[MTP_ROOT_SLOTS];
+    uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
 };

@@ -65,13 +65,25 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
 
 /* ---- Resizing ---- */
 
-static inline size_t usable_size(void *block)
+static MTP_NOINLINE size_t usable_size_slowly(void *block)
 {
     mtpool *pool = mtp_malloc_pool();
     size_t index;
-    struct mtp_span *span =
-        likely(pool && !pool->slabs.tracked) ? mtp_hit_span(pool, block, &index) : NULL;
-    return likely(span) ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
+    struct mtp_span *span = pool && !pool->slabs.tracked ? mtp_hit_span(pool, block, &index) : NULL;
+    return span ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
+}
+
+/* A bare key shows that the pool exists, and that nobody wants the pointer checked. */
+MTP_ALWAYS_INLINE size_t usable_size(void *block)
+{
+    struct mtp_leaf *leaf;
+    if (likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_BARE) &&
+        likely(mtp_map_first_leaf(&mtp_malloc_room.store.map, (uintptr_t)block, &leaf))) {
+        unsigned size_class = load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)]);
+        if (likely(size_class))
+            return mtp_malloc_room.store.map.block_sizes[size_class];
+    }
+    return usable_size_slowly(block);
 }
 
 MTP_EXPORT size_t malloc_usable_size(void *block)
@@ -79,7 +91,7 @@ MTP_EXPORT size_t malloc_usable_size(void *block)
     return block ? usable_size(block) : 0;
 }
 
-static inline void *move(void *block, void *moved, size_t kept)
+MTP_ALWAYS_INLINE void *move(void *block, void *moved, size_t kept)
 {
     if (likely(moved)) {
         memcpy(moved, block, kept);
