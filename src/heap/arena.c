@@ -7,7 +7,8 @@ enum {
     /* The rest are spares, for when these are stalled. */
     HOME_ARENAS = MTP_MAX_ARENAS - 32,
     PATIENCE = MTP_ROUNDS_OF_SPINNING + MTP_ROUNDS_OF_YIELDING + 20,
-    PATIENCE_WITH_FORK = PATIENCE + 1000
+    PATIENCE_WITH_FORK = PATIENCE + 1000,
+    LONGEST_PREEMPTION = 10 * MTP_MILLISECOND
 };
 
 MTP_THREAD_LOCAL uint8_t mtp_home_arena;
@@ -66,6 +67,7 @@ bool mtp_arena_hold(struct mtp_arena *arena, bool wait)
         if (state == MTP_ARENA_STALLED || round > PATIENCE_WITH_FORK)
             return false;
         if (state == MTP_ARENA_HELD && round > PATIENCE) {
+            store_relaxed(&arena->stalled_since, mtp_os_coarse_time());
             compare_swap(&arena->state, &state, MTP_ARENA_STALLED);
             return false;
         }
@@ -100,6 +102,17 @@ struct mtp_arena *mtp_arena_hold_after_collision(struct mtp_heap *heap)
         if (arena && mtp_arena_hold(arena, false))
             return arena;
     }
+}
+
+bool mtp_heap_outwait_preemption(struct mtp_heap *heap)
+{
+    unsigned round = 0;
+    size_t number = 0;
+    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
+        while (atomic_load(&arena->state) == MTP_ARENA_STALLED &&
+               mtp_os_coarse_time() - load_relaxed(&arena->stalled_since) < LONGEST_PREEMPTION)
+            mtp_os_back_off(&round);
+    return round > 0;
 }
 
 void mtp_heap_settle(struct mtp_heap *heap)

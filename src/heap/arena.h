@@ -37,6 +37,7 @@ struct mtp_claims {
 struct mtp_arena {
     _Atomic uint32_t state;
     struct mtp_inbox inbox;
+    _Atomic uint64_t stalled_since;
     _Atomic unsigned loans; /* spans that its threads have taken from other arenas */
     _Atomic bool has_lent;  /* it lost a segment, and has not grown since */
 
@@ -104,7 +105,7 @@ static inline void mtp_arena_release(struct mtp_arena *arena)
     store_release(&arena->state, MTP_ARENA_OPEN);
 }
 
-/* Without `wait`, false after about a millisecond. With it, false only if abandoned. */
+/* Without `wait`, false after about two milliseconds. With it, false only if abandoned. */
 bool mtp_arena_hold(struct mtp_arena *arena, bool wait);
 /* Holds the arena of a taken span, or gives NULL as mtp_arena_hold() fails. */
 struct mtp_arena *mtp_arena_hold_of(struct mtp_heap *heap, struct mtp_span *span, bool wait);

@@ -35,9 +35,8 @@ MTP_ALWAYS_INLINE bool mtp_block_index(const struct mtp_span *span, uint64_t rec
 {
     unsigned __int128 product =
         (unsigned __int128)(address - load_relaxed(&span->address)) * reciprocal;
-    uint32_t quotient = (uint32_t)(product >> 64);
-    *index = quotient;
-    return likely((uint64_t)product < reciprocal) && likely(quotient < load_stable(&span->count));
+    *index = (size_t)(product >> 64);
+    return likely((uint64_t)product < reciprocal) && likely(*index < load_stable(&span->count));
 }
 
 /* Release stores, which pair with the loads in mtp_span_view(): a reader that sees one of them

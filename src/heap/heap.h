@@ -157,6 +157,10 @@ void mtp_heap_gather(struct mtp_heap *heap, bool wait);
 /* Whether the caller's arena keeps passing memory to and fro with others, so that it would do
  * better to grow than to borrow again. True once for each time that it happens. */
 bool mtp_heap_home_is_short(struct mtp_heap *heap);
+/* A stalled arena's holder has most often just been preempted, and runs again once the threads that
+ * need its memory stand aside. This waits out the first 10 ms of a stall, and says whether it did.
+ */
+bool mtp_heap_outwait_preemption(struct mtp_heap *heap);
 /* Bytes in taken spans, as of a moment ago. */
 size_t mtp_heap_taken_bytes(struct mtp_heap *heap);
 

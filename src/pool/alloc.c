@@ -202,13 +202,13 @@ MTP_ALWAYS_INLINE void *alloc_usual_large(mtpool *pool, mtpool_stream *lane, siz
     mtp_block_publish_long(&pool->store.map, span, MTP_NO_CLASS);
     store_relaxed(&span->own_state, load_relaxed(&lane->tag));
     void *block = (void *)span->base;
-    mtp_pool_ensure_cache(pool, lane);
     tend_pool(pool);
     return block;
 }
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
+    mtp_pool_switch_cache(pool, &pool->lanes.plain);
     void *block =
         alignment <= pool->alignment ? alloc_usual_large(pool, &pool->lanes.plain, size) : NULL;
     return block ? block
@@ -222,6 +222,8 @@ static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
     static const mtpool_request plain;
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
         return NULL;
+    if (mtp_pool_switch_cache(pool, &pool->lanes.plain))
+        return mtpool_alloc(pool, size);
     void *block = alloc_usual_large(pool, &pool->lanes.plain, size);
     return block ? block : alloc_by_order(pool, size, &plain, NULL);
 }
@@ -244,6 +246,8 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
     if (mtp_check_stream(stream, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
     mtpool *pool = mtp_pool_of(stream);
+    if (mtp_pool_switch_cache(pool, stream))
+        return mtpool_alloc_async(stream, size);
     /* A lane that is not cacheable is capturing, or has memory that it may not reuse. */
     void *block = load_relaxed(&stream->cacheable) ? alloc_usual_large(pool, stream, size) : NULL;
     return block ? block : alloc_by_order(pool, size, &(mtpool_request){.stream = stream}, NULL);
@@ -286,5 +290,8 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *given)
         (given && mtp_conclude(pool, __func__, read_request(pool, given, &request)) != MTPOOL_OK) ||
         (request.stream && mtp_check_stream(request.stream, __func__) != MTPOOL_OK))
         return NULL;
-    return alloc_by_order(pool, size, &request, NULL);
+    if (request.flags || request.padding || request.preferred ||
+        request.alignment > pool->alignment)
+        return alloc_by_order(pool, size, &request, NULL);
+    return request.stream ? mtpool_alloc_async(request.stream, size) : mtpool_alloc(pool, size);
 }

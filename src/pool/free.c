@@ -112,7 +112,6 @@ MTP_ALWAYS_INLINE bool free_usual_large(mtpool *pool, mtpool_stream *lane, void 
         lane = mtp_lane_of_tag(&pool->lanes, state);
     if (unlikely(!load_relaxed(&lane->cacheable)))
         return false;
-    mtp_pool_ensure_cache(pool, lane);
     mtp_end_lull(pool);
     if (mtp_decay_is_on(pool) && !pool->store.backend.synchronize)
         mtp_decay_before_free(pool);
@@ -122,10 +121,26 @@ MTP_ALWAYS_INLINE bool free_usual_large(mtpool *pool, mtpool_stream *lane, void 
     return true;
 }
 
+/* The block may be from the stream that this thread used last. */
+static inline bool hit_stream_cache(mtpool *pool, void *block)
+{
+    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_STREAM];
+    uintptr_t key = mtp_cache_enter(cache);
+    bool hit = load_relaxed(&cache->caches) == &pool->caches &&
+               key == (uintptr_t)load_relaxed(&cache->lane) + MTP_KEY_TRACKED &&
+               mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
+    mtp_cache_leave(cache);
+    return hit;
+}
+
 MTP_NOINLINE mtpool_status mtpool_private_free(mtpool *pool, void *block)
 {
     if (unlikely(!pool))
         return mtp_refuse_pool(pool, "mtpool_free");
+    if (pool->has_device && hit_stream_cache(pool, block))
+        return MTPOOL_OK;
+    if (mtp_pool_switch_cache(pool, &pool->lanes.plain))
+        return mtpool_free(pool, block);
     return free_usual_large(pool, NULL, block)
                ? MTPOOL_OK
                : free_block(pool, NULL, block, BY_TAG, "mtpool_free");
@@ -171,6 +186,8 @@ static MTP_NOINLINE mtpool_status free_async_after_miss(mtpool_stream *stream, v
     if (!stream || !load_relaxed(&stream->serial))
         return mtp_refuse_stream(stream, "mtpool_free_async");
     mtpool *pool = mtp_pool_of(stream);
+    if (mtp_pool_switch_cache(pool, stream))
+        return mtpool_free_async(stream, block);
     return free_usual_large(pool, stream, block)
                ? MTPOOL_OK
                : free_block(pool, stream, block, ON_LANE, "mtpool_free_async");

@@ -84,17 +84,23 @@ static inline mtpool *mtp_pool_of(const mtpool_stream *lane)
     return container_of(lane->lanes, mtpool, lanes);
 }
 
-static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, mtpool_stream *lane)
+static inline enum mtp_slot mtp_slot_of(const mtpool *pool, const mtpool_stream *lane)
 {
-    return mtp_thread_cache(&pool->caches, lane,
-                            lane == &pool->lanes.plain ? pool->slot : MTP_SLOT_STREAM);
+    return lane == &pool->lanes.plain ? pool->slot : MTP_SLOT_STREAM;
 }
 
-/* For paths that need no cache: the next call's fast path will look in one all the same. */
-static inline void mtp_pool_ensure_cache(mtpool *pool, mtpool_stream *lane)
+static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, mtpool_stream *lane)
 {
-    if (unlikely(mtpool_private_recent[pool->slot] == &mtp_no_cache))
-        mtp_pool_cache(pool, lane);
+    return mtp_thread_cache(&pool->caches, lane, mtp_slot_of(pool, lane));
+}
+
+/* After a miss: true if the fast path looked in the wrong cache, and would now find the right one.
+ */
+static inline bool mtp_pool_switch_cache(mtpool *pool, mtpool_stream *lane)
+{
+    enum mtp_slot slot = mtp_slot_of(pool, lane);
+    return unlikely(load_relaxed(&mtpool_private_recent[slot]->lane) != lane) &&
+           mtp_thread_find_cache(&pool->caches, lane, slot) != &mtp_no_cache;
 }
 
 /* ---- What public calls check first. Each failure becomes the thread's latest. ---- */

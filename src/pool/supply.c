@@ -1,5 +1,5 @@
 /* What a request tries when its own arena has no room, before the pool grows. Nothing here waits
- * for another thread. */
+ * for another thread beyond a short bound. */
 #include "base/os.h"
 #include "pool/order.h"
 #include "pool/release.h"
@@ -133,7 +133,7 @@ static bool find_in_pool(struct mtp_order *order)
     mtpool *pool = order->pool;
     if (would_rather_grow(order))
         return false;
-    if (search(order))
+    if (search(order) || (mtp_heap_outwait_preemption(order->heap) && search(order)))
         return true;
     /* Closing even when an older epoch serves this request is what keeps a loop bounded: the new
      * one is done by the time that memory runs out. */
