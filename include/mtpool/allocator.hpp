@@ -36,6 +36,7 @@ class error : public std::runtime_error
 class out_of_memory : public std::bad_alloc
 {
   public:
+    /* NOLINTNEXTLINE(bugprone-throw-keyword-missing): the member only holds the text */
     explicit out_of_memory(const std::string &message) : message_(message)
     {
     }

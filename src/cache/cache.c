@@ -48,6 +48,7 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     if (used + block_size > cache->allowance && cache->refusals++ % REFUSALS_A_RECOUNT)
         return 0;
     cache->allowance = subtract_or_zero(budget, mtp_thread_capacity_bytes(caches) - used);
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
     return subtract_or_zero(cache->allowance, used) / block_size;
 }
 

@@ -53,9 +53,9 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status);
 
 /* A plain chunk, or a range with nothing committed. */
 mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
-                              struct mtp_chunk **chunk);
+                              struct mtp_chunk **result);
 mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
-                                struct mtp_chunk **chunk);
+                                struct mtp_chunk **result);
 
 /* For a chunk that is not in the heap yet. */
 void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, size_t alignment);

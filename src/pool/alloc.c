@@ -283,15 +283,15 @@ static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
     return MTPOOL_OK;
 }
 
-void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *given)
+void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *request)
 {
-    mtpool_request request = {0};
+    mtpool_request copy = {0};
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK ||
-        (given && mtp_conclude(pool, __func__, read_request(pool, given, &request)) != MTPOOL_OK) ||
-        (request.stream && mtp_check_stream(request.stream, __func__) != MTPOOL_OK))
+        (request &&
+         mtp_conclude(pool, __func__, read_request(pool, request, &copy)) != MTPOOL_OK) ||
+        (copy.stream && mtp_check_stream(copy.stream, __func__) != MTPOOL_OK))
         return NULL;
-    if (request.flags || request.padding || request.preferred ||
-        request.alignment > pool->alignment)
-        return alloc_by_order(pool, size, &request, NULL);
-    return request.stream ? mtpool_alloc_async(request.stream, size) : mtpool_alloc(pool, size);
+    if (copy.flags || copy.padding || copy.preferred || copy.alignment > pool->alignment)
+        return alloc_by_order(pool, size, &copy, NULL);
+    return copy.stream ? mtpool_alloc_async(copy.stream, size) : mtpool_alloc(pool, size);
 }

@@ -110,17 +110,17 @@ static mtpool_status read_hooks(const mtpool *pool, const mtpool_chunk_hooks *gi
     return status;
 }
 
-mtpool_status mtpool_set_chunk_hooks(mtpool *pool, const mtpool_chunk_hooks *given, void *context)
+mtpool_status mtpool_set_chunk_hooks(mtpool *pool, const mtpool_chunk_hooks *hooks, void *context)
 {
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status != MTPOOL_OK)
         return status;
-    mtpool_chunk_hooks hooks;
-    if (given)
-        status = read_hooks(pool, given, &hooks);
+    mtpool_chunk_hooks copy;
+    if (hooks)
+        status = read_hooks(pool, hooks, &copy);
     if (status == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        status = mtp_store_set_hooks(&pool->store, given ? &hooks : NULL, context);
+        status = mtp_store_set_hooks(&pool->store, hooks ? &copy : NULL, context);
         pthread_mutex_unlock(&pool->control);
     }
     return mtp_conclude(pool, __func__, status);

@@ -141,32 +141,32 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
     return status;
 }
 
-mtpool *mtpool_create(const char *place, const char *text)
+mtpool *mtpool_create(const char *place, const char *options)
 {
     mtpool *pool = NULL;
     struct mtp_place_id id;
     mtpool_status status = mtp_place_resolve(place, &id);
     if (status == MTPOOL_OK) {
-        struct mtp_options options = mtp_options_of_place(&id);
-        status = mtp_options_parse(text, MTP_AT_CREATION, &options);
+        struct mtp_options parsed = mtp_options_of_place(&id);
+        status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
         if (status == MTPOOL_OK)
-            status = mtp_pool_create_at(&id, &options, NULL, &pool);
+            status = mtp_pool_create_at(&id, &parsed, NULL, &pool);
     }
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;
 }
 
-mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const char *text)
+mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const char *options)
 {
     mtpool *pool = NULL;
     struct mtp_place place = {.context = context};
-    struct mtp_options options = mtp_default_options;
+    struct mtp_options parsed = mtp_default_options;
     mtpool_status status = mtp_read_backend(backend, &place.backend);
     if (status == MTPOOL_OK)
-        status = mtp_options_parse(text, MTP_AT_CREATION, &options);
+        status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
     if (status == MTPOOL_OK)
-        status = create(&place, &options, NULL, false, &pool);
+        status = create(&place, &parsed, NULL, false, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;

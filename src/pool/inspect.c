@@ -1,15 +1,15 @@
 /* Questions about blocks and addresses. */
 #include "pool/registry.h"
 
-size_t mtpool_usable_size(mtpool *pool, const void *address)
+size_t mtpool_usable_size(mtpool *pool, const void *block)
 {
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK)
         return 0;
-    struct mtp_block block;
-    if (mtp_find_live_block(pool, address, __func__, &block) != MTPOOL_OK)
+    struct mtp_block found;
+    if (mtp_find_live_block(pool, block, __func__, &found) != MTPOOL_OK)
         return 0;
-    size_t size = block.size - pool->store.red_zone;
-    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_resize(pool, block.address, size, block.size));
+    size_t size = found.size - pool->store.red_zone;
+    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_resize(pool, found.address, size, found.size));
     return size;
 }
 
@@ -77,23 +77,23 @@ mtpool *mtpool_owner(const void *address)
     return NULL;
 }
 
-mtpool_status mtpool_adjacent_free(mtpool *pool, const void *address, size_t *before, size_t *after)
+mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *before, size_t *after)
 {
-    struct mtp_block block;
+    struct mtp_block found;
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status != MTPOOL_OK)
         return status;
     if (!before || !after)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: before or after is NULL", __func__);
-    status = mtp_find_live_block(pool, address, __func__, &block);
+    status = mtp_find_live_block(pool, block, __func__, &found);
     if (status != MTPOOL_OK)
         return status;
 
     /* A small block goes back to its slab, where nothing merges. */
     *before = *after = 0;
-    if (!block.slab) {
-        mtpool_stream *lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&block)));
-        mtp_heap_adjacent_free(&pool->heaps[0], block.span, mtp_lane_claimant(lane), before, after);
+    if (!found.slab) {
+        mtpool_stream *lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
+        mtp_heap_adjacent_free(&pool->heaps[0], found.span, mtp_lane_claimant(lane), before, after);
     }
     return MTPOOL_OK;
 }

@@ -97,7 +97,7 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
     const struct mtp_shape shape = {.size = size - block->size,
                                     .alignment = pool->alignment,
                                     .claimant = is_ordered ? mtp_lane_claimant(lane) : NULL};
-    struct mtp_span *extra;
+    struct mtp_span *extra = NULL;
     mtpool_status status =
         take_at(pool, &shape, block->address + block->size, block->span, true, &extra);
     if (status != MTPOOL_OK)
@@ -131,22 +131,22 @@ static mtpool_status resize(mtpool *pool, const struct mtp_block *block, size_t 
     return status;
 }
 
-bool mtpool_private_try_resize(mtpool *pool, void *address, size_t size)
+bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size)
 {
-    struct mtp_block block;
-    return mtp_block_find(&pool->store.map, (uintptr_t)address, &block) &&
-           resize(pool, &block, size) == MTPOOL_OK;
+    struct mtp_block found;
+    return mtp_block_find(&pool->store.map, (uintptr_t)block, &found) &&
+           resize(pool, &found, size) == MTPOOL_OK;
 }
 
-mtpool_status mtpool_resize(mtpool *pool, void *address, size_t size)
+mtpool_status mtpool_resize(mtpool *pool, void *block, size_t size)
 {
-    struct mtp_block block;
+    struct mtp_block found;
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status == MTPOOL_OK)
-        status = mtp_find_live_block(pool, address, __func__, &block);
-    if (status != MTPOOL_OK || (status = resize(pool, &block, size)) == MTPOOL_OK)
+        status = mtp_find_live_block(pool, block, __func__, &found);
+    if (status != MTPOOL_OK || (status = resize(pool, &found, size)) == MTPOOL_OK)
         return status;
     return mtp_fail(status,
                     "%s: the block at %p of pool \"%s\" cannot grow from %zu to %zu bytes: %s",
-                    __func__, address, pool->name, block.size, size, mtp_cause());
+                    __func__, block, pool->name, found.size, size, mtp_cause());
 }
