@@ -1,5 +1,11 @@
 #include "pool/census.h"
 
+#include "base/os.h"
+
+enum {
+    PATIENCE_WITH_PASSES = 400 /* rounds: some tens of milliseconds */
+};
+
 static void count_hole(mtpool_stats *stats, const struct mtp_span *hole)
 {
     struct mtp_range rest = mtp_span_range(hole);
@@ -93,6 +99,22 @@ bool mtp_has_free_block(mtpool *pool, unsigned size_class)
     return search.found;
 }
 
+/* A program can stop its own threads to get exact figures, but not ours. A pass that is waiting for
+ * the device is not waited for. */
+static mtpool_stats census_between_passes(mtpool *pool)
+{
+    for (unsigned round = 0;; mtp_os_back_off(&round)) {
+        unsigned passes = atomic_load(&pool->background_passes);
+        bool gives_up = round > PATIENCE_WITH_PASSES || atomic_load(&pool->lanes.synchronizers);
+        if (passes % 2 && !gives_up)
+            continue;
+        mtpool_stats stats = mtp_take_census(pool);
+        if (gives_up || atomic_load(&pool->background_passes) == passes)
+            return stats;
+        round += PATIENCE_WITH_PASSES / 4;
+    }
+}
+
 mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_size)
 {
     mtpool_status status = mtp_check_pool(pool, __func__);
@@ -100,7 +122,7 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
         return status;
     if (!stats)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
-    mtpool_stats figures = mtp_take_census(pool);
+    mtpool_stats figures = census_between_passes(pool);
     mtp_write_struct(stats, stats_size, &figures, sizeof figures);
     return MTPOOL_OK;
 }

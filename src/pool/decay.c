@@ -70,7 +70,9 @@ static uint64_t tick_all_pools(void)
         if (!wants_thread(pool) || atomic_load(&thread_state) == IMPOSSIBLE)
             continue;
         uint64_t now = mtp_os_coarse_time();
+        atomic_fetch_add(&pool->background_passes, 1);
         tick(pool, now, false);
+        atomic_fetch_add(&pool->background_passes, 1);
         uint64_t wait =
             max_size(subtract_or_zero(load_relaxed(&pool->next_tick), now), SHORTEST_SLEEP);
         sleep = min_size(wait, sleep ? sleep : LONGEST_SLEEP);
@@ -179,6 +181,7 @@ void mtp_decay_after_fork(void)
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
         store_relaxed(&pool->first_user, this_thread());
         store_relaxed(&pool->has_second_user, false);
+        store_relaxed(&pool->background_passes, 0);
     }
 }
 

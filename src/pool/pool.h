@@ -48,6 +48,7 @@ struct mtpool {
     /* See decay.c. */
     _Atomic uint64_t next_tick MTP_OWN_LINE;
     _Atomic uint64_t next_release;
+    _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;
 
