@@ -1,192 +1,10 @@
-/* The calls that allocate. */
+/* The calls that allocate: a hit, or else a large block from the thread's arena, or else an order.
+ */
 #include "pool/decay.h"
 #include "pool/hit.h"
 #include "pool/order.h"
 #include "pool/private.h"
 #include "pool/release.h"
-#include "pool/trace.h"
-#include "stream/graph.h"
-#include "stream/ticket.h"
-
-/* ---- Classes ---- */
-
-/* The fast paths know a size only to its step, so the class holds the whole step, padded. */
-static unsigned class_of_step(const mtpool *pool, size_t step)
-{
-    if (step >= MTP_CLASS_COUNT)
-        return MTP_NO_CLASS;
-    size_t size = mtp_padded_size(pool, mtp_step_size(step), mtp_option(pool, MTP_PADDING));
-    return mtp_class_of(size);
-}
-
-void mtp_tabulate_classes(mtpool *pool)
-{
-    size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
-    bool is_usual = !mtp_option(pool, MTP_PADDING) && pool->caches.mode != MTP_KEY_TRACED;
-    store_relaxed(&pool->largest_usual, is_usual ? largest : 0);
-    size_t quanta = 0;
-    for (size_t step = 1; step < MTP_CLASS_COUNT; step++) {
-        unsigned size_class = mtp_step_size(step) <= largest ? class_of_step(pool, step) : 0;
-        store_relaxed(&pool->class_by_step[step], (uint8_t)size_class);
-        if (!mtp_class_is_small(size_class))
-            size_class = MTP_NO_CLASS;
-        for (; quanta < MTP_SMALL_QUANTA && quanta * MTP_QUANTUM <= mtp_step_size(step); quanta++)
-            store_relaxed(&pool->class_by_quanta[quanta], (uint8_t)size_class);
-    }
-}
-
-/* ---- Drawing up an order ---- */
-
-static unsigned choose_class(const struct mtp_order *order, const mtpool_request *request)
-{
-    const mtpool *pool = order->pool;
-    const struct mtp_shape *exact = &order->exact;
-    if (order->is_direct || order->is_captured || exact->size > MTP_MAX_CACHED)
-        return MTP_NO_CLASS;
-    if (exact->alignment > pool->alignment) {
-        size_t size = align_up(exact->size, exact->alignment);
-        return size <= MTP_MAX_SMALL ? mtp_class_of(size) : MTP_NO_CLASS;
-    }
-    if (request->padding || !order->asked)
-        return mtp_class_of(exact->size);
-    return class_of_step(pool, mtp_step_of(order->asked));
-}
-
-static inline void draw_up(struct mtp_order *order, mtpool *pool, size_t size,
-                           const mtpool_request *request)
-{
-    mtpool_stream *stream = request->stream ? request->stream : &pool->lanes.plain;
-    mtpool_graph_pool *graph = load_acquire(&stream->capture);
-    size_t padding = request->padding ? request->padding : mtp_option(pool, MTP_PADDING);
-
-    order->pool = pool;
-    order->stream = stream;
-    order->lane = stream->claims.reuses && !graph ? stream : &pool->lanes.plain;
-    order->asked = size;
-    order->flags = request->flags;
-    order->is_captured = graph != NULL;
-    order->is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE);
-    order->heap = &pool->heaps[0];
-    order->exact = (struct mtp_shape){
-        .size = mtp_padded_size(pool, size, padding),
-        .alignment = max_size(request->alignment, pool->alignment),
-        .claimant = graph ? &stream->capture_claims : mtp_lane_claimant(order->lane),
-        .patron = graph ? &graph->usable : NULL,
-    };
-    order->shape = order->exact;
-    order->size_class = choose_class(order, request);
-    order->span = NULL;
-    order->fresh = (struct mtp_range){0, 0};
-}
-
-/* ---- Filling it ---- */
-
-/* The cache had nothing: a small class needs a slab, and a large one a block of its own. */
-static void shape_for_class(struct mtp_order *order, const struct mtp_cache *cache)
-{
-    if (mtp_class_is_small(order->size_class)) {
-        order->heap = order->pool->slabs.heap;
-        order->shape.size = mtp_slab_size(order->size_class);
-        order->shape.alignment = MTP_PAGE;
-    } else if (mtp_cache_wants(cache, order->size_class)) {
-        order->shape.size = mtp_class_size(order->size_class);
-    } else {
-        order->size_class = MTP_NO_CLASS;
-    }
-}
-
-/* Turns the order's span into its entry. */
-static inline bool cut_span(struct mtp_order *order)
-{
-    mtpool *pool = order->pool;
-    struct mtp_span *span = order->span;
-    if (mtp_class_is_small(order->size_class)) {
-        order->fresh = (struct mtp_range){0, 0};
-        return mtp_cache_take_fresh(mtp_pool_cache(pool, order->lane), order->lane,
-                                    order->size_class, span, order->entry);
-    }
-    order->entry[0].block = (void *)span->base;
-    order->entry[1].state = &span->own_state;
-    return mtp_block_publish(&pool->store.map, &pool->meta, span, order->size_class);
-}
-
-static MTP_NOINLINE bool join_graph(struct mtp_order *order)
-{
-    struct mtp_block block;
-    mtp_span_view(order->span, &block);
-    if (mtp_ticket_add_use(order->stream, &block, true))
-        return true;
-    mtp_ticket_forget_uses(order->stream->lanes, &block);
-    mtp_block_unpublish(&order->pool->store.map, order->span);
-    return false;
-}
-
-static inline bool find_memory(struct mtp_order *order, const mtpool_request *request)
-{
-    if (unlikely(request->preferred) && mtp_take_preferred(order, request->preferred))
-        return true;
-    if (order->size_class) {
-        struct mtp_cache *cache = mtp_pool_cache(order->pool, order->lane);
-        if (mtp_cache_take(cache, order->lane, order->size_class, order->entry))
-            return true;
-        shape_for_class(order, cache);
-    }
-    if (likely(!order->is_direct))
-        order->span = mtp_heap_take(order->heap, &order->shape, MTP_AT_HOME);
-    return likely(order->span) || mtp_supply(order) == MTPOOL_OK;
-}
-
-static inline void *fill(struct mtp_order *order, const mtpool_request *request)
-{
-    if (unlikely(!find_memory(order, request)))
-        return NULL;
-    struct mtp_span *span = order->span;
-    if (span && unlikely(!cut_span(order) || (order->is_captured && !join_graph(order)))) {
-        mtp_heap_give(order->heap, span, span->claimant);
-        mtp_explain_shortage(order, MTPOOL_OUT_OF_MEMORY, false);
-        return NULL;
-    }
-    if (order->entry[1].state)
-        store_relaxed(order->entry[1].state, load_relaxed(&order->stream->tag) |
-                                                 (order->is_captured ? MTP_STATE_HAS_USES : 0));
-    return order->entry[0].block;
-}
-
-static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
-{
-    add_relaxed(&pool->failed_allocs, 1);
-    mtp_fail(MTPOOL_LIMIT_EXCEEDED, "pool \"%s\" refuses %zu bytes: its max_alloc is %zu",
-             pool->name, size, (size_t)mtp_option(pool, MTP_MAX_ALLOC));
-    return NULL;
-}
-
-static inline void tend_pool(mtpool *pool)
-{
-    mtp_end_lull(pool);
-    if (mtp_decay_is_on(pool))
-        mtp_decay_after_alloc(pool);
-}
-
-static MTP_NOINLINE void *alloc_by_order(mtpool *pool, size_t size, const mtpool_request *request,
-                                         struct mtp_range *fresh)
-{
-    if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
-        return refuse_size(pool, size);
-    struct mtp_order order;
-    draw_up(&order, pool, size, request);
-    void *block = fill(&order, request);
-    if (fresh)
-        *fresh = order.fresh;
-    MTP_IF_WATCHED(pool->store.red_zone && block, mtp_watch_alloc(pool, (uintptr_t)block, size));
-    if (unlikely(pool->trace) && block)
-        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&order.stream->serial));
-    /* Decay may wait for the device, and calls the back end. */
-    if (likely(block && !request->flags))
-        tend_pool(pool);
-    else
-        mtp_end_lull(pool);
-    return block;
-}
 
 /* A block too large for any cache, with nothing special about it, needs no order unless its arena
  * is out of room. */
@@ -202,17 +20,20 @@ MTP_ALWAYS_INLINE void *alloc_usual_large(mtpool *pool, mtpool_stream *lane, siz
     mtp_block_publish_long(&pool->store.map, span, MTP_NO_CLASS);
     store_relaxed(&span->own_state, load_relaxed(&lane->tag));
     void *block = (void *)span->base;
-    tend_pool(pool);
+    mtp_end_lull(pool);
+    if (mtp_decay_is_on(pool))
+        mtp_decay_after_alloc(pool);
     return block;
 }
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
+    /* Even a thread that asks only for large blocks must stop writing to mtp_no_cache. */
     mtp_pool_switch_cache(pool, &pool->lanes.plain);
     void *block =
         alignment <= pool->alignment ? alloc_usual_large(pool, &pool->lanes.plain, size) : NULL;
     return block ? block
-                 : alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
+                 : mtp_alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
 }
 
 /* ---- The public calls ---- */
@@ -225,7 +46,7 @@ static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
     if (mtp_pool_switch_cache(pool, &pool->lanes.plain))
         return mtpool_alloc(pool, size);
     void *block = alloc_usual_large(pool, &pool->lanes.plain, size);
-    return block ? block : alloc_by_order(pool, size, &plain, NULL);
+    return block ? block : mtp_alloc_by_order(pool, size, &plain, NULL);
 }
 
 void *mtpool_alloc(mtpool *pool, size_t size)
@@ -250,7 +71,8 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
         return mtpool_alloc_async(stream, size);
     /* A lane that is not cacheable is capturing, or has memory that it may not reuse. */
     void *block = load_relaxed(&stream->cacheable) ? alloc_usual_large(pool, stream, size) : NULL;
-    return block ? block : alloc_by_order(pool, size, &(mtpool_request){.stream = stream}, NULL);
+    return block ? block
+                 : mtp_alloc_by_order(pool, size, &(mtpool_request){.stream = stream}, NULL);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)
@@ -292,6 +114,6 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *request
         (copy.stream && mtp_check_stream(copy.stream, __func__) != MTPOOL_OK))
         return NULL;
     if (copy.flags || copy.padding || copy.preferred || copy.alignment > pool->alignment)
-        return alloc_by_order(pool, size, &copy, NULL);
+        return mtp_alloc_by_order(pool, size, &copy, NULL);
     return copy.stream ? mtpool_alloc_async(copy.stream, size) : mtpool_alloc(pool, size);
 }

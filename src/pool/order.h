@@ -1,6 +1,6 @@
 /* An order is a request that missed the fast path, on its way down:
  *
- *   alloc.c     the thread's cache, then the best fit in its arena
+ *   order.c     the thread's cache, then the best fit in its arena
  *   supply.c    memory that the pool has elsewhere
  *   grow.c      the back end
  *   ladder.c    everything that may wait; shortage.c explains a failure */
@@ -30,6 +30,10 @@ struct mtp_order {
     union mtp_word entry[MTP_TRACKED_WORDS];
     struct mtp_range fresh; /* addresses that have only now come from the back end */
 };
+
+/* Serves any request. `fresh` may be NULL. */
+void *mtp_alloc_by_order(mtpool *pool, size_t size, const mtpool_request *request,
+                         struct mtp_range *fresh);
 
 static inline bool mtp_order_may_wait(const struct mtp_order *order, enum mtp_oom_wait level)
 {

@@ -12,6 +12,7 @@ enum {
     /* A pool that gets by only by emptying caches again and again is too small for them. */
     MOST_TIDYINGS_IN_A_ROW = 3,
 
+    /* With room for this many more of a request, threads go on borrowing from each other. */
     SPARE_REQUESTS = 32,
 
     /* A batch of frees that is worth a synchronize. */
@@ -96,7 +97,7 @@ static bool synchronize_and_search(struct mtp_order *order)
     return mtp_lanes_wait_for_device(&pool->lanes, false) == MTPOOL_OK && search(order);
 }
 
-/* A direct chunk serves nobody until its epoch is done. */
+/* The lane that needs no fence: the request's own, unless a direct chunk may be waiting there. */
 static mtpool_stream *open_lane(const struct mtp_order *order)
 {
     return load_relaxed(&order->pool->direct_chunks) ? &order->pool->lanes.plain : order->lane;
