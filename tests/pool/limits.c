@@ -3,7 +3,7 @@
 
 static void the_limit_is_reached_and_never_passed(void)
 {
-    struct rig rig = rig_open("limit=16M,growth=0"); /* chunks that whole blocks fill */
+    struct rig rig = rig_open("limit=16M");
     CHECK_EQ(rig_exhaust(&rig, LARGE, 0), 16 * MIB);
     CHECK_EQ(mtpool_last_status(), MTPOOL_LIMIT_EXCEEDED);
     CHECK_GE(rig_exhaust(&rig, SMALL, 0), 15 * MIB);
