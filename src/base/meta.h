@@ -19,7 +19,7 @@ struct mtp_meta {
     struct mtp_stack unused[MTP_STEPS_UP_TO(MTP_META_MAX_BITS) + 1];
     _Atomic(struct mtp_meta_region *) current;
     struct mtp_inbox regions;
-    _Atomic size_t bytes; /* ever handed out, so an upper bound on what is resident */
+    _Atomic size_t bytes; /* records ever handed out, and the parts of tables in use */
 };
 
 /* For records that outlive pools: those of threads. */

@@ -38,6 +38,15 @@ void mtp_os_unmap(void *base, size_t size)
     munmap(base, size);
 }
 
+void mtp_os_discard_zeroes(void *start, size_t size)
+{
+    size_t page = (size_t)getpagesize();
+    uintptr_t first = align_up((uintptr_t)start, page);
+    uintptr_t end = align_down((uintptr_t)start + size, page);
+    if (first < end)
+        madvise((void *)first, end - first, MADV_DONTNEED);
+}
+
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted)
 {
     madvise((void *)start, size, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);

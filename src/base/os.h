@@ -14,6 +14,8 @@
 /* Zeroed memory, or NULL. */
 void *mtp_os_map(size_t size);
 void mtp_os_unmap(void *base, size_t size);
+/* Gives up the whole pages inside a range of zeroes. */
+void mtp_os_discard_zeroes(void *start, size_t size);
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
 /* Of whole pages, up to MTP_RESIDENCE_SAMPLE bytes of them; 0 if the kernel will not say. */
 size_t mtp_os_resident_bytes(uintptr_t start, size_t size);

@@ -1,5 +1,12 @@
 #include "chunk/map.h"
 
+#include "base/os.h"
+
+enum {
+    SECTION_SIZE = MTP_SECTION_PAGES * MTP_PAGE,
+    SECTION_METADATA = MTP_SECTION_PAGES * (sizeof(uint8_t) + sizeof(mtp_map_entry))
+};
+
 /* Ends every chain, so that a lookup needs no test for NULL. No address has its key. */
 static struct mtp_leaf_header end_of_chain = {.key = UINTPTR_MAX};
 
@@ -46,20 +53,44 @@ static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, ui
     }
 }
 
+static _Atomic bool *counted_flag(struct mtp_leaf *leaf, uintptr_t address)
+{
+    return &leaf->counted[mtp_page_index(address) / MTP_SECTION_PAGES];
+}
+
 bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end)
 {
-    const size_t section_size = (size_t)MTP_SECTION_PAGES * MTP_PAGE;
-    for (size_t section = start / section_size; section <= (end - 1) / section_size; section++) {
-        uintptr_t address = section * section_size;
+    for (size_t section = start / SECTION_SIZE; section <= (end - 1) / SECTION_SIZE; section++) {
+        uintptr_t address = section * SECTION_SIZE;
         struct mtp_leaf *leaf = make_leaf(map, meta, address >> MTP_LEAF_BITS);
         if (!leaf)
             return false;
-        _Atomic bool *counted = &leaf->counted[mtp_page_index(address) / MTP_SECTION_PAGES];
+        _Atomic bool *counted = counted_flag(leaf, address);
         if (!load_relaxed(counted) && !atomic_exchange(counted, true))
-            add_relaxed(&meta->bytes,
-                        MTP_SECTION_PAGES * (sizeof *leaf->classes + sizeof *leaf->spans));
+            add_relaxed(&meta->bytes, SECTION_METADATA);
     }
     return true;
+}
+
+void mtp_map_uncover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end)
+{
+    const size_t leaf_size = (size_t)1 << MTP_LEAF_BITS;
+    size_t left = align_down(subtract_or_zero(end - start, -start % SECTION_SIZE), SECTION_SIZE);
+    for (uintptr_t address = align_up(start, SECTION_SIZE); left;) {
+        size_t size = min_size(left, leaf_size - address % leaf_size);
+        struct mtp_leaf *leaf = mtp_map_leaf(map, address);
+        size_t sections = 0;
+        for (size_t offset = 0; leaf && offset < size; offset += SECTION_SIZE)
+            sections += atomic_exchange(counted_flag(leaf, address + offset), false);
+        if (sections) {
+            size_t page = mtp_page_index(address);
+            mtp_os_discard_zeroes(&leaf->classes[page], size / MTP_PAGE * sizeof *leaf->classes);
+            mtp_os_discard_zeroes(&leaf->spans[page], size / MTP_PAGE * sizeof *leaf->spans);
+            sub_relaxed(&meta->bytes, sections * SECTION_METADATA);
+        }
+        address += size;
+        left -= size;
+    }
 }
 
 static bool replace_extra(struct mtp_inbox *extras, struct mtp_span *old, struct mtp_span *new)

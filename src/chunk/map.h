@@ -55,6 +55,10 @@ void mtp_map_init(struct mtp_map *map);
 /* Makes the leaves for a range of addresses. False for lack of metadata. */
 bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);
 
+/* For a range with no block in it, that is still the pool's: returns the memory behind its whole
+ * sections. A reader finds the same zeroes there as before. */
+void mtp_map_uncover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);
+
 static inline size_t mtp_page_index(uintptr_t address)
 {
     return (uint32_t)address >> MTP_PAGE_BITS;

@@ -194,6 +194,7 @@ static mtpool_status give_back_or_lose(struct mtp_store *store, struct mtp_chunk
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     unregister_chunk(store, chunk);
+    mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
     sub_relaxed(&store->unusable, slack_of(chunk));
     return give_back_or_lose(store, chunk);

@@ -11,6 +11,8 @@ struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *slabs, unsigned size_
 {
     size_t size = sizeof(struct mtp_magazine) +
                   count * mtp_entry_words(slabs, size_class) * sizeof(union mtp_word);
+    /* Each size of record keeps its own high-water mark, so magazines use few. */
+    size = (size_t)2 << highest_bit(size - 1);
     struct mtp_magazine *magazine = mtp_meta_alloc_dirty(slabs->meta, size);
     if (magazine) {
         magazine->allocated_size = (uint32_t)size;
