@@ -87,7 +87,23 @@ static void metadata_does_not_pile_up(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(trimming_empties_every_threads_cache),
+static void the_map_shrinks_with_the_pool(void)
+{
+    struct rig rig = rig_open(NULL);
+    void *neighbour = rig_alloc(&rig, SMALL);
+    for (int round = 0; round < 3; round++) {
+        void *block = rig_alloc(&rig, GIB);
+        size_t metadata = stats_of(rig.pool).metadata;
+        CHECK_OK(mtpool_free(rig.pool, block));
+        CHECK_OK(mtpool_trim(rig.pool, 0));
+        CHECK_LE(stats_of(rig.pool).metadata, metadata - 256 * KIB);
+        CHECK_STATUS(mtpool_free(rig.pool, block), MTPOOL_BAD_POINTER);
+    }
+    CHECK_OK(mtpool_free(rig.pool, neighbour));
+    rig_close(&rig);
+}
+
+TAP_MAIN(ON_PLAIN(the_map_shrinks_with_the_pool), ON_MEMORIES(trimming_empties_every_threads_cache),
          ON_MEMORIES(trimming_stops_at_what_is_to_be_kept),
          ON_VIRTUAL(pages_between_live_blocks_go_back),
          TAP_VARIANT(the_kernel_gets_host_memory_back, "host"),
