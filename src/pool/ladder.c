@@ -59,8 +59,12 @@ static bool search_or_grow(struct climb *climb)
         return true;
     if (climb->order->flags & MTPOOL_NO_GROW)
         return false;
-    bool is_at_limit = climb->refusal == MTPOOL_LIMIT_EXCEEDED && !climb->order->pool->is_virtual;
-    mtpool_status status = is_at_limit ? mtp_grow(climb->order, MTP_TO_THE_LIMIT) : climb->refusal;
+    /* With growth=0 the program has asked for chunks of a known size. */
+    mtpool *pool = climb->order->pool;
+    bool takes_the_rest = climb->refusal == MTPOOL_LIMIT_EXCEEDED && !pool->is_virtual &&
+                          mtp_option(pool, MTP_GROWTH);
+    mtpool_status status =
+        takes_the_rest ? mtp_grow(climb->order, MTP_TO_THE_LIMIT) : climb->refusal;
     if (mtp_is_shortage(status))
         status = mtp_grow(climb->order, MTP_EXACTLY_ANYWHERE);
     if (!mtp_is_shortage(status)) {
