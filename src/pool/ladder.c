@@ -10,8 +10,9 @@
 #include <string.h>
 
 enum {
-    /* Other threads may take what a climb has freed; it is repeated while that happens. */
-    MOST_CLIMBS = 16,
+    /* Other threads may take what a climb has freed, or free more; it is repeated meanwhile. */
+    MOST_CLIMBS = 48,
+    ROUNDS_FOR_A_MAGAZINE = 30,
     MOST_PRESSURE_CALLS = 16
 };
 
@@ -127,7 +128,7 @@ static void collect(struct climb *climb)
 {
     mtpool *pool = climb->order->pool;
     note_outlook(climb, mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, true));
-    mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
+    mtp_flush_depot(pool);
 }
 
 static bool may_synchronize(const struct climb *climb, const mtpool *pool)
@@ -169,7 +170,7 @@ static bool wait_for_a_fence(struct climb *climb, uint64_t deadline)
         mtp_os_back_off(&round);
         note_outlook(climb, mtp_lanes_advance(&pool->lanes, MTP_COLLECT, true));
         if (climb->outlook.finished || !climb->outlook.awaits_fence) {
-            mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
+            mtp_flush_depot(pool);
             return true;
         }
     }
@@ -265,12 +266,27 @@ static bool climb_once(struct climb *climb)
            (synchronize_other_devices(climb) && retry(climb));
 }
 
+/* Changes when another thread allocates or frees, once a climb has closed the caches. */
 static uint64_t signs_of_others(mtpool *pool)
 {
-    uint64_t signs = load_relaxed(&pool->store.allocs) + load_relaxed(&pool->store.frees);
+    uint64_t signs = atomic_load(&pool->lulls_ended) + load_relaxed(&pool->store.allocs) +
+                     load_relaxed(&pool->store.frees);
     for (size_t i = 0; i < pool->heap_count; i++)
         signs += mtp_heap_taken_bytes(&pool->heaps[i]);
     return signs;
+}
+
+/* A climb has emptied the depots, so what they still count is a magazine in some thread's hands. */
+static bool waited_for_magazine(mtpool *pool)
+{
+    unsigned round = 0;
+    struct mtp_lanes *lanes = &pool->lanes;
+    bool is_in_hand = mtp_depot_bytes(&lanes->plain.depot) != 0;
+    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+        is_in_hand |= !load_relaxed(&lane->capture) && mtp_depot_bytes(&lane->depot);
+    while (is_in_hand && round < ROUNDS_FOR_A_MAGAZINE)
+        mtp_os_back_off(&round);
+    return is_in_hand;
 }
 
 static bool climb_while_memory_moves(struct climb *climb)
@@ -278,13 +294,14 @@ static bool climb_while_memory_moves(struct climb *climb)
     mtpool *pool = climb->order->pool;
     atomic_fetch_add(&pool->caches.starving, 1);
     bool found = retry(climb);
-    for (unsigned climbs = 0; !found && climb->trouble == MTPOOL_OK && climbs < MOST_CLIMBS;
-         climbs++) {
+    bool moves = true;
+    for (unsigned climbs = 0;
+         moves && !found && climb->trouble == MTPOOL_OK && climbs < MOST_CLIMBS; climbs++) {
         uint64_t signs = signs_of_others(pool);
         climb->freed_something = false;
         found = climb_once(climb);
-        if (!climb->freed_something && signs == signs_of_others(pool))
-            break;
+        moves = !found && (climb->freed_something || waited_for_magazine(pool) ||
+                           signs != signs_of_others(pool));
     }
     atomic_fetch_sub(&pool->caches.starving, 1);
     return found;

@@ -29,6 +29,7 @@ struct mtpool {
     bool is_forked_away; /* a device pool in a child process */
     bool is_permanent;
     struct mtp_trace *trace;
+    _Atomic uint64_t lulls_ended;
     _Atomic uint64_t lull; /* see release.c */
     /* Blocks above the classes and up to this size need no option but the alignment. */
     _Atomic size_t largest_usual;

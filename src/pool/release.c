@@ -39,7 +39,7 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, enum mtp_victims victims)
     struct mtp_reclaimed reclaimed = {0};
     /* Blocks in our hands are in transit too: a request that is about to fail waits for them. */
     mtp_gate_enter(&pool->store.transit);
-    uint64_t lull = wait && pool->has_device ? begin_lull(pool) : 0;
+    uint64_t lull = wait ? begin_lull(pool) : 0;
     reclaimed.haul = mtp_caches_reclaim(&pool->caches, NULL, victims);
     if (lull && !reclaimed.haul.incomplete)
         compare_swap(&pool->lull, &lull, lull + 1);
@@ -48,6 +48,13 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, enum mtp_victims victims)
     reclaimed.haul.bytes += mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
     mtp_gate_leave(&pool->store.transit);
     return reclaimed;
+}
+
+void mtp_flush_depot(mtpool *pool)
+{
+    mtp_gate_enter(&pool->store.transit);
+    mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
+    mtp_gate_leave(&pool->store.transit);
 }
 
 void mtp_reclaim_for(mtpool_stream *lane)
@@ -155,7 +162,7 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep)
         mtpool_status status = mtp_wait_for_device(pool);
         if (status != MTPOOL_OK)
             return status;
-        mtp_depot_flush(&pool->lanes.plain.depot, &pool->slabs);
+        mtp_flush_depot(pool);
     }
     mtp_slabs_sweep(&pool->slabs);
     mtp_gate_await_empty(&pool->store.transit); /* decay may be half way through a release */

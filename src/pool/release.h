@@ -17,6 +17,9 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, enum mtp_victims victims);
 /* The same before the pool grows for a request on `lane`. */
 void mtp_reclaim_for(mtpool_stream *lane);
 
+/* Returns the shared depot's blocks to their slabs; meanwhile they count as in transit. */
+void mtp_flush_depot(mtpool *pool);
+
 /* As mtp_lanes_wait_for_device(), after a reclaim of all caches. If the pool then stays quiet, this
  * synchronize also serves the release that follows. */
 mtpool_status mtp_wait_for_device(mtpool *pool);
@@ -25,8 +28,10 @@ mtpool_status mtp_wait_for_device(mtpool *pool);
  */
 static inline void mtp_end_lull(mtpool *pool)
 {
-    if (unlikely(load_relaxed(&pool->lull)))
+    if (unlikely(load_relaxed(&pool->lull))) {
+        atomic_fetch_add(&pool->lulls_ended, 1);
         atomic_store(&pool->lull, 0);
+    }
 }
 
 /* Gives back at least `wanted` bytes if it finds them, after one synchronize for all. */
