@@ -8,8 +8,10 @@ static mtpool_status take_at(mtpool *pool, const struct mtp_shape *shape, uintpt
 {
     struct mtp_heap *heap = &pool->heaps[0];
     struct mtp_lease lease;
-    if (!mtp_heap_lease_at(heap, shape, address, neighbour, &lease))
-        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "the addresses after it are not free");
+    if (!mtp_heap_lease_at(heap, shape, address, neighbour, &lease)) {
+        mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "the addresses after it are not free");
+        return MTPOOL_OUT_OF_MEMORY;
+    }
     *span = lease.span;
     bool is_backed = !mtp_chunk_bytes_in(mtp_span_chunk(lease.span), MTP_VACANT, lease.range);
     if (is_backed || !may_grow) {
@@ -97,7 +99,7 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
     const struct mtp_shape shape = {.size = size - block->size,
                                     .alignment = pool->alignment,
                                     .claimant = is_ordered ? mtp_lane_claimant(lane) : NULL};
-    struct mtp_span *extra = NULL;
+    struct mtp_span *extra;
     mtpool_status status =
         take_at(pool, &shape, block->address + block->size, block->span, true, &extra);
     if (status != MTPOOL_OK)
