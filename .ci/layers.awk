@@ -1,6 +1,6 @@
 # Each part of src/ may include itself and the parts below it. The clients are peers.
 BEGIN {
-    count = split("base backend chunk heap slab stream cache pool", parts)
+    count = split("base record backend chunk heap slab stream cache pool supply report api", parts)
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
     split("preload adapters resource tool", clients)

@@ -1,11 +1,13 @@
-/* Two lock-free lists of nodes that carry their own link.
+/* Three lock-free lists of nodes that carry their own link.
  *
  * A stack gives out one node at a time. A pop may read the link of a node that another thread has
  * just taken, so nodes live in metadata memory, which stays mapped; Concurrency Kit's generation
  * count then rejects the stale link.
  *
  * An inbox gives out all of its nodes at once, so it needs neither. The two never mix: taking all
- * of a stack would leave its generation unchanged. */
+ * of a stack would leave its generation unchanged.
+ *
+ * A roster only grows, so any number of threads may walk it. */
 #ifndef MTP_BASE_STACK_H
 #define MTP_BASE_STACK_H
 
@@ -100,10 +102,24 @@ static inline struct mtp_link *mtp_inbox_take_all(struct mtp_inbox *inbox)
     return atomic_exchange(&inbox->first, NULL);
 }
 
-/* Reads a list that only ever grows. */
-static inline struct mtp_link *mtp_inbox_peek(struct mtp_inbox *inbox)
+struct mtp_roster {
+    struct mtp_inbox nodes;
+};
+
+static inline void mtp_roster_add(struct mtp_roster *roster, struct mtp_link *node)
 {
-    return atomic_load(&inbox->first);
+    mtp_inbox_push(&roster->nodes, node);
+}
+
+static inline struct mtp_link *mtp_roster_first(struct mtp_roster *roster)
+{
+    return atomic_load(&roster->nodes.first);
+}
+
+/* For the end of its life, when nobody walks it any more. */
+static inline struct mtp_link *mtp_roster_take_all(struct mtp_roster *roster)
+{
+    return mtp_inbox_take_all(&roster->nodes);
 }
 
 /* Private lists of the same nodes. */

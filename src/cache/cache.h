@@ -23,8 +23,8 @@
  * path that the cache is open, is the right one, and has the kind of entries that it expects. */
 enum mtp_key_mode {
     MTP_KEY_TRACKED = 0,
-    MTP_KEY_BARE = 1,  /* small blocks keep no state */
-    MTP_KEY_TRACED = 2 /* traced or watched: every call takes the slow path */
+    MTP_KEY_UNTRACKED = 1, /* small blocks keep no state */
+    MTP_KEY_TRACED = 2     /* traced or watched: every call takes the slow path */
 };
 
 enum {

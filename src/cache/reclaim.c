@@ -23,13 +23,13 @@ enum {
 
 struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
 
-static struct mtp_inbox all_caches; /* only grows */
+static struct mtp_roster all_caches;
 static struct mtp_stack spare_caches;
 
 /* NULL starts and ends the walk. */
 static struct mtp_cache *next_cache(struct mtp_cache *cache)
 {
-    struct mtp_link *link = cache ? cache->link.next : mtp_inbox_peek(&all_caches);
+    struct mtp_link *link = cache ? cache->link.next : mtp_roster_first(&all_caches);
     return link ? container_of(link, struct mtp_cache, link) : NULL;
 }
 
@@ -54,7 +54,7 @@ static void unbind(struct mtp_cache *cache)
     atomic_store(&cache->lane, NULL); /* from here on the owner may bind it again */
 }
 
-static void release_guard(struct mtp_cache *cache)
+static void unlock_guard(struct mtp_cache *cache)
 {
     mtp_race_point();
     unsigned held = HELD;
@@ -78,7 +78,7 @@ static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_caches *c
         if (try_guard(cache)) {
             if (serves(cache, caches, lane))
                 return true;
-            release_guard(cache);
+            unlock_guard(cache);
         }
         if (!wait)
             break;
@@ -98,7 +98,7 @@ struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
     if (!spare) {
         mtp_bins_reset(cache);
         unbind(cache);
-        mtp_inbox_push(&all_caches, &cache->link);
+        mtp_roster_add(&all_caches, &cache->link);
     }
     store_relaxed(&cache->owner, owner);
     return cache;
@@ -131,14 +131,14 @@ bool mtp_cache_reopen(struct mtp_cache *cache)
         store_relaxed(&cache->emptied, false);
         store_relaxed(&cache->key, (uintptr_t)lane + load_relaxed(&cache->caches)->mode);
     }
-    release_guard(cache);
+    unlock_guard(cache);
     return allowed;
 }
 
 void mtp_cache_disown(struct mtp_cache *cache)
 {
     if (!(atomic_fetch_or(&cache->guard, HELD | ORPHAN) & HELD))
-        release_guard(cache);
+        unlock_guard(cache);
 }
 
 /* ---- Reclaiming ---- */
@@ -183,8 +183,8 @@ static bool await_rest(struct mtp_cache *cache, bool wait)
     return true;
 }
 
-struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
-                                   enum mtp_victims victims)
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
+                                               enum mtp_victims victims)
 {
     bool wait = victims == MTP_ALL_CACHES;
     bool has_other_owners = false;
@@ -195,7 +195,7 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
         if (first == NO_CLASSES || !guard_if_serving(cache, caches, lane, wait))
             continue;
         if (load_relaxed(&cache->emptied)) {
-            release_guard(cache);
+            unlock_guard(cache);
             continue;
         }
         atomic_store(&cache->key, MTP_KEY_CLOSED);
@@ -206,16 +206,17 @@ struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lan
     }
 
     /* Pairs with the compiler barrier in mtp_cache_enter(). */
-    struct mtp_haul haul = {.incomplete = has_other_owners && !mtp_os_barrier_all_threads(wait)};
+    struct mtp_reclaimed_caches reclaimed = {.incomplete = has_other_owners &&
+                                                           !mtp_os_barrier_all_threads(wait)};
     for (struct mtp_cache *cache; (cache = closed);) {
         closed = cache->next_victim;
-        if ((!haul.incomplete || is_own(cache)) && await_rest(cache, wait)) {
-            haul.bytes += mtp_bins_empty(cache, cache->first_class_to_take);
+        if ((!reclaimed.incomplete || is_own(cache)) && await_rest(cache, wait)) {
+            reclaimed.bytes += mtp_bins_empty(cache, cache->first_class_to_take);
             store_relaxed(&cache->emptied, cache->first_class_to_take == EVERY_CLASS);
         }
-        release_guard(cache);
+        unlock_guard(cache);
     }
-    return haul;
+    return reclaimed;
 }
 
 void mtp_caches_unbind(struct mtp_caches *caches)
@@ -224,7 +225,7 @@ void mtp_caches_unbind(struct mtp_caches *caches)
         if (guard_if_serving(cache, caches, NULL, true)) {
             mtp_bins_reset(cache);
             unbind(cache);
-            release_guard(cache);
+            unlock_guard(cache);
         }
     }
 }

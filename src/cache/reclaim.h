@@ -34,14 +34,14 @@ enum mtp_victims {
     MTP_ALL_CACHES
 };
 
-struct mtp_haul {
+struct mtp_reclaimed_caches {
     size_t bytes;
     bool incomplete; /* the kernel offers no way to stop the owners */
 };
 
 /* Closes a pool's caches, or one lane's, and gives their blocks to their lanes. */
-struct mtp_haul mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
-                                   enum mtp_victims victims);
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
+                                               enum mtp_victims victims);
 
 /* For a pool that no thread is using: forgets what its caches hold. */
 void mtp_caches_unbind(struct mtp_caches *caches);

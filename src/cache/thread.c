@@ -23,7 +23,7 @@ MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS] = {&mtp_no_c
 static MTP_THREAD_LOCAL struct mtp_thread *self;
 static MTP_THREAD_LOCAL bool has_ended;
 
-static struct mtp_inbox all_threads; /* only grows */
+static struct mtp_roster all_threads;
 static struct mtp_stack spare_threads;
 static _Atomic(struct mtp_link *) next_to_probe;
 
@@ -69,7 +69,7 @@ static void end_records_left_behind(void)
 {
     struct mtp_link *link = load_acquire(&next_to_probe);
     for (unsigned probes = 0; probes < PROBES_A_BIRTH; probes++, link = link->next) {
-        if (!link && !(link = mtp_inbox_peek(&all_threads)))
+        if (!link && !(link = mtp_roster_first(&all_threads)))
             return;
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
         pid_t id = load_relaxed(&thread->id);
@@ -97,7 +97,7 @@ static struct mtp_thread *new_record(void)
         return container_of(spare, struct mtp_thread, spare_link);
     struct mtp_thread *thread = mtp_meta_alloc(&mtp_process_meta, sizeof *thread);
     if (thread)
-        mtp_inbox_push(&all_threads, &thread->link);
+        mtp_roster_add(&all_threads, &thread->link);
     return thread;
 }
 
@@ -173,7 +173,7 @@ size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches)
 void mtp_threads_after_fork(void)
 {
     mtp_caches_after_fork(self);
-    for (struct mtp_link *link = mtp_inbox_peek(&all_threads); link; link = link->next) {
+    for (struct mtp_link *link = mtp_roster_first(&all_threads); link; link = link->next) {
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
         if (thread == self)
             store_relaxed(&thread->id, mtp_os_thread_id());

@@ -40,7 +40,7 @@ struct mtp_leaf {
     _Atomic bool counted[MTP_LEAF_PAGES / MTP_SECTION_PAGES];
     _Atomic uint8_t classes[MTP_LEAF_PAGES];
     mtp_map_entry spans[MTP_LEAF_PAGES];
-    struct mtp_inbox extras[MTP_LEAF_PAGES];
+    struct mtp_roster extras[MTP_LEAF_PAGES];
 };
 
 struct mtp_map {
@@ -86,7 +86,7 @@ static inline struct mtp_leaf *mtp_map_leaf(struct mtp_map *map, uintptr_t addre
 }
 
 /* Adding is false for lack of metadata. */
-bool mtp_map_add_extra(struct mtp_inbox *extras, struct mtp_meta *meta, struct mtp_span *span);
-void mtp_map_remove_extra(struct mtp_inbox *extras, struct mtp_span *span);
+bool mtp_map_add_extra(struct mtp_roster *extras, struct mtp_meta *meta, struct mtp_span *span);
+void mtp_map_remove_extra(struct mtp_roster *extras, struct mtp_span *span);
 
 #endif

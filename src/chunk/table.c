@@ -16,9 +16,9 @@ struct page {
 static struct mtp_chunk set_aside; /* in a slot whose chunk is not published */
 static _Atomic bool rcu_is_unsafe;
 
-static bool claim_slot(struct mtp_table *table, struct mtp_chunk *chunk)
+static bool take_slot(struct mtp_table *table, struct mtp_chunk *chunk)
 {
-    for (struct mtp_link *link = mtp_inbox_peek(&table->pages); link; link = link->next) {
+    for (struct mtp_link *link = mtp_roster_first(&table->pages); link; link = link->next) {
         struct page *page = container_of(link, struct page, link);
         for (size_t i = 0; i < countof(page->slots); i++) {
             chunk->slot = &page->slots[i];
@@ -32,14 +32,14 @@ static bool claim_slot(struct mtp_table *table, struct mtp_chunk *chunk)
         return false;
     chunk->slot = &page->slots[0];
     store_relaxed(chunk->slot, &set_aside);
-    mtp_inbox_push(&table->pages, &page->link);
+    mtp_roster_add(&table->pages, &page->link);
     return true;
 }
 
 struct mtp_chunk *mtp_table_new_chunk(struct mtp_table *table)
 {
     struct mtp_chunk *chunk = mtp_meta_alloc(table->meta, sizeof *chunk);
-    if (!chunk || claim_slot(table, chunk))
+    if (!chunk || take_slot(table, chunk))
         return chunk;
     mtp_meta_free(table->meta, chunk, sizeof *chunk);
     return NULL;
@@ -126,7 +126,7 @@ void mtp_table_read_unlock(struct mtp_table *table)
 
 struct mtp_table_cursor mtp_table_begin(struct mtp_table *table)
 {
-    return (struct mtp_table_cursor){.page = mtp_inbox_peek(&table->pages)};
+    return (struct mtp_table_cursor){.page = mtp_roster_first(&table->pages)};
 }
 
 struct mtp_chunk *mtp_table_next(struct mtp_table_cursor *cursor)

@@ -12,7 +12,7 @@
 
 struct mtp_table {
     struct mtp_meta *meta;
-    struct mtp_inbox pages; /* of slots; only grows */
+    struct mtp_roster pages; /* of slots */
     struct mtp_inbox retired;
     _Atomic size_t retired_count;
     _Atomic unsigned inspectors MTP_OWN_LINE;

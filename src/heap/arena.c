@@ -50,7 +50,7 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, size_t *number)
     return NULL;
 }
 
-bool mtp_arena_hold(struct mtp_arena *arena, bool wait)
+bool mtp_arena_lock(struct mtp_arena *arena, bool wait)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
         uint32_t state = load_relaxed(&arena->state);
@@ -58,7 +58,7 @@ bool mtp_arena_hold(struct mtp_arena *arena, bool wait)
         if (state == MTP_ARENA_FORKING && is_forking &&
             compare_swap(&arena->state, &state, MTP_ARENA_OPEN))
             state = MTP_ARENA_OPEN;
-        if (state == MTP_ARENA_OPEN && mtp_arena_try_hold(arena))
+        if (state == MTP_ARENA_OPEN && mtp_arena_try_lock(arena))
             return true;
         if (state == MTP_ARENA_ABANDONED)
             return false;
@@ -74,19 +74,19 @@ bool mtp_arena_hold(struct mtp_arena *arena, bool wait)
     }
 }
 
-struct mtp_arena *mtp_arena_hold_of(struct mtp_heap *heap, struct mtp_span *span, bool wait)
+struct mtp_arena *mtp_arena_lock_of(struct mtp_heap *heap, struct mtp_span *span, bool wait)
 {
     for (;;) {
         struct mtp_arena *arena = mtp_arena_of(heap, span);
-        if (!mtp_arena_hold(arena, wait))
+        if (!mtp_arena_lock(arena, wait))
             return NULL;
         if (arena == mtp_arena_of(heap, span))
             return arena;
-        mtp_arena_release(arena);
+        mtp_arena_unlock(arena);
     }
 }
 
-struct mtp_arena *mtp_arena_hold_after_collision(struct mtp_heap *heap)
+struct mtp_arena *mtp_arena_lock_after_collision(struct mtp_heap *heap)
 {
     if (++collisions % COLLISIONS_TO_MOVE == 0) {
         size_t number = mtp_os_current_cpu() % HOME_ARENAS;
@@ -94,12 +94,12 @@ struct mtp_arena *mtp_arena_hold_after_collision(struct mtp_heap *heap)
             mtp_home_arena = (uint8_t)number;
     }
     struct mtp_arena *home = mtp_arena_home(heap);
-    if (mtp_arena_hold(home, false))
+    if (mtp_arena_lock(home, false))
         return home;
     /* Spares count down from the end, so that they seldom are another processor's home. */
     for (size_t number = MTP_MAX_ARENAS - 1;; number = (number - 1) % MTP_MAX_ARENAS) {
         struct mtp_arena *arena = open_arena(heap, number);
-        if (arena && mtp_arena_hold(arena, false))
+        if (arena && mtp_arena_lock(arena, false))
             return arena;
     }
 }
@@ -123,8 +123,8 @@ void mtp_heap_settle(struct mtp_heap *heap)
         moves = atomic_load(&heap->moves);
         size_t number = 0;
         for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-            if (mtp_arena_hold(arena, true))
-                mtp_arena_release(arena);
+            if (mtp_arena_lock(arena, true))
+                mtp_arena_unlock(arena);
     } while (moves != atomic_load(&heap->moves));
 }
 

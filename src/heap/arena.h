@@ -43,7 +43,7 @@ struct mtp_arena {
 
     /* The holder's. */
     struct mtp_heap *heap MTP_OWN_LINE;
-    uint32_t ripeness_seen;
+    uint32_t epochs_seen;
     uint8_t number;
     unsigned spare_count;
     struct mtp_link *spare_spans;
@@ -85,38 +85,38 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, size_t *number);
 /* Empties the inbox and passes on ripe spans. */
 void mtp_arena_catch_up(struct mtp_arena *arena);
 
-static inline bool mtp_arena_try_hold(struct mtp_arena *arena)
+static inline bool mtp_arena_try_lock(struct mtp_arena *arena)
 {
     uint32_t open = MTP_ARENA_OPEN;
-    /* Pairs with the store in mtp_arena_release(). */
+    /* Pairs with the store in mtp_arena_unlock(). */
     if (!atomic_compare_exchange_strong_explicit(&arena->state, &open, MTP_ARENA_HELD,
                                                  memory_order_acquire, memory_order_relaxed))
         return false;
     mtp_race_point();
     if (unlikely(!mtp_inbox_is_empty(&arena->inbox) ||
-                 arena->ripeness_seen != load_relaxed(&arena->heap->ripeness)))
+                 arena->epochs_seen != load_relaxed(&arena->heap->epochs_finished)))
         mtp_arena_catch_up(arena);
     return true;
 }
 
-static inline void mtp_arena_release(struct mtp_arena *arena)
+static inline void mtp_arena_unlock(struct mtp_arena *arena)
 {
     mtp_race_point();
     store_release(&arena->state, MTP_ARENA_OPEN);
 }
 
 /* Without `wait`, false after about two milliseconds. With it, false only if abandoned. */
-bool mtp_arena_hold(struct mtp_arena *arena, bool wait);
-/* Holds the arena of a taken span, or gives NULL as mtp_arena_hold() fails. */
-struct mtp_arena *mtp_arena_hold_of(struct mtp_heap *heap, struct mtp_span *span, bool wait);
+bool mtp_arena_lock(struct mtp_arena *arena, bool wait);
+/* Holds the arena of a taken span, or gives NULL as mtp_arena_lock() fails. */
+struct mtp_arena *mtp_arena_lock_of(struct mtp_heap *heap, struct mtp_span *span, bool wait);
 
-struct mtp_arena *mtp_arena_hold_after_collision(struct mtp_heap *heap);
+struct mtp_arena *mtp_arena_lock_after_collision(struct mtp_heap *heap);
 
 /* Holds the home arena, or another. */
-static inline struct mtp_arena *mtp_arena_hold_any(struct mtp_heap *heap)
+static inline struct mtp_arena *mtp_arena_lock_any(struct mtp_heap *heap)
 {
     struct mtp_arena *arena = mtp_arena_home(heap);
-    return likely(mtp_arena_try_hold(arena)) ? arena : mtp_arena_hold_after_collision(heap);
+    return likely(mtp_arena_try_lock(arena)) ? arena : mtp_arena_lock_after_collision(heap);
 }
 
 #endif

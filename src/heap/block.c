@@ -7,7 +7,7 @@ bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta, struct mtp_sp
         mtp_block_publish_long(map, span, size_class);
         return true;
     }
-    struct mtp_inbox *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
+    struct mtp_roster *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
     atomic_raise(&map->longest_block, span->size);
     mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
     if (!mtp_map_add_extra(extras, meta, span))
@@ -95,7 +95,7 @@ static enum finding examine_page(struct mtp_leaf *leaf, uintptr_t page, uintptr_
     enum finding best = examine(&leaf->spans[mtp_page_index(page)], page, address, block);
     if (best == FOUND)
         return FOUND;
-    for (struct mtp_link *link = mtp_inbox_peek(&leaf->extras[mtp_page_index(page)]); link;
+    for (struct mtp_link *link = mtp_roster_first(&leaf->extras[mtp_page_index(page)]); link;
          link = link->next) {
         struct mtp_map_extras *extras = container_of(link, struct mtp_map_extras, link);
         for (size_t i = 0; i < countof(extras->spans); i++) {

@@ -45,7 +45,7 @@ static inline uint32_t mtp_claimant_close_epoch(struct mtp_claimant *claimant)
 /* All zeroes, with `meta` and `alignment` set, is an empty one. */
 struct mtp_heap {
     _Atomic(struct mtp_arena *) arenas[MTP_MAX_ARENAS];
-    _Atomic uint32_t ripeness; /* moves on when any claimant finishes an epoch */
+    _Atomic uint32_t epochs_finished; /* moves on when any claimant finishes an epoch */
     struct mtp_meta *meta;
     size_t alignment; /* of every span's base and size */
 
@@ -63,7 +63,7 @@ struct mtp_shape {
     size_t alignment;
     struct mtp_claimant *claimant; /* whose unripe spans will do too; may be NULL */
     /* A second such claimant. With one, their spans are preferred to those free for anyone. */
-    struct mtp_claimant *patron;
+    struct mtp_claimant *graph_claimant;
 };
 
 enum mtp_effort {
@@ -77,9 +77,9 @@ enum mtp_effort {
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort);
 
-/* The same, at home, for a shape with the heap's alignment and no patron. */
-struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
-                                     struct mtp_claimant *claimant);
+/* The same, at home, for a shape with the heap's alignment and no graph_claimant. */
+struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
+                                      struct mtp_claimant *claimant);
 
 /* Gives a taken span back, for `claimant` or, with NULL, for anyone. It cannot fail. */
 void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);

@@ -72,7 +72,7 @@ static MTP_NOINLINE struct mtp_claims *open_claims(struct mtp_arena *arena,
 static inline struct mtp_claims *claims_for(struct mtp_arena *arena, const struct mtp_span *span)
 {
     struct mtp_claims *claims = span->claimant->claims[arena->number];
-    if (unlikely(span->oddities & MTP_SPAN_DIRECT))
+    if (unlikely(span->flags & MTP_SPAN_DIRECT))
         return &arena->parked;
     return likely(claims) ? claims : open_claims(arena, span->claimant);
 }
@@ -89,7 +89,7 @@ void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span)
 {
     if (span->claimant) {
         file_claim(claims_for(arena, span), span);
-    } else if (span->oddities & MTP_SPAN_DIRECT) {
+    } else if (span->flags & MTP_SPAN_DIRECT) {
         span->kind = MTP_SPAN_SPENT;
     } else {
         mtp_hole_file(arena, span);
@@ -159,7 +159,7 @@ void mtp_span_merge_in(struct mtp_arena *arena, struct mtp_span *span)
         stamp(span, atomic_load(&span->claimant->heir));
     if (span->claimant)
         merge_in_claim(arena, span);
-    else if (likely(!span->oddities))
+    else if (likely(!span->flags))
         merge_in_hole(arena, span);
     else
         mtp_span_file(arena, span);
@@ -167,11 +167,11 @@ void mtp_span_merge_in(struct mtp_arena *arena, struct mtp_span *span)
 
 static MTP_NOINLINE struct mtp_span *absorb_margins(struct mtp_arena *arena, struct mtp_span *span)
 {
-    unsigned oddities = span->oddities;
-    span->oddities &= MTP_SPAN_DIRECT;
-    if (oddities & MTP_SPAN_WITH_NEXT)
+    unsigned flags = span->flags;
+    span->flags &= MTP_SPAN_DIRECT;
+    if (flags & MTP_SPAN_WITH_NEXT)
         mtp_span_absorb_next(arena, span);
-    if (oddities & MTP_SPAN_WITH_PREV) {
+    if (flags & MTP_SPAN_WITH_PREV) {
         span->prev->claimant = span->claimant;
         span->prev->epoch = span->epoch;
         span = span->prev;
@@ -182,7 +182,7 @@ static MTP_NOINLINE struct mtp_span *absorb_margins(struct mtp_arena *arena, str
 
 static inline void take_back(struct mtp_arena *arena, struct mtp_span *span)
 {
-    if (unlikely(span->oddities))
+    if (unlikely(span->flags))
         span = absorb_margins(arena, span);
     mtp_arena_count_taken(arena, 0, span->size);
     mtp_span_merge_in(arena, span);
@@ -193,11 +193,11 @@ void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_clai
 {
     stamp(span, claimant);
     struct mtp_arena *arena = mtp_arena_of(heap, span);
-    if (likely(arena == mtp_arena_home(heap) && mtp_arena_try_hold(arena))) {
+    if (likely(arena == mtp_arena_home(heap) && mtp_arena_try_lock(arena))) {
         bool still_here = load_relaxed(&span->arena) == arena->number;
         if (likely(still_here))
             take_back(arena, span);
-        mtp_arena_release(arena);
+        mtp_arena_unlock(arena);
         if (likely(still_here))
             return;
     }
@@ -232,9 +232,9 @@ static void ripen(struct mtp_arena *arena, struct mtp_claims *claims)
 void mtp_arena_catch_up(struct mtp_arena *arena)
 {
     struct mtp_heap *heap = arena->heap;
-    uint32_t ripeness = load_acquire(&heap->ripeness);
-    if (arena->ripeness_seen != ripeness) {
-        arena->ripeness_seen = ripeness;
+    uint32_t epochs_finished = load_acquire(&heap->epochs_finished);
+    if (arena->epochs_seen != epochs_finished) {
+        arena->epochs_seen = epochs_finished;
         for (struct mtp_link *link = arena->claims; link; link = link->next)
             ripen(arena, container_of(link, struct mtp_claims, link));
     }
@@ -255,7 +255,7 @@ void mtp_arena_catch_up(struct mtp_arena *arena)
 void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch)
 {
     store_release(&claimant->first_undone_epoch, epoch + 1);
-    atomic_fetch_add(&heap->ripeness, 1);
+    atomic_fetch_add(&heap->epochs_finished, 1);
 }
 
 /* ---- Carving ---- */

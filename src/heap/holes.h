@@ -82,7 +82,7 @@ static inline size_t mtp_claim_offer(const struct mtp_span *span)
     return span->size + (next && next->kind == MTP_SPAN_HOLE ? next->size : 0);
 }
 
-/* These two handle every kind of free span, by its `claimant` and `oddities`. */
+/* These two handle every kind of free span, by its `claimant` and `flags`. */
 void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span);
 void mtp_span_unfile(struct mtp_arena *arena, struct mtp_span *span);
 

@@ -49,7 +49,7 @@ static bool lease_best(struct mtp_arena *arena, const struct mtp_shape *shape,
     bool found = mtp_arena_stock(arena) && mtp_search_best(arena, shape, &site);
     if (found)
         lease_site(arena, &site, shape, terms, lease);
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return found;
 }
 
@@ -57,10 +57,10 @@ bool mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
                     const struct mtp_lease_terms *terms, struct mtp_lease *lease)
 {
     if (!terms->anywhere)
-        return lease_best(mtp_arena_hold_any(heap), shape, terms, lease);
+        return lease_best(mtp_arena_lock_any(heap), shape, terms, lease);
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-        if (mtp_arena_hold(arena, true) && lease_best(arena, shape, terms, lease))
+        if (mtp_arena_lock(arena, true) && lease_best(arena, shape, terms, lease))
             return true;
     return false;
 }
@@ -73,7 +73,7 @@ static bool lease_from(struct mtp_arena *arena, struct mtp_span *from,
     bool found = from && mtp_arena_stock(arena) && mtp_search_at(from, shape, address, &site);
     if (found)
         lease_site(arena, &site, shape, terms, lease);
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return found;
 }
 
@@ -91,12 +91,12 @@ bool mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape, uin
                        struct mtp_span *neighbour, struct mtp_lease *lease)
 {
     if (neighbour) {
-        struct mtp_arena *arena = mtp_arena_hold_of(heap, neighbour, false);
+        struct mtp_arena *arena = mtp_arena_lock_of(heap, neighbour, false);
         return arena && lease_from(arena, neighbour, shape, address, &exactly, lease);
     }
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-        if (mtp_arena_hold(arena, false) &&
+        if (mtp_arena_lock(arena, false) &&
             lease_from(arena, first_span_around(arena, address), shape, address, &exactly, lease))
             return true;
     return false;
@@ -115,9 +115,9 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
     }
     /* One by one, they would leave edges inside vacant granules. */
     if (lease->margins[0])
-        span->oddities |= MTP_SPAN_WITH_PREV;
+        span->flags |= MTP_SPAN_WITH_PREV;
     if (lease->margins[1])
-        span->oddities |= MTP_SPAN_WITH_NEXT;
+        span->flags |= MTP_SPAN_WITH_NEXT;
     mtp_heap_give(heap, span, span->claimant);
 }
 
@@ -132,42 +132,42 @@ bool mtp_heap_add(struct mtp_heap *heap, struct mtp_segment *segment, struct mtp
     span->size = mtp_range_size(chunk->usable);
     span->prev = span->next = NULL;
     span->claimant = NULL;
-    span->oddities = chunk->use == MTP_CHUNK_DIRECT ? MTP_SPAN_DIRECT : 0;
+    span->flags = chunk->use == MTP_CHUNK_DIRECT ? MTP_SPAN_DIRECT : 0;
     store_release(&span->chunk, chunk);
 
-    struct mtp_arena *arena = mtp_arena_hold_any(heap);
+    struct mtp_arena *arena = mtp_arena_lock_any(heap);
     mtp_arena_adopt(arena, segment);
-    if (span->oddities) {
+    if (span->flags) {
         *lease = (struct mtp_lease){.span = mtp_span_carve(arena, span, chunk->usable, NULL),
                                     .range = chunk->usable};
     } else if (shape) {
         return lease_from(arena, span, shape, align_up(span->base, shape->alignment), terms, lease);
     }
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return true;
 }
 
 bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra)
 {
-    struct mtp_arena *arena = mtp_arena_hold_of(heap, span, false);
+    struct mtp_arena *arena = mtp_arena_lock_of(heap, span, false);
     if (!arena)
         return false;
     bool adjacent = span->next == extra;
     if (adjacent)
         mtp_span_absorb_next(arena, span);
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return adjacent;
 }
 
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
                       struct mtp_claimant *claimant)
 {
-    struct mtp_arena *arena = span->oddities ? NULL : mtp_arena_hold_of(heap, span, false);
+    struct mtp_arena *arena = span->flags ? NULL : mtp_arena_lock_of(heap, span, false);
     if (!arena)
         return false;
     struct mtp_span *tail =
         mtp_arena_stock(arena) ? mtp_span_split(arena, span, span->base + size) : NULL;
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     if (tail)
         mtp_heap_give(heap, tail, claimant);
     return tail != NULL;

@@ -103,9 +103,9 @@ bool mtp_search_best(struct mtp_arena *arena, const struct mtp_shape *shape, str
     /* Holes first, since that may correct the offers of claimed spans. */
     struct mtp_span *hole = best_in(arena, &arena->holes, shape);
     struct mtp_span *best = best_in(arena, claims_of(arena, shape->claimant), shape);
-    if (shape->patron)
-        best = smaller_of(best, best_in(arena, claims_of(arena, shape->patron), shape));
-    if (!best || !shape->patron)
+    if (shape->graph_claimant)
+        best = smaller_of(best, best_in(arena, claims_of(arena, shape->graph_claimant), shape));
+    if (!best || !shape->graph_claimant)
         best = smaller_of(best, hole);
     if (!best)
         return false;
@@ -163,7 +163,7 @@ bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_shape *shape,
     if (effort == MTP_AT_HOME)
         return false;
     bool found = search_runs(claims_of(arena, shape->claimant), shape, site) ||
-                 search_runs(claims_of(arena, shape->patron), shape, site) ||
+                 search_runs(claims_of(arena, shape->graph_claimant), shape, site) ||
                  (effort == MTP_EXHAUSTIVE && search_every_hole(&arena->holes, shape, site));
     return found && mtp_chunk_warm(mtp_span_chunk(site->first), site->range);
 }

@@ -14,8 +14,8 @@ struct mtp_site {
 static inline bool mtp_span_serves(const struct mtp_span *span, const struct mtp_shape *shape)
 {
     return span && (span->kind == MTP_SPAN_HOLE ||
-                    (span->kind == MTP_SPAN_CLAIMED &&
-                     (span->claimant == shape->claimant || span->claimant == shape->patron)));
+                    (span->kind == MTP_SPAN_CLAIMED && (span->claimant == shape->claimant ||
+                                                        span->claimant == shape->graph_claimant)));
 }
 
 /* The best fit by addresses, whether or not its pages are committed. */

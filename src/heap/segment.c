@@ -20,7 +20,7 @@ struct mtp_segment *mtp_segment_create(struct mtp_heap *heap)
 
 void mtp_segment_destroy(struct mtp_heap *heap, struct mtp_segment *segment)
 {
-    segment->first->oddities = 0;
+    segment->first->flags = 0;
     mtp_stack_push(&heap->spare_spans, &segment->first->link);
     mtp_meta_free(heap->meta, segment, sizeof *segment);
 }
@@ -118,8 +118,8 @@ static void hand_over(struct mtp_arena *from, struct mtp_arena *to, struct mtp_s
     list_segment(to, segment);
     heal_around(to, segment);
     /* Either may have seen epochs finish that the other has not. */
-    if ((int32_t)(from->ripeness_seen - to->ripeness_seen) < 0)
-        to->ripeness_seen = from->ripeness_seen;
+    if ((int32_t)(from->epochs_seen - to->epochs_seen) < 0)
+        to->epochs_seen = from->epochs_seen;
     atomic_fetch_add(&to->heap->moves, 1);
 }
 
@@ -158,7 +158,7 @@ static struct mtp_segment *cut_out_around(struct mtp_arena *arena, struct mtp_sp
 void mtp_arena_note_loan(struct mtp_arena *lender, struct mtp_arena *borrower,
                          struct mtp_span *span)
 {
-    if (add_relaxed(&borrower->loans, 1) < LOANS_A_HANDOVER || !mtp_arena_try_hold(borrower))
+    if (add_relaxed(&borrower->loans, 1) < LOANS_A_HANDOVER || !mtp_arena_try_lock(borrower))
         return;
     struct mtp_segment *segment = cut_out_around(lender, span);
     if (segment) {
@@ -166,7 +166,7 @@ void mtp_arena_note_loan(struct mtp_arena *lender, struct mtp_arena *borrower,
         store_relaxed(&lender->has_lent, true);
         store_relaxed(&borrower->loans, 0);
     }
-    mtp_arena_release(borrower);
+    mtp_arena_unlock(borrower);
 }
 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
@@ -183,11 +183,11 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
 static bool hold_both(struct mtp_arena *a, struct mtp_arena *b, bool wait)
 {
     struct mtp_arena *first = a->number < b->number ? a : b;
-    if (!mtp_arena_hold(first, wait))
+    if (!mtp_arena_lock(first, wait))
         return false;
-    if (mtp_arena_hold(first == a ? b : a, wait))
+    if (mtp_arena_lock(first == a ? b : a, wait))
         return true;
-    mtp_arena_release(first);
+    mtp_arena_unlock(first);
     return false;
 }
 
@@ -202,7 +202,7 @@ void mtp_heap_gather(struct mtp_heap *heap, bool wait)
             continue;
         while (arena->segments)
             hand_over(arena, home, mtp_segment_of(arena->segments));
-        mtp_arena_release(arena);
-        mtp_arena_release(home);
+        mtp_arena_unlock(arena);
+        mtp_arena_unlock(home);
     }
 }

@@ -47,7 +47,7 @@ enum {
 struct mtp_claimant;
 
 /* The plain fields are the arena's, except that the holder of a taken span owns `link`, `claimant`,
- * `epoch` and `oddities`. The atomic ones are published, for frees to read without the arena: to
+ * `epoch` and `flags`. The atomic ones are published, for frees to read without the arena: to
  * them a large block is a slab of one. */
 struct mtp_span {
     /* All that a walk of the index reads. */
@@ -76,7 +76,7 @@ struct mtp_span {
     _Atomic uint8_t size_class;
     _Atomic uint8_t arena;
     uint8_t kind;
-    uint8_t oddities;
+    uint8_t flags;
     bool stale; /* a whole plain chunk that was free at the last pass of decay */
 } MTP_OWN_LINE;
 

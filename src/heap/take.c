@@ -38,20 +38,20 @@ take_anywhere(struct mtp_heap *heap, const struct mtp_shape *shape, enum mtp_eff
     struct mtp_span *span = NULL;
     size_t number = 0;
     for (struct mtp_arena *arena = home; arena && !span; arena = mtp_arena_next(heap, &number)) {
-        if ((arena == home && number) || !mtp_arena_hold(arena, effort == MTP_EXHAUSTIVE))
+        if ((arena == home && number) || !mtp_arena_lock(arena, effort == MTP_EXHAUSTIVE))
             continue;
         span = take_from(arena, shape, effort);
         if (span && arena != home)
             mtp_arena_note_loan(arena, home, span);
-        mtp_arena_release(arena);
+        mtp_arena_unlock(arena);
     }
     return span;
 }
 
-struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
-                                     struct mtp_claimant *claimant)
+struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
+                                      struct mtp_claimant *claimant)
 {
-    struct mtp_arena *arena = mtp_arena_hold_any(heap);
+    struct mtp_arena *arena = mtp_arena_lock_any(heap);
     struct mtp_index *index = &arena->holes;
     struct mtp_span *span = mtp_index_best_fit(index, size);
     struct mtp_claims *claims = claimant ? claimant->claims[arena->number] : NULL;
@@ -71,7 +71,7 @@ struct mtp_span *mtp_heap_take_usual(struct mtp_heap *heap, size_t size,
                          MTP_AT_HOME);
     else
         span = take_front(arena, index, span, size);
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return span;
 }
 
@@ -80,10 +80,10 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
 {
     if (effort != MTP_AT_HOME)
         return take_anywhere(heap, shape, effort);
-    if (shape->alignment == heap->alignment && !shape->patron)
-        return mtp_heap_take_usual(heap, shape->size, shape->claimant);
-    struct mtp_arena *arena = mtp_arena_hold_any(heap);
+    if (shape->alignment == heap->alignment && !shape->graph_claimant)
+        return mtp_heap_take_simple(heap, shape->size, shape->claimant);
+    struct mtp_arena *arena = mtp_arena_lock_any(heap);
     struct mtp_span *span = take_from(arena, shape, effort);
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
     return span;
 }

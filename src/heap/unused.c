@@ -83,9 +83,9 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice, 
 {
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));) {
-        if (mtp_arena_hold(arena, wait)) {
+        if (mtp_arena_lock(arena, wait)) {
             take_from(arena, choice, unused);
-            mtp_arena_release(arena);
+            mtp_arena_unlock(arena);
         }
     }
 }
@@ -105,8 +105,8 @@ void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused)
     for (struct mtp_link *link; (link = mtp_list_pop(&unused->spans));)
         mtp_heap_give(heap, container_of(link, struct mtp_span, link), NULL);
     for (struct mtp_link *link; (link = mtp_list_pop(&unused->segments));) {
-        struct mtp_arena *arena = mtp_arena_hold_any(heap);
+        struct mtp_arena *arena = mtp_arena_lock_any(heap);
         mtp_arena_adopt(arena, mtp_segment_of(link));
-        mtp_arena_release(arena);
+        mtp_arena_unlock(arena);
     }
 }

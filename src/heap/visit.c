@@ -8,12 +8,12 @@ void mtp_heap_visit(struct mtp_heap *heap, mtp_span_visitor *visit, void *contex
         mtp_heap_settle(heap);
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));) {
-        if (!mtp_arena_hold(arena, true))
+        if (!mtp_arena_lock(arena, true))
             continue;
         for (struct mtp_link *link = arena->segments; link; link = link->next)
             for (struct mtp_span *span = mtp_segment_of(link)->first; span; span = span->next)
                 visit(context, span);
-        mtp_arena_release(arena);
+        mtp_arena_unlock(arena);
     }
 }
 
@@ -21,7 +21,7 @@ void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
                             struct mtp_claimant *claimant, size_t *before, size_t *after)
 {
     *before = *after = 0;
-    struct mtp_arena *arena = mtp_arena_hold_of(heap, span, true);
+    struct mtp_arena *arena = mtp_arena_lock_of(heap, span, true);
     if (!arena)
         return;
     const struct mtp_shape shape = {.claimant = claimant};
@@ -40,5 +40,5 @@ void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
         rest.start = run.end;
     *before = subtract_or_zero(span->base, run.start);
     *after = subtract_or_zero(run.end, mtp_span_end(span));
-    mtp_arena_release(arena);
+    mtp_arena_unlock(arena);
 }

@@ -18,13 +18,13 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(mtpool *pool, struct mtp_cache *ca
     return block;
 }
 
-MTP_ALWAYS_INLINE void *mtp_hit_alloc_bare(mtpool *pool, struct mtp_cache *cache, size_t size)
+MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(mtpool *pool, struct mtp_cache *cache, size_t size)
 {
     if (unlikely(size > MTP_MAX_SMALL))
         return mtp_hit_alloc_tracked(pool, cache, size);
     size_t size_class =
         load_relaxed(&pool->class_by_quanta[(size + MTP_QUANTUM - 1) / MTP_QUANTUM]);
-    union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_BARE_WORDS;
+    union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_UNTRACKED_WORDS;
     void *block = top->block;
     if (likely(block))
         store_relaxed(&cache->tops[size_class], top);
@@ -71,7 +71,7 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
 }
 
 /* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
-MTP_ALWAYS_INLINE bool mtp_hit_free_bare(mtpool *pool, struct mtp_cache *cache, void *block)
+MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *cache, void *block)
 {
     struct mtp_leaf *leaf;
     if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
@@ -81,7 +81,7 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_bare(mtpool *pool, struct mtp_cache *cache, 
     if (unlikely(top == cache->limits[size_class]))
         return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
     top->block = block;
-    store_relaxed(&cache->tops[size_class], top + MTP_BARE_WORDS);
+    store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
     return true;
 }
 

@@ -32,7 +32,7 @@ struct mtpool {
     _Atomic uint64_t lulls_ended;
     _Atomic uint64_t lull; /* see release.c */
     /* Blocks above the classes and up to this size need no option but the alignment. */
-    _Atomic size_t largest_usual;
+    _Atomic size_t largest_simple;
     /* From a size to its class, for the fast paths. No class where a request needs a closer look.
      */
     _Atomic uint8_t class_by_step[MTP_STEP_COUNT];

@@ -1,6 +1,6 @@
 #include "preload/heap.h"
 
-#include "pool/private.h"
+#include "api/private.h"
 #include "preload/glibc.h"
 
 #include <errno.h>

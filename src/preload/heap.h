@@ -25,8 +25,9 @@ MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     uintptr_t key = mtp_cache_enter(cache);
-    void *block =
-        likely(key & MTP_KEY_BARE) ? mtp_hit_alloc_bare(&mtp_malloc_room, cache, size) : NULL;
+    void *block = likely(key & MTP_KEY_UNTRACKED)
+                      ? mtp_hit_alloc_untracked(&mtp_malloc_room, cache, size)
+                      : NULL;
     mtp_cache_leave(cache);
     return block;
 }
@@ -41,7 +42,8 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     uintptr_t key = mtp_cache_enter(cache);
-    bool hit = likely(key & MTP_KEY_BARE) && mtp_hit_free_bare(&mtp_malloc_room, cache, block);
+    bool hit =
+        likely(key & MTP_KEY_UNTRACKED) && mtp_hit_free_untracked(&mtp_malloc_room, cache, block);
     mtp_cache_leave(cache);
     if (unlikely(!hit) && block)
         mtp_free_slowly(block, __builtin_return_address(0));

@@ -1,5 +1,5 @@
 /* The C library's allocation calls, with glibc's behaviour at the edges. */
-#include "pool/private.h"
+#include "api/private.h"
 #include "preload/heap.h"
 
 #include <errno.h>
@@ -73,11 +73,11 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
     return span ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
 }
 
-/* A bare key shows that the pool exists, and that nobody wants the pointer checked. */
+/* An untracked key shows that the pool exists, and that nobody wants the pointer checked. */
 MTP_ALWAYS_INLINE size_t usable_size(void *block)
 {
     struct mtp_leaf *leaf;
-    if (likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_BARE) &&
+    if (likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_UNTRACKED) &&
         likely(mtp_map_first_leaf(&mtp_malloc_room.store.map, (uintptr_t)block, &leaf))) {
         unsigned size_class = load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)]);
         if (likely(size_class))

@@ -32,7 +32,7 @@ struct sequence {
 };
 
 static struct stamped global_seed;
-static struct sequence *_Atomic sequences; /* only grows */
+static struct sequence *_Atomic sequences;
 
 static struct stamped load(const struct stamped *pair)
 {

@@ -61,7 +61,7 @@ static struct slot *_Atomic *loans_of(mtpool_workspace *workspace)
 }
 
 /* The swap pairs with the release in leave(). */
-static bool claim(struct slot *slot, uintptr_t state)
+static bool try_take(struct slot *slot, uintptr_t state)
 {
     return load_relaxed(&slot->state) == state && compare_swap(&slot->state, &state, BUSY);
 }
@@ -116,21 +116,21 @@ static bool refill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint6
     return false;
 }
 
-static struct slot *claim_from_ring(mtpool_workspace *workspace, uint64_t user)
+static struct slot *take_from_ring(mtpool_workspace *workspace, uint64_t user)
 {
     unsigned copies = workspace->copies;
     unsigned turn = add_relaxed(&workspace->turn, 1) % copies;
 
     for (unsigned i = 0; i < copies; i++) {
         struct slot *slot = &workspace->ring[(turn + i) % copies];
-        if ((user_of(slot) == user || user_of(slot) == NOBODY) && claim(slot, IDLE))
+        if ((user_of(slot) == user || user_of(slot) == NOBODY) && try_take(slot, IDLE))
             return slot;
     }
     /* Taking over another stream's slot costs what a loan would, and the next use is warm. A
      * capturing stream keeps its buffer, which a free would give to the graph pool. */
     for (unsigned i = 0; i < copies; i++) {
         struct slot *slot = &workspace->ring[(turn + i) % copies];
-        if (!claim(slot, IDLE))
+        if (!try_take(slot, IDLE))
             continue;
         if (!is_under_capture(slot))
             return slot;
@@ -139,12 +139,12 @@ static struct slot *claim_from_ring(mtpool_workspace *workspace, uint64_t user)
     return NULL;
 }
 
-static struct slot *claim_loan(mtpool_workspace *workspace)
+static struct slot *take_loan(mtpool_workspace *workspace)
 {
     struct slot *_Atomic *loans = loans_of(workspace);
     struct slot *first = *loans;
     for (struct slot *loan = first; loan; loan = loan->next)
-        if (claim(loan, IDLE))
+        if (try_take(loan, IDLE))
             return loan;
 
     struct slot *loan = new_record(sizeof *loan);
@@ -219,9 +219,9 @@ void *mtpool_workspace_acquire(mtpool_workspace *workspace, mtpool_stream *strea
         return NULL;
     }
 
-    struct slot *slot = may_reuse_on(pool, stream) ? claim_from_ring(workspace, user) : NULL;
+    struct slot *slot = may_reuse_on(pool, stream) ? take_from_ring(workspace, user) : NULL;
     if (!slot)
-        slot = claim_loan(workspace);
+        slot = take_loan(workspace);
     if (!slot)
         return NULL;
 
@@ -239,7 +239,7 @@ mtpool_status mtpool_workspace_release(mtpool_workspace *workspace, void *buffer
         return MTPOOL_OK;
 
     struct slot *slot = (uintptr_t)buffer == BUSY ? NULL : workspace->ring;
-    while (slot && !claim(slot, (uintptr_t)buffer))
+    while (slot && !try_take(slot, (uintptr_t)buffer))
         slot = slot->next;
     if (!slot)
         return mtp_fail(MTPOOL_BAD_POINTER,

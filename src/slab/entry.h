@@ -14,7 +14,7 @@ union mtp_word {
 };
 
 enum {
-    MTP_BARE_WORDS = 1,
+    MTP_UNTRACKED_WORDS = 1,
     MTP_TRACKED_WORDS = 2
 };
 

@@ -36,7 +36,8 @@ struct mtp_slabs {
 
 static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)
 {
-    return slabs->tracked || !mtp_class_is_small(size_class) ? MTP_TRACKED_WORDS : MTP_BARE_WORDS;
+    return slabs->tracked || !mtp_class_is_small(size_class) ? MTP_TRACKED_WORDS
+                                                             : MTP_UNTRACKED_WORDS;
 }
 
 /* The size of a class's slabs, which start on a page, and the blocks in each. */

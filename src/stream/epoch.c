@@ -8,10 +8,10 @@
 struct mtp_epoch {
     struct mtp_epoch *next;
     uint32_t number;  /* among the lane's claims */
-    bool fenced;      /* by `fence` or `barrier` */
+    bool fenced;      /* by `fence` or `all_streams` */
     uint64_t closing; /* among the whole pool's epochs */
     void *fence;
-    struct mtp_ticket *barrier; /* stands in for a fence on the whole device */
+    struct mtp_ticket *all_streams; /* stands in for a fence on the whole device */
     struct mtp_link *magazines;
     struct mtp_link *waiters;
 };
@@ -46,8 +46,8 @@ static void finish_oldest(mtpool_stream *lane)
     if (!lane->oldest)
         lane->newest = NULL;
     pass_on(lane, epoch);
-    if (epoch->barrier)
-        mtp_ticket_drop(lane->lanes, epoch->barrier);
+    if (epoch->all_streams)
+        mtp_ticket_drop(lane->lanes, epoch->all_streams);
     else if (epoch->fenced)
         store->backend.fence_destroy(store->context, epoch->fence);
     mtp_meta_free(store->meta, epoch, sizeof *epoch);
@@ -55,31 +55,31 @@ static void finish_oldest(mtpool_stream *lane)
 
 static mtpool_status query(struct mtp_store *store, const struct mtp_epoch *epoch)
 {
-    if (epoch->barrier)
-        return mtp_barrier_is_passed(epoch->barrier) ? MTPOOL_OK : MTPOOL_NOT_READY;
+    if (epoch->all_streams)
+        return mtp_all_streams_wait_is_over(epoch->all_streams) ? MTPOOL_OK : MTPOOL_NOT_READY;
     mtpool_status status = store->backend.fence_query(store->context, epoch->fence);
     return status == MTPOOL_OK || status == MTPOOL_NOT_READY
                ? status
                : mtp_store_check("fence_query", status);
 }
 
-static void collect(mtpool_stream *lane, struct mtp_outlook *outlook)
+static void collect(mtpool_stream *lane, struct mtp_poll_result *poll)
 {
-    for (struct mtp_epoch *proof; (proof = lane->oldest); outlook->finished = true) {
+    for (struct mtp_epoch *proof; (proof = lane->oldest); poll->finished = true) {
         if (!is_synchronized(lane->lanes, proof)) {
             while (proof && !proof->fenced)
                 proof = proof->next;
             if (!proof) {
-                outlook->awaits_device = true;
+                poll->awaits_device = true;
                 return;
             }
             mtpool_status status = query(lane->lanes->store, proof);
             if (status == MTPOOL_NOT_READY)
-                outlook->awaits_fence |= !proof->barrier;
+                poll->awaits_fence |= !proof->all_streams;
             else if (status != MTPOOL_OK)
-                outlook->error = status;
+                poll->error = status;
             if (status != MTPOOL_OK) {
-                outlook->awaits_device |= !lane->newest->fenced || proof->barrier;
+                poll->awaits_device |= !lane->newest->fenced || proof->all_streams;
                 return;
             }
         }
@@ -147,8 +147,8 @@ static mtpool_status fence_device(struct mtp_lanes *lanes, struct mtp_epoch *epo
 {
     struct mtp_store *store = lanes->store;
     if (!store->backend.fence_record_device) {
-        epoch->barrier = mtp_barrier_create(lanes);
-        return epoch->barrier ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
+        epoch->all_streams = mtp_all_streams_wait_create(lanes);
+        return epoch->all_streams ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
     }
     if (!mtp_gate_try_enter(&mtp_capture_gate))
         return MTPOOL_NOT_READY;
@@ -180,42 +180,43 @@ static mtpool_status close_and_fence(mtpool_stream *lane)
 /* ---- Advancing ---- */
 
 void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
-                      struct mtp_outlook *outlook)
+                      struct mtp_poll_result *poll)
 {
-    if (!mtp_lane_hold(lane, wait))
+    if (!mtp_lane_lock(lane, wait))
         return;
     if (advance == MTP_CLOSE_AND_COLLECT) {
         mtpool_status status = close_and_fence(lane);
         if (status != MTPOOL_OK && status != MTPOOL_NOT_READY)
-            outlook->error = status;
+            poll->error = status;
     }
-    collect(lane, outlook);
+    collect(lane, poll);
     if (load_relaxed(&lane->capture) && atomic_load(&lane->claims.unfenced))
-        outlook->awaits_capture = true;
-    mtp_lane_release(lane);
+        poll->awaits_capture = true;
+    mtp_lane_unlock(lane);
 }
 
-static struct mtp_outlook advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open,
-                                      enum mtp_advance advance, bool wait)
+static struct mtp_poll_result advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open,
+                                          enum mtp_advance advance, bool wait)
 {
-    /* A barrier leaves waiters in the streams, so the deferred lane closes before them and is
-     * judged after them. */
-    struct mtp_outlook outlook = {0};
+    /* A wait for all streams leaves waiters in the streams, so the deferred lane closes before them
+     * and is judged after them. */
+    struct mtp_poll_result poll = {0};
     if (advance == MTP_CLOSE_AND_COLLECT)
-        mtp_lane_advance(&lanes->deferred, advance, wait, &outlook);
-    outlook = (struct mtp_outlook){.finished = outlook.finished, .error = outlook.error};
+        mtp_lane_advance(&lanes->deferred, advance, wait, &poll);
+    poll = (struct mtp_poll_result){.finished = poll.finished, .error = poll.error};
     for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        mtp_lane_advance(lane, lane == left_open ? MTP_COLLECT : advance, wait, &outlook);
-    mtp_lane_advance(&lanes->deferred, MTP_COLLECT, wait, &outlook);
-    return outlook;
+        mtp_lane_advance(lane, lane == left_open ? MTP_COLLECT : advance, wait, &poll);
+    mtp_lane_advance(&lanes->deferred, MTP_COLLECT, wait, &poll);
+    return poll;
 }
 
-struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait)
+struct mtp_poll_result mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance,
+                                         bool wait)
 {
     return advance_all(lanes, NULL, advance, wait);
 }
 
-struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own)
+struct mtp_poll_result mtp_lanes_advance_for(mtpool_stream *own)
 {
     bool gains_nothing = mtp_inbox_is_empty(&own->waiters);
     return advance_all(own->lanes, gains_nothing ? own : NULL, MTP_CLOSE_AND_COLLECT, false);
@@ -223,7 +224,7 @@ struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own)
 
 mtpool_status mtp_lane_detach(mtpool_stream *lane)
 {
-    mtp_lane_hold(lane, true);
+    mtp_lane_lock(lane, true);
     /* Even with nothing freed, live blocks may name this stream. */
     mtp_claimant_mark_unfenced(&lane->claims);
     mtpool_status status = close_and_fence(lane);
@@ -234,7 +235,7 @@ mtpool_status mtp_lane_detach(mtpool_stream *lane)
         atomic_store(&lane->serial, 0);
         atomic_store(&lane->life, MTP_LANE_DETACHED);
     }
-    mtp_lane_release(lane);
+    mtp_lane_unlock(lane);
     return status;
 }
 
@@ -252,9 +253,9 @@ static mtpool_status synchronize(struct mtp_lanes *lanes, bool wait)
         return mtp_refuse_during_capture();
     atomic_fetch_add(&lanes->synchronizers, 1);
     for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
-        if (mtp_lane_hold(lane, wait)) {
+        if (mtp_lane_lock(lane, wait)) {
             close_epoch(lane); /* without metadata, its blocks wait for the next time */
-            mtp_lane_release(lane);
+            mtp_lane_unlock(lane);
         }
     }
     uint64_t covered = atomic_load(&lanes->closings);
@@ -273,9 +274,9 @@ static bool has_epoch_up_to(struct mtp_lanes *lanes, uint64_t closing)
 {
     bool found = false;
     for (mtpool_stream *lane = NULL; !found && (lane = mtp_lane_next(lanes, lane));) {
-        mtp_lane_hold(lane, true);
+        mtp_lane_lock(lane, true);
         found = lane->oldest && lane->oldest->closing <= closing;
-        mtp_lane_release(lane);
+        mtp_lane_unlock(lane);
     }
     return found;
 }
@@ -287,17 +288,17 @@ static mtpool_status wait_for_every_stream(struct mtp_lanes *lanes)
             return mtp_refuse_during_capture();
         mtp_claimant_mark_unfenced(&lane->claims);
     }
-    struct mtp_outlook outlook = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
+    struct mtp_poll_result poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
     uint64_t covered = atomic_load(&lanes->closings);
-    if (!outlook.error)
-        outlook = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
-    for (unsigned round = 0; !outlook.error && has_epoch_up_to(lanes, covered);) {
-        if (!outlook.awaits_fence)
+    if (!poll.error)
+        poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
+    for (unsigned round = 0; !poll.error && has_epoch_up_to(lanes, covered);) {
+        if (!poll.awaits_fence)
             return mtp_note_cause(MTPOOL_NOT_READY, "a stream cannot be fenced yet");
         mtp_os_back_off(&round);
-        outlook = mtp_lanes_advance(lanes, MTP_COLLECT, true);
+        poll = mtp_lanes_advance(lanes, MTP_COLLECT, true);
     }
-    return outlook.error;
+    return poll.error;
 }
 
 mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, bool wait_for_threads)
@@ -314,6 +315,6 @@ void mtp_lanes_destroy_fences(struct mtp_lanes *lanes)
 {
     for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
         for (struct mtp_epoch *epoch = lane->oldest; epoch; epoch = epoch->next)
-            if (epoch->fenced && !epoch->barrier)
+            if (epoch->fenced && !epoch->all_streams)
                 lanes->store->backend.fence_destroy(lanes->store->context, epoch->fence);
 }

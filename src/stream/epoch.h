@@ -9,7 +9,7 @@
 #include "stream/lane.h"
 
 /* What a round of polling found. */
-struct mtp_outlook {
+struct mtp_poll_result {
     bool finished;       /* some epoch */
     bool awaits_fence;   /* something will come free if the caller polls on */
     bool awaits_device;  /* something has no fence, and needs a synchronize */
@@ -17,9 +17,9 @@ struct mtp_outlook {
     mtpool_status error; /* of a fence call, with the cause noted */
 };
 
-static inline bool mtp_outlook_is_pending(const struct mtp_outlook *outlook)
+static inline bool mtp_poll_result_is_pending(const struct mtp_poll_result *poll)
 {
-    return outlook->awaits_fence || outlook->awaits_device || outlook->awaits_capture;
+    return poll->awaits_fence || poll->awaits_device || poll->awaits_capture;
 }
 
 static inline bool mtp_lane_can_fence(const mtpool_stream *lane)
@@ -37,11 +37,12 @@ enum mtp_advance {
 
 /* Without `wait` these skip a lane that another thread holds. None waits for the device. */
 void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
-                      struct mtp_outlook *outlook);
-struct mtp_outlook mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance, bool wait);
+                      struct mtp_poll_result *poll);
+struct mtp_poll_result mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance,
+                                         bool wait);
 /* Closes and collects for a request on `own`, without waiting. That lane can reuse its blocks as
  * they are, so its epoch stays open unless tickets wait in it. */
-struct mtp_outlook mtp_lanes_advance_for(mtpool_stream *own);
+struct mtp_poll_result mtp_lanes_advance_for(mtpool_stream *own);
 
 /* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
 mtpool_status mtp_lane_detach(mtpool_stream *lane);

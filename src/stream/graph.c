@@ -94,17 +94,17 @@ void mtp_graph_begin_capture(mtpool_graph_pool *graph, mtpool_stream *lane)
 {
     if (graph->captures++ == 0)
         bequeath(graph->lanes->heap, &graph->held, &graph->usable);
-    mtp_lane_hold(lane, true); /* waits out a fence being recorded */
+    mtp_lane_lock(lane, true); /* waits out a fence being recorded */
     atomic_store(&lane->capture_serial, ++graph->lanes->last_serial);
     atomic_store(&lane->capture, graph);
-    mtp_lane_release(lane);
+    mtp_lane_unlock(lane);
 }
 
 void mtp_graph_end_capture(mtpool_stream *lane)
 {
-    mtp_lane_hold(lane, true);
+    mtp_lane_lock(lane, true);
     mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL);
-    mtp_lane_release(lane);
+    mtp_lane_unlock(lane);
     mtp_gate_await_empty(&graph->gate);
     bequeath(graph->lanes->heap, &lane->capture_claims, &graph->held);
     graph->captures--;

@@ -24,11 +24,11 @@ mtpool_stream *mtp_lane_next(struct mtp_lanes *lanes, mtpool_stream *lane)
     if (!lane)
         return &lanes->deferred;
     struct mtp_link *link =
-        lane == &lanes->deferred ? mtp_inbox_peek(&lanes->streams) : lane->link.next;
+        lane == &lanes->deferred ? mtp_roster_first(&lanes->streams) : lane->link.next;
     return link ? container_of(link, mtpool_stream, link) : NULL;
 }
 
-bool mtp_lane_hold(mtpool_stream *lane, bool wait)
+bool mtp_lane_lock(mtpool_stream *lane, bool wait)
 {
     for (unsigned round = 0; atomic_exchange(&lane->held, true); mtp_os_back_off(&round))
         if (!wait)
@@ -36,10 +36,10 @@ bool mtp_lane_hold(mtpool_stream *lane, bool wait)
     return true;
 }
 
-void mtp_lane_release(mtpool_stream *lane)
+void mtp_lane_unlock(mtpool_stream *lane)
 {
     mtp_race_point();
-    store_release(&lane->held, false); /* pairs with the exchange in mtp_lane_hold() */
+    store_release(&lane->held, false); /* pairs with the exchange in mtp_lane_lock() */
 }
 
 /* ---- Attaching ---- */
@@ -75,7 +75,7 @@ static mtpool_stream *find_retired_lane(struct mtp_lanes *lanes)
         /* The CPU writes at once, so stream order protects nothing that it can reach. */
         lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
         lane->capture_claims.reuses = true;
-        mtp_inbox_push(&lanes->streams, &lane->link);
+        mtp_roster_add(&lanes->streams, &lane->link);
     }
     return lane;
 }
@@ -89,14 +89,14 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, mtpool_stream
     if (!lane)
         return MTPOOL_OUT_OF_MEMORY;
 
-    mtp_lane_hold(lane, true);
+    mtp_lane_lock(lane, true);
     lane->native = native;
     lane->attachments = 1;
     atomic_store(&lane->tag, (uint16_t)lanes->last_tag);
     atomic_store(&lane->serial, ++lanes->last_serial);
     atomic_store(&lane->life, MTP_LANE_ATTACHED);
     atomic_store(&lane->cacheable, lane->claims.reuses);
-    mtp_lane_release(lane);
+    mtp_lane_unlock(lane);
     store_release(&load_relaxed(&lanes->by_tag)[lanes->last_tag], lane);
     *opened = lane;
     return MTPOOL_OK;

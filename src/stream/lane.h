@@ -58,7 +58,7 @@ struct mtp_lanes {
     struct mtp_store *store;
     struct mtp_heap *heap;
     struct mtp_slabs *slabs;
-    struct mtp_inbox streams; /* only grows */
+    struct mtp_roster streams;
     _Atomic(_Atomic(mtpool_stream *) *) by_tag;
 
     /* Under the pool's control lock. */
@@ -101,8 +101,8 @@ static inline mtpool_stream *mtp_lane_of_tag(struct mtp_lanes *lanes, unsigned t
 /* Walks the lanes that have epochs, from the deferred one. NULL starts and ends the walk. */
 mtpool_stream *mtp_lane_next(struct mtp_lanes *lanes, mtpool_stream *lane);
 
-bool mtp_lane_hold(mtpool_stream *lane, bool wait);
-void mtp_lane_release(mtpool_stream *lane);
+bool mtp_lane_lock(mtpool_stream *lane, bool wait);
+void mtp_lane_unlock(mtpool_stream *lane);
 
 /* Under the control lock: attaches a retired lane or a new one. Failure notes its cause. */
 mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, mtpool_stream **opened);

@@ -11,14 +11,14 @@ struct use {
 };
 
 struct mtp_ticket {
-    struct mtp_inbox uses;
+    struct mtp_roster uses;
     uint64_t born_in; /* the serial of the capture that allocated the block, or 0 */
 
     /* From the free on. */
     _Atomic size_t holders; /* the waiters, and whoever is still handing them out */
     struct use own;         /* the waiter for the lane that frees the block */
     union mtp_word entry[MTP_TRACKED_WORDS];
-    size_t size; /* 0 in a barrier */
+    size_t size; /* 0 in a wait for all streams */
     unsigned size_class;
     bool then_deferred;
     struct mtp_graph_ref home;
@@ -37,7 +37,7 @@ static void destroy_use(struct mtp_lanes *lanes, struct use *use)
 
 static void destroy_ticket(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
 {
-    struct mtp_link *uses = mtp_inbox_take_all(&ticket->uses);
+    struct mtp_link *uses = mtp_roster_take_all(&ticket->uses);
     for (struct mtp_link *link; (link = mtp_list_pop(&uses));)
         destroy_use(lanes, use_of(link));
     mtp_meta_free(lanes->store->meta, ticket, sizeof *ticket);
@@ -74,7 +74,7 @@ bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool
         .ticket = ticket, .tag = load_relaxed(&lane->tag), .graph = mtp_graph_capturing(lane)};
     if (born)
         ticket->born_in = atomic_load(&lane->capture_serial);
-    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next)
+    for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next)
         if (use_of(link)->tag == wanted.tag && mtp_graph_is_same(use_of(link)->graph, wanted.graph))
             return true;
 
@@ -82,7 +82,7 @@ bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool
     if (!use)
         return false;
     *use = wanted;
-    mtp_inbox_push(&ticket->uses, &use->link);
+    mtp_roster_add(&ticket->uses, &use->link);
     return true;
 }
 
@@ -153,7 +153,7 @@ static void choose_home(struct mtp_lanes *lanes, struct mtp_ticket *ticket,
 {
     bool reusable = !block->slab && block->chunk->use != MTP_CHUNK_DIRECT &&
                     !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
-    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next) {
+    for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next) {
         struct mtp_graph_ref graph = use_of(link)->graph;
         if (!graph.graph)
             continue;
@@ -168,7 +168,7 @@ static void choose_home(struct mtp_lanes *lanes, struct mtp_ticket *ticket,
 
 static bool matters_beyond(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
 {
-    for (struct mtp_link *link = mtp_inbox_peek(&ticket->uses); link; link = link->next)
+    for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next)
         if (use_of(link)->graph.graph || other_lane(lane, use_of(link), idle))
             return true;
     return false;
@@ -176,7 +176,7 @@ static bool matters_beyond(mtpool_stream *lane, struct mtp_ticket *ticket, bool 
 
 static void hand_out_waiters(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
 {
-    struct mtp_link *uses = mtp_inbox_take_all(&ticket->uses);
+    struct mtp_link *uses = mtp_roster_take_all(&ticket->uses);
     for (struct mtp_link *link; (link = mtp_list_pop(&uses));) {
         struct use *use = use_of(link);
         mtpool_stream *other = use->graph.graph ? NULL : other_lane(lane, use, idle);
@@ -222,7 +222,7 @@ bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, b
     choose_home(lanes, ticket, block);
     /* Born in this capture, it has never had real work queued on this stream. */
     bool only_captured = capturing && ticket->born_in == atomic_load(&lane->capture_serial);
-    if (only_captured && ticket->home.graph && !mtp_inbox_peek(&ticket->uses)->next &&
+    if (only_captured && ticket->home.graph && !mtp_roster_first(&ticket->uses)->next &&
         mtp_graph_give_to_capture(lane, block->span)) {
         destroy_ticket(lanes, ticket);
         return true;
@@ -241,29 +241,29 @@ bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, b
     return true;
 }
 
-/* ---- Barriers ---- */
+/* ---- Waiting for all streams ---- */
 
-struct mtp_ticket *mtp_barrier_create(struct mtp_lanes *lanes)
+struct mtp_ticket *mtp_all_streams_wait_create(struct mtp_lanes *lanes)
 {
-    struct mtp_ticket *barrier = mtp_meta_alloc(lanes->store->meta, sizeof *barrier);
-    if (!barrier)
+    struct mtp_ticket *ticket = mtp_meta_alloc(lanes->store->meta, sizeof *ticket);
+    if (!ticket)
         return NULL;
-    store_relaxed(&barrier->holders, 1);
+    store_relaxed(&ticket->holders, 1);
     for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             continue;
         struct use *use = mtp_meta_alloc(lanes->store->meta, sizeof *use);
         if (!use) {
-            mtp_ticket_drop(lanes, barrier);
+            mtp_ticket_drop(lanes, ticket);
             return NULL;
         }
-        use->ticket = barrier;
+        use->ticket = ticket;
         wait_in_lane(lane, use);
     }
-    return barrier;
+    return ticket;
 }
 
-bool mtp_barrier_is_passed(struct mtp_ticket *barrier)
+bool mtp_all_streams_wait_is_over(struct mtp_ticket *ticket)
 {
-    return atomic_load(&barrier->holders) == 1;
+    return atomic_load(&ticket->holders) == 1;
 }

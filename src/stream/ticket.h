@@ -23,10 +23,10 @@ bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, b
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
 
-/* A barrier is a ticket without a block, with a waiter in every stream. NULL for lack of
+/* This is a ticket without a block, with a waiter in every stream. NULL for lack of
  * metadata. */
-struct mtp_ticket *mtp_barrier_create(struct mtp_lanes *lanes);
-bool mtp_barrier_is_passed(struct mtp_ticket *barrier);
+struct mtp_ticket *mtp_all_streams_wait_create(struct mtp_lanes *lanes);
+bool mtp_all_streams_wait_is_over(struct mtp_ticket *ticket);
 void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket);
 
 #endif

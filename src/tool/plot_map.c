@@ -1,7 +1,7 @@
 /* The map is drawn by cells of one pixel, so that its size does not grow with the pool's blocks. */
 #include "tool/plot_map.h"
 
-#include "pool/report_snapshot.h"
+#include "report/snapshot.h"
 #include "tool/command.h"
 #include "tool/units.h"
 
@@ -84,7 +84,7 @@ static struct map *map_of(mtpool *pool)
     map->cell_size = bytes / CELLS + 1;
     for (size_t i = 0; i < snapshot.regions.count; i++)
         add_region(map, &regions[i], i > 0 ? &regions[i - 1] : NULL);
-    mtp_snapshot_release(&snapshot);
+    mtp_snapshot_destroy(&snapshot);
     return map;
 }
 

@@ -2,7 +2,7 @@
 #ifndef TOOL_RESULTS_H
 #define TOOL_RESULTS_H
 
-#include "pool/report_output.h"
+#include "report/output.h"
 
 struct results {
     bool json;

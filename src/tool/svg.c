@@ -1,6 +1,6 @@
 #include "tool/svg.h"
 
-#include "pool/report_output.h"
+#include "report/output.h"
 #include "tool/units.h"
 
 #include <stdarg.h>

@@ -38,10 +38,10 @@ static void open_heap(void)
     struct mtp_segment *segment = mtp_segment_create(&heap);
     CHECK(segment && mtp_heap_add(&heap, segment, &chunk, NULL, NULL, NULL));
     /* Finding its arena held makes a thread open another. */
-    arenas[0] = mtp_arena_hold_any(&heap);
-    arenas[1] = mtp_arena_hold_any(&heap);
-    mtp_arena_release(arenas[1]);
-    mtp_arena_release(arenas[0]);
+    arenas[0] = mtp_arena_lock_any(&heap);
+    arenas[1] = mtp_arena_lock_any(&heap);
+    mtp_arena_unlock(arenas[1]);
+    mtp_arena_unlock(arenas[0]);
 }
 
 static void finish_open_epoch(struct mtp_claimant *claimant)
@@ -168,13 +168,13 @@ static void gathering_skips_no_epoch(void)
     CHECK(mtp_heap_add(&heap, mtp_segment_create(&heap), &second, NULL, NULL, NULL));
 
     pthread_t gatherer;
-    CHECK(mtp_arena_hold(arenas[1], true));
+    CHECK(mtp_arena_lock(arenas[1], true));
     CHECK_EQ(pthread_create(&gatherer, NULL, gather, NULL), 0);
     do
         usleep(1000);
     while (atomic_load(&arenas[0]->state) != MTP_ARENA_HELD);
     finish_open_epoch(&claimants[0]);
-    mtp_arena_release(arenas[1]);
+    mtp_arena_unlock(arenas[1]);
     CHECK_EQ(pthread_join(gatherer, NULL), 0);
 
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));

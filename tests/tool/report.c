@@ -1,6 +1,6 @@
 /* mtpool_report() while things change or run out. report_forms.sh checks what it says. */
 #include "base/os.h"
-#include "pool/report_snapshot.h"
+#include "report/snapshot.h"
 #include "support/churn.h"
 #include "support/process.h"
 #include "support/random.h"
@@ -50,7 +50,7 @@ static void check_regions(mtpool *pool)
         CHECK_LE(region->address + region->size, region->chunk_base + region->chunk_size);
         CHECK_LE((size_t)region->live_blocks * region->block_size, region->size);
     }
-    mtp_snapshot_release(&snapshot);
+    mtp_snapshot_destroy(&snapshot);
 }
 
 static void churn_or_report(void *context, size_t index)
@@ -142,7 +142,7 @@ static void records_sort_and_search_from_an_index(void)
             sum -= pairs[i][0];
         }
         CHECK_EQ(sum, 0);
-        mtp_records_release(&records);
+        mtp_records_destroy(&records);
     }
 }
 

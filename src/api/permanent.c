@@ -1,0 +1,98 @@
+/* The process-wide pools: one for each place, and the drop-in malloc's. */
+#include "api/create.h"
+#include "api/private.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+    struct mtp_link link;
+    mtpool *pool;
+};
+
+static struct mtp_roster entries;
+static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
+
+void mtp_permanent_pools_after_fork(void)
+{
+    pthread_mutex_init(&first_use, NULL);
+}
+
+static mtpool *find(const char *place)
+{
+    for (struct mtp_link *link = mtp_roster_first(&entries); link; link = link->next) {
+        mtpool *pool = container_of(link, struct entry, link)->pool;
+        if (strcmp(pool->place, place) == 0)
+            return pool;
+    }
+    return NULL;
+}
+
+/* The variable may name a file to write, so a program with raised privileges ignores it. */
+static mtpool_status create_from_environment(const struct mtp_place_id *id, const char *variable,
+                                             struct mtp_options *options, mtpool *room,
+                                             mtpool **pool)
+{
+    const char *text = variable ? secure_getenv(variable) : NULL;
+    mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, options);
+    if (status == MTPOOL_OK)
+        status = mtp_pool_create_at(id, options, room, pool);
+    if (status == MTPOOL_OK)
+        (*pool)->is_permanent = true;
+    else if (text)
+        mtp_note_cause(status, "with %s set: %s", variable, mtp_cause());
+    return status;
+}
+
+static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **pool)
+{
+    char variable[sizeof "MTPOOL_" + MTP_PLACE_NAME_SIZE];
+    snprintf(variable, sizeof variable, "MTPOOL_%s", id->kind->name);
+    for (char *c = variable; *c; c++)
+        *c = (char)(*c == '-' ? '_' : *c >= 'a' ? *c - 'a' + 'A' : *c);
+
+    struct entry *entry = mtp_meta_alloc(&mtp_process_meta, sizeof *entry);
+    if (!entry)
+        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
+    struct mtp_options options = mtp_options_of_place(id);
+    snprintf(options.name, sizeof options.name, "%s", id->name);
+    mtpool_status status = create_from_environment(id, variable, &options, NULL, pool);
+    entry->pool = *pool;
+    if (status == MTPOOL_OK)
+        mtp_roster_add(&entries, &entry->link);
+    else
+        mtp_meta_free(&mtp_process_meta, entry, sizeof *entry);
+    return status;
+}
+
+mtpool *mtpool_get(const char *place)
+{
+    struct mtp_place_id id;
+    mtpool_status status = mtp_place_resolve(place, &id);
+    mtpool *pool = status == MTPOOL_OK ? find(id.name) : NULL;
+    if (status == MTPOOL_OK && !pool) {
+        pthread_mutex_lock(&first_use);
+        if (!(pool = find(id.name)))
+            status = create_for_place(&id, &pool);
+        pthread_mutex_unlock(&first_use);
+    }
+    if (status != MTPOOL_OK) {
+        mtp_fail(status, "%s: %s", __func__, mtp_cause());
+        return NULL;
+    }
+    return mtp_check_pool(pool, __func__) == MTPOOL_OK ? pool : NULL;
+}
+
+mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable)
+{
+    mtpool *pool = NULL;
+    struct mtp_place_id id;
+    mtp_place_resolve("host", &id);
+    struct mtp_options options = mtp_options_of_place(&id);
+    mtp_options_parse(defaults, MTP_AT_CREATION, &options);
+    mtpool_status status = create_from_environment(&id, variable, &options, room, &pool);
+    if (status != MTPOOL_OK)
+        mtp_fail(status, "%s", mtp_cause());
+    return pool;
+}

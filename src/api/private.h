@@ -1,0 +1,19 @@
+/* What libmtpool.so exports for libmtpool-malloc.so alone. The two are built and installed
+ * together, so none of this is stable. */
+#ifndef MTP_API_PRIVATE_H
+#define MTP_API_PRIVATE_H
+
+#include "pool/pool.h"
+
+/* `room` is zeroed, and `variable` may be NULL. A failure becomes the thread's latest. */
+mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable);
+
+/* The slow path of mtpool_alloc(), with an alignment. `fresh`, which may be NULL, may get addresses
+ * that have only now come from the back end. */
+void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh);
+/* The slow path of mtpool_free(). */
+mtpool_status mtpool_private_free(mtpool *pool, void *block);
+/* As mtpool_resize(), for a live block, without the cost of a message. */
+bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size);
+
+#endif

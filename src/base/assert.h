@@ -1,0 +1,13 @@
+/* Assertions, for builds configured with --enable-debug. Elsewhere the condition is compiled but
+ * never evaluated, so it must have no effect. */
+#ifndef MTP_BASE_ASSERT_H
+#define MTP_BASE_ASSERT_H
+
+#ifdef MTP_DEBUG
+#include <assert.h>
+#define MTP_ASSERT(condition) assert(condition)
+#else
+#define MTP_ASSERT(condition) ((void)sizeof((condition) ? 1 : 0))
+#endif
+
+#endif

@@ -1,0 +1,41 @@
+/* Text on its way to an mtpool_write_fn, as it is or as JSON. Nothing here allocates. */
+#ifndef MTP_REPORT_OUTPUT_H
+#define MTP_REPORT_OUTPUT_H
+
+#include <mtpool/mtpool.h>
+
+#include <stdbool.h>
+
+enum {
+    MTP_OUTPUT_LONGEST_PRINT = 1024
+};
+
+struct mtp_output {
+    mtpool_write_fn *write;
+    void *context;
+    bool after_value; /* JSON: a comma must come before the next one */
+    size_t length;
+    char buffer[2 * MTP_OUTPUT_LONGEST_PRINT];
+};
+
+__attribute__((format(printf, 2, 3))) void mtp_print(struct mtp_output *out, const char *format,
+                                                     ...);
+void mtp_output_flush(struct mtp_output *out);
+
+/* The bytes in a UTF-8 character, or 0 if it is not one. */
+int mtp_utf8_length(const char *character);
+
+/* Prints valid UTF-8 between double quotes, whatever `text` holds, with the format's escapes. */
+void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format format);
+
+/* In all of these, `key` is NULL for an element of an array and for the outermost value.
+ * A bracket is one of {, [, } and ]. */
+void mtp_json_key(struct mtp_output *out, const char *key); /* the caller prints the value */
+void mtp_json_open(struct mtp_output *out, const char *key, char bracket);
+void mtp_json_close(struct mtp_output *out, char bracket);
+void mtp_json_number(struct mtp_output *out, const char *key, uint64_t number);
+void mtp_json_string(struct mtp_output *out, const char *key, const char *text);
+void mtp_json_bool(struct mtp_output *out, const char *key, bool value);
+void mtp_json_null(struct mtp_output *out, const char *key);
+
+#endif

@@ -1,0 +1,81 @@
+/* The report in Prometheus's text exposition format, which wants all samples of a metric together.
+ */
+#include "report/formats.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+struct metric {
+    const char *name; /* a counter's ends in _total */
+    size_t offset;
+    const char *help;
+};
+
+_Static_assert(sizeof(size_t) == sizeof(uint64_t), "every figure is read in the same way");
+#define AT(member) offsetof(struct mtp_pool_snapshot, member)
+
+static const struct metric metrics[] = {
+    {"reserved_bytes", AT(stats.reserved), "Memory held from the back end."},
+    {"peak_reserved_bytes", AT(stats.peak_reserved), "The most memory ever held."},
+    {"allocated_bytes", AT(stats.allocated), "Usable size of the live blocks."},
+    {"cached_bytes", AT(stats.cached), "Free memory kept for a size class or a thread."},
+    {"pending_bytes", AT(stats.pending),
+     "Free memory tied to a stream or graph pool, or awaiting release."},
+    {"free_bytes", AT(stats.free), "Free memory in the shared pool."},
+    {"unusable_bytes", AT(stats.unusable),
+     "Alignment slack, and what the back end failed to take back."},
+    {"metadata_bytes", AT(stats.metadata), "Host memory for the pool's own records."},
+    {"limit_bytes", AT(stats.limit), "The most memory that the pool may hold."},
+    {"chunks", AT(stats.chunks), "Chunks held from the back end."},
+    {"free_blocks", AT(stats.free_blocks), "Holes in the shared pool."},
+    {"smallest_free_bytes", AT(stats.smallest_free), "The smallest hole."},
+    {"largest_free_bytes", AT(stats.largest_free), "The largest hole."},
+    {"streams", AT(attached_streams), "Attached streams."},
+    {"backend_allocs_total", AT(stats.backend_allocs), "Back-end allocations and commits."},
+    {"backend_frees_total", AT(stats.backend_frees), "Back-end frees and decommits."},
+    {"synchronizations_total", AT(stats.synchronizations), "Waits for the whole device."},
+    {"failed_allocs_total", AT(stats.failed_allocs), "Requests that failed."},
+    {"bad_frees_total", AT(stats.bad_frees), "Frees of foreign, interior or freed pointers."},
+};
+
+static void print_sample(struct mtp_output *out, const struct metric *metric,
+                         const struct mtp_pool_snapshot *pool)
+{
+    char name[sizeof pool->name + sizeof " (4294967295)"];
+    snprintf(name, sizeof name, pool->namesakes ? "%s (%u)" : "%s", pool->name,
+             pool->namesakes + 1);
+    mtp_print(out, "mtpool_%s{pool=", metric->name);
+    mtp_print_quoted(out, name, MTPOOL_FORMAT_PROMETHEUS);
+    mtp_print(out, ",place=");
+    mtp_print_quoted(out, pool->place, MTPOOL_FORMAT_PROMETHEUS);
+
+    uint64_t value;
+    memcpy(&value, (const char *)pool + metric->offset, sizeof value);
+    if (value == SIZE_MAX)
+        mtp_print(out, "} +Inf\n");
+    else
+        mtp_print(out, "} %" PRIu64 "\n", value);
+}
+
+/* Prometheus drops samples that have the same labels. */
+static void count_namesakes(const struct mtp_snapshot *snapshot)
+{
+    for (size_t i = 1; i < snapshot->pools.count; i++) {
+        struct mtp_pool_snapshot *pool = mtp_snapshot_pool(snapshot, i);
+        for (const struct mtp_pool_snapshot *other = pool - i; other < pool; other++)
+            pool->namesakes +=
+                !strcmp(other->name, pool->name) && !strcmp(other->place, pool->place);
+    }
+}
+
+void mtp_report_prometheus(struct mtp_output *out, const struct mtp_snapshot *snapshot)
+{
+    count_namesakes(snapshot);
+    for (const struct metric *metric = metrics; metric < metrics + countof(metrics); metric++) {
+        mtp_print(out, "# HELP mtpool_%s %s\n# TYPE mtpool_%s %s\n", metric->name, metric->help,
+                  metric->name, strstr(metric->name, "_total") ? "counter" : "gauge");
+        for (size_t i = 0; i < snapshot->pools.count; i++)
+            print_sample(out, metric, mtp_snapshot_pool(snapshot, i));
+    }
+}

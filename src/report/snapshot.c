@@ -1,0 +1,211 @@
+#include "report/snapshot.h"
+
+#include "pool/census.h"
+#include "pool/registry.h"
+
+#include <string.h>
+
+/* One pool's turn. Meanwhile a stream's key is the address of its lane. */
+struct survey {
+    struct mtp_snapshot *snapshot;
+    struct mtp_lanes *lanes;
+    enum mtp_detail detail;
+    struct mtp_pool_snapshot found;
+};
+
+/* ---- Streams ---- */
+
+static void note_stream(struct survey *survey, mtpool *pool, mtpool_stream *lane)
+{
+    mtp_lane_lock(lane, true); /* keeps it from passing to another stream */
+    enum mtp_lane_life life = load_relaxed(&lane->life);
+    struct mtp_stream_snapshot stream = {
+        .key = (uintptr_t)lane,
+        .id = load_relaxed(&lane->serial),
+        .native = (uintptr_t)lane->native,
+        .state = life == MTP_LANE_DETACHED      ? "detached"
+                 : load_relaxed(&lane->capture) ? "capturing"
+                                                : "attached",
+    };
+    mtp_lane_unlock(lane);
+    if (life == MTP_LANE_RETIRED)
+        return;
+    stream.pending = mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
+    mtp_records_add(&survey->snapshot->streams, &stream);
+}
+
+static void note_streams(struct survey *survey, mtpool *pool)
+{
+    mtpool_stream *lane = &pool->lanes.deferred;
+    survey->found.pending_deferred =
+        mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
+    while ((lane = mtp_lane_next(&pool->lanes, lane))) {
+        survey->found.attached_streams += load_relaxed(&lane->life) == MTP_LANE_ATTACHED;
+        if (survey->detail != MTP_DETAIL_FIGURES)
+            note_stream(survey, pool, lane);
+    }
+    mtp_records_sort(&survey->snapshot->streams, survey->found.first_stream);
+}
+
+static bool is_part_of_lane(const void *part, uintptr_t lane)
+{
+    return (uintptr_t)part - lane < sizeof(mtpool_stream);
+}
+
+/* `part` may be a lane or one of its claimants. */
+static struct mtp_stream_snapshot *stream_around(const struct survey *survey, const void *part)
+{
+    struct mtp_stream_snapshot *stream =
+        mtp_records_floor(&survey->snapshot->streams, survey->found.first_stream, (uintptr_t)part);
+    return stream && is_part_of_lane(part, stream->key) ? stream : NULL;
+}
+
+static void order_streams_by_id(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->found.stream_count; i++) {
+        struct mtp_stream_snapshot *stream =
+            mtp_snapshot_stream(survey->snapshot, &survey->found, i);
+        stream->key = stream->id;
+    }
+    mtp_records_sort(&survey->snapshot->streams, survey->found.first_stream);
+}
+
+/* ---- Spans; the arena is held ---- */
+
+/* Adds the parts of a span that have memory behind them, and returns their bytes. */
+static size_t note_regions(struct survey *survey, struct mtp_span *span, struct mtp_region region)
+{
+    const struct mtp_chunk *chunk = mtp_span_chunk(span);
+    struct mtp_range rest = mtp_span_range(span);
+    size_t bytes = 0;
+    region.chunk_base = chunk->base;
+    region.chunk_size = chunk->size;
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, rest, &run);
+         rest.start = run.end) {
+        region.address = run.start;
+        region.size = mtp_range_size(run);
+        bytes += region.size;
+        if (survey->detail == MTP_DETAIL_MAP)
+            mtp_records_add(&survey->snapshot->regions, &region);
+    }
+    return bytes;
+}
+
+static void note_claimed(struct survey *survey, struct mtp_span *span)
+{
+    struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
+    size_t bytes = note_regions(
+        survey, span,
+        (struct mtp_region){.state = MTP_REGION_PENDING, .stream = stream ? stream->id : 0});
+    if (stream)
+        stream->pending += bytes;
+    else if (is_part_of_lane(span->claimant, (uintptr_t)&survey->lanes->deferred))
+        survey->found.pending_deferred += bytes;
+    else if (load_relaxed(&survey->lanes->live_graphs) > 0)
+        survey->found.pending_in_graphs += bytes;
+}
+
+/* Counts a span's live blocks for their streams. `stream_id` gets the last one's. */
+static size_t count_live(struct survey *survey, const struct mtp_block *first, uint64_t *stream_id)
+{
+    if (!first->state) /* then those in caches pass for live */
+        return subtract_or_zero(first->count, mtp_slab_free_blocks(first->slab));
+    size_t live = 0;
+    for (size_t i = 0; i < first->count; i++) {
+        unsigned tag = mtp_state_tag(load_acquire(&first->state[i]));
+        if (!mtp_state_is_tag(tag))
+            continue;
+        live++;
+        struct mtp_stream_snapshot *stream =
+            tag == MTP_TAG_PLAIN ? NULL
+                                 : stream_around(survey, mtp_lane_of_tag(survey->lanes, tag));
+        if (stream) {
+            stream->allocated += first->size;
+            *stream_id = stream->id;
+        }
+    }
+    return live;
+}
+
+static void note_blocks(struct survey *survey, struct mtp_span *span, const struct mtp_block *first)
+{
+    struct mtp_region region = {0};
+    size_t live = count_live(survey, first, &region.stream);
+    struct mtp_size_band *band = &survey->found.bands[highest_bit(2 * first->size - 1)];
+    band->blocks += live;
+    band->bytes += live * first->size;
+    if (first->slab)
+        region = (struct mtp_region){.state = MTP_REGION_SLAB,
+                                     .block_size = (uint32_t)first->size,
+                                     .live_blocks = (uint32_t)live};
+    else
+        region.state = live ? MTP_REGION_ALLOCATED : MTP_REGION_CACHED;
+    note_regions(survey, span, region);
+}
+
+static void note_span(void *context, struct mtp_span *span)
+{
+    struct survey *survey = context;
+    struct mtp_block first;
+    if (span->kind == MTP_SPAN_HOLE)
+        note_regions(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
+    else if (mtp_span_is_claimed(span))
+        note_claimed(survey, span);
+    else if (span->kind == MTP_SPAN_TAKEN && mtp_span_view(span, &first))
+        note_blocks(survey, span, &first);
+    else
+        note_regions(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
+}
+
+/* ---- Pools ---- */
+
+static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail)
+{
+    struct survey survey = {.snapshot = snapshot, .lanes = &pool->lanes, .detail = detail};
+    struct mtp_pool_snapshot *found = &survey.found;
+    memcpy(found->name, pool->name, sizeof found->name);
+    memcpy(found->place, pool->place, sizeof found->place);
+    found->stats = mtp_take_census(pool);
+    found->cached_pass_for_live = !pool->slabs.tracked;
+    found->first_stream = snapshot->streams.count;
+    found->first_region = snapshot->regions.count;
+
+    if (pool->has_device)
+        note_streams(&survey, pool);
+    for (size_t i = 0; i < pool->heap_count && detail != MTP_DETAIL_FIGURES; i++)
+        mtp_heap_visit(&pool->heaps[i], note_span, &survey);
+
+    found->stream_count = snapshot->streams.count - found->first_stream;
+    found->region_count = snapshot->regions.count - found->first_region;
+    order_streams_by_id(&survey);
+    mtp_records_sort(&snapshot->regions, found->first_region);
+    mtp_records_add(&snapshot->pools, found);
+}
+
+bool mtp_snapshot_take(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail)
+{
+    snapshot->pools = (struct mtp_records){
+        .record_size = sizeof snapshot->first_pool, .items = &snapshot->first_pool, .capacity = 1};
+    snapshot->streams = (struct mtp_records){.record_size = sizeof *snapshot->first_streams,
+                                             .items = snapshot->first_streams,
+                                             .capacity = countof(snapshot->first_streams)};
+    snapshot->regions = (struct mtp_records){.record_size = sizeof(struct mtp_region)};
+
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *next; (next = mtp_registry_next(&cursor));)
+        if ((!pool || next == pool) && !next->is_forked_away)
+            note_pool(snapshot, next, detail);
+
+    bool is_complete = !snapshot->pools.is_incomplete && !snapshot->streams.is_incomplete &&
+                       !snapshot->regions.is_incomplete;
+    if (!is_complete)
+        mtp_snapshot_destroy(snapshot);
+    return is_complete;
+}
+
+void mtp_snapshot_destroy(struct mtp_snapshot *snapshot)
+{
+    mtp_records_destroy(&snapshot->pools);
+    mtp_records_destroy(&snapshot->streams);
+    mtp_records_destroy(&snapshot->regions);
+}

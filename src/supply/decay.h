@@ -1,0 +1,25 @@
+/* Decay gives unused memory back as time passes: from a background thread, or where there is none,
+ * from the slow paths of the program's own calls. */
+#ifndef MTP_SUPPLY_DECAY_H
+#define MTP_SUPPLY_DECAY_H
+
+#include "pool/pool.h"
+
+static inline bool mtp_decay_is_on(const mtpool *pool)
+{
+    return mtp_option(pool, MTP_DECAY) != MTP_NO_BOUND;
+}
+
+/* For slow paths while decay is on. In the drop-in malloc only an allocation starts the thread:
+ * glibc frees memory while it holds locks that pthread_create needs. */
+void mtp_decay_after_alloc(mtpool *pool);
+void mtp_decay_before_free(mtpool *pool);
+
+/* After creation, and after a change of options. */
+void mtp_decay_restart(mtpool *pool);
+
+void mtp_decay_after_fork(void);
+/* The process is exiting, and back ends may be gone. */
+void mtp_decay_stop(void);
+
+#endif
