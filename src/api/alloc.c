@@ -1,87 +1,46 @@
-/* The calls that allocate: a hit, or else a large block from the thread's arena, or else an order.
- */
+/* The calls that allocate: a hit, or else supply/serve.h. */
+#include "api/arguments.h"
 #include "api/private.h"
 #include "pool/hit.h"
-#include "supply/decay.h"
-#include "supply/release.h"
-#include "supply/request.h"
-
-/* A block too large for any cache, with nothing special about it, needs no order unless its arena
- * is out of room. */
-MTP_ALWAYS_INLINE void *alloc_simple_large(mtpool *pool, mtpool_stream *lane, size_t size)
-{
-    if (size <= MTP_MAX_CACHED || size > load_relaxed(&pool->largest_simple))
-        return NULL;
-    struct mtp_heap *heap = &pool->heaps[0];
-    struct mtp_span *span = mtp_heap_take_simple(heap, align_up(size, pool->alignment),
-                                                 lane == &pool->lanes.plain ? NULL : &lane->claims);
-    if (unlikely(!span))
-        return NULL;
-    mtp_block_publish_long(&pool->store.map, span, MTP_NO_CLASS);
-    store_relaxed(&span->own_state, load_relaxed(&lane->tag));
-    void *block = (void *)span->base;
-    mtp_end_lull(pool);
-    if (mtp_decay_is_on(pool))
-        mtp_decay_after_alloc(pool);
-    return block;
-}
+#include "supply/serve.h"
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
+    mtp_notice_fork();
     /* Even a thread that asks only for large blocks must stop writing to mtp_no_cache. */
     mtp_pool_switch_cache(pool, &pool->lanes.plain);
-    void *block =
-        alignment <= pool->alignment ? alloc_simple_large(pool, &pool->lanes.plain, size) : NULL;
-    return block ? block
-                 : mtp_alloc_by_order(pool, size, &(mtpool_request){.alignment = alignment}, fresh);
+    return alignment <= pool->alignment
+               ? mtp_serve_plain(pool, size, fresh)
+               : mtp_serve(pool, &pool->lanes.plain, size,
+                           &(mtpool_request){.alignment = alignment}, fresh);
 }
-
-/* ---- The public calls ---- */
 
 static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
 {
-    static const mtpool_request plain;
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
         return NULL;
-    if (mtp_pool_switch_cache(pool, &pool->lanes.plain))
-        return mtpool_alloc(pool, size);
-    void *block = alloc_simple_large(pool, &pool->lanes.plain, size);
-    return block ? block : mtp_alloc_by_order(pool, size, &plain, NULL);
+    return mtp_pool_switch_cache(pool, &pool->lanes.plain) ? mtpool_alloc(pool, size)
+                                                           : mtp_serve_plain(pool, size, NULL);
 }
 
 void *mtpool_alloc(mtpool *pool, size_t size)
 {
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_POOL];
-    uintptr_t key = mtp_cache_enter(cache);
-    void *block = NULL;
-    if (likely(key == (uintptr_t)pool + MTP_KEY_TRACKED))
-        block = mtp_hit_alloc_tracked(pool, cache, size);
-    else if (key == (uintptr_t)pool + MTP_KEY_UNTRACKED)
-        block = mtp_hit_alloc_untracked(pool, cache, size);
-    mtp_cache_leave(cache);
+    void *block = mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, size);
     return likely(block) ? block : alloc_after_miss(pool, size);
 }
 
 static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t size)
 {
-    if (mtp_check_stream(stream, "mtpool_alloc_async") != MTPOOL_OK)
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    if (mtp_check_stream(lane, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
-    mtpool *pool = mtp_pool_of(stream);
-    if (mtp_pool_switch_cache(pool, stream))
-        return mtpool_alloc_async(stream, size);
-    /* A lane that is not cacheable is capturing, or has memory that it may not reuse. */
-    void *block = load_relaxed(&stream->cacheable) ? alloc_simple_large(pool, stream, size) : NULL;
-    return block ? block
-                 : mtp_alloc_by_order(pool, size, &(mtpool_request){.stream = stream}, NULL);
+    return mtp_pool_switch_cache(mtp_pool_of(lane), lane) ? mtpool_alloc_async(stream, size)
+                                                          : mtp_serve_on_stream(lane, size);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)
 {
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_STREAM];
-    void *block = NULL;
-    if (likely(mtp_cache_enter(cache) == (uintptr_t)stream + MTP_KEY_TRACKED))
-        block = mtp_hit_alloc_tracked(mtp_pool_of(stream), cache, size);
-    mtp_cache_leave(cache);
+    void *block = mtp_hit_alloc(mtp_lane_of(stream), MTP_SLOT_STREAM, MTP_HIT_TRACKED, size);
     return likely(block) ? block : alloc_async_after_miss(stream, size);
 }
 
@@ -99,9 +58,10 @@ static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
                               "alignment %zu is not a power of two up to 1T", request->alignment);
     if (request->padding > MTP_LARGEST_UNIT)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "padding %zu is above 1T", request->padding);
-    if (request->stream && mtp_pool_of(request->stream) != pool)
+    struct mtp_lane *lane = mtp_lane_of(request->stream);
+    if (lane && mtp_pool_of(lane) != pool)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream belongs to pool \"%s\"",
-                              mtp_pool_of(request->stream)->name);
+                              mtp_pool_of(lane)->name);
     return MTPOOL_OK;
 }
 
@@ -111,9 +71,10 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *request
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK ||
         (request &&
          mtp_conclude(pool, __func__, read_request(pool, request, &copy)) != MTPOOL_OK) ||
-        (copy.stream && mtp_check_stream(copy.stream, __func__) != MTPOOL_OK))
+        (copy.stream && mtp_check_stream(mtp_lane_of(copy.stream), __func__) != MTPOOL_OK))
         return NULL;
     if (copy.flags || copy.padding || copy.preferred || copy.alignment > pool->alignment)
-        return mtp_alloc_by_order(pool, size, &copy, NULL);
+        return mtp_serve(pool, copy.stream ? mtp_lane_of(copy.stream) : &pool->lanes.plain, size,
+                         &copy, NULL);
     return copy.stream ? mtpool_alloc_async(copy.stream, size) : mtpool_alloc(pool, size);
 }

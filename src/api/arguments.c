@@ -1,5 +1,4 @@
-/* Checking the arguments of public calls. */
-#include "pool/pool.h"
+#include "api/arguments.h"
 
 #include <string.h>
 
@@ -16,12 +15,12 @@ mtpool_status mtp_refuse_pool(const mtpool *pool, const char *call)
                     pool->name);
 }
 
-mtpool_status mtp_refuse_stream(const mtpool_stream *stream, const char *call)
+mtpool_status mtp_refuse_stream(const struct mtp_lane *lane, const char *call)
 {
-    if (!stream)
+    if (!lane)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the stream is NULL", call);
-    if (mtp_pool_of(stream)->is_forked_away)
-        return mtp_refuse_pool(mtp_pool_of(stream), call);
+    if (mtp_pool_of(lane)->is_forked_away)
+        return mtp_refuse_pool(mtp_pool_of(lane), call);
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the stream has been detached", call);
 }
 

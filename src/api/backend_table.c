@@ -1,5 +1,6 @@
-/* Checking a custom back end's table. */
-#include "api/create.h"
+#include "api/backend_table.h"
+
+#include "api/arguments.h"
 
 #include <string.h>
 

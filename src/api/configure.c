@@ -1,9 +1,12 @@
-/* Applying options, and the other settings of a live pool. */
-#include "api/create.h"
-#include "pool/census.h"
+/* Applying options, and the other calls that steer a live pool. */
+#include "api/configure.h"
+
+#include "api/arguments.h"
+#include "pool/classes.h"
 #include "supply/decay.h"
-#include "supply/release.h"
-#include "supply/request.h"
+#include "supply/reclaim.h"
+#include "supply/steps.h"
+#include "supply/trim.h"
 
 mtpool_status mtp_resolve_limit(mtpool *pool, struct mtp_options *options)
 {
@@ -30,35 +33,8 @@ void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
 {
     for (size_t option = 0; option < MTP_FIRST_FIXED_OPTION; option++)
         store_relaxed(&pool->options[option], options->values[option]);
-    atomic_store(&pool->store.limit, options->values[MTP_LIMIT]);
     store_relaxed(&pool->caches.budget, options->values[MTP_CACHE]);
     mtp_tabulate_classes(pool);
-}
-
-/* The limit changes while nothing is being charged, so that no request fails on a limit that is
- * then refused, and none slips in above one that is accepted. */
-static bool try_limit(struct mtp_store *store, size_t limit)
-{
-    mtp_gate_close_when_empty(&store->transit);
-    bool fits = atomic_load(&store->charged) <= limit;
-    if (fits)
-        atomic_store(&store->limit, limit);
-    mtp_gate_open(&store->transit);
-    return fits;
-}
-
-static mtpool_status lower_limit(mtpool *pool, size_t limit)
-{
-    if (try_limit(&pool->store, limit))
-        return MTPOOL_OK;
-    mtpool_status status = mtp_trim(pool, 0);
-    if (try_limit(&pool->store, limit))
-        return MTPOOL_OK;
-    if (status != MTPOOL_OK)
-        return status;
-    return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
-                          "the limit cannot be %zu bytes: even after a trim the pool holds %zu",
-                          limit, load_relaxed(&pool->store.reserved));
 }
 
 static mtpool_status configure(mtpool *pool, const char *text)
@@ -70,8 +46,8 @@ static mtpool_status configure(mtpool *pool, const char *text)
     mtpool_status status = mtp_options_parse(text, MTP_LATER, &options);
     if (status == MTPOOL_OK)
         status = mtp_resolve_limit(pool, &options);
-    if (status == MTPOOL_OK && values[MTP_LIMIT] < mtp_option(pool, MTP_LIMIT))
-        status = lower_limit(pool, values[MTP_LIMIT]);
+    if (status == MTPOOL_OK && values[MTP_LIMIT] != mtp_option(pool, MTP_LIMIT))
+        status = mtp_set_limit(pool, values[MTP_LIMIT]);
     if (status != MTPOOL_OK)
         return status;
 
@@ -79,8 +55,11 @@ static mtpool_status configure(mtpool *pool, const char *text)
     bool decay_changes = values[MTP_DECAY] != mtp_option(pool, MTP_DECAY) ||
                          values[MTP_BACKGROUND] != mtp_option(pool, MTP_BACKGROUND);
     mtp_adopt_options(pool, &options);
-    if (caches_shrink)
-        mtp_reclaim(pool, MTP_ALL_CACHES);
+    if (caches_shrink) {
+        struct mtp_watch watch = mtp_watch_traffic(pool, MTP_NEVER);
+        mtp_reclaim_all(&watch);
+        mtp_unwatch_traffic(&watch);
+    }
     if (decay_changes)
         mtp_decay_restart(pool);
     return MTPOOL_OK;
@@ -124,4 +103,24 @@ mtpool_status mtpool_set_chunk_hooks(mtpool *pool, const mtpool_chunk_hooks *hoo
         pthread_mutex_unlock(&pool->control);
     }
     return mtp_conclude(pool, __func__, status);
+}
+
+mtpool_status mtpool_on_pressure(mtpool *pool, mtpool_pressure_fn *callback, void *context)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status == MTPOOL_OK)
+        mtp_set_pressure_callback(pool, callback, context);
+    return status;
+}
+
+mtpool_status mtpool_trim(mtpool *pool, size_t keep)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    mtp_domain_assert_sound(&pool->domain);
+    status = mtp_conclude(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
+    mtp_table_reclaim(&pool->store.table);
+    mtp_domain_assert_sound(&pool->domain);
+    return status;
 }

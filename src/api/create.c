@@ -1,19 +1,21 @@
 /* Creating and destroying pools. */
 #include "api/create.h"
 
+#include "api/arguments.h"
+#include "api/backend_table.h"
+#include "api/configure.h"
 #include "backend/host.h"
 #include "base/os.h"
 #include "pool/attachment.h"
 #include "pool/registry.h"
 #include "record/trace.h"
-#include "stream/epoch.h"
-#include "supply/decay.h"
-#include "supply/request.h"
+#include "supply/trim.h"
 
 #include <stdio.h>
 #include <string.h>
 
-__attribute__((used)) static const char *const keep_hooks = &mtp_process_hooks;
+const struct mtp_pool_role mtp_ordinary_role = {.slot = MTP_SLOT_POOL,
+                                                .largest_cached = MTP_MAX_CACHED};
 
 static void name_pool(mtpool *pool, const char *place, const char *name)
 {
@@ -36,39 +38,34 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
         max_size(values[MTP_ALIGNMENT] ? values[MTP_ALIGNMENT] : backend.alignment, MTP_QUANTUM);
     pool->has_device = backend.synchronize || backend.fence_record;
     pool->is_virtual = backend.granularity && values[MTP_VIRTUAL] != MTP_OFF;
-    bool has_dense_heap =
-        pool->is_host_memory && pool->is_virtual && values[MTP_HUGE_PAGES] && !values[MTP_RESERVE];
-    pool->heap_count = has_dense_heap ? 2 : 1;
     for (size_t option = MTP_FIRST_FIXED_OPTION; option < MTP_OPTION_COUNT; option++)
         store_relaxed(&pool->options[option], values[option]);
     pthread_mutex_init(&pool->control, NULL);
 
     mtp_store_init(&pool->store, &pool->meta, &backend, place->context, pool->alignment);
-    MTP_IF_WATCHED(pool->is_host_memory && pool->slot != MTP_SLOT_MALLOC,
+    MTP_IF_WATCHED(pool->is_host_memory && !pool->serves_libc,
                    pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
-    pool->slabs.heap = &pool->heaps[pool->heap_count - 1];
-    pool->slabs.map = &pool->store.map;
-    pool->slabs.meta = &pool->meta;
-    /* A block's state also holds its stream. */
-    pool->slabs.tracked = values[MTP_CHECK] || pool->has_device;
-    mtp_lanes_init(&pool->lanes, &pool->store, &pool->heaps[0], &pool->slabs);
-    pool->caches.slabs = &pool->slabs;
-    /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
-     * a cache is resident. */
-    pool->caches.largest_block =
-        pool->slot == MTP_SLOT_MALLOC ? MTP_MAX_CACHED / 4 : MTP_MAX_CACHED;
+    const struct mtp_domain_settings settings = {
+        .is_virtual = pool->is_virtual,
+        .slabs_apart = pool->is_host_memory && pool->is_virtual && values[MTP_HUGE_PAGES] &&
+                       !values[MTP_RESERVE],
+        .tracked =
+            values[MTP_CHECK] || pool->has_device, /* a block's state also holds its stream */
+    };
+    mtp_lanes_init(&pool->lanes, &pool->store, &pool->domain);
+    pool->caches.slabs = &pool->domain.slabs;
+    pool->caches.traffic = &pool->store.traffic;
     pool->caches.mode = *options->trace || pool->store.red_zone ? MTP_KEY_TRACED
-                        : pool->slabs.tracked                   ? MTP_KEY_TRACKED
+                        : settings.tracked                      ? MTP_KEY_TRACKED
                                                                 : MTP_KEY_UNTRACKED;
-    for (size_t i = 0; i < pool->heap_count; i++)
-        if (!mtp_heap_init(&pool->heaps[i], &pool->meta, pool->alignment))
-            return false;
-    return true;
+    return mtp_domain_init(&pool->domain, &pool->store, settings);
 }
 
 static mtpool_status start(mtpool *pool, struct mtp_options options)
 {
     mtpool_status status = mtp_resolve_limit(pool, &options);
+    if (status == MTPOOL_OK)
+        status = mtp_set_limit(pool, options.values[MTP_LIMIT]);
     if (status != MTPOOL_OK)
         return status;
     mtp_adopt_options(pool, &options);
@@ -83,38 +80,41 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
     return status;
 }
 
-static void unmap_pool(mtpool *pool)
+static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_end(pool));
     if (pool->trace)
         mtp_trace_close(pool->trace);
     mtp_meta_destroy(&pool->meta);
-    if (pool->slot == MTP_SLOT_MALLOC)
-        memset(pool, 0, sizeof *pool);
+    if (room)
+        memset(room, 0, sizeof *room);
     else
-        mtp_os_unmap(pool, sizeof *pool);
+        mtp_os_unmap(mtp_supply_of(pool), sizeof *room);
 }
 
 static mtpool_status create(const struct mtp_place *place, const struct mtp_options *options,
-                            mtpool *room, bool is_host_memory, mtpool **created)
+                            const struct mtp_pool_role *role, bool is_host_memory, mtpool **created)
 {
-    mtpool *pool = room ? room : mtp_os_map(sizeof *pool);
-    if (!pool)
+    mtp_notice_fork();
+    struct mtp_supply *supply = role->room ? role->room : mtp_os_map(sizeof *supply);
+    if (!supply)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
-    pool->slot = room ? MTP_SLOT_MALLOC : MTP_SLOT_POOL;
+    mtpool *pool = &supply->pool;
+    pool->slot = role->slot;
+    pool->serves_libc = role->serves_libc;
+    pool->caches.largest_block = role->largest_cached;
     pool->is_host_memory = is_host_memory;
     pool->close_place = place->close;
-    mtpool_status status =
-        assemble(pool, place, options) ? start(pool, *options) : MTPOOL_OUT_OF_MEMORY;
-    if (status == MTPOOL_OK) {
+    struct mtp_first_failure failure = {0};
+    mtp_keep_first_failure(&failure, assemble(pool, place, options) ? start(pool, *options)
+                                                                    : MTPOOL_OUT_OF_MEMORY);
+    if (failure.status == MTPOOL_OK) {
         *created = pool;
-        return status;
+        return MTPOOL_OK;
     }
-    char cause[MTP_CAUSE_SIZE];
-    snprintf(cause, sizeof cause, "%s", mtp_cause());
     mtp_store_release_all(&pool->store); /* nothing has been handed out, so no work can touch it */
-    unmap_pool(pool);
-    return mtp_note_cause(status, "%s", cause);
+    unmap_pool(pool, role->room);
+    return mtp_recall_failure(&failure);
 }
 
 struct mtp_options mtp_options_of_place(const struct mtp_place_id *id)
@@ -125,7 +125,7 @@ struct mtp_options mtp_options_of_place(const struct mtp_place_id *id)
 }
 
 mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp_options *options,
-                                 mtpool *room, mtpool **pool)
+                                 const struct mtp_pool_role *role, mtpool **pool)
 {
     const struct mtp_place_wishes wishes = {.virtual_memory =
                                                 options->values[MTP_VIRTUAL] == MTP_ON,
@@ -135,7 +135,7 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
     if (status != MTPOOL_OK)
         return status;
     place.backend.name = id->name;
-    status = create(&place, options, room, id->kind == &mtp_host_kind, pool);
+    status = create(&place, options, role, id->kind == &mtp_host_kind, pool);
     if (status != MTPOOL_OK && place.close)
         place.close(place.context);
     return status;
@@ -150,7 +150,7 @@ mtpool *mtpool_create(const char *place, const char *options)
         struct mtp_options parsed = mtp_options_of_place(&id);
         status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
         if (status == MTPOOL_OK)
-            status = mtp_pool_create_at(&id, &parsed, NULL, &pool);
+            status = mtp_pool_create_at(&id, &parsed, &mtp_ordinary_role, &pool);
     }
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
@@ -166,7 +166,7 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
     if (status == MTPOOL_OK)
         status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
     if (status == MTPOOL_OK)
-        status = create(&place, &parsed, NULL, false, &pool);
+        status = create(&place, &parsed, &mtp_ordinary_role, false, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;
@@ -181,17 +181,19 @@ static mtpool_status take_apart(mtpool *pool)
     mtp_pool_end_attachments(pool);
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_forked_away) {
+        mtp_domain_assert_sound(&pool->domain);
         mtp_lanes_destroy_fences(&pool->lanes);
         status = mtp_conclude(pool, "mtpool_destroy", mtp_store_release_all(&pool->store));
         if (pool->close_place)
             pool->close_place(pool->store.context);
     }
-    unmap_pool(pool);
+    unmap_pool(pool, NULL);
     return status;
 }
 
 mtpool_status mtpool_destroy(mtpool *pool)
 {
+    mtp_notice_fork();
     if (!pool)
         return mtp_refuse_pool(pool, __func__);
     if (pool->is_permanent)
@@ -201,11 +203,11 @@ mtpool_status mtpool_destroy(mtpool *pool)
     if (!pool->has_device || pool->is_forked_away)
         return take_apart(pool);
 
-    bool synchronizes = pool->store.backend.synchronize != NULL;
+    bool synchronizes = mtp_release_waits_for_device(pool);
     if (synchronizes && !mtp_gate_try_enter(&mtp_capture_gate))
         return mtp_conclude(pool, __func__, mtp_refuse_during_capture());
     mtpool_status status =
-        mtp_conclude(pool, __func__, mtp_lanes_wait_for_device(&pool->lanes, true));
+        mtp_conclude(pool, __func__, mtp_lanes_wait_for_device(&pool->lanes, MTP_NEVER));
     if (status == MTPOOL_OK)
         status = take_apart(pool);
     if (synchronizes)

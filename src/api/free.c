@@ -1,10 +1,9 @@
 /* The four frees. They differ only in the lane that the block goes to. */
+#include "api/arguments.h"
 #include "api/private.h"
 #include "pool/hit.h"
 #include "record/trace.h"
-#include "stream/epoch.h"
 #include "stream/ticket.h"
-#include "supply/decay.h"
 #include "supply/release.h"
 
 enum manner {
@@ -13,163 +12,153 @@ enum manner {
     IDLE
 };
 
-/* What happens rarely, after a block has gone to a lane that is not the plain one. */
-static void tend_lane(mtpool *pool, mtpool_stream *lane, const struct mtp_block *block,
-                      bool is_direct)
+/* Releasing takes a synchronize where there is one, and no free makes that. */
+static inline bool may_release(const mtpool *pool, enum manner manner)
 {
-    if (!mtp_lane_can_fence(lane)) {
-        if (!lane->claims.reuses || is_direct) {
-            add_relaxed(&pool->unfenced_blocks, 1);
-            add_relaxed(&pool->unfenced_bytes, block->size);
-        }
-    } else if (block->slab && mtp_depot_is_crowded(&lane->depot, block->size_class)) {
-        mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, false, &(struct mtp_poll_result){0});
-    }
+    return manner != IDLE && !mtp_release_waits_for_device(pool);
 }
 
-static inline void give(mtpool *pool, mtpool_stream *lane, const struct mtp_block *block)
+MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
+                                 void *block, enum manner manner)
 {
-    if (block->state)
-        store_relaxed(block->state, MTP_STATE_FREE);
-    if (block->size_class) {
-        const union mtp_word entry[] = {{.block = (void *)block->address}, {.state = block->state}};
-        mtp_cache_give(mtp_pool_cache(pool, lane), lane, block->size_class, entry);
-        return;
-    }
-    if (block->size > MTP_MAX_SMALL && block->size <= MTP_MAX_CACHED)
-        mtp_cache_note_uncached_free(mtp_pool_cache(pool, lane), mtp_class_of(block->size));
-    mtp_lane_give_span(lane, block->span);
+    mtp_traffic_note_free(&pool->store.traffic);
+    MTP_IF_WATCHED(pool->store.red_zone,
+                   mtp_watch_free(pool, (uintptr_t)block, load_relaxed(&span->block_size)));
+    if (unlikely(pool->trace))
+        mtp_trace_free(pool->trace, block, load_relaxed(&lane->serial));
+    if (mtp_decay_is_on(pool) && may_release(pool, manner))
+        mtp_decay_before_free(pool);
+}
+
+static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, enum manner manner)
+{
+    struct mtp_block block;
+    mtp_block_find(lane->lanes->slabs->map, (uintptr_t)address, &block);
+    return mtp_ticket_free_block(lane, &block, manner == IDLE);
+}
+
+static MTP_NOINLINE void give_to_cache(mtpool *pool, struct mtp_lane *lane, unsigned size_class,
+                                       void *block, mtp_state *state)
+{
+    const union mtp_word entry[] = {{.block = block}, {.state = state}};
+    mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
+}
+
+MTP_ALWAYS_INLINE void give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
+                                    enum manner manner)
+{
+    size_t size = load_stable(&span->block_size);
+    bool is_direct = span->flags & MTP_SPAN_DIRECT;
+    if (size <= MTP_MAX_CACHED && size > MTP_MAX_SMALL)
+        mtp_cache_note_uncached_free(mtp_pool_cache(pool, lane), mtp_class_of(size));
+    mtp_block_unpublish(&pool->store.map, span);
+    mtp_heap_give(mtp_pool_heap(pool), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
+    if (unlikely(is_direct) && may_release(pool, manner))
+        mtp_release_spent(pool);
+}
+
+/* For a block that is not in the first place to look, or is no live block. */
+static MTP_NOINLINE struct mtp_span *find_slowly(mtpool *pool, void *address, const char *call)
+{
+    struct mtp_block block;
+    if (mtp_find_live_block(pool, address, call, &block) == MTPOOL_OK)
+        return block.span;
+    add_relaxed(&pool->bad_frees, 1);
+    return NULL;
+}
+
+/* NULL in a slab that keeps none. */
+static inline mtp_state *state_in(struct mtp_span *span, size_t index)
+{
+    mtp_state *states = load_relaxed(&span->states);
+    return states ? states + index : NULL;
 }
 
 /* The caller owns a live block, so what its span has published cannot change. */
-static inline bool find_quickly(mtpool *pool, void *address, struct mtp_block *block)
+MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_lane *lane, void *block,
+                                           enum manner manner, const char *call)
 {
+    if (unlikely(!block || pool->is_forked_away))
+        return MTPOOL_OK;
     size_t index;
-    struct mtp_span *span = mtp_hit_span(pool, address, &index);
-    if (unlikely(!span))
-        return false;
-    mtp_state *states = load_relaxed(&span->states);
-    block->span = span;
-    block->address = (uintptr_t)address;
-    block->size = load_relaxed(&span->block_size);
-    block->size_class = load_relaxed(&span->size_class);
-    block->state = states ? states + index : NULL;
-    block->slab = mtp_class_is_small(block->size_class) ? load_relaxed(&span->detail) : NULL;
-    block->chunk = mtp_span_chunk(span);
-    block->index = (uint32_t)index;
-    return !states || mtp_state_is_tag(mtp_state_tag(load_relaxed(block->state)));
-}
-
-static MTP_NOINLINE mtpool_status free_block(mtpool *pool, mtpool_stream *lane, void *address,
-                                             enum manner manner, const char *call)
-{
-    struct mtp_block block;
-    if (unlikely(!address || pool->is_forked_away))
-        return MTPOOL_OK;
-    if (unlikely(!find_quickly(pool, address, &block)) &&
-        mtp_find_live_block(pool, address, call, &block) != MTPOOL_OK) {
-        add_relaxed(&pool->bad_frees, 1);
-        return MTPOOL_BAD_POINTER;
+    struct mtp_span *span = mtp_hit_span(pool, block, &index);
+    mtp_state *state = span ? state_in(span, index) : NULL;
+    unsigned tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
+    if (unlikely(!span || !mtp_state_is_tag(mtp_state_tag(tag)))) {
+        if (!(span = find_slowly(pool, block, call)))
+            return MTPOOL_BAD_POINTER;
+        index = ((uintptr_t)block - load_relaxed(&span->address)) / load_relaxed(&span->block_size);
+        state = state_in(span, index);
+        tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
     }
-    mtp_end_lull(pool);
-    unsigned state = block.state ? load_relaxed(block.state) : MTP_TAG_PLAIN;
     if (manner == BY_TAG)
-        lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(state));
-    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_free(pool, block.address, block.size));
-    if (unlikely(pool->trace))
-        mtp_trace_free(pool->trace, address, load_relaxed(&lane->serial));
+        lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(tag));
+    note_free(pool, lane, span, block, manner);
 
-    /* Releasing takes a synchronize where there is one, and no free makes that. */
-    bool may_release = manner != IDLE && !pool->store.backend.synchronize;
-    bool is_direct = !block.slab && block.span->flags & MTP_SPAN_DIRECT;
-    if (mtp_decay_is_on(pool) && may_release)
-        mtp_decay_before_free(pool);
-
-    if (unlikely(state & MTP_STATE_HAS_USES || load_relaxed(&lane->capture)) &&
-        mtp_ticket_free_block(lane, &block, manner == IDLE))
+    if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture)) &&
+        free_with_ticket(lane, block, manner))
         return MTPOOL_OK;
-    give(pool, lane, &block);
-    mtp_end_lull(pool);
-    if (lane != &pool->lanes.plain)
-        tend_lane(pool, lane, &block, is_direct);
-    if (unlikely(is_direct) && may_release)
-        mtp_release_unused(pool, MTP_UNUSED_SPENT, 0, false);
+    if (state)
+        store_relaxed(state, MTP_STATE_FREE);
+    unsigned size_class = load_relaxed(&span->size_class);
+    /* A stream is not likely to ask again for a block that it did not allocate. */
+    if (manner == ON_LANE && !lane->claims.counts_backlog && lane != &pool->lanes.plain &&
+        mtp_state_tag(tag) != load_relaxed(&lane->tag) && !mtp_class_is_small(size_class))
+        mtp_claimant_add_backlog(&lane->claims, 1, load_stable(&span->block_size));
+    if (size_class)
+        give_to_cache(pool, lane, size_class, block, state);
+    else
+        give_to_heap(pool, lane, span, manner);
+    if (lane != &pool->lanes.plain && (size_class || load_relaxed(&lane->claims.backlog_bytes)))
+        mtp_lane_fence_if_due(lane, size_class);
     return MTPOOL_OK;
 }
 
-/* The counterpart of alloc_simple_large(). With no lane, it goes by the block's tag. */
-MTP_ALWAYS_INLINE bool free_simple_large(mtpool *pool, mtpool_stream *lane, void *block)
-{
-    size_t index;
-    struct mtp_span *span = mtp_hit_span(pool, block, &index);
-    if (!span || load_stable(&span->block_size) <= MTP_MAX_CACHED ||
-        !load_relaxed(&pool->largest_simple))
-        return false;
-    unsigned state = load_relaxed(&span->own_state);
-    if (unlikely(!mtp_state_is_tag(state) || span->flags))
-        return false;
-    if (!lane)
-        lane = mtp_lane_of_tag(&pool->lanes, state);
-    if (unlikely(!load_relaxed(&lane->cacheable)))
-        return false;
-    mtp_end_lull(pool);
-    if (mtp_decay_is_on(pool) && !pool->store.backend.synchronize)
-        mtp_decay_before_free(pool);
-    store_relaxed(&span->own_state, MTP_STATE_FREE);
-    mtp_block_unpublish(&pool->store.map, span);
-    mtp_heap_give(&pool->heaps[0], span, lane == &pool->lanes.plain ? NULL : &lane->claims);
-    return true;
-}
+/* ---- mtpool_free ---- */
 
 /* The block may be from the stream that this thread used last. */
-static inline bool hit_stream_cache(mtpool *pool, void *block)
+static inline bool hit_recent_stream(mtpool *pool, void *block)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_STREAM];
-    uintptr_t key = mtp_cache_enter(cache);
-    bool hit = load_relaxed(&cache->caches) == &pool->caches &&
-               key == (uintptr_t)load_relaxed(&cache->lane) + MTP_KEY_TRACKED &&
-               mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
-    mtp_cache_leave(cache);
-    return hit;
+    return load_relaxed(&cache->caches) == &pool->caches &&
+           mtp_hit_free(load_relaxed(&cache->lane), MTP_SLOT_STREAM, MTP_HIT_TRACKED, MTP_OWN_TAG,
+                        block);
 }
 
 MTP_NOINLINE mtpool_status mtpool_private_free(mtpool *pool, void *block)
 {
     if (unlikely(!pool))
         return mtp_refuse_pool(pool, "mtpool_free");
-    if (pool->has_device && hit_stream_cache(pool, block))
+    if (pool->has_device && hit_recent_stream(pool, block))
         return MTPOOL_OK;
+    mtp_notice_fork();
     if (mtp_pool_switch_cache(pool, &pool->lanes.plain))
         return mtpool_free(pool, block);
-    return free_simple_large(pool, NULL, block)
-               ? MTPOOL_OK
-               : free_block(pool, NULL, block, BY_TAG, "mtpool_free");
-}
-
-MTP_ALWAYS_INLINE bool hit_plain_cache(mtpool *pool, void *block, enum mtp_accepted_tags accepted)
-{
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_POOL];
-    uintptr_t key = mtp_cache_enter(cache);
-    bool hit = false;
-    if (likely(key == (uintptr_t)pool + MTP_KEY_TRACKED))
-        hit = mtp_hit_free_tracked(pool, cache, block, accepted);
-    else if (key == (uintptr_t)pool + MTP_KEY_UNTRACKED)
-        hit = mtp_hit_free_untracked(pool, cache, block);
-    mtp_cache_leave(cache);
-    return hit;
+    return free_block(pool, NULL, block, BY_TAG, "mtpool_free");
 }
 
 mtpool_status mtpool_free(mtpool *pool, void *block)
 {
-    return likely(hit_plain_cache(pool, block, MTP_OWN_TAG)) ? MTPOOL_OK
-                                                             : mtpool_private_free(pool, block);
+    bool hit =
+        mtp_hit_free(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, MTP_OWN_TAG, block);
+    return likely(hit) ? MTPOOL_OK : mtpool_private_free(pool, block);
+}
+
+/* ---- The others ---- */
+
+static MTP_NOINLINE mtpool_status free_to_lane(mtpool *pool, struct mtp_lane *lane, void *block,
+                                               enum manner manner, const char *call)
+{
+    mtp_notice_fork();
+    return free_block(pool, lane, block, manner == IDLE ? IDLE : ON_LANE, call);
 }
 
 mtpool_status mtpool_free_idle(mtpool *pool, void *block)
 {
-    if (likely(hit_plain_cache(pool, block, MTP_ANY_TAG)))
+    if (likely(
+            mtp_hit_free(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, MTP_ANY_TAG, block)))
         return MTPOOL_OK;
-    return pool ? free_block(pool, &pool->lanes.plain, block, IDLE, __func__)
+    return pool ? free_to_lane(pool, &pool->lanes.plain, block, IDLE, __func__)
                 : mtp_refuse_pool(pool, __func__);
 }
 
@@ -177,27 +166,25 @@ mtpool_status mtpool_free_deferred(mtpool *pool, void *block)
 {
     if (!pool)
         return mtp_refuse_pool(pool, __func__);
-    mtpool_stream *lane = pool->has_device ? &pool->lanes.deferred : &pool->lanes.plain;
-    return free_block(pool, lane, block, ON_LANE, __func__);
+    struct mtp_lane *lane = pool->has_device ? &pool->lanes.deferred : &pool->lanes.plain;
+    return free_to_lane(pool, lane, block, ON_LANE, __func__);
 }
 
 static MTP_NOINLINE mtpool_status free_async_after_miss(mtpool_stream *stream, void *block)
 {
-    if (!stream || !load_relaxed(&stream->serial))
-        return mtp_refuse_stream(stream, "mtpool_free_async");
-    mtpool *pool = mtp_pool_of(stream);
-    if (mtp_pool_switch_cache(pool, stream))
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    mtp_notice_fork();
+    if (!lane || !load_relaxed(&lane->serial))
+        return mtp_refuse_stream(lane, "mtpool_free_async");
+    mtpool *pool = mtp_pool_of(lane);
+    if (mtp_pool_switch_cache(pool, lane))
         return mtpool_free_async(stream, block);
-    return free_simple_large(pool, stream, block)
-               ? MTPOOL_OK
-               : free_block(pool, stream, block, ON_LANE, "mtpool_free_async");
+    return free_block(pool, lane, block, ON_LANE, "mtpool_free_async");
 }
 
 mtpool_status mtpool_free_async(mtpool_stream *stream, void *block)
 {
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_STREAM];
-    bool hit = likely(mtp_cache_enter(cache) == (uintptr_t)stream + MTP_KEY_TRACKED) &&
-               mtp_hit_free_tracked(mtp_pool_of(stream), cache, block, MTP_ANY_TAG);
-    mtp_cache_leave(cache);
+    bool hit =
+        mtp_hit_free(mtp_lane_of(stream), MTP_SLOT_STREAM, MTP_HIT_TRACKED, MTP_ANY_TAG, block);
     return likely(hit) ? MTPOOL_OK : free_async_after_miss(stream, block);
 }

@@ -1,5 +1,7 @@
-/* Questions about blocks and addresses. */
+/* Questions about blocks, addresses and figures. */
+#include "api/arguments.h"
 #include "pool/registry.h"
+#include "supply/decay.h"
 
 size_t mtpool_usable_size(mtpool *pool, const void *block)
 {
@@ -62,6 +64,7 @@ static bool holds(mtpool *pool, uintptr_t address)
 
 mtpool *mtpool_owner(const void *address)
 {
+    mtp_notice_fork();
     mtpool *owner = NULL;
     size_t owners = 0;
     struct mtp_pool_cursor cursor = {0};
@@ -92,8 +95,22 @@ mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *befo
     /* A small block goes back to its slab, where nothing merges. */
     *before = *after = 0;
     if (!found.slab) {
-        mtpool_stream *lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
-        mtp_heap_adjacent_free(&pool->heaps[0], found.span, mtp_lane_claimant(lane), before, after);
+        struct mtp_lane *lane =
+            mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
+        mtp_heap_adjacent_free(mtp_pool_heap(pool), found.span, mtp_lane_claimant(lane), before,
+                               after);
     }
+    return MTPOOL_OK;
+}
+
+mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_size)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    if (!stats)
+        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
+    mtpool_stats figures = mtp_census_between_passes(pool);
+    mtp_write_struct(stats, stats_size, &figures, sizeof figures);
     return MTPOOL_OK;
 }

@@ -1,5 +1,5 @@
 /* The process-wide pools: one for each place, and the drop-in malloc's. */
-#include "api/create.h"
+#include "api/arguments.h"
 #include "api/private.h"
 
 #include <stdio.h>
@@ -12,12 +12,6 @@ struct entry {
 };
 
 static struct mtp_roster entries;
-static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
-
-void mtp_permanent_pools_after_fork(void)
-{
-    pthread_mutex_init(&first_use, NULL);
-}
 
 static mtpool *find(const char *place)
 {
@@ -31,13 +25,13 @@ static mtpool *find(const char *place)
 
 /* The variable may name a file to write, so a program with raised privileges ignores it. */
 static mtpool_status create_from_environment(const struct mtp_place_id *id, const char *variable,
-                                             struct mtp_options *options, mtpool *room,
-                                             mtpool **pool)
+                                             struct mtp_options *options,
+                                             const struct mtp_pool_role *role, mtpool **pool)
 {
     const char *text = variable ? secure_getenv(variable) : NULL;
     mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, options);
     if (status == MTPOOL_OK)
-        status = mtp_pool_create_at(id, options, room, pool);
+        status = mtp_pool_create_at(id, options, role, pool);
     if (status == MTPOOL_OK)
         (*pool)->is_permanent = true;
     else if (text)
@@ -57,7 +51,8 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     struct mtp_options options = mtp_options_of_place(id);
     snprintf(options.name, sizeof options.name, "%s", id->name);
-    mtpool_status status = create_from_environment(id, variable, &options, NULL, pool);
+    mtpool_status status =
+        create_from_environment(id, variable, &options, &mtp_ordinary_role, pool);
     entry->pool = *pool;
     if (status == MTPOOL_OK)
         mtp_roster_add(&entries, &entry->link);
@@ -68,14 +63,15 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
 
 mtpool *mtpool_get(const char *place)
 {
+    mtp_notice_fork();
     struct mtp_place_id id;
     mtpool_status status = mtp_place_resolve(place, &id);
     mtpool *pool = status == MTPOOL_OK ? find(id.name) : NULL;
     if (status == MTPOOL_OK && !pool) {
-        pthread_mutex_lock(&first_use);
+        mtp_lock_until(&mtp_first_use_lock, MTP_NEVER);
         if (!(pool = find(id.name)))
             status = create_for_place(&id, &pool);
-        pthread_mutex_unlock(&first_use);
+        mtp_unlock(&mtp_first_use_lock);
     }
     if (status != MTPOOL_OK) {
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
@@ -84,14 +80,15 @@ mtpool *mtpool_get(const char *place)
     return mtp_check_pool(pool, __func__) == MTPOOL_OK ? pool : NULL;
 }
 
-mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable)
+mtpool *mtpool_private_create_malloc_pool(const struct mtp_pool_role *role, const char *defaults,
+                                          const char *variable)
 {
     mtpool *pool = NULL;
     struct mtp_place_id id;
     mtp_place_resolve("host", &id);
     struct mtp_options options = mtp_options_of_place(&id);
     mtp_options_parse(defaults, MTP_AT_CREATION, &options);
-    mtpool_status status = create_from_environment(&id, variable, &options, room, &pool);
+    mtpool_status status = create_from_environment(&id, variable, &options, role, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s", mtp_cause());
     return pool;

@@ -3,10 +3,11 @@
 #ifndef MTP_API_PRIVATE_H
 #define MTP_API_PRIVATE_H
 
-#include "pool/pool.h"
+#include "api/create.h"
 
-/* `room` is zeroed, and `variable` may be NULL. A failure becomes the thread's latest. */
-mtpool *mtpool_private_create_malloc_pool(mtpool *room, const char *defaults, const char *variable);
+/* `variable` may be NULL. A failure becomes the thread's latest. */
+mtpool *mtpool_private_create_malloc_pool(const struct mtp_pool_role *role, const char *defaults,
+                                          const char *variable);
 
 /* The slow path of mtpool_alloc(), with an alignment. `fresh`, which may be NULL, may get addresses
  * that have only now come from the back end. */

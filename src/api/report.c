@@ -1,3 +1,5 @@
+/* The call that writes reports. */
+#include "api/arguments.h"
 #include "report/formats.h"
 
 static const struct {
@@ -12,6 +14,7 @@ static const struct {
 mtpool_status mtpool_report(mtpool *pool, mtpool_format format, mtpool_write_fn *write,
                             void *context)
 {
+    mtp_notice_fork();
     if (!write)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: write is NULL", __func__);
     if ((size_t)format >= countof(formats))

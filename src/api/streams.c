@@ -1,5 +1,5 @@
 /* The calls on streams and graph pools, apart from allocating and freeing. */
-#include "pool/pool.h"
+#include "api/arguments.h"
 #include "stream/epoch.h"
 #include "stream/graph.h"
 #include "stream/ticket.h"
@@ -9,11 +9,11 @@ enum {
     MOST_DETACHED_UNFENCED = 64
 };
 
-static mtpool_status lock_for_stream(mtpool_stream *stream, const char *call)
+static mtpool_status lock_for_stream(struct mtp_lane *lane, const char *call)
 {
-    mtpool_status status = mtp_check_stream(stream, call);
+    mtpool_status status = mtp_check_stream(lane, call);
     if (status == MTPOOL_OK)
-        pthread_mutex_lock(&mtp_pool_of(stream)->control);
+        pthread_mutex_lock(&mtp_pool_of(lane)->control);
     return status;
 }
 
@@ -24,10 +24,10 @@ static mtpool_status unlock_and_conclude(mtpool *pool, const char *call, mtpool_
 }
 
 /* Stops every thread from caching for a stream, and moves what they have to its lane. */
-static mtpool_status close_caches(mtpool_stream *stream)
+static mtpool_status close_caches(struct mtp_lane *lane)
 {
-    atomic_store(&stream->cacheable, false);
-    if (mtp_caches_reclaim(&mtp_pool_of(stream)->caches, stream, MTP_ALL_CACHES).incomplete)
+    atomic_store(&lane->cacheable, false);
+    if (mtp_caches_reclaim(&mtp_pool_of(lane)->caches, lane, MTP_ALL_CACHES, MTP_NEVER).incomplete)
         return mtp_note_cause(
             MTPOOL_UNAVAILABLE,
             "other threads have caches for the stream, and the kernel denies both "
@@ -35,16 +35,16 @@ static mtpool_status close_caches(mtpool_stream *stream)
     return MTPOOL_OK;
 }
 
-static void allow_caches(mtpool_stream *stream)
+static void allow_caches(struct mtp_lane *lane)
 {
-    atomic_store(&stream->cacheable, stream->claims.reuses);
+    atomic_store(&lane->cacheable, lane->claims.reuses);
 }
 
 /* ---- Attaching ---- */
 
-static mtpool_stream *find_attached(struct mtp_lanes *lanes, const void *native)
+static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native)
 {
-    for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
         if (lane->attachments && lane->native == native)
             return lane;
     return NULL;
@@ -54,25 +54,26 @@ static mtpool_stream *find_attached(struct mtp_lanes *lanes, const void *native)
 static void retire_detached(struct mtp_lanes *lanes)
 {
     size_t detached = 0;
-    for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
         if (atomic_load(&lane->life) == MTP_LANE_DETACHED)
-            mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, false, &(struct mtp_poll_result){0});
+            mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE,
+                             &(struct mtp_poll_result){0});
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             return;
         detached += !lane->attachments;
     }
     if (detached >= MOST_DETACHED_UNFENCED && !lanes->store->backend.fence_record)
-        mtp_lanes_wait_for_device(lanes, true);
+        mtp_lanes_wait_for_device(lanes, MTP_NEVER);
 }
 
-static mtpool_status attach(mtpool *pool, void *native, mtpool_stream **stream)
+static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
 {
     if (!pool->has_device)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
-    if ((*stream = find_attached(&pool->lanes, native))) {
-        (*stream)->attachments++;
+    if ((*lane = find_attached(&pool->lanes, native))) {
+        (*lane)->attachments++;
         return MTPOOL_OK;
     }
     if (pool->store.backend.stream_check) {
@@ -81,59 +82,60 @@ static mtpool_status attach(mtpool *pool, void *native, mtpool_stream **stream)
             return status;
     }
     retire_detached(&pool->lanes);
-    return mtp_lane_open(&pool->lanes, native, stream);
+    return mtp_lane_open(&pool->lanes, native, lane);
 }
 
 mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
 {
-    mtpool_stream *stream = NULL;
+    struct mtp_lane *lane = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        unlock_and_conclude(pool, __func__, attach(pool, native_stream, &stream));
+        unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
     }
-    return stream;
+    return (mtpool_stream *)lane;
 }
 
-static mtpool_status detach(mtpool_stream *stream)
+static mtpool_status detach(struct mtp_lane *lane)
 {
-    if (!stream->attachments)
+    if (!lane->attachments)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream has been detached");
-    if (stream->attachments == 1) {
-        if (load_relaxed(&stream->capture))
+    if (lane->attachments == 1) {
+        if (load_relaxed(&lane->capture))
             return mtp_note_cause(MTPOOL_NOT_READY,
                                   "the stream is capturing; call mtpool_capture_end first");
-        mtpool_status status = close_caches(stream);
+        mtpool_status status = close_caches(lane);
         if (status == MTPOOL_OK)
-            status = mtp_lane_detach(stream);
+            status = mtp_lane_detach(lane);
         if (status != MTPOOL_OK) {
-            allow_caches(stream);
+            allow_caches(lane);
             return status;
         }
     }
-    stream->attachments--;
+    lane->attachments--;
     return MTPOOL_OK;
 }
 
 mtpool_status mtpool_stream_detach(mtpool_stream *stream)
 {
-    mtpool_status status = lock_for_stream(stream, __func__);
-    return status == MTPOOL_OK ? unlock_and_conclude(mtp_pool_of(stream), __func__, detach(stream))
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    mtpool_status status = lock_for_stream(lane, __func__);
+    return status == MTPOOL_OK ? unlock_and_conclude(mtp_pool_of(lane), __func__, detach(lane))
                                : status;
 }
 
 mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
 {
-    mtpool_status status = mtp_check_stream(stream, __func__);
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    mtpool_status status = mtp_check_stream(lane, __func__);
     if (status != MTPOOL_OK)
         return status;
-    mtpool *pool = mtp_pool_of(stream);
+    mtpool *pool = mtp_pool_of(lane);
     struct mtp_block block;
     if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !mtp_block_is_live(&block))
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
     return mtp_conclude(pool, __func__,
-                        mtp_ticket_add_use(stream, &block, false) ? MTPOOL_OK
-                                                                  : MTPOOL_OUT_OF_MEMORY);
+                        mtp_ticket_add_use(lane, &block, false) ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
 }
 
 /* ---- Capturing ---- */
@@ -160,56 +162,61 @@ mtpool_graph_pool *mtpool_graph_pool_create(mtpool *pool)
     return graph;
 }
 
-static mtpool_status begin_capture(mtpool_stream *stream, mtpool_graph_pool *graph)
+static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *graph)
 {
     if (!graph)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool is NULL");
-    if (graph->lanes != stream->lanes)
+    if (graph->lanes != lane->lanes)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool belongs to another pool");
-    if (load_relaxed(&stream->capture))
+    if (load_relaxed(&lane->capture))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is already capturing");
     mtpool_status status = check_graph(graph);
     if (status != MTPOOL_OK)
         return status;
 
-    /* The last chance to fence deferred frees, and a device's default stream. */
-    mtp_lanes_advance(stream->lanes, MTP_CLOSE_AND_COLLECT, true);
+    /* The last chance to bring deferred frees back, and to fence a device's default stream. */
+    if (mtp_option(mtp_pool_of(lane), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
+        mtp_lanes_backlog_is_due(&lane->lanes->plain))
+        mtp_lanes_wait_for_device(lane->lanes, MTP_NEVER);
+    mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
     mtp_gate_close(&mtp_capture_gate);
-    struct mtp_poll_result poll = {.error = close_caches(stream)};
+    struct mtp_poll_result poll = {.error = close_caches(lane)};
     if (poll.error == MTPOOL_OK)
-        mtp_lane_advance(stream, MTP_CLOSE_AND_COLLECT, true, &poll);
+        mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_NEVER, &poll);
     if (poll.error != MTPOOL_OK) {
-        allow_caches(stream);
+        allow_caches(lane);
         mtp_gate_open(&mtp_capture_gate);
         return poll.error;
     }
     /* Blocks of this graph pool that were freed elsewhere may have finished waiting. */
-    mtp_lanes_advance(stream->lanes, MTP_CLOSE_AND_COLLECT, true);
-    mtp_graph_begin_capture(graph, stream);
+    mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
+    mtp_graph_begin_capture(graph, lane);
     return MTPOOL_OK;
 }
 
 mtpool_status mtpool_capture_begin(mtpool_stream *stream, mtpool_graph_pool *graph_pool)
 {
-    mtpool_status status = lock_for_stream(stream, __func__);
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    mtpool_status status = lock_for_stream(lane, __func__);
     if (status != MTPOOL_OK)
         return status;
-    return unlock_and_conclude(mtp_pool_of(stream), __func__, begin_capture(stream, graph_pool));
+    return unlock_and_conclude(mtp_pool_of(lane), __func__, begin_capture(lane, graph_pool));
 }
 
 mtpool_status mtpool_capture_end(mtpool_stream *stream)
 {
-    mtpool_status status = lock_for_stream(stream, __func__);
+    struct mtp_lane *lane = mtp_lane_of(stream);
+    mtpool_status status = lock_for_stream(lane, __func__);
     if (status != MTPOOL_OK)
         return status;
-    if (load_relaxed(&stream->capture)) {
-        mtp_graph_end_capture(stream);
-        allow_caches(stream);
+    if (load_relaxed(&lane->capture)) {
+        mtp_graph_end_capture(lane);
+        allow_caches(lane);
         mtp_gate_open(&mtp_capture_gate);
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is not capturing");
     }
-    return unlock_and_conclude(mtp_pool_of(stream), __func__, status);
+    return unlock_and_conclude(mtp_pool_of(lane), __func__, status);
 }
 
 mtpool_status mtpool_graph_pool_destroy(mtpool_graph_pool *graph_pool)

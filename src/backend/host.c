@@ -9,6 +9,10 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#ifndef MADV_DONTNEED_LOCKED
+#define MADV_DONTNEED_LOCKED 24
+#endif
+
 enum {
     HOST_ALIGNMENT = 16,
     SMALLEST_GRANULE = 32 << 10,
@@ -89,11 +93,18 @@ static mtpool_status host_commit(void *context, void *address, size_t size)
                           size);
 }
 
-/* Decommitted pages read as zero afterwards, which calloc relies on. */
+/* Decommitted pages read as zero afterwards, which calloc relies on.
+ *
+ * A program may free pages that it has locked, and the kernel refuses to drop those. Linux 5.18 has
+ * a way that keeps the lock for their next use; before it they must be unlocked. */
 static mtpool_status host_decommit(void *context, void *address, size_t size)
 {
     (void)context;
-    return madvise(address, size, MADV_DONTNEED) == 0 ? MTPOOL_OK : refuse("madvise", size);
+    if (madvise(address, size, MADV_DONTNEED) == 0 ||
+        madvise(address, size, MADV_DONTNEED_LOCKED) == 0 ||
+        (munlock(address, size) == 0 && madvise(address, size, MADV_DONTNEED) == 0))
+        return MTPOOL_OK;
+    return refuse("madvise", size);
 }
 
 static mtpool_status locked_alloc(void *context, size_t size, void **base)

@@ -93,6 +93,20 @@ void mtp_forget_cause(void)
         own_texts->cause[0] = '\0';
 }
 
+void mtp_keep_first_failure(struct mtp_first_failure *failure, mtpool_status status)
+{
+    if (status == MTPOOL_OK || failure->status != MTPOOL_OK)
+        return;
+    failure->status = status;
+    snprintf(failure->cause, sizeof failure->cause, "%s", mtp_cause());
+}
+
+mtpool_status mtp_recall_failure(const struct mtp_first_failure *failure)
+{
+    return failure->status == MTPOOL_OK ? MTPOOL_OK
+                                        : mtp_note_cause(failure->status, "%s", failure->cause);
+}
+
 mtpool_status mtpool_last_status(void)
 {
     return last_status;

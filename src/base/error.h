@@ -23,4 +23,15 @@ __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_note_cause(mtpool_
 const char *mtp_cause(void);
 void mtp_forget_cause(void);
 
+/* For going on past a failure, when later calls would wipe its cause. All zeroes is none. */
+struct mtp_first_failure {
+    mtpool_status status;
+    char cause[MTP_CAUSE_SIZE];
+};
+
+/* Takes the noted cause too. MTPOOL_OK changes nothing. */
+void mtp_keep_first_failure(struct mtp_first_failure *failure, mtpool_status status);
+/* Notes its cause again, and returns its status. */
+mtpool_status mtp_recall_failure(const struct mtp_first_failure *failure);
+
 #endif

@@ -2,6 +2,8 @@
 
 #include "base/os.h"
 #include "base/testing.h"
+#include "base/tuning.h"
+#include "base/wait.h"
 
 struct mtp_gate mtp_capture_gate;
 
@@ -35,14 +37,19 @@ void mtp_gate_close(struct mtp_gate *gate)
     mtp_gate_await_empty(gate);
 }
 
-void mtp_gate_close_when_empty(struct mtp_gate *gate)
+void mtp_gate_close_in_turns(struct mtp_gate *gate)
 {
-    for (;;) {
-        mtp_gate_await_empty(gate);
+    for (uint64_t turn = MTP_FIRST_TURN_OF_CLOSING;; turn *= 2) {
         atomic_fetch_add(&gate->closers, 1);
-        if (!atomic_load(&gate->inside))
-            return;
+        mtp_deadline deadline = mtp_deadline_in(turn);
+        unsigned round = 0;
+        do {
+            if (!atomic_load(&gate->inside))
+                return;
+        } while (mtp_back_off_until(&round, deadline));
         mtp_gate_open(gate);
+        for (deadline = mtp_deadline_in(turn); mtp_back_off_until(&round, deadline);)
+            continue;
     }
 }
 

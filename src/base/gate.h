@@ -22,11 +22,11 @@ void mtp_gate_leave(struct mtp_gate *gate);
 void mtp_gate_close(struct mtp_gate *gate);
 void mtp_gate_open(struct mtp_gate *gate);
 
-/* Shuts the gate only at a moment with nobody inside, so that a thread which is stalled there holds
- * up the closer alone. */
-void mtp_gate_close_when_empty(struct mtp_gate *gate);
+/* Opens the gate again for a while each time that it fails to drain, so that a thread which is
+ * stalled inside does not hold up all the others for good. */
+void mtp_gate_close_in_turns(struct mtp_gate *gate);
 
-/* Waits for a moment with nobody inside, and leaves the gate open. */
+/* For a gate that no more threads will enter. */
 void mtp_gate_await_empty(struct mtp_gate *gate);
 
 /* Every graph capture in the process holds this gate closed. Calls that synchronize or fence a

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sched.h>
@@ -18,7 +19,9 @@
 enum {
     SMALLEST_PAGE = 4096,
     PAUSES_A_SPIN = 4,
-    NAP_NANOSECONDS = 50000
+    FIRST_NAP = 50000, /* nanoseconds */
+    NAPS_A_DOUBLING = 32,
+    MOST_DOUBLINGS = 5
 };
 
 void *mtp_os_map(size_t size)
@@ -30,6 +33,14 @@ void *mtp_os_map(size_t size)
     /* Large tables are sparse; a huge page would fill them. */
     if (size >= MTP_HUGE_PAGE)
         madvise(base, size, MADV_NOHUGEPAGE);
+    return base;
+}
+
+void *mtp_os_map_wiped_on_fork(size_t size)
+{
+    void *base = mtp_os_map(size);
+    if (base)
+        madvise(base, size, MADV_WIPEONFORK);
     return base;
 }
 
@@ -63,6 +74,17 @@ size_t mtp_os_resident_bytes(uintptr_t start, size_t size)
     return bytes;
 }
 
+bool mtp_os_mappings_come_locked(void)
+{
+    size_t size = (size_t)getpagesize();
+    void *page = mtp_os_map(size);
+    if (!page)
+        return true;
+    bool is_locked = madvise(page, size, MADV_DONTNEED) != 0;
+    munmap(page, size);
+    return is_locked;
+}
+
 size_t mtp_os_address_space_limit(void)
 {
     struct rlimit all = {.rlim_cur = RLIM_INFINITY};
@@ -85,9 +107,9 @@ void mtp_os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint64_t nanosecond
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &time);
 }
 
-void mtp_os_wake(_Atomic uint32_t *word)
+void mtp_os_wake_all(_Atomic uint32_t *word)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1);
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 void mtp_os_back_off(unsigned *round)
@@ -99,7 +121,8 @@ void mtp_os_back_off(unsigned *round)
         sched_yield();
     } else {
         _Atomic uint32_t nobody_wakes = 0;
-        mtp_os_sleep_on(&nobody_wakes, 0, NAP_NANOSECONDS);
+        size_t doublings = min_size(*round / NAPS_A_DOUBLING, MOST_DOUBLINGS);
+        mtp_os_sleep_on(&nobody_wakes, 0, (uint64_t)FIRST_NAP << doublings);
     }
     ++*round;
 }
@@ -120,7 +143,7 @@ bool mtp_os_thread_has_ended(pid_t thread)
     return syscall(SYS_tgkill, getpid(), thread, 0) != 0 && errno == ESRCH;
 }
 
-bool mtp_os_is_last_thread(void)
+bool mtp_os_is_last_thread(bool if_unknown)
 {
     enum {
         FIELDS_FROM_STATE_TO_THREADS = 17
@@ -128,14 +151,14 @@ bool mtp_os_is_last_thread(void)
     char text[1024] = "";
     long file = syscall(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY | O_CLOEXEC);
     if (file < 0)
-        return true;
+        return if_unknown;
     syscall(SYS_read, file, text, sizeof text - 1);
     syscall(SYS_close, file);
 
     /* A main thread that has ended stays on the count, as a zombie. */
     const char *field = strrchr(text, ')');
     if (!field)
-        return true;
+        return if_unknown;
     field += 2;
     if (*field != 'Z')
         return false;

@@ -79,6 +79,12 @@ static inline struct mtp_link *mtp_stack_pop(struct mtp_stack *stack)
     return node;
 }
 
+/* For walking a stack that nobody pops. */
+static inline struct mtp_link *mtp_stack_peek(struct mtp_stack *stack)
+{
+    return (struct mtp_link *)stack->nodes.head;
+}
+
 struct mtp_inbox {
     _Atomic(struct mtp_link *) first;
 };

@@ -1,14 +1,8 @@
 #include "cache/bin.h"
 
-#include <string.h>
+#include "base/tuning.h"
 
-enum {
-    /* A small bin trades half of its capacity at a time. */
-    FEWEST_SMALL = 16,
-    MOST_SMALL = 256,
-    SMALL_BIN_BYTES = 320 << 10,
-    MOST_LARGE = 32
-};
+#include <string.h>
 
 /* The bottom of every bin that has no room. */
 static union mtp_word no_room[MTP_TRACKED_WORDS];
@@ -58,6 +52,8 @@ size_t mtp_bins_empty(struct mtp_cache *cache, unsigned first_class)
         reset_bin(cache, size_class);
     }
     store_relaxed(&cache->capacity_bytes, capacity_bytes);
+    if (bytes)
+        mtp_traffic_note_move(load_relaxed(&cache->caches)->traffic);
     return bytes;
 }
 
@@ -74,7 +70,7 @@ size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs)
     size_t bytes = 0;
     for (unsigned size_class = 1; size_class < MTP_CLASS_COUNT; size_class++) {
         size_t count = mtp_bin_count(cache, size_class, mtp_entry_words(slabs, size_class));
-        if (count <= MOST_SMALL) /* or else the bin was moving */
+        if (count <= MTP_MOST_SMALL_A_BIN) /* or else the bin was moving */
             bytes += count * mtp_class_size(size_class);
     }
     return bytes;
@@ -83,14 +79,15 @@ size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs)
 size_t mtp_bin_next_capacity(unsigned size_class, size_t capacity)
 {
     if (!mtp_class_is_small(size_class))
-        return min_size(capacity + 1 + capacity / 4, MOST_LARGE);
-    if (capacity >= MOST_SMALL)
+        return min_size(capacity + 1 + capacity / 4, MTP_MOST_LARGE_A_BIN);
+    if (capacity >= MTP_MOST_SMALL_A_BIN)
         return capacity;
     /* The first batch is a whole line of states, or a whole slab, so that two threads seldom write
      * to the same line. */
     if (!capacity)
-        return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_A_LINE), FEWEST_SMALL);
-    size_t most = min_size(SMALL_BIN_BYTES / mtp_class_size(size_class), MOST_SMALL);
+        return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_A_LINE),
+                        MTP_FEWEST_SMALL_A_BIN);
+    size_t most = min_size(MTP_SMALL_BIN_BYTES / mtp_class_size(size_class), MTP_MOST_SMALL_A_BIN);
     return max_size(capacity, min_size(2 * capacity, most));
 }
 

@@ -1,18 +1,16 @@
 /* What a thread does when a bin of its own is empty or full. */
+#include "base/tuning.h"
 #include "cache/bin.h"
 #include "cache/reclaim.h"
 #include "cache/thread.h"
 
 #include <string.h>
 
+/* Rounding a large block up to its class wastes memory, which pays only if the thread keeps coming
+ * back for that class. A class's `demand` counts the two things that show it, in turn: a free that
+ * could not be kept, which makes it odd, and a miss after that, which makes it even. */
 enum {
-    /* A large class's demand counts frees that it could not keep and misses that followed one, in
-     * turn: it is odd after such a free. */
-    DEMAND_TO_CACHE = 4,
-
-    REFUSALS_A_RECOUNT = 64,
-    /* The budget may be tied up in sizes that the thread no longer uses. */
-    REFUSALS_A_FRESH_START = 8192
+    DEMAND_TO_CACHE = 2 * MTP_RETURNS_TO_CACHE
 };
 
 static bool enter(struct mtp_cache *cache)
@@ -31,9 +29,9 @@ static bool enter(struct mtp_cache *cache)
 static void leave(struct mtp_cache *cache)
 {
     mtp_cache_leave(cache);
-    if (unlikely(cache->refusals >= REFUSALS_A_FRESH_START)) {
+    if (unlikely(cache->refusals >= MTP_REFUSALS_A_FRESH_START)) {
         cache->refusals = 0;
-        mtp_caches_reclaim(load_relaxed(&cache->caches), NULL, MTP_OWN_CACHES);
+        mtp_caches_reclaim(load_relaxed(&cache->caches), NULL, MTP_OWN_CACHES, MTP_AT_ONCE);
     }
 }
 
@@ -43,9 +41,10 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     size_t budget = load_relaxed(&caches->budget);
     size_t used = load_relaxed(&cache->capacity_bytes);
-    if (block_size > min_size(budget, caches->largest_block) || load_relaxed(&caches->starving))
+    if (block_size > min_size(budget, caches->largest_block) ||
+        mtp_traffic_is_watched(caches->traffic))
         return 0;
-    if (used + block_size > cache->allowance && cache->refusals++ % REFUSALS_A_RECOUNT)
+    if (used + block_size > cache->allowance && cache->refusals++ % MTP_REFUSALS_A_RECOUNT)
         return 0;
     cache->allowance = subtract_or_zero(budget, mtp_thread_capacity_bytes(caches) - used);
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
@@ -85,21 +84,31 @@ static bool push(struct mtp_cache *cache, unsigned size_class, size_t words,
 
 /* ---- Taking ---- */
 
-static size_t take_from_lane(mtpool_stream *lane, unsigned size_class, struct mtp_span *fresh,
+static size_t take_from_lane(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
                              union mtp_word *entries, size_t wanted)
 {
     return fresh ? mtp_lane_take_fresh(lane, size_class, fresh, entries, wanted)
                  : mtp_lane_take(lane, size_class, entries, wanted);
 }
 
-static bool take_one(mtpool_stream *lane, unsigned size_class, struct mtp_span *fresh,
+static bool take_one(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
                      union mtp_word *entry)
 {
     entry[1].state = NULL;
     return take_from_lane(lane, size_class, fresh, entry, 1) != 0;
 }
 
-static bool refill_and_pop(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+static bool take_around_cache(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
+                              union mtp_word *entry)
+{
+    struct mtp_transit transit;
+    mtp_transit_begin(lane->lanes->store, &transit);
+    bool found = take_one(lane, size_class, fresh, entry);
+    mtp_transit_end(&transit);
+    return found;
+}
+
+static bool refill_and_pop(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                            struct mtp_span *fresh, union mtp_word *entry)
 {
     size_t words = mtp_bin_words(cache, size_class);
@@ -126,12 +135,12 @@ static void note_large_miss(struct mtp_cache *cache, unsigned size_class)
         *demand = 0;
 }
 
-bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+bool mtp_cache_take(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                     union mtp_word *entry)
 {
     bool small = mtp_class_is_small(size_class);
     if (!enter(cache))
-        return small && take_one(lane, size_class, NULL, entry);
+        return small && take_around_cache(lane, size_class, NULL, entry);
     size_t words = mtp_bin_words(cache, size_class);
     bool found = pop(cache, size_class, words, entry);
     if (!found && small) {
@@ -144,11 +153,11 @@ bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_
     return found;
 }
 
-bool mtp_cache_take_fresh(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry)
 {
     if (!enter(cache))
-        return take_one(lane, size_class, span, entry);
+        return take_around_cache(lane, size_class, span, entry);
     bool found = refill_and_pop(cache, lane, size_class, span, entry);
     leave(cache);
     return found;
@@ -183,7 +192,7 @@ void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class)
 }
 
 /* The newer half is the warmer, so the older goes. */
-static void spill_half(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+static void spill_half(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                        size_t words)
 {
     union mtp_word *bottom = load_relaxed(&cache->bottoms[size_class]);
@@ -196,7 +205,7 @@ static void spill_half(struct mtp_cache *cache, mtpool_stream *lane, unsigned si
     store_relaxed(&cache->tops[size_class], bottom + (count - spilled) * words);
 }
 
-static bool keep(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                  const union mtp_word *entry)
 {
     size_t words = mtp_bin_words(cache, size_class);
@@ -213,7 +222,7 @@ static bool keep(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_cla
     return push(cache, size_class, words, entry);
 }
 
-void mtp_cache_give(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+void mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                     const union mtp_word *entry)
 {
     bool kept = false;

@@ -44,8 +44,8 @@ struct mtp_caches {
     struct mtp_slabs *slabs;
     enum mtp_key_mode mode;
     size_t largest_block;
-    _Atomic size_t budget;     /* bytes of capacity that one thread's bins may have */
-    _Atomic unsigned starving; /* requests that have run out of memory; bins do not grow */
+    _Atomic size_t budget; /* bytes of capacity that one thread's bins may have */
+    struct mtp_traffic *traffic;
     _Atomic(struct mtp_thread *) first_owner;
     _Atomic bool is_shared; /* a second thread has had one */
 };
@@ -71,9 +71,10 @@ struct mtp_cache {
 
     _Atomic unsigned guard MTP_OWN_LINE;
     _Atomic(struct mtp_caches *) caches; /* NULL while bound to no pool */
-    _Atomic(mtpool_stream *) lane;
+    _Atomic(struct mtp_lane *) lane;
     _Atomic(struct mtp_thread *) owner;
-    _Atomic bool emptied; /* and not opened since */
+    _Atomic bool emptied;      /* and not opened since */
+    _Atomic bool is_inherited; /* from the parent process, by an owner that may not be here */
     _Atomic uint64_t idle_since;
     unsigned first_class_to_take;
     struct mtp_cache *next_victim;
@@ -99,14 +100,14 @@ MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
  * end, and never wait. `entry` has room for two words. ---- */
 
 /* Refills a small class's bin from the lane if it must. */
-bool mtp_cache_take(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+bool mtp_cache_take(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                     union mtp_word *entry);
 /* As mtp_lane_take_fresh(). */
-bool mtp_cache_take_fresh(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry);
 /* Takes one particular block, if it is in its bin. */
 bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block);
-void mtp_cache_give(struct mtp_cache *cache, mtpool_stream *lane, unsigned size_class,
+void mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                     const union mtp_word *entry);
 
 /* Large blocks are rounded to their class, and cached, only once the thread keeps freeing and

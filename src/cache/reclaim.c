@@ -1,6 +1,7 @@
 #include "cache/reclaim.h"
 
 #include "base/os.h"
+#include "base/tuning.h"
 #include "cache/bin.h"
 #include "cache/thread.h"
 
@@ -18,9 +19,6 @@ enum {
     NO_CLASSES = MTP_CLASS_COUNT
 };
 
-/* Longer than a thread waits for its turn on a busy processor. */
-#define LONG_IDLE (250 * MTP_MILLISECOND)
-
 struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
 
 static struct mtp_roster all_caches;
@@ -34,7 +32,7 @@ static struct mtp_cache *next_cache(struct mtp_cache *cache)
 }
 
 static bool serves(struct mtp_cache *cache, const struct mtp_caches *caches,
-                   const mtpool_stream *lane)
+                   const struct mtp_lane *lane)
 {
     return atomic_load(&cache->caches) == caches && (!lane || atomic_load(&cache->lane) == lane);
 }
@@ -60,10 +58,14 @@ static void unlock_guard(struct mtp_cache *cache)
     unsigned held = HELD;
     if (compare_swap(&cache->guard, &held, 0))
         return;
-    /* An orphan. Its owner is gone, but may not have ended in a way that we have seen. */
-    (void)load_acquire(&cache->activity);
-    if (load_relaxed(&cache->caches))
+    /* An orphan. If its owner vanished in a call, nobody knows which blocks are still in it. The
+     * load pairs with the store in mtp_cache_leave(), since we may not have seen the owner end. */
+    if (load_acquire(&cache->activity) == MTP_BUSY || !load_relaxed(&cache->caches))
+        mtp_bins_reset(cache);
+    else
         mtp_bins_empty(cache, EVERY_CLASS);
+    store_relaxed(&cache->activity, MTP_RESTING);
+    store_relaxed(&cache->is_inherited, false);
     unbind(cache);
     store_relaxed(&cache->owner, NULL);
     atomic_store(&cache->guard, 0);
@@ -72,15 +74,15 @@ static void unlock_guard(struct mtp_cache *cache)
 
 /* Guards are taken in the order of the list, so two reclaimers that wait cannot deadlock. */
 static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_caches *caches,
-                             const mtpool_stream *lane, bool wait)
+                             const struct mtp_lane *lane, mtp_deadline deadline)
 {
-    for (unsigned round = 0; serves(cache, caches, lane); mtp_os_back_off(&round)) {
+    for (unsigned round = 0; serves(cache, caches, lane);) {
         if (try_guard(cache)) {
             if (serves(cache, caches, lane))
                 return true;
             unlock_guard(cache);
         }
-        if (!wait)
+        if (!mtp_back_off_until(&round, deadline))
             break;
     }
     return false;
@@ -100,11 +102,11 @@ struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
         unbind(cache);
         mtp_roster_add(&all_caches, &cache->link);
     }
-    store_relaxed(&cache->owner, owner);
+    store_release(&cache->owner, owner);
     return cache;
 }
 
-void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_stream *lane)
+void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane)
 {
     struct mtp_thread *first = NULL;
     if (!compare_swap(&caches->first_owner, &first, mtp_thread_self()) &&
@@ -121,7 +123,7 @@ void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_s
  * thread closes this one, or this one sees the flag. */
 bool mtp_cache_reopen(struct mtp_cache *cache)
 {
-    mtpool_stream *lane = load_relaxed(&cache->lane);
+    struct mtp_lane *lane = load_relaxed(&cache->lane);
     if (!lane || !load_relaxed(&lane->cacheable) || !try_guard(cache))
         return false;
     bool allowed = atomic_load(&lane->cacheable);
@@ -169,50 +171,53 @@ static unsigned classes_to_take(struct mtp_caches *caches, struct mtp_cache *cac
         return is_own(cache) ? EVERY_CLASS : NO_CLASSES;
     if (victims == MTP_IDLE_CACHES)
         return has_been_idle(cache, 0) ? EVERY_CLASS : NO_CLASSES;
-    if (is_own(cache) ? !load_relaxed(&caches->is_shared) : has_been_idle(cache, LONG_IDLE))
+    if (is_own(cache) ? !load_relaxed(&caches->is_shared) : has_been_idle(cache, MTP_LONG_IDLE))
         return EVERY_CLASS;
     return mtp_bins_have_room(cache, LARGE_CLASSES) ? LARGE_CLASSES : NO_CLASSES;
 }
 
-static bool await_rest(struct mtp_cache *cache, bool wait)
+static bool await_rest(struct mtp_cache *cache, mtp_deadline deadline)
 {
     /* Pairs with the store in mtp_cache_leave(). */
-    for (unsigned round = 0; load_acquire(&cache->activity) == MTP_BUSY; mtp_os_back_off(&round))
-        if (!wait)
+    for (unsigned round = 0; load_acquire(&cache->activity) == MTP_BUSY;)
+        if (load_relaxed(&cache->is_inherited) || !mtp_back_off_until(&round, deadline))
             return false;
     return true;
 }
 
-struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
-                                               enum mtp_victims victims)
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_lane *lane,
+                                               enum mtp_victims victims, mtp_deadline deadline)
 {
-    bool wait = victims == MTP_ALL_CACHES;
+    struct mtp_reclaimed_caches reclaimed = {0};
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
         unsigned first =
             serves(cache, caches, lane) ? classes_to_take(caches, cache, victims) : NO_CLASSES;
-        if (first == NO_CLASSES || !guard_if_serving(cache, caches, lane, wait))
+        if (first == NO_CLASSES)
             continue;
-        if (load_relaxed(&cache->emptied)) {
+        if (!guard_if_serving(cache, caches, lane, deadline)) {
+            reclaimed.incomplete |= mtp_deadline_has_passed(deadline);
+        } else if (load_relaxed(&cache->emptied) || load_relaxed(&cache->guard) & ORPHAN) {
             unlock_guard(cache);
-            continue;
+        } else {
+            atomic_store(&cache->key, MTP_KEY_CLOSED);
+            has_other_owners |= !is_own(cache);
+            cache->first_class_to_take = first;
+            cache->next_victim = closed;
+            closed = cache;
         }
-        atomic_store(&cache->key, MTP_KEY_CLOSED);
-        has_other_owners |= !is_own(cache);
-        cache->first_class_to_take = first;
-        cache->next_victim = closed;
-        closed = cache;
     }
 
     /* Pairs with the compiler barrier in mtp_cache_enter(). */
-    struct mtp_reclaimed_caches reclaimed = {.incomplete = has_other_owners &&
-                                                           !mtp_os_barrier_all_threads(wait)};
+    bool owners_know = !has_other_owners || mtp_os_barrier_all_threads(victims == MTP_ALL_CACHES);
     for (struct mtp_cache *cache; (cache = closed);) {
         closed = cache->next_victim;
-        if ((!reclaimed.incomplete || is_own(cache)) && await_rest(cache, wait)) {
+        if ((owners_know || is_own(cache)) && await_rest(cache, deadline)) {
             reclaimed.bytes += mtp_bins_empty(cache, cache->first_class_to_take);
             store_relaxed(&cache->emptied, cache->first_class_to_take == EVERY_CLASS);
+        } else {
+            reclaimed.incomplete = true;
         }
         unlock_guard(cache);
     }
@@ -222,7 +227,7 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, mtpool
 void mtp_caches_unbind(struct mtp_caches *caches)
 {
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        if (guard_if_serving(cache, caches, NULL, true)) {
+        if (guard_if_serving(cache, caches, NULL, MTP_NEVER)) {
             mtp_bins_reset(cache);
             unbind(cache);
             unlock_guard(cache);
@@ -232,7 +237,7 @@ void mtp_caches_unbind(struct mtp_caches *caches)
 
 /* ---- Figures ---- */
 
-size_t mtp_caches_bytes(struct mtp_caches *caches, const mtpool_stream *lane)
+size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane)
 {
     size_t bytes = 0;
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
@@ -252,17 +257,43 @@ size_t mtp_caches_metadata(struct mtp_caches *caches)
 
 /* ---- Fork ---- */
 
-/* Most children go straight to exec, so orphans are left for the first reclaimer to empty. */
-void mtp_caches_after_fork(struct mtp_thread *survivor)
+void mtp_caches_after_fork(void)
 {
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        struct mtp_thread *owner = load_relaxed(&cache->owner);
-        if (load_relaxed(&cache->guard) & HELD || load_relaxed(&cache->activity) == MTP_BUSY) {
-            /* Caught half way, so nobody knows which of its blocks are still in it. */
+        /* Whoever had the guard is gone. It touched the bins only if their owner could not, and
+         * then nobody knows which blocks are still in them. The cache stays bound, since its owner
+         * may have it in a slot. */
+        unsigned guard = load_relaxed(&cache->guard);
+        if (guard & HELD && (guard & ORPHAN || load_relaxed(&cache->key) == MTP_KEY_CLOSED))
             mtp_bins_reset(cache);
-            unbind(cache);
-            store_relaxed(&cache->activity, MTP_RESTING);
+        if (guard & ORPHAN)
+            store_relaxed(&cache->owner, NULL);
+        store_relaxed(&cache->guard, guard & ORPHAN);
+        store_relaxed(&cache->is_inherited, load_relaxed(&cache->owner) != NULL);
+    }
+}
+
+void mtp_caches_close_after_fork(struct mtp_caches *caches)
+{
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
+        if (serves(cache, caches, NULL))
+            store_relaxed(&cache->key, MTP_KEY_CLOSED);
+}
+
+/* Most children go straight to exec, so orphans are left for the first reclaimer to empty. */
+void mtp_caches_keep_only(const struct mtp_thread *survivor)
+{
+    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
+        /* The owner first: an orphan may be passing to a new thread, which is then seen with the
+         * flag already clear. Pairs with the store in mtp_cache_create(). */
+        struct mtp_thread *owner = load_acquire(&cache->owner);
+        if (!owner || !load_relaxed(&cache->is_inherited))
+            continue;
+        if (owner == survivor) {
+            store_relaxed(&cache->is_inherited, false);
+        } else {
+            store_relaxed(&cache->owner, NULL);
+            atomic_fetch_or(&cache->guard, ORPHAN);
         }
-        store_relaxed(&cache->guard, owner && owner != survivor ? ORPHAN : 0);
     }
 }

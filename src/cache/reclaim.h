@@ -15,7 +15,7 @@ extern struct mtp_cache mtp_no_cache;
 
 /* An unbound cache, or NULL for lack of metadata. */
 struct mtp_cache *mtp_cache_create(struct mtp_thread *owner);
-void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, mtpool_stream *lane);
+void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane);
 bool mtp_cache_reopen(struct mtp_cache *cache);
 /* Also for whoever finds that the owner has ended. */
 void mtp_cache_disown(struct mtp_cache *cache);
@@ -23,34 +23,39 @@ void mtp_cache_disown(struct mtp_cache *cache);
 /* ---- For anyone outside a cache of its own ---- */
 
 enum mtp_victims {
-    /* These never wait. */
     MTP_OWN_CACHES,
     MTP_IDLE_CACHES, /* unused since the last look */
     /* Large blocks from all, and small ones from those long idle or alone. Small blocks that
      * changed hands between working threads would have them write to each other's cache lines for
      * good. */
     MTP_SPARE_BLOCKS,
-    /* This waits for busy owners and other reclaimers. */
     MTP_ALL_CACHES
 };
 
 struct mtp_reclaimed_caches {
     size_t bytes;
-    bool incomplete; /* the kernel offers no way to stop the owners */
+    bool incomplete; /* the time ran out, or the kernel offers no way to stop the owners */
 };
 
-/* Closes a pool's caches, or one lane's, and gives their blocks to their lanes. */
-struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, mtpool_stream *lane,
-                                               enum mtp_victims victims);
+/* Closes a pool's caches, or one lane's, and gives their blocks to their lanes. Until the
+ * deadline it waits for busy owners and other reclaimers. */
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_lane *lane,
+                                               enum mtp_victims victims, mtp_deadline deadline);
 
 /* For a pool that no thread is using: forgets what its caches hold. */
 void mtp_caches_unbind(struct mtp_caches *caches);
 
 /* The bytes in a pool's caches for one lane or, with NULL, for all. */
-size_t mtp_caches_bytes(struct mtp_caches *caches, const mtpool_stream *lane);
+size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane);
 size_t mtp_caches_metadata(struct mtp_caches *caches);
 
-/* In the child, where only `survivor`, which may be NULL, is left. */
-void mtp_caches_after_fork(struct mtp_thread *survivor);
+/* ---- In the child of a fork. Any inherited cache may be that of the thread which forked, and in
+ * use, until that thread says which are its own. ---- */
+
+void mtp_caches_after_fork(void);
+/* Keeps a pool's caches from hitting. */
+void mtp_caches_close_after_fork(struct mtp_caches *caches);
+/* By the thread that forked; `survivor` is its record, or NULL. */
+void mtp_caches_keep_only(const struct mtp_thread *survivor);
 
 #endif

@@ -1,6 +1,7 @@
 #include "cache/thread.h"
 
 #include "base/os.h"
+#include "base/process.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -13,7 +14,8 @@ enum {
 struct mtp_thread {
     struct mtp_link link; /* in the list of all records */
     struct mtp_link spare_link;
-    _Atomic pid_t id; /* 0 while spare; whoever swaps it for 0 ends the record */
+    _Atomic pid_t id;            /* 0 while spare; whoever swaps it for 0 ends the record */
+    _Atomic uint32_t generation; /* of the process in which `id` is that thread's */
     struct mtp_cache *caches;
     struct mtp_cache *buckets[1 << BUCKET_BITS];
 };
@@ -65,6 +67,12 @@ static void end_thread(void *record)
     end_record(thread);
 }
 
+static bool is_inherited(const struct mtp_thread *thread)
+{
+    return load_acquire(&thread->generation) != mtp_process_generation();
+}
+
+/* An inherited record's id means nothing here, and it may be that of the thread which forked. */
 static void end_records_left_behind(void)
 {
     struct mtp_link *link = load_acquire(&next_to_probe);
@@ -72,7 +80,7 @@ static void end_records_left_behind(void)
         if (!link && !(link = mtp_roster_first(&all_threads)))
             return;
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
-        pid_t id = load_relaxed(&thread->id);
+        pid_t id = is_inherited(thread) ? 0 : load_acquire(&thread->id);
         if (id && mtp_os_thread_has_ended(id) && compare_swap(&thread->id, &id, 0))
             end_record(thread);
     }
@@ -103,8 +111,10 @@ static struct mtp_thread *new_record(void)
 
 static bool be_born(void)
 {
-    if (has_ended || !(self = new_record()))
+    /* The child of a vfork would take every thread of its parent for ended. */
+    if (has_ended || !mtp_process_owns_its_memory() || !(self = new_record()))
         return false;
+    store_relaxed(&self->generation, mtp_process_generation());
     store_release(&self->id, mtp_os_thread_id());
     /* Last, since pthread_setspecific may call calloc. */
     pthread_once(&key_once, create_key);
@@ -115,12 +125,12 @@ static bool be_born(void)
 
 /* ---- Finding caches ---- */
 
-static struct mtp_cache **bucket_of(const mtpool_stream *lane)
+static struct mtp_cache **bucket_of(const struct mtp_lane *lane)
 {
     return &self->buckets[(uintptr_t)lane * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
 
-static struct mtp_cache *search(struct mtp_cache *cache, const mtpool_stream *lane)
+static struct mtp_cache *search(struct mtp_cache *cache, const struct mtp_lane *lane)
 {
     while (cache && load_acquire(&cache->lane) != lane)
         cache = cache->next_in_bucket;
@@ -138,7 +148,7 @@ static struct mtp_cache *add_cache(struct mtp_cache **bucket)
     return cache;
 }
 
-struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, mtpool_stream *lane,
+struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_lane *lane,
                                         enum mtp_slot slot)
 {
     if (!load_relaxed(&lane->cacheable) || (!self && !be_born()))
@@ -153,8 +163,9 @@ struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, mtpool_stream
         /* Pairs with the swap in end_records_left_behind(). */
         store_release(&self->id, load_relaxed(&self->id));
     }
-    /* A miss in another lane's cache is private, whereas all threads write to mtp_no_cache. Only
-     * the slot of malloc may hold no other pool's. */
+    /* Every fast path writes to the cache in its slot, even to miss, and all threads share
+     * mtp_no_cache. So any cache of our own is better there, except in the slot of malloc, whose
+     * fast paths do not check whose cache it is. */
     for (size_t other = 0; other < MTP_SLOT_MALLOC; other++)
         if (mtpool_private_recent[other] == &mtp_no_cache)
             mtpool_private_recent[other] = cache;
@@ -170,14 +181,16 @@ size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches)
     return bytes;
 }
 
-void mtp_threads_after_fork(void)
+void mtp_threads_keep_only_self(void)
 {
-    mtp_caches_after_fork(self);
+    mtp_caches_keep_only(self);
+    if (self) {
+        store_release(&self->id, mtp_os_thread_id());
+        store_release(&self->generation, mtp_process_generation());
+    }
     for (struct mtp_link *link = mtp_roster_first(&all_threads); link; link = link->next) {
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
-        if (thread == self)
-            store_relaxed(&thread->id, mtp_os_thread_id());
-        else if (atomic_exchange(&thread->id, 0))
+        if (load_acquire(&thread->id) && is_inherited(thread) && atomic_exchange(&thread->id, 0))
             recycle(thread);
     }
 }

@@ -22,11 +22,11 @@ enum mtp_slot {
 /* The cache last used through each slot; never NULL. Exported for the drop-in malloc. */
 extern MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS];
 
-struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, mtpool_stream *lane,
+struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_lane *lane,
                                         enum mtp_slot slot);
 
 /* The calling thread's cache for a lane, made on first use; &mtp_no_cache if it can have none. */
-static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, mtpool_stream *lane,
+static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, struct mtp_lane *lane,
                                                  enum mtp_slot slot)
 {
     struct mtp_cache *cache = mtpool_private_recent[slot];
@@ -39,6 +39,7 @@ struct mtp_thread *mtp_thread_self(void);
 /* Of all the calling thread's caches for a pool. */
 size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches);
 
-void mtp_threads_after_fork(void);
+/* By the thread that forked, in the child: ends the records of all the others. Once is enough. */
+void mtp_threads_keep_only_self(void);
 
 #endif

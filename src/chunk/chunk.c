@@ -1,5 +1,7 @@
 #include "chunk/chunk.h"
 
+#include "base/assert.h"
+
 enum {
     WORD_BITS = 64
 };
@@ -113,13 +115,10 @@ void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range)
     assign(chunk->warm, granules_of(chunk, range), false);
 }
 
-bool mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)
+void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)
 {
     struct granules granules = granules_of(chunk, range);
-    if (likely(all_set(chunk->warm, granules)))
-        return true;
-    if (!all_set(chunk->committed, granules))
-        return false;
-    assign(chunk->warm, granules, true);
-    return true;
+    MTP_ASSERT(all_set(chunk->committed, granules));
+    if (unlikely(!all_set(chunk->warm, granules)))
+        assign(chunk->warm, granules, true);
 }

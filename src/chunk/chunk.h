@@ -29,12 +29,15 @@ enum mtp_chunk_use {
     MTP_CHUNK_DIRECT /* serves one block, once */
 };
 
+struct mtp_segment;
+
 struct mtp_chunk {
-    struct mtp_link link; /* while retired or lost */
+    struct mtp_link link; /* while retired or refused */
     uintptr_t base;       /* as the back end gave it */
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
+    struct mtp_segment *first_segment; /* the heap's */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
@@ -78,13 +81,13 @@ size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state 
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
 void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range);
 
-bool mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
+void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
 
-/* Whether there is memory behind all of a range that is about to be handed out; if so, it is no
- * longer stale. */
-static inline bool mtp_chunk_warm(struct mtp_chunk *chunk, struct mtp_range range)
+/* For committed addresses that are about to be handed out: they are no longer stale. */
+static inline void mtp_chunk_warm(struct mtp_chunk *chunk, struct mtp_range range)
 {
-    return !mtp_chunk_is_virtual(chunk) || mtp_chunk_warm_granules(chunk, range);
+    if (mtp_chunk_is_virtual(chunk))
+        mtp_chunk_warm_granules(chunk, range);
 }
 
 #endif

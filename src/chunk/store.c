@@ -1,7 +1,9 @@
 #include "chunk/store.h"
 
+#include "base/assert.h"
+#include "base/process.h"
+
 #include <limits.h>
-#include <stdio.h>
 
 void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool_backend *backend,
                     void *context, size_t alignment)
@@ -13,6 +15,7 @@ void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool
     store->meta = meta;
     store->table.meta = meta;
     store_relaxed(&store->limit, SIZE_MAX);
+    store_relaxed(&store->ceiling, SIZE_MAX);
 }
 
 mtpool_status mtp_store_check(const char *call, mtpool_status status)
@@ -22,31 +25,89 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status)
     return (unsigned)status <= MTPOOL_NOT_READY ? status : MTPOOL_DRIVER_ERROR;
 }
 
+void mtp_store_after_fork(struct mtp_store *store)
+{
+    store->transits = (struct mtp_grace){0};
+    store->hooks_gate = (struct mtp_gate){0};
+    store_relaxed(&store->traffic.watchers, 0);
+    store_relaxed(&store->ceiling, load_relaxed(&store->limit));
+    store_relaxed(&store->charged, load_relaxed(&store->reserved));
+    mtp_table_after_fork(&store->table);
+}
+
+/* ---- Transits ---- */
+
+static MTP_THREAD_LOCAL struct mtp_transit *innermost;
+
+void mtp_transit_begin(struct mtp_store *store, struct mtp_transit *transit)
+{
+    *transit = (struct mtp_transit){store, innermost, mtp_grace_enter(&store->transits),
+                                    mtp_process_generation()};
+    innermost = transit;
+}
+
+void mtp_transit_end(struct mtp_transit *transit)
+{
+    MTP_ASSERT(innermost == transit);
+    innermost = transit->outer;
+    /* If a back end has forked, the child's count has begun afresh. */
+    if (transit->generation == mtp_process_generation())
+        mtp_grace_leave(&transit->store->transits, transit->side);
+}
+
+bool mtp_is_in_transit(const struct mtp_store *store)
+{
+    const struct mtp_transit *transit = innermost;
+    while (transit && store && transit->store != store)
+        transit = transit->outer;
+    return transit != NULL;
+}
+
 /* ---- The limit ---- */
 
-static bool charge(struct mtp_store *store, size_t size)
+size_t mtp_store_capacity(struct mtp_store *store)
 {
-    size_t charged = load_relaxed(&store->charged);
-    do {
-        if (size > subtract_or_zero(atomic_load(&store->limit), charged))
-            return false;
-    } while (!compare_swap(&store->charged, &charged, charged + size));
-    return true;
+    size_t available;
+    size_t total = load_relaxed(&store->capacity);
+    if (!total && store->backend.memory_info &&
+        MTP_STORE_CALL(store, memory_info, &available, &total) == MTPOOL_OK)
+        store_relaxed(&store->capacity, total);
+    total = load_relaxed(&store->capacity);
+    return total ? total : SIZE_MAX;
 }
 
 static void refund(struct mtp_store *store, size_t size)
 {
-    atomic_fetch_sub(&store->charged, size);
+    size_t charged = atomic_fetch_sub(&store->charged, size);
+    MTP_ASSERT(charged >= size);
+}
+
+/* Whoever lowers the ceiling then reads `charged`. So either it sees this charge, or the second
+ * look here sees the new ceiling. */
+static bool charge(struct mtp_store *store, size_t size)
+{
+    size_t charged = load_relaxed(&store->charged);
+    do {
+        if (size > subtract_or_zero(atomic_load(&store->ceiling), charged))
+            return false;
+        mtp_race_point();
+    } while (!compare_swap(&store->charged, &charged, charged + size));
+    if (charged + size <= atomic_load(&store->ceiling))
+        return true;
+    refund(store, size);
+    return false;
 }
 
 static void count_taken(struct mtp_store *store, size_t size)
 {
+    mtp_traffic_note_move(&store->traffic);
     add_relaxed(&store->allocs, 1);
     atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
 }
 
 static void count_returned(struct mtp_store *store, size_t size)
 {
+    mtp_traffic_note_move(&store->traffic);
     add_relaxed(&store->frees, 1);
     sub_relaxed(&store->reserved, size);
     refund(store, size);
@@ -108,12 +169,12 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
                                   void *context)
 {
     mtpool_status status = MTPOOL_OK;
-    mtp_gate_close_when_empty(&store->transit);
+    mtp_gate_close_in_turns(&store->hooks_gate);
     if (hooks)
         status = register_all(store, hooks, context);
     else
         unregister_before(store, NULL);
-    mtp_gate_open(&store->transit);
+    mtp_gate_open(&store->hooks_gate);
     return status;
 }
 
@@ -176,43 +237,55 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
     return status;
 }
 
-/* A chunk that the back end fails to take is tried once more, when the pool ends. */
-static mtpool_status give_back_or_lose(struct mtp_store *store, struct mtp_chunk *chunk)
+static size_t held_bytes(const struct mtp_chunk *chunk)
 {
-    mtp_table_withdraw(chunk);
+    return mtp_chunk_is_virtual(chunk) ? load_relaxed(&chunk->committed_bytes) : chunk->size;
+}
+
+/* Nobody knows what a failed free has done to a chunk, so it is not used again. */
+static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk *chunk)
+{
     mtpool_status status = give_back(store, chunk);
     if (status == MTPOOL_OK) {
         discard(store, chunk);
         return MTPOOL_OK;
     }
-    add_relaxed(&store->unusable,
-                mtp_chunk_is_virtual(chunk) ? load_relaxed(&chunk->committed_bytes) : chunk->size);
-    mtp_inbox_push(&store->lost, &chunk->link);
+    add_relaxed(&store->unusable, held_bytes(chunk));
+    mtp_inbox_push(&store->refused, &chunk->link);
     return status;
 }
 
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
 {
+    mtp_gate_enter(&store->hooks_gate);
     unregister_chunk(store, chunk);
+    mtp_table_withdraw(chunk);
+    mtp_gate_leave(&store->hooks_gate);
     mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
+    sub_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
     sub_relaxed(&store->unusable, slack_of(chunk));
-    return give_back_or_lose(store, chunk);
+    return give_back_or_keep(store, chunk);
+}
+
+mtpool_status mtp_store_retry_refused(struct mtp_store *store)
+{
+    struct mtp_first_failure failure = {0};
+    struct mtp_link *refused = mtp_inbox_take_all(&store->refused);
+    for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
+        struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
+        sub_relaxed(&store->unusable, held_bytes(chunk));
+        mtp_keep_first_failure(&failure, give_back_or_keep(store, chunk));
+    }
+    return mtp_recall_failure(&failure);
 }
 
 mtpool_status mtp_store_release_all(struct mtp_store *store)
 {
     struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
-    mtpool_status result = MTPOOL_OK;
     for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
         mtp_store_release(store, chunk);
-    struct mtp_link *lost = mtp_inbox_take_all(&store->lost);
-    for (struct mtp_link *link; (link = mtp_list_pop(&lost));) {
-        mtpool_status status = give_back(store, container_of(link, struct mtp_chunk, link));
-        if (status != MTPOOL_OK)
-            result = status;
-    }
-    return result;
+    return mtp_store_retry_refused(store);
 }
 
 /* ---- Taking ---- */
@@ -231,19 +304,25 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
     return MTPOOL_OK;
 }
 
-/* Publishes a chunk that the back end has given, or undoes that, keeping the first cause. */
+/* Publishes a chunk that the back end has given, or undoes that. */
 static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
 {
-    if (status != MTPOOL_OK) {
-        char cause[MTP_CAUSE_SIZE];
-        snprintf(cause, sizeof cause, "%s", mtp_cause());
-        give_back_or_lose(store, chunk);
-        return mtp_note_cause(status, "%s", cause);
+    mtp_gate_enter(&store->hooks_gate);
+    if (status == MTPOOL_OK)
+        status = register_chunk(store, chunk);
+    if (status == MTPOOL_OK) {
+        add_relaxed(&store->chunks, 1);
+        add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
+        add_relaxed(&store->unusable, slack_of(chunk));
+        mtp_table_publish(chunk);
     }
-    add_relaxed(&store->chunks, 1);
-    add_relaxed(&store->unusable, slack_of(chunk));
-    mtp_table_publish(chunk);
-    return MTPOOL_OK;
+    mtp_gate_leave(&store->hooks_gate);
+    if (status == MTPOOL_OK)
+        return status;
+    struct mtp_first_failure failure = {0};
+    mtp_keep_first_failure(&failure, status);
+    give_back_or_keep(store, chunk);
+    return mtp_recall_failure(&failure);
 }
 
 static struct mtp_chunk *new_chunk(struct mtp_store *store, size_t size, enum mtp_chunk_use use)
@@ -277,8 +356,6 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
     if (status == MTPOOL_OK &&
         !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size))
         status = MTPOOL_OUT_OF_MEMORY;
-    if (status == MTPOOL_OK)
-        status = register_chunk(store, chunk);
     *result = chunk;
     return admit(store, chunk, status);
 }

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/gate.h"
+#include "base/traffic.h"
+#include "base/wait.h"
 #include "base/watch.h"
 #include "chunk/map.h"
 #include "chunk/table.h"
@@ -22,19 +24,24 @@ struct mtp_store {
     struct mtp_meta *meta;
     struct mtp_table table;
 
-    /* Entered for the whole of a growth or a release, while memory is neither in the heap nor in
-     * the back end. The hooks change only while it is closed. */
-    struct mtp_gate transit MTP_OWN_LINE;
+    struct mtp_traffic traffic MTP_OWN_LINE;
+    struct mtp_grace transits MTP_OWN_LINE; /* see mtp_transit */
+
+    /* Entered while a chunk comes or goes. The hooks change only while it is closed. */
+    struct mtp_gate hooks_gate;
     mtpool_chunk_hooks hooks;
     void *hooks_context;
-    struct mtp_inbox lost; /* chunks that the back end failed to take back */
+    struct mtp_inbox refused; /* chunks that the back end failed to take back */
 
     _Atomic size_t limit;
-    _Atomic size_t charged; /* reserved, plus calls in flight; never raised above the limit */
+    _Atomic size_t ceiling;  /* for growth: the limit, or a lower one that is being tried */
+    _Atomic size_t capacity; /* of the place, once the back end has told it; 0 until then */
+    _Atomic size_t charged;  /* reserved, plus calls in flight */
     _Atomic size_t reserved;
     _Atomic size_t peak_reserved;
     _Atomic size_t unusable;
     _Atomic size_t chunks;
+    _Atomic size_t direct_chunks;
     _Atomic uint64_t allocs;
     _Atomic uint64_t frees;
     _Atomic uint64_t synchronizations;
@@ -50,6 +57,35 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status);
 #define MTP_STORE_CALL(store, function, ...)                                                       \
     (mtp_forget_cause(),                                                                           \
      mtp_store_check(#function, (store)->backend.function((store)->context, ##__VA_ARGS__)))
+
+/* ---- Transits ----
+ * A thread is in transit while it has free memory in its hands outside its own cache, where no
+ * search can find it, or is getting or returning memory. A request waits for the transits that are
+ * under way before it fails. A back end may call another pool, so a thread's transits nest. */
+
+struct mtp_transit {
+    struct mtp_store *store;
+    struct mtp_transit *outer;
+    unsigned side;
+    uint32_t generation; /* of the process */
+};
+
+void mtp_transit_begin(struct mtp_store *store, struct mtp_transit *transit);
+void mtp_transit_end(struct mtp_transit *transit);
+/* Whether the calling thread is in one for this store or, with NULL, for any. */
+bool mtp_is_in_transit(const struct mtp_store *store);
+
+/* ---- The limit ---- */
+
+static inline size_t mtp_store_room(struct mtp_store *store)
+{
+    return subtract_or_zero(atomic_load(&store->ceiling), atomic_load(&store->charged));
+}
+
+/* The bytes that the place has in all, or SIZE_MAX if the back end will not say. It asks once. */
+size_t mtp_store_capacity(struct mtp_store *store);
+
+/* ---- Taking and giving back; the caller is in transit, or alone with the pool ---- */
 
 /* A plain chunk, or a range with nothing committed. */
 mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
@@ -68,12 +104,15 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
 mtpool_status mtp_store_synchronize(struct mtp_store *store);
 mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
                                  struct mtp_range range);
-/* The chunk is gone afterwards, even if the back end fails; its bytes are then unusable. */
+/* If the back end fails, the chunk's bytes are unusable until a later try succeeds. */
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk);
+mtpool_status mtp_store_retry_refused(struct mtp_store *store);
 mtpool_status mtp_store_release_all(struct mtp_store *store);
 
 /* Registers every chunk with the new hooks, or none; NULL removes the hooks. */
 mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
                                   void *context);
+
+void mtp_store_after_fork(struct mtp_store *store);
 
 #endif

@@ -1,14 +1,13 @@
 #include "heap/arena.h"
 
 #include "base/os.h"
+#include "base/tuning.h"
 
 enum {
-    COLLISIONS_TO_MOVE = 8,
     /* The rest are spares, for when these are stalled. */
     HOME_ARENAS = MTP_MAX_ARENAS - 32,
     PATIENCE = MTP_ROUNDS_OF_SPINNING + MTP_ROUNDS_OF_YIELDING + 20,
-    PATIENCE_WITH_FORK = PATIENCE + 1000,
-    LONGEST_PREEMPTION = 10 * MTP_MILLISECOND
+    PATIENCE_WITH_FORK = PATIENCE + 200
 };
 
 MTP_THREAD_LOCAL uint8_t mtp_home_arena;
@@ -33,10 +32,14 @@ static struct mtp_arena *open_arena(struct mtp_heap *heap, size_t number)
     return arena;
 }
 
-bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, size_t alignment)
+bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, size_t alignment,
+                   size_t granularity)
 {
     heap->meta = meta;
     heap->alignment = alignment;
+    /* Pages are committed in units that keep every span aligned. */
+    heap->granule = granularity ? max_size(granularity, alignment) : 0;
+    heap->listed_below = granularity ? 2 * heap->granule : SIZE_MAX;
     return open_arena(heap, 0) != NULL;
 }
 
@@ -50,7 +53,7 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, size_t *number)
     return NULL;
 }
 
-bool mtp_arena_lock(struct mtp_arena *arena, bool wait)
+bool mtp_arena_lock(struct mtp_arena *arena, mtp_deadline deadline)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
         uint32_t state = load_relaxed(&arena->state);
@@ -62,7 +65,7 @@ bool mtp_arena_lock(struct mtp_arena *arena, bool wait)
             return true;
         if (state == MTP_ARENA_ABANDONED)
             return false;
-        if (wait)
+        if (!mtp_deadline_has_passed(deadline))
             continue;
         if (state == MTP_ARENA_STALLED || round > PATIENCE_WITH_FORK)
             return false;
@@ -74,32 +77,20 @@ bool mtp_arena_lock(struct mtp_arena *arena, bool wait)
     }
 }
 
-struct mtp_arena *mtp_arena_lock_of(struct mtp_heap *heap, struct mtp_span *span, bool wait)
-{
-    for (;;) {
-        struct mtp_arena *arena = mtp_arena_of(heap, span);
-        if (!mtp_arena_lock(arena, wait))
-            return NULL;
-        if (arena == mtp_arena_of(heap, span))
-            return arena;
-        mtp_arena_unlock(arena);
-    }
-}
-
 struct mtp_arena *mtp_arena_lock_after_collision(struct mtp_heap *heap)
 {
-    if (++collisions % COLLISIONS_TO_MOVE == 0) {
+    if (++collisions % MTP_COLLISIONS_TO_MOVE == 0) {
         size_t number = mtp_os_current_cpu() % HOME_ARENAS;
         if (open_arena(heap, number))
             mtp_home_arena = (uint8_t)number;
     }
     struct mtp_arena *home = mtp_arena_home(heap);
-    if (mtp_arena_lock(home, false))
+    if (mtp_arena_lock(home, MTP_AT_ONCE))
         return home;
     /* Spares count down from the end, so that they seldom are another processor's home. */
     for (size_t number = MTP_MAX_ARENAS - 1;; number = (number - 1) % MTP_MAX_ARENAS) {
         struct mtp_arena *arena = open_arena(heap, number);
-        if (arena && mtp_arena_lock(arena, false))
+        if (arena && mtp_arena_lock(arena, MTP_AT_ONCE))
             return arena;
     }
 }
@@ -110,22 +101,9 @@ bool mtp_heap_outwait_preemption(struct mtp_heap *heap)
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
         while (atomic_load(&arena->state) == MTP_ARENA_STALLED &&
-               mtp_os_coarse_time() - load_relaxed(&arena->stalled_since) < LONGEST_PREEMPTION)
+               mtp_os_coarse_time() - load_relaxed(&arena->stalled_since) < MTP_LONGEST_PREEMPTION)
             mtp_os_back_off(&round);
     return round > 0;
-}
-
-void mtp_heap_settle(struct mtp_heap *heap)
-{
-    /* A span that moves may pass from an arena yet to be visited to one that has been. */
-    uint32_t moves;
-    do {
-        moves = atomic_load(&heap->moves);
-        size_t number = 0;
-        for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-            if (mtp_arena_lock(arena, true))
-                mtp_arena_unlock(arena);
-    } while (moves != atomic_load(&heap->moves));
 }
 
 size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
@@ -134,6 +112,15 @@ size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
         bytes += load_relaxed(&arena->taken_bytes);
+    return bytes;
+}
+
+size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap)
+{
+    size_t bytes = 0;
+    size_t number = 0;
+    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
+        bytes += load_relaxed(&arena->bytes_ever_freed);
     return bytes;
 }
 
@@ -155,7 +142,6 @@ void mtp_heap_before_fork(struct mtp_heap *heap)
 
 static void after_fork(struct mtp_heap *heap, bool in_child)
 {
-    is_forking = false;
     size_t number = 0;
     for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));) {
         uint32_t state = MTP_ARENA_FORKING;
@@ -167,10 +153,16 @@ static void after_fork(struct mtp_heap *heap, bool in_child)
 
 void mtp_heap_after_fork_in_parent(struct mtp_heap *heap)
 {
+    is_forking = false;
     after_fork(heap, false);
 }
 
 void mtp_heap_after_fork_in_child(struct mtp_heap *heap)
 {
     after_fork(heap, true);
+}
+
+void mtp_heap_end_forking(void)
+{
+    is_forking = false;
 }

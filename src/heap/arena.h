@@ -20,7 +20,9 @@ enum mtp_arena_state {
 
 /* The part of a chunk that lies in one arena: all of it, until arenas lend to each other. */
 struct mtp_segment {
-    struct mtp_link link;
+    struct mtp_segment *next;
+    struct mtp_segment **listed_at;
+    struct mtp_link link;   /* while out of the heap */
     struct mtp_span *first; /* never changes: splits and merges keep the lower descriptor */
     struct mtp_chunk *chunk;
     struct mtp_range range;
@@ -47,10 +49,14 @@ struct mtp_arena {
     uint8_t number;
     unsigned spare_count;
     struct mtp_link *spare_spans;
-    struct mtp_link *segments;
+    struct mtp_segment *segments;
     struct mtp_link *claims;
-    _Atomic size_t taken_bytes; /* anyone may read it */
+    _Atomic size_t taken_bytes; /* anyone may read these two */
+    _Atomic size_t bytes_ever_freed;
+    _Atomic(struct mtp_span *) returnable; /* two lists: see holes.h */
+    _Atomic(struct mtp_span *) spent;
     struct mtp_index holes;
+    struct mtp_index vacant;
     struct mtp_claims parked;
 };
 
@@ -73,30 +79,17 @@ static inline struct mtp_arena *mtp_arena_of(struct mtp_heap *heap, const struct
     return mtp_arena_at(heap, load_acquire(&span->arena));
 }
 
-/* Pages are committed in units that keep every span aligned. */
-static inline size_t mtp_arena_granule(const struct mtp_arena *arena, const struct mtp_chunk *chunk)
-{
-    return max_size(mtp_chunk_granule(chunk), arena->heap->alignment);
-}
-
 /* The next arena that exists, from `*number` on. */
 struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, size_t *number);
 
-/* Empties the inbox and passes on ripe spans. */
-void mtp_arena_catch_up(struct mtp_arena *arena);
+/* These take the lock and no more. Those of give.h also bring the arena up to date. */
 
 static inline bool mtp_arena_try_lock(struct mtp_arena *arena)
 {
     uint32_t open = MTP_ARENA_OPEN;
     /* Pairs with the store in mtp_arena_unlock(). */
-    if (!atomic_compare_exchange_strong_explicit(&arena->state, &open, MTP_ARENA_HELD,
-                                                 memory_order_acquire, memory_order_relaxed))
-        return false;
-    mtp_race_point();
-    if (unlikely(!mtp_inbox_is_empty(&arena->inbox) ||
-                 arena->epochs_seen != load_relaxed(&arena->heap->epochs_finished)))
-        mtp_arena_catch_up(arena);
-    return true;
+    return atomic_compare_exchange_strong_explicit(&arena->state, &open, MTP_ARENA_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
 }
 
 static inline void mtp_arena_unlock(struct mtp_arena *arena)
@@ -105,18 +98,9 @@ static inline void mtp_arena_unlock(struct mtp_arena *arena)
     store_release(&arena->state, MTP_ARENA_OPEN);
 }
 
-/* Without `wait`, false after about two milliseconds. With it, false only if abandoned. */
-bool mtp_arena_lock(struct mtp_arena *arena, bool wait);
-/* Holds the arena of a taken span, or gives NULL as mtp_arena_lock() fails. */
-struct mtp_arena *mtp_arena_lock_of(struct mtp_heap *heap, struct mtp_span *span, bool wait);
-
+/* It waits for about two milliseconds whatever the deadline, and never for an abandoned arena. */
+bool mtp_arena_lock(struct mtp_arena *arena, mtp_deadline deadline);
+/* Locks the home arena, or another. */
 struct mtp_arena *mtp_arena_lock_after_collision(struct mtp_heap *heap);
-
-/* Holds the home arena, or another. */
-static inline struct mtp_arena *mtp_arena_lock_any(struct mtp_heap *heap)
-{
-    struct mtp_arena *arena = mtp_arena_home(heap);
-    return likely(mtp_arena_try_lock(arena)) ? arena : mtp_arena_lock_after_collision(heap);
-}
 
 #endif

@@ -1,15 +1,8 @@
 #include "heap/block.h"
 
-bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span,
-                       unsigned size_class)
+bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span)
 {
-    if (mtp_span_end(span) >= mtp_page_end(span->base)) {
-        mtp_block_publish_long(map, span, size_class);
-        return true;
-    }
     struct mtp_roster *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
-    atomic_raise(&map->longest_block, span->size);
-    mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
     if (!mtp_map_add_extra(extras, meta, span))
         return false;
     store_release(&span->count, 1);

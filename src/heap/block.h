@@ -62,21 +62,21 @@ static inline uintptr_t mtp_page_end(uintptr_t address)
     return align_down(address, MTP_PAGE) + MTP_PAGE;
 }
 
-/* Publishes a span that reaches the end of its first page as one block, whose state is still
- * free. */
-MTP_ALWAYS_INLINE void mtp_block_publish_long(struct mtp_map *map, struct mtp_span *span,
-                                              unsigned size_class)
+bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span);
+
+/* Publishes a span as one block, whose state is still free. False for lack of metadata. */
+MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta,
+                                         struct mtp_span *span, unsigned size_class)
 {
-    mtp_map_entry *entry = &mtp_map_leaf(map, span->base)->spans[mtp_page_index(span->base)];
     atomic_raise(&map->longest_block, span->size);
     mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
+    if (unlikely(mtp_span_end(span) < mtp_page_end(span->base)))
+        return mtp_block_publish_short(map, meta, span);
+    mtp_map_entry *entry = &mtp_map_leaf(map, span->base)->spans[mtp_page_index(span->base)];
     store_release(&span->count, 1);
     store_release(entry, span);
+    return true;
 }
-
-/* The same for any span. False for lack of metadata. */
-bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span,
-                       unsigned size_class);
 
 MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span *span)
 {

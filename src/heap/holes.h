@@ -1,85 +1,93 @@
-/* Splitting, merging and filing the spans of an arena that the caller holds.
+/* Filing, merging and carving the free spans of an arena that the caller has locked.
  *
- * Two invariants hold whenever the arena is released:
- *  - no two neighbours are holes that could be one;
- *  - every edge of a hole lies on a granule boundary or in a committed granule, so that a vacant
- *    granule has one holder. */
+ * A free span is *filed* in the index for its kind, and is unfiled before it changes. Whenever the
+ * arena is unlocked, no two neighbours are both holes or both vacant; check.c has all the rules. */
 #ifndef MTP_HEAP_HOLES_H
 #define MTP_HEAP_HOLES_H
 
-#include "heap/arena.h"
-
-enum {
-    MTP_SPANS_A_TAKE = 4, /* a remainder and a margin on each side */
-    MTP_MOST_SPARE_SPANS = 256
-};
-
-struct mtp_span *mtp_span_create(struct mtp_heap *heap);
-bool mtp_arena_restock(struct mtp_arena *arena);
-
-/* Makes sure of the descriptors for one take. False for lack of metadata. */
-static inline bool mtp_arena_stock(struct mtp_arena *arena)
-{
-    return likely(arena->spare_count >= MTP_SPANS_A_TAKE) || mtp_arena_restock(arena);
-}
+#include "heap/descriptor.h"
 
 static inline void mtp_arena_count_taken(struct mtp_arena *arena, size_t added, size_t removed)
 {
+    MTP_ASSERT(load_relaxed(&arena->taken_bytes) >= removed);
     store_relaxed(&arena->taken_bytes, load_relaxed(&arena->taken_bytes) + added - removed);
 }
 
-/* Cuts an unfiled span at an address inside it, and returns the upper part, unfiled too. */
-static inline struct mtp_span *mtp_span_split(struct mtp_arena *arena, struct mtp_span *span,
-                                              uintptr_t address)
+/* ---- What can go back to the back end.
+ *
+ * A pool at its limit looks for that at every miss, so it must not have to walk the heap. A hole of
+ * two granules or more always has a whole one in it, and the index leads to those. The few others
+ * that will do are also on the arena's `returnable` list. Spent direct chunks and wholly vacant
+ * ranges are on its `spent` list. ---- */
+
+static inline bool mtp_hole_is_listed(const struct mtp_heap *heap, const struct mtp_span *hole)
 {
-    struct mtp_span *upper = container_of(mtp_list_pop(&arena->spare_spans), struct mtp_span, link);
-    arena->spare_count--;
-    upper->base = address;
-    upper->size = mtp_span_end(span) - address;
-    upper->kind = MTP_SPAN_TAKEN;
-    upper->epoch = span->epoch;
-    upper->claimant = span->claimant;
-    store_release(&upper->chunk, mtp_span_chunk(span));
-    store_relaxed(&upper->arena, arena->number);
-    upper->prev = span;
-    upper->next = span->next;
-    if (likely(upper->next))
-        upper->next->prev = upper;
-    span->next = upper;
-    span->size -= upper->size;
-    return upper;
+    size_t granule = heap->granule;
+    if (granule ? hole->size >= heap->listed_below ||
+                      align_up(hole->base, granule) + granule > mtp_span_end(hole)
+                : hole->prev || hole->next)
+        return false;
+    return mtp_span_chunk(hole)->use == MTP_CHUNK_SHARED;
 }
 
-/* Makes an unfiled span and its unfiled upper neighbour one. */
-static inline void mtp_span_absorb_next(struct mtp_arena *arena, struct mtp_span *span)
-{
-    struct mtp_span *upper = span->next;
-    span->size += upper->size;
-    span->next = upper->next;
-    if (likely(span->next))
-        span->next->prev = span;
-    if (likely(arena->spare_count < MTP_MOST_SPARE_SPANS)) {
-        mtp_list_push(&arena->spare_spans, &upper->link);
-        arena->spare_count++;
-    } else {
-        mtp_stack_push(&arena->heap->spare_spans, &upper->link);
-    }
-}
+void mtp_span_list(_Atomic(struct mtp_span *) *list, struct mtp_span *span);
+void mtp_span_unlist(struct mtp_span *span);
+
+/* ---- Filing ---- */
 
 static inline void mtp_hole_file(struct mtp_arena *arena, struct mtp_span *span)
 {
     span->kind = MTP_SPAN_HOLE;
-    span->stale = false;
     mtp_index_insert(&arena->holes, span);
+    if (unlikely(mtp_hole_is_listed(arena->heap, span)))
+        mtp_span_list(&arena->returnable, span);
+}
+
+static inline void mtp_hole_unfile(struct mtp_arena *arena, struct mtp_span *span)
+{
+    mtp_index_remove(&arena->holes, span);
+    if (unlikely(span->is_listed))
+        mtp_span_unlist(span);
 }
 
 /* A claimed span does not merge with the hole after it, or a stalled stream would hold that up too.
- * But it offers its claimant both, so that a stream places blocks as a plain thread would. Others
- * change the hole without telling it, so searches check the offer. */
+ * Yet a stream should place blocks as a plain thread would, for which the two are one. So the claim
+ * is filed under the size of both: its *offer*.
+ *
+ *   | block | claimed |   hole   | block |
+ *           '------ offer -------'
+ *
+ * Others change the hole without telling the claim, so searches check the offer. */
 static inline size_t mtp_claim_offer(const struct mtp_span *span)
 {
     const struct mtp_span *next = span->next;
     return span->size + (next && next->kind == MTP_SPAN_HOLE ? next->size : 0);
+}
+
+static inline bool mtp_epoch_precedes(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+static inline bool mtp_epoch_is_done(struct mtp_claimant *claimant, uint32_t epoch)
+{
+    /* Pairs with the store in mtp_heap_finish_epoch(). */
+    return mtp_epoch_precedes(epoch, load_acquire(&claimant->first_undone_epoch));
+}
+
+/* Sets a span aside for a claimant's open epoch or, with NULL, for anyone.
+ *
+ * The caller queued its device work before this. If it reads an epoch that is being closed, the
+ * closer has yet to record the fence, which therefore covers that work. If it reads the next one,
+ * it also sees `unfenced` cleared, and sets it again. */
+static inline void mtp_span_stamp(struct mtp_span *span, struct mtp_claimant *claimant)
+{
+    span->claimant = claimant;
+    if (claimant) {
+        span->epoch = atomic_load(&claimant->open_epoch);
+        mtp_race_point();
+        mtp_claimant_note_given(claimant, 1, span->size);
+    }
 }
 
 /* These two handle every kind of free span, by its `claimant` and `flags`. */

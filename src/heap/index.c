@@ -65,3 +65,14 @@ struct mtp_span *mtp_index_next(const struct mtp_index *index, const struct mtp_
         hole = hole->parent;
     return hole->parent ? hole->parent : mtp_index_first_after(index, hole->bin);
 }
+
+struct mtp_span *mtp_index_largest(const struct mtp_index *index)
+{
+    if (!index->count)
+        return NULL;
+    size_t row = highest_bit(index->rows_used);
+    struct mtp_span *hole = index->roots[row * MTP_ROW_BINS + highest_bit(index->bins_used[row])];
+    while (hole->children[1])
+        hole = hole->children[1];
+    return hole;
+}

@@ -19,6 +19,8 @@ enum {
 
 /* All zeroes is an empty one. */
 struct mtp_index {
+    size_t count;
+    size_t bytes; /* the sizes of the spans, which stay the same while they are here */
     uint64_t rows_used;
     uint64_t bins_used[MTP_ROWS];
     struct mtp_span *roots[MTP_BINS];
@@ -44,6 +46,8 @@ static inline void mtp_index_insert_as(struct mtp_index *index, struct mtp_span 
 {
     size_t bin = mtp_index_bin(key);
     store_release(&hole->block_size, key); /* as in mtp_span_describe() */
+    index->count++;
+    index->bytes += hole->size;
     hole->bin = (uint32_t)bin;
     hole->children[0] = hole->children[1] = hole->parent = NULL;
     if (unlikely(index->roots[bin])) {
@@ -63,6 +67,9 @@ static inline void mtp_index_insert(struct mtp_index *index, struct mtp_span *ho
 static inline void mtp_index_remove(struct mtp_index *index, struct mtp_span *hole)
 {
     size_t bin = hole->bin;
+    MTP_ASSERT(index->count && index->roots[bin]);
+    index->count--;
+    index->bytes -= hole->size;
     if (unlikely((uintptr_t)hole->parent | (uintptr_t)hole->children[0] |
                  (uintptr_t)hole->children[1])) {
         mtp_treap_remove(&index->roots[bin], hole);
@@ -110,5 +117,8 @@ static inline bool mtp_index_comes_after(const struct mtp_span *a, const struct 
 
 /* The next hole by size and address. */
 struct mtp_span *mtp_index_next(const struct mtp_index *index, const struct mtp_span *hole);
+
+/* NULL if it is empty. */
+struct mtp_span *mtp_index_largest(const struct mtp_index *index);
 
 #endif

@@ -1,37 +1,79 @@
-/* Taking spans whose pages may be vacant, and changing the size of taken ones. */
-#include "heap/holes.h"
+/* Taking spans whose pages may be vacant, and adding chunks. */
+#include "heap/give.h"
 #include "heap/search.h"
 #include "heap/segment.h"
 
-static const struct mtp_lease_terms exactly = {.ahead_alignment = 1};
+/* A site, widened to whole granules wherever an end of it is vacant. */
+struct extent {
+    struct mtp_range range;
+    size_t vacant_bytes;
+    size_t vacant_spans;
+    uintptr_t vacant_until; /* beyond the range */
+};
 
-/* A site, widened to the whole of the vacant granules at its ends and to those asked for ahead. */
-static struct mtp_range widen(const struct mtp_arena *arena, const struct mtp_site *site,
-                              const struct mtp_lease_terms *terms)
+static struct extent widen(const struct mtp_heap *heap, const struct mtp_site *site)
 {
-    struct mtp_chunk *chunk = mtp_span_chunk(site->first);
-    struct mtp_range range = site->range;
-    struct mtp_range vacant;
-    if (!mtp_chunk_is_virtual(chunk))
-        return range;
-
-    size_t granule = mtp_arena_granule(arena, chunk);
-    if (mtp_chunk_bytes_in(chunk, MTP_VACANT, (struct mtp_range){range.start, range.start + 1}))
-        range.start = align_down(range.start, granule);
-
-    uintptr_t wanted = align_up(range.end + terms->ahead, terms->ahead_alignment);
-    wanted = align_down(min_size(wanted, site->limit), granule);
-    struct mtp_range beyond = {range.end - 1, max_size(wanted, align_up(range.end, granule))};
-    if (mtp_chunk_find_run(chunk, MTP_VACANT, beyond, &vacant) && vacant.start == beyond.start)
-        range.end = vacant.end;
-    return range;
+    struct extent extent = {.range = site->range};
+    for (struct mtp_span *span = site->first; span && span->base < site->range.end;
+         span = span->next) {
+        if (span->kind != MTP_SPAN_VACANT)
+            continue;
+        uintptr_t start = max_size(span->base, align_down(site->range.start, heap->granule));
+        uintptr_t end = min_size(mtp_span_end(span), align_up(site->range.end, heap->granule));
+        extent.range.start = min_size(extent.range.start, start);
+        extent.range.end = max_size(extent.range.end, end);
+        extent.vacant_bytes += end - start;
+        extent.vacant_spans++;
+        extent.vacant_until = mtp_span_end(span);
+    }
+    return extent;
 }
 
-static void lease_site(struct mtp_arena *arena, const struct mtp_site *site,
-                       const struct mtp_shape *shape, const struct mtp_lease_terms *terms,
-                       struct mtp_lease *lease)
+static void reach_ahead(const struct mtp_heap *heap, const struct mtp_site *site,
+                        const struct mtp_lease_terms *terms, struct extent *extent)
 {
-    *lease = (struct mtp_lease){.range = widen(arena, site, terms)};
+    uintptr_t end = extent->range.end;
+    if (extent->vacant_until <= end)
+        return;
+    uintptr_t wanted = align_up(site->range.end + terms->ahead, terms->ahead_alignment);
+    size_t ahead = subtract_or_zero(min_size(wanted, extent->vacant_until), end);
+    ahead = min_size(ahead, terms->room - extent->vacant_bytes);
+    extent->range.end += align_down(ahead, heap->granule);
+}
+
+static void drop_spares(struct mtp_heap *heap, struct mtp_lease *lease)
+{
+    for (struct mtp_link *link; (link = mtp_list_pop(&lease->spares));)
+        mtp_span_destroy(heap, container_of(link, struct mtp_span, link));
+}
+
+static bool stock_spares(struct mtp_heap *heap, struct mtp_lease *lease, size_t count)
+{
+    for (; count; count--) {
+        struct mtp_span *spare = mtp_span_create(heap);
+        if (!spare) {
+            drop_spares(heap, lease);
+            return false;
+        }
+        mtp_list_push(&lease->spares, &spare->link);
+    }
+    return true;
+}
+
+static enum mtp_lease_result lease_site(struct mtp_arena *arena, const struct mtp_site *site,
+                                        const struct mtp_shape *shape,
+                                        const struct mtp_lease_terms *terms,
+                                        struct mtp_lease *lease)
+{
+    struct mtp_heap *heap = arena->heap;
+    struct extent extent = widen(heap, site);
+    if (extent.vacant_bytes > terms->room)
+        return MTP_NO_ROOM;
+    reach_ahead(heap, site, terms, &extent);
+    *lease = (struct mtp_lease){.range = extent.range};
+    if (!mtp_arena_stock(arena) || !stock_spares(heap, lease, 2 * extent.vacant_spans))
+        return MTP_NO_SITE;
+
     struct mtp_span *span = mtp_span_carve(arena, site->first, lease->range, shape->claimant);
     if (span->base < site->range.start) {
         lease->margins[0] = span;
@@ -40,135 +82,150 @@ static void lease_site(struct mtp_arena *arena, const struct mtp_site *site,
     if (mtp_span_end(span) > site->range.end)
         lease->margins[1] = mtp_span_split(arena, span, site->range.end);
     lease->span = span;
+    add_relaxed(&heap->bytes_in_transit, mtp_range_size(lease->range));
+    return MTP_LEASED;
 }
 
-static bool lease_best(struct mtp_arena *arena, const struct mtp_shape *shape,
-                       const struct mtp_lease_terms *terms, struct mtp_lease *lease)
+/* Both unlock the arena. */
+
+static enum mtp_lease_result lease_best(struct mtp_arena *arena, const struct mtp_shape *shape,
+                                        const struct mtp_lease_terms *terms,
+                                        struct mtp_lease *lease)
 {
     struct mtp_site site;
-    bool found = mtp_arena_stock(arena) && mtp_search_best(arena, shape, &site);
-    if (found)
-        lease_site(arena, &site, shape, terms, lease);
+    enum mtp_lease_result result = mtp_search_vacant(arena, shape, &site)
+                                       ? lease_site(arena, &site, shape, terms, lease)
+                                       : MTP_NO_SITE;
     mtp_arena_unlock(arena);
-    return found;
+    return result;
 }
 
-bool mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
-                    const struct mtp_lease_terms *terms, struct mtp_lease *lease)
+static enum mtp_lease_result lease_from(struct mtp_arena *arena, struct mtp_span *from,
+                                        const struct mtp_shape *shape, uintptr_t address,
+                                        const struct mtp_lease_terms *terms,
+                                        struct mtp_lease *lease)
 {
-    if (!terms->anywhere)
-        return lease_best(mtp_arena_lock_any(heap), shape, terms, lease);
+    struct mtp_site site;
+    enum mtp_lease_result result = mtp_search_at(from, shape, address, &site)
+                                       ? lease_site(arena, &site, shape, terms, lease)
+                                       : MTP_NO_SITE;
+    mtp_arena_unlock(arena);
+    return result;
+}
+
+enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
+                                     const struct mtp_lease_terms *terms, mtp_deadline deadline,
+                                     struct mtp_lease *lease)
+{
+    if (deadline == MTP_AT_ONCE)
+        return lease_best(mtp_arena_enter_any(heap), shape, terms, lease);
+    enum mtp_lease_result best = MTP_NO_SITE;
     size_t number = 0;
-    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-        if (mtp_arena_lock(arena, true) && lease_best(arena, shape, terms, lease))
-            return true;
-    return false;
-}
-
-static bool lease_from(struct mtp_arena *arena, struct mtp_span *from,
-                       const struct mtp_shape *shape, uintptr_t address,
-                       const struct mtp_lease_terms *terms, struct mtp_lease *lease)
-{
-    struct mtp_site site;
-    bool found = from && mtp_arena_stock(arena) && mtp_search_at(from, shape, address, &site);
-    if (found)
-        lease_site(arena, &site, shape, terms, lease);
-    mtp_arena_unlock(arena);
-    return found;
+    for (struct mtp_arena *arena; best != MTP_LEASED && (arena = mtp_arena_next(heap, &number));) {
+        enum mtp_lease_result result =
+            mtp_arena_enter(arena, deadline) ? lease_best(arena, shape, terms, lease) : MTP_NO_SITE;
+        best = result == MTP_NO_SITE ? best : result;
+    }
+    return best;
 }
 
 static struct mtp_span *first_span_around(struct mtp_arena *arena, uintptr_t address)
 {
-    for (struct mtp_link *link = arena->segments; link; link = link->next) {
-        struct mtp_segment *segment = mtp_segment_of(link);
+    for (struct mtp_segment *segment = arena->segments; segment; segment = segment->next)
         if (segment->range.start <= address && address < segment->range.end)
             return segment->first;
-    }
     return NULL;
 }
 
-bool mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape, uintptr_t address,
-                       struct mtp_span *neighbour, struct mtp_lease *lease)
+enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape,
+                                        uintptr_t address, struct mtp_span *neighbour, size_t room,
+                                        struct mtp_lease *lease)
 {
+    const struct mtp_lease_terms terms = {.room = room, .ahead_alignment = 1};
     if (neighbour) {
-        struct mtp_arena *arena = mtp_arena_lock_of(heap, neighbour, false);
-        return arena && lease_from(arena, neighbour, shape, address, &exactly, lease);
+        struct mtp_arena *arena = mtp_arena_enter_of(heap, neighbour, MTP_AT_ONCE);
+        return arena ? lease_from(arena, neighbour, shape, address, &terms, lease) : MTP_NO_SITE;
     }
+    enum mtp_lease_result result = MTP_NO_SITE;
     size_t number = 0;
-    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-        if (mtp_arena_lock(arena, false) &&
-            lease_from(arena, first_span_around(arena, address), shape, address, &exactly, lease))
-            return true;
-    return false;
+    for (struct mtp_arena *arena; result == MTP_NO_SITE && (arena = mtp_arena_next(heap, &number));)
+        if (mtp_arena_enter(arena, MTP_AT_ONCE))
+            result =
+                lease_from(arena, first_span_around(arena, address), shape, address, &terms, lease);
+    return result;
+}
+
+/* Some of its pages may have been committed, so the chunk says where to cut. */
+static void undo_lease(struct mtp_arena *arena, struct mtp_lease *lease)
+{
+    struct mtp_claimant *claimant = lease->span->claimant;
+    struct mtp_span *span = lease->margins[0] ? lease->margins[0] : lease->span;
+    while (mtp_span_end(span) < lease->range.end)
+        mtp_span_absorb_next(arena, span);
+    for (struct mtp_link *link; (link = mtp_list_pop(&lease->spares));)
+        mtp_arena_keep_spare(arena, container_of(link, struct mtp_span, link));
+    mtp_arena_count_taken(arena, 0, span->size);
+
+    for (struct mtp_span *rest; span; span = rest) {
+        struct mtp_range vacant;
+        if (!mtp_chunk_find_run(mtp_span_chunk(span), MTP_VACANT, mtp_span_range(span), &vacant))
+            vacant.start = mtp_span_end(span);
+        bool is_vacant = vacant.start == span->base;
+        uintptr_t end = is_vacant ? vacant.end : vacant.start;
+        rest = end < mtp_span_end(span) ? mtp_span_split(arena, span, end) : NULL;
+        span->flags = is_vacant ? MTP_SPAN_UNBACKED : 0;
+        mtp_span_stamp(span, is_vacant ? NULL : claimant);
+        mtp_span_merge_in(arena, span);
+    }
 }
 
 void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool committed)
 {
     struct mtp_span *span = lease->span;
-    if (committed) {
+    struct mtp_arena *arena = committed ? NULL : mtp_arena_enter_of(heap, span, MTP_NEVER);
+    if (arena) {
+        undo_lease(arena, lease);
+        mtp_arena_unlock(arena);
+    } else if (committed) {
         mtp_chunk_warm(mtp_span_chunk(span), mtp_span_range(span));
         /* The margins were vacant, so no work can touch them. */
         for (size_t side = 0; side < countof(lease->margins); side++)
             if (lease->margins[side])
                 mtp_heap_give(heap, lease->margins[side], NULL);
-        return;
     }
-    /* One by one, they would leave edges inside vacant granules. */
-    if (lease->margins[0])
-        span->flags |= MTP_SPAN_WITH_PREV;
-    if (lease->margins[1])
-        span->flags |= MTP_SPAN_WITH_NEXT;
-    mtp_heap_give(heap, span, span->claimant);
+    drop_spares(heap, lease);
+    sub_relaxed(&heap->bytes_in_transit, mtp_range_size(lease->range));
 }
 
-bool mtp_heap_add(struct mtp_heap *heap, struct mtp_segment *segment, struct mtp_chunk *chunk,
-                  const struct mtp_shape *shape, const struct mtp_lease_terms *terms,
-                  struct mtp_lease *lease)
+enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_segment *segment,
+                                   struct mtp_chunk *chunk, const struct mtp_shape *shape,
+                                   const struct mtp_lease_terms *terms, struct mtp_lease *lease)
 {
+    bool is_vacant = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;
     struct mtp_span *span = segment->first;
+    chunk->first_segment = segment;
     segment->chunk = chunk;
     segment->range = chunk->usable;
     span->base = chunk->usable.start;
     span->size = mtp_range_size(chunk->usable);
     span->prev = span->next = NULL;
     span->claimant = NULL;
-    span->flags = chunk->use == MTP_CHUNK_DIRECT ? MTP_SPAN_DIRECT : 0;
+    span->flags =
+        chunk->use == MTP_CHUNK_DIRECT ? MTP_SPAN_DIRECT : (is_vacant ? MTP_SPAN_UNBACKED : 0);
     store_release(&span->chunk, chunk);
+    /* The reserve comes first, and has large holes with nothing to give back. */
+    if (chunk->use == MTP_CHUNK_KEPT)
+        heap->listed_below = SIZE_MAX;
 
-    struct mtp_arena *arena = mtp_arena_lock_any(heap);
+    struct mtp_arena *arena = mtp_arena_enter_any(heap);
     mtp_arena_adopt(arena, segment);
-    if (span->flags) {
+    if (chunk->use == MTP_CHUNK_DIRECT) {
         *lease = (struct mtp_lease){.span = mtp_span_carve(arena, span, chunk->usable, NULL),
                                     .range = chunk->usable};
+        add_relaxed(&heap->bytes_in_transit, span->size);
     } else if (shape) {
         return lease_from(arena, span, shape, align_up(span->base, shape->alignment), terms, lease);
     }
     mtp_arena_unlock(arena);
-    return true;
-}
-
-bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra)
-{
-    struct mtp_arena *arena = mtp_arena_lock_of(heap, span, false);
-    if (!arena)
-        return false;
-    bool adjacent = span->next == extra;
-    if (adjacent)
-        mtp_span_absorb_next(arena, span);
-    mtp_arena_unlock(arena);
-    return adjacent;
-}
-
-bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
-                      struct mtp_claimant *claimant)
-{
-    struct mtp_arena *arena = span->flags ? NULL : mtp_arena_lock_of(heap, span, false);
-    if (!arena)
-        return false;
-    struct mtp_span *tail =
-        mtp_arena_stock(arena) ? mtp_span_split(arena, span, span->base + size) : NULL;
-    mtp_arena_unlock(arena);
-    if (tail)
-        mtp_heap_give(heap, tail, claimant);
-    return tail != NULL;
+    return MTP_LEASED;
 }

@@ -1,13 +1,7 @@
 #include "heap/search.h"
 
+#include "base/tuning.h"
 #include "heap/holes.h"
-
-enum {
-    /* Holes that are long enough but not aligned, to try before one that surely fits. */
-    MISFITS_TO_TRY = 8,
-    /* Holes that a claimed span offers with itself, to pass over before settling for one. */
-    OFFERED_HOLES_TO_SKIP = 32
-};
 
 static struct mtp_index *claims_of(struct mtp_arena *arena, struct mtp_claimant *claimant)
 {
@@ -45,29 +39,41 @@ static struct mtp_span *best_in(struct mtp_arena *arena, struct mtp_index *index
     size_t size = shape->size;
     unsigned misfits = 0;
     unsigned skipped = 0;
+    struct mtp_span *frontier = NULL;
     struct mtp_range range;
     for (struct mtp_span *span = index ? mtp_index_best_fit(index, size) : NULL; span;) {
         if (!offer_holds(arena, span)) {
+            frontier = NULL;
             span = mtp_index_best_fit(index, size);
         } else if (span->kind == MTP_SPAN_HOLE && mtp_span_serves(span->prev, shape) &&
-                   skipped++ < OFFERED_HOLES_TO_SKIP) {
+                   skipped++ < MTP_OFFERED_HOLES_TO_SKIP) {
             offer_holds(arena, span->prev);
             span = mtp_index_next(index, span);
         } else if (fits_in(offered_range(span), shape, &range)) {
-            return span;
-        } else if (misfits++ < MISFITS_TO_TRY) {
+            if (!mtp_span_is_frontier(span))
+                return span;
+            if (frontier)
+                break;
+            frontier = span;
+            span = mtp_index_next(index, span);
+        } else if (misfits++ < MTP_MISFITS_TO_TRY) {
             span = mtp_index_next(index, span);
         } else {
             size = shape->size + shape->alignment - arena->heap->alignment;
+            frontier = NULL;
             span = mtp_index_best_fit(index, size);
         }
     }
-    return NULL;
+    return frontier;
 }
 
-static struct mtp_span *smaller_of(struct mtp_span *a, struct mtp_span *b)
+static struct mtp_span *better_of(struct mtp_span *a, struct mtp_span *b)
 {
-    return !a || (b && mtp_index_comes_after(a, b)) ? b : a;
+    if (!a || !b)
+        return a ? a : b;
+    if (mtp_span_is_frontier(a) != mtp_span_is_frontier(b))
+        return mtp_span_is_frontier(a) ? b : a;
+    return mtp_index_comes_after(a, b) ? b : a;
 }
 
 /* To a claimant, its spans and the holes beside them are one run. */
@@ -94,33 +100,23 @@ static bool place(struct mtp_span *first, struct mtp_range room, const struct mt
     while (mtp_span_end(first) <= site->range.start)
         first = first->next;
     site->first = first;
-    site->limit = room.end;
     return true;
 }
 
-bool mtp_search_best(struct mtp_arena *arena, const struct mtp_shape *shape, struct mtp_site *site)
+static bool search_best(struct mtp_arena *arena, const struct mtp_shape *shape,
+                        struct mtp_site *site)
 {
     /* Holes first, since that may correct the offers of claimed spans. */
     struct mtp_span *hole = best_in(arena, &arena->holes, shape);
     struct mtp_span *best = best_in(arena, claims_of(arena, shape->claimant), shape);
     if (shape->graph_claimant)
-        best = smaller_of(best, best_in(arena, claims_of(arena, shape->graph_claimant), shape));
+        best = better_of(best, best_in(arena, claims_of(arena, shape->graph_claimant), shape));
     if (!best || !shape->graph_claimant)
-        best = smaller_of(best, hole);
+        best = better_of(best, hole);
     if (!best)
         return false;
     struct mtp_span *first = first_of_run(best, shape);
     return place(first, (struct mtp_range){first->base, offered_range(best).end}, shape, site);
-}
-
-static bool place_backed(struct mtp_span *first, struct mtp_range room,
-                         const struct mtp_shape *shape, struct mtp_site *site)
-{
-    for (struct mtp_range run; mtp_chunk_find_run(mtp_span_chunk(first), MTP_COMMITTED, room, &run);
-         room.start = run.end)
-        if (place(first, run, shape, site))
-            return true;
-    return false;
 }
 
 /* Each run is tried once, from its first claimed span. */
@@ -136,7 +132,7 @@ static bool search_runs(struct mtp_index *claims, const struct mtp_shape *shape,
             continue;
         struct mtp_range run = run_from(first, shape);
         struct mtp_site candidate;
-        if (mtp_range_size(run) < best_size && place_backed(first, run, shape, &candidate)) {
+        if (mtp_range_size(run) < best_size && place(first, run, shape, &candidate)) {
             best_size = mtp_range_size(run);
             *site = candidate;
         }
@@ -149,7 +145,7 @@ static bool search_every_hole(struct mtp_index *holes, const struct mtp_shape *s
 {
     for (struct mtp_span *hole = mtp_index_best_fit(holes, shape->size); hole;
          hole = mtp_index_next(holes, hole))
-        if (place_backed(hole, mtp_span_range(hole), shape, site))
+        if (place(hole, mtp_span_range(hole), shape, site))
             return true;
     return false;
 }
@@ -157,15 +153,55 @@ static bool search_every_hole(struct mtp_index *holes, const struct mtp_shape *s
 bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_shape *shape,
                        enum mtp_effort effort, struct mtp_site *site)
 {
-    if (mtp_search_best(arena, shape, site) &&
-        mtp_chunk_warm(mtp_span_chunk(site->first), site->range))
+    if (search_best(arena, shape, site))
         return true;
-    if (effort == MTP_AT_HOME)
+    return effort != MTP_AT_HOME &&
+           (search_runs(claims_of(arena, shape->claimant), shape, site) ||
+            search_runs(claims_of(arena, shape->graph_claimant), shape, site) ||
+            (effort == MTP_EXHAUSTIVE && search_every_hole(&arena->holes, shape, site)));
+}
+
+/* ---- Sites that may be vacant ---- */
+
+static bool may_lease(const struct mtp_span *span, const struct mtp_shape *shape)
+{
+    return mtp_span_serves(span, shape) || (span && span->kind == MTP_SPAN_VACANT);
+}
+
+static bool place_from(struct mtp_span *first, uintptr_t address, const struct mtp_shape *shape,
+                       struct mtp_site *site)
+{
+    const struct mtp_span *last = first;
+    while (mtp_span_end(last) < address + shape->size && may_lease(last->next, shape))
+        last = last->next;
+    return place(first, (struct mtp_range){address, mtp_span_end(last)}, shape, site);
+}
+
+static bool place_around(struct mtp_span *vacant, const struct mtp_shape *shape,
+                         struct mtp_site *site)
+{
+    if (!vacant)
         return false;
-    bool found = search_runs(claims_of(arena, shape->claimant), shape, site) ||
-                 search_runs(claims_of(arena, shape->graph_claimant), shape, site) ||
-                 (effort == MTP_EXHAUSTIVE && search_every_hole(&arena->holes, shape, site));
-    return found && mtp_chunk_warm(mtp_span_chunk(site->first), site->range);
+    struct mtp_span *first = first_of_run(vacant, shape);
+    return place_from(first, align_up(first->base, shape->alignment), shape, site);
+}
+
+bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_shape *shape,
+                       struct mtp_site *site)
+{
+    /* A block that was freed and decommitted leaves part of a granule at each end, so a vacant span
+     * somewhat too short may be just the place for another of its size. */
+    struct mtp_index *index = &arena->vacant;
+    struct mtp_span *vacant =
+        mtp_index_best_fit(index, subtract_or_zero(shape->size, 2 * arena->heap->granule));
+    for (unsigned misfits = 0; vacant && misfits < MTP_MISFITS_TO_TRY; misfits++) {
+        if (place_around(vacant, shape, site))
+            return true;
+        vacant = mtp_index_next(index, vacant);
+    }
+    size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, arena->heap->granule);
+    return place_around(mtp_index_best_fit(index, surely_fits), shape, site) ||
+           place_around(mtp_index_largest(index), shape, site);
 }
 
 bool mtp_search_at(struct mtp_span *from, const struct mtp_shape *shape, uintptr_t address,
@@ -173,7 +209,6 @@ bool mtp_search_at(struct mtp_span *from, const struct mtp_shape *shape, uintptr
 {
     while (from && mtp_span_end(from) <= address)
         from = from->next;
-    if (!mtp_span_serves(from, shape) || address % shape->alignment)
-        return false;
-    return place(from, (struct mtp_range){address, run_from(from, shape).end}, shape, site);
+    return may_lease(from, shape) && address % shape->alignment == 0 &&
+           place_from(from, address, shape, site);
 }

@@ -7,7 +7,6 @@
 struct mtp_site {
     struct mtp_span *first; /* the free span that holds range.start */
     struct mtp_range range;
-    uintptr_t limit; /* the free spans that follow reach at least this far */
 };
 
 /* Whether a request of this shape may take a span. */
@@ -18,14 +17,25 @@ static inline bool mtp_span_serves(const struct mtp_span *span, const struct mtp
                                                         span->claimant == shape->graph_claimant)));
 }
 
-/* The best fit by addresses, whether or not its pages are committed. */
-bool mtp_search_best(struct mtp_arena *arena, const struct mtp_shape *shape, struct mtp_site *site);
+/* The free memory just before vacant addresses is worth more than its size says, since a request
+ * that fits nowhere can start there and commit only the rest. So searches take it last. */
+static inline bool mtp_span_is_frontier(const struct mtp_span *span)
+{
+    const struct mtp_span *next = span->next;
+    if (next && next->kind == MTP_SPAN_HOLE)
+        next = next->next;
+    return next && next->kind == MTP_SPAN_VACANT;
+}
 
-/* A site whose pages are all committed. */
+/* A site with memory behind all of it. */
 bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_shape *shape,
                        enum mtp_effort effort, struct mtp_site *site);
 
-/* The site that starts at `address`, in or after the span `from`. */
+/* A site in the vacant span that fits best, together with the free spans around it. */
+bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_shape *shape,
+                       struct mtp_site *site);
+
+/* The site, vacant or not, that starts at `address`, in or after the span `from`. */
 bool mtp_search_at(struct mtp_span *from, const struct mtp_shape *shape, uintptr_t address,
                    struct mtp_site *site);
 

@@ -1,12 +1,7 @@
 #include "heap/segment.h"
 
-#include "heap/holes.h"
-
-enum {
-    LOANS_A_HANDOVER = 16,
-    /* A handover is about this part of what the lender has in use. */
-    HANDOVER_DIVISOR = 8
-};
+#include "base/tuning.h"
+#include "heap/give.h"
 
 struct mtp_segment *mtp_segment_create(struct mtp_heap *heap)
 {
@@ -20,14 +15,17 @@ struct mtp_segment *mtp_segment_create(struct mtp_heap *heap)
 
 void mtp_segment_destroy(struct mtp_heap *heap, struct mtp_segment *segment)
 {
-    segment->first->flags = 0;
-    mtp_stack_push(&heap->spare_spans, &segment->first->link);
+    mtp_span_destroy(heap, segment->first);
     mtp_meta_free(heap->meta, segment, sizeof *segment);
 }
 
 static void list_segment(struct mtp_arena *arena, struct mtp_segment *segment)
 {
-    mtp_list_push(&arena->segments, &segment->link);
+    segment->next = arena->segments;
+    segment->listed_at = &arena->segments;
+    if (segment->next)
+        segment->next->listed_at = &segment->next;
+    arena->segments = segment;
     if (arena->number != 0)
         store_relaxed(&arena->heap->scattered, true);
 }
@@ -39,12 +37,11 @@ void mtp_arena_adopt(struct mtp_arena *arena, struct mtp_segment *segment)
     mtp_span_file(arena, segment->first);
 }
 
-static void unlist_segment(struct mtp_arena *arena, struct mtp_segment *segment)
+void mtp_segment_unlist(struct mtp_segment *segment)
 {
-    struct mtp_link **link = &arena->segments;
-    while (*link != &segment->link)
-        link = &(*link)->next;
-    mtp_list_pop(link);
+    *segment->listed_at = segment->next;
+    if (segment->next)
+        segment->next->listed_at = segment->listed_at;
 }
 
 /* ---- Cutting and healing ---- */
@@ -65,10 +62,12 @@ static struct mtp_segment *cut_before(struct mtp_arena *arena, struct mtp_segmen
     return upper;
 }
 
-static void join(struct mtp_arena *arena, struct mtp_segment *lower, struct mtp_segment *upper)
+/* These three return how many spans they visited. */
+static size_t join(struct mtp_arena *arena, struct mtp_segment *lower, struct mtp_segment *upper)
 {
     struct mtp_span *last = lower->first;
-    while (last->next)
+    size_t visited = 0;
+    for (; last->next; visited++)
         last = last->next;
     last->next = upper->first;
     upper->first->prev = last;
@@ -77,35 +76,34 @@ static void join(struct mtp_arena *arena, struct mtp_segment *lower, struct mtp_
         mtp_span_unfile(arena, upper->first);
         mtp_span_merge_in(arena, upper->first);
     }
-    unlist_segment(arena, upper);
+    mtp_segment_unlist(upper);
     mtp_meta_free(arena->heap->meta, upper, sizeof *upper);
+    return visited;
 }
 
-static void heal_around(struct mtp_arena *arena, struct mtp_segment *segment)
+static size_t heal_around(struct mtp_arena *arena, struct mtp_segment *segment)
 {
     struct mtp_segment *lower = NULL;
     struct mtp_segment *upper = NULL;
     if (mtp_segment_is_whole_chunk(segment))
-        return;
-    for (struct mtp_link *link = arena->segments; link; link = link->next) {
-        struct mtp_segment *other = mtp_segment_of(link);
+        return 0;
+    for (struct mtp_segment *other = arena->segments; other; other = other->next) {
         if (other->chunk == segment->chunk && other->range.end == segment->range.start)
             lower = other;
         if (other->chunk == segment->chunk && other->range.start == segment->range.end)
             upper = other;
     }
-    if (upper)
-        join(arena, segment, upper);
-    if (lower)
-        join(arena, lower, segment);
+    size_t visited = upper ? join(arena, segment, upper) : 0;
+    return visited + (lower ? join(arena, lower, segment) : 0);
 }
 
 /* ---- Moving; the caller holds both arenas ---- */
 
-static void hand_over(struct mtp_arena *from, struct mtp_arena *to, struct mtp_segment *segment)
+static size_t hand_over(struct mtp_arena *from, struct mtp_arena *to, struct mtp_segment *segment)
 {
-    unlist_segment(from, segment);
-    for (struct mtp_span *span = segment->first; span; span = span->next) {
+    mtp_segment_unlist(segment);
+    size_t visited = 0;
+    for (struct mtp_span *span = segment->first; span; span = span->next, visited++) {
         if (span->kind == MTP_SPAN_TAKEN) {
             mtp_arena_count_taken(from, 0, span->size);
             mtp_arena_count_taken(to, span->size, 0);
@@ -116,26 +114,27 @@ static void hand_over(struct mtp_arena *from, struct mtp_arena *to, struct mtp_s
         store_release(&span->arena, to->number); /* pairs with the load in mtp_arena_of() */
     }
     list_segment(to, segment);
-    heal_around(to, segment);
+    visited += heal_around(to, segment);
     /* Either may have seen epochs finish that the other has not. */
     if ((int32_t)(from->epochs_seen - to->epochs_seen) < 0)
         to->epochs_seen = from->epochs_seen;
     atomic_fetch_add(&to->heap->moves, 1);
+    return visited;
 }
 
 static struct mtp_segment *segment_holding(struct mtp_arena *arena, const struct mtp_span *span)
 {
-    for (struct mtp_link *link = arena->segments;; link = link->next) {
-        struct mtp_segment *segment = mtp_segment_of(link);
+    for (struct mtp_segment *segment = arena->segments;; segment = segment->next) {
         if (segment->range.start <= span->base && span->base < segment->range.end)
             return segment;
     }
 }
 
-/* Cuts are made just before holes, whose edges are never inside a granule being committed. */
+/* Cuts are made just before free spans, so the parts of a lease stay together. */
 static struct mtp_segment *cut_out_around(struct mtp_arena *arena, struct mtp_span *span)
 {
-    size_t reach = max_size(load_relaxed(&arena->taken_bytes) / HANDOVER_DIVISOR / 2, span->size);
+    size_t reach =
+        max_size(load_relaxed(&arena->taken_bytes) / MTP_HANDOVER_DIVISOR / 2, span->size);
     struct mtp_segment *segment = segment_holding(arena, span);
     if (mtp_range_size(segment->range) <= 4 * reach)
         return segment;
@@ -158,8 +157,12 @@ static struct mtp_segment *cut_out_around(struct mtp_arena *arena, struct mtp_sp
 void mtp_arena_note_loan(struct mtp_arena *lender, struct mtp_arena *borrower,
                          struct mtp_span *span)
 {
-    if (add_relaxed(&borrower->loans, 1) < LOANS_A_HANDOVER || !mtp_arena_try_lock(borrower))
+    /* A pool at its limit gathers again at once what is handed over, and both walk the spans. So
+     * the loans must first have paid for the last gathering. */
+    size_t loans = max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&lender->heap->loans_owed));
+    if (add_relaxed(&borrower->loans, 1) < loans || !mtp_arena_try_enter(borrower))
         return;
+    store_relaxed(&lender->heap->loans_owed, 0);
     struct mtp_segment *segment = cut_out_around(lender, span);
     if (segment) {
         hand_over(lender, borrower, segment);
@@ -172,7 +175,7 @@ void mtp_arena_note_loan(struct mtp_arena *lender, struct mtp_arena *borrower,
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
 {
     struct mtp_arena *home = mtp_arena_home(heap);
-    if (!load_relaxed(&home->has_lent) || load_relaxed(&home->loans) < LOANS_A_HANDOVER - 1)
+    if (!load_relaxed(&home->has_lent) || load_relaxed(&home->loans) < MTP_LOANS_A_HANDOVER - 1)
         return false;
     store_relaxed(&home->has_lent, false);
     store_relaxed(&home->loans, 0);
@@ -180,29 +183,40 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
 }
 
 /* Arenas are taken in the order of their numbers, so that two gatherers cannot deadlock. */
-static bool hold_both(struct mtp_arena *a, struct mtp_arena *b, bool wait)
+static bool enter_both(struct mtp_arena *a, struct mtp_arena *b, mtp_deadline deadline)
 {
     struct mtp_arena *first = a->number < b->number ? a : b;
-    if (!mtp_arena_lock(first, wait))
+    if (!mtp_arena_enter(first, deadline))
         return false;
-    if (mtp_arena_lock(first == a ? b : a, wait))
+    if (mtp_arena_enter(first == a ? b : a, deadline))
         return true;
     mtp_arena_unlock(first);
     return false;
 }
 
-void mtp_heap_gather(struct mtp_heap *heap, bool wait)
+static struct mtp_arena *fullest_arena(struct mtp_heap *heap)
 {
-    if (!load_relaxed(&heap->scattered))
-        return;
-    struct mtp_arena *home = mtp_arena_home(heap);
+    struct mtp_arena *fullest = NULL;
     size_t number = 0;
-    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));) {
-        if (arena == home || !hold_both(home, arena, wait))
+    for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
+        if (load_relaxed(&arena->state) != MTP_ARENA_ABANDONED &&
+            (!fullest || load_relaxed(&arena->taken_bytes) > load_relaxed(&fullest->taken_bytes)))
+            fullest = arena;
+    return fullest;
+}
+
+void mtp_heap_gather(struct mtp_heap *heap, mtp_deadline deadline)
+{
+    struct mtp_arena *fullest = load_relaxed(&heap->scattered) ? fullest_arena(heap) : NULL;
+    size_t number = 0;
+    size_t visited = 0;
+    for (struct mtp_arena *arena; fullest && (arena = mtp_arena_next(heap, &number));) {
+        if (arena == fullest || !enter_both(fullest, arena, deadline))
             continue;
         while (arena->segments)
-            hand_over(arena, home, mtp_segment_of(arena->segments));
+            visited += hand_over(arena, fullest, arena->segments);
         mtp_arena_unlock(arena);
-        mtp_arena_unlock(home);
+        mtp_arena_unlock(fullest);
     }
+    atomic_raise(&heap->loans_owed, visited / MTP_SPANS_VISITED_A_LOAN);
 }

@@ -1,8 +1,10 @@
-/* A span is a run of addresses in one chunk: a hole, a large block or a slab. Its descriptor is
- * type-stable, so a thread may follow a stale pointer to one and find out by reading it. */
+/* A span is a run of addresses in one chunk: a hole, a large block, a slab, or address space with
+ * no memory behind it. Its descriptor is type-stable, so a thread may follow a stale pointer to one
+ * and find out by reading it. */
 #ifndef MTP_HEAP_SPAN_H
 #define MTP_HEAP_SPAN_H
 
+#include "base/assert.h"
 #include "chunk/chunk.h"
 
 /* A block's state: free, or live with the tag of the stream that it was allocated on. */
@@ -34,14 +36,14 @@ enum mtp_span_kind {
     MTP_SPAN_HOLE,    /* free for anyone */
     MTP_SPAN_CLAIMED, /* free for its claimant alone, until its epoch is done */
     MTP_SPAN_PARKED,  /* claimed, and offered to nobody */
-    MTP_SPAN_SPENT    /* a direct chunk whose block has been freed */
+    MTP_SPAN_SPENT,   /* a direct chunk whose block has been freed */
+    MTP_SPAN_VACANT   /* whole granules of bare address space; no other free span has any */
 };
 
 /* Rare properties, in one byte so that the common free tests them at once. */
 enum {
     MTP_SPAN_DIRECT = 1,
-    MTP_SPAN_WITH_PREV = 2, /* a failed lease: its margins come back with it */
-    MTP_SPAN_WITH_NEXT = 4
+    MTP_SPAN_UNBACKED = 2 /* vacant, or to be when it is given back */
 };
 
 struct mtp_claimant;
@@ -64,10 +66,18 @@ struct mtp_span {
 
     /* All that a cache hit reads, and the rest. */
     _Atomic uintptr_t address;
-    _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
+    union {
+        struct {
+            _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
+            _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
+        };
+        struct { /* while `is_listed`: see holes.h */
+            _Atomic(struct mtp_span *) next_listed;
+            _Atomic(_Atomic(struct mtp_span *) *) listed_at;
+        };
+    };
     _Atomic uint32_t count;      /* 0 while unpublished */
     _Atomic uint32_t generation; /* moves on when the span is unpublished */
-    _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
     _Atomic(struct mtp_chunk *) chunk;
     struct mtp_claimant *claimant;
     uint32_t epoch;
@@ -77,6 +87,7 @@ struct mtp_span {
     _Atomic uint8_t arena;
     uint8_t kind;
     uint8_t flags;
+    bool is_listed;
     bool stale; /* a whole plain chunk that was free at the last pass of decay */
 } MTP_OWN_LINE;
 

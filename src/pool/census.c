@@ -1,41 +1,5 @@
 #include "pool/census.h"
 
-#include "base/os.h"
-
-enum {
-    PATIENCE_WITH_PASSES = 400 /* rounds: some tens of milliseconds */
-};
-
-static void count_hole(mtpool_stats *stats, const struct mtp_span *hole)
-{
-    struct mtp_range rest = mtp_span_range(hole);
-    for (struct mtp_range run; mtp_chunk_find_run(mtp_span_chunk(hole), MTP_COMMITTED, rest, &run);
-         rest.start = run.end) {
-        size_t size = mtp_range_size(run);
-        stats->free += size;
-        stats->smallest_free = stats->free_blocks++ ? min_size(stats->smallest_free, size) : size;
-        stats->largest_free = max_size(stats->largest_free, size);
-    }
-}
-
-/* For now `allocated` takes every block that is out of the heap and of its slab. */
-static void count_span(void *context, struct mtp_span *span)
-{
-    mtpool_stats *stats = context;
-    struct mtp_block first;
-    if (span->kind == MTP_SPAN_HOLE) {
-        count_hole(stats, span);
-    } else if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span, &first)) {
-        stats->pending +=
-            mtp_chunk_bytes_in(mtp_span_chunk(span), MTP_COMMITTED, mtp_span_range(span));
-    } else {
-        size_t unused = first.slab ? mtp_slab_free_blocks(first.slab) : 0;
-        size_t out = min_size(subtract_or_zero(first.count, unused) * first.size, span->size);
-        stats->allocated += out;
-        stats->cached += span->size - out;
-    }
-}
-
 /* While other threads work, a block may be seen in two places. */
 static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t bytes)
 {
@@ -44,21 +8,30 @@ static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t byte
     *figure += bytes;
 }
 
-mtpool_stats mtp_take_census(mtpool *pool)
+mtpool_stats mtp_take_census(mtpool *pool, mtp_deadline deadline)
 {
     struct mtp_store *store = &pool->store;
     struct mtp_lanes *lanes = &pool->lanes;
-    mtpool_stats stats = {0};
-    for (size_t i = 0; i < pool->heap_count; i++)
-        mtp_heap_visit(&pool->heaps[i], count_span, &stats);
+    struct mtp_heap_figures heaps = {0};
+    MTP_FOR_EACH_HEAP (heap, &pool->domain)
+        mtp_heap_add_figures(heap, deadline, &heaps);
+    mtpool_stats stats = {
+        .allocated = subtract_or_zero(heaps.taken, heaps.in_transit),
+        .pending = heaps.claimed,
+        .free = heaps.free,
+        .free_blocks = heaps.holes,
+        .smallest_free = heaps.smallest_hole,
+        .largest_free = heaps.largest_hole,
+    };
 
     size_t in_plain_caches = mtp_caches_bytes(&pool->caches, &lanes->plain);
     move_from_allocated(&stats, &stats.cached,
-                        in_plain_caches + mtp_lane_small_bytes(&lanes->plain));
+                        in_plain_caches + mtp_lane_small_bytes(&lanes->plain) +
+                            mtp_slabs_idle_bytes(lanes->slabs));
     if (pool->has_device) {
         size_t pending = subtract_or_zero(mtp_caches_bytes(&pool->caches, NULL), in_plain_caches) +
                          load_relaxed(&lanes->ticket_bytes) + load_relaxed(&lanes->stranded_bytes);
-        for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+        for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
             pending += mtp_lane_small_bytes(lane);
         move_from_allocated(&stats, &stats.pending, pending);
     }
@@ -66,6 +39,9 @@ mtpool_stats mtp_take_census(mtpool *pool)
     stats.reserved = load_relaxed(&store->reserved);
     stats.peak_reserved = max_size(load_relaxed(&store->peak_reserved), stats.reserved);
     stats.unusable = load_relaxed(&store->unusable);
+    /* Part of a lease has no memory behind it yet. */
+    size_t seen = stats.allocated + stats.cached + stats.pending + stats.free + stats.unusable;
+    stats.pending += min_size(heaps.in_transit, subtract_or_zero(stats.reserved, seen));
     stats.metadata =
         sizeof *pool + load_relaxed(&pool->meta.bytes) + mtp_caches_metadata(&pool->caches);
     stats.limit = load_relaxed(&store->limit);
@@ -78,51 +54,13 @@ mtpool_stats mtp_take_census(mtpool *pool)
     return stats;
 }
 
-struct block_search {
-    unsigned size_class;
-    bool found;
-};
-
-static void look_in_slab(void *context, struct mtp_span *span)
+void mtp_census_reconcile(mtpool_stats *stats)
 {
-    struct block_search *search = context;
-    struct mtp_block first;
-    search->found |= span->kind == MTP_SPAN_TAKEN && mtp_span_view(span, &first) &&
-                     first.size_class == search->size_class && mtp_slab_free_blocks(first.slab);
-}
-
-bool mtp_has_free_block(mtpool *pool, unsigned size_class)
-{
-    struct block_search search = {size_class,
-                                  atomic_load(&pool->lanes.plain.depot.shelves[size_class].blocks)};
-    mtp_heap_visit(pool->slabs.heap, look_in_slab, &search);
-    return search.found;
-}
-
-/* A program can stop its own threads to get exact figures, but not ours. A pass that is waiting for
- * the device is not waited for. */
-static mtpool_stats census_between_passes(mtpool *pool)
-{
-    for (unsigned round = 0;; mtp_os_back_off(&round)) {
-        unsigned passes = atomic_load(&pool->background_passes);
-        bool gives_up = round > PATIENCE_WITH_PASSES || atomic_load(&pool->lanes.synchronizers);
-        if (passes % 2 && !gives_up)
-            continue;
-        mtpool_stats stats = mtp_take_census(pool);
-        if (gives_up || atomic_load(&pool->background_passes) == passes)
-            return stats;
-        round += PATIENCE_WITH_PASSES / 4;
+    size_t *const parts[] = {&stats->unusable, &stats->allocated, &stats->free, &stats->cached};
+    stats->pending = stats->reserved;
+    for (size_t i = 0; i < countof(parts); i++) {
+        *parts[i] = min_size(*parts[i], stats->pending);
+        stats->pending -= *parts[i];
     }
-}
-
-mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_size)
-{
-    mtpool_status status = mtp_check_pool(pool, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    if (!stats)
-        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
-    mtpool_stats figures = census_between_passes(pool);
-    mtp_write_struct(stats, stats_size, &figures, sizeof figures);
-    return MTPOOL_OK;
+    stats->largest_free = min_size(stats->largest_free, stats->free);
 }

@@ -1,14 +1,15 @@
-/* Counting where a pool's bytes are. Nothing is counted as blocks come and go, which would make
- * threads write to shared lines; the figures come from a walk of the heap and the caches. */
+/* Counting where a pool's bytes are. Cache hits count nothing, which would make threads write to
+ * shared lines. So the live bytes are what has left the heap, less what the slabs, the depots and
+ * the caches have. No block is visited. */
 #ifndef MTP_POOL_CENSUS_H
 #define MTP_POOL_CENSUS_H
 
 #include "pool/pool.h"
 
-mtpool_stats mtp_take_census(mtpool *pool);
+mtpool_stats mtp_take_census(mtpool *pool, mtp_deadline deadline);
 
-/* Whether a slab or the shared depot has a free block of a small class, though another thread may
- * have the slab or the magazine in its hands. */
-bool mtp_has_free_block(mtpool *pool, unsigned size_class);
+/* While other threads work, a block may be seen in two places or in none. This makes the parts add
+ * up to `reserved`: what was not seen is on its way somewhere, so it is pending. */
+void mtp_census_reconcile(mtpool_stats *stats);
 
 #endif

@@ -1,6 +1,6 @@
-/* The fast paths: a hit in a cache that the caller has entered and found to be the right one. The
- * public calls and the drop-in malloc both inline these. Each gives NULL or false, having changed
- * nothing, when the slow path must decide. */
+/* The fast paths: a hit in the calling thread's cache. The public calls and the drop-in malloc all
+ * inline mtp_hit_alloc() and mtp_hit_free(), with constant arguments. Each step gives NULL or
+ * false, having changed nothing, when the slow path must decide. */
 #ifndef MTP_POOL_HIT_H
 #define MTP_POOL_HIT_H
 
@@ -83,6 +83,64 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *ca
     top->block = block;
     store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
     return true;
+}
+
+/* ---- The whole sequence ---- */
+
+/* The kinds of cache that a call is built to hit in. */
+enum mtp_hit_modes {
+    MTP_HIT_TRACKED = 1,
+    MTP_HIT_UNTRACKED = 2,
+    MTP_HIT_EITHER = MTP_HIT_TRACKED | MTP_HIT_UNTRACKED
+};
+
+/* The slot of malloc holds no other pool's cache, so there the mode is all there is to check. */
+MTP_ALWAYS_INLINE bool mtp_key_is_untracked(uintptr_t key, const struct mtp_lane *lane,
+                                            enum mtp_slot slot)
+{
+    return slot == MTP_SLOT_MALLOC ? key & MTP_KEY_UNTRACKED
+                                   : key == (uintptr_t)lane + MTP_KEY_UNTRACKED;
+}
+
+/* A pool's address is its plain lane's. `lane` may be anything, NULL too: only a key vouches for
+ * it. */
+MTP_ALWAYS_INLINE mtpool *mtp_hit_pool(struct mtp_lane *lane, enum mtp_slot slot)
+{
+    return slot == MTP_SLOT_STREAM ? mtp_pool_of(lane) : (mtpool *)lane;
+}
+
+static inline struct mtp_lane *mtp_plain_lane(mtpool *pool)
+{
+    return (struct mtp_lane *)pool;
+}
+
+MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_lane *lane, enum mtp_slot slot,
+                                      enum mtp_hit_modes modes, size_t size)
+{
+    struct mtp_cache *cache = mtpool_private_recent[slot];
+    uintptr_t key = mtp_cache_enter(cache);
+    void *block = NULL;
+    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)lane + MTP_KEY_TRACKED))
+        block = mtp_hit_alloc_tracked(mtp_hit_pool(lane, slot), cache, size);
+    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, lane, slot)))
+        block = mtp_hit_alloc_untracked(mtp_hit_pool(lane, slot), cache, size);
+    mtp_cache_leave(cache);
+    return block;
+}
+
+MTP_ALWAYS_INLINE bool mtp_hit_free(struct mtp_lane *lane, enum mtp_slot slot,
+                                    enum mtp_hit_modes modes, enum mtp_accepted_tags accepted,
+                                    void *block)
+{
+    struct mtp_cache *cache = mtpool_private_recent[slot];
+    uintptr_t key = mtp_cache_enter(cache);
+    bool hit = false;
+    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)lane + MTP_KEY_TRACKED))
+        hit = mtp_hit_free_tracked(mtp_hit_pool(lane, slot), cache, block, accepted);
+    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, lane, slot)))
+        hit = mtp_hit_free_untracked(mtp_hit_pool(lane, slot), cache, block);
+    mtp_cache_leave(cache);
+    return hit;
 }
 
 #endif

@@ -10,7 +10,7 @@
 const struct mtp_options mtp_default_options = {.values = {
                                                     [MTP_LIMIT] = MTP_NO_BOUND,
                                                     [MTP_MIN_CHUNK] = 2 * MIB,
-                                                    [MTP_GROWTH] = MTP_MILLION * 28 / 100,
+                                                    [MTP_GROWTH] = MTP_NO_BOUND,
                                                     [MTP_MAX_OVERHEAD] = 1024 * MIB,
                                                     [MTP_DIRECT_ABOVE] = MTP_NO_BOUND,
                                                     [MTP_MAX_ALLOC] = MIB * MIB,
@@ -62,7 +62,8 @@ static const struct grammar a_limit = {WORDS({"none", MTP_NO_BOUND}), bytes,
 static const struct grammar a_share = {NULL, WORDS({"%", MTP_MILLION / 100}), NULL};
 static const struct grammar a_threshold = {WORDS({"off", MTP_NO_BOUND}), bytes,
                                            "a size such as 64M, or off"};
-static const struct grammar a_factor = {NULL, WORDS({"", MTP_MILLION}), "a number such as 0.25"};
+static const struct grammar a_factor = {WORDS({"auto", MTP_NO_BOUND}), WORDS({"", MTP_MILLION}),
+                                        "a number such as 0.25, or auto"};
 static const struct grammar a_time = {WORDS({"never", MTP_NO_BOUND}, {"0", 0}),
                                       WORDS({"ms", MTP_MILLISECOND}, {"s", MTP_SECOND}),
                                       "a time such as 500ms or 10s, or never"};

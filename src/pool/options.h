@@ -34,7 +34,7 @@ enum mtp_option {
 };
 
 /* Values are bytes, nanoseconds, millionths, or one of these. */
-#define MTP_NO_BOUND UINT64_MAX /* "none", "off", "never" */
+#define MTP_NO_BOUND UINT64_MAX /* "none", "off", "never", "auto" */
 #define MTP_MILLION UINT64_C(1000000)
 /* Larger sizes mean the same as this one, which keeps sums of a few of them from overflowing. */
 #define MTP_LARGEST_SIZE (UINT64_C(1) << 56)

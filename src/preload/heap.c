@@ -1,6 +1,7 @@
 #include "preload/heap.h"
 
 #include "api/private.h"
+#include "base/tuning.h"
 #include "preload/glibc.h"
 
 #include <errno.h>
@@ -12,7 +13,15 @@
 
 #define DEFAULTS "name=malloc,check=off"
 
-mtpool mtp_malloc_room;
+struct mtp_supply mtp_malloc_room;
+
+static const struct mtp_pool_role role = {
+    .room = &mtp_malloc_room,
+    .slot = MTP_SLOT_MALLOC,
+    .largest_cached = MTP_LARGEST_CACHED_BY_MALLOC,
+    .serves_libc = true,
+};
+
 static _Atomic(mtpool *) the_pool;
 static MTP_THREAD_LOCAL bool has_allocated;
 
@@ -32,7 +41,7 @@ static mtpool *create_from_environment(void)
     bool is_early = !environ;
     if (is_early)
         environ = mtp_initial_environment();
-    mtpool *pool = mtpool_private_create_malloc_pool(&mtp_malloc_room, DEFAULTS, "MTPOOL_MALLOC");
+    mtpool *pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, "MTPOOL_MALLOC");
     if (is_early)
         environ = NULL;
     return pool;
@@ -46,7 +55,7 @@ static MTP_NOINLINE mtpool *create_pool(void)
     mtpool *pool = load_relaxed(&the_pool);
     if (!pool && !(pool = create_from_environment())) {
         mtp_malloc_complain(mtpool_last_error(), "; using the defaults");
-        pool = mtpool_private_create_malloc_pool(&mtp_malloc_room, DEFAULTS, NULL);
+        pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, NULL);
     }
     store_release(&the_pool, pool);
     pthread_mutex_unlock(&first_use);
@@ -59,26 +68,6 @@ mtpool *mtp_malloc_pool(void)
     return likely(pool) ? pool : create_pool();
 }
 
-/* With check=on the caches have tracked entries, which the inlined paths leave to these. */
-static inline void *hit_checked_alloc(mtpool *pool, size_t size)
-{
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
-    void *block = mtp_cache_enter(cache) == (uintptr_t)pool + MTP_KEY_TRACKED
-                      ? mtp_hit_alloc_tracked(pool, cache, size)
-                      : NULL;
-    mtp_cache_leave(cache);
-    return block;
-}
-
-static inline bool hit_checked_free(mtpool *pool, void *block)
-{
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
-    bool hit = mtp_cache_enter(cache) == (uintptr_t)pool + MTP_KEY_TRACKED &&
-               mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
-    mtp_cache_leave(cache);
-    return hit;
-}
-
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
 {
     int saved_errno = errno;
@@ -86,7 +75,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
     void *block = NULL;
     has_allocated = true;
     if (likely(pool && alignment <= MTP_LARGEST_UNIT) &&
-        (alignment || !(block = hit_checked_alloc(pool, size))))
+        (alignment || !(block = mtp_malloc_hit(size, MTP_HIT_TRACKED))))
         block = mtpool_private_alloc(pool, size, alignment, fresh);
     errno = likely(block) ? saved_errno : ENOMEM;
     return block;
@@ -97,7 +86,7 @@ void mtp_free_slowly(void *block, const void *return_address)
 {
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
-    if (likely(pool) && !hit_checked_free(pool, block) &&
+    if (likely(pool) && !mtp_free_hit(block, MTP_HIT_TRACKED) &&
         unlikely(mtpool_private_free(pool, block) != MTPOOL_OK) && mtp_option(pool, MTP_CHECK)) {
         mtp_malloc_complain(mtpool_last_error(), "");
         abort();

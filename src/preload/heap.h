@@ -4,6 +4,7 @@
 #define MTP_PRELOAD_HEAP_H
 
 #include "pool/hit.h"
+#include "supply/state.h"
 
 #define MTP_EXPORT __attribute__((visibility("default")))
 
@@ -17,35 +18,30 @@ void mtp_free_slowly(void *block, const void *return_address);
 /* Prints one line to standard error, without stdio's buffers. */
 void mtp_malloc_complain(const char *text, const char *more);
 
-/* At a fixed address, so that the fast paths read its tables without first finding the cache. That
- * slot holds no other pool's, so the key's mode is all there is to check. */
-extern mtpool mtp_malloc_room __attribute__((visibility("hidden")));
+/* At a fixed address, so that the fast paths read its tables without first finding the cache. */
+extern struct mtp_supply mtp_malloc_room __attribute__((visibility("hidden")));
 
-MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
+/* With check=on the caches are tracked, and the inlined paths leave those to the slow ones. */
+MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size, enum mtp_hit_modes modes)
 {
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
-    uintptr_t key = mtp_cache_enter(cache);
-    void *block = likely(key & MTP_KEY_UNTRACKED)
-                      ? mtp_hit_alloc_untracked(&mtp_malloc_room, cache, size)
-                      : NULL;
-    mtp_cache_leave(cache);
-    return block;
+    return mtp_hit_alloc(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, modes, size);
+}
+
+MTP_ALWAYS_INLINE bool mtp_free_hit(void *block, enum mtp_hit_modes modes)
+{
+    return mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, modes, MTP_OWN_TAG,
+                        block);
 }
 
 MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 {
-    void *block = mtp_malloc_hit(size);
+    void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
     return likely(block) ? block : mtp_malloc_slowly(size, 0, NULL);
 }
 
 MTP_ALWAYS_INLINE void mtp_free(void *block)
 {
-    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
-    uintptr_t key = mtp_cache_enter(cache);
-    bool hit =
-        likely(key & MTP_KEY_UNTRACKED) && mtp_hit_free_untracked(&mtp_malloc_room, cache, block);
-    mtp_cache_leave(cache);
-    if (unlikely(!hit) && block)
+    if (unlikely(!mtp_free_hit(block, MTP_HIT_UNTRACKED)) && block)
         mtp_free_slowly(block, __builtin_return_address(0));
 }
 
@@ -53,7 +49,7 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
 MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
 {
     if (likely(size <= MTP_MAX_SMALL && alignment <= MTP_MAX_SMALL)) {
-        void *block = mtp_malloc_hit(align_up(size + !size, alignment));
+        void *block = mtp_malloc_hit(align_up(size + !size, alignment), MTP_HIT_UNTRACKED);
         /* Unless the pool adds padding. */
         if (likely(block && (uintptr_t)block % alignment == 0))
             return block;

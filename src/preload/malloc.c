@@ -59,7 +59,7 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
 {
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse_overflow();
-    void *block = mtp_malloc_hit(size);
+    void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
     return likely(block) ? memset(block, 0, size) : calloc_slowly(size);
 }
 
@@ -69,7 +69,8 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
 {
     mtpool *pool = mtp_malloc_pool();
     size_t index;
-    struct mtp_span *span = pool && !pool->slabs.tracked ? mtp_hit_span(pool, block, &index) : NULL;
+    struct mtp_span *span =
+        pool && !pool->domain.slabs.tracked ? mtp_hit_span(pool, block, &index) : NULL;
     return span ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
 }
 
@@ -78,10 +79,10 @@ MTP_ALWAYS_INLINE size_t usable_size(void *block)
 {
     struct mtp_leaf *leaf;
     if (likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_UNTRACKED) &&
-        likely(mtp_map_first_leaf(&mtp_malloc_room.store.map, (uintptr_t)block, &leaf))) {
+        likely(mtp_map_first_leaf(&mtp_malloc_room.pool.store.map, (uintptr_t)block, &leaf))) {
         unsigned size_class = load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)]);
         if (likely(size_class))
-            return mtp_malloc_room.store.map.block_sizes[size_class];
+            return mtp_malloc_room.pool.store.map.block_sizes[size_class];
     }
     return usable_size_slowly(block);
 }

@@ -44,6 +44,14 @@ static void print_stats(struct mtp_output *out, const mtpool_stats *stats)
     mtp_json_number(out, "bad_frees", stats->bad_frees);
 }
 
+static void print_steps(struct mtp_output *out, const struct mtp_pool_snapshot *pool)
+{
+    mtp_json_open(out, "steps", '{');
+    for (size_t step = 0; step < MTP_SUPPLY_STEPS; step++)
+        mtp_json_number(out, mtp_step_name(step), pool->step_runs[step]);
+    mtp_json_close(out, '}');
+}
+
 static void print_sizes(struct mtp_output *out, const struct mtp_pool_snapshot *pool)
 {
     mtp_json_open(out, "sizes", '[');
@@ -128,6 +136,7 @@ static void print_pool(struct mtp_output *out, const struct mtp_snapshot *snapsh
     print_stats(out, &pool->stats);
     mtp_json_number(out, "pending_deferred", pool->pending_deferred);
     mtp_json_number(out, "pending_in_graphs", pool->pending_in_graphs);
+    print_steps(out, pool);
     print_sizes(out, pool);
     mtp_json_open(out, "streams", '[');
     for (size_t i = 0; i < pool->stream_count; i++)

@@ -15,9 +15,9 @@ struct survey {
 
 /* ---- Streams ---- */
 
-static void note_stream(struct survey *survey, mtpool *pool, mtpool_stream *lane)
+static void note_stream(struct survey *survey, mtpool *pool, struct mtp_lane *lane)
 {
-    mtp_lane_lock(lane, true); /* keeps it from passing to another stream */
+    mtp_lock_until(&lane->lock, MTP_NEVER); /* keeps it from passing to another stream */
     enum mtp_lane_life life = load_relaxed(&lane->life);
     struct mtp_stream_snapshot stream = {
         .key = (uintptr_t)lane,
@@ -27,7 +27,7 @@ static void note_stream(struct survey *survey, mtpool *pool, mtpool_stream *lane
                  : load_relaxed(&lane->capture) ? "capturing"
                                                 : "attached",
     };
-    mtp_lane_unlock(lane);
+    mtp_unlock(&lane->lock);
     if (life == MTP_LANE_RETIRED)
         return;
     stream.pending = mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
@@ -36,7 +36,7 @@ static void note_stream(struct survey *survey, mtpool *pool, mtpool_stream *lane
 
 static void note_streams(struct survey *survey, mtpool *pool)
 {
-    mtpool_stream *lane = &pool->lanes.deferred;
+    struct mtp_lane *lane = &pool->lanes.deferred;
     survey->found.pending_deferred =
         mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
     while ((lane = mtp_lane_next(&pool->lanes, lane))) {
@@ -49,7 +49,7 @@ static void note_streams(struct survey *survey, mtpool *pool)
 
 static bool is_part_of_lane(const void *part, uintptr_t lane)
 {
-    return (uintptr_t)part - lane < sizeof(mtpool_stream);
+    return (uintptr_t)part - lane < sizeof(struct mtp_lane);
 }
 
 /* `part` may be a lane or one of its claimants. */
@@ -165,15 +165,19 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     struct mtp_pool_snapshot *found = &survey.found;
     memcpy(found->name, pool->name, sizeof found->name);
     memcpy(found->place, pool->place, sizeof found->place);
-    found->stats = mtp_take_census(pool);
-    found->cached_pass_for_live = !pool->slabs.tracked;
+    found->stats = mtp_take_census(pool, MTP_NEVER);
+    found->cached_pass_for_live = !pool->domain.slabs.tracked;
+    for (size_t step = 0; step < MTP_SUPPLY_STEPS; step++)
+        found->step_runs[step] = load_relaxed(&mtp_supply_of(pool)->steps.runs[step]);
     found->first_stream = snapshot->streams.count;
     found->first_region = snapshot->regions.count;
 
     if (pool->has_device)
         note_streams(&survey, pool);
-    for (size_t i = 0; i < pool->heap_count && detail != MTP_DETAIL_FIGURES; i++)
-        mtp_heap_visit(&pool->heaps[i], note_span, &survey);
+    if (detail != MTP_DETAIL_FIGURES) {
+        MTP_FOR_EACH_HEAP (heap, &pool->domain)
+            mtp_heap_visit(heap, note_span, &survey);
+    }
 
     found->stream_count = snapshot->streams.count - found->first_stream;
     found->region_count = snapshot->regions.count - found->first_region;

@@ -3,8 +3,8 @@
 #ifndef MTP_REPORT_SNAPSHOT_H
 #define MTP_REPORT_SNAPSHOT_H
 
-#include "pool/pool.h"
 #include "report/records.h"
+#include "supply/state.h"
 
 enum mtp_detail {
     MTP_DETAIL_FIGURES, /* `stats` and the count of streams; it looks at no small block */
@@ -57,6 +57,7 @@ struct mtp_pool_snapshot {
     unsigned
         namesakes; /* earlier pools with this name and place; the Prometheus form counts them */
     mtpool_stats stats;
+    uint64_t step_runs[MTP_SUPPLY_STEPS];
     size_t attached_streams;
     size_t pending_deferred;
     size_t pending_in_graphs;

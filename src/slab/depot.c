@@ -1,11 +1,8 @@
 #include "slab/depot.h"
 
-#include <string.h>
+#include "base/tuning.h"
 
-enum {
-    CROWDED_BYTES = 1 << 20,
-    FEWEST_CROWDED_BLOCKS = 128
-};
+#include <string.h>
 
 struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *slabs, unsigned size_class, size_t count)
 {
@@ -133,7 +130,8 @@ size_t mtp_depot_flush(struct mtp_depot *depot, struct mtp_slabs *slabs)
 bool mtp_depot_is_crowded(struct mtp_depot *depot, unsigned size_class)
 {
     size_t blocks = load_relaxed(&depot->shelves[size_class].blocks);
-    return blocks >= FEWEST_CROWDED_BLOCKS && blocks * mtp_class_size(size_class) >= CROWDED_BYTES;
+    return blocks >= MTP_FEWEST_CROWDED_BLOCKS &&
+           blocks * mtp_class_size(size_class) >= MTP_CROWDED_BYTES;
 }
 
 size_t mtp_depot_bytes(struct mtp_depot *depot)
@@ -142,4 +140,15 @@ size_t mtp_depot_bytes(struct mtp_depot *depot)
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++)
         bytes += load_relaxed(&depot->shelves[size_class].blocks) * mtp_class_size(size_class);
     return bytes;
+}
+
+void mtp_depot_after_fork(struct mtp_depot *depot)
+{
+    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
+        struct mtp_shelf *shelf = &depot->shelves[size_class];
+        size_t blocks = 0;
+        for (struct mtp_link *link = mtp_stack_peek(&shelf->magazines); link; link = link->next)
+            blocks += mtp_magazine_of(link)->count;
+        store_relaxed(&shelf->blocks, blocks);
+    }
 }

@@ -15,8 +15,7 @@ struct mtp_magazine {
 
 struct mtp_shelf {
     struct mtp_stack magazines;
-    _Atomic size_t
-        blocks; /* raised before a push, and lowered once a taker has put the rest back */
+    _Atomic size_t blocks; /* raised before a push, and lowered after a pop */
 } MTP_OWN_LINE;
 
 /* All zeroes is an empty one. */
@@ -64,5 +63,8 @@ size_t mtp_depot_flush(struct mtp_depot *depot, struct mtp_slabs *slabs);
 /* Whether a class has more than is worth keeping from the rest of the pool. */
 bool mtp_depot_is_crowded(struct mtp_depot *depot, unsigned size_class);
 size_t mtp_depot_bytes(struct mtp_depot *depot);
+
+/* Counts the blocks again, since vanished threads may have had some in hand. */
+void mtp_depot_after_fork(struct mtp_depot *depot);
 
 #endif

@@ -1,9 +1,9 @@
 #include "slab/slab.h"
 
+#include "base/tuning.h"
+
 enum {
     WORD_BITS = 64,
-    FEWEST_BLOCKS = 4,
-    COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
 
     COUNT_MASK = 0xffff,
     LISTED = 1 << 16,
@@ -28,8 +28,8 @@ struct mtp_slab {
 size_t mtp_slab_size(unsigned size_class)
 {
     size_t block_size = mtp_class_size(size_class);
-    size_t size = align_up(FEWEST_BLOCKS * block_size, MTP_PAGE);
-    while (size % block_size > size / 16)
+    size_t size = align_up(MTP_FEWEST_BLOCKS_A_SLAB * block_size, MTP_PAGE);
+    while (size % block_size > size / MTP_SLAB_WASTE_DIVISOR)
         size += MTP_PAGE;
     return size;
 }
@@ -42,6 +42,20 @@ size_t mtp_slab_blocks(unsigned size_class)
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
 {
     return load_relaxed(&slab->status) & COUNT_MASK;
+}
+
+size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs)
+{
+    size_t bytes = 0;
+    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++)
+        bytes += load_relaxed(&slabs->classes[size_class].idle_bytes);
+    return bytes <= PTRDIFF_MAX ? bytes : 0;
+}
+
+static void count_idle(struct mtp_slabs *slabs, unsigned size_class, size_t added, size_t removed)
+{
+    if (added != removed)
+        add_relaxed(&slabs->classes[size_class].idle_bytes, added - removed);
 }
 
 /* ---- Descriptors ---- */
@@ -104,24 +118,28 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
 
 /* ---- Giving ---- */
 
-/* The bits of these blocks are already set. */
-static void raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks)
+/* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0. */
+static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks)
 {
     uint32_t all = slab->blocks;
     uint32_t old = load_relaxed(&slab->status);
     uint32_t new;
     do {
+        MTP_ASSERT(old & ALIVE && (old & COUNT_MASK) + blocks <= all);
         new = (old + blocks) | ((old & COUNT_MASK) + blocks == all ? DYING : LISTED);
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, new));
 
-    if (new &DYING) {
-        mtp_slab_unpublish(slabs->map, slab->span);
-        mtp_heap_give(slabs->heap, slab->span, NULL);
-        clear_flag(slabs, slab, ALIVE);
-    } else if (!(old & LISTED)) {
-        mtp_stack_push(&slabs->listed[slab->size_class], &slab->link);
+    if (!(new &DYING)) {
+        if (!(old & LISTED))
+            mtp_stack_push(&slabs->classes[slab->size_class].listed, &slab->link);
+        return 0;
     }
+    size_t size = mtp_slab_size(slab->size_class);
+    mtp_slab_unpublish(slabs->map, slab->span);
+    mtp_heap_give(slabs->heap, slab->span, NULL);
+    clear_flag(slabs, slab, ALIVE);
+    return size;
 }
 
 static struct mtp_slab *slab_at(struct mtp_slabs *slabs, uintptr_t address)
@@ -138,6 +156,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
     const size_t block_size = mtp_class_size(size_class);
     const uint64_t reciprocal = slabs->map->reciprocals[size_class];
     const union mtp_word *end = entries + count * words;
+    size_t ended_bytes = 0;
 
     while (entries < end) {
         struct mtp_slab *slab = slab_at(slabs, (uintptr_t)entries->block);
@@ -158,8 +177,9 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
         for (; words_touched; words_touched &= words_touched - 1)
             atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
                             bits[lowest_bit(words_touched)]);
-        raise_count(slabs, slab, blocks);
+        ended_bytes += raise_count(slabs, slab, blocks);
     }
+    count_idle(slabs, size_class, count * block_size, ended_bytes);
 }
 
 /* ---- Taking ---- */
@@ -224,7 +244,7 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
     if (taken)
         collect_promised(slab, entries, taken);
     if (new &LISTED)
-        mtp_stack_push(&slabs->listed[slab->size_class], &slab->link);
+        mtp_stack_push(&slabs->classes[slab->size_class].listed, &slab->link);
     return taken;
 }
 
@@ -234,9 +254,10 @@ size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_wo
     size_t words = mtp_entry_words(slabs, size_class);
     size_t taken = 0;
     for (struct mtp_link *link;
-         taken < wanted && (link = mtp_stack_pop(&slabs->listed[size_class]));)
+         taken < wanted && (link = mtp_stack_pop(&slabs->classes[size_class].listed));)
         taken += take_from_popped(slabs, container_of(link, struct mtp_slab, link),
                                   entries + taken * words, wanted - taken);
+    count_idle(slabs, size_class, 0, taken * mtp_class_size(size_class));
     return taken;
 }
 
@@ -251,7 +272,7 @@ static uint64_t bits_below(size_t end, size_t first)
  * would all fall into the same sets of the processor's cache and TLB. */
 static size_t first_to_hand_out(unsigned size_class)
 {
-    return size_class * (size_t)COLOUR_STEP % MTP_PAGE / mtp_class_size(size_class);
+    return size_class * (size_t)MTP_COLOUR_STEP % MTP_PAGE / mtp_class_size(size_class);
 }
 
 size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
@@ -279,11 +300,12 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
          index = index + 1 < start + taken ? index + 1 : start)
         write_entry(slab, block_size, index, entries, position);
 
+    count_idle(slabs, size_class, span->size, taken * block_size);
     uint32_t left = (uint32_t)(blocks - taken);
     store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
     mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
     if (left)
-        mtp_stack_push(&slabs->listed[size_class], &slab->link);
+        mtp_stack_push(&slabs->classes[size_class].listed, &slab->link);
     return taken;
 }
 
@@ -299,9 +321,12 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     /* The promise keeps the slab alive, but the descriptor may by now be another slab's. */
     uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
     if (mtp_block_is_current(block) &&
-        atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit)
+        atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit) {
+        count_idle(slabs, block->size_class, 0, block->size);
         return true;
-    raise_count(slabs, slab, 1);
+    }
+    unsigned size_class = slab->size_class;
+    count_idle(slabs, size_class, 0, raise_count(slabs, slab, 1));
     return false;
 }
 
@@ -309,7 +334,7 @@ void mtp_slabs_sweep(struct mtp_slabs *slabs)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
         struct mtp_link *living = NULL;
-        for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->listed[size_class]));) {
+        for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->classes[size_class].listed));) {
             struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
             if (atomic_load(&slab->status) & DYING)
                 clear_flag(slabs, slab, LISTED);
@@ -317,6 +342,6 @@ void mtp_slabs_sweep(struct mtp_slabs *slabs)
                 mtp_list_push(&living, link);
         }
         for (struct mtp_link *link; (link = mtp_list_pop(&living));)
-            mtp_stack_push(&slabs->listed[size_class], link);
+            mtp_stack_push(&slabs->classes[size_class].listed, link);
     }
 }

@@ -24,12 +24,17 @@ enum {
 
 struct mtp_slab;
 
+struct mtp_slab_class {
+    struct mtp_stack listed;
+    _Atomic size_t idle_bytes; /* of its slabs, and not handed out; may lag below 0 */
+} MTP_OWN_LINE;
+
 struct mtp_slabs {
     struct mtp_heap *heap;
     struct mtp_map *map;
     struct mtp_meta *meta;
     bool tracked; /* small blocks keep states */
-    struct mtp_stack listed[MTP_LAST_SMALL_CLASS + 1] MTP_OWN_LINE;
+    struct mtp_slab_class classes[MTP_LAST_SMALL_CLASS + 1];
     /* Never given to other uses, since a bad free may still be reading their states. */
     struct mtp_stack spare[MTP_SLAB_LAYOUTS];
 };
@@ -62,6 +67,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
 /* Recycles the descriptors of dead slabs that are still listed. */
 void mtp_slabs_sweep(struct mtp_slabs *slabs);
 
+size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs);
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab);
 
 /* Where a live block's list of uses is kept. NULL for lack of metadata. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/tuning.h"
 #include "stream/stranded.h"
 #include "stream/ticket.h"
 
@@ -23,7 +24,7 @@ static bool is_synchronized(struct mtp_lanes *lanes, const struct mtp_epoch *epo
 
 /* ---- Finishing; the lane is held ---- */
 
-static void pass_on(mtpool_stream *lane, struct mtp_epoch *epoch)
+static void pass_on(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     struct mtp_lanes *lanes = lane->lanes;
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
@@ -36,9 +37,10 @@ static void pass_on(mtpool_stream *lane, struct mtp_epoch *epoch)
     }
     mtp_waiters_wake(lanes, epoch->waiters);
     mtp_heap_finish_epoch(lanes->heap, &lane->claims, epoch->number);
+    mtp_traffic_note_move(&lanes->store->traffic);
 }
 
-static void finish_oldest(mtpool_stream *lane)
+static void finish_oldest(struct mtp_lane *lane)
 {
     struct mtp_store *store = lane->lanes->store;
     struct mtp_epoch *epoch = lane->oldest;
@@ -63,7 +65,14 @@ static mtpool_status query(struct mtp_store *store, const struct mtp_epoch *epoc
                : mtp_store_check("fence_query", status);
 }
 
-static void collect(mtpool_stream *lane, struct mtp_poll_result *poll)
+static void note_awaited(struct mtp_poll_result *poll, const struct mtp_epoch *epoch)
+{
+    if (!poll->awaits_fence || epoch->closing < poll->oldest_awaited)
+        poll->oldest_awaited = epoch->closing;
+    poll->awaits_fence = true;
+}
+
+static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 {
     for (struct mtp_epoch *proof; (proof = lane->oldest); poll->finished = true) {
         if (!is_synchronized(lane->lanes, proof)) {
@@ -74,9 +83,9 @@ static void collect(mtpool_stream *lane, struct mtp_poll_result *poll)
                 return;
             }
             mtpool_status status = query(lane->lanes->store, proof);
-            if (status == MTPOOL_NOT_READY)
-                poll->awaits_fence |= !proof->all_streams;
-            else if (status != MTPOOL_OK)
+            if (status == MTPOOL_NOT_READY && !proof->all_streams)
+                note_awaited(poll, lane->oldest);
+            else if (status != MTPOOL_OK && status != MTPOOL_NOT_READY)
                 poll->error = status;
             if (status != MTPOOL_OK) {
                 poll->awaits_device |= !lane->newest->fenced || proof->all_streams;
@@ -92,9 +101,11 @@ static void collect(mtpool_stream *lane, struct mtp_poll_result *poll)
 /* ---- Closing; the lane is held ---- */
 
 /* The flag is cleared first, so whatever this misses finds it clear and sets it again. */
-static void take_frees(mtpool_stream *lane, struct mtp_epoch *epoch)
+static void take_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     atomic_store(&lane->claims.unfenced, false); /* pairs with mtp_claimant_mark_unfenced() */
+    if (mtp_lane_can_fence(lane))
+        mtp_claimant_clear_backlog(&lane->claims);
     mtp_race_point();
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
         size_t bytes = mtp_depot_take_all(&lane->depot, size_class, &epoch->magazines);
@@ -109,7 +120,7 @@ static void take_frees(mtpool_stream *lane, struct mtp_epoch *epoch)
 }
 
 /* An epoch without a fence takes in later frees, unless a synchronize is about to finish it. */
-static struct mtp_epoch *epoch_to_close(mtpool_stream *lane)
+static struct mtp_epoch *epoch_to_close(struct mtp_lane *lane)
 {
     struct mtp_lanes *lanes = lane->lanes;
     struct mtp_epoch *epoch = lane->newest;
@@ -124,7 +135,7 @@ static struct mtp_epoch *epoch_to_close(mtpool_stream *lane)
     return epoch;
 }
 
-static mtpool_status close_epoch(mtpool_stream *lane)
+static mtpool_status close_epoch(struct mtp_lane *lane)
 {
     if (!atomic_load(&lane->claims.unfenced) || load_relaxed(&lane->capture))
         return MTPOOL_OK;
@@ -157,7 +168,7 @@ static mtpool_status fence_device(struct mtp_lanes *lanes, struct mtp_epoch *epo
     return status;
 }
 
-static mtpool_status fence_newest(mtpool_stream *lane)
+static mtpool_status fence_newest(struct mtp_lane *lane)
 {
     struct mtp_lanes *lanes = lane->lanes;
     struct mtp_epoch *epoch = lane->newest;
@@ -171,7 +182,7 @@ static mtpool_status fence_newest(mtpool_stream *lane)
     return status;
 }
 
-static mtpool_status close_and_fence(mtpool_stream *lane)
+static mtpool_status close_and_fence(struct mtp_lane *lane)
 {
     mtpool_status status = close_epoch(lane);
     return status == MTPOOL_OK ? fence_newest(lane) : status;
@@ -179,10 +190,10 @@ static mtpool_status close_and_fence(mtpool_stream *lane)
 
 /* ---- Advancing ---- */
 
-void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
+void mtp_lane_advance(struct mtp_lane *lane, enum mtp_advance advance, mtp_deadline deadline,
                       struct mtp_poll_result *poll)
 {
-    if (!mtp_lane_lock(lane, wait))
+    if (!mtp_lock_until(&lane->lock, deadline))
         return;
     if (advance == MTP_CLOSE_AND_COLLECT) {
         mtpool_status status = close_and_fence(lane);
@@ -192,39 +203,70 @@ void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
     collect(lane, poll);
     if (load_relaxed(&lane->capture) && atomic_load(&lane->claims.unfenced))
         poll->awaits_capture = true;
-    mtp_lane_unlock(lane);
+    mtp_unlock(&lane->lock);
 }
 
-static struct mtp_poll_result advance_all(struct mtp_lanes *lanes, const mtpool_stream *left_open,
-                                          enum mtp_advance advance, bool wait)
+static struct mtp_poll_result advance_all(struct mtp_lanes *lanes, const struct mtp_lane *left_open,
+                                          enum mtp_advance advance, mtp_deadline deadline)
 {
     /* A wait for all streams leaves waiters in the streams, so the deferred lane closes before them
      * and is judged after them. */
     struct mtp_poll_result poll = {0};
     if (advance == MTP_CLOSE_AND_COLLECT)
-        mtp_lane_advance(&lanes->deferred, advance, wait, &poll);
+        mtp_lane_advance(&lanes->deferred, advance, deadline, &poll);
     poll = (struct mtp_poll_result){.finished = poll.finished, .error = poll.error};
-    for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        mtp_lane_advance(lane, lane == left_open ? MTP_COLLECT : advance, wait, &poll);
-    mtp_lane_advance(&lanes->deferred, MTP_COLLECT, wait, &poll);
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
+        mtp_lane_advance(
+            lane, lane == left_open && mtp_inbox_is_empty(&lane->waiters) ? MTP_COLLECT : advance,
+            deadline, &poll);
+    mtp_lane_advance(&lanes->deferred, MTP_COLLECT, deadline, &poll);
+    /* A block of an ended graph waits for its streams, and only then joins the deferred lane. */
+    poll.awaits_device |= atomic_load(&lanes->deferred.claims.unfenced);
     return poll;
 }
 
 struct mtp_poll_result mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance,
-                                         bool wait)
+                                         mtp_deadline deadline)
 {
-    return advance_all(lanes, NULL, advance, wait);
+    return advance_all(lanes, NULL, advance, deadline);
 }
 
-struct mtp_poll_result mtp_lanes_advance_for(mtpool_stream *own)
+struct mtp_poll_result mtp_lanes_advance_for(struct mtp_lane *own)
 {
-    bool gains_nothing = mtp_inbox_is_empty(&own->waiters);
-    return advance_all(own->lanes, gains_nothing ? own : NULL, MTP_CLOSE_AND_COLLECT, false);
+    return advance_all(own->lanes, own, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
 }
 
-mtpool_status mtp_lane_detach(mtpool_stream *lane)
+bool mtp_lanes_backlog_is_due(struct mtp_lane *own)
 {
-    mtp_lane_lock(lane, true);
+    struct mtp_lanes *lanes = own->lanes;
+    /* A lane has the use of its own backlog, apart from the blocks with tickets. */
+    const struct mtp_lane *exempt = load_relaxed(&lanes->ticket_bytes) ? NULL : own;
+    size_t blocks = 0;
+    size_t bytes = 0;
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
+        if (lane != exempt && !mtp_lane_can_fence(lane)) {
+            blocks += load_relaxed(&lane->claims.backlog_blocks);
+            bytes += load_relaxed(&lane->claims.backlog_bytes);
+        }
+    }
+    return blocks >= MTP_BACKLOG_BLOCKS || bytes >= MTP_BACKLOG_BYTES;
+}
+
+void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class)
+{
+    size_t reserved = load_relaxed(&lane->lanes->store->reserved);
+    bool is_due =
+        mtp_class_is_small(size_class)
+            ? mtp_depot_is_crowded(&lane->depot, size_class)
+            : load_relaxed(&lane->claims.backlog_bytes) > reserved / MTP_BACKLOG_DIVISOR &&
+                  load_relaxed(&lane->claims.backlog_blocks) >= MTP_FEWEST_BLOCKS_A_FENCE;
+    if (is_due && mtp_lane_can_fence(lane))
+        mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE, &(struct mtp_poll_result){0});
+}
+
+mtpool_status mtp_lane_detach(struct mtp_lane *lane)
+{
+    mtp_lock_until(&lane->lock, MTP_NEVER);
     /* Even with nothing freed, live blocks may name this stream. */
     mtp_claimant_mark_unfenced(&lane->claims);
     mtpool_status status = close_and_fence(lane);
@@ -235,7 +277,7 @@ mtpool_status mtp_lane_detach(mtpool_stream *lane)
         atomic_store(&lane->serial, 0);
         atomic_store(&lane->life, MTP_LANE_DETACHED);
     }
-    mtp_lane_unlock(lane);
+    mtp_unlock(&lane->lock);
     return status;
 }
 
@@ -247,15 +289,16 @@ mtpool_status mtp_refuse_during_capture(void)
                           "a graph capture is open, and waiting for the device would ruin it");
 }
 
-static mtpool_status synchronize(struct mtp_lanes *lanes, bool wait)
+static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
 {
     if (!mtp_gate_try_enter(&mtp_capture_gate))
         return mtp_refuse_during_capture();
     atomic_fetch_add(&lanes->synchronizers, 1);
-    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
-        if (mtp_lane_lock(lane, wait)) {
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
+        if (mtp_lock_until(&lane->lock, deadline)) {
+            mtp_claimant_clear_backlog(&lane->claims);
             close_epoch(lane); /* without metadata, its blocks wait for the next time */
-            mtp_lane_unlock(lane);
+            mtp_unlock(&lane->lock);
         }
     }
     uint64_t covered = atomic_load(&lanes->closings);
@@ -266,45 +309,45 @@ static mtpool_status synchronize(struct mtp_lanes *lanes, bool wait)
     mtp_gate_leave(&mtp_capture_gate);
 
     if (status == MTPOOL_OK)
-        mtp_lanes_advance(lanes, MTP_COLLECT, wait);
+        mtp_lanes_advance(lanes, MTP_COLLECT, deadline);
     return status;
 }
 
 static bool has_epoch_up_to(struct mtp_lanes *lanes, uint64_t closing)
 {
     bool found = false;
-    for (mtpool_stream *lane = NULL; !found && (lane = mtp_lane_next(lanes, lane));) {
-        mtp_lane_lock(lane, true);
+    for (struct mtp_lane *lane = NULL; !found && (lane = mtp_lane_next(lanes, lane));) {
+        mtp_lock_until(&lane->lock, MTP_NEVER);
         found = lane->oldest && lane->oldest->closing <= closing;
-        mtp_lane_unlock(lane);
+        mtp_unlock(&lane->lock);
     }
     return found;
 }
 
 static mtpool_status wait_for_every_stream(struct mtp_lanes *lanes)
 {
-    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
         if (atomic_load(&lane->capture))
             return mtp_refuse_during_capture();
         mtp_claimant_mark_unfenced(&lane->claims);
     }
-    struct mtp_poll_result poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
+    struct mtp_poll_result poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
     uint64_t covered = atomic_load(&lanes->closings);
     if (!poll.error)
-        poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, true);
+        poll = mtp_lanes_advance(lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
     for (unsigned round = 0; !poll.error && has_epoch_up_to(lanes, covered);) {
         if (!poll.awaits_fence)
             return mtp_note_cause(MTPOOL_NOT_READY, "a stream cannot be fenced yet");
         mtp_os_back_off(&round);
-        poll = mtp_lanes_advance(lanes, MTP_COLLECT, true);
+        poll = mtp_lanes_advance(lanes, MTP_COLLECT, MTP_NEVER);
     }
     return poll.error;
 }
 
-mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, bool wait_for_threads)
+mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, mtp_deadline deadline)
 {
-    bool recovering = wait_for_threads && mtp_stranded_begin_recovery(lanes);
-    mtpool_status status = lanes->store->backend.synchronize ? synchronize(lanes, wait_for_threads)
+    bool recovering = deadline != MTP_AT_ONCE && mtp_stranded_begin_recovery(lanes);
+    mtpool_status status = lanes->store->backend.synchronize ? synchronize(lanes, deadline)
                                                              : wait_for_every_stream(lanes);
     if (recovering)
         mtp_stranded_end_recovery(lanes, status == MTPOOL_OK);
@@ -313,7 +356,7 @@ mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, bool wait_for_t
 
 void mtp_lanes_destroy_fences(struct mtp_lanes *lanes)
 {
-    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
         for (struct mtp_epoch *epoch = lane->oldest; epoch; epoch = epoch->next)
             if (epoch->fenced && !epoch->all_streams)
                 lanes->store->backend.fence_destroy(lanes->store->context, epoch->fence);

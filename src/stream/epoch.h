@@ -10,11 +10,12 @@
 
 /* What a round of polling found. */
 struct mtp_poll_result {
-    bool finished;       /* some epoch */
-    bool awaits_fence;   /* something will come free if the caller polls on */
-    bool awaits_device;  /* something has no fence, and needs a synchronize */
-    bool awaits_capture; /* something cannot move while a capture is open */
-    mtpool_status error; /* of a fence call, with the cause noted */
+    bool finished;           /* some epoch */
+    bool awaits_fence;       /* something will come free if the caller polls on */
+    bool awaits_device;      /* something has no fence, and needs a synchronize */
+    bool awaits_capture;     /* something cannot move while a capture is open */
+    uint64_t oldest_awaited; /* with `awaits_fence`: the first such epoch, as `closings` counts */
+    mtpool_status error;     /* of a fence call, with the cause noted */
 };
 
 static inline bool mtp_poll_result_is_pending(const struct mtp_poll_result *poll)
@@ -22,34 +23,35 @@ static inline bool mtp_poll_result_is_pending(const struct mtp_poll_result *poll
     return poll->awaits_fence || poll->awaits_device || poll->awaits_capture;
 }
 
-static inline bool mtp_lane_can_fence(const mtpool_stream *lane)
-{
-    const mtpool_backend *backend = &lane->lanes->store->backend;
-    if (lane != &lane->lanes->deferred)
-        return backend->fence_record != NULL;
-    return backend->fence_record_device || !backend->synchronize;
-}
-
 enum mtp_advance {
     MTP_COLLECT,          /* finish the epochs that are done */
     MTP_CLOSE_AND_COLLECT /* first close the open one, and fence it */
 };
 
-/* Without `wait` these skip a lane that another thread holds. None waits for the device. */
-void mtp_lane_advance(mtpool_stream *lane, enum mtp_advance advance, bool wait,
+/* These skip a lane that is still locked at the deadline. None waits for the device. */
+void mtp_lane_advance(struct mtp_lane *lane, enum mtp_advance advance, mtp_deadline deadline,
                       struct mtp_poll_result *poll);
 struct mtp_poll_result mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advance advance,
-                                         bool wait);
+                                         mtp_deadline deadline);
 /* Closes and collects for a request on `own`, without waiting. That lane can reuse its blocks as
  * they are, so its epoch stays open unless tickets wait in it. */
-struct mtp_poll_result mtp_lanes_advance_for(mtpool_stream *own);
+struct mtp_poll_result mtp_lanes_advance_for(struct mtp_lane *own);
+
+/* Whether enough waits where no fence can reach it to be worth a synchronize, for a request on
+ * `own`. */
+bool mtp_lanes_backlog_is_due(struct mtp_lane *own);
+
+/* For after a free. Were a lane fenced only when a request misses, all of the pool could be behind
+ * that one new fence, and it would grow again and again. */
+void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class);
 
 /* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
-mtpool_status mtp_lane_detach(mtpool_stream *lane);
+mtpool_status mtp_lane_detach(struct mtp_lane *lane);
 
 /* Waits for all work queued so far and finishes the epochs that it covers: with a synchronize, or
- * else by polling fences. While a capture is in the way it answers MTPOOL_NOT_READY. */
-mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, bool wait_for_threads);
+ * else by polling fences. While a capture is in the way it answers MTPOOL_NOT_READY. The
+ * deadline is for other threads, not for the device. */
+mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, mtp_deadline deadline);
 
 /* Notes the cause of that answer. */
 mtpool_status mtp_refuse_during_capture(void);

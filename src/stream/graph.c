@@ -1,18 +1,18 @@
 #include "stream/graph.h"
 
-struct mtp_graph_ref mtp_graph_capturing(mtpool_stream *lane)
+struct mtp_graph_ref mtp_graph_capturing(struct mtp_lane *lane)
 {
     mtpool_graph_pool *graph = atomic_load(&lane->capture);
     return (struct mtp_graph_ref){graph, graph ? atomic_load(&graph->generation) : 0};
 }
 
-/* The gate is only ever awaited, never closed, so entering always succeeds. */
-static bool enter(struct mtp_graph_ref ref)
+/* False, having left again, if the graph pool has ended. */
+static bool enter(struct mtp_graph_ref ref, unsigned *side)
 {
-    mtp_gate_enter(&ref.graph->gate);
+    *side = mtp_grace_enter(&ref.graph->frees);
     if (atomic_load(&ref.graph->generation) == ref.generation)
         return true;
-    mtp_gate_leave(&ref.graph->gate);
+    mtp_grace_leave(&ref.graph->frees, *side);
     return false;
 }
 
@@ -25,32 +25,35 @@ static void give(struct mtp_lanes *lanes, struct mtp_span *span, struct mtp_clai
 void mtp_graph_give(struct mtp_graph_ref ref, struct mtp_span *span)
 {
     struct mtp_lanes *lanes = ref.graph->lanes;
-    if (!enter(ref)) {
+    unsigned side;
+    if (!enter(ref, &side)) {
         mtp_lane_give_span(&lanes->deferred, span);
         return;
     }
     give(lanes, span, &ref.graph->held);
-    mtp_gate_leave(&ref.graph->gate);
+    mtp_grace_leave(&ref.graph->frees, side);
 }
 
-bool mtp_graph_give_to_capture(mtpool_stream *lane, struct mtp_span *span)
+bool mtp_graph_give_to_capture(struct mtp_lane *lane, struct mtp_span *span)
 {
     struct mtp_graph_ref ref = mtp_graph_capturing(lane);
-    if (!ref.graph || !enter(ref))
+    unsigned side;
+    if (!ref.graph || !enter(ref, &side))
         return false;
     bool still_open = atomic_load(&lane->capture) == ref.graph;
     if (still_open)
         give(lane->lanes, span, &lane->capture_claims);
-    mtp_gate_leave(&ref.graph->gate);
+    mtp_grace_leave(&ref.graph->frees, side);
     return still_open;
 }
 
 bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter)
 {
-    if (!enter(ref))
+    unsigned side;
+    if (!enter(ref, &side))
         return false;
     mtp_inbox_push(&ref.graph->waiters, waiter);
-    mtp_gate_leave(&ref.graph->gate);
+    mtp_grace_leave(&ref.graph->frees, side);
     return true;
 }
 
@@ -58,7 +61,7 @@ static void bequeath(struct mtp_heap *heap, struct mtp_claimant *from, struct mt
 {
     atomic_store(&from->heir, to);
     mtp_heap_finish_epoch(heap, from, mtp_claimant_close_epoch(from));
-    mtp_heap_settle(heap);
+    mtp_heap_settle(heap, MTP_NEVER);
 }
 
 mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes)
@@ -82,7 +85,7 @@ struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph)
     struct mtp_lanes *lanes = graph->lanes;
     graph->alive = false;
     atomic_fetch_add(&graph->generation, 1);
-    mtp_gate_await_empty(&graph->gate);
+    mtp_grace_await(&graph->frees, MTP_NEVER);
     bequeath(lanes->heap, &graph->held, &lanes->deferred.claims);
     bequeath(lanes->heap, &graph->usable, &lanes->deferred.claims);
     mtp_list_push(&lanes->spare_graphs, &graph->link);
@@ -90,22 +93,22 @@ struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph)
     return mtp_inbox_take_all(&graph->waiters);
 }
 
-void mtp_graph_begin_capture(mtpool_graph_pool *graph, mtpool_stream *lane)
+void mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
 {
     if (graph->captures++ == 0)
         bequeath(graph->lanes->heap, &graph->held, &graph->usable);
-    mtp_lane_lock(lane, true); /* waits out a fence being recorded */
+    mtp_lock_until(&lane->lock, MTP_NEVER); /* waits out a fence being recorded */
     atomic_store(&lane->capture_serial, ++graph->lanes->last_serial);
     atomic_store(&lane->capture, graph);
-    mtp_lane_unlock(lane);
+    mtp_unlock(&lane->lock);
 }
 
-void mtp_graph_end_capture(mtpool_stream *lane)
+void mtp_graph_end_capture(struct mtp_lane *lane)
 {
-    mtp_lane_lock(lane, true);
+    mtp_lock_until(&lane->lock, MTP_NEVER);
     mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL);
-    mtp_lane_unlock(lane);
-    mtp_gate_await_empty(&graph->gate);
+    mtp_unlock(&lane->lock);
+    mtp_grace_await(&graph->frees, MTP_NEVER);
     bequeath(graph->lanes->heap, &lane->capture_claims, &graph->held);
     graph->captures--;
 }

@@ -18,9 +18,8 @@ struct mtpool_graph_pool {
     bool alive;
     size_t captures;
 
-    /* Frees pass through the gate. Ending a capture or the graph pool waits until it is empty, to
-     * be sure that nothing arrives afterwards. */
-    struct mtp_gate gate;
+    /* Ending a capture or the graph pool waits for these, to be sure that nothing arrives later. */
+    struct mtp_grace frees;
     _Atomic uint64_t generation; /* moves on when the graph pool ends */
     struct mtp_inbox waiters;    /* for that end */
     struct mtp_claimant held;
@@ -38,14 +37,14 @@ static inline bool mtp_graph_is_same(struct mtp_graph_ref a, struct mtp_graph_re
     return a.graph == b.graph && a.generation == b.generation;
 }
 
-struct mtp_graph_ref mtp_graph_capturing(mtpool_stream *lane);
+struct mtp_graph_ref mtp_graph_capturing(struct mtp_lane *lane);
 
 /* ---- For frees; these never wait ---- */
 
 /* Takes a published span. If the graph pool has ended, that is a deferred free. */
 void mtp_graph_give(struct mtp_graph_ref ref, struct mtp_span *span);
 /* False if the capture has just ended. */
-bool mtp_graph_give_to_capture(mtpool_stream *lane, struct mtp_span *span);
+bool mtp_graph_give_to_capture(struct mtp_lane *lane, struct mtp_span *span);
 /* False if the graph pool has ended. */
 bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter);
 
@@ -56,7 +55,7 @@ mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes);
 /* No capture may be open on it. Returns the waiters for the caller to wake. */
 struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph);
 
-void mtp_graph_begin_capture(mtpool_graph_pool *graph, mtpool_stream *lane);
-void mtp_graph_end_capture(mtpool_stream *lane);
+void mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane);
+void mtp_graph_end_capture(struct mtp_lane *lane);
 
 #endif

@@ -1,45 +1,30 @@
 #include "stream/lane.h"
 
 #include "base/error.h"
-#include "base/os.h"
 #include "stream/stranded.h"
 
-void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_heap *heap,
-                    struct mtp_slabs *slabs)
+void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_domain *domain)
 {
     lanes->store = store;
-    lanes->heap = heap;
-    lanes->slabs = slabs;
+    lanes->heap = mtp_domain_heap(domain);
+    lanes->slabs = &domain->slabs;
     lanes->last_tag = MTP_TAG_PLAIN;
     lanes->plain.lanes = lanes->deferred.lanes = lanes;
     lanes->plain.claims.reuses = true;
+    lanes->deferred.claims.counts_backlog = true;
     store_relaxed(&lanes->plain.tag, MTP_TAG_PLAIN);
     store_relaxed(&lanes->plain.cacheable, true);
     store_relaxed(&lanes->plain.life, MTP_LANE_ATTACHED);
     store_relaxed(&lanes->deferred.life, MTP_LANE_ATTACHED);
 }
 
-mtpool_stream *mtp_lane_next(struct mtp_lanes *lanes, mtpool_stream *lane)
+struct mtp_lane *mtp_lane_next(struct mtp_lanes *lanes, struct mtp_lane *lane)
 {
     if (!lane)
         return &lanes->deferred;
     struct mtp_link *link =
         lane == &lanes->deferred ? mtp_roster_first(&lanes->streams) : lane->link.next;
-    return link ? container_of(link, mtpool_stream, link) : NULL;
-}
-
-bool mtp_lane_lock(mtpool_stream *lane, bool wait)
-{
-    for (unsigned round = 0; atomic_exchange(&lane->held, true); mtp_os_back_off(&round))
-        if (!wait)
-            return false;
-    return true;
-}
-
-void mtp_lane_unlock(mtpool_stream *lane)
-{
-    mtp_race_point();
-    store_release(&lane->held, false); /* pairs with the exchange in mtp_lane_lock() */
+    return link ? container_of(link, struct mtp_lane, link) : NULL;
 }
 
 /* ---- Attaching ---- */
@@ -47,7 +32,7 @@ void mtp_lane_unlock(mtpool_stream *lane)
 /* Tags go round, so that a block which outlives its stream seldom meets the tag's next owner. */
 static mtpool_status choose_tag(struct mtp_lanes *lanes)
 {
-    _Atomic(mtpool_stream *) *by_tag = load_relaxed(&lanes->by_tag);
+    _Atomic(struct mtp_lane *) *by_tag = load_relaxed(&lanes->by_tag);
     if (!by_tag) {
         by_tag = mtp_meta_alloc_sparse(lanes->store->meta, (MTP_TAG_LAST + 1) * sizeof *by_tag);
         if (!by_tag)
@@ -63,46 +48,47 @@ static mtpool_status choose_tag(struct mtp_lanes *lanes)
                           MTP_TAG_LAST - MTP_TAG_PLAIN);
 }
 
-static mtpool_stream *find_retired_lane(struct mtp_lanes *lanes)
+static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes)
 {
-    for (mtpool_stream *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             return lane;
 
-    mtpool_stream *lane = mtp_meta_alloc(lanes->store->meta, sizeof *lane);
+    struct mtp_lane *lane = mtp_meta_alloc(lanes->store->meta, sizeof *lane);
     if (lane) {
         lane->lanes = lanes;
         /* The CPU writes at once, so stream order protects nothing that it can reach. */
         lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
+        lane->claims.counts_backlog = !lane->claims.reuses || !mtp_lane_can_fence(lane);
         lane->capture_claims.reuses = true;
         mtp_roster_add(&lanes->streams, &lane->link);
     }
     return lane;
 }
 
-mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, mtpool_stream **opened)
+mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, struct mtp_lane **opened)
 {
     mtpool_status status = choose_tag(lanes);
     if (status != MTPOOL_OK)
         return status;
-    mtpool_stream *lane = find_retired_lane(lanes);
+    struct mtp_lane *lane = find_retired_lane(lanes);
     if (!lane)
         return MTPOOL_OUT_OF_MEMORY;
 
-    mtp_lane_lock(lane, true);
+    mtp_lock_until(&lane->lock, MTP_NEVER);
     lane->native = native;
     lane->attachments = 1;
     atomic_store(&lane->tag, (uint16_t)lanes->last_tag);
     atomic_store(&lane->serial, ++lanes->last_serial);
     atomic_store(&lane->life, MTP_LANE_ATTACHED);
     atomic_store(&lane->cacheable, lane->claims.reuses);
-    mtp_lane_unlock(lane);
+    mtp_unlock(&lane->lock);
     store_release(&load_relaxed(&lanes->by_tag)[lanes->last_tag], lane);
     *opened = lane;
     return MTPOOL_OK;
 }
 
-void mtp_lane_retire(mtpool_stream *lane)
+void mtp_lane_retire(struct mtp_lane *lane)
 {
     store_release(&load_acquire(&lane->lanes->by_tag)[load_relaxed(&lane->tag)], NULL);
     atomic_store(&lane->life, MTP_LANE_RETIRED);
@@ -110,35 +96,44 @@ void mtp_lane_retire(mtpool_stream *lane)
 
 /* ---- Free blocks ---- */
 
-static void mark_unfenced(mtpool_stream *lane)
+/* For after a push to the lane's depot. `blocks` are those that were not in it before. */
+static void note_shelved(struct mtp_lane *lane, unsigned size_class, size_t blocks)
 {
-    /* Orders a depot's push before the look at the flag; pairs with the store in take_frees(). */
+    /* Orders the push before the look at `unfenced`; pairs with the store in take_frees(). */
     ck_pr_fence_atomic_load();
     if (!mtp_lane_is_plain(lane))
-        mtp_claimant_mark_unfenced(&lane->claims);
+        mtp_claimant_note_given(&lane->claims, blocks, blocks * mtp_class_size(size_class));
 }
 
-size_t mtp_lane_take(mtpool_stream *lane, unsigned size_class, union mtp_word *entries,
+static size_t note_taken(struct mtp_lane *lane, size_t taken)
+{
+    if (taken)
+        mtp_traffic_note_move(&lane->lanes->store->traffic);
+    return taken;
+}
+
+size_t mtp_lane_take(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
                      size_t wanted)
 {
     struct mtp_lanes *lanes = lane->lanes;
     size_t taken = mtp_depot_take(&lane->depot, lanes->slabs, size_class, entries, wanted);
     if (taken) {
         /* An epoch may have closed while the rest of the magazine was in our hands. */
-        mark_unfenced(lane);
-        return taken;
+        note_shelved(lane, size_class, 0);
+        return note_taken(lane, taken);
     }
     if (!mtp_lane_is_plain(lane))
         taken = mtp_depot_take(&lanes->plain.depot, lanes->slabs, size_class, entries, wanted);
-    return taken ? taken : mtp_slabs_take(lanes->slabs, size_class, entries, wanted);
+    return note_taken(lane,
+                      taken ? taken : mtp_slabs_take(lanes->slabs, size_class, entries, wanted));
 }
 
-size_t mtp_lane_take_fresh(mtpool_stream *lane, unsigned size_class, struct mtp_span *span,
+size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mtp_span *span,
                            union mtp_word *entries, size_t wanted)
 {
     struct mtp_slabs *slabs = lane->lanes->slabs;
     if (!span->claimant)
-        return mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted);
+        return note_taken(lane, mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
 
     /* The stream's work may still touch the span, so none of it may be left for others. */
     size_t blocks = mtp_slab_blocks(size_class);
@@ -150,18 +145,19 @@ size_t mtp_lane_take_fresh(mtpool_stream *lane, unsigned size_class, struct mtp_
         return 0;
     }
     size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
-    mark_unfenced(lane);
-    return taken;
+    note_shelved(lane, size_class, 0);
+    return note_taken(lane, taken);
 }
 
-bool mtp_lane_take_block(mtpool_stream *lane, const struct mtp_block *block)
+bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block)
 {
     bool found = mtp_depot_take_block(&lane->depot, lane->lanes->slabs, block);
-    mark_unfenced(lane);
+    note_shelved(lane, block->size_class, 0);
+    mtp_traffic_note_move(&lane->lanes->store->traffic);
     return found;
 }
 
-void mtp_lane_give(mtpool_stream *lane, unsigned size_class, const union mtp_word *entries,
+void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
                    size_t count)
 {
     struct mtp_slabs *slabs = lane->lanes->slabs;
@@ -173,7 +169,7 @@ void mtp_lane_give(mtpool_stream *lane, unsigned size_class, const union mtp_wor
             !mtp_depot_put(&lane->depot, slabs, size_class, entries, count))
             mtp_slabs_give(slabs, size_class, entries, count);
     } else if (mtp_depot_put(&lane->depot, slabs, size_class, entries, count)) {
-        mark_unfenced(lane);
+        note_shelved(lane, size_class, count);
     } else {
         for (size_t i = 0; i < count; i++)
             mtp_strand(lane->lanes, entries[i * MTP_TRACKED_WORDS + 1].state,
@@ -181,7 +177,7 @@ void mtp_lane_give(mtpool_stream *lane, unsigned size_class, const union mtp_wor
     }
 }
 
-size_t mtp_lane_small_bytes(mtpool_stream *lane)
+size_t mtp_lane_small_bytes(struct mtp_lane *lane)
 {
     return mtp_depot_bytes(&lane->depot) + load_relaxed(&lane->epoch_bytes);
 }

@@ -15,6 +15,7 @@
 
 #include "chunk/store.h"
 #include "slab/depot.h"
+#include "slab/domain.h"
 
 enum mtp_lane_life {
     MTP_LANE_RETIRED, /* its last epoch is done: free for another stream */
@@ -24,7 +25,8 @@ enum mtp_lane_life {
 
 struct mtp_epoch;
 
-struct mtpool_stream {
+/* The public calls know a stream's lane as an mtpool_stream. */
+struct mtp_lane {
     struct mtp_lanes *lanes;
     struct mtp_link link;
 
@@ -38,9 +40,9 @@ struct mtpool_stream {
     void *native;
     size_t attachments;
 
-    /* Holding the lane owns its epochs, and keeps `life` and `capture` still. Allocating and
+    /* Locking the lane owns its epochs, and keeps `life` and `capture` still. Allocating and
      * freeing only try, so a stalled holder delays this lane's memory alone. */
-    _Atomic bool held MTP_OWN_LINE;
+    struct mtp_lock lock MTP_OWN_LINE;
     struct mtp_epoch *oldest;
     struct mtp_epoch *newest;
     _Atomic size_t epoch_bytes; /* of the magazines in those; anyone may read it */
@@ -51,15 +53,20 @@ struct mtpool_stream {
     struct mtp_depot depot;
 };
 
+static inline struct mtp_lane *mtp_lane_of(const mtpool_stream *stream)
+{
+    return (struct mtp_lane *)stream;
+}
+
 /* All the lanes of a pool. */
 struct mtp_lanes {
-    mtpool_stream plain;
-    mtpool_stream deferred;
+    struct mtp_lane plain;
+    struct mtp_lane deferred;
     struct mtp_store *store;
     struct mtp_heap *heap;
     struct mtp_slabs *slabs;
     struct mtp_roster streams;
-    _Atomic(_Atomic(mtpool_stream *) *) by_tag;
+    _Atomic(_Atomic(struct mtp_lane *) *) by_tag;
 
     /* Under the pool's control lock. */
     unsigned last_tag;
@@ -74,64 +81,69 @@ struct mtp_lanes {
 
     _Atomic size_t ticket_bytes MTP_OWN_LINE;
     _Atomic size_t stranded_bytes;
-    _Atomic bool recovering; /* one thread at a time looks for stranded blocks */
+    struct mtp_lock recovery; /* one thread at a time looks for stranded blocks */
 };
 
-void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_heap *heap,
-                    struct mtp_slabs *slabs);
+void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_domain *domain);
 
-static inline bool mtp_lane_is_plain(const mtpool_stream *lane)
+static inline bool mtp_lane_is_plain(const struct mtp_lane *lane)
 {
     return lane == &lane->lanes->plain;
 }
 
-static inline struct mtp_claimant *mtp_lane_claimant(mtpool_stream *lane)
+static inline struct mtp_claimant *mtp_lane_claimant(struct mtp_lane *lane)
 {
     return mtp_lane_is_plain(lane) ? NULL : &lane->claims;
 }
 
 /* A tag whose lane has been retired has nothing left to wait for. */
-static inline mtpool_stream *mtp_lane_of_tag(struct mtp_lanes *lanes, unsigned tag)
+static inline struct mtp_lane *mtp_lane_of_tag(struct mtp_lanes *lanes, unsigned tag)
 {
-    mtpool_stream *lane =
+    struct mtp_lane *lane =
         tag == MTP_TAG_PLAIN ? NULL : load_acquire(&load_acquire(&lanes->by_tag)[tag]);
     return lane ? lane : &lanes->plain;
 }
 
 /* Walks the lanes that have epochs, from the deferred one. NULL starts and ends the walk. */
-mtpool_stream *mtp_lane_next(struct mtp_lanes *lanes, mtpool_stream *lane);
+struct mtp_lane *mtp_lane_next(struct mtp_lanes *lanes, struct mtp_lane *lane);
 
-bool mtp_lane_lock(mtpool_stream *lane, bool wait);
-void mtp_lane_unlock(mtpool_stream *lane);
+static inline bool mtp_lane_can_fence(const struct mtp_lane *lane)
+{
+    const mtpool_backend *backend = &lane->lanes->store->backend;
+    if (lane != &lane->lanes->deferred)
+        return backend->fence_record != NULL;
+    return backend->fence_record_device || !backend->synchronize;
+}
 
 /* Under the control lock: attaches a retired lane or a new one. Failure notes its cause. */
-mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, mtpool_stream **opened);
+mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, struct mtp_lane **opened);
 /* By its holder. */
-void mtp_lane_retire(mtpool_stream *lane);
+void mtp_lane_retire(struct mtp_lane *lane);
 
-/* ---- Free blocks; none of these calls the back end or waits ---- */
+/* ---- Free blocks; none of these calls the back end or waits. Takers hide more blocks for a moment
+ * than they take, so they are inside their cache, or in transit. ---- */
 
 /* Takes up to `wanted` small blocks that this lane may use now. */
-size_t mtp_lane_take(mtpool_stream *lane, unsigned size_class, union mtp_word *entries,
+size_t mtp_lane_take(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
                      size_t wanted);
 /* The same, from a new slab made of `span`. For lack of metadata it gives 0, and the span is
  * still the caller's. */
-size_t mtp_lane_take_fresh(mtpool_stream *lane, unsigned size_class, struct mtp_span *span,
+size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mtp_span *span,
                            union mtp_word *entries, size_t wanted);
 /* Takes one particular small block out of the lane's own depot. */
-bool mtp_lane_take_block(mtpool_stream *lane, const struct mtp_block *block);
+bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block);
 
 /* For blocks of any class. It cannot fail. */
-void mtp_lane_give(mtpool_stream *lane, unsigned size_class, const union mtp_word *entries,
+void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
                    size_t count);
 
-static inline void mtp_lane_give_span(mtpool_stream *lane, struct mtp_span *span)
+static inline void mtp_lane_give_span(struct mtp_lane *lane, struct mtp_span *span)
 {
     mtp_block_unpublish(lane->lanes->slabs->map, span);
     mtp_heap_give(lane->lanes->heap, span, mtp_lane_claimant(lane));
 }
 
 /* The bytes of the small blocks that wait in a lane, in its depot or its epochs. */
-size_t mtp_lane_small_bytes(mtpool_stream *lane);
+size_t mtp_lane_small_bytes(struct mtp_lane *lane);
 
 #endif

@@ -40,7 +40,7 @@ bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes)
 {
     /* A stranded block no longer says which graph it belongs to, so all of them must be gone. */
     if (!atomic_load(&lanes->stranded_bytes) || atomic_load(&lanes->live_graphs) ||
-        atomic_exchange(&lanes->recovering, true))
+        !mtp_try_lock(&lanes->recovery))
         return false;
     mtp_heap_visit(lanes->heap, mark_seen, NULL);
     return true;
@@ -50,5 +50,5 @@ void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle)
 {
     if (device_was_idle && !atomic_load(&lanes->live_graphs))
         mtp_heap_visit(lanes->heap, free_seen, lanes);
-    atomic_store(&lanes->recovering, false);
+    mtp_unlock(&lanes->recovery);
 }

@@ -65,7 +65,7 @@ static struct mtp_ticket *ticket_for(struct mtp_lanes *lanes, const struct mtp_b
     return ticket;
 }
 
-bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool born)
+bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bool born)
 {
     struct mtp_ticket *ticket = ticket_for(lane->lanes, block);
     if (!ticket)
@@ -88,11 +88,12 @@ bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool
 
 /* ---- Waiting ---- */
 
-static void wait_in_lane(mtpool_stream *lane, struct use *use)
+static void wait_in_lane(struct mtp_lane *lane, struct use *use)
 {
+    size_t size = use->ticket->size; /* the ticket may be gone right after the push */
     atomic_fetch_add(&use->ticket->holders, 1);
     mtp_inbox_push(&lane->waiters, &use->link);
-    mtp_claimant_mark_unfenced(&lane->claims);
+    mtp_claimant_note_given(&lane->claims, size != 0, size);
 }
 
 static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)
@@ -140,9 +141,9 @@ void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters)
 /* ---- Freeing ---- */
 
 /* The lane that a use still has to wait in, beside `freeing`; NULL for none. */
-static mtpool_stream *other_lane(mtpool_stream *freeing, const struct use *use, bool idle)
+static struct mtp_lane *other_lane(struct mtp_lane *freeing, const struct use *use, bool idle)
 {
-    mtpool_stream *lane = mtp_lane_of_tag(freeing->lanes, use->tag);
+    struct mtp_lane *lane = mtp_lane_of_tag(freeing->lanes, use->tag);
     return idle || lane == freeing || mtp_lane_is_plain(lane) ? NULL : lane;
 }
 
@@ -166,7 +167,7 @@ static void choose_home(struct mtp_lanes *lanes, struct mtp_ticket *ticket,
     }
 }
 
-static bool matters_beyond(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
+static bool matters_beyond(struct mtp_lane *lane, struct mtp_ticket *ticket, bool idle)
 {
     for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next)
         if (use_of(link)->graph.graph || other_lane(lane, use_of(link), idle))
@@ -174,12 +175,12 @@ static bool matters_beyond(mtpool_stream *lane, struct mtp_ticket *ticket, bool 
     return false;
 }
 
-static void hand_out_waiters(mtpool_stream *lane, struct mtp_ticket *ticket, bool idle)
+static void hand_out_waiters(struct mtp_lane *lane, struct mtp_ticket *ticket, bool idle)
 {
     struct mtp_link *uses = mtp_roster_take_all(&ticket->uses);
     for (struct mtp_link *link; (link = mtp_list_pop(&uses));) {
         struct use *use = use_of(link);
-        mtpool_stream *other = use->graph.graph ? NULL : other_lane(lane, use, idle);
+        struct mtp_lane *other = use->graph.graph ? NULL : other_lane(lane, use, idle);
         if (other)
             wait_in_lane(other, use);
         else if (use->graph.graph && ticket->then_deferred)
@@ -204,7 +205,7 @@ void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *blo
     store_relaxed(block->state, MTP_STATE_FREE);
 }
 
-bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, bool idle)
+bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle)
 {
     struct mtp_lanes *lanes = lane->lanes;
     bool capturing = atomic_load(&lane->capture) != NULL;
@@ -249,7 +250,7 @@ struct mtp_ticket *mtp_all_streams_wait_create(struct mtp_lanes *lanes)
     if (!ticket)
         return NULL;
     store_relaxed(&ticket->holders, 1);
-    for (mtpool_stream *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             continue;
         struct use *use = mtp_meta_alloc(lanes->store->meta, sizeof *use);

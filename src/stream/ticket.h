@@ -12,14 +12,14 @@ struct mtp_ticket;
 
 /* Notes that a stream, or the graph that it is capturing, uses a live block. `born` says that the
  * block has just been allocated in that capture. False for lack of metadata. */
-bool mtp_ticket_add_use(mtpool_stream *lane, const struct mtp_block *block, bool born);
+bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bool born);
 
 /* For a block that will not be handed out after all. */
 void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
 
 /* Frees a block that has uses, or whose lane is capturing. With `idle`, only graphs count. False
  * if it turns out that `lane` alone matters: the caller then frees it as usual. */
-bool mtp_ticket_free_block(mtpool_stream *lane, const struct mtp_block *block, bool idle);
+bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle);
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
 

@@ -5,6 +5,18 @@
 
 #include "pool/pool.h"
 
+struct mtp_decay {
+    _Atomic uint64_t next_tick;
+    _Atomic uint64_t next_release;
+    _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
+    _Atomic(const void *) first_user;
+    _Atomic bool has_second_user;
+
+    /* The background thread's. */
+    size_t unused_bytes;
+    uint64_t unchanged_since;
+};
+
 static inline bool mtp_decay_is_on(const mtpool *pool)
 {
     return mtp_option(pool, MTP_DECAY) != MTP_NO_BOUND;
@@ -14,6 +26,9 @@ static inline bool mtp_decay_is_on(const mtpool *pool)
  * glibc frees memory while it holds locks that pthread_create needs. */
 void mtp_decay_after_alloc(mtpool *pool);
 void mtp_decay_before_free(mtpool *pool);
+
+/* A program can stop its own threads to get exact figures, but not ours. */
+mtpool_stats mtp_census_between_passes(mtpool *pool);
 
 /* After creation, and after a change of options. */
 void mtp_decay_restart(mtpool *pool);

@@ -1,21 +1,23 @@
 #include "supply/huge_pages.h"
 
 #include "base/os.h"
+#include "supply/state.h"
 
-static bool holds_slabs(const mtpool *pool, const struct mtp_heap *heap)
+static bool holds_slabs(mtpool *pool, const struct mtp_heap *heap)
 {
-    return heap == &pool->heaps[1];
+    return heap != mtp_pool_heap(pool);
 }
 
-void mtp_huge_pages_adjust_terms(mtpool *pool, struct mtp_heap *heap, struct mtp_lease_terms *terms)
+static _Atomic bool *fills_large_blocks(mtpool *pool)
 {
-    /* A commit here costs no system call, and exact ones let calloc know which pages are fresh. */
-    terms->ahead = 0;
+    return &mtp_supply_of(pool)->huge_pages.fills_large_blocks;
+}
+
+size_t mtp_huge_pages_commit_unit(mtpool *pool, struct mtp_heap *heap)
+{
     if (holds_slabs(pool, heap))
-        terms->ahead_alignment =
-            mtp_heap_taken_bytes(heap) >= MTP_HUGE_PAGE ? MTP_HUGE_PAGE : MTP_HUGE_PAGE / 16;
-    else if (load_relaxed(&pool->fills_large_blocks))
-        terms->ahead_alignment = MTP_HUGE_PAGE;
+        return mtp_heap_taken_bytes(heap) >= MTP_HUGE_PAGE ? MTP_HUGE_PAGE : MTP_HUGE_PAGE / 16;
+    return load_relaxed(fills_large_blocks(pool)) ? MTP_HUGE_PAGE : 1;
 }
 
 static void review(struct mtp_chunk *chunk)
@@ -44,14 +46,14 @@ static bool is_being_filled(mtpool *pool, struct mtp_chunk *chunk, uintptr_t new
     size_t sample = min_size(older, MTP_RESIDENCE_SAMPLE);
     bool is_filled = mtp_os_resident_bytes(newest - sample, sample) >= sample / 4 * 3;
     store_relaxed(&chunk->is_filled, is_filled);
-    store_relaxed(&pool->fills_large_blocks, is_filled);
+    store_relaxed(fills_large_blocks(pool), is_filled);
     return is_filled;
 }
 
 void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp_chunk *chunk,
                                  uintptr_t start)
 {
-    if (pool->heap_count > 1 && mtp_chunk_is_virtual(chunk) &&
+    if (mtp_domain_has_slabs_apart(&pool->domain) && mtp_chunk_is_virtual(chunk) &&
         (holds_slabs(pool, heap) ||
          is_being_filled(pool, chunk, align_down(start, mtp_chunk_granule(chunk)))))
         review(chunk);

@@ -7,9 +7,13 @@
 
 #include "pool/pool.h"
 
-/* Makes commits count what the kernel will fill. */
-void mtp_huge_pages_adjust_terms(mtpool *pool, struct mtp_heap *heap,
-                                 struct mtp_lease_terms *terms);
+struct mtp_huge_pages {
+    _Atomic bool fills_large_blocks; /* the program did, at the last look */
+};
+
+/* What the end of a commit rounds up to, so that it counts what the kernel will fill. No more is
+ * committed ahead: that costs no system call here, and calloc must know which pages are fresh. */
+size_t mtp_huge_pages_commit_unit(mtpool *pool, struct mtp_heap *heap);
 
 /* Call these while still holding the pages. */
 void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp_chunk *chunk,

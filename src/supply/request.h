@@ -1,43 +1,58 @@
-/* An order is a request that missed the fast path, on its way down:
+/* A request that missed the fast path. The files of this folder pass it down, and none calls one
+ * that is above it:
  *
- *   order.c     the thread's cache, then the best fit in its arena
- *   supply.c    memory that the pool has elsewhere
- *   grow.c      the back end
- *   ladder.c    everything that may wait; shortage.c explains a failure */
+ *   serve.c        the thread's cache, then the best fit in its arena
+ *   steps.c        everything else, from the cheapest step to the dearest
+ *   shortage.c     explains a failure
+ *   search.c       what each step does, with tidy.c, neighbours.c and trim.c
+ *   grow.c         asks the back end, for as much as chunk_size.c says
+ *   release.c      gives memory to the back end
+ *   reclaim.c      brings it to the heap
+ */
 #ifndef MTP_SUPPLY_REQUEST_H
 #define MTP_SUPPLY_REQUEST_H
 
 #include "pool/pool.h"
 
-struct mtp_order {
+struct mtp_request {
     mtpool *pool;
-    mtpool_stream *stream; /* that will use the block; the plain lane for none */
-    mtpool_stream *lane;   /* whose freed blocks will do */
+    struct mtp_lane *user;   /* that will use the block; the plain lane for no stream */
+    struct mtp_lane *source; /* whose freed blocks will do */
     size_t asked;
     uint64_t flags;
     bool is_captured;
     bool is_direct;
 
-    /* With a class, `shape` is that of a whole slab or of a block rounded up for the caches, and
-     * the ladder may settle for `exact`. Without one they are the same. */
+    /* With a class, `shape` is that of a whole slab or of a block rounded up for the caches, and a
+     * pool that has run out settles for `exact`. Without one they are the same. */
     unsigned size_class;
     struct mtp_heap *heap; /* for `shape` */
     struct mtp_shape shape;
     struct mtp_shape exact;
 
-    /* The result: a span, or a small block that the ladder came across. */
+    size_t bytes_added_before; /* to the pool ever, when the search began */
+
+    /* The result: a span, or else a small block. */
     struct mtp_span *span;
     union mtp_word entry[MTP_TRACKED_WORDS];
     struct mtp_range fresh; /* addresses that have only now come from the back end */
 };
 
-/* Serves any request. `fresh` may be NULL. */
-void *mtp_alloc_by_order(mtpool *pool, size_t size, const mtpool_request *request,
-                         struct mtp_range *fresh);
-
-static inline bool mtp_order_may_wait(const struct mtp_order *order, enum mtp_oom_wait level)
+static inline bool mtp_request_may_wait(const struct mtp_request *request, enum mtp_oom_wait level)
 {
-    return !(order->flags & MTPOOL_NO_WAIT) && mtp_option(order->pool, MTP_OOM_WAIT) >= level;
+    return !(request->flags & MTPOOL_NO_WAIT) && mtp_option(request->pool, MTP_OOM_WAIT) >= level;
+}
+
+static inline bool mtp_request_may_grow(const struct mtp_request *request)
+{
+    return !(request->flags & MTPOOL_NO_GROW);
+}
+
+/* Whether it may have a pool, its own or another, give memory back to make room. */
+static inline bool mtp_request_may_release(const struct mtp_request *request, const mtpool *pool)
+{
+    return mtp_request_may_grow(request) &&
+           (!mtp_release_waits_for_device(pool) || mtp_request_may_wait(request, MTP_WAIT_DEVICE));
 }
 
 static inline bool mtp_is_shortage(mtpool_status status)
@@ -45,40 +60,21 @@ static inline bool mtp_is_shortage(mtpool_status status)
     return status == MTPOOL_OUT_OF_MEMORY || status == MTPOOL_LIMIT_EXCEEDED;
 }
 
-/* Each gives MTPOOL_OK with a result in the order. */
-mtpool_status mtp_supply(struct mtp_order *order);
-mtpool_status mtp_climb_ladder(struct mtp_order *order);
-
-/* Takes the block at an address, if it is free and will do. */
-bool mtp_take_preferred(struct mtp_order *order, const void *address);
-
-enum mtp_growth {
-    MTP_BY_POLICY,
-    MTP_TO_THE_LIMIT, /* one plain chunk, in which holes can merge, for what many small ones held */
-    MTP_EXACTLY,
-    MTP_EXACTLY_ANYWHERE /* may wait for other threads' arenas */
-};
-
-/* A failure notes its cause, unless that is the limit. */
-mtpool_status mtp_grow(struct mtp_order *order, enum mtp_growth growth);
-/* Commits a lease's pages and ends it; the caller keeps the span on success. */
-mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,
-                               struct mtp_range *fresh);
-mtpool_status mtp_take_reserve(mtpool *pool, size_t size);
-
-/* Makes a failure to find memory the thread's latest, with all that an operator needs to know. */
-void mtp_explain_shortage(const struct mtp_order *order, mtpool_status status, bool has_pending);
-
-/* A size with its padding and red zone, rounded to the pool's alignment. */
-static inline size_t mtp_padded_size(const mtpool *pool, size_t size, size_t padding)
+/* Turns the span that a small class has found into a slab, and the result into one of its blocks.
+ * Until then its other blocks are hidden, so the caller is in transit. False for lack of metadata.
+ */
+static inline bool mtp_request_cut_slab(struct mtp_request *request)
 {
-    size += pool->store.red_zone;
-    if (unlikely(padding))
-        size = (size + padding - 1) / padding * padding + padding;
-    return align_up(size + !size, pool->alignment);
+    struct mtp_span *span = request->span;
+    if (!span || !mtp_class_is_small(request->size_class))
+        return true;
+    request->span = NULL;
+    request->fresh = (struct mtp_range){0, 0};
+    if (mtp_cache_take_fresh(mtp_pool_cache(request->pool, request->source), request->source,
+                             request->size_class, span, request->entry))
+        return true;
+    mtp_heap_give(request->heap, span, span->claimant);
+    return false;
 }
-
-/* Fills the pool's tables of classes from its options. */
-void mtp_tabulate_classes(mtpool *pool);
 
 #endif

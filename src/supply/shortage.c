@@ -1,7 +1,8 @@
-/* The message of a request that found no memory. */
+#include "supply/shortage.h"
+
 #include "base/size_text.h"
+#include "base/tuning.h"
 #include "pool/census.h"
-#include "supply/request.h"
 
 #include <stdio.h>
 
@@ -11,31 +12,38 @@ struct device_figures {
     size_t total;
 };
 
-static const char *advice_on_pending(const struct mtp_order *order, mtpool_status status)
+static const char *advice_on_pending(const struct mtp_request *request, mtpool_status status)
 {
-    if (order->flags & MTPOOL_NO_WAIT)
+    if (request->flags & MTPOOL_NO_WAIT)
         return "Freed memory is pending on device work: retry later, or without MTPOOL_NO_WAIT";
     if (status == MTPOOL_NOT_READY)
         return "Freed memory is pending: end the graph capture, or reserve memory before it begins";
     return "Freed memory is pending on device work: synchronize and retry, or raise oom_wait";
 }
 
-static const char *advice(const struct mtp_order *order, mtpool_status status, bool has_pending,
+static const char *advice(const struct mtp_request *request, mtpool_status status, bool has_pending,
                           const mtpool_stats *stats, const struct device_figures *device)
 {
-    size_t size = order->exact.size;
+    size_t size = request->exact.size;
     if (!mtp_is_shortage(status) && (!has_pending || status != MTPOOL_NOT_READY))
         return "The pool could not get or release memory for the reason above";
     if (has_pending)
-        return advice_on_pending(order, status);
-    if (order->flags & MTPOOL_NO_GROW)
+        return advice_on_pending(request, status);
+    if (request->flags & MTPOOL_NO_GROW)
         return "The request has MTPOOL_NO_GROW, and no free block is large enough";
-    if (order->pool->store.hooks.add && status == MTPOOL_OUT_OF_MEMORY)
+    if (status == MTPOOL_LIMIT_EXCEEDED && size > stats->limit)
+        return "The request is larger than the limit: raise the limit, or ask for less";
+    if (device->known && size > device->total)
+        return "The request is larger than the whole place: ask for less";
+    if (request->pool->store.hooks.add && status == MTPOOL_OUT_OF_MEMORY)
         return "The back end or the chunk hook has no more: free blocks, or ask for less";
-    if (stats->free >= size && stats->largest_free >= size)
+    if (request->is_direct && stats->free + stats->cached >= size)
+        return "The free memory is in shared chunks, which a block above direct_above cannot use: "
+               "raise direct_above, or the limit";
+    if (stats->largest_free >= size)
         return "Unused memory could not be reshaped: raise oom_wait, or lower the alignment";
     if (stats->free + stats->cached >= size)
-        return order->pool->is_virtual || order->pool->store.hooks.add
+        return request->pool->is_virtual || request->pool->store.hooks.add
                    ? "The free memory is fragmented: free long-lived blocks first, or raise the "
                      "limit"
                    : "The free memory is fragmented: try virtual=on, or free long-lived blocks "
@@ -47,9 +55,9 @@ static const char *advice(const struct mtp_order *order, mtpool_status status, b
     return "The back end has no more: free blocks, or ask for less";
 }
 
-void mtp_explain_shortage(const struct mtp_order *order, mtpool_status status, bool has_pending)
+void mtp_explain_shortage(const struct mtp_request *request, mtpool_status status, bool has_pending)
 {
-    mtpool *pool = order->pool;
+    mtpool *pool = request->pool;
     struct mtp_store *store = &pool->store;
     add_relaxed(&pool->failed_allocs, 1);
     char cause[MTP_CAUSE_SIZE + sizeof ": "] = "";
@@ -59,20 +67,23 @@ void mtp_explain_shortage(const struct mtp_order *order, mtpool_status status, b
     struct device_figures device = {0};
     char device_text[2 * sizeof(struct mtp_size_text) + 32] = "";
     device.known =
-        status == MTPOOL_OUT_OF_MEMORY && !order->flags && store->backend.memory_info &&
+        status == MTPOOL_OUT_OF_MEMORY && !request->flags && store->backend.memory_info &&
         MTP_STORE_CALL(store, memory_info, &device.available, &device.total) == MTPOOL_OK;
     if (device.known)
         snprintf(device_text, sizeof device_text, "; the place has %s free of %s",
                  mtp_size_text(device.available).text, mtp_size_text(device.total).text);
 
-    mtpool_stats stats = mtp_take_census(pool);
-    mtp_fail(status,
-             "pool \"%s\" on %s cannot allocate %s (%zu bytes)%s. %s. Limit %s; reserved %s: "
-             "allocated %s, cached %s, pending %s, free %s, the largest free block %s%s",
-             pool->name, pool->place, mtp_size_text(order->asked).text, order->asked, cause,
-             advice(order, status, has_pending, &stats, &device),
-             stats.limit == SIZE_MAX ? "none" : mtp_size_text(stats.limit).text,
-             mtp_size_text(stats.reserved).text, mtp_size_text(stats.allocated).text,
-             mtp_size_text(stats.cached).text, mtp_size_text(stats.pending).text,
-             mtp_size_text(stats.free).text, mtp_size_text(stats.largest_free).text, device_text);
+    mtpool_stats stats = mtp_take_census(pool, mtp_deadline_in(MTP_LONGEST_PREEMPTION));
+    mtp_census_reconcile(&stats);
+    mtp_fail(
+        status,
+        "pool \"%s\" on %s cannot allocate %s (%zu bytes)%s. %s. Limit %s; reserved %s: "
+        "allocated %s, cached %s, pending %s, free %s, unusable %s; the largest free block %s%s",
+        pool->name, pool->place, mtp_size_text(request->asked).text, request->asked, cause,
+        advice(request, status, has_pending, &stats, &device),
+        stats.limit == SIZE_MAX ? "none" : mtp_size_text(stats.limit).text,
+        mtp_size_text(stats.reserved).text, mtp_size_text(stats.allocated).text,
+        mtp_size_text(stats.cached).text, mtp_size_text(stats.pending).text,
+        mtp_size_text(stats.free).text, mtp_size_text(stats.unusable).text,
+        mtp_size_text(stats.largest_free).text, device_text);
 }

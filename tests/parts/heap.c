@@ -1,6 +1,6 @@
 /* What the public calls cannot steer: spans that pass between two arenas while claimants' epochs
  * end. The chunk's addresses are made up. */
-#include "heap/arena.h"
+#include "heap/give.h"
 #include "support/random.h"
 #include "support/tap.h"
 
@@ -34,12 +34,13 @@ static struct unit {
 
 static void open_heap(void)
 {
-    CHECK(mtp_heap_init(&heap, &meta, UNIT));
+    CHECK(mtp_heap_init(&heap, &meta, UNIT, 0));
     struct mtp_segment *segment = mtp_segment_create(&heap);
-    CHECK(segment && mtp_heap_add(&heap, segment, &chunk, NULL, NULL, NULL));
+    CHECK(segment);
+    CHECK_EQ(mtp_heap_add(&heap, segment, &chunk, NULL, NULL, NULL), MTP_LEASED);
     /* Finding its arena held makes a thread open another. */
-    arenas[0] = mtp_arena_lock_any(&heap);
-    arenas[1] = mtp_arena_lock_any(&heap);
+    arenas[0] = mtp_arena_enter_any(&heap);
+    arenas[1] = mtp_arena_enter_any(&heap);
     mtp_arena_unlock(arenas[1]);
     mtp_arena_unlock(arenas[0]);
 }
@@ -82,7 +83,7 @@ static struct unit *first_unit(const struct mtp_span *span)
 static struct mtp_span *take(size_t count, struct mtp_claimant *claimant, enum mtp_effort effort)
 {
     const struct mtp_shape shape = {.size = count * UNIT, .alignment = UNIT, .claimant = claimant};
-    struct mtp_span *span = mtp_heap_take(&heap, &shape, effort);
+    struct mtp_span *span = mtp_heap_take(&heap, &shape, effort, MTP_NEVER);
     if (!span)
         return NULL;
     CHECK_EQ(span->size, shape.size);
@@ -102,11 +103,18 @@ static void give(struct mtp_span *span, struct mtp_claimant *claimant)
     mtp_heap_give(&heap, span, claimant);
 }
 
-/* As the ladder does. The longest run must be there to take, and nothing longer. */
+static void check_invariants(void)
+{
+    const char *broken = mtp_heap_check(&heap);
+    if (broken)
+        tap_fail(__FILE__, __LINE__, "it no longer holds that %s", broken);
+}
+
+/* As a pool that has run out does. The longest run must be there to take, and nothing longer. */
 static void check_longest_run(struct mtp_claimant *claimant)
 {
-    mtp_heap_settle(&heap);
-    mtp_heap_gather(&heap, true);
+    mtp_heap_settle(&heap, MTP_NEVER);
+    mtp_heap_gather(&heap, MTP_NEVER);
     size_t longest = longest_run(claimant);
     CHECK(!take(longest + 1, claimant, MTP_EXHAUSTIVE));
     if (longest) {
@@ -138,6 +146,8 @@ static void two_arenas_follow_a_brute_force_model(void)
         /* For others the model is too hopeful: spans that merge wait for the later epoch. */
         if (step % 400 == 0)
             check_longest_run(&claimants[0]);
+        if (step % 16 == 0)
+            check_invariants();
         steps_with_a_cut += arenas[0]->segments && arenas[1]->segments;
     }
     CHECK_GE(steps_with_a_cut, STEPS / 4);
@@ -154,7 +164,7 @@ static void two_arenas_follow_a_brute_force_model(void)
 
 static void *gather(void *unused)
 {
-    mtp_heap_gather(&heap, true);
+    mtp_heap_gather(&heap, MTP_NEVER);
     return unused;
 }
 
@@ -165,10 +175,10 @@ static void gathering_skips_no_epoch(void)
     open_heap();
     give(take(UNITS, NULL, MTP_AT_HOME), &claimants[0]);
     mtp_home_arena = arenas[1]->number;
-    CHECK(mtp_heap_add(&heap, mtp_segment_create(&heap), &second, NULL, NULL, NULL));
+    CHECK_EQ(mtp_heap_add(&heap, mtp_segment_create(&heap), &second, NULL, NULL, NULL), MTP_LEASED);
 
     pthread_t gatherer;
-    CHECK(mtp_arena_lock(arenas[1], true));
+    CHECK(mtp_arena_lock(arenas[1], MTP_NEVER));
     CHECK_EQ(pthread_create(&gatherer, NULL, gather, NULL), 0);
     do
         usleep(1000);

@@ -8,8 +8,8 @@ static void check_recovered(const struct rig *rig)
     CHECK_EQ(stats_of(rig->pool).reserved, fake_device_bytes(rig->device));
     CHECK_OK(mtpool_trim(rig->pool, 0));
     mtpool_stats trimmed = STATS_AT_REST(rig->pool);
-    CHECK_EQ(trimmed.reserved, trimmed.unusable);
-    CHECK_GE(rig_exhaust(rig, 2 * MIB, 0) + 8 * MIB, trimmed.limit - trimmed.unusable);
+    CHECK_EQ(trimmed.reserved, 0);
+    CHECK_GE(rig_exhaust(rig, 2 * MIB, 0) + 8 * MIB, trimmed.limit);
 }
 
 static void fail_each_call(mtpool_status status, uint64_t count)
@@ -107,8 +107,28 @@ static void what_the_back_end_keeps_is_unusable(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_FAKES(one_driver_error), ON_DEVICES(one_driver_error), ON_FAKES(one_shortage),
-         ON_GPUS(one_shortage), ON_FAKES(errors_from_some_call_on),
-         ON_DEVICES(errors_from_some_call_on), ON_FAKES(faults_while_creating),
-         ON_GPUS(faults_while_destroying), ON_FAKES(a_driver_error_is_not_lack_of_memory),
+static void a_failed_release_stops_no_other_and_is_made_again(void)
+{
+    for (uint64_t failing = 0; failing < 4; failing++) {
+        struct rig rig = rig_open("limit=16M,min_chunk=2M,growth=0");
+        void *blocks[8];
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = rig_alloc(&rig, 2 * MIB);
+        for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+            CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+        enum fake_call call = rig.features.granularity ? FAKE_DECOMMIT : FAKE_FREE;
+        fake_device_inject(rig.device, (struct fake_fault){call, failing, 1, MTPOOL_DRIVER_ERROR});
+        CHECK_FAILS(mtpool_trim(rig.pool, 0), MTPOOL_DRIVER_ERROR, "MTPOOL_DRIVER_ERROR");
+        CHECK_EQ(STATS_AT_REST(rig.pool).reserved, 10 * MIB);
+        rig_alloc(&rig, 8 * MIB);
+        rig_close(&rig);
+    }
+}
+
+TAP_MAIN(ON_FAKES(a_failed_release_stops_no_other_and_is_made_again),
+         ON_GPUS(a_failed_release_stops_no_other_and_is_made_again), ON_FAKES(one_driver_error),
+         ON_DEVICES(one_driver_error), ON_FAKES(one_shortage), ON_GPUS(one_shortage),
+         ON_FAKES(errors_from_some_call_on), ON_DEVICES(errors_from_some_call_on),
+         ON_FAKES(faults_while_creating), ON_GPUS(faults_while_destroying),
+         ON_FAKES(a_driver_error_is_not_lack_of_memory),
          ON_PLAIN(what_the_back_end_keeps_is_unusable))

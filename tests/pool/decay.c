@@ -3,6 +3,8 @@
 #include "support/rig.h"
 #include "support/threads.h"
 
+#include <sys/resource.h>
+
 static void leave_unused(void *context, size_t index)
 {
     (void)index;
@@ -107,7 +109,20 @@ static void the_reserve_and_live_blocks_do_not_decay(void)
     close_without_timer(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(an_idle_process_gives_everything_back),
+/* As in a chroot, the thread cannot then tell whether it is the last one. */
+static void idle_memory_goes_back_with_no_descriptor_left(void)
+{
+    struct rig rig = rig_open("decay=700ms,background=on");
+    struct rlimit limit;
+    CHECK_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}), 0);
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 8 * MIB)));
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+    CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+}
+
+TAP_MAIN(TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
+         ON_MEMORIES(an_idle_process_gives_everything_back),
          ON_GPUS(an_idle_process_gives_everything_back), TAP_CASE(the_host_decays_by_default),
          ON_MEMORIES(one_thread_gets_no_company_unless_it_asks),
          ON_MEMORIES(without_the_thread_calls_apply_decay), ON_FAKES(memory_stays_until_its_time),

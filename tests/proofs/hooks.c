@@ -6,6 +6,7 @@
 #include "support/random.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 enum {
     POINTS_A_YIELD = 64
@@ -18,8 +19,29 @@ void race_points_stop_yielding(void)
     store_relaxed(&is_calm, true);
 }
 
+static __thread uint64_t points_to_stop;
+static atomic_bool is_stopped;
+
+void race_points_stop_self_after(uint64_t skip)
+{
+    points_to_stop = skip + 1;
+}
+
+bool race_points_have_stopped_a_thread(void)
+{
+    return load_relaxed(&is_stopped);
+}
+
+void race_points_resume(void)
+{
+    store_relaxed(&is_stopped, false);
+}
+
 void mtp_race_point(void)
 {
+    if (points_to_stop && --points_to_stop == 0)
+        for (store_relaxed(&is_stopped, true); load_relaxed(&is_stopped);)
+            usleep(100);
     static _Atomic uint64_t threads_seen;
     static __thread uint64_t random;
     if (!random)

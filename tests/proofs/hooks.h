@@ -3,6 +3,7 @@
 #ifndef TESTS_HOOKS_H
 #define TESTS_HOOKS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Lets `skip` more allocations of metadata pass, then fails `count` of them. For one thread. */
@@ -11,5 +12,11 @@ void metadata_inject(uint64_t skip, uint64_t count);
 uint64_t metadata_heal(void);
 
 void race_points_stop_yielding(void);
+
+/* The calling thread stops at its next race point but `skip`, until it is resumed. UINT64_MAX
+ * is never. */
+void race_points_stop_self_after(uint64_t skip);
+bool race_points_have_stopped_a_thread(void);
+void race_points_resume(void);
 
 #endif

@@ -108,6 +108,54 @@ static void shrinking_gives_away_no_busy_bytes(void)
     rig_close(&rig);
 }
 
+static void growing_takes_no_busy_bytes(void)
+{
+    struct rig rig = rig_open("reserve=8M");
+    struct lane lane = lane_open(&rig);
+    void *block = MUST(mtpool_alloc_async(lane.stream, 4 * MIB));
+    fake_stream_hold(lane.native);
+    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 4 * MIB)));
+    CHECK_FAILS(mtpool_resize(rig.pool, block, 8 * MIB), MTPOOL_OUT_OF_MEMORY, "not free");
+    fake_stream_release(lane.native);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_OK(mtpool_resize(rig.pool, block, 8 * MIB));
+    rig_close(&rig);
+}
+
+struct shrink_in_trim {
+    struct rig rig;
+    void *block;
+};
+
+static void shrink_block(void *context, size_t index)
+{
+    (void)index;
+    struct shrink_in_trim *test = context;
+    CHECK_OK(mtpool_resize(test->rig.pool, test->block, GRANULE));
+}
+
+static void shrink_at_first_synchronize(void *context, enum fake_call call)
+{
+    struct shrink_in_trim *test = context;
+    if (call == FAKE_SYNCHRONIZE && test->block) {
+        run_threads(1, shrink_block, test);
+        test->block = NULL;
+    }
+}
+
+static void a_tail_that_is_shed_during_a_trim_gets_a_synchronize_of_its_own(void)
+{
+    struct shrink_in_trim test = {.rig = rig_open(NULL)};
+    struct lane lane = lane_open(&test.rig);
+    test.block = rig_alloc(&test.rig, 4 * GRANULE);
+    CHECK_OK(mtpool_free(test.rig.pool, lane_alloc(&lane, GRANULE)));
+    fake_device_observe(test.rig.device, shrink_at_first_synchronize, &test);
+    CHECK_OK(mtpool_trim(test.rig.pool, 0));
+    CHECK_EQ(STATS_AT_REST(test.rig.pool).reserved, GRANULE);
+    CHECK_EQ(fake_device_calls(test.rig.device, FAKE_SYNCHRONIZE), 2);
+    rig_close(&test.rig);
+}
+
 static void a_preferred_block_comes_back_only_in_stream_order(void)
 {
     struct rig rig = rig_open(NULL);
@@ -129,7 +177,10 @@ static void a_preferred_block_comes_back_only_in_stream_order(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_GPUS(one_synchronize_serves_a_batch),
+TAP_MAIN(ON_DEVICES(growing_takes_no_busy_bytes),
+         TAP_VARIANT(a_tail_that_is_shed_during_a_trim_gets_a_synchronize_of_its_own,
+                     "virtual-gpu"),
+         ON_GPUS(one_synchronize_serves_a_batch),
          ON_DEVICES(trim_and_destroy_wait_for_unfinished_work),
          ON_DEVICES(decay_reaches_memory_left_on_streams), ON_GPUS(no_free_waits_for_the_device),
          ON_SYNCHRONIZE_ONLY(no_free_waits_for_the_device), ON_GPUS(deferred_frees_stay_bounded),

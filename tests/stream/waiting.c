@@ -136,7 +136,26 @@ static void a_broken_fence_is_neither_finished_work_nor_lack_of_memory(void)
     }
 }
 
-TAP_MAIN(ON_DEVICES(no_wait_answers_not_ready),
+/* It waits for its stream, and only then joins the deferred frees. */
+static void a_request_waits_for_the_block_of_an_ended_graph(void)
+{
+    struct rig rig = rig_open("limit=8M");
+    if (rig.features.device_fence || !rig.features.synchronize)
+        CHECK_OK(mtpool_configure(rig.pool, "oom_wait=fences"));
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    CHECK_OK(mtpool_capture_begin(lane.stream, graph_pool));
+    void *block = MUST(mtpool_alloc_async(lane.stream, POOL_SIZE));
+    CHECK_OK(mtpool_capture_end(lane.stream));
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    fake_stream_launch(lane.native, block, POOL_SIZE);
+    CHECK_OK(mtpool_free(rig.pool, block));
+    rig_alloc(&rig, POOL_SIZE);
+    rig_close(&rig);
+}
+
+TAP_MAIN(ON_DEVICES(a_request_waits_for_the_block_of_an_ended_graph),
+         ON_DEVICES(no_wait_answers_not_ready),
          ON_DEVICES(no_wait_still_tells_a_full_pool_from_a_busy_one),
          ON_DEVICES(no_grow_waits_for_memory_in_the_pool),
          ON_DEVICES(a_request_waits_as_long_as_the_work_takes),

@@ -12,6 +12,8 @@ enum {
     LANES_PER_THREAD = 2,
     FINISH_EVERY = 16,
     REOPEN_EVERY = 256,
+    CAPTURE_EVERY = 32,
+    BLOCKS_A_GRAPH = 4,
     MOST_SANITIZED_STEPS = 600
 };
 
@@ -70,9 +72,6 @@ static char *request_block(struct worker *worker, size_t size, mtpool_stream *st
     char *block = mtpool_alloc_with(
         pool, size, REQUEST(.alignment = alignment, .preferred = preferred, .stream = stream));
     CHECK_EQ((uintptr_t)block % alignment, 0);
-    size_t resized = 1 + random_below(&worker->random, 2 * size);
-    if (block && one_in(worker, 2) && mtpool_resize(pool, block, resized) == MTPOOL_OK)
-        CHECK_GE(mtpool_usable_size(pool, block), resized);
     return block;
 }
 
@@ -120,6 +119,22 @@ static mtpool_status free_after_use(struct worker *worker, const struct holding 
     return mtpool_free(rig->pool, holding->block);
 }
 
+/* The block may next be used on any stream, so no work at all may touch what it gains. */
+static void resize(struct worker *worker, struct holding *holding)
+{
+    const struct rig *rig = worker->workload->rig;
+    size_t size = sizeof holding + random_below(&worker->random, 2 * holding->size);
+    size_t old_size = holding->size;
+    live_set_remove(&worker->workload->live, holding->block);
+    bool resized = mtpool_resize(rig->pool, holding->block, size) == MTPOOL_OK;
+    holding->size = mtpool_usable_size(rig->pool, holding->block);
+    CHECK(resized ? holding->size >= size : holding->size == old_size);
+    live_set_add(&worker->workload->live, holding->block, holding->size);
+    if (rig->device && holding->size > old_size)
+        CHECK(!fake_device_is_busy(rig->device, holding->block + old_size, holding->size - old_size,
+                                   NULL));
+}
+
 static void release(struct worker *worker, struct holding *holding)
 {
     if (!holding)
@@ -127,6 +142,8 @@ static void release(struct worker *worker, struct holding *holding)
     const struct rig *rig = worker->workload->rig;
     CHECK_EQ(mtpool_usable_size(rig->pool, holding->block), holding->size);
     CHECK(rig->device || *(struct holding **)holding->block == holding);
+    if (worker->workload->plan.shaped && one_in(worker, 4))
+        resize(worker, holding);
     live_set_remove(&worker->workload->live, holding->block);
     const struct lane *lane = pick_lane(worker);
     if (lane) {
@@ -140,6 +157,38 @@ static void release(struct worker *worker, struct holding *holding)
     }
     worker->last_freed = holding->block;
     free(holding);
+}
+
+/* The graph's blocks stay in the live set, freed or not, for as long as it may replay. */
+static void capture_and_replay(struct worker *worker, const struct lane *lane)
+{
+    struct workload *workload = worker->workload;
+    mtpool *pool = workload->rig->pool;
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
+    struct holding held[BLOCKS_A_GRAPH];
+    CHECK_OK(mtpool_capture_begin(lane->stream, graph_pool));
+    fake_stream_set_capturing(lane->native, true);
+    for (size_t i = 0; i < BLOCKS_A_GRAPH; i++) {
+        size_t size = random_size(&worker->random, 16, workload->plan.largest);
+        held[i].block = MUST(mtpool_alloc_async(lane->stream, size));
+        held[i].size = mtpool_usable_size(pool, held[i].block);
+        CHECK(!fake_device_is_busy(workload->rig->device, held[i].block, held[i].size, NULL));
+        live_set_add(&workload->live, held[i].block, held[i].size);
+    }
+    size_t freed = random_below(&worker->random, BLOCKS_A_GRAPH + 1);
+    for (size_t i = 0; i < freed; i++)
+        CHECK_OK(mtpool_free_async(lane->stream, held[i].block));
+    fake_stream_set_capturing(lane->native, false);
+    CHECK_OK(mtpool_capture_end(lane->stream));
+
+    release(worker, acquire(worker));
+    for (size_t i = 0; i < BLOCKS_A_GRAPH; i++) {
+        fake_stream_launch(lane->native, held[i].block, held[i].size);
+        live_set_remove(&workload->live, held[i].block);
+    }
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    for (size_t i = freed; i < BLOCKS_A_GRAPH; i++)
+        CHECK_OK(mtpool_free(pool, held[i].block));
 }
 
 static bool close_if_open(const struct workload *workload, const struct lane *lane)
@@ -174,6 +223,8 @@ static void work(void *context, size_t index)
         const struct lane *lane = pick_lane(worker);
         if (lane && one_in(worker, FINISH_EVERY))
             fake_stream_finish(lane->native);
+        if (workload->plan.captures && worker->lanes[1].stream && one_in(worker, CAPTURE_EVERY))
+            capture_and_replay(worker, &worker->lanes[1]);
         if (one_in(worker, workload->plan.trim_every))
             succeeded(workload, mtpool_trim(workload->rig->pool, one_in(worker, 2) ? 0 : MIB));
     }

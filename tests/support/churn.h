@@ -14,6 +14,7 @@ struct churn_plan {
     size_t largest;
     size_t trim_every; /* steps, on average; 0 for never */
     bool shaped;       /* also aligned and preferred requests, and resizes */
+    bool captures;     /* graphs too; others may then meet MTPOOL_NOT_READY */
     /* The one failure to accept. The device is healed before the last blocks are freed. */
     mtpool_status tolerated;
 };

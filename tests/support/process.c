@@ -2,9 +2,11 @@
 
 #include "tap.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,10 +14,8 @@ enum {
     CHILD_SECONDS = 60
 };
 
-void run_in_child(void (*body)(void *context), void *context)
+static void run_if_child(pid_t child, void (*body)(void *context), void *context)
 {
-    fflush(stdout);
-    pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
         alarm(CHILD_SECONDS);
@@ -27,6 +27,18 @@ void run_in_child(void (*body)(void *context), void *context)
     if (WIFSIGNALED(status))
         tap_fail(__FILE__, __LINE__, "in the child: %s", strsignal(WTERMSIG(status)));
     CHECK_EQ(WEXITSTATUS(status), EXIT_SUCCESS);
+}
+
+void run_in_child(void (*body)(void *context), void *context)
+{
+    fflush(stdout);
+    run_if_child(fork(), body, context);
+}
+
+void run_in_raw_child(void (*body)(void *context), void *context)
+{
+    fflush(stdout);
+    run_if_child((pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), body, context);
 }
 
 size_t process_figure(const char *name)

@@ -25,6 +25,9 @@
 /* Fails the case unless `body` returns, or exits with success, in a forked child. */
 void run_in_child(void (*body)(void *context), void *context);
 
+/* The same by a raw clone, which runs no fork handler. */
+void run_in_raw_child(void (*body)(void *context), void *context);
+
 /* A number from /proc/self/status, such as "Threads" or "VmRSS" (in KiB). */
 size_t process_figure(const char *name);
 

@@ -2,6 +2,7 @@
 
 #include "live_set.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,6 +59,26 @@ void rig_close(const struct rig *rig)
     CHECK_OK(mtpool_destroy(rig->pool));
     if (rig->device)
         fake_device_destroy(rig->device);
+}
+
+static void write_to_file(void *file, const char *text, size_t length)
+{
+    CHECK_EQ(fwrite(text, 1, length, file), length);
+}
+
+uint64_t rig_step_runs(const struct rig *rig, const char *step)
+{
+    char *report;
+    size_t length;
+    char key[64];
+    FILE *file = open_memstream(&report, &length);
+    CHECK_OK(mtpool_report(rig->pool, MTPOOL_FORMAT_JSON, write_to_file, file));
+    fclose(file);
+    snprintf(key, sizeof key, "\"%s\":", step);
+    CHECK_CONTAINS(report, key);
+    uint64_t runs = strtoull(strstr(report, key) + strlen(key), NULL, 10);
+    free(report);
+    return runs;
 }
 
 /* Returns the block's usable size. */

@@ -42,8 +42,14 @@ struct rig {
 struct rig rig_open(const char *options);
 /* The same, with a device that has only so many bytes and packs its chunks end to end. */
 struct rig rig_open_bounded(size_t capacity, const char *options);
+/* A pool whose chunks are blocks of the parent's, with the same streams. Close it with
+ * mtpool_destroy(). `parent` must outlive it. */
+struct rig rig_open_inside(struct rig *parent, const char *options);
 /* Checks the figures against the device's, destroys the pool, and checks for leaks. */
 void rig_close(const struct rig *rig);
+
+/* How often a step of the supply has run, from the JSON report. */
+uint64_t rig_step_runs(const struct rig *rig, const char *step);
 
 /* Must succeed, with memory that no work touches. */
 void *rig_alloc(const struct rig *rig, size_t size);

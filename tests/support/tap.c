@@ -91,6 +91,8 @@ int tap_main(const struct tap_case *cases, size_t count, int argc, char **argv)
     for (size_t i = 0; i < count; i++)
         if (argc < 2 || strstr(cases[i].name, argv[1]))
             passed &= run_case(&cases[i], ++ran);
+    if (!ran)
+        printf("# no case has \"%s\" in its name\n", argv[1]);
     printf("1..%zu\n", ran);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+    return passed && ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }

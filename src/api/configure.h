@@ -1,0 +1,12 @@
+/* Applying options. Failures note their cause. */
+#ifndef MTP_API_CONFIGURE_H
+#define MTP_API_CONFIGURE_H
+
+#include "pool/pool.h"
+
+/* Turns a limit in percent into bytes, and checks it against the reserve. */
+mtpool_status mtp_resolve_limit(mtpool *pool, struct mtp_options *options);
+/* Makes the adjustable options the pool's, once mtp_set_limit() has accepted the limit. */
+void mtp_adopt_options(mtpool *pool, const struct mtp_options *options);
+
+#endif

@@ -1,0 +1,25 @@
+/* The calls that resize a block in place. */
+#include "api/arguments.h"
+#include "api/private.h"
+#include "supply/placement.h"
+
+bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size)
+{
+    struct mtp_block found;
+    mtp_notice_fork();
+    return mtp_block_find(&pool->store.map, (uintptr_t)block, &found) &&
+           mtp_resize(pool, &found, size) == MTPOOL_OK;
+}
+
+mtpool_status mtpool_resize(mtpool *pool, void *block, size_t size)
+{
+    struct mtp_block found;
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status == MTPOOL_OK)
+        status = mtp_find_live_block(pool, block, __func__, &found);
+    if (status != MTPOOL_OK || (status = mtp_resize(pool, &found, size)) == MTPOOL_OK)
+        return status;
+    return mtp_fail(status,
+                    "%s: the block at %p of pool \"%s\" cannot grow from %zu to %zu bytes: %s",
+                    __func__, block, pool->name, found.size, size, mtp_cause());
+}

@@ -1,0 +1,48 @@
+#include "base/process.h"
+
+#include "base/os.h"
+
+#include <unistd.h>
+
+/* Until there is a page. If there never is, only the fork handler notices a child. */
+static _Atomic uint64_t first_mark;
+_Atomic(_Atomic uint64_t *) mtp_process_mark = &first_mark;
+
+static _Atomic uint32_t generation;
+
+static void move_mark_to_its_page(uint64_t mark)
+{
+    _Atomic uint64_t *page = mtp_os_map_wiped_on_fork(sizeof *page);
+    if (page) {
+        store_relaxed(page, mark);
+        store_release(&mtp_process_mark, page);
+    }
+}
+
+void mtp_process_get_ready(void (*recover)(void))
+{
+    const uint64_t busy = (uint64_t)getpid() * 2;
+    for (unsigned round = 0;; mtp_os_back_off(&round)) {
+        _Atomic uint64_t *mark = load_acquire(&mtp_process_mark);
+        uint64_t seen = load_acquire(mark);
+        if (seen == busy + MTP_PROCESS_IS_READY)
+            return;
+        if (seen != busy && compare_swap(mark, &seen, busy))
+            break;
+    }
+    if (add_relaxed(&generation, 1) > 0)
+        recover();
+    else
+        move_mark_to_its_page(busy);
+    store_release(load_relaxed(&mtp_process_mark), busy + MTP_PROCESS_IS_READY);
+}
+
+uint32_t mtp_process_generation(void)
+{
+    return load_relaxed(&generation);
+}
+
+bool mtp_process_owns_its_memory(void)
+{
+    return load_relaxed(load_acquire(&mtp_process_mark)) / 2 == (uint64_t)getpid();
+}

@@ -1,0 +1,135 @@
+/* The constants that were chosen by measuring, each with the benchmark or test that shows why.
+ * Formats, layouts and the limits of the interface are with their own code. */
+#ifndef MTP_BASE_TUNING_H
+#define MTP_BASE_TUNING_H
+
+#include "base/os.h"
+
+/* ---- Caches ---- */
+
+enum {
+    /* A small bin trades half of its capacity at a time. Smaller ones trade more often (`make
+     * bench-atomics`, producer to consumer); larger ones stay resident (`make bench-malloc`). */
+    MTP_FEWEST_SMALL_A_BIN = 16,
+    MTP_MOST_SMALL_A_BIN = 256,
+    MTP_SMALL_BIN_BYTES = 320 << 10,
+    /* `make bench-pool`, medium. */
+    MTP_MOST_LARGE_A_BIN = 32,
+    /* Times that a thread frees a large class and asks for it again, before that class is rounded
+     * up and cached: `make bench-traces`, bytes held. */
+    MTP_RETURNS_TO_CACHE = 2,
+    /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
+     * a cache is resident: `make bench-malloc`, RSS of buffers. */
+    MTP_LARGEST_CACHED_BY_MALLOC = 256 << 10,
+    /* A thread at its budget adds up its caches only now and then, and at longer intervals empties
+     * them, since sizes that it no longer uses may have the budget: `make bench-pool`, medium with
+     * `--options cache=8M`. */
+    MTP_REFUSALS_A_RECOUNT = 64,
+    MTP_REFUSALS_A_FRESH_START = 8192
+};
+
+/* Longer than a thread waits for its turn on a busy processor: `make bench-pool`, 64 threads. */
+#define MTP_LONG_IDLE (250 * MTP_MILLISECOND)
+
+/* ---- Slabs and depots ---- */
+
+enum {
+    /* `make bench-atomics`, small. */
+    MTP_FEWEST_BLOCKS_A_SLAB = 4,
+    /* The most of a slab that no block covers: tests/pool/filling.test. */
+    MTP_SLAB_WASTE_DIVISOR = 48,
+    /* Between the first blocks of neighbouring classes: `make bench-malloc`, small temporaries. */
+    MTP_COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
+    /* A shelf with this much goes back to the slabs, or behind a fence. Less means more fences
+     * (tests/stream/reuse.test); more stays resident (`make bench-malloc`, producer to consumer).
+     */
+    MTP_CROWDED_BYTES = 1 << 20,
+    MTP_FEWEST_CROWDED_BLOCKS = 128
+};
+
+/* ---- The heap ---- */
+
+enum {
+    /* A thread moves to its processor's arena, and then gets a part of the lender's addresses:
+     * `make bench-pool`, large on 2 and 16 threads. */
+    MTP_COLLISIONS_TO_MOVE = 8,
+    MTP_LOANS_A_HANDOVER = 16,
+    MTP_HANDOVER_DIVISOR = 8,
+    MTP_SPANS_VISITED_A_LOAN = 8, /* in the same time */
+    /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
+    MTP_MISFITS_TO_TRY = 8,
+    /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */
+    MTP_OFFERED_HOLES_TO_SKIP = 32
+};
+
+/* How long to stand aside for an arena's holder, or for a thread that is adding a chunk, before
+ * growing: tests/proofs/crowding.test. */
+#define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
+
+/* ---- Before the pool grows ---- */
+
+enum {
+    /* Tidying visits every cache. The kernel's memory is cheap, so a host pool tidies only once for
+     * each such part of its size that it grows by: `make bench-malloc`, time against RSS. */
+    MTP_TIDYING_DIVISOR = 32,
+    MTP_LEAST_GROWTH_A_TIDYING = 1 << 20,
+    /* A pool that gets by only by emptying caches again and again is too small for them:
+     * `make bench-pool`, medium. */
+    MTP_MOST_TIDYINGS_IN_A_ROW = 3,
+    /* With more than this unused, one heap gives up pages as the other takes some: `make soak`. */
+    MTP_UNUSED_DIVISOR_TO_SHIFT = 4,
+    MTP_LEAST_UNUSED_TO_SHIFT = 8 << 20,
+    /* With room for this many more of a request, threads go on borrowing from each other:
+     * `make bench-pool`, large, against tests/proofs/crowding.test. */
+    MTP_SPARE_REQUESTS = 32,
+    /* A backlog of this part of the pool is worth a fence: tests/stream/backlog.test. */
+    MTP_BACKLOG_DIVISOR = 3,
+    MTP_FEWEST_BLOCKS_A_FENCE = 4,
+    /* A backlog that is worth a synchronize. docs/streams.md promises these. */
+    MTP_BACKLOG_BLOCKS = 32,
+    MTP_BACKLOG_BYTES = 64 << 20
+};
+
+/* ---- Growth ---- */
+
+enum {
+    /* A plain chunk for a program that reuses memory is this many millionths of the bytes held, but
+     * at most a multiple of what has been freed lately. `make bench-traces` is flat around these.
+     */
+    MTP_GROWTH_FOR_REUSE = 300000,
+    MTP_CHUNK_OVER_FREED = 16,
+    MTP_FORGETTING_DIVISOR = 4,
+    /* For one that only fills it: tests/pool/filling.test. */
+    MTP_FILLING_DIVISOR = 32,
+    /* Pages are committed ahead by this part of what the pool holds, which makes the number of
+     * calls logarithmic in its size: `make bench-traces`, commits against bytes held. */
+    MTP_AHEAD_DIVISOR = 384,
+    /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
+     */
+    MTP_GRANULES_A_RANGE = 32768,
+    /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
+    MTP_FIRST_HOST_RANGE = 16 << 20,
+    MTP_LOCKED_RANGE_DIVISOR = 8
+};
+
+/* ---- Running out ---- */
+
+enum {
+    /* For a request that others keep outrunning: tests/pool/churn.test, just enough. */
+    MTP_MOST_PASSES = 48
+};
+
+/* A request's deadline. It must outlast a holder's wait for a processor among a thousand threads,
+ * and a driver's release of a whole device: tests/pool/deadline.test. */
+#define MTP_PATIENCE_WITH_THREADS (5 * MTP_SECOND)
+/* Polling serves whichever stream finishes first, so it comes before a synchronize, for this long:
+ * tests/stream/reuse.test. */
+#define MTP_PATIENCE_WITH_FENCES (100 * MTP_MILLISECOND)
+/* For chunks that working threads keep in use by turns: tests/pool/lowering.test. */
+#define MTP_PATIENCE_WITH_LOWERING (2 * MTP_SECOND)
+/* For figures, while a pass of decay blurs them: tests/pool/decay.test. */
+#define MTP_PATIENCE_WITH_DECAY (50 * MTP_MILLISECOND)
+/* tests/pool/chunk_hooks.test. */
+#define MTP_FIRST_TURN_OF_CLOSING (20 * MTP_MILLISECOND)
+
+#endif

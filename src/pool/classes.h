@@ -1,0 +1,22 @@
+/* From the size that is asked for to the size that is served, under a pool's options. */
+#ifndef MTP_POOL_CLASSES_H
+#define MTP_POOL_CLASSES_H
+
+#include "pool/pool.h"
+
+/* A size with its padding and red zone, rounded to the pool's alignment. */
+static inline size_t mtp_padded_size(const mtpool *pool, size_t size, size_t padding)
+{
+    size += pool->store.red_zone;
+    if (unlikely(padding))
+        size = (size + padding - 1) / padding * padding + padding;
+    return align_up(size + !size, pool->alignment);
+}
+
+/* The fast paths know a size only to its step, so the class holds the whole step, padded. */
+unsigned mtp_class_of_step(const mtpool *pool, size_t step);
+
+/* Fills the pool's tables of classes from its options. */
+void mtp_tabulate_classes(mtpool *pool);
+
+#endif

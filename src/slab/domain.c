@@ -1,0 +1,47 @@
+#include "slab/domain.h"
+
+#include <stdio.h>
+
+bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
+                     struct mtp_domain_settings settings)
+{
+    domain->slabs.heap = &domain->heaps[settings.slabs_apart];
+    domain->slabs.map = &store->map;
+    domain->slabs.meta = store->meta;
+    domain->slabs.tracked = settings.tracked;
+    MTP_FOR_EACH_HEAP (heap, domain)
+        if (!mtp_heap_init(heap, store->meta, store->alignment,
+                           settings.is_virtual ? store->backend.granularity : 0))
+            return false;
+    return true;
+}
+
+void mtp_domain_gather(struct mtp_domain *domain, mtp_deadline deadline)
+{
+    MTP_FOR_EACH_HEAP (heap, domain) {
+        mtp_heap_settle(heap, deadline);
+        mtp_heap_gather(heap, deadline);
+    }
+}
+
+size_t mtp_domain_taken_bytes(struct mtp_domain *domain)
+{
+    size_t bytes = 0;
+    MTP_FOR_EACH_HEAP (heap, domain)
+        bytes += mtp_heap_taken_bytes(heap);
+    return bytes;
+}
+
+static bool is_sound(struct mtp_heap *heap)
+{
+    const char *broken = mtp_heap_check(heap);
+    if (broken)
+        fprintf(stderr, "libmtpool: it no longer holds that %s\n", broken);
+    return !broken;
+}
+
+void mtp_domain_assert_sound(struct mtp_domain *domain)
+{
+    MTP_FOR_EACH_HEAP (heap, domain)
+        MTP_ASSERT(is_sound(heap));
+}

@@ -1,0 +1,88 @@
+/* Holes merge only within a plain chunk. A program that frees blocks and asks for other sizes
+ * therefore needs large chunks. But one that only fills memory is served best by exact ones, since
+ * whatever is left at the end of a chunk is lost to it. So the default looks at which it is doing.
+ */
+#include "supply/chunk_size.h"
+
+#include "base/tuning.h"
+
+size_t mtp_exact_chunk_size(const mtpool *pool, const struct mtp_shape *shape)
+{
+    return mtp_least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
+}
+
+size_t mtp_chunk_size_within(const mtpool *pool, const struct mtp_shape *shape, size_t most)
+{
+    size_t least = mtp_exact_chunk_size(pool, shape);
+    return least + subtract_or_zero(most, least) / shape->size * shape->size;
+}
+
+static size_t share_of(size_t bytes, uint64_t millionths)
+{
+    double share = (double)bytes * (double)millionths / (double)MTP_MILLION;
+    return share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
+}
+
+/* For a program that reuses memory. What it freed counts for less with each chunk since. */
+static size_t share_for_reuse(mtpool *pool, struct mtp_growth_history *history, size_t held)
+{
+    size_t freed = mtp_heap_bytes_ever_freed(mtp_pool_heap(pool));
+    size_t lately =
+        min_size(min_size(freed - history->bytes_ever_freed, held) + history->freed_lately, held);
+    history->bytes_ever_freed = freed;
+    history->freed_lately = lately - lately / MTP_FORGETTING_DIVISOR;
+    return min_size(lately * MTP_CHUNK_OVER_FREED, share_of(held, MTP_GROWTH_FOR_REUSE));
+}
+
+/* For one that fills it: a small share keeps the calls few, where no large end will be left over.
+ */
+static size_t share_for_filling(struct mtp_growth_history *history, size_t size, size_t held)
+{
+    if (size != history->repeated_size) {
+        history->repeated_size = size;
+        history->held_before_repeats = held;
+    }
+    bool is_tiny = size <= held / MTP_FILLING_DIVISOR / MTP_FILLING_DIVISOR;
+    return (is_tiny ? held : subtract_or_zero(held, history->held_before_repeats)) /
+           MTP_FILLING_DIVISOR;
+}
+
+size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
+                      struct mtp_growth_history *history)
+{
+    struct mtp_store *store = &pool->store;
+    size_t held = load_relaxed(&store->reserved);
+    size_t least = mtp_exact_chunk_size(pool, shape);
+    size_t min_chunk = mtp_option(pool, MTP_MIN_CHUNK);
+    size_t most = least + mtp_option(pool, MTP_MAX_OVERHEAD);
+    uint64_t growth = mtp_option(pool, MTP_GROWTH);
+    size_t size;
+    /* A whole number of the request leaves equal buffers nothing over. */
+    if (growth == MTP_NO_BOUND) {
+        size = max_size(share_for_reuse(pool, history, held) + shape->size / 2,
+                        share_for_filling(history, shape->size, held));
+        size = max_size(size, min_chunk + shape->size - 1);
+        size = mtp_chunk_size_within(pool, shape, min_size(size, most));
+    } else {
+        size = min_size(share_of(held, growth), most);
+        if (mtp_option(pool, MTP_LIMIT) != MTP_NO_BOUND || load_relaxed(&store->capacity))
+            size = mtp_chunk_size_within(pool, shape, size);
+        size = min_size(max_size(size, min_chunk), most);
+    }
+    return max_size(least, align_down(min_size(size, mtp_store_room(store)),
+                                      min_size(pool->alignment, store->backend.alignment)));
+}
+
+/* Address space is cheap, and a block can grow in place only within its range. But the kernel fills
+ * the whole of a locked mapping, and may have been told to allow little. */
+size_t mtp_range_size_for(mtpool *pool, size_t least)
+{
+    size_t granule = pool->store.backend.granularity;
+    size_t held = load_relaxed(&pool->store.reserved);
+    size_t size = pool->is_host_memory ? MTP_FIRST_HOST_RANGE : MTP_GRANULES_A_RANGE * granule;
+    size = max_size(size, max_size(4 * least, 2 * held));
+    if (pool->is_host_memory && mtp_os_mappings_come_locked())
+        size = max_size(held / MTP_LOCKED_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
+    size = min_size(size, mtp_os_address_space_limit() / 16);
+    return max_size(least, align_down(size, granule));
+}

@@ -1,0 +1,27 @@
+/* Getting memory from the back end. The caller is in transit, or alone with the pool. A failure
+ * notes its cause, unless that is the limit. */
+#ifndef MTP_SUPPLY_GROW_H
+#define MTP_SUPPLY_GROW_H
+
+#include "supply/chunk_size.h"
+#include "supply/request.h"
+
+struct mtp_growth {
+    struct mtp_lock lock;              /* of the one thread that may take more than it needs */
+    struct mtp_growth_history history; /* that thread's */
+    _Atomic size_t bytes;              /* ever added */
+};
+
+/* Both leave a span in the request. The first takes more for later requests. */
+mtpool_status mtp_grow(struct mtp_request *request);
+/* For a pool that has run out: it may use the address space of any arena. */
+mtpool_status mtp_grow_sparingly(struct mtp_request *request, mtp_deadline deadline);
+
+/* Commits a lease's pages and ends it; the caller keeps the span on success. */
+mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,
+                               struct mtp_range *fresh);
+mtpool_status mtp_take_reserve(mtpool *pool, size_t size);
+
+size_t mtp_bytes_ever_added(mtpool *pool);
+
+#endif

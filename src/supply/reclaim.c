@@ -1,0 +1,90 @@
+#include "supply/reclaim.h"
+
+#include "base/os.h"
+#include "supply/state.h"
+
+struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
+{
+    mtp_traffic_watch(&pool->store.traffic);
+    return (struct mtp_watch){.pool = pool, .deadline = deadline};
+}
+
+void mtp_unwatch_traffic(struct mtp_watch *watch)
+{
+    mtp_traffic_unwatch(&watch->pool->store.traffic);
+}
+
+void mtp_flush_depot(mtpool *pool)
+{
+    struct mtp_transit transit;
+    mtp_transit_begin(&pool->store, &transit);
+    if (mtp_depot_flush(&pool->lanes.plain.depot, &pool->domain.slabs))
+        mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
+void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
+{
+    if (watch->pool->has_device)
+        watch->poll = mtp_lanes_advance(&watch->pool->lanes, advance, watch->deadline);
+    if (advance == MTP_CLOSE_AND_COLLECT || watch->poll.finished)
+        mtp_flush_depot(watch->pool);
+}
+
+void mtp_reclaim_all(struct mtp_watch *watch)
+{
+    mtpool *pool = watch->pool;
+    struct mtp_lock *lock = &mtp_supply_of(pool)->sweep.lock;
+    if (mtp_lock_or_share(lock, watch->deadline)) {
+        watch->caches_are_empty |=
+            !mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, watch->deadline).incomplete;
+        mtp_unlock(lock);
+    }
+    mtp_collect(watch, MTP_CLOSE_AND_COLLECT);
+}
+
+bool mtp_awaits_device(const struct mtp_watch *watch)
+{
+    return mtp_poll_result_is_pending(&watch->poll) || watch->poll.error ||
+           load_relaxed(&watch->pool->lanes.stranded_bytes);
+}
+
+mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
+{
+    struct mtp_lanes *lanes = &watch->pool->lanes;
+    mtpool_status status = MTPOOL_OK;
+    /* A block of an ended graph waits for its streams, and only then for the device. */
+    for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
+        uint64_t began = mtp_os_coarse_time();
+        watch->frees = atomic_load(&lanes->store->traffic.frees);
+        status = mtp_lanes_wait_for_device(lanes, watch->deadline);
+        watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;
+        watch->deadline = mtp_deadline_put_off(watch->deadline, began);
+        if (!atomic_load(&lanes->deferred.claims.unfenced))
+            break;
+    }
+    return status;
+}
+
+bool mtp_is_synchronized(const struct mtp_watch *watch)
+{
+    return watch && watch->is_synchronized &&
+           watch->frees == atomic_load(&watch->pool->store.traffic.frees);
+}
+
+void mtp_reclaim_idle(mtpool *pool)
+{
+    mtp_caches_reclaim(&pool->caches, NULL, MTP_IDLE_CACHES, MTP_AT_ONCE);
+    if (pool->has_device)
+        mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+    mtp_flush_depot(pool);
+}
+
+void mtp_reclaim_spare(struct mtp_lane *lane)
+{
+    mtpool *pool = mtp_pool_of(lane);
+    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS, MTP_AT_ONCE).bytes &&
+        pool->has_device)
+        mtp_lanes_advance_for(lane);
+    mtp_flush_depot(pool);
+}

@@ -1,0 +1,190 @@
+#include "supply/serve.h"
+
+#include "pool/classes.h"
+#include "record/trace.h"
+#include "stream/graph.h"
+#include "stream/ticket.h"
+#include "supply/decay.h"
+#include "supply/placement.h"
+#include "supply/shortage.h"
+#include "supply/steps.h"
+
+/* ---- Drawing up a request ---- */
+
+static unsigned choose_class(const struct mtp_request *request, const mtpool_request *wishes)
+{
+    const mtpool *pool = request->pool;
+    const struct mtp_shape *exact = &request->exact;
+    if (exact->size > MTP_MAX_CACHED || request->is_direct || request->is_captured)
+        return MTP_NO_CLASS;
+    if (wishes->alignment > pool->alignment) {
+        size_t size = align_up(exact->size, exact->alignment);
+        return size <= MTP_MAX_SMALL ? mtp_class_of(size) : MTP_NO_CLASS;
+    }
+    if (wishes->padding || !request->asked)
+        return mtp_class_of(exact->size);
+    return mtp_class_of_step(pool, mtp_step_of(request->asked));
+}
+
+static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, size_t size,
+                                         const mtpool_request *wishes)
+{
+    struct mtp_lane *plain = &pool->lanes.plain;
+    mtpool_graph_pool *graph = user == plain ? NULL : load_acquire(&user->capture);
+    struct mtp_lane *source = user != plain && user->claims.reuses && !graph ? user : plain;
+    size_t padding = wishes->padding ? wishes->padding : mtp_option(pool, MTP_PADDING);
+    struct mtp_request request = {
+        .pool = pool,
+        .user = user,
+        .source = source,
+        .asked = size,
+        .flags = wishes->flags,
+        .is_captured = graph != NULL,
+        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE),
+        .heap = mtp_pool_heap(pool),
+        .exact = {.size = mtp_padded_size(pool, size, padding),
+                  .alignment = max_size(wishes->alignment, pool->alignment),
+                  .claimant = graph             ? &user->capture_claims
+                              : source == plain ? NULL
+                                                : &source->claims,
+                  .graph_claimant = graph ? &graph->usable : NULL},
+    };
+    request.shape = request.exact;
+    request.size_class = choose_class(&request, wishes);
+    return request;
+}
+
+/* ---- Filling it ---- */
+
+static bool take_new_slab(struct mtp_request *request)
+{
+    struct mtp_transit transit;
+    request->heap = request->pool->domain.slabs.heap;
+    request->shape.size = mtp_slab_size(request->size_class);
+    request->shape.alignment = MTP_PAGE;
+    mtp_transit_begin(&request->pool->store, &transit);
+    request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME, MTP_AT_ONCE);
+    bool found = request->span && mtp_request_cut_slab(request);
+    mtp_transit_end(&transit);
+    return found;
+}
+
+static inline bool find_memory(struct mtp_request *request, const mtpool_request *wishes)
+{
+    if (unlikely(wishes->preferred) && mtp_take_preferred(request, wishes->preferred))
+        return true;
+    if (request->size_class) {
+        struct mtp_cache *cache = mtp_pool_cache(request->pool, request->source);
+        if (mtp_cache_take(cache, request->source, request->size_class, request->entry))
+            return true;
+        if (mtp_class_is_small(request->size_class))
+            return take_new_slab(request) || mtp_supply(request);
+        if (mtp_cache_wants(cache, request->size_class))
+            request->shape.size = mtp_class_size(request->size_class);
+        else
+            request->size_class = MTP_NO_CLASS;
+    }
+    if (likely(!request->is_direct))
+        request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME, MTP_AT_ONCE);
+    return likely(request->span) || mtp_supply(request);
+}
+
+/* ---- Handing out ---- */
+
+static MTP_NOINLINE bool join_graph(struct mtp_lane *user, struct mtp_span *span)
+{
+    struct mtp_block block;
+    mtp_span_view(span, &block);
+    if (mtp_ticket_add_use(user, &block, true))
+        return true;
+    mtp_ticket_forget_uses(user->lanes, &block);
+    mtp_block_unpublish(user->lanes->slabs->map, span);
+    return false;
+}
+
+static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *span, size_t size)
+{
+    mtpool *pool = mtp_pool_of(user);
+    struct mtp_request request = draw_up(pool, user, size, &(mtpool_request){0});
+    mtp_heap_give(mtp_pool_heap(pool), span, span->claimant);
+    mtp_explain_shortage(&request, MTPOOL_OUT_OF_MEMORY, false);
+    return NULL;
+}
+
+MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, struct mtp_lane *user, void *block, size_t size,
+                                   uint64_t flags)
+{
+    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
+    if (unlikely(pool->trace))
+        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&user->serial));
+    /* Decay may wait for the device, and calls the back end. */
+    if (mtp_decay_is_on(pool) && !flags)
+        mtp_decay_after_alloc(pool);
+    return block;
+}
+
+/* Turns a span into a block. That can fail for lack of metadata. */
+MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struct mtp_span *span,
+                                      unsigned size_class, bool is_captured, size_t size,
+                                      uint64_t flags)
+{
+    if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class) ||
+                 (is_captured && !join_graph(user, span))))
+        return give_up_span(user, span, size);
+    store_relaxed(&span->own_state,
+                  load_relaxed(&user->tag) | (is_captured ? MTP_STATE_HAS_USES : 0));
+    return note_alloc(pool, user, (void *)span->base, size, flags);
+}
+
+static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
+{
+    add_relaxed(&pool->failed_allocs, 1);
+    mtp_fail(MTPOOL_LIMIT_EXCEEDED, "pool \"%s\" refuses %zu bytes: its max_alloc is %zu",
+             pool->name, size, (size_t)mtp_option(pool, MTP_MAX_ALLOC));
+    return NULL;
+}
+
+void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
+                struct mtp_range *fresh)
+{
+    if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
+        return refuse_size(pool, size);
+    struct mtp_request request = draw_up(pool, user, size, wishes);
+    if (unlikely(!find_memory(&request, wishes)))
+        return NULL;
+    if (fresh)
+        *fresh = request.fresh;
+    if (request.span)
+        return hand_out_span(pool, user, request.span, request.size_class, request.is_captured,
+                             size, wishes->flags);
+    if (request.entry[1].state)
+        store_relaxed(request.entry[1].state, load_relaxed(&user->tag));
+    return note_alloc(pool, user, request.entry[0].block, size, wishes->flags);
+}
+
+/* A block too large for the caches comes this way every time, so its request is drawn up only if
+ * the arena has no room. A lane that is not cacheable is capturing, or may not reuse its own. */
+MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user,
+                                             struct mtp_claimant *claimant, size_t size,
+                                             struct mtp_range *fresh)
+{
+    static const mtpool_request none;
+    struct mtp_span *span = NULL;
+    if (size > MTP_MAX_CACHED && size <= load_relaxed(&pool->largest_shared) &&
+        (!claimant || load_relaxed(&user->cacheable)))
+        span = mtp_heap_take_simple(mtp_pool_heap(pool),
+                                    mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
+                                    claimant);
+    return span ? hand_out_span(pool, user, span, MTP_NO_CLASS, false, size, 0)
+                : mtp_serve(pool, user, size, &none, fresh);
+}
+
+void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh)
+{
+    return serve_without_wishes(pool, &pool->lanes.plain, NULL, size, fresh);
+}
+
+void *mtp_serve_on_stream(struct mtp_lane *user, size_t size)
+{
+    return serve_without_wishes(mtp_pool_of(user), user, &user->claims, size, NULL);
+}

@@ -1,0 +1,33 @@
+/* A pool together with what this folder's files remember about it. Each file touches its own
+ * member alone. */
+#ifndef MTP_SUPPLY_STATE_H
+#define MTP_SUPPLY_STATE_H
+
+#include "supply/decay.h"
+#include "supply/grow.h"
+#include "supply/huge_pages.h"
+#include "supply/reclaim.h"
+#include "supply/steps.h"
+#include "supply/tidy.h"
+
+struct mtp_supply {
+    mtpool pool;
+    struct mtp_decay decay MTP_OWN_LINE;
+    struct mtp_growth growth MTP_OWN_LINE;
+    struct mtp_huge_pages huge_pages;
+    struct mtp_tidying tidying;
+    struct mtp_sweep sweep;
+    struct mtp_steps steps MTP_OWN_LINE;
+};
+
+static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
+{
+    return container_of(pool, struct mtp_supply, pool);
+}
+
+static inline void mtp_supply_after_fork(struct mtp_supply *supply)
+{
+    supply->growth.lock = supply->sweep.lock = supply->steps.callback_lock = (struct mtp_lock){0};
+}
+
+#endif

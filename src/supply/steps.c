@@ -1,0 +1,304 @@
+/* The steps run in the order of their cost, and the request is tried again after each that changed
+ * something. Three rules bound the time that this takes:
+ *
+ *  - A request that can never fit skips the steps.
+ *  - Each step waits only for what was under way when it began: for the device as long as that
+ *    takes, and for other threads until the request's one deadline.
+ *  - The steps are repeated only if other threads moved memory meanwhile, and only while the live
+ *    bytes leave room for the request. */
+#include "supply/steps.h"
+
+#include "base/tuning.h"
+#include "pool/census.h"
+#include "supply/release.h"
+#include "supply/search.h"
+#include "supply/shortage.h"
+#include "supply/state.h"
+
+enum {
+    MOST_PRESSURE_CALLS = 16 /* mtpool.h promises this */
+};
+
+/* ---- The ways to try a request ---- */
+
+static bool take_small_block(struct mtp_request *request)
+{
+    return mtp_class_is_small(request->size_class) &&
+           mtp_cache_take(mtp_pool_cache(request->pool, request->source), request->source,
+                          request->size_class, request->entry);
+}
+
+static bool take_span(struct mtp_request *request, enum mtp_effort effort, mtp_deadline deadline)
+{
+    if (!request->is_direct)
+        request->span = mtp_heap_take(request->heap, &request->shape, effort, deadline);
+    return request->span != NULL;
+}
+
+static bool note_growth(struct mtp_search *search, mtpool_status status)
+{
+    if (mtp_is_shortage(status))
+        search->refusal.status = MTPOOL_OK;
+    mtp_keep_first_failure(mtp_is_shortage(status) ? &search->refusal : &search->trouble, status);
+    return status == MTPOOL_OK;
+}
+
+static bool look(struct mtp_search *search)
+{
+    return take_small_block(search->request) ||
+           take_span(search->request, MTP_THOROUGH, MTP_AT_ONCE);
+}
+
+static bool grow(struct mtp_search *search)
+{
+    return note_growth(search, mtp_grow(search->request));
+}
+
+static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
+                         enum mtp_effort effort)
+{
+    mtp_deadline deadline = search->watch.deadline;
+    mtp_heap_settle(request->heap, deadline);
+    mtp_heap_gather(request->heap, deadline);
+    return take_span(request, effort, deadline) ||
+           (mtp_request_may_grow(request) &&
+            note_growth(search, mtp_grow_sparingly(request, deadline)));
+}
+
+/* A block of a class settles for a span of its own size. That spares a slab the walk through every
+ * hole that is long enough but not aligned. */
+static bool try_everything(struct mtp_search *search)
+{
+    struct mtp_request *request = search->request;
+    if (request->size_class &&
+        (take_small_block(request) || look_or_grow(search, request, MTP_THOROUGH)))
+        return true;
+    struct mtp_request exact = *request;
+    exact.size_class = MTP_NO_CLASS;
+    exact.heap = mtp_pool_heap(request->pool);
+    exact.shape = request->exact;
+    if (!look_or_grow(search, &exact, MTP_EXHAUSTIVE))
+        return false;
+    *request = exact;
+    return true;
+}
+
+/* ---- The table ---- */
+
+static enum mtp_outcome just_try(struct mtp_search *search)
+{
+    (void)search;
+    return MTP_TRY;
+}
+
+/* clang-format off */
+static const struct step {
+    const char *name;
+    enum mtp_oom_wait cost; /* what `oom_wait` must allow */
+    enum mtp_outcome (*run)(struct mtp_search *search);
+    bool (*try)(struct mtp_search *search);
+} steps[] = {
+    {"other_arenas",       MTP_WAIT_NONE,   just_try,                     look},
+    {"preempted_holder",   MTP_WAIT_NONE,   mtp_step_outwait_preemption,  look},
+    {"fence_streams",      MTP_WAIT_NONE,   mtp_step_fence_streams,       look},
+    {"tidy",               MTP_WAIT_NONE,   mtp_step_tidy,                look},
+    {"poll_fences",        MTP_WAIT_NONE,   mtp_step_poll_briefly,        look},
+    {"clear_backlog",      MTP_WAIT_DEVICE, mtp_step_clear_backlog,       look},
+    {"grow",               MTP_WAIT_NONE,   mtp_step_make_way,            grow},
+    /* The pool has run out. */
+    {"every_hole",         MTP_WAIT_NONE,   just_try,                     try_everything},
+    {"empty_caches",       MTP_WAIT_NONE,   mtp_step_empty_caches,        try_everything},
+    {"await_threads",      MTP_WAIT_NONE,   mtp_step_await_threads,       try_everything},
+    {"release",            MTP_WAIT_NONE,   mtp_step_release_at_no_cost,  try_everything},
+    {"await_fences",       MTP_WAIT_FENCES, mtp_step_await_fences,        try_everything},
+    {"await_device",       MTP_WAIT_DEVICE, mtp_step_await_device,        try_everything},
+    {"release_device",     MTP_WAIT_DEVICE, mtp_step_release_from_device, try_everything},
+    {"trim_neighbours",    MTP_WAIT_NONE,   mtp_step_trim_neighbours,     try_everything},
+    {"await_all_devices",  MTP_WAIT_ALL,    mtp_step_await_other_devices, try_everything},
+    {"last_look",          MTP_WAIT_NONE,   mtp_step_await_takers,        try_everything},
+};
+/* clang-format on */
+
+enum {
+    GROWING = 6,
+    RUN_OUT = GROWING + 1
+};
+
+_Static_assert(countof(steps) == MTP_SUPPLY_STEPS, "each step has a counter");
+
+const char *mtp_step_name(size_t step)
+{
+    return steps[step].name;
+}
+
+static bool try_in_transit(struct mtp_search *search, const struct step *step)
+{
+    struct mtp_store *store = &search->request->pool->store;
+    struct mtp_transit transit;
+    search->traffic_when_tried = mtp_traffic_count(&store->traffic);
+    mtp_transit_begin(store, &transit);
+    bool found = step->try(search) && (mtp_request_cut_slab(search->request) ||
+                                       note_growth(search, MTPOOL_OUT_OF_MEMORY));
+    mtp_transit_end(&transit);
+    return found;
+}
+
+static bool run_steps(struct mtp_search *search, size_t first, size_t end)
+{
+    const struct mtp_request *request = search->request;
+    for (const struct step *step = steps + first; step < steps + end; step++) {
+        if (step->cost != MTP_WAIT_NONE && !mtp_request_may_wait(request, step->cost))
+            continue;
+        search->round = 0;
+        enum mtp_outcome outcome = MTP_TRY_AND_GO_ON;
+        while (outcome == MTP_TRY_AND_GO_ON && (outcome = step->run(search)) != MTP_NO_CHANGE) {
+            add_relaxed(&mtp_supply_of(request->pool)->steps.runs[step - steps], 1);
+            if (try_in_transit(search, step))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* ---- When to stop ---- */
+
+/* The reserve and the room beside it are different chunks. */
+static bool is_above_limit(const struct mtp_request *request)
+{
+    size_t reserve = mtp_option(request->pool, MTP_RESERVE);
+    size_t beside = subtract_or_zero(atomic_load(&request->pool->store.limit), reserve);
+    return request->exact.size > (request->is_direct ? beside : max_size(reserve, beside));
+}
+
+static bool is_above_place(const struct mtp_request *request)
+{
+    mtpool *pool = request->pool;
+    size_t size = request->exact.size;
+    return size > load_relaxed(&pool->store.reserved) && mtp_request_may_grow(request) &&
+           (size > mtp_store_capacity(&pool->store) ||
+            (pool->is_host_memory && size > mtp_os_address_space_limit()));
+}
+
+static bool live_bytes_leave_room(const struct mtp_search *search)
+{
+    mtpool *pool = search->request->pool;
+    /* Blocks that are on their way between two threads can make one census too high. */
+    for (int look = 0; look < 2; look++) {
+        mtpool_stats stats = mtp_take_census(pool, search->watch.deadline);
+        size_t most = mtp_request_may_grow(search->request)
+                          ? min_size(stats.limit, mtp_store_capacity(&pool->store))
+                          : stats.reserved;
+        if (stats.allocated + search->request->exact.size <= most)
+            return true;
+    }
+    return false;
+}
+
+static bool is_worth_another_pass(const struct mtp_search *search, uint64_t traffic_before)
+{
+    return search->trouble.status == MTPOOL_OK && search->pass + 1 < MTP_MOST_PASSES &&
+           mtp_traffic_count(&search->request->pool->store.traffic) != traffic_before &&
+           !mtp_deadline_has_passed(search->watch.deadline) && live_bytes_leave_room(search);
+}
+
+static bool recover(struct mtp_search *search)
+{
+    for (;; search->pass++) {
+        uint64_t traffic = mtp_traffic_count(&search->request->pool->store.traffic);
+        mtp_deadline deadline = search->watch.deadline;
+        if (run_steps(search, RUN_OUT, countof(steps)))
+            return true;
+        /* Only the first pass waits for work from before the request, so later ones use up time. */
+        if (search->pass > 0)
+            search->watch.deadline = deadline;
+        if (!is_worth_another_pass(search, traffic))
+            return false;
+    }
+}
+
+static bool find_memory(struct mtp_search *search)
+{
+    struct mtp_request *request = search->request;
+    if (is_above_limit(request)) {
+        if (mtp_request_may_grow(request))
+            search->refusal.status = MTPOOL_LIMIT_EXCEEDED;
+        return false;
+    }
+    request->bytes_added_before = mtp_bytes_ever_added(request->pool);
+    /* A back end may give more than it says that it has, so it is asked all the same. */
+    if (is_above_place(request)) {
+        if (run_steps(search, GROWING, RUN_OUT))
+            return true;
+        mtp_release(request->pool, (struct mtp_release){.choice = MTP_UNUSED_EMPTY});
+        return false;
+    }
+    if (run_steps(search, mtp_would_rather_grow(request) ? GROWING : 0, RUN_OUT))
+        return true;
+    if (search->trouble.status != MTPOOL_OK)
+        return false;
+    search->watch = mtp_watch_traffic(request->pool, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
+    bool found = recover(search);
+    mtp_unwatch_traffic(&search->watch);
+    return found;
+}
+
+/* ---- Failing ---- */
+
+static bool has_pending(const struct mtp_search *search)
+{
+    return mtp_poll_result_is_pending(&search->watch.poll);
+}
+
+/* Notes its cause. */
+static mtpool_status verdict(const struct mtp_search *search)
+{
+    if (search->trouble.status != MTPOOL_OK)
+        return mtp_recall_failure(&search->trouble);
+    mtpool_status status = mtp_recall_failure(&search->refusal);
+    return search->request->flags & MTPOOL_NO_WAIT && has_pending(search) ? MTPOOL_NOT_READY
+                                                                          : status;
+}
+
+void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *callback, void *context)
+{
+    struct mtp_steps *state = &mtp_supply_of(pool)->steps;
+    mtp_lock_until(&state->callback_lock, MTP_NEVER);
+    state->on_pressure = callback;
+    state->pressure_context = context;
+    mtp_unlock(&state->callback_lock);
+}
+
+static bool ask_program(const struct mtp_request *request, mtpool_status cause, unsigned attempt)
+{
+    static MTP_THREAD_LOCAL bool is_in_callback;
+    if (is_in_callback || request->flags || attempt == MOST_PRESSURE_CALLS ||
+        cause == MTPOOL_DRIVER_ERROR)
+        return false;
+    struct mtp_steps *state = &mtp_supply_of(request->pool)->steps;
+    mtp_lock_until(&state->callback_lock, MTP_NEVER);
+    mtpool_pressure_fn *callback = state->on_pressure;
+    void *context = state->pressure_context;
+    mtp_unlock(&state->callback_lock);
+    if (!callback)
+        return false;
+
+    const mtpool_pressure pressure = {sizeof pressure, request->pool, request->asked, cause,
+                                      attempt};
+    is_in_callback = true;
+    bool again = callback(context, &pressure) != 0;
+    is_in_callback = false;
+    return again;
+}
+
+bool mtp_supply(struct mtp_request *request)
+{
+    for (unsigned attempt = 0;; attempt++) {
+        struct mtp_search search = {.request = request, .refusal.status = MTPOOL_OUT_OF_MEMORY};
+        if (find_memory(&search))
+            return true;
+        if (!ask_program(request, verdict(&search), attempt)) {
+            mtp_explain_shortage(request, verdict(&search), has_pending(&search));
+            return false;
+        }
+    }
+}

@@ -1,0 +1,22 @@
+/* Whether to look harder in the pool before it grows, and doing so without waiting. */
+#ifndef MTP_SUPPLY_TIDY_H
+#define MTP_SUPPLY_TIDY_H
+
+#include "supply/request.h"
+
+struct mtp_tidying {
+    _Atomic size_t bytes_added; /* to the pool ever, at the last one */
+    _Atomic size_t in_a_row;    /* with no growth between them */
+};
+
+/* Takes spare blocks from the caches and the depot, if that is worth it now. */
+bool mtp_tidy(const struct mtp_request *request);
+
+/* After a tidying that did not help: pages that one heap has no use for make up for those that the
+ * other is about to take. */
+void mtp_shift_between_heaps(const struct mtp_request *request);
+
+/* Threads that keep borrowing from each other's arenas contend until one of them grows. */
+bool mtp_would_rather_grow(const struct mtp_request *request);
+
+#endif

@@ -1,0 +1,87 @@
+#include "supply/trim.h"
+
+#include "base/tuning.h"
+#include "pool/census.h"
+#include "supply/release.h"
+
+static mtpool_status trim(struct mtp_watch *watch, size_t keep, bool waits_for_device)
+{
+    mtpool *pool = watch->pool;
+    mtp_reclaim_all(watch);
+    if (waits_for_device && mtp_awaits_device(watch)) {
+        mtpool_status status = mtp_wait_for_device(watch);
+        if (status != MTPOOL_OK)
+            return status;
+        mtp_flush_depot(pool);
+    }
+    mtp_slabs_sweep(&pool->domain.slabs);
+    mtp_grace_await(&pool->store.transits, watch->deadline); /* such as a release by decay */
+    mtp_domain_gather(&pool->domain, watch->deadline);
+
+    struct mtp_release release = {.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = watch};
+    if (keep) {
+        mtpool_stats stats = mtp_take_census(pool, watch->deadline);
+        release.wanted = subtract_or_zero(subtract_or_zero(stats.reserved, stats.allocated), keep);
+    }
+    return mtp_release(pool, release);
+}
+
+mtpool_status mtp_trim(mtpool *pool, size_t keep, bool waits_for_device, mtp_deadline deadline)
+{
+    struct mtp_watch watch = mtp_watch_traffic(pool, deadline);
+    mtpool_status status = trim(&watch, keep, waits_for_device);
+    mtp_unwatch_traffic(&watch);
+    return status;
+}
+
+static bool fits(struct mtp_store *store, size_t limit)
+{
+    return atomic_load(&store->charged) <= limit; /* pairs with the swap in charge() */
+}
+
+/* The ceiling is already down, so whatever one trim gives back stays back. More are needed only
+ * where working threads keep different chunks in use by turns. */
+static mtpool_status trim_to(mtpool *pool, size_t limit)
+{
+    struct mtp_store *store = &pool->store;
+    mtp_deadline deadline = MTP_NEVER;
+    for (unsigned round = 0; !fits(store, limit);) {
+        uint64_t traffic = mtp_traffic_count(&store->traffic);
+        mtpool_status status = mtp_trim(pool, 0, true, MTP_NEVER);
+        if (fits(store, limit))
+            break;
+        if (status != MTPOOL_OK)
+            return status;
+        if (deadline == MTP_NEVER)
+            deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING);
+        /* Threads that have been preempted show no traffic, so give them time to. */
+        mtp_deadline quiet = mtp_deadline_in(MTP_LONGEST_PREEMPTION);
+        for (round = 0;
+             traffic == mtp_traffic_count(&store->traffic) && mtp_back_off_until(&round, quiet);)
+            continue;
+        mtpool_stats stats = mtp_take_census(pool, MTP_NEVER);
+        if (stats.allocated > limit || traffic == mtp_traffic_count(&store->traffic) ||
+            mtp_deadline_has_passed(deadline))
+            return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
+                                  "the limit cannot be %zu bytes: even after a trim the pool holds "
+                                  "%zu, for %zu in live blocks",
+                                  limit, stats.reserved, stats.allocated);
+    }
+    return MTPOOL_OK;
+}
+
+/* Under load the pool would grow again between a trim and the change. So growth is held to the new
+ * limit first, and a request that this refuses waits for the outcome. */
+mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
+{
+    struct mtp_store *store = &pool->store;
+    mtp_traffic_watch(&store->traffic);
+    atomic_store(&store->ceiling, min_size(limit, load_relaxed(&store->limit)));
+    mtpool_status status = trim_to(pool, limit);
+    if (status == MTPOOL_OK)
+        atomic_store(&store->limit, limit);
+    mtp_traffic_note_move(&store->traffic);
+    atomic_store(&store->ceiling, load_relaxed(&store->limit));
+    mtp_traffic_unwatch(&store->traffic);
+    return status;
+}

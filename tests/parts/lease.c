@@ -1,0 +1,129 @@
+/* A heap over virtual memory, whose commits and decommits fail at random, under its checker. The
+ * range's addresses are made up. */
+#include "heap/give.h"
+#include "support/random.h"
+#include "support/tap.h"
+
+#define BASE ((uintptr_t)1 << 40)
+
+enum {
+    UNIT = 256,
+    GRANULE_BITS = 12,
+    GRANULE = 1 << GRANULE_BITS,
+    GRANULES = 1024,
+    RANGE_SIZE = GRANULES * GRANULE,
+    SLOTS = 64
+};
+
+static struct mtp_meta meta;
+static struct mtp_heap heap;
+static _Atomic uint64_t bitmaps[2][GRANULES / 64];
+static struct mtp_chunk chunk = {.base = BASE,
+                                 .size = RANGE_SIZE,
+                                 .usable = {BASE, BASE + RANGE_SIZE},
+                                 .granule_bits = GRANULE_BITS,
+                                 .warm = bitmaps[0],
+                                 .committed = bitmaps[1]};
+static uint64_t random_state;
+
+static bool one_in(size_t cases)
+{
+    return random_below(&random_state, cases) == 0;
+}
+
+static void open_heap(void)
+{
+    CHECK(mtp_heap_init(&heap, &meta, UNIT, GRANULE));
+    CHECK_EQ(mtp_heap_add(&heap, mtp_segment_create(&heap), &chunk, NULL, NULL, NULL), MTP_LEASED);
+}
+
+static struct mtp_span *take_or_commit(const struct mtp_shape *shape)
+{
+    struct mtp_span *span = mtp_heap_take(&heap, shape, MTP_THOROUGH, MTP_NEVER);
+    const struct mtp_lease_terms terms = {.room = random_below(&random_state, 32) * GRANULE,
+                                          .ahead = random_below(&random_state, 4) * GRANULE,
+                                          .ahead_alignment = 1};
+    struct mtp_lease lease;
+    if (span || mtp_heap_lease(&heap, shape, &terms, MTP_NEVER, &lease) != MTP_LEASED)
+        return span;
+    CHECK_LE(mtp_chunk_bytes_in(&chunk, MTP_VACANT, lease.range), terms.room);
+    bool committed = true;
+    for (struct mtp_range run;
+         committed && mtp_chunk_find_run(&chunk, MTP_VACANT, lease.range, &run);)
+        if ((committed = !one_in(4)))
+            mtp_chunk_set_committed(&chunk, run, true);
+    mtp_heap_end_lease(&heap, &lease, committed);
+    return committed ? lease.span : NULL;
+}
+
+static void decommit(enum mtp_unused_choice choice, size_t wanted, bool may_fail)
+{
+    struct mtp_unused unused = {.wanted = wanted};
+    mtp_heap_take_unused(&heap, choice, MTP_NEVER, &unused);
+    for (struct mtp_link *link = unused.spans; link; link = link->next)
+        if (!may_fail || !one_in(4))
+            mtp_chunk_set_committed(
+                &chunk, mtp_span_range(container_of(link, struct mtp_span, link)), false);
+    mtp_heap_restore_unused(&heap, &unused);
+}
+
+static void check_heap(void)
+{
+    const char *broken = mtp_heap_check(&heap);
+    if (broken)
+        tap_fail(__FILE__, __LINE__, "it no longer holds that %s", broken);
+    struct mtp_heap_figures figures = {0};
+    mtp_heap_add_figures(&heap, MTP_NEVER, &figures);
+    CHECK_EQ(figures.in_transit, 0);
+    CHECK_EQ(figures.taken + figures.free + figures.claimed, chunk.committed_bytes);
+}
+
+static void pages_come_and_go_without_loss(void)
+{
+    static struct mtp_claimant claimant = {.reuses = true};
+    struct mtp_span *slots[SLOTS] = {0};
+    random_state = random_seed(0);
+    open_heap();
+    for (int step = 0; step < 20000; step++) {
+        struct mtp_span **slot = &slots[random_below(&random_state, SLOTS)];
+        const struct mtp_shape shape = {.size = random_size(&random_state, 1, 256) * UNIT,
+                                        .alignment = one_in(4) ? 4 * GRANULE : UNIT,
+                                        .claimant = one_in(2) ? &claimant : NULL};
+        if (*slot)
+            mtp_heap_give(&heap, *slot, shape.claimant);
+        if ((*slot = *slot ? NULL : take_or_commit(&shape))) {
+            CHECK((*slot)->size == shape.size && (*slot)->base % shape.alignment == 0);
+            CHECK_EQ(mtp_chunk_bytes_in(&chunk, MTP_VACANT, mtp_span_range(*slot)), 0);
+        }
+        if (one_in(8))
+            mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
+        if (one_in(8))
+            decommit(one_in(2) ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
+                     random_size(&random_state, 1, RANGE_SIZE), true);
+        check_heap();
+    }
+    for (size_t i = 0; i < SLOTS; i++)
+        if (slots[i])
+            mtp_heap_give(&heap, slots[i], NULL);
+    mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
+    decommit(MTP_UNUSED_ANY, SIZE_MAX, false);
+    CHECK_EQ(chunk.committed_bytes, 0);
+    check_heap();
+}
+
+static void the_checker_names_what_is_broken(void)
+{
+    random_state = random_seed(0);
+    open_heap();
+    struct mtp_span *span = NULL;
+    while (!span)
+        span = take_or_commit(&(struct mtp_shape){.size = UNIT, .alignment = UNIT});
+    check_heap();
+    span->size += UNIT;
+    CHECK_CONTAINS(mtp_heap_check(&heap), "spans tile");
+    span->size -= UNIT;
+    mtp_chunk_set_committed(&chunk, (struct mtp_range){BASE, BASE + GRANULE}, false);
+    CHECK_CONTAINS(mtp_heap_check(&heap), "have memory behind");
+}
+
+TAP_MAIN(TAP_CASE(pages_come_and_go_without_loss), TAP_CASE(the_checker_names_what_is_broken))
