@@ -1,4 +1,5 @@
-# Each part of src/ may include itself and the parts below it. The clients are peers.
+# Each part of src/ may include itself and the parts below it. The clients are peers. Within
+# supply/ the files have an order too, so that a request never goes back up.
 BEGIN {
     count = split("base record backend chunk heap slab stream cache pool supply report api", parts)
     for (i = 1; i <= count; i++)
@@ -6,6 +7,15 @@ BEGIN {
     split("preload adapters resource tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
+    count = split("request state huge_pages chunk_size reclaim release decay trim grow placement " \
+        "tidy neighbours shortage search steps serve", files)
+    for (i = 1; i <= count; i++)
+        rank[files[i]] = i
+}
+
+function stem(name) {
+    sub(/\..*/, "", name)
+    return name
 }
 
 function refuse(reason) {
@@ -16,8 +26,9 @@ function refuse(reason) {
 FNR == 1 {
     split(FILENAME, path, "/")
     part = path[2]
-    if (!(part in level))
-        refuse(part " has no place in the order of .ci/layers.awk")
+    file = stem(path[3])
+    if (!(part in level) || (part == "supply" && !(file in rank)))
+        refuse("it has no place in the order of .ci/layers.awk")
 }
 
 /^[ \t]*#[ \t]*include/ {
@@ -28,6 +39,8 @@ FNR == 1 {
         refuse("name the header from src/, without ..")
     else if (used in level && part in level && used != part && level[used] >= level[part])
         refuse(part " may not include " used)
+    else if (part == "supply" && used == part && file != "state" && rank[stem(path[2])] > rank[file])
+        refuse(file " may not include " path[2])
 }
 
 END {

@@ -176,12 +176,13 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
 
 static mtpool_status take_apart(mtpool *pool)
 {
+    if (!pool->is_forked_away)
+        mtp_domain_assert_sound(&pool->domain);
     mtp_registry_remove(pool);
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_forked_away) {
-        mtp_domain_assert_sound(&pool->domain);
         mtp_lanes_destroy_fences(&pool->lanes);
         status = mtp_conclude(pool, "mtpool_destroy", mtp_store_release_all(&pool->store));
         if (pool->close_place)

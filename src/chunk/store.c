@@ -404,8 +404,9 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                      : MTPOOL_OUT_OF_MEMORY;
         if (status != MTPOOL_OK)
             break;
+        count_taken(store,
+                    size); /* first, so that the child of a fork never has too little counted */
         mtp_chunk_set_committed(chunk, run, true);
-        count_taken(store, size);
         MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
