@@ -2,6 +2,7 @@
 
 #include "backend/fence.h"
 #include "backend/host.h"
+#include "backend/relay.h"
 #include "backend/vendors.h"
 #include "base/error.h"
 #include "base/meta.h"
@@ -131,6 +132,7 @@ static void device_close(void *context)
 {
     struct mtp_device_place *place = context;
     mtp_fence_destroy_spares(place);
+    mtp_relay_destroy_all(place);
     if (place->driver->release && mtp_driver_begin() == MTPOOL_OK) {
         for (int device = 0; device < place->device_count; device++)
             if (place->devices[device].context)

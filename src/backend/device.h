@@ -12,6 +12,7 @@ enum {
 typedef uint64_t mtp_device_set;
 
 struct mtp_fence;
+struct mtp_relay;
 
 struct mtp_device_place {
     const struct mtp_driver *driver;
@@ -32,6 +33,7 @@ struct mtp_device_place {
     struct mtp_device {
         _Atomic(void *) context; /* retained at the first visit */
         _Atomic(struct mtp_fence *) spare_fences[MTP_SPARE_FENCES];
+        _Atomic(struct mtp_relay *) relays;
     } devices[];
 };
 

@@ -81,6 +81,12 @@ struct mtp_driver {
     mtpool_status (*event_query)(void *event);
     void (*event_destroy)(void *event);
 
+    /* ? All four or none. A driver that has them gets its fences relayed: see relay.c. */
+    mtpool_status (*stream_create)(void **stream);
+    mtpool_status (*stream_wait)(void *stream, void *event);
+    mtpool_status (*stream_query)(void *stream);
+    void (*stream_destroy)(void *stream);
+
     /* ? The first says whether the loaded library has the second. */
     bool (*can_record_device)(void);
     mtpool_status (*event_record_device)(void *event, void *context);

@@ -6,6 +6,7 @@
  * is never kept: HIP forbids recording it again. */
 #include "backend/fence.h"
 
+#include "backend/relay.h"
 #include "base/error.h"
 #include "base/gate.h"
 #include "base/meta.h"
@@ -19,11 +20,13 @@ struct mtp_fence {
     struct mtp_fence *next;
     int device;
     void *event;
+    void *handover; /* if it has been relayed: never queried, and finished before `event` */
     atomic_bool finished;
 };
 
-/* Puts an event behind some of the visited device's work. */
-typedef mtpool_status record_fn(const struct mtp_visit *visit, void *event, void *stream);
+/* Puts the part's event behind some of the visited device's work. */
+typedef mtpool_status record_fn(struct mtp_device_place *place, const struct mtp_visit *visit,
+                                struct mtp_fence *part, void *stream);
 
 static struct mtp_fence *take_spare(struct mtp_device *device)
 {
@@ -64,6 +67,8 @@ static void discard(struct mtp_device_place *place, struct mtp_fence *fence)
     struct mtp_visit visit;
     if (mtp_device_enter(place, fence->device, &visit) == MTPOOL_OK) {
         place->driver->event_destroy(fence->event);
+        if (fence->handover)
+            place->driver->event_destroy(fence->handover);
         mtp_device_leave(&visit, MTPOOL_OK);
     }
     mtp_meta_free(&mtp_process_meta, fence, sizeof *fence);
@@ -88,19 +93,38 @@ void mtp_fence_destroy_spares(struct mtp_device_place *place)
 
 /* An event recorded inside a capture never finishes, and querying it ruins the capture. Recording
  * it does no harm, so the second look is enough for a capture that began after the first. */
-static mtpool_status record_stream(const struct mtp_visit *visit, void *event, void *stream)
+static mtpool_status record_outside_capture(const struct mtp_driver *driver, void *event,
+                                            void *stream)
 {
-    const struct mtp_driver *driver = visit->driver;
     mtpool_status status = mtp_unless_capturing(driver->stream_is_capturing, stream);
     if (status == MTPOOL_OK)
         status = driver->event_record(event, stream);
     return status == MTPOOL_OK ? mtp_unless_capturing(driver->stream_is_capturing, stream) : status;
 }
 
-static mtpool_status record_whole_device(const struct mtp_visit *visit, void *event, void *stream)
+static mtpool_status record_stream(struct mtp_device_place *place, const struct mtp_visit *visit,
+                                   struct mtp_fence *part, void *stream)
+{
+    /* A default stream is never destroyed and cannot capture, so it needs no relay. */
+    const struct mtp_driver *driver = place->driver;
+    if (!driver->stream_create || !stream)
+        return record_outside_capture(driver, part->event, stream);
+
+    mtpool_status status = part->handover ? MTPOOL_OK : driver->event_create(&part->handover);
+    if (status == MTPOOL_OK)
+        status = record_outside_capture(driver, part->handover, stream);
+    if (status != MTPOOL_OK)
+        return status;
+    return mtp_relay_record(visit, &place->devices[part->device], stream, part->handover,
+                            part->event);
+}
+
+static mtpool_status record_whole_device(struct mtp_device_place *place,
+                                         const struct mtp_visit *visit, struct mtp_fence *part,
+                                         void *stream)
 {
     (void)stream;
-    return visit->driver->event_record_device(event, visit->context);
+    return place->driver->event_record_device(part->event, visit->context);
 }
 
 /* An event whose record failed reads as finished, so it must not become part of a fence. */
@@ -116,7 +140,7 @@ static mtpool_status add_event(struct mtp_device_place *place, int device, recor
         status = create(&visit, &part);
     if (part) {
         part->finished = false;
-        status = record(&visit, part->event, stream);
+        status = record(place, &visit, part, stream);
         if (status == MTPOOL_OK) {
             part->next = *list;
             *list = part;
@@ -165,8 +189,7 @@ static bool is_default_stream(const struct mtp_driver *driver, const void *strea
 
 /* Any use of it ruins a capture on a blocking stream, and a declared one may begin at any moment.
  */
-static mtpool_status record_default_stream(struct mtp_device_place *place, void *stream,
-                                           void **fence)
+static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
 {
     if (!mtp_gate_try_enter(&mtp_capture_gate))
         return mtp_note_cause(MTPOOL_NOT_READY,
@@ -174,7 +197,7 @@ static mtpool_status record_default_stream(struct mtp_device_place *place, void 
     /* Each device has one, and for pinned memory the handle does not say whose is meant. */
     mtp_device_set devices =
         place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
-    mtpool_status status = record_on_each(place, devices, record_stream, stream, fence);
+    mtpool_status status = record_on_each(place, devices, record_stream, NULL, fence);
     mtp_gate_leave(&mtp_capture_gate);
     return status;
 }
@@ -233,7 +256,7 @@ mtpool_status mtp_fence_record(void *context, void *stream, void **fence)
 {
     struct mtp_device_place *place = context;
     if (is_default_stream(place->driver, stream))
-        return record_default_stream(place, stream, fence);
+        return record_default_stream(place, fence);
     if (!place->driver->locate_stream)
         return record_where_accepted(place, stream, fence);
 

@@ -121,17 +121,46 @@ static mtpool_status event_record(void *event, void *stream)
     return CALL(hipEventRecord, event, stream);
 }
 
+static mtpool_status check_progress(const char *call, unsigned code)
+{
+    return code == MTP_HIP_ERROR_NOT_READY ? MTPOOL_NOT_READY
+                                           : mtp_never_pending(check(call, code));
+}
+
 static mtpool_status event_query(void *event)
 {
-    unsigned code = cleared(api.hipEventQuery(event));
-    if (code == MTP_HIP_ERROR_NOT_READY)
-        return MTPOOL_NOT_READY;
-    return mtp_never_pending(check("hipEventQuery", code));
+    return check_progress("hipEventQuery", cleared(api.hipEventQuery(event)));
 }
 
 static void event_destroy(void *event)
 {
     cleared(api.hipEventDestroy(event));
+}
+
+/* Streams of one priority share a few hardware queues, and a wait blocks its whole queue. Programs
+ * seldom use the low priority. */
+static mtpool_status stream_create(void **stream)
+{
+    struct ihipStream_t *created = NULL;
+    mtpool_status status = CALL(hipStreamCreateWithPriority, &created, MTP_HIP_STREAM_NON_BLOCKING,
+                                MTP_HIP_STREAM_PRIORITY_LOW);
+    *stream = created;
+    return status;
+}
+
+static mtpool_status stream_wait(void *stream, void *event)
+{
+    return CALL(hipStreamWaitEvent, stream, event, 0);
+}
+
+static mtpool_status stream_query(void *stream)
+{
+    return check_progress("hipStreamQuery", cleared(api.hipStreamQuery(stream)));
+}
+
+static void stream_destroy(void *stream)
+{
+    cleared(api.hipStreamDestroy(stream));
 }
 
 static const struct mtp_driver driver = {
@@ -158,6 +187,10 @@ static const struct mtp_driver driver = {
     .event_record = event_record,
     .event_query = event_query,
     .event_destroy = event_destroy,
+    .stream_create = stream_create,
+    .stream_wait = stream_wait,
+    .stream_query = stream_query,
+    .stream_destroy = stream_destroy,
 };
 
 MTP_DEFINE_KINDS(hip, &driver, NULL);

@@ -12,6 +12,8 @@ enum {
     MTP_HIP_ERROR_NOT_READY = 600,
     MTP_HIP_HOST_MALLOC_PORTABLE = 1,
     MTP_HIP_EVENT_DISABLE_TIMING = 2,
+    MTP_HIP_STREAM_NON_BLOCKING = 1,
+    MTP_HIP_STREAM_PRIORITY_LOW = 1,
     MTP_HIP_CAPTURE_STATUS_NONE = 0,
     MTP_HIP_CAPTURE_MODE_RELAXED = 2
 };
@@ -30,6 +32,10 @@ enum {
     X(hipHostFree, unsigned(void *))                                                               \
     X(hipMemGetInfo, unsigned(size_t *, size_t *))                                                 \
     X(hipGetStreamDeviceId, int(struct ihipStream_t *))                                            \
+    X(hipStreamCreateWithPriority, unsigned(struct ihipStream_t **, unsigned, int))                \
+    X(hipStreamWaitEvent, unsigned(struct ihipStream_t *, struct ihipEvent_t *, unsigned))         \
+    X(hipStreamQuery, unsigned(struct ihipStream_t *))                                             \
+    X(hipStreamDestroy, unsigned(struct ihipStream_t *))                                           \
     X(hipStreamIsCapturing, unsigned(struct ihipStream_t *, unsigned *))                           \
     X(hipEventCreateWithFlags, unsigned(struct ihipEvent_t **, unsigned))                          \
     X(hipEventRecord, unsigned(struct ihipEvent_t *, struct ihipStream_t *))                       \

@@ -133,10 +133,24 @@ static void the_default_stream_rests_once_a_capture_is_declared(void)
     CHECK_OK(mtpool_stream_detach(by_default));
 }
 
+static void a_fence_from_before_a_capture_is_polled_during_it(void)
+{
+    open_pool(":0", NULL);
+    sim_stream_hold(native);
+    CHECK_OK(mtpool_free(pool, launch_on_new_block(48 * MIB)));
+    CHECK_OK(mtpool_capture_begin(stream, MUST(mtpool_graph_pool_create(pool))));
+    begin_native_capture();
+    size_t queries = sim_calls(SIM_EVENT_QUERY);
+    launch_on_new_block(200 * MIB);
+    CHECK_GE(sim_calls(SIM_EVENT_QUERY), queries + 1);
+    end_native_capture();
+}
+
 TAP_MAIN(TAP_CASE(a_pool_grows_during_a_capture),
          TAP_CASE(other_streams_are_fenced_during_a_capture),
          TAP_CASE(an_undeclared_capture_postpones_detach),
          TAP_CASE(a_capturing_stream_can_be_attached),
          TAP_CASE(a_capture_may_begin_while_a_fence_is_recorded),
          TAP_CASE(a_captured_event_is_not_awaited),
-         TAP_CASE(the_default_stream_rests_once_a_capture_is_declared))
+         TAP_CASE(the_default_stream_rests_once_a_capture_is_declared),
+         TAP_CASE(a_fence_from_before_a_capture_is_polled_during_it))

@@ -337,6 +337,20 @@ static void a_forked_child_stays_out_of_the_driver(void)
     allocate(&place);
 }
 
+static void a_stalled_stream_delays_no_other_fence(void)
+{
+    struct mtp_place place = open_place(":0");
+    void *stalled = sim_stream_create(0);
+    void *other = sim_stream_create(0);
+    void *fence = NULL;
+    sim_stream_hold(stalled);
+    sim_launch(stalled, allocate(&place), MIB);
+    CHECK_OK(CALL(place, fence_record, stalled, &fence));
+    check_fence_follows(&place, other, other);
+    CALL(place, fence_destroy, fence);
+    check_fence_follows(&place, other, other);
+}
+
 TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(a_machine_without_devices_is_unavailable), TAP_CASE(threads_load_the_driver_once),
          TAP_CASE(memory_comes_from_the_named_device), TAP_CASE(pinned_memory_is_the_machines),
@@ -349,4 +363,5 @@ TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(synchronize_covers_attached_peers), TAP_CASE(events_are_reused_and_never_shared),
          TAP_CASE(many_fences_may_be_destroyed_finished_or_not),
          TAP_CASE(a_failed_record_gives_no_fence), TAP_CASE(a_lost_device_finishes_nothing),
-         TAP_CASE(a_forked_child_stays_out_of_the_driver))
+         TAP_CASE(a_forked_child_stays_out_of_the_driver),
+         TAP_CASE(a_stalled_stream_delays_no_other_fence))

@@ -21,6 +21,7 @@ static void constants_have_amds_values(void)
     CHECK_EQ(MTP_HIP_ERROR_NOT_READY, hipErrorNotReady);
     CHECK_EQ(MTP_HIP_HOST_MALLOC_PORTABLE, hipHostMallocPortable);
     CHECK_EQ(MTP_HIP_EVENT_DISABLE_TIMING, hipEventDisableTiming);
+    CHECK_EQ(MTP_HIP_STREAM_NON_BLOCKING, hipStreamNonBlocking);
     CHECK_EQ(MTP_HIP_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone);
     CHECK_EQ(MTP_HIP_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed);
     CHECK_EQ(hipStreamPerThread, 2);

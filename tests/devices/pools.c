@@ -132,7 +132,7 @@ static void destroy_waits_and_returns_everything(void)
         MUST(mtpool_alloc(pool, 64 * MIB));
         CHECK_OK(mtpool_destroy(pool));
         CHECK_EQ(sim_device_bytes(0) + sim_pinned_bytes(), 0);
-        CHECK_EQ(sim_live_events(), 0);
+        CHECK_EQ(sim_live_events() + sim_library_streams(), 0);
     }
 }
 
@@ -230,6 +230,16 @@ static void exit_with_threads_in_the_driver(void)
     CHECK_EVENTUALLY(rounds > 100);
 }
 
+static void a_detached_stream_may_be_destroyed(void)
+{
+    open_pool(":0", "limit=64M,oom_wait=fences");
+    CHECK_OK(mtpool_free(pool, launch_on_new_block(48 * MIB)));
+    CHECK_OK(mtpool_stream_detach(stream));
+    sim_stream_destroy(native);
+    CHECK(!sim_is_busy(MUST(mtpool_alloc(pool, 48 * MIB)), 48 * MIB));
+    CHECK_EQ(sim_calls(SIM_SYNCHRONIZE), 0);
+}
+
 TAP_MAIN(TAP_CASE(the_bare_name_is_the_threads_device),
          TAP_CASE(blocks_are_shaped_as_the_vendor_demands),
          TAP_CASE(limits_are_shares_of_the_right_memory),
@@ -241,4 +251,4 @@ TAP_MAIN(TAP_CASE(the_bare_name_is_the_threads_device),
          TAP_CASE(a_lost_device_is_neither_idle_nor_full),
          TAP_CASE(a_forked_child_finds_the_pool_unavailable),
          TAP_CASE(calls_after_exit_stay_out_of_the_driver),
-         TAP_CASE(exit_with_threads_in_the_driver))
+         TAP_CASE(exit_with_threads_in_the_driver), TAP_CASE(a_detached_stream_may_be_destroyed))

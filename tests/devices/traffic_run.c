@@ -271,9 +271,9 @@ static void release_all(struct worker *worker, struct block *blocks)
  */
 static void fail_some_calls(size_t turn)
 {
-    static const enum sim_call calls[] = {SIM_ALLOC,        SIM_EVENT_QUERY, SIM_MAP,
-                                          SIM_EVENT_RECORD, SIM_SET_ACCESS,  SIM_SYNCHRONIZE,
-                                          SIM_EVENT_CREATE};
+    static const enum sim_call calls[] = {SIM_ALLOC,        SIM_EVENT_QUERY,   SIM_MAP,
+                                          SIM_EVENT_RECORD, SIM_SET_ACCESS,    SIM_SYNCHRONIZE,
+                                          SIM_EVENT_CREATE, SIM_STREAM_CREATE, SIM_STREAM_WAIT};
     sim_fail(calls[turn % COUNT_OF(calls)], (unsigned)turn % 3, 2,
              turn % 2 ? SIM_UNKNOWN_ERROR : SIM_OUT_OF_MEMORY);
 }
@@ -351,5 +351,5 @@ void run_traffic(struct traffic traffic)
     CHECK_EQ(STATS_AT_REST(run.pool).chunks, 0);
     CHECK_EQ(sim_device_bytes(0) + sim_pinned_bytes(), 0);
     CHECK_OK(mtpool_destroy(run.pool));
-    CHECK_EQ(sim_live_events() + sim_address_ranges(), 0);
+    CHECK_EQ(sim_live_events() + sim_library_streams() + sim_address_ranges(), 0);
 }

@@ -13,6 +13,7 @@ struct event {
     int device;
     bool destroyed;
     struct model_mark mark;
+    uint64_t stream; /* its serial, or 0 for a default stream or a whole device */
     bool captured;
     unsigned polls;
     size_t due; /* by the clock */
@@ -22,6 +23,7 @@ static struct event *events;
 static size_t live_events;
 static size_t clock_in_queries;
 static void (*_Atomic before_record)(void);
+static void (*_Atomic before_wait)(void);
 
 static struct event *event_of(void *handle)
 {
@@ -41,13 +43,15 @@ enum sim_result model_event_create(void **handle)
     return SIM_OK;
 }
 
-static enum sim_result record(struct event *event, struct model_mark mark, bool captured)
+static enum sim_result record(struct event *event, struct model_mark mark, uint64_t stream,
+                              bool captured)
 {
     if (model_context_of(mark) != event->device)
         return SIM_WRONG_CONTEXT;
     REQUIRE(!model_vendor.rerecord_is_undefined || model_is_reached(event->mark),
             "a pending event is recorded again");
     event->mark = mark;
+    event->stream = stream;
     event->captured = captured;
     event->polls = 0;
     event->due = clock_in_queries + sim_machine()->event_latency;
@@ -59,19 +63,54 @@ void sim_before_next_record(void (*action)(void))
     before_record = action;
 }
 
-enum sim_result model_event_record(void *handle, void *stream)
+void sim_before_next_wait(void (*action)(void))
 {
-    void (*action)(void) = atomic_exchange(&before_record, NULL);
+    before_wait = action;
+}
+
+static void run_once(void (*_Atomic *hook)(void))
+{
+    void (*action)(void) = atomic_exchange(hook, NULL);
     if (action)
         action();
+}
+
+enum sim_result model_event_record(void *handle, void *stream)
+{
+    run_once(&before_record);
     DRIVER_CALL(SIM_EVENT_RECORD);
-    return record(event_of(handle), model_mark_stream(stream), model_stream_captures(stream));
+    return record(event_of(handle), model_mark_stream(stream), model_stream_serial(stream),
+                  model_stream_captures(stream));
 }
 
 enum sim_result model_event_record_device(void *handle, int context)
 {
     DRIVER_CALL(SIM_EVENT_RECORD);
-    return record(event_of(handle), model_mark_device(context), false);
+    return record(event_of(handle), model_mark_device(context), 0, false);
+}
+
+/* As in HIP's hipStreamWaitEvent_common. It takes the work of a destroyed stream for finished. */
+enum sim_result model_event_await(void *handle, void *waiter)
+{
+    run_once(&before_wait);
+    DRIVER_CALL(SIM_STREAM_WAIT);
+    struct event *event = event_of(handle);
+    void *stream = model_stream_with_serial(event->stream);
+    if (stream && model_stream_captures(stream)) {
+        REQUIRE(!event->captured, "a stream that never joins back has been drawn into a capture");
+        return SIM_CAPTURE_IN_THE_WAY;
+    }
+    if (!event->captured && (stream || !event->stream))
+        model_stream_await(waiter, event->mark);
+    return SIM_OK;
+}
+
+/* As in HIP's ihipEventQuery, whenever the event was recorded and in any capture mode. */
+static void read_stream_of(const struct event *event)
+{
+    void *stream = model_stream_with_serial(event->stream);
+    REQUIRE(stream, "a query reads the event's stream, which has been destroyed");
+    REQUIRE(!model_stream_captures(stream), "a query of an earlier event has ruined a capture");
 }
 
 void model_events_note_synchronize(void)
@@ -84,6 +123,8 @@ enum sim_result model_event_query(void *handle)
 {
     DRIVER_CALL(SIM_EVENT_QUERY);
     struct event *event = event_of(handle);
+    if (model_vendor.query_reads_stream && event->stream)
+        read_stream_of(event);
     REQUIRE(!event->captured || !model_is_capturing(event->device),
             "a query of a captured event has ruined a capture");
     if (event->captured)

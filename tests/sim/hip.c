@@ -3,11 +3,12 @@
 
 enum {
     HOST_MALLOC_PORTABLE = 1,
-    EVENT_DISABLE_TIMING = 2
+    EVENT_DISABLE_TIMING = 2,
+    STREAM_NON_BLOCKING = 1
 };
 
 const struct model_vendor model_vendor = {
-    .place = "hip", .alignment = 256, .rerecord_is_undefined = true};
+    .place = "hip", .alignment = 256, .rerecord_is_undefined = true, .query_reads_stream = true};
 
 static const struct {
     unsigned code;
@@ -93,6 +94,30 @@ unsigned hipHostFree(void *base)
 unsigned hipMemGetInfo(size_t *available, size_t *total)
 {
     return answer(model_memory_info(available, total));
+}
+
+unsigned hipStreamCreateWithPriority(void **stream, unsigned flags, int priority)
+{
+    (void)priority; /* any is clamped into range */
+    REQUIRE(flags == STREAM_NON_BLOCKING, "a blocking stream would hold up the default stream");
+    return answer(model_stream_create(stream));
+}
+
+unsigned hipStreamWaitEvent(void *stream, void *event, unsigned flags)
+{
+    REQUIRE(flags == 0, "a wait with flags %u is not simulated", flags);
+    return answer(model_event_await(event, stream));
+}
+
+unsigned hipStreamQuery(void *stream)
+{
+    return answer(model_stream_query(stream));
+}
+
+/* Unlike CUDA's, it waits for the stream's work. */
+unsigned hipStreamDestroy(void *stream)
+{
+    return answer(model_stream_finish_and_destroy(stream));
 }
 
 int hipGetStreamDeviceId(void *stream)

@@ -107,8 +107,8 @@ static void start(void)
 static bool is_barred_by_capture(enum sim_call call)
 {
     return call != SIM_INIT && call != SIM_QUERY && call != SIM_RETAIN &&
-           call != SIM_EVENT_RECORD && model_thread.capture_mode != MODEL_CAPTURE_RELAXED &&
-           model_is_capturing(-1);
+           call != SIM_EVENT_RECORD && call != SIM_STREAM_WAIT &&
+           model_thread.capture_mode != MODEL_CAPTURE_RELAXED && model_is_capturing(-1);
 }
 
 static enum sim_result injected(struct fault *fault)

@@ -14,6 +14,7 @@ extern const struct model_vendor {
     size_t alignment;           /* memory gets this much and no more */
     bool needs_context;         /* otherwise a thread without a device uses device 0 */
     bool rerecord_is_undefined; /* of a pending event */
+    bool query_reads_stream;    /* the one that the event was last recorded on */
 } model_vendor;
 
 /* ---- machine.c ---- */
@@ -100,6 +101,11 @@ bool model_is_busy(uintptr_t start, size_t size);
 bool model_is_in_graph(uintptr_t start, size_t size);
 bool model_is_capturing(int device); /* -1 for any */
 bool model_stream_captures(void *stream);
+/* Unlike a handle, a serial is never reused. Default streams have 0. */
+uint64_t model_stream_serial(void *stream);
+/* NULL if that stream has been destroyed. */
+void *model_stream_with_serial(uint64_t serial);
+void model_stream_await(void *stream, struct model_mark mark);
 struct model_mark model_mark_stream(void *stream);
 struct model_mark model_mark_device(int device);
 int model_context_of(struct model_mark mark);
@@ -108,6 +114,9 @@ bool model_is_reached(struct model_mark mark);
 bool model_run_to(struct model_mark mark);
 
 enum sim_result model_synchronize(void);
+enum sim_result model_stream_create(void **stream);
+enum sim_result model_stream_query(void *stream);
+enum sim_result model_stream_finish_and_destroy(void *stream);
 enum sim_result model_stream_context(void *stream, int *context);
 enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
 
@@ -119,6 +128,7 @@ void model_events_note_synchronize(void);
 enum sim_result model_event_create(void **handle);
 enum sim_result model_event_record(void *handle, void *stream);
 enum sim_result model_event_record_device(void *handle, int context);
+enum sim_result model_event_await(void *handle, void *waiter);
 enum sim_result model_event_query(void *handle);
 enum sim_result model_event_destroy(void *handle);
 

@@ -112,8 +112,10 @@ enum sim_call {
     SIM_SYNCHRONIZE,
     SIM_EVENT_CREATE,
     SIM_EVENT_RECORD,
-    SIM_EVENT_QUERY,
+    SIM_EVENT_QUERY, /* or of a stream's progress */
     SIM_EVENT_DESTROY,
+    SIM_STREAM_CREATE,
+    SIM_STREAM_WAIT,
     SIM_ANY_CALL
 };
 
@@ -136,6 +138,8 @@ enum sim_result {
 void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum sim_result result);
 /* Runs once, just before the next event is recorded on a stream, as another thread might. */
 void sim_before_next_record(void (*action)(void));
+/* The same, before a stream is next made to wait for an event. */
+void sim_before_next_wait(void (*action)(void));
 /* A kernel has crashed: every call that involves a device fails from now on. */
 void sim_lose_devices(void);
 
@@ -144,6 +148,8 @@ size_t sim_device_bytes(int device);
 size_t sim_pinned_bytes(void);
 size_t sim_address_ranges(void);
 size_t sim_live_events(void);
+/* Live streams that were made through the vendor's interface, not by sim_stream_create(). */
+size_t sim_library_streams(void);
 /* References to the device's primary context; sim_set_device() and streams share one. */
 int sim_context_references(int device);
 

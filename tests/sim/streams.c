@@ -38,8 +38,10 @@ struct model_queue {
     uint64_t finished;
     uint64_t follows[MAX_QUEUES]; /* how much of each other queue precedes new work here */
     int context;
+    uint64_t serial;
     bool has_handle;
     bool held;
+    bool only_waits; /* it was made through the vendor's interface, which has no launch here */
     struct sim_graph *capture;
 };
 
@@ -47,6 +49,8 @@ static struct model_queue queues[MAX_QUEUES];
 static size_t queue_count = FIRST_FREE_QUEUE;
 static struct model_queue *handles[MAX_QUEUES];
 static struct sim_graph *graphs;
+static uint64_t last_serial;
+static size_t library_streams;
 
 static int context_of(const struct model_queue *queue)
 {
@@ -169,6 +173,25 @@ bool model_stream_captures(void *stream)
     return queue_of(stream)->capture != NULL;
 }
 
+uint64_t model_stream_serial(void *stream)
+{
+    return queue_of(stream)->serial;
+}
+
+void *model_stream_with_serial(uint64_t serial)
+{
+    for (size_t i = 0; i < MAX_QUEUES; i++)
+        if (handles[i] && handles[i]->serial == serial)
+            return (void *)&handles[i];
+    return NULL;
+}
+
+void model_stream_await(void *stream, struct model_mark mark)
+{
+    if (!model_is_reached(mark))
+        enqueue(queue_of(stream), (struct work){.awaited = mark});
+}
+
 struct model_mark model_mark_stream(void *stream)
 {
     struct model_queue *queue = queue_of(stream);
@@ -229,20 +252,65 @@ static struct model_queue *vacant_queue(void)
     model_misuse("too many streams for the simulator");
 }
 
-static void *create_stream(int device, int context)
+static void *open_handle(int context)
 {
-    LOCKED;
-    model_application_uses(device);
     struct model_queue *queue = vacant_queue();
     memset(queue->follows, 0, sizeof queue->follows);
     queue->context = context;
+    queue->serial = ++last_serial;
     queue->has_handle = true;
     queue->held = false;
+    queue->only_waits = false;
     struct model_queue **handle = handles;
     while (*handle)
         handle++;
     *handle = queue;
     return handle;
+}
+
+static void close_handle(void *stream)
+{
+    REQUIRE(!is_default(stream) && !queue_of(stream)->capture, "this stream cannot be destroyed");
+    queue_of(stream)->has_handle = false;
+    *(struct model_queue **)stream = NULL;
+}
+
+enum sim_result model_stream_create(void **stream)
+{
+    DRIVER_CALL(SIM_STREAM_CREATE);
+    *stream = open_handle(model_device());
+    queue_of(*stream)->only_waits = true;
+    library_streams++;
+    return SIM_OK;
+}
+
+enum sim_result model_stream_query(void *stream)
+{
+    DRIVER_CALL(SIM_EVENT_QUERY);
+    REQUIRE(!model_stream_captures(stream), "a query of a stream has ruined its capture");
+    return model_is_reached(model_mark_stream(stream)) ? SIM_OK : SIM_NOT_READY;
+}
+
+enum sim_result model_stream_finish_and_destroy(void *stream)
+{
+    DRIVER_CALL(SIM_QUERY);
+    wait_for(end_of(queue_of(stream)));
+    close_handle(stream);
+    library_streams--;
+    return SIM_OK;
+}
+
+size_t sim_library_streams(void)
+{
+    LOCKED;
+    return library_streams;
+}
+
+static void *create_stream(int device, int context)
+{
+    LOCKED;
+    model_application_uses(device);
+    return open_handle(context);
 }
 
 void *sim_stream_create(int device)
@@ -258,15 +326,21 @@ void *sim_stream_create_foreign(int device)
 void sim_stream_destroy(void *stream)
 {
     LOCKED;
-    REQUIRE(!is_default(stream) && !queue_of(stream)->capture, "this stream cannot be destroyed");
-    queue_of(stream)->has_handle = false;
-    *(struct model_queue **)stream = NULL;
+    close_handle(stream);
 }
 
 void sim_stream_hold(void *stream)
 {
     LOCKED;
     queue_of(stream)->held = true;
+}
+
+/* A wait is no work. The moment that a device takes to pass it is the machine's event_latency. */
+static void pass_satisfied_waits(void)
+{
+    for (struct model_queue *queue = queues; queue < queues + queue_count; queue++)
+        while (queue->only_waits && queue->first && model_is_reached(queue->first->awaited))
+            model_run_to((struct model_mark){queue, queue->first->position});
 }
 
 void sim_stream_release(void *stream)
@@ -276,6 +350,7 @@ void sim_stream_release(void *stream)
     queue->held = false;
     model_wake();
     wait_for(end_of(queue));
+    pass_satisfied_waits();
 }
 
 void sim_release_all(void)
