@@ -22,6 +22,18 @@ struct mtp_symbol {
 #define MTP_API_FIELD(name, type) __typeof__(type) *(name);
 #define MTP_API_SYMBOL(name, type) {#name, (void *)&api.name, false},
 
+/* Makes a call into a runtime that keeps each thread's last error, and gives its code. The program
+ * would take an error of ours for its own, so that is cleared, unless one was waiting to be read.
+ */
+#define MTP_WITHOUT_TRACE(peek_error, take_error, call)                                            \
+    ({                                                                                             \
+        bool was_clean = (peek_error)() == 0;                                                      \
+        __auto_type call_code = (call);                                                            \
+        if (call_code != 0 && was_clean)                                                           \
+            (take_error)();                                                                        \
+        call_code;                                                                                 \
+    })
+
 /* One thread's stay on a device. The vendor keeps here what it must restore. */
 struct mtp_visit {
     const struct mtp_driver *driver;

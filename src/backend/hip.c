@@ -10,20 +10,15 @@ static struct {
 
 static const struct mtp_symbol symbols[] = {MTP_HIP_FUNCTIONS(MTP_API_SYMBOL){0}};
 
-/* HIP keeps a thread's last error, which the program would take for one of its own. */
-static unsigned cleared(unsigned code)
-{
-    if (code != 0)
-        api.hipGetLastError();
-    return code;
-}
+#define CODE_OF(name, ...)                                                                         \
+    MTP_WITHOUT_TRACE(api.hipPeekAtLastError, api.hipGetLastError, api.name(__VA_ARGS__))
 
 static mtpool_status check(const char *call, unsigned code)
 {
     return code == 0 ? MTPOOL_OK : mtp_note_cuda_code(call, code, api.hipGetErrorName(code));
 }
 
-#define CALL(name, ...) check(#name, cleared(api.name(__VA_ARGS__)))
+#define CALL(name, ...) check(#name, CODE_OF(name, __VA_ARGS__))
 
 static mtpool_status start(int *count)
 {
@@ -47,7 +42,7 @@ static mtpool_status locate_stream(void *stream, int *device, void **context)
 static void restore_device(const struct mtp_visit *visit)
 {
     if (visit->previous_device != visit->device)
-        cleared(api.hipSetDevice(visit->previous_device));
+        CODE_OF(hipSetDevice, visit->previous_device);
 }
 
 static mtpool_status enter(struct mtp_visit *visit)
@@ -66,7 +61,7 @@ static mtpool_status enter(struct mtp_visit *visit)
 
 static void leave(struct mtp_visit *visit)
 {
-    cleared(api.hipThreadExchangeStreamCaptureMode(&visit->previous_capture_mode));
+    CODE_OF(hipThreadExchangeStreamCaptureMode, &visit->previous_capture_mode);
     restore_device(visit);
 }
 
@@ -129,12 +124,12 @@ static mtpool_status check_progress(const char *call, unsigned code)
 
 static mtpool_status event_query(void *event)
 {
-    return check_progress("hipEventQuery", cleared(api.hipEventQuery(event)));
+    return check_progress("hipEventQuery", CODE_OF(hipEventQuery, event));
 }
 
 static void event_destroy(void *event)
 {
-    cleared(api.hipEventDestroy(event));
+    CODE_OF(hipEventDestroy, event);
 }
 
 /* Streams of one priority share a few hardware queues, and a wait blocks its whole queue. Programs
@@ -155,12 +150,12 @@ static mtpool_status stream_wait(void *stream, void *event)
 
 static mtpool_status stream_query(void *stream)
 {
-    return check_progress("hipStreamQuery", cleared(api.hipStreamQuery(stream)));
+    return check_progress("hipStreamQuery", CODE_OF(hipStreamQuery, stream));
 }
 
 static void stream_destroy(void *stream)
 {
-    cleared(api.hipStreamDestroy(stream));
+    CODE_OF(hipStreamDestroy, stream);
 }
 
 static const struct mtp_driver driver = {

@@ -20,6 +20,7 @@ enum {
 
 #define MTP_HIP_FUNCTIONS(X)                                                                       \
     X(hipGetErrorName, const char *(unsigned))                                                     \
+    X(hipPeekAtLastError, unsigned(void))                                                          \
     X(hipGetLastError, unsigned(void))                                                             \
     X(hipGetDeviceCount, unsigned(int *))                                                          \
     X(hipGetDevice, unsigned(int *))                                                               \

@@ -14,6 +14,7 @@ enum {
 };
 
 #define FUNCTIONS(X)                                                                               \
+    X(cnrtPeekAtLastError, int(void))                                                              \
     X(cnrtGetLastError, int(void))                                                                 \
     X(cnrtGetDeviceCount, int(unsigned *))                                                         \
     X(cnrtGetDevice, int(int *))                                                                   \
@@ -35,13 +36,8 @@ static struct {
 
 static const struct mtp_symbol symbols[] = {FUNCTIONS(MTP_API_SYMBOL){0}};
 
-/* CNRT keeps a thread's last error, which the program would take for one of its own. */
-static int cleared(int code)
-{
-    if (code != 0)
-        api.cnrtGetLastError();
-    return code;
-}
+#define CODE_OF(name, ...)                                                                         \
+    MTP_WITHOUT_TRACE(api.cnrtPeekAtLastError, api.cnrtGetLastError, api.name(__VA_ARGS__))
 
 static mtpool_status check(const char *call, int code)
 {
@@ -53,7 +49,7 @@ static mtpool_status check(const char *call, int code)
                           "%s: error %d", call, code);
 }
 
-#define CALL(name, ...) check(#name, cleared(api.name(__VA_ARGS__)))
+#define CALL(name, ...) check(#name, CODE_OF(name, __VA_ARGS__))
 
 static mtpool_status start(int *count)
 {
@@ -77,7 +73,7 @@ static mtpool_status enter(struct mtp_visit *visit)
 static void leave(struct mtp_visit *visit)
 {
     if (visit->previous_device != visit->device)
-        cleared(api.cnrtSetDevice(visit->previous_device));
+        CODE_OF(cnrtSetDevice, visit->previous_device);
 }
 
 static mtpool_status alloc_device(size_t size, void **base)
@@ -122,13 +118,13 @@ static mtpool_status event_record(void *event, void *stream)
 
 static mtpool_status event_query(void *event)
 {
-    int code = cleared(api.cnrtQueryNotifier(event));
+    int code = CODE_OF(cnrtQueryNotifier, event);
     return code == NOT_READY || code == BUSY ? MTPOOL_NOT_READY : check("cnrtQueryNotifier", code);
 }
 
 static void event_destroy(void *event)
 {
-    cleared(api.cnrtNotifierDestroy(event));
+    CODE_OF(cnrtNotifierDestroy, event);
 }
 
 static const struct mtp_driver driver = {

@@ -351,6 +351,22 @@ static void a_stalled_stream_delays_no_other_fence(void)
     check_fence_follows(&place, other, other);
 }
 
+/* A call that fails replaces the error, and CNRT may count "not ready" as a failure. */
+static void an_error_that_the_program_has_not_read_stays(void)
+{
+    if (!vendor_is("hip") && !vendor_is("mlu"))
+        tap_skip("this driver keeps no last error");
+    struct mtp_place place = open_place(":0");
+    void *stream = sim_stream_create(0);
+    sim_set_last_error(SIM_UNKNOWN_ERROR);
+    check_fence_follows(&place, stream, stream);
+    CHECK_NE(sim_last_error(), SIM_OK);
+    if (vendor_is("hip"))
+        CHECK_EQ(sim_last_error(), SIM_UNKNOWN_ERROR);
+    CHECK_STATUS(CALL(place, alloc, 2 * GIB, &(void *){NULL}), MTPOOL_OUT_OF_MEMORY);
+    CHECK_NE(sim_last_error(), SIM_OK);
+}
+
 TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(a_machine_without_devices_is_unavailable), TAP_CASE(threads_load_the_driver_once),
          TAP_CASE(memory_comes_from_the_named_device), TAP_CASE(pinned_memory_is_the_machines),
@@ -364,4 +380,5 @@ TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(many_fences_may_be_destroyed_finished_or_not),
          TAP_CASE(a_failed_record_gives_no_fence), TAP_CASE(a_lost_device_finishes_nothing),
          TAP_CASE(a_forked_child_stays_out_of_the_driver),
-         TAP_CASE(a_stalled_stream_delays_no_other_fence))
+         TAP_CASE(a_stalled_stream_delays_no_other_fence),
+         TAP_CASE(an_error_that_the_program_has_not_read_stays))

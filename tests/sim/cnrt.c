@@ -19,6 +19,11 @@ static int answer(enum sim_result result)
     return codes[model_remember(result)];
 }
 
+int cnrtPeekAtLastError(void)
+{
+    return codes[sim_last_error()];
+}
+
 int cnrtGetLastError(void)
 {
     return codes[model_take_last_error()];

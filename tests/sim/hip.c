@@ -26,9 +26,15 @@ static const struct {
     [SIM_UNKNOWN_ERROR] = {999, "hipErrorUnknown"},
 };
 
+/* As in HIP_UPDATE_ERROR_STATE, neither success nor "not ready" replaces the last error. */
 static unsigned answer(enum sim_result result)
 {
-    return codes[model_remember(result)].code;
+    return codes[result == SIM_NOT_READY ? result : model_remember(result)].code;
+}
+
+unsigned hipPeekAtLastError(void)
+{
+    return codes[sim_last_error()].code;
 }
 
 unsigned hipGetLastError(void)

@@ -270,6 +270,16 @@ void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum si
     faults[call] = (struct fault){successes, failures, result};
 }
 
+void sim_set_last_error(enum sim_result result)
+{
+    model_thread.last_error = result;
+}
+
+enum sim_result sim_last_error(void)
+{
+    return model_thread.last_error;
+}
+
 void sim_lose_devices(void)
 {
     LOCKED;

@@ -140,6 +140,9 @@ void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum si
 void sim_before_next_record(void (*action)(void));
 /* The same, before a stream is next made to wait for an event. */
 void sim_before_next_wait(void (*action)(void));
+/* The calling thread's last error in HIP or CNRT, as a failed launch leaves it. */
+void sim_set_last_error(enum sim_result result);
+enum sim_result sim_last_error(void);
 /* A kernel has crashed: every call that involves a device fails from now on. */
 void sim_lose_devices(void);
 
