@@ -11,6 +11,8 @@
 #include "base/gate.h"
 #include "base/meta.h"
 
+#include <stdio.h>
+
 enum {
     LEGACY_STREAM = 1,
     PER_THREAD_STREAM = 2
@@ -165,21 +167,32 @@ static mtpool_status record_on_each(struct mtp_device_place *place, mtp_device_s
     return mtp_never_out_of_memory(status);
 }
 
-/* For a driver that cannot name a stream's device: only that device accepts the stream. */
+/* For a driver that cannot name a stream's device: only that device accepts the stream. Not every
+ * vendor says how the others refuse it, so no failure ends the search. If none accepts, the answer
+ * is the first failure that was more than a refusal. */
 static mtpool_status record_where_accepted(struct mtp_device_place *place, void *stream,
                                            void **fence)
 {
     int first = place->latest_stream_device;
-    mtpool_status status = MTPOOL_INVALID_ARGUMENT;
-    for (int i = 0; i < place->device_count && status == MTPOOL_INVALID_ARGUMENT; i++) {
+    mtpool_status failure = MTPOOL_INVALID_ARGUMENT;
+    char cause[MTP_CAUSE_SIZE] = "";
+    for (int i = 0; i < place->device_count; i++) {
         int device = (first + i) % place->device_count;
-        status = record_on_each(place, mtp_device_bit(device), record_stream, stream, fence);
-        if (status == MTPOOL_OK && device != first) {
-            place->reach |= mtp_device_bit(device);
-            place->latest_stream_device = device;
+        mtpool_status status =
+            record_on_each(place, mtp_device_bit(device), record_stream, stream, fence);
+        if (status == MTPOOL_OK) {
+            if (device != first) {
+                place->reach |= mtp_device_bit(device);
+                place->latest_stream_device = device;
+            }
+            return MTPOOL_OK;
+        }
+        if (failure == MTPOOL_INVALID_ARGUMENT) {
+            failure = status;
+            snprintf(cause, sizeof cause, "%s", mtp_cause());
         }
     }
-    return status;
+    return mtp_note_cause(failure, "%s", cause);
 }
 
 static bool is_default_stream(const struct mtp_driver *driver, const void *stream)

@@ -7,6 +7,7 @@ enum {
     NOT_READY = 1,
     BUSY = 632014, /* NOT_READY in older releases */
     INVALID_ARGUMENTS = 100006,
+    OF_ANOTHER_DEVICE = 632006,
     NO_HOST_MEMORY = 100010,
     NO_DEVICE_MEMORY = 100100,
 
@@ -45,7 +46,8 @@ static mtpool_status check(const char *call, int code)
         return MTPOOL_OK;
     if (code == NO_HOST_MEMORY || code == NO_DEVICE_MEMORY)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "%s: out of memory (%d)", call, code);
-    return mtp_note_cause(code == INVALID_ARGUMENTS ? MTPOOL_INVALID_ARGUMENT : MTPOOL_DRIVER_ERROR,
+    bool is_refusal = code == INVALID_ARGUMENTS || code == OF_ANOTHER_DEVICE;
+    return mtp_note_cause(is_refusal ? MTPOOL_INVALID_ARGUMENT : MTPOOL_DRIVER_ERROR,
                           "%s: error %d", call, code);
 }
 

@@ -367,6 +367,25 @@ static void an_error_that_the_program_has_not_read_stays(void)
     CHECK_NE(sim_last_error(), SIM_OK);
 }
 
+static void a_stream_is_found_on_the_last_of_several_devices(void)
+{
+    sim_machine()->devices = SIM_MAX_DEVICES;
+    struct mtp_place place = open_place(":0");
+    void *stream = sim_stream_create(SIM_MAX_DEVICES - 1);
+    check_fence_follows(&place, stream, stream);
+    CHECK(!sim_thread_is_disturbed());
+}
+
+static void a_failed_record_is_not_blamed_on_the_stream(void)
+{
+    struct mtp_place place = open_place(":0");
+    void *stream = sim_stream_create(0);
+    CHECK_OK(CALL(place, stream_check, stream));
+    sim_fail(SIM_EVENT_RECORD, 0, 1, SIM_OUT_OF_MEMORY);
+    CHECK_STATUS(CALL(place, fence_record, stream, &(void *){NULL}), MTPOOL_DRIVER_ERROR);
+    CHECK(strcasestr(mtp_cause(), "memory"));
+}
+
 TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(a_machine_without_devices_is_unavailable), TAP_CASE(threads_load_the_driver_once),
          TAP_CASE(memory_comes_from_the_named_device), TAP_CASE(pinned_memory_is_the_machines),
@@ -381,4 +400,6 @@ TAP_MAIN(TAP_CASE(devices_are_counted_and_named),
          TAP_CASE(a_failed_record_gives_no_fence), TAP_CASE(a_lost_device_finishes_nothing),
          TAP_CASE(a_forked_child_stays_out_of_the_driver),
          TAP_CASE(a_stalled_stream_delays_no_other_fence),
-         TAP_CASE(an_error_that_the_program_has_not_read_stays))
+         TAP_CASE(an_error_that_the_program_has_not_read_stays),
+         TAP_CASE(a_stream_is_found_on_the_last_of_several_devices),
+         TAP_CASE(a_failed_record_is_not_blamed_on_the_stream))
