@@ -18,6 +18,7 @@ static int device_count;
 
 static const struct mtp_symbol symbols[] = {
     {"cuCtxRecordEvent", (void *)&mtp_cuda.cuCtxRecordEvent, true},
+    {"cuStreamGetCtx_v2", (void *)&mtp_cuda.cuStreamGetCtx_v2, true},
     MTP_CUDA_FUNCTIONS(SYMBOL){0},
 };
 
@@ -55,6 +56,13 @@ static mtpool_status current_device(int *device)
                                                 : mtp_cuda_check("cuCtxGetDevice", result);
 }
 
+static void *current_context(void)
+{
+    CUcontext context = NULL;
+    mtp_cuda.cuCtxGetCurrent(&context);
+    return context;
+}
+
 static bool device_is_used(int device)
 {
     unsigned flags;
@@ -78,21 +86,38 @@ static mtpool_status stream_is_capturing(void *stream, bool *capturing)
     return status;
 }
 
+static bool can_record_device(void)
+{
+    return driver_version >= FIRST_WITH_CONTEXT_EVENTS && mtp_cuda.cuCtxRecordEvent;
+}
+
+/* Fencing a green stream may take a device fence. Where there is none, it is left to look foreign.
+ */
+static mtpool_status find_context(void *stream, CUcontext *context, bool *is_green)
+{
+    if (!can_record_device() || !mtp_cuda.cuStreamGetCtx_v2)
+        return CUDA_CALL(cuStreamGetCtx, stream, context);
+    struct CUgreenCtx_st *green = NULL;
+    mtpool_status status = CUDA_CALL(cuStreamGetCtx_v2, stream, context, &green);
+    *is_green = green != NULL;
+    return status;
+}
+
 /* Asking a capturing stream for its context may ruin the capture. */
-static mtpool_status locate_stream(void *stream, int *device, void **context)
+static mtpool_status locate_stream(void *stream, struct mtp_stream_location *location)
 {
     CUcontext owner;
     mtpool_status status = mtp_unless_capturing(stream_is_capturing, stream);
     if (status == MTPOOL_OK)
-        status = CUDA_CALL(cuStreamGetCtx, stream, &owner);
+        status = find_context(stream, &owner, &location->is_green);
     if (status == MTPOOL_OK)
         status = CUDA_CALL(cuCtxPushCurrent, owner);
     if (status != MTPOOL_OK)
         return status;
-    *context = owner;
-    status = current_device(device);
+    location->context = owner;
+    status = current_device(&location->device);
     pop_context();
-    if (status == MTPOOL_OK && *device == MTP_NO_DEVICE)
+    if (status == MTPOOL_OK && location->device == MTP_NO_DEVICE)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream's context has no device");
     return status;
 }
@@ -173,7 +198,9 @@ static mtpool_status event_create(void **event)
 
 static mtpool_status event_record(void *event, void *stream)
 {
-    return CUDA_CALL(cuEventRecord, event, stream);
+    CUresult result = mtp_cuda.cuEventRecord(event, stream);
+    mtpool_status status = mtp_cuda_check("cuEventRecord", result);
+    return result == CUDA_ERROR_INVALID_HANDLE ? MTPOOL_INVALID_ARGUMENT : status;
 }
 
 static mtpool_status event_query(void *event)
@@ -187,11 +214,6 @@ static mtpool_status event_query(void *event)
 static void event_destroy(void *event)
 {
     mtp_cuda.cuEventDestroy(event);
-}
-
-static bool can_record_device(void)
-{
-    return driver_version >= FIRST_WITH_CONTEXT_EVENTS && mtp_cuda.cuCtxRecordEvent;
 }
 
 static mtpool_status event_record_device(void *event, void *context)
@@ -208,6 +230,7 @@ static const struct mtp_driver driver = {
     .has_cuda_stream_handles = true,
     .start = start,
     .current_device = current_device,
+    .current_context = current_context,
     .device_is_used = device_is_used,
     .locate_stream = locate_stream,
     .retain = retain,

@@ -20,6 +20,7 @@
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuCtxPushCurrent)                                                                            \
     X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
     X(cuCtxSynchronize)                                                                            \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
@@ -45,10 +46,14 @@
 
 #define MTP_CUDA_FIELD(name) MTP_API_FIELD(name, name)
 
+struct CUgreenCtx_st;
+
 extern struct mtp_cuda_api {
     MTP_CUDA_FUNCTIONS(MTP_CUDA_FIELD)
-    /* Since CUDA 12.5, so the toolkit may not declare it. */
+    /* Since CUDA 12.5, so the toolkit may not declare them. */
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
+    CUresult (*cuStreamGetCtx_v2)(CUstream stream, CUcontext *regular,
+                                  struct CUgreenCtx_st **green);
     CUdevice devices[MTP_MAX_DEVICES];
 } mtp_cuda;
 

@@ -21,6 +21,8 @@ struct mtp_device_place {
 
     /* The devices whose work may touch this memory. It only grows. */
     _Atomic mtp_device_set reach;
+    /* The devices on which a green context has been seen. It only grows. */
+    _Atomic mtp_device_set green;
     atomic_int latest_stream_device;
     /* Hashed by handle: handle * MTP_MAX_DEVICES + device. Attaching overwrites the entry, so a
      * handle that the driver has reused never finds its former device. */

@@ -44,6 +44,12 @@ struct mtp_visit {
     unsigned previous_capture_mode;
 };
 
+struct mtp_stream_location {
+    int device;
+    void *context; /* left alone by a vendor without contexts */
+    bool is_green; /* it is in a green context, and `context` is the one around that */
+};
+
 /* Zero until the first use. */
 struct mtp_driver_state {
     atomic_int stage;
@@ -67,6 +73,7 @@ struct mtp_driver {
 
     mtpool_status (*start)(int *device_count);
     mtpool_status (*current_device)(int *device); /* may give MTP_NO_DEVICE */
+    void *(*current_context)(void);               /* ? only of a vendor with green contexts */
     bool (*device_is_used)(int device);           /* ? by anything in this process */
 
     mtpool_status (*retain)(int device, void **context); /* ? */
@@ -84,11 +91,11 @@ struct mtp_driver {
     mtpool_status (*memory_info)(size_t *available, size_t *total);
     mtpool_status (*synchronize)(void);
 
-    /* ? `context` is left alone by a vendor without contexts. MTPOOL_NOT_READY if the stream cannot
-     * be asked now. */
-    mtpool_status (*locate_stream)(void *stream, int *device, void **context);
+    /* ? MTPOOL_NOT_READY if the stream cannot be asked now. */
+    mtpool_status (*locate_stream)(void *stream, struct mtp_stream_location *location);
     mtp_is_capturing_fn *stream_is_capturing; /* ? */
     mtpool_status (*event_create)(void **event);
+    /* MTPOOL_INVALID_ARGUMENT if the stream takes no event of this context. */
     mtpool_status (*event_record)(void *event, void *stream);
     mtpool_status (*event_query)(void *event);
     void (*event_destroy)(void *event);

@@ -3,7 +3,10 @@
  *
  * Creating events from many threads is slow, so finished ones are kept. Each spare has a slot that
  * is emptied by an exchange, which makes one thread its owner. An event that was not seen to finish
- * is never kept: HIP forbids recording it again. */
+ * is never kept: HIP forbids recording it again.
+ *
+ * CUDA's green contexts lie inside the primary one, whose device fence covers them. No event is
+ * made in one: it may be current on only one thread, and may be destroyed while a fence lives. */
 #include "backend/fence.h"
 
 #include "backend/relay.h"
@@ -104,14 +107,18 @@ static mtpool_status record_outside_capture(const struct mtp_driver *driver, voi
     return status == MTPOOL_OK ? mtp_unless_capturing(driver->stream_is_capturing, stream) : status;
 }
 
-static mtpool_status record_stream(struct mtp_device_place *place, const struct mtp_visit *visit,
-                                   struct mtp_fence *part, void *stream)
+static mtpool_status record_whole_device(struct mtp_device_place *place,
+                                         const struct mtp_visit *visit, struct mtp_fence *part,
+                                         void *stream)
 {
-    /* A default stream is never destroyed and cannot capture, so it needs no relay. */
-    const struct mtp_driver *driver = place->driver;
-    if (!driver->stream_create || !stream)
-        return record_outside_capture(driver, part->event, stream);
+    (void)stream;
+    return place->driver->event_record_device(part->event, visit->context);
+}
 
+static mtpool_status record_relayed(struct mtp_device_place *place, const struct mtp_visit *visit,
+                                    struct mtp_fence *part, void *stream)
+{
+    const struct mtp_driver *driver = place->driver;
     mtpool_status status = part->handover ? MTPOOL_OK : driver->event_create(&part->handover);
     if (status == MTPOOL_OK)
         status = record_outside_capture(driver, part->handover, stream);
@@ -121,12 +128,38 @@ static mtpool_status record_stream(struct mtp_device_place *place, const struct 
                             part->event);
 }
 
-static mtpool_status record_whole_device(struct mtp_device_place *place,
-                                         const struct mtp_visit *visit, struct mtp_fence *part,
-                                         void *stream)
+static bool has_green_context(const struct mtp_device_place *place, int device)
 {
-    (void)stream;
-    return place->driver->event_record_device(part->event, visit->context);
+    return (place->green & mtp_device_bit(device)) != 0;
+}
+
+static mtpool_status record_stream(struct mtp_device_place *place, const struct mtp_visit *visit,
+                                   struct mtp_fence *part, void *stream)
+{
+    if (place->driver->stream_create)
+        return record_relayed(place, visit, part, stream);
+    mtpool_status status = record_outside_capture(place->driver, part->event, stream);
+    if (status != MTPOOL_INVALID_ARGUMENT || !has_green_context(place, part->device))
+        return status;
+
+    /* cuda.h does not promise that a green stream takes an event of the primary context. */
+    if (!mtp_gate_try_enter(&mtp_capture_gate))
+        return mtp_note_cause(MTPOOL_NOT_READY,
+                              "a graph capture is open, and fencing a green context would ruin it");
+    status = record_whole_device(place, visit, part, stream);
+    mtp_gate_leave(&mtp_capture_gate);
+    return status;
+}
+
+/* It is never destroyed and cannot capture, so it needs no relay. But each green context has one of
+ * its own under the same handle, and only a device fence covers them all. */
+static mtpool_status record_default(struct mtp_device_place *place, const struct mtp_visit *visit,
+                                    struct mtp_fence *part, void *stream)
+{
+    if (!has_green_context(place, part->device))
+        return record_outside_capture(place->driver, part->event, stream);
+    mtpool_status status = mtp_unless_capturing(place->driver->stream_is_capturing, stream);
+    return status == MTPOOL_OK ? record_whole_device(place, visit, part, stream) : status;
 }
 
 /* An event whose record failed reads as finished, so it must not become part of a fence. */
@@ -200,6 +233,32 @@ static bool is_default_stream(const struct mtp_driver *driver, const void *strea
     return !stream || (driver->has_cuda_stream_handles && (uintptr_t)stream == LEGACY_STREAM);
 }
 
+/* Each device has one, and for pinned memory the handle does not say whose is meant. */
+static mtp_device_set devices_of_default_stream(struct mtp_device_place *place)
+{
+    return place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
+}
+
+/* The driver does not list green contexts, so the calling thread's is all there is to go by. Any
+ * context but the primary one is taken for green, which at worst widens a fence. */
+static void notice_green_context(struct mtp_device_place *place, mtp_device_set devices)
+{
+    const struct mtp_driver *driver = place->driver;
+    if (!driver->current_context || !driver->can_record_device() || mtp_driver_begin() != MTPOOL_OK)
+        return;
+    int device = MTP_NO_DEVICE;
+    void *current = driver->current_context();
+    struct mtp_visit visit;
+    if (current && driver->current_device(&device) == MTPOOL_OK && device != MTP_NO_DEVICE &&
+        (devices & mtp_device_bit(device)) &&
+        mtp_device_enter(place, device, &visit) == MTPOOL_OK) {
+        if (current != visit.context)
+            place->green |= mtp_device_bit(device);
+        mtp_device_leave(&visit, MTPOOL_OK);
+    }
+    mtp_driver_end(MTPOOL_OK);
+}
+
 /* Any use of it ruins a capture on a blocking stream, and a declared one may begin at any moment.
  */
 static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
@@ -207,10 +266,9 @@ static mtpool_status record_default_stream(struct mtp_device_place *place, void 
     if (!mtp_gate_try_enter(&mtp_capture_gate))
         return mtp_note_cause(MTPOOL_NOT_READY,
                               "a graph capture is open, and the default stream would ruin it");
-    /* Each device has one, and for pinned memory the handle does not say whose is meant. */
-    mtp_device_set devices =
-        place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
-    mtpool_status status = record_on_each(place, devices, record_stream, NULL, fence);
+    mtp_device_set devices = devices_of_default_stream(place);
+    notice_green_context(place, devices);
+    mtpool_status status = record_on_each(place, devices, record_default, NULL, fence);
     mtp_gate_leave(&mtp_capture_gate);
     return status;
 }
@@ -226,27 +284,30 @@ static uint64_t key_of(const void *stream)
     return (uint64_t)(uintptr_t)stream * MTP_MAX_DEVICES;
 }
 
-static mtpool_status locate(struct mtp_device_place *place, void *stream, int *device,
-                            void **context)
+static mtpool_status locate(struct mtp_device_place *place, void *stream,
+                            struct mtp_stream_location *location)
 {
     struct mtp_visit visit;
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status == MTPOOL_OK)
-        status = mtp_device_leave(&visit, place->driver->locate_stream(stream, device, context));
+        status = mtp_device_leave(&visit, place->driver->locate_stream(stream, location));
     return mtp_never_out_of_memory(status);
 }
 
-/* A synchronize covers one context of each device, and so no stream of another. */
+/* A synchronize covers the primary context and its green ones, and no stream of another. */
 static mtpool_status learn_device(struct mtp_device_place *place, void *stream, int *device)
 {
-    void *stream_context = NULL;
+    struct mtp_stream_location location = {.device = MTP_NO_DEVICE};
     struct mtp_visit visit;
-    mtpool_status status = locate(place, stream, device, &stream_context);
+    mtpool_status status = locate(place, stream, &location);
+    *device = location.device;
     if (status == MTPOOL_OK)
         status = mtp_device_enter(place, *device, &visit);
     if (status != MTPOOL_OK)
         return status;
-    if (stream_context == visit.context) {
+    if (location.context == visit.context) {
+        if (location.is_green)
+            place->green |= mtp_device_bit(*device);
         place->reach |= mtp_device_bit(*device);
         *entry_of(place, stream) = key_of(stream) + (uint64_t)*device;
     } else {
@@ -323,8 +384,10 @@ mtpool_status mtp_fence_check_stream(void *context, void *stream)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "the per-thread default stream is another stream on each thread; "
                               "create a stream and attach that");
-    if (is_default_stream(place->driver, stream))
+    if (is_default_stream(place->driver, stream)) {
+        notice_green_context(place, devices_of_default_stream(place));
         return MTPOOL_OK;
+    }
     if (place->driver->locate_stream)
         return admit_located(place, stream);
 

@@ -30,11 +30,10 @@ static mtpool_status current_device(int *device)
     return CALL(hipGetDevice, device);
 }
 
-static mtpool_status locate_stream(void *stream, int *device, void **context)
+static mtpool_status locate_stream(void *stream, struct mtp_stream_location *location)
 {
-    (void)context;
-    *device = api.hipGetStreamDeviceId(stream);
-    if (*device < 0)
+    location->device = api.hipGetStreamDeviceId(stream);
+    if (location->device < 0)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "%p is not a HIP stream", stream);
     return MTPOOL_OK;
 }

@@ -29,7 +29,7 @@ static const struct {
     [SIM_UNKNOWN_ERROR] = CODE(CUDA_ERROR_UNKNOWN),
 };
 
-static char contexts[2 * SIM_MAX_DEVICES];
+static char contexts[MODEL_CONTEXTS];
 static _Thread_local int covered_contexts[MAX_PUSHED];
 
 static CUresult answer(enum sim_result result)
@@ -135,6 +135,12 @@ CUresult cuCtxPopCurrent(CUcontext *context)
     if (context)
         *context = handle_of(model_thread.context);
     model_thread.context = covered_contexts[--model_thread.pushed];
+    return answer(model_query());
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    *context = handle_of(model_thread.context);
     return answer(model_query());
 }
 
@@ -279,6 +285,19 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
     int number = -1;
     enum sim_result result = model_stream_context(stream, &number);
     *context = handle_of(number);
+    return answer(result);
+}
+
+struct CUgreenCtx_st; /* a toolkit before 12.4 lacks it */
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *regular, struct CUgreenCtx_st **green)
+{
+    REQUIRE(sim_machine()->driver_version >= 12050, "this driver has no cuStreamGetCtx_v2");
+    require_no_capture(stream);
+    int number = -1;
+    enum sim_result result = model_stream_context(stream, &number);
+    *regular = handle_of(model_regular_context(number));
+    *green = number >= MODEL_GREEN ? (void *)handle_of(number) : NULL;
     return answer(result);
 }
 

@@ -46,7 +46,10 @@ enum sim_result model_event_create(void **handle)
 static enum sim_result record(struct event *event, struct model_mark mark, uint64_t stream,
                               bool captured)
 {
-    if (model_context_of(mark) != event->device)
+    int context = model_context_of(mark);
+    if (!sim_machine()->green_streams_refuse_events)
+        context = model_regular_context(context);
+    if (context != event->device)
         return SIM_WRONG_CONTEXT;
     REQUIRE(!model_vendor.rerecord_is_undefined || model_is_reached(event->mark),
             "a pending event is recorded again");

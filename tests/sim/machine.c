@@ -37,6 +37,7 @@ static enum {
 static bool lost;
 static int references[SIM_MAX_DEVICES];
 static bool used_by_application[SIM_MAX_DEVICES];
+static bool green_is_current[SIM_MAX_DEVICES]; /* on a thread of the application */
 static struct fault faults[SIM_ANY_CALL];
 static size_t calls[SIM_ANY_CALL + 1];
 
@@ -208,6 +209,9 @@ enum sim_result model_switch(int context)
 {
     DRIVER_CALL(SIM_QUERY);
     require_device(context % SIM_MAX_DEVICES);
+    REQUIRE(context < MODEL_GREEN || !green_is_current[context - MODEL_GREEN] ||
+                context == model_thread.context,
+            "a green context is made current on a second thread");
     model_thread.context = context;
     return SIM_OK;
 }
@@ -245,11 +249,24 @@ const char *sim_place(void)
     return model_vendor.place;
 }
 
-void sim_set_device(int device)
+static void set_context(int device, int context)
 {
     LOCKED;
     model_application_uses(device);
-    model_thread.context = device;
+    if (model_thread.context >= MODEL_GREEN)
+        green_is_current[model_thread.context - MODEL_GREEN] = false;
+    green_is_current[device] |= context >= MODEL_GREEN;
+    model_thread.context = context;
+}
+
+void sim_set_device(int device)
+{
+    set_context(device, device);
+}
+
+void sim_set_green_context(int device)
+{
+    set_context(device, MODEL_GREEN + device);
 }
 
 int sim_current_device(void)

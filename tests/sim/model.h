@@ -23,7 +23,19 @@ enum {
     MODEL_CAPTURE_RELAXED = 2
 };
 
-/* Contexts are numbered: a primary one as its device, a foreign one SIM_MAX_DEVICES higher. */
+/* Each device has three contexts. The primary one has the device's number; the others add these. */
+enum {
+    MODEL_FOREIGN = SIM_MAX_DEVICES,
+    MODEL_GREEN = 2 * SIM_MAX_DEVICES,
+    MODEL_CONTEXTS = 3 * SIM_MAX_DEVICES
+};
+
+/* The primary context for a green one, and otherwise the context itself. */
+static inline int model_regular_context(int context)
+{
+    return context >= MODEL_GREEN ? context - MODEL_GREEN : context;
+}
+
 extern _Thread_local struct model_thread {
     int context; /* -1 for none */
     int pushed;

@@ -40,7 +40,10 @@ struct sim_machine {
     size_t pinned_memory; /* no bound */
     bool virtual_memory;  /* true */
     bool peer_access;     /* true */
-    int driver_version;   /* 13000 */
+    /* false. cuda.h leaves open whether a green context's stream is "from the same context" as an
+     * event of the primary one. */
+    bool green_streams_refuse_events;
+    int driver_version; /* 13000 */
     /* 0. A device takes microseconds to pass an event, even on an idle stream. Here that is the
      * time of so many queries, of any events, or of a synchronize. */
     unsigned event_latency;
@@ -55,6 +58,8 @@ const char *sim_place(void);
 /* As cudaSetDevice. A thread starts with no device, which reads as -1. */
 void sim_set_device(int device);
 int sim_current_device(void);
+/* Makes the device's green context current. NULL is then that context's own default stream. */
+void sim_set_green_context(int device);
 /* Whether the calling thread has a context pushed, its capture mode changed or an error left. */
 bool sim_thread_is_disturbed(void);
 
@@ -69,6 +74,8 @@ void sim_set_foreign_bytes(int device, size_t bytes);
 void *sim_stream_create(int device);
 /* A stream of a context other than the device's primary one. */
 void *sim_stream_create_foreign(int device);
+/* A stream of the device's green context, which a wait for the primary one covers. */
+void *sim_stream_create_green(int device);
 /* Its work runs on, and the next stream gets its handle. */
 void sim_stream_destroy(void *stream);
 

@@ -10,9 +10,11 @@
 enum {
     MAX_QUEUES = 256,
     MAX_LAG = 64,
-    /* The first queues are each device's default stream, then those that join a whole device. */
+    /* The first queues are each device's default stream, then those that join a whole device,
+     * then each green context's default stream. */
     FIRST_JOINING_QUEUE = SIM_MAX_DEVICES,
-    FIRST_FREE_QUEUE = 2 * SIM_MAX_DEVICES,
+    FIRST_GREEN_QUEUE = MODEL_GREEN,
+    FIRST_FREE_QUEUE = 3 * SIM_MAX_DEVICES,
     LEGACY_STREAM = 1,
     PER_THREAD_STREAM = 2
 };
@@ -55,7 +57,14 @@ static size_t library_streams;
 static int context_of(const struct model_queue *queue)
 {
     int index = (int)(queue - queues);
-    return index < FIRST_FREE_QUEUE ? index % SIM_MAX_DEVICES : queue->context;
+    if (index >= FIRST_FREE_QUEUE)
+        return queue->context;
+    return index >= FIRST_GREEN_QUEUE ? index : index % SIM_MAX_DEVICES;
+}
+
+static bool is_covered_by(int device, const struct model_queue *queue)
+{
+    return model_regular_context(context_of(queue)) == device;
 }
 
 static bool is_default(const void *stream)
@@ -66,7 +75,7 @@ static bool is_default(const void *stream)
 static struct model_queue *queue_of(void *stream)
 {
     if (is_default(stream))
-        return &queues[model_device()];
+        return &queues[model_thread.context >= MODEL_GREEN ? model_thread.context : model_device()];
     REQUIRE((uintptr_t)stream != PER_THREAD_STREAM, "the per-thread stream is not simulated");
     uintptr_t offset = (uintptr_t)stream - (uintptr_t)handles;
     REQUIRE(offset < sizeof handles, "%p is no stream", stream);
@@ -163,7 +172,7 @@ bool model_is_in_graph(uintptr_t start, size_t size)
 bool model_is_capturing(int device)
 {
     for (struct model_queue *queue = queues; queue < queues + queue_count; queue++)
-        if (queue->capture && (device < 0 || context_of(queue) == device))
+        if (queue->capture && (device < 0 || is_covered_by(device, queue)))
             return true;
     return false;
 }
@@ -205,7 +214,7 @@ struct model_mark model_mark_device(int device)
     REQUIRE(!model_is_capturing(device), "a wait for device %d has ruined a capture", device);
     struct model_queue *joining = &queues[FIRST_JOINING_QUEUE + device];
     for (struct model_queue *queue = queues; queue < queues + queue_count; queue++)
-        if (context_of(queue) == device)
+        if (is_covered_by(device, queue))
             follow(joining, queue);
     return end_of(joining);
 }
@@ -320,7 +329,12 @@ void *sim_stream_create(int device)
 
 void *sim_stream_create_foreign(int device)
 {
-    return create_stream(device, SIM_MAX_DEVICES + device);
+    return create_stream(device, MODEL_FOREIGN + device);
+}
+
+void *sim_stream_create_green(int device)
+{
+    return create_stream(device, MODEL_GREEN + device);
 }
 
 void sim_stream_destroy(void *stream)
