@@ -2,6 +2,7 @@
 
 #include "backend/fence.h"
 #include "backend/host.h"
+#include "backend/native_stream.h"
 #include "backend/relay.h"
 #include "backend/vendors.h"
 #include "base/error.h"
@@ -180,10 +181,10 @@ static mtpool_backend backend_of(const struct mtp_device_place *place)
         .free = device_free,
         .memory_info = place->pinned ? pinned_memory_info : device_memory_info,
         .synchronize = device_synchronize,
-        .fence_record = mtp_fence_record,
+        .fence_record = mtp_native_stream_fence,
         .fence_query = mtp_fence_query,
         .fence_destroy = mtp_fence_destroy,
-        .stream_check = mtp_fence_check_stream,
+        .stream_check = mtp_native_stream_check,
         .fence_record_device = fences_devices ? mtp_fence_record_device : NULL,
     };
 }

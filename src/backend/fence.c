@@ -14,13 +14,6 @@
 #include "base/gate.h"
 #include "base/meta.h"
 
-#include <stdio.h>
-
-enum {
-    LEGACY_STREAM = 1,
-    PER_THREAD_STREAM = 2
-};
-
 struct mtp_fence {
     struct mtp_fence *next;
     int device;
@@ -200,145 +193,10 @@ static mtpool_status record_on_each(struct mtp_device_place *place, mtp_device_s
     return mtp_never_out_of_memory(status);
 }
 
-/* For a driver that cannot name a stream's device: only that device accepts the stream. Not every
- * vendor says how the others refuse it, so no failure ends the search. If none accepts, the answer
- * is the first failure that was more than a refusal. */
-static mtpool_status record_where_accepted(struct mtp_device_place *place, void *stream,
-                                           void **fence)
+mtpool_status mtp_fence_record_on(struct mtp_device_place *place, mtp_device_set devices,
+                                  void *stream, void **fence)
 {
-    int first = place->latest_stream_device;
-    mtpool_status failure = MTPOOL_INVALID_ARGUMENT;
-    char cause[MTP_CAUSE_SIZE] = "";
-    for (int i = 0; i < place->device_count; i++) {
-        int device = (first + i) % place->device_count;
-        mtpool_status status =
-            record_on_each(place, mtp_device_bit(device), record_stream, stream, fence);
-        if (status == MTPOOL_OK) {
-            if (device != first) {
-                place->reach |= mtp_device_bit(device);
-                place->latest_stream_device = device;
-            }
-            return MTPOOL_OK;
-        }
-        if (failure == MTPOOL_INVALID_ARGUMENT) {
-            failure = status;
-            snprintf(cause, sizeof cause, "%s", mtp_cause());
-        }
-    }
-    return mtp_note_cause(failure, "%s", cause);
-}
-
-static bool is_default_stream(const struct mtp_driver *driver, const void *stream)
-{
-    return !stream || (driver->has_cuda_stream_handles && (uintptr_t)stream == LEGACY_STREAM);
-}
-
-/* Each device has one, and for pinned memory the handle does not say whose is meant. */
-static mtp_device_set devices_of_default_stream(struct mtp_device_place *place)
-{
-    return place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
-}
-
-/* The driver does not list green contexts, so the calling thread's is all there is to go by. Any
- * context but the primary one is taken for green, which at worst widens a fence. */
-static void notice_green_context(struct mtp_device_place *place, mtp_device_set devices)
-{
-    const struct mtp_driver *driver = place->driver;
-    if (!driver->current_context || !driver->can_record_device() || mtp_driver_begin() != MTPOOL_OK)
-        return;
-    int device = MTP_NO_DEVICE;
-    void *current = driver->current_context();
-    struct mtp_visit visit;
-    if (current && driver->current_device(&device) == MTPOOL_OK && device != MTP_NO_DEVICE &&
-        (devices & mtp_device_bit(device)) &&
-        mtp_device_enter(place, device, &visit) == MTPOOL_OK) {
-        if (current != visit.context)
-            place->green |= mtp_device_bit(device);
-        mtp_device_leave(&visit, MTPOOL_OK);
-    }
-    mtp_driver_end(MTPOOL_OK);
-}
-
-/* Any use of it ruins a capture on a blocking stream, and a declared one may begin at any moment.
- */
-static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
-{
-    if (!mtp_gate_try_enter(&mtp_capture_gate))
-        return mtp_note_cause(MTPOOL_NOT_READY,
-                              "a graph capture is open, and the default stream would ruin it");
-    mtp_device_set devices = devices_of_default_stream(place);
-    notice_green_context(place, devices);
-    mtpool_status status = record_on_each(place, devices, record_default, NULL, fence);
-    mtp_gate_leave(&mtp_capture_gate);
-    return status;
-}
-
-static _Atomic uint64_t *entry_of(struct mtp_device_place *place, const void *stream)
-{
-    uint64_t hash = (uintptr_t)stream * UINT64_C(0x9e3779b97f4a7c15);
-    return &place->known_streams[hash >> (64 - MTP_KNOWN_STREAM_BITS)];
-}
-
-static uint64_t key_of(const void *stream)
-{
-    return (uint64_t)(uintptr_t)stream * MTP_MAX_DEVICES;
-}
-
-static mtpool_status locate(struct mtp_device_place *place, void *stream,
-                            struct mtp_stream_location *location)
-{
-    struct mtp_visit visit;
-    mtpool_status status = mtp_device_enter(place, place->home, &visit);
-    if (status == MTPOOL_OK)
-        status = mtp_device_leave(&visit, place->driver->locate_stream(stream, location));
-    return mtp_never_out_of_memory(status);
-}
-
-/* A synchronize covers the primary context and its green ones, and no stream of another. */
-static mtpool_status learn_device(struct mtp_device_place *place, void *stream, int *device)
-{
-    struct mtp_stream_location location = {.device = MTP_NO_DEVICE};
-    struct mtp_visit visit;
-    mtpool_status status = locate(place, stream, &location);
-    *device = location.device;
-    if (status == MTPOOL_OK)
-        status = mtp_device_enter(place, *device, &visit);
-    if (status != MTPOOL_OK)
-        return status;
-    if (location.context == visit.context) {
-        if (location.is_green)
-            place->green |= mtp_device_bit(*device);
-        place->reach |= mtp_device_bit(*device);
-        *entry_of(place, stream) = key_of(stream) + (uint64_t)*device;
-    } else {
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                                "the stream is not in the primary context of device %d", *device);
-    }
-    return mtp_device_leave(&visit, status);
-}
-
-static mtpool_status device_of(struct mtp_device_place *place, void *stream, int *device)
-{
-    uint64_t known = *entry_of(place, stream) - key_of(stream);
-    if (known >= MTP_MAX_DEVICES)
-        return learn_device(place, stream, device);
-    *device = (int)known;
-    return MTPOOL_OK;
-}
-
-mtpool_status mtp_fence_record(void *context, void *stream, void **fence)
-{
-    struct mtp_device_place *place = context;
-    if (is_default_stream(place->driver, stream))
-        return record_default_stream(place, fence);
-    if (!place->driver->locate_stream)
-        return record_where_accepted(place, stream, fence);
-
-    int device = MTP_NO_DEVICE;
-    mtpool_status status = device_of(place, stream, &device);
-    if (status != MTPOOL_OK)
-        return status;
-    return record_on_each(place, mtp_device_bit(device), record_stream, stream, fence);
+    return record_on_each(place, devices, stream ? record_stream : record_default, stream, fence);
 }
 
 mtpool_status mtp_fence_record_device(void *context, void **fence)
@@ -362,37 +220,4 @@ mtpool_status mtp_fence_query(void *context, void *fence)
         part->finished = true;
     }
     return MTPOOL_OK;
-}
-
-static mtpool_status admit_located(struct mtp_device_place *place, void *stream)
-{
-    int device = MTP_NO_DEVICE;
-    mtpool_status status = learn_device(place, stream, &device);
-    if (status != MTPOOL_NOT_READY)
-        return status;
-    /* It is capturing, and may be on any device. Its first fence asks again. */
-    *entry_of(place, stream) = 0;
-    place->reach = mtp_all_devices(place);
-    return MTPOOL_OK;
-}
-
-/* Also widens the place's reach to the stream's device. */
-mtpool_status mtp_fence_check_stream(void *context, void *stream)
-{
-    struct mtp_device_place *place = context;
-    if (place->driver->has_cuda_stream_handles && (uintptr_t)stream == PER_THREAD_STREAM)
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                              "the per-thread default stream is another stream on each thread; "
-                              "create a stream and attach that");
-    if (is_default_stream(place->driver, stream)) {
-        notice_green_context(place, devices_of_default_stream(place));
-        return MTPOOL_OK;
-    }
-    if (place->driver->locate_stream)
-        return admit_located(place, stream);
-
-    void *trial = NULL;
-    mtpool_status status = record_where_accepted(place, stream, &trial);
-    mtp_fence_destroy(place, trial);
-    return status;
 }

@@ -4,8 +4,11 @@
 
 #include "backend/device.h"
 
-mtpool_status mtp_fence_check_stream(void *context, void *stream);
-mtpool_status mtp_fence_record(void *context, void *stream, void **fence);
+/* Fences the stream on each of these devices. NULL is the default stream, for which the caller must
+ * be inside the capture gate. */
+mtpool_status mtp_fence_record_on(struct mtp_device_place *place, mtp_device_set devices,
+                                  void *stream, void **fence);
+
 mtpool_status mtp_fence_record_device(void *context, void **fence);
 mtpool_status mtp_fence_query(void *context, void *fence);
 void mtp_fence_destroy(void *context, void *fence);
