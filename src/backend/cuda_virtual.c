@@ -15,6 +15,7 @@ static CUmemAllocationProp page_properties(const struct mtp_device_place *place)
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = place->home},
+        .allocFlags = {.gpuDirectRDMACapable = place->pages_allow_rdma},
     };
 }
 
@@ -152,6 +153,17 @@ static mtp_device_set peers_of(const struct mtp_device_place *place)
     return peers;
 }
 
+/* A NIC can register only pages that were made for it. A driver that does not know the attribute
+ * does not know the flag either. */
+static bool supports_rdma(const struct mtp_device_place *place)
+{
+    int supported = 0;
+    CUresult result = mtp_cuda.cuDeviceGetAttribute(
+        &supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        mtp_cuda.devices[place->home]);
+    return result == CUDA_SUCCESS && supported;
+}
+
 mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
                                     mtpool_backend *backend)
 {
@@ -162,6 +174,7 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     if (status != MTPOOL_OK || !supported)
         return status;
 
+    place->pages_allow_rdma = supports_rdma(place);
     CUmemAllocationProp properties = page_properties(place);
     status = CUDA_CALL(cuMemGetAllocationGranularity, &place->page_size, &properties,
                        CU_MEM_ALLOC_GRANULARITY_MINIMUM);

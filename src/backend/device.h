@@ -30,6 +30,7 @@ struct mtp_device_place {
 
     size_t page_size;           /* of virtual memory */
     mtp_device_set page_access; /* the devices that pages are mapped for */
+    bool pages_allow_rdma;
 
     int device_count;
     struct mtp_device {

@@ -143,9 +143,17 @@ static void holes_cost_no_memory(void)
     CHECK_EQ(sim_device_bytes(0) + sim_address_ranges(), 0);
 }
 
+static void a_nic_can_register_it_where_the_device_allows(void)
+{
+    CHECK(sim_can_register(MUST(mtpool_alloc(MUST(mtpool_create("cuda", "virtual=on")), MIB))));
+    sim_machine()->virtual_rdma = false;
+    CHECK(!sim_can_register(MUST(mtpool_alloc(MUST(mtpool_create("cuda", "virtual=on")), MIB))));
+}
+
 TAP_MAIN(TAP_CASE(any_pages_can_be_decommitted), TAP_CASE(a_failed_commit_changes_nothing),
          TAP_CASE(a_failed_decommit_leaves_every_page),
          TAP_CASE(a_decommit_that_cannot_be_undone_goes_through),
          TAP_CASE(a_hopeless_commit_takes_no_page), TAP_CASE(it_is_off_unless_asked_for),
          TAP_CASE(a_device_without_it_falls_back), TAP_CASE(peers_reach_it_where_they_can_and_may),
-         TAP_CASE(pages_wait_for_a_peers_work), TAP_CASE(holes_cost_no_memory))
+         TAP_CASE(pages_wait_for_a_peers_work), TAP_CASE(holes_cost_no_memory),
+         TAP_CASE(a_nic_can_register_it_where_the_device_allows))

@@ -88,9 +88,12 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    REQUIRE(attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
-            "attribute %d is not simulated", attribute);
-    *value = sim_machine()->virtual_memory;
+    if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
+        *value = sim_machine()->virtual_memory;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
+        *value = sim_machine()->virtual_rdma;
+    else
+        model_misuse("attribute %d is not simulated", attribute);
     return cuDeviceGet(&device, device);
 }
 
@@ -240,7 +243,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
     REQUIRE(flags == 0, "cuMemCreate takes no flags");
     struct model_page *page = NULL;
-    enum sim_result result = model_page_create(&page, size, device_for(properties));
+    enum sim_result result = model_page_create(&page, size, device_for(properties),
+                                               properties->allocFlags.gpuDirectRDMACapable);
     *handle = (uintptr_t)page;
     return answer(result);
 }

@@ -23,6 +23,7 @@ static struct sim_machine machine = {
     .device_memory = (size_t)1 << 30,
     .pinned_memory = SIZE_MAX,
     .virtual_memory = true,
+    .virtual_rdma = true,
     .peer_access = true,
     .driver_version = 13000,
 };

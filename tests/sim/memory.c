@@ -15,6 +15,7 @@ struct model_page {
     size_t size;
     int references; /* the handle and its mappings */
     bool released;
+    bool rdma;
 };
 
 /* An allocation, a mapping or a reserved range. */
@@ -186,16 +187,17 @@ enum sim_result model_unreserve(void *base, size_t size)
     return SIM_OK;
 }
 
-enum sim_result model_page_create(struct model_page **page, size_t size, int device)
+enum sim_result model_page_create(struct model_page **page, size_t size, int device, bool rdma)
 {
     DRIVER_CALL(SIM_ALLOC);
     require_pages(NULL, size);
     REQUIRE(device >= 0 && device < sim_machine()->devices, "there is no device %d", device);
+    REQUIRE(!rdma || sim_machine()->virtual_rdma, "this device does not support the RDMA flag");
     if (size > available_on(device))
         return SIM_OUT_OF_MEMORY;
     *page = malloc(sizeof **page);
     REQUIRE(*page, "the simulator is out of memory");
-    **page = (struct model_page){.device = device, .size = size, .references = 1};
+    **page = (struct model_page){.device = device, .size = size, .references = 1, .rdma = rdma};
     used[device] += size;
     return SIM_OK;
 }
@@ -282,6 +284,13 @@ bool sim_can_reach(int device, const void *address, size_t size)
 {
     LOCKED;
     return model_can_reach(device, (uintptr_t)address, size);
+}
+
+bool sim_can_register(const void *address)
+{
+    LOCKED;
+    const struct region *region = find(&memory, (uintptr_t)address, 1);
+    return region && (!region->page || region->page->rdma);
 }
 
 void sim_set_foreign_bytes(int device, size_t bytes)

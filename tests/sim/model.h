@@ -91,7 +91,7 @@ struct model_page;
 
 enum sim_result model_reserve(void **base, size_t size, size_t alignment);
 enum sim_result model_unreserve(void *base, size_t size);
-enum sim_result model_page_create(struct model_page **page, size_t size, int device);
+enum sim_result model_page_create(struct model_page **page, size_t size, int device, bool rdma);
 enum sim_result model_page_release(struct model_page *page);
 enum sim_result model_map(void *address, size_t size, struct model_page *page);
 enum sim_result model_unmap(void *address, size_t size);

@@ -39,6 +39,7 @@ struct sim_machine {
     size_t device_memory; /* 1 GiB each */
     size_t pinned_memory; /* no bound */
     bool virtual_memory;  /* true */
+    bool virtual_rdma;    /* true: pages may be made for GPUDirect RDMA */
     bool peer_access;     /* true */
     /* false. cuda.h leaves open whether a green context's stream is "from the same context" as an
      * event of the primary one. */
@@ -93,6 +94,8 @@ void sim_launch(void *stream, const void *address, size_t size);
 /* Whether unfinished work touches this range. */
 bool sim_is_busy(const void *address, size_t size);
 bool sim_can_reach(int device, const void *address, size_t size);
+/* Whether a NIC can register the device memory at this address. */
+bool sim_can_register(const void *address);
 
 /* ---- Graphs ----
  * Captures are in global mode, on blocking streams. A graph's memory must stay until it is
