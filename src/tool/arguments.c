@@ -37,7 +37,8 @@ static bool parse_seconds(const char *text, double *seconds)
 {
     char *end;
     *seconds = strtod(text, &end);
-    return (*end == '\0' || strcmp(end, "s") == 0) && *seconds > 0 && *seconds <= MOST_SECONDS;
+    return (*end == '\0' || strcmp(end, "s") == 0) && *seconds > 0 &&
+           *seconds <= (double)MOST_SECONDS;
 }
 
 static bool parse_size_range(const char *text, struct size_range *range)

@@ -63,14 +63,15 @@ static void advance_to_peak(struct pass *pass, const struct timeline *timeline)
 
 static double x_of(const struct timeline *timeline, uint64_t event)
 {
-    return PLOT_LEFT +
-           (event < timeline->events ? (double)event / (double)timeline->events : 1) * PLOT_WIDTH;
+    return (double)PLOT_LEFT +
+           (event < timeline->events ? (double)event / (double)timeline->events : 1) *
+               (double)PLOT_WIDTH;
 }
 
 static double y_of(const struct timeline *timeline, size_t bytes)
 {
-    return CHART_BOTTOM -
-           (bytes ? (double)bytes / (double)timeline->peak_reserved : 0) * CHART_HEIGHT;
+    return (double)CHART_BOTTOM -
+           (bytes ? (double)bytes / (double)timeline->peak_reserved : 0) * (double)CHART_HEIGHT;
 }
 
 static void draw_area(FILE *file, const struct timeline *timeline, const size_t *bytes,
@@ -107,8 +108,8 @@ static void draw_axes(FILE *file, const struct timeline *timeline)
         svg_text(file, x_of(timeline, event), CHART_BOTTOM + LINE_HEIGHT, "middle", "%" PRIu64,
                  event);
     }
-    svg_text(file, PLOT_LEFT + PLOT_WIDTH / 2.0, CHART_BOTTOM + 1.8 * LINE_HEIGHT, "middle",
-             "events");
+    svg_text(file, (double)PLOT_LEFT + (double)PLOT_WIDTH / 2,
+             (double)CHART_BOTTOM + 1.8 * (double)LINE_HEIGHT, "middle", "events");
 }
 
 static void draw_timeline(FILE *file, const struct timeline *timeline, uint64_t moment)

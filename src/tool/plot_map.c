@@ -148,7 +148,7 @@ void plot_map(FILE *file, int top, mtpool *pool)
         draw_row(file, top + 3 * LINE_HEIGHT / 2 + row * MAP_ROW_HEIGHT,
                  &map->cells[row * PLOT_WIDTH]);
     if (map->filled > 0)
-        svg_text(file, PLOT_LEFT, top + MAP_HEIGHT - LINE_HEIGHT / 2.0, "",
+        svg_text(file, PLOT_LEFT, top + MAP_HEIGHT - (double)LINE_HEIGHT / 2, "",
                  "A row is %s. A black line starts a chunk, or skips addresses with no memory "
                  "behind them.",
                  format_size(map->cell_size * PLOT_WIDTH).text);

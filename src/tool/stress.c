@@ -55,7 +55,7 @@ static struct peaks peaks_between(const struct stress *stress, size_t first, siz
 /* Samples the pool and shifts the sizes at every tick, until the time is up or an error shows. */
 static void watch(struct stress *stress, struct subject *subject, struct workload *workload)
 {
-    uint64_t period_length = (uint64_t)(stress->seconds * 1e9 / PERIODS) + 1;
+    uint64_t period_length = (uint64_t)(stress->seconds * 1e9 / (double)PERIODS) + 1;
     uint64_t tick = period_length / FEWEST_TICKS_IN_A_PERIOD;
     struct timespec pause = {.tv_nsec = tick < LONGEST_TICK_NANOSECONDS ? (long)tick
                                                                         : LONGEST_TICK_NANOSECONDS};
@@ -85,7 +85,7 @@ static void print_timeline(const struct stress *stress, struct results *results)
         mtp_print(out, "\n%10s%14s%14s%14s\n", "seconds", "allocated", "reserved", "metadata");
     for (size_t period = 0; period < PERIODS; period++) {
         const struct peaks *peaks = &stress->periods[period];
-        double end = stress->seconds * (double)(period + 1) / PERIODS;
+        double end = stress->seconds * (double)(period + 1) / (double)PERIODS;
         if (!results->json) {
             mtp_print(out, "%10.2f%14s%14s%14s\n", end, format_size(peaks->allocated).text,
                       format_size(peaks->reserved).text, format_size(peaks->metadata).text);
