@@ -22,6 +22,11 @@ namespace mtp
 template <class... Properties> class stream_resource
 {
   public:
+#if CCCL_VERSION >= 3002000
+    /* The properties that cuda::make_buffer gives a buffer when none are named. */
+    using default_queries = cuda::mr::properties_list<Properties...>;
+#endif
+
     explicit stream_resource(mtpool *pool) : streams_(std::make_shared<stream_table>(pool))
     {
     }

@@ -4,10 +4,28 @@
 #include "adapters/throws.hpp"
 #include "sim/sim.h"
 
+/* Under GCC 12, the header of CCCL 3.2.0 and 3.3.3 does not compile. */
+#define HAVE_BUFFER (CCCL_VERSION >= 3005000)
+#if HAVE_BUFFER
+#include <cuda/buffer>
+#endif
+
 namespace
 {
 
 static_assert(!cuda::has_property<mtp::device_resource, cuda::mr::host_accessible>);
+
+#if HAVE_BUFFER
+template <class Resource>
+using buffer_of = decltype(cuda::make_buffer<int>(std::declval<cuda::stream_ref>(),
+                                                  std::declval<Resource &>(), 1, cuda::no_init));
+
+static_assert(std::is_same_v<buffer_of<mtp::device_resource>,
+                             cuda::buffer<int, cuda::mr::device_accessible>>);
+static_assert(
+    std::is_same_v<buffer_of<mtp::pinned_resource>,
+                   cuda::buffer<int, cuda::mr::device_accessible, cuda::mr::host_accessible>>);
+#endif
 
 #if CCCL_VERSION < 3001000
 using reference = cuda::mr::async_resource_ref<cuda::mr::device_accessible>;
