@@ -1,7 +1,8 @@
 # MTPOOL_WITH_CUDA
 # ----------------
 # Finds the CUDA Toolkit. The library needs only cuda.h; nvcc builds the programs that need a GPU.
-# Sets CUDA_HOME, CUDA_CPPFLAGS and NVCC, and the conditionals HAVE_CUDA and HAVE_NVCC.
+# Sets CUDA_HOME, CUDA_CPPFLAGS, NVCC and NVCC_DEFAULT_ARCH, and the
+# conditionals HAVE_CUDA and HAVE_NVCC.
 AC_DEFUN([MTPOOL_WITH_CUDA], [
 AC_ARG_WITH([cuda],
   [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
@@ -43,6 +44,13 @@ AS_IF([test $mtpool_have_cuda = yes], [
     [AC_MSG_ERROR([--with-cuda: no include/cuda.h of CUDA 11 or later in: $mtpool_cuda_homes])])
 ])
 AC_SUBST([CUDA_CPPFLAGS])
+
+# By itself nvcc builds for one old card. Newer ones then need the driver to compile PTX, which it
+# refuses if the toolkit is newer than it is. An nvcc before 11.5 lacks the flag.
+NVCC_DEFAULT_ARCH=
+AS_IF([test -n "$NVCC" && $NVCC --help 2>&1 | grep all-major >/dev/null],
+  [NVCC_DEFAULT_ARCH=-arch=all-major])
+AC_SUBST([NVCC_DEFAULT_ARCH])
 AM_CONDITIONAL([HAVE_CUDA], [test $mtpool_have_cuda = yes])
 AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
 ])

@@ -6,9 +6,17 @@
 
 #include <cuda_runtime.h>
 
+#include <cstdlib>
 #include <vector>
 
-#define CHECK_CUDA(call) CHECK_EQ(call, cudaSuccess)
+#define CHECK_CUDA(call) check_cuda(__LINE__, #call, call)
+
+static void check_cuda(int line, const char *call, cudaError_t error)
+{
+    if (error != cudaSuccess)
+        tap_fail(__FILE__, line, "%s: %s: %s", call, cudaGetErrorName(error),
+                 cudaGetErrorString(error));
+}
 
 constexpr unsigned GRID = 32;
 constexpr unsigned BLOCK = 256;
@@ -77,10 +85,17 @@ struct Lane {
     }
 };
 
+/* A broken driver is as unavailable as a missing one, so only the caller knows which to expect. */
+static bool may_skip()
+{
+    const char *setting = std::getenv("GPU_OPTIONAL");
+    return setting && *setting;
+}
+
 static mtpool *open_pool(const char *place, const char *options)
 {
     mtpool *pool = mtpool_create(place, options);
-    if (!pool && mtpool_last_status() == MTPOOL_UNAVAILABLE)
+    if (!pool && mtpool_last_status() == MTPOOL_UNAVAILABLE && may_skip())
         tap_skip(mtpool_last_error());
     return MUST(pool);
 }
@@ -202,6 +217,15 @@ static void a_graph_keeps_its_blocks()
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
 }
 
+/* The driver rounds each block up to its pages, and keeps some of what it calls free to itself. */
+static size_t blocks_that_fit(size_t available, size_t size)
+{
+    constexpr size_t PAGE = 2 * MIB;
+    constexpr size_t WITHHELD = 256 * MIB;
+    CHECK_GE(available, 4 * WITHHELD);
+    return (available - WITHHELD) / ((size + PAGE - 1) / PAGE * PAGE);
+}
+
 /* It fills the whole device, so run it where nothing else needs that. */
 static void run_out_and_recover(const char *options)
 {
@@ -220,7 +244,7 @@ static void run_out_and_recover(const char *options)
         CHECK_LE(blocks.size(), total / size);
     }
     CHECK_STATUS(mtpool_last_status(), MTPOOL_OUT_OF_MEMORY);
-    CHECK_GE(blocks.size(), 12);
+    CHECK_GE(blocks.size(), blocks_that_fit(available, size));
 
     for (void *block : blocks) {
         fill<<<GRID, BLOCK, 0, first.native>>>(static_cast<unsigned *>(block), size / 4, 1);
