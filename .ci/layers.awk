@@ -1,7 +1,7 @@
 # Each part of src/ may include itself and the parts below it. The clients are peers. Within
 # supply/ the files have an order too, so that a request never goes back up.
 BEGIN {
-    count = split("base record backend chunk heap slab stream cache pool supply report api", parts)
+    count = split("base record backend chunk arena heap slab stream cache pool supply report api", parts)
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
     split("preload adapters resource tool", clients)

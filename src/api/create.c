@@ -47,6 +47,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
                    pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
     const struct mtp_domain_settings settings = {
         .is_virtual = pool->is_virtual,
+        .has_reserve = values[MTP_RESERVE],
         .slabs_apart = pool->is_host_memory && pool->is_virtual && values[MTP_HUGE_PAGES] &&
                        !values[MTP_RESERVE],
         .tracked =
@@ -85,6 +86,7 @@ static void unmap_pool(mtpool *pool, struct mtp_supply *room)
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_end(pool));
     if (pool->trace)
         mtp_trace_close(pool->trace);
+    mtp_table_close(&pool->store.table);
     mtp_meta_destroy(&pool->meta);
     if (room)
         memset(room, 0, sizeof *room);

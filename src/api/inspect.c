@@ -1,6 +1,6 @@
 /* Questions about blocks, addresses and figures. */
 #include "api/arguments.h"
-#include "pool/registry.h"
+#include "chunk/directory.h"
 #include "supply/decay.h"
 
 size_t mtpool_usable_size(mtpool *pool, const void *block)
@@ -19,9 +19,10 @@ size_t mtpool_usable_size(mtpool *pool, const void *block)
 static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
 {
     struct mtp_block block;
-    mtp_table_read_lock(&pool->store.table);
+    mtp_read_lock();
     bool found =
         mtp_block_find(&pool->store.map, (uintptr_t)address, &block) && mtp_block_is_live(&block);
+    mtp_race_point();
     if (found)
         *info = (mtpool_block_info){
             .base = (void *)block.address,
@@ -30,7 +31,8 @@ static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
             .chunk_size = block.chunk->size,
             .chunk_cookie = load_acquire(&block.chunk->cookie),
         };
-    mtp_table_read_unlock(&pool->store.table);
+    mtp_read_unlock();
+    mtp_table_tend(&pool->store.table);
     return found;
 }
 
@@ -50,33 +52,17 @@ mtpool_status mtpool_query(mtpool *pool, const void *address, mtpool_block_info 
     return MTPOOL_OK;
 }
 
-static bool holds(mtpool *pool, uintptr_t address)
-{
-    struct mtp_table *table = &pool->store.table;
-    struct mtp_chunk *chunk;
-    mtp_table_read_lock(table);
-    struct mtp_table_cursor cursor = mtp_table_begin(table);
-    while ((chunk = mtp_table_next(&cursor)) && address - chunk->base >= chunk->size)
-        continue;
-    mtp_table_read_unlock(table);
-    return chunk != NULL;
-}
-
 mtpool *mtpool_owner(const void *address)
 {
     mtp_notice_fork();
-    mtpool *owner = NULL;
-    size_t owners = 0;
-    struct mtp_pool_cursor cursor = {0};
-    for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
-        if (holds(pool, (uintptr_t)address)) {
-            owner = pool;
-            owners++;
-        }
-    }
-    if (owners == 1)
-        return owner;
-    mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in the chunks of %zu pools", __func__, address, owners);
+    bool has_several;
+    mtp_read_lock();
+    struct mtp_table *table = mtp_directory_find((uintptr_t)address, &has_several);
+    mtp_read_unlock();
+    if (table && !has_several)
+        return container_of(table, mtpool, store.table);
+    mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in the chunks of %s", __func__, address,
+             table ? "several pools" : "no pool");
     return NULL;
 }
 
@@ -112,5 +98,17 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
     mtpool_stats figures = mtp_census_between_passes(pool);
     mtp_write_struct(stats, stats_size, &figures, sizeof figures);
+    return MTPOOL_OK;
+}
+
+mtpool_status mtpool_reset_peaks(mtpool *pool)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    struct mtp_store *store = &pool->store;
+    atomic_store(&store->peak_reserved, 0);
+    atomic_raise(&store->peak_reserved, atomic_load(&store->reserved));
+    mtp_gauge_reset_peak(&store->map.handed_out);
     return MTPOOL_OK;
 }

@@ -1,6 +1,7 @@
 #include "api/process.h"
 
 #include "base/os.h"
+#include "heap/restart.h"
 #include "pool/registry.h"
 #include "record/trace.h"
 #include "supply/state.h"
@@ -9,16 +10,6 @@
 #include <unistd.h>
 
 struct mtp_lock mtp_first_use_lock;
-
-/* Device pools do not live on in the child, so they need no care. */
-static void for_each_host_heap(void (*action)(struct mtp_heap *heap))
-{
-    struct mtp_pool_cursor cursor = {0};
-    for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
-        MTP_FOR_EACH_HEAP (heap, &pool->domain)
-            if (!pool->has_device)
-                action(heap);
-}
 
 static void recover_pool(mtpool *pool)
 {
@@ -30,9 +21,10 @@ static void recover_pool(mtpool *pool)
     if (pool->has_device) {
         pool->is_forked_away = true;
         mtp_caches_close_after_fork(&pool->caches);
-    } else {
-        mtp_depot_after_fork(&pool->lanes.plain.depot);
     }
+    MTP_FOR_EACH_HEAP (heap, &pool->domain)
+        mtp_heap_after_fork(heap);
+    mtp_depot_after_fork(&pool->lanes.plain.depot);
 }
 
 /* Clears whatever a vanished thread held. */
@@ -42,7 +34,7 @@ static void recover_in_child(void)
     mtp_capture_gate = (struct mtp_gate){0};
     mtp_registry_after_fork();
     mtp_caches_after_fork();
-    for_each_host_heap(mtp_heap_after_fork_in_child);
+    mtp_readers_after_fork();
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
         recover_pool(pool);
@@ -60,30 +52,14 @@ void mtp_get_process_ready(void)
     errno = saved_errno;
 }
 
-static void before_fork(void)
-{
-    mtp_notice_fork();
-    for_each_host_heap(mtp_heap_before_fork);
-}
-
-static void after_fork_in_parent(void)
-{
-    for_each_host_heap(mtp_heap_after_fork_in_parent);
-}
-
-static void after_fork_in_child(void)
-{
-    mtp_get_process_ready();
-    mtp_heap_end_forking();
-}
-
-/* Early, so that other handlers run outside ours and may allocate. */
+/* Early, while the process has one thread and registering for barriers is cheap. */
 __attribute__((constructor(101))) static void on_load(void)
 {
     int saved_errno = errno;
     mtp_notice_fork();
     mtp_os_prepare_barrier();
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    mtp_can_restart_others();
+    pthread_atfork(NULL, NULL, mtp_get_process_ready);
     errno = saved_errno;
 }
 

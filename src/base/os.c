@@ -178,7 +178,7 @@ void mtp_os_prepare_barrier(void)
 }
 
 /* Running on a processor switches out whoever ran there, and a switch is a full barrier. */
-static bool visit_every_cpu(void)
+bool mtp_os_preempt_all_threads(void)
 {
     cpu_set_t original;
     cpu_set_t allowed;
@@ -206,5 +206,5 @@ bool mtp_os_barrier_all_threads(bool at_any_cost)
         return true;
     if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
         return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    return at_any_cost && visit_every_cpu();
+    return at_any_cost && mtp_os_preempt_all_threads();
 }

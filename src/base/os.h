@@ -51,5 +51,7 @@ void mtp_os_prepare_barrier(void);
 /* Makes every running thread of the process pass a full memory barrier. Where membarrier is
  * denied it fails, unless `at_any_cost`. */
 bool mtp_os_barrier_all_threads(bool at_any_cost);
+/* That way: it runs on every processor in turn. */
+bool mtp_os_preempt_all_threads(void);
 
 #endif

@@ -53,17 +53,35 @@ enum {
     /* A thread moves to its processor's arena, and then gets a part of the lender's addresses:
      * `make bench-pool`, large on 2 and 16 threads. */
     MTP_COLLISIONS_TO_MOVE = 8,
+    MTP_COMMITS_TO_FORGET = 1024,
     MTP_LOANS_A_HANDOVER = 16,
     MTP_HANDOVER_DIVISOR = 8,
     MTP_SPANS_VISITED_A_LOAN = 8, /* in the same time */
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
     /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */
-    MTP_OFFERED_HOLES_TO_SKIP = 32
+    MTP_OFFERED_HOLES_TO_SKIP = 32,
+    /* Runs of claims and holes to try before the pool grows: the same. */
+    MTP_RUNS_TO_TRY = 64,
+    /* `make check-scale`: holes, and preferred blocks. */
+    MTP_DEPTH_TO_SUBDIVIDE = 3,
+    MTP_REACH_FOR_AN_ANCHOR = 64 << 20,
+    MTP_STEPS_FROM_AN_ANCHOR = 512,
+    /* Spare descriptors that an arena keeps, and that the heap does: tests/pool/trim.test. */
+    MTP_MOST_SPARE_SPANS = 256,
+    MTP_SPARES_TO_SWEEP = 2048,
+    MTP_LEAST_DESCRIPTOR_REGION = 128 << 10,
+    /* A hold that is stolen or restarted this often in a row becomes irrevocable, and until then
+     * each steal doubles the patience: tests/proofs/stalls.test. */
+    MTP_MOST_RESTARTS = 24,
+    MTP_MOST_DOUBLINGS_OF_PATIENCE = 10
 };
 
-/* How long to stand aside for an arena's holder, or for a thread that is adding a chunk, before
- * growing: tests/proofs/crowding.test. */
+/* Nanoseconds. An operation takes well under one microsecond, and a steal a few: `make bench-pool`,
+ * large on 64 threads. */
+#define MTP_PATIENCE_WITH_A_HOLDER UINT64_C(8000)
+
+/* How long to stand aside for a thread that is adding a chunk: tests/pool/filling.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
 
 /* ---- Before the pool grows ---- */

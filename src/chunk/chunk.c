@@ -51,8 +51,6 @@ static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_st
                               size_t word)
 {
     uint64_t committed = load_relaxed(&chunk->committed[word]);
-    if (state == MTP_STALE)
-        return committed & ~load_relaxed(&chunk->warm[word]);
     return state == MTP_COMMITTED ? committed : ~committed;
 }
 
@@ -108,11 +106,6 @@ void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bo
     } else {
         sub_relaxed(&chunk->committed_bytes, mtp_range_size(range));
     }
-}
-
-void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range)
-{
-    assign(chunk->warm, granules_of(chunk, range), false);
 }
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)

@@ -29,7 +29,8 @@ enum mtp_chunk_use {
     MTP_CHUNK_DIRECT /* serves one block, once */
 };
 
-struct mtp_segment;
+struct mtp_table;
+struct mtp_table_slot;
 
 struct mtp_chunk {
     struct mtp_link link; /* while retired or refused */
@@ -37,7 +38,6 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
-    struct mtp_segment *first_segment; /* the heap's */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
@@ -51,13 +51,13 @@ struct mtp_chunk {
     _Atomic bool huge_pages; /* what the kernel was last advised */
 
     _Atomic(void *) cookie; /* of the chunk hooks */
-    _Atomic(struct mtp_chunk *) *slot;
+    struct mtp_table *table;
+    struct mtp_table_slot *slot;
 };
 
 enum mtp_granule_state {
     MTP_VACANT,
-    MTP_COMMITTED,
-    MTP_STALE
+    MTP_COMMITTED
 };
 
 static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
@@ -77,9 +77,8 @@ bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state st
 size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                           struct mtp_range within);
 
-/* Both take whole granules. */
+/* It takes whole granules. */
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
-void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range);
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
 

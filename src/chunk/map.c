@@ -92,33 +92,3 @@ void mtp_map_uncover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start
         left -= size;
     }
 }
-
-static bool replace_extra(struct mtp_roster *extras, struct mtp_span *old, struct mtp_span *new)
-{
-    for (struct mtp_link *link = mtp_roster_first(extras); link; link = link->next) {
-        struct mtp_map_extras *node = container_of(link, struct mtp_map_extras, link);
-        for (size_t i = 0; i < countof(node->spans); i++) {
-            struct mtp_span *seen = load_relaxed(&node->spans[i]);
-            if (seen == old && compare_swap(&node->spans[i], &seen, new))
-                return true;
-        }
-    }
-    return false;
-}
-
-bool mtp_map_add_extra(struct mtp_roster *extras, struct mtp_meta *meta, struct mtp_span *span)
-{
-    if (replace_extra(extras, NULL, span))
-        return true;
-    struct mtp_map_extras *node = mtp_meta_alloc(meta, sizeof *node);
-    if (!node)
-        return false;
-    store_relaxed(&node->spans[0], span);
-    mtp_roster_add(extras, &node->link);
-    return true;
-}
-
-void mtp_map_remove_extra(struct mtp_roster *extras, struct mtp_span *span)
-{
-    replace_extra(extras, span, NULL);
-}

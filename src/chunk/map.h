@@ -9,7 +9,9 @@
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
+#include "base/gauge.h"
 #include "base/meta.h"
+#include "base/slots.h"
 
 enum {
     MTP_PAGE_BITS = MTP_MAX_SMALL_BITS,
@@ -18,17 +20,15 @@ enum {
     MTP_LEAF_PAGES = 1 << (MTP_LEAF_BITS - MTP_PAGE_BITS),
     MTP_ROOT_SLOTS = 256,
     /* A leaf is counted as metadata in sections of this many pages, as chunks reach them. */
-    MTP_SECTION_PAGES = 512
+    MTP_SECTION_PAGES = 512,
+    /* Above the pages are coarser levels, each with cells 16 times as large as the last. */
+    MTP_LEVEL_BITS = 4,
+    MTP_FIRST_COARSE_BITS = MTP_PAGE_BITS + MTP_LEVEL_BITS,
+    MTP_LAST_COARSE_BITS = MTP_LEAF_BITS - 1
 };
 
 struct mtp_span;
 typedef _Atomic(struct mtp_span *) mtp_map_entry;
-
-/* More entries for one page. A page's chain only grows; NULL entries are vacant. */
-struct mtp_map_extras {
-    struct mtp_link link;
-    mtp_map_entry spans[7];
-};
 
 struct mtp_leaf_header {
     uintptr_t key;
@@ -41,6 +41,7 @@ struct mtp_leaf {
     _Atomic uint8_t classes[MTP_LEAF_PAGES];
     mtp_map_entry spans[MTP_LEAF_PAGES];
     struct mtp_roster extras[MTP_LEAF_PAGES];
+    mtp_map_entry coarse[2 << (MTP_LEAF_BITS - MTP_FIRST_COARSE_BITS)];
 };
 
 struct mtp_map {
@@ -48,6 +49,7 @@ struct mtp_map {
     uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
+    struct mtp_gauge handed_out;  /* bytes of blocks that are live, or in a thread's cache */
 };
 
 void mtp_map_init(struct mtp_map *map);
@@ -85,8 +87,11 @@ static inline struct mtp_leaf *mtp_map_leaf(struct mtp_map *map, uintptr_t addre
                                                            : mtp_map_search_chain(map, address);
 }
 
-/* Adding is false for lack of metadata. */
-bool mtp_map_add_extra(struct mtp_roster *extras, struct mtp_meta *meta, struct mtp_span *span);
-void mtp_map_remove_extra(struct mtp_roster *extras, struct mtp_span *span);
+/* The cell for an address, among those of 2^bits bytes. */
+static inline mtp_map_entry *mtp_coarse_entry(struct mtp_leaf *leaf, uintptr_t address,
+                                              unsigned bits)
+{
+    return &leaf->coarse[(UINT64_C(1) << MTP_LEAF_BITS | (uint32_t)address) >> bits];
+}
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/assert.h"
 #include "base/process.h"
+#include "chunk/directory.h"
 
 #include <limits.h>
 
@@ -32,7 +33,6 @@ void mtp_store_after_fork(struct mtp_store *store)
     store_relaxed(&store->traffic.watchers, 0);
     store_relaxed(&store->ceiling, load_relaxed(&store->limit));
     store_relaxed(&store->charged, load_relaxed(&store->reserved));
-    mtp_table_after_fork(&store->table);
 }
 
 /* ---- Transits ---- */
@@ -260,6 +260,7 @@ mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk
     mtp_gate_enter(&store->hooks_gate);
     unregister_chunk(store, chunk);
     mtp_table_withdraw(chunk);
+    mtp_directory_remove(chunk);
     mtp_gate_leave(&store->hooks_gate);
     mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
@@ -308,8 +309,10 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
 static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
 {
     mtp_gate_enter(&store->hooks_gate);
-    if (status == MTPOOL_OK)
-        status = register_chunk(store, chunk);
+    if (status == MTPOOL_OK && !mtp_directory_add(chunk))
+        status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
+    if (status == MTPOOL_OK && (status = register_chunk(store, chunk)) != MTPOOL_OK)
+        mtp_directory_remove(chunk);
     if (status == MTPOOL_OK) {
         add_relaxed(&store->chunks, 1);
         add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);

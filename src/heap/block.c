@@ -3,15 +3,23 @@
 bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span)
 {
     struct mtp_roster *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
-    if (!mtp_map_add_extra(extras, meta, span))
+    if (!mtp_slots_add(extras, meta, span))
         return false;
     store_release(&span->count, 1);
+    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
     return true;
 }
 
 void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size)
 {
-    atomic_raise(&map->longest_block, size);
+    struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
+    size_t old_size = load_relaxed(&span->block_size);
+    /* The old entry may stay, for readers that are on their way. It is checked like any other. */
+    mtp_block_enter_coarsely(map, leaf, span->base, size, span);
+    if (size > old_size)
+        mtp_gauge_add(&map->handed_out, mtp_home_arena, size - old_size);
+    else
+        mtp_gauge_subtract(&map->handed_out, mtp_home_arena, old_size - size);
     store_release(&span->size_class, MTP_NO_CLASS);
     store_release(&span->block_size, size);
 }
@@ -50,7 +58,7 @@ bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
     block->size = load_acquire(&span->block_size);
     block->size_class = load_acquire(&span->size_class);
     block->state = load_acquire(&span->states);
-    block->chunk = load_acquire(&span->chunk);
+    block->chunk = __atomic_load_n(&span->chunk, __ATOMIC_ACQUIRE);
     block->slab = mtp_class_is_small(block->size_class) ? load_acquire(&span->detail) : NULL;
     mtp_race_point();
     return block->count && mtp_block_is_current(block);
@@ -62,10 +70,9 @@ enum finding {
     FOUND
 };
 
-static enum finding examine(mtp_map_entry *entry, uintptr_t page, uintptr_t address,
+static enum finding examine(struct mtp_span *span, uintptr_t page, uintptr_t address,
                             struct mtp_block *block)
 {
-    struct mtp_span *span = load_acquire(entry);
     if (!span || !mtp_span_view(span, block) || block->address > address)
         return NOTHING_YET;
     size_t offset = address - block->address;
@@ -85,32 +92,58 @@ static enum finding examine(mtp_map_entry *entry, uintptr_t page, uintptr_t addr
 static enum finding examine_page(struct mtp_leaf *leaf, uintptr_t page, uintptr_t address,
                                  struct mtp_block *block)
 {
-    enum finding best = examine(&leaf->spans[mtp_page_index(page)], page, address, block);
+    enum finding best =
+        examine(load_acquire(&leaf->spans[mtp_page_index(page)]), page, address, block);
     if (best == FOUND)
         return FOUND;
-    for (struct mtp_link *link = mtp_roster_first(&leaf->extras[mtp_page_index(page)]); link;
-         link = link->next) {
-        struct mtp_map_extras *extras = container_of(link, struct mtp_map_extras, link);
-        for (size_t i = 0; i < countof(extras->spans); i++) {
-            enum finding finding = examine(&extras->spans[i], page, address, block);
-            if (finding == FOUND)
-                return FOUND;
-            if (finding == ENDS_BELOW)
-                best = finding;
-        }
+    struct mtp_slots_cursor cursor = mtp_slots_begin(&leaf->extras[mtp_page_index(page)]);
+    for (struct mtp_span *span; (span = mtp_slots_next(&cursor));) {
+        enum finding finding = examine(span, page, address, block);
+        if (finding == FOUND)
+            return FOUND;
+        if (finding == ENDS_BELOW)
+            best = finding;
     }
     return best;
 }
 
+/* Among the blocks that start in cells of 2^bits bytes, and are shorter than `reach`. */
+static enum finding examine_level(struct mtp_map *map, unsigned bits, size_t reach,
+                                  uintptr_t address, struct mtp_block *block)
+{
+    uintptr_t lowest = subtract_or_zero(address, reach);
+    for (uintptr_t cell = address >> bits << bits;; cell -= (size_t)1 << bits) {
+        struct mtp_leaf *leaf = mtp_map_leaf(map, cell);
+        /* A block lies in covered addresses from end to end. */
+        if (!leaf)
+            return NOTHING_YET;
+        enum finding finding =
+            bits == MTP_PAGE_BITS
+                ? examine_page(leaf, cell, address, block)
+                : examine(load_acquire(mtp_coarse_entry(leaf, cell, bits)), cell, address, block);
+        if (finding != NOTHING_YET || cell <= lowest)
+            return finding;
+    }
+}
+
 bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *block)
 {
-    uintptr_t lowest = subtract_or_zero(address, load_relaxed(&map->longest_block));
-    for (uintptr_t page = align_down(address, MTP_PAGE);; page -= MTP_PAGE) {
-        struct mtp_leaf *leaf = mtp_map_leaf(map, page);
-        if (!leaf)
-            return false;
-        enum finding finding = examine_page(leaf, page, address, block);
-        if (finding != NOTHING_YET || page <= lowest)
-            return finding == FOUND;
+    enum finding finding = NOTHING_YET;
+    for (unsigned bits = MTP_PAGE_BITS; finding == NOTHING_YET && bits <= MTP_LAST_COARSE_BITS;
+         bits += MTP_LEVEL_BITS) {
+        size_t reach = bits < MTP_LAST_COARSE_BITS ? (size_t)1 << (bits + MTP_LEVEL_BITS)
+                                                   : load_relaxed(&map->longest_block);
+        finding = examine_level(map, bits, reach, address, block);
     }
+    return finding == FOUND;
+}
+
+struct mtp_span *mtp_span_next_in_map(struct mtp_map *map, uintptr_t address, size_t reach)
+{
+    struct mtp_span *span = NULL;
+    struct mtp_leaf *leaf;
+    for (size_t offset = 0; !span && offset < reach && (leaf = mtp_map_leaf(map, address + offset));
+         offset += MTP_PAGE)
+        span = load_relaxed(&leaf->spans[mtp_page_index(address + offset)]);
+    return span;
 }

@@ -2,12 +2,17 @@
  *
  * A slab is aligned to pages, and is entered in each of them. A large block is entered in the page
  * where it starts: as that page's span if it reaches the page's end, which only one block can, and
- * otherwise among the page's extras. Only a heap block smaller than a page is that short. */
+ * otherwise among the page's extras. Only a heap block smaller than a page is that short.
+ *
+ * From an address inside a long block, that entry may be far back. So a block is also entered at
+ * the coarsest level whose cells are no larger than it is. Only one such block can start in a cell,
+ * and a search looks back 16 cells at each level. */
 #ifndef MTP_HEAP_BLOCK_H
 #define MTP_HEAP_BLOCK_H
 
+#include "arena/span.h"
 #include "chunk/map.h"
-#include "heap/span.h"
+#include "heap/hold.h"
 
 /* A consistent copy of what a span had published, narrowed to one of its blocks. */
 struct mtp_block {
@@ -62,19 +67,34 @@ static inline uintptr_t mtp_page_end(uintptr_t address)
     return align_down(address, MTP_PAGE) + MTP_PAGE;
 }
 
+MTP_ALWAYS_INLINE void mtp_block_enter_coarsely(struct mtp_map *map, struct mtp_leaf *leaf,
+                                                uintptr_t base, size_t size, struct mtp_span *span)
+{
+    if (size < (size_t)1 << MTP_FIRST_COARSE_BITS)
+        return;
+    unsigned bits =
+        (highest_bit(size) - MTP_PAGE_BITS) / MTP_LEVEL_BITS * MTP_LEVEL_BITS + MTP_PAGE_BITS;
+    if (unlikely(bits >= MTP_LAST_COARSE_BITS)) {
+        bits = MTP_LAST_COARSE_BITS;
+        atomic_raise(&map->longest_block, size);
+    }
+    store_release(mtp_coarse_entry(leaf, base, bits), span);
+}
+
 bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span);
 
 /* Publishes a span as one block, whose state is still free. False for lack of metadata. */
 MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *meta,
                                          struct mtp_span *span, unsigned size_class)
 {
-    atomic_raise(&map->longest_block, span->size);
     mtp_span_describe(span, span->size, size_class, &span->own_state, NULL);
     if (unlikely(mtp_span_end(span) < mtp_page_end(span->base)))
         return mtp_block_publish_short(map, meta, span);
-    mtp_map_entry *entry = &mtp_map_leaf(map, span->base)->spans[mtp_page_index(span->base)];
+    struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     store_release(&span->count, 1);
-    store_release(entry, span);
+    store_release(&leaf->spans[mtp_page_index(span->base)], span);
+    mtp_block_enter_coarsely(map, leaf, span->base, span->size, span);
+    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
     return true;
 }
 
@@ -82,11 +102,14 @@ MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span 
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t page = mtp_page_index(span->base);
+    size_t size = load_stable(&span->block_size);
     mtp_span_retract(span);
     if (likely(load_relaxed(&leaf->spans[page]) == span))
         store_relaxed(&leaf->spans[page], NULL);
     else
-        mtp_map_remove_extra(&leaf->extras[page], span);
+        mtp_slots_remove(&leaf->extras[page], span);
+    mtp_block_enter_coarsely(map, leaf, span->base, size, NULL);
+    mtp_gauge_subtract(&map->handed_out, mtp_home_arena, size);
 }
 
 /* Gives a published block another size, which no class has. */
@@ -106,6 +129,9 @@ static inline bool mtp_block_is_current(const struct mtp_block *block)
 
 /* Finds the block, live or free, around any address. */
 bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *block);
+
+/* The descriptor in the first page from this address on that has one, within `reach`, or NULL. */
+struct mtp_span *mtp_span_next_in_map(struct mtp_map *map, uintptr_t address, size_t reach);
 
 /* A block whose slab keeps no states passes for a live one. */
 static inline unsigned mtp_block_state(const struct mtp_block *block)

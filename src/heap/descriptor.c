@@ -1,31 +1,140 @@
 #include "heap/descriptor.h"
 
-enum {
-    SPANS_A_BATCH = 31
+#include "base/os.h"
+#include "base/tuning.h"
+
+#include <unistd.h>
+
+/* Stands for empty pages in a row, which cannot hold a link themselves. */
+struct empty_pages {
+    struct mtp_link link;
+    char *first;
+    size_t count;
 };
 
-/* Made in batches, to align them: processors fetch cache lines in aligned pairs. */
-struct mtp_span *mtp_span_create(struct mtp_heap *heap)
+static size_t page_size(void)
 {
-    struct mtp_link *spare = mtp_stack_pop(&heap->spare_spans);
-    if (spare)
-        return container_of(spare, struct mtp_span, link);
-    void *batch = mtp_meta_alloc(heap->meta, (SPANS_A_BATCH + 1) * sizeof(struct mtp_span));
-    if (!batch)
+    return (size_t)getpagesize();
+}
+
+void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span)
+{
+    add_relaxed(&descriptors->spare_count, 1);
+    mtp_stack_push(&descriptors->spare, &span->link);
+}
+
+static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
+{
+    size_t size =
+        align_up(load_relaxed(&descriptors->mapped_bytes) / 2 + 1, MTP_LEAST_DESCRIPTOR_REGION);
+    struct empty_pages *pages = mtp_meta_alloc(descriptors->meta, sizeof *pages);
+    char *region = pages ? mtp_meta_alloc_sparse(descriptors->meta, size + page_size()) : NULL;
+    if (!region) {
+        if (pages)
+            mtp_meta_free(descriptors->meta, pages, sizeof *pages);
         return NULL;
-    struct mtp_span *spans = (void *)align_up((uintptr_t)batch, sizeof *spans);
-    for (size_t i = SPANS_A_BATCH - 1; i > 0; i--)
-        mtp_span_destroy(heap, &spans[i]);
+    }
+    pages->first = (char *)align_up((uintptr_t)region, page_size());
+    pages->count = size / page_size();
+    add_relaxed(&descriptors->mapped_bytes, size);
+    return pages;
+}
+
+static struct mtp_span *open_page(struct mtp_descriptors *descriptors)
+{
+    struct mtp_link *link = mtp_stack_pop(&descriptors->empty_pages);
+    struct empty_pages *pages =
+        link ? container_of(link, struct empty_pages, link) : map_pages(descriptors);
+    if (!pages)
+        return NULL;
+    struct mtp_span *spans = (struct mtp_span *)(void *)pages->first;
+    pages->first += page_size();
+    if (--pages->count)
+        mtp_stack_push(&descriptors->empty_pages, &pages->link);
+    else
+        mtp_meta_free(descriptors->meta, pages, sizeof *pages);
+    add_relaxed(&descriptors->meta->bytes, page_size());
+
+    /* A reader may still have a generation from the page's last life, which must not come back. */
+    uint32_t generation = (add_relaxed(&descriptors->pages_opened, 1) + 1) * UINT32_C(0x9e3779b9);
+    for (size_t i = page_size() / sizeof *spans; i-- > 0;) {
+        store_relaxed(&spans[i].generation, generation);
+        if (i)
+            mtp_span_destroy(descriptors, &spans[i]);
+    }
     return spans;
 }
 
-bool mtp_arena_restock(struct mtp_arena *arena)
+static struct mtp_span *pop_spare(struct mtp_descriptors *descriptors)
 {
-    while (arena->spare_count < MTP_SPANS_A_TAKE) {
-        struct mtp_span *span = mtp_span_create(arena->heap);
-        if (!span)
-            return false;
-        mtp_arena_keep_spare(arena, span);
+    struct mtp_link *link = mtp_stack_pop(&descriptors->spare);
+    if (!link)
+        return NULL;
+    sub_relaxed(&descriptors->spare_count, 1);
+    return container_of(link, struct mtp_span, link);
+}
+
+struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors)
+{
+    struct mtp_span *span = pop_spare(descriptors);
+    return span ? span : open_page(descriptors);
+}
+
+/* ---- Sweeping. It counts the spares that it holds in each page, in the `tally` of the page's
+ * first descriptor. That field is the sweeper's alone, whoever has the descriptor. ---- */
+
+static struct mtp_span *first_in_page(const struct mtp_link *spare)
+{
+    return (struct mtp_span *)align_down((uintptr_t)spare, page_size());
+}
+
+static void close_page(struct mtp_descriptors *descriptors, struct empty_pages *page)
+{
+    mtp_os_discard_zeroes(page->first, page_size());
+    sub_relaxed(&descriptors->meta->bytes, page_size());
+    mtp_stack_push(&descriptors->empty_pages, &page->link);
+}
+
+static void sweep(struct mtp_descriptors *descriptors, size_t most)
+{
+    const uint32_t whole_page = (uint32_t)(page_size() / sizeof(struct mtp_span));
+    struct mtp_link *spares = NULL;
+    for (struct mtp_span *span; most-- && (span = pop_spare(descriptors));) {
+        first_in_page(&span->link)->tally = 0;
+        mtp_list_push(&spares, &span->link);
     }
-    return true;
+    struct mtp_link *empty = NULL;
+    for (struct mtp_link *link = spares; link; link = link->next) {
+        struct mtp_span *first = first_in_page(link);
+        if (++first->tally < whole_page)
+            continue;
+        struct empty_pages *page = mtp_meta_alloc(descriptors->meta, sizeof *page);
+        if (page) {
+            *page = (struct empty_pages){.first = (char *)first, .count = 1};
+            mtp_list_push(&empty, &page->link);
+        } else {
+            first->tally = 0;
+        }
+    }
+    for (struct mtp_link *link; (link = mtp_list_pop(&spares));)
+        if (first_in_page(link)->tally < whole_page)
+            mtp_span_destroy(descriptors, container_of(link, struct mtp_span, link));
+    for (struct mtp_link *link; (link = mtp_list_pop(&empty));)
+        close_page(descriptors, container_of(link, struct empty_pages, link));
+}
+
+void mtp_descriptors_sweep(struct mtp_descriptors *descriptors)
+{
+    if (load_relaxed(&descriptors->spare_count) < MTP_SPARES_TO_SWEEP ||
+        !mtp_try_lock(&descriptors->sweeping))
+        return;
+    /* A sweep visits every spare, so a good part of them must be new. */
+    size_t spares = load_relaxed(&descriptors->spare_count);
+    size_t kept = descriptors->kept_by_last_sweep =
+        min_size(descriptors->kept_by_last_sweep, spares);
+    if (spares - kept > kept / 8) {
+        sweep(descriptors, spares);
+        descriptors->kept_by_last_sweep = load_relaxed(&descriptors->spare_count);
+    }
+    mtp_unlock(&descriptors->sweeping);
 }

@@ -1,106 +1,74 @@
-#include "heap/give.h"
+/* Giving spans back, whole or in part, and passing on claims. */
+#include "heap/arenas.h"
 
-static inline void take_back(struct mtp_arena *arena, struct mtp_span *span)
+static inline void prepare_claim(struct mtp_heap *heap, const struct mtp_span *span,
+                                 struct mtp_claimant *claimant)
 {
-    MTP_ASSERT(span->kind == MTP_SPAN_TAKEN && !load_relaxed(&span->count));
-    mtp_arena_count_taken(arena, 0, span->size);
-    store_relaxed(&arena->bytes_ever_freed, load_relaxed(&arena->bytes_ever_freed) + span->size);
-    mtp_span_merge_in(arena, span);
+    if (claimant)
+        mtp_claims_prepare(heap, claimant, mtp_arena_of(heap, span));
 }
 
-/* Were a free to lock another thread's arena, that thread would keep finding it held and move
- * away. So it goes to the inbox even if the arena is open. */
 void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
 {
-    mtp_span_stamp(span, claimant);
-    struct mtp_arena *arena = mtp_arena_of(heap, span);
-    if (likely(arena == mtp_arena_home(heap) && mtp_arena_try_enter(arena))) {
-        bool still_here = load_relaxed(&span->arena) == arena->number;
-        if (likely(still_here))
-            take_back(arena, span);
-        mtp_arena_unlock(arena);
-        if (likely(still_here))
-            return;
-    }
-    mtp_inbox_push(&arena->inbox, &span->link);
+    struct mtp_giving giving;
+    giving.span = span;
+    giving.claimant = claimant;
+    size_t size = span->size;
+    prepare_claim(heap, span, claimant);
+    mtp_arena_run_for(heap, span, mtp_arena_give, &giving);
+    if (claimant)
+        mtp_claimant_note_given(claimant, 1, size);
 }
 
-/* ---- Catching up ---- */
-
-static void pass_on_done(struct mtp_arena *arena, struct mtp_claims *claims)
+void mtp_heap_give_part(struct mtp_heap *heap, struct mtp_giving giving)
 {
-    if (!claims->index.count ||
-        (claims->claimant && !mtp_epoch_is_done(claims->claimant, claims->oldest_epoch)))
-        return;
-
-    /* Out of the index first, since merging would change it under the walk. */
-    struct mtp_link *done = NULL;
-    bool any_left = false;
-    for (struct mtp_span *span = mtp_index_best_fit(&claims->index, 0), *next; span; span = next) {
-        next = mtp_index_next(&claims->index, span);
-        if (mtp_epoch_is_done(span->claimant, span->epoch)) {
-            mtp_span_unfile(arena, span);
-            mtp_list_push(&done, &span->link);
-        } else if (!any_left || mtp_epoch_precedes(span->epoch, claims->oldest_epoch)) {
-            claims->oldest_epoch = span->epoch;
-            any_left = true;
-        }
-    }
-    for (struct mtp_link *link; (link = mtp_list_pop(&done));)
-        mtp_span_merge_in(arena, container_of(link, struct mtp_span, link));
+    prepare_claim(heap, giving.span, giving.claimant);
+    mtp_arena_run_for(heap, giving.span, mtp_arena_give_part, &giving);
+    if (giving.claimant)
+        mtp_claimant_note_given(giving.claimant, 1, mtp_range_size(giving.part));
 }
 
-void mtp_arena_catch_up(struct mtp_arena *arena)
+bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra)
 {
-    struct mtp_heap *heap = arena->heap;
-    uint32_t epochs_finished = load_acquire(&heap->epochs_finished);
-    if (arena->epochs_seen != epochs_finished) {
-        arena->epochs_seen = epochs_finished;
-        for (struct mtp_link *link = arena->claims; link; link = link->next)
-            pass_on_done(arena, container_of(link, struct mtp_claims, link));
-    }
+    return mtp_arena_run_for(heap, span, mtp_arena_extend, &(struct mtp_extending){span, extra}) ==
+           MTP_DONE;
+}
 
-    struct mtp_link *frees = mtp_inbox_take_all(&arena->inbox);
-    for (struct mtp_link *link; (link = mtp_list_pop(&frees));) {
-        struct mtp_span *span = container_of(link, struct mtp_span, link);
-        struct mtp_arena *owner = mtp_arena_of(heap, span);
-        if (likely(owner == arena)) {
-            take_back(arena, span);
-        } else {
-            mtp_inbox_push(&owner->inbox, link);
-            atomic_fetch_add(&heap->moves, 1);
+bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
+                      struct mtp_claimant *claimant)
+{
+    struct mtp_span *spare =
+        mtp_span_peek(span).is_direct ? NULL : mtp_span_create(&heap->descriptors);
+    if (spare)
+        mtp_heap_give_part(heap,
+                           (struct mtp_giving){.span = span,
+                                               .claimant = claimant,
+                                               .part = {span->base + size, mtp_span_end(span)},
+                                               .spare = spare});
+    return spare != NULL;
+}
+
+void mtp_heap_collect(struct mtp_heap *heap, struct mtp_claimant *claimant)
+{
+    struct mtp_collecting collecting = {.claimant = claimant, .heir = atomic_load(&claimant->heir)};
+    MTP_FOR_EACH_ARENA (arena, heap) {
+        if (!atomic_load(&claimant->has_used[arena->number]))
+            continue;
+        if (collecting.heir)
+            mtp_claims_prepare(heap, collecting.heir, arena);
+        for (enum mtp_result result = MTP_UNFINISHED; result == MTP_UNFINISHED;) {
+            result = mtp_arena_run(heap, arena, mtp_arena_collect, &collecting);
+            if (collecting.heir && collecting.spans)
+                mtp_claimant_note_given(collecting.heir, collecting.spans, collecting.bytes);
         }
     }
 }
 
 void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch)
 {
-    store_release(&claimant->first_undone_epoch, epoch + 1);
-    atomic_fetch_add(&heap->epochs_finished, 1);
-}
-
-struct mtp_arena *mtp_arena_enter_of(struct mtp_heap *heap, struct mtp_span *span,
-                                     mtp_deadline deadline)
-{
-    for (;;) {
-        struct mtp_arena *arena = mtp_arena_of(heap, span);
-        if (!mtp_arena_enter(arena, deadline))
-            return NULL;
-        if (arena == mtp_arena_of(heap, span))
-            return arena;
-        mtp_arena_unlock(arena);
-    }
-}
-
-void mtp_heap_settle(struct mtp_heap *heap, mtp_deadline deadline)
-{
-    /* A span that moves may pass from an arena yet to be visited to one that has been. */
-    uint32_t moves;
-    do {
-        moves = atomic_load(&heap->moves);
-        size_t number = 0;
-        for (struct mtp_arena *arena; (arena = mtp_arena_next(heap, &number));)
-            if (mtp_arena_enter(arena, deadline))
-                mtp_arena_unlock(arena);
-    } while (moves != atomic_load(&heap->moves) && !mtp_deadline_has_passed(deadline));
+    uint32_t undone = atomic_load(&claimant->first_undone_epoch);
+    while (!mtp_epoch_precedes(epoch, undone) &&
+           !compare_swap(&claimant->first_undone_epoch, &undone, epoch + 1))
+        continue;
+    mtp_heap_collect(heap, claimant);
 }

@@ -8,13 +8,13 @@ static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t byte
     *figure += bytes;
 }
 
-mtpool_stats mtp_take_census(mtpool *pool, mtp_deadline deadline)
+mtpool_stats mtp_take_census(mtpool *pool)
 {
     struct mtp_store *store = &pool->store;
     struct mtp_lanes *lanes = &pool->lanes;
     struct mtp_heap_figures heaps = {0};
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
-        mtp_heap_add_figures(heap, deadline, &heaps);
+        mtp_heap_add_figures(heap, &heaps);
     mtpool_stats stats = {
         .allocated = subtract_or_zero(heaps.taken, heaps.in_transit),
         .pending = heaps.claimed,
@@ -38,6 +38,7 @@ mtpool_stats mtp_take_census(mtpool *pool, mtp_deadline deadline)
 
     stats.reserved = load_relaxed(&store->reserved);
     stats.peak_reserved = max_size(load_relaxed(&store->peak_reserved), stats.reserved);
+    stats.peak_allocated = max_size(mtp_gauge_peak(&store->map.handed_out), stats.allocated);
     stats.unusable = load_relaxed(&store->unusable);
     /* Part of a lease has no memory behind it yet. */
     size_t seen = stats.allocated + stats.cached + stats.pending + stats.free + stats.unusable;

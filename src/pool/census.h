@@ -6,7 +6,7 @@
 
 #include "pool/pool.h"
 
-mtpool_stats mtp_take_census(mtpool *pool, mtp_deadline deadline);
+mtpool_stats mtp_take_census(mtpool *pool);
 
 /* While other threads work, a block may be seen in two places or in none. This makes the parts add
  * up to `reserved`: what was not seen is on its way somewhere, so it is pending. */

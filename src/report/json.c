@@ -27,6 +27,7 @@ static void print_stats(struct mtp_output *out, const mtpool_stats *stats)
     mtp_json_number(out, "reserved", stats->reserved);
     mtp_json_number(out, "peak_reserved", stats->peak_reserved);
     mtp_json_number(out, "allocated", stats->allocated);
+    mtp_json_number(out, "peak_allocated", stats->peak_allocated);
     mtp_json_number(out, "cached", stats->cached);
     mtp_json_number(out, "pending", stats->pending);
     mtp_json_number(out, "free", stats->free);

@@ -17,8 +17,10 @@ _Static_assert(sizeof(size_t) == sizeof(uint64_t), "every figure is read in the 
 
 static const struct metric metrics[] = {
     {"reserved_bytes", AT(stats.reserved), "Memory held from the back end."},
-    {"peak_reserved_bytes", AT(stats.peak_reserved), "The most memory ever held."},
+    {"peak_reserved_bytes", AT(stats.peak_reserved), "The most memory held, since the last reset."},
     {"allocated_bytes", AT(stats.allocated), "Usable size of the live blocks."},
+    {"peak_allocated_bytes", AT(stats.peak_allocated),
+     "The most bytes in live blocks, since the last reset."},
     {"cached_bytes", AT(stats.cached), "Free memory kept for a size class or a thread."},
     {"pending_bytes", AT(stats.pending),
      "Free memory tied to a stream or graph pool, or awaiting release."},

@@ -70,31 +70,25 @@ static void order_streams_by_id(struct survey *survey)
     mtp_records_sort(&survey->snapshot->streams, survey->found.first_stream);
 }
 
-/* ---- Spans; the arena is held ---- */
+/* ---- Spans ---- */
 
-/* Adds the parts of a span that have memory behind them, and returns their bytes. */
-static size_t note_regions(struct survey *survey, struct mtp_span *span, struct mtp_region region)
+/* Returns its bytes. */
+static size_t note_region(struct survey *survey, const struct mtp_span_copy *span,
+                          struct mtp_region region)
 {
-    const struct mtp_chunk *chunk = mtp_span_chunk(span);
-    struct mtp_range rest = mtp_span_range(span);
-    size_t bytes = 0;
-    region.chunk_base = chunk->base;
-    region.chunk_size = chunk->size;
-    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, rest, &run);
-         rest.start = run.end) {
-        region.address = run.start;
-        region.size = mtp_range_size(run);
-        bytes += region.size;
-        if (survey->detail == MTP_DETAIL_MAP)
-            mtp_records_add(&survey->snapshot->regions, &region);
-    }
-    return bytes;
+    region.chunk_base = span->chunk.start;
+    region.chunk_size = mtp_range_size(span->chunk);
+    region.address = span->range.start;
+    region.size = mtp_range_size(span->range);
+    if (survey->detail == MTP_DETAIL_MAP)
+        mtp_records_add(&survey->snapshot->regions, &region);
+    return region.size;
 }
 
-static void note_claimed(struct survey *survey, struct mtp_span *span)
+static void note_claimed(struct survey *survey, const struct mtp_span_copy *span)
 {
     struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
-    size_t bytes = note_regions(
+    size_t bytes = note_region(
         survey, span,
         (struct mtp_region){.state = MTP_REGION_PENDING, .stream = stream ? stream->id : 0});
     if (stream)
@@ -127,7 +121,8 @@ static size_t count_live(struct survey *survey, const struct mtp_block *first, u
     return live;
 }
 
-static void note_blocks(struct survey *survey, struct mtp_span *span, const struct mtp_block *first)
+static void note_blocks(struct survey *survey, const struct mtp_span_copy *span,
+                        const struct mtp_block *first)
 {
     struct mtp_region region = {0};
     size_t live = count_live(survey, first, &region.stream);
@@ -140,21 +135,22 @@ static void note_blocks(struct survey *survey, struct mtp_span *span, const stru
                                      .live_blocks = (uint32_t)live};
     else
         region.state = live ? MTP_REGION_ALLOCATED : MTP_REGION_CACHED;
-    note_regions(survey, span, region);
+    note_region(survey, span, region);
 }
 
-static void note_span(void *context, struct mtp_span *span)
+static void note_span(void *context, const struct mtp_span_copy *span)
 {
     struct survey *survey = context;
     struct mtp_block first;
     if (span->kind == MTP_SPAN_HOLE)
-        note_regions(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
-    else if (mtp_span_is_claimed(span))
+        note_region(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
+    else if (span->claimant)
         note_claimed(survey, span);
-    else if (span->kind == MTP_SPAN_TAKEN && mtp_span_view(span, &first))
+    else if (span->kind == MTP_SPAN_TAKEN && mtp_span_view(span->span, &first) &&
+             first.address == span->range.start)
         note_blocks(survey, span, &first);
-    else
-        note_regions(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
+    else if (span->kind != MTP_SPAN_VACANT)
+        note_region(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
 }
 
 /* ---- Pools ---- */
@@ -165,7 +161,7 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     struct mtp_pool_snapshot *found = &survey.found;
     memcpy(found->name, pool->name, sizeof found->name);
     memcpy(found->place, pool->place, sizeof found->place);
-    found->stats = mtp_take_census(pool, MTP_NEVER);
+    found->stats = mtp_take_census(pool);
     found->cached_pass_for_live = !pool->domain.slabs.tracked;
     for (size_t step = 0; step < MTP_SUPPLY_STEPS; step++)
         found->step_runs[step] = load_relaxed(&mtp_supply_of(pool)->steps.runs[step]);

@@ -10,18 +10,19 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
     domain->slabs.meta = store->meta;
     domain->slabs.tracked = settings.tracked;
     MTP_FOR_EACH_HEAP (heap, domain)
-        if (!mtp_heap_init(heap, store->meta, store->alignment,
-                           settings.is_virtual ? store->backend.granularity : 0))
+        if (!mtp_heap_init(
+                heap, store->meta, &store->map,
+                (struct mtp_heap_settings){store->alignment,
+                                           settings.is_virtual ? store->backend.granularity : 0,
+                                           settings.has_reserve}))
             return false;
     return true;
 }
 
-void mtp_domain_gather(struct mtp_domain *domain, mtp_deadline deadline)
+void mtp_domain_gather(struct mtp_domain *domain)
 {
-    MTP_FOR_EACH_HEAP (heap, domain) {
-        mtp_heap_settle(heap, deadline);
-        mtp_heap_gather(heap, deadline);
-    }
+    MTP_FOR_EACH_HEAP (heap, domain)
+        mtp_heap_gather(heap);
 }
 
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain)

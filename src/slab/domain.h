@@ -18,6 +18,7 @@ struct mtp_domain {
 
 struct mtp_domain_settings {
     bool is_virtual;
+    bool has_reserve;
     bool slabs_apart;
     bool tracked; /* small blocks keep states */
 };
@@ -40,8 +41,8 @@ static inline bool mtp_domain_has_slabs_apart(const struct mtp_domain *domain)
 #define MTP_FOR_EACH_HEAP(each, domain)                                                            \
     for (struct mtp_heap * (each) = (domain)->heaps; (each) <= (domain)->slabs.heap; (each)++)
 
-/* Brings the heaps up to date, and merges their holes across arenas. */
-void mtp_domain_gather(struct mtp_domain *domain, mtp_deadline deadline);
+/* Merges holes across arenas. */
+void mtp_domain_gather(struct mtp_domain *domain);
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain);
 
 /* With --enable-debug, aborts unless every heap passes its check. */

@@ -323,6 +323,7 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     if (mtp_block_is_current(block) &&
         atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit) {
         count_idle(slabs, block->size_class, 0, block->size);
+        mtp_gauge_add(&slabs->map->handed_out, mtp_home_arena, block->size);
         return true;
     }
     unsigned size_class = slab->size_class;

@@ -61,7 +61,6 @@ static void bequeath(struct mtp_heap *heap, struct mtp_claimant *from, struct mt
 {
     atomic_store(&from->heir, to);
     mtp_heap_finish_epoch(heap, from, mtp_claimant_close_epoch(from));
-    mtp_heap_settle(heap, MTP_NEVER);
 }
 
 mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes)

@@ -1,6 +1,7 @@
 #include "stream/lane.h"
 
 #include "base/error.h"
+#include "base/os.h"
 #include "stream/stranded.h"
 
 void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_domain *domain)
@@ -105,10 +106,15 @@ static void note_shelved(struct mtp_lane *lane, unsigned size_class, size_t bloc
         mtp_claimant_note_given(&lane->claims, blocks, blocks * mtp_class_size(size_class));
 }
 
-static size_t note_taken(struct mtp_lane *lane, size_t taken)
+/* Threads that use only small blocks never leave arena 0, so these go by the processor. */
+static size_t note_taken(struct mtp_lane *lane, unsigned size_class, size_t taken)
 {
-    if (taken)
-        mtp_traffic_note_move(&lane->lanes->store->traffic);
+    struct mtp_store *store = lane->lanes->store;
+    if (taken) {
+        mtp_gauge_add(&store->map.handed_out, mtp_os_current_cpu(),
+                      taken * mtp_class_size(size_class));
+        mtp_traffic_note_move(&store->traffic);
+    }
     return taken;
 }
 
@@ -120,11 +126,11 @@ size_t mtp_lane_take(struct mtp_lane *lane, unsigned size_class, union mtp_word 
     if (taken) {
         /* An epoch may have closed while the rest of the magazine was in our hands. */
         note_shelved(lane, size_class, 0);
-        return note_taken(lane, taken);
+        return note_taken(lane, size_class, taken);
     }
     if (!mtp_lane_is_plain(lane))
         taken = mtp_depot_take(&lanes->plain.depot, lanes->slabs, size_class, entries, wanted);
-    return note_taken(lane,
+    return note_taken(lane, size_class,
                       taken ? taken : mtp_slabs_take(lanes->slabs, size_class, entries, wanted));
 }
 
@@ -133,7 +139,8 @@ size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mt
 {
     struct mtp_slabs *slabs = lane->lanes->slabs;
     if (!span->claimant)
-        return note_taken(lane, mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
+        return note_taken(lane, size_class,
+                          mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
 
     /* The stream's work may still touch the span, so none of it may be left for others. */
     size_t blocks = mtp_slab_blocks(size_class);
@@ -146,7 +153,7 @@ size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mt
     }
     size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
     note_shelved(lane, size_class, 0);
-    return note_taken(lane, taken);
+    return note_taken(lane, size_class, taken);
 }
 
 bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block)
@@ -154,7 +161,7 @@ bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block)
     bool found = mtp_depot_take_block(&lane->depot, lane->lanes->slabs, block);
     note_shelved(lane, block->size_class, 0);
     mtp_traffic_note_move(&lane->lanes->store->traffic);
-    return found;
+    return note_taken(lane, block->size_class, found);
 }
 
 void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
@@ -164,7 +171,11 @@ void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_w
     if (!mtp_class_is_small(size_class)) {
         for (size_t i = 0; i < count; i++)
             mtp_lane_give_span(lane, mtp_entry_span(entries + i * MTP_TRACKED_WORDS));
-    } else if (mtp_lane_is_plain(lane)) {
+        return;
+    }
+    mtp_gauge_subtract(&slabs->map->handed_out, mtp_os_current_cpu(),
+                       count * mtp_class_size(size_class));
+    if (mtp_lane_is_plain(lane)) {
         if (count == 1 || mtp_depot_is_crowded(&lane->depot, size_class) ||
             !mtp_depot_put(&lane->depot, slabs, size_class, entries, count))
             mtp_slabs_give(slabs, size_class, entries, count);

@@ -6,11 +6,11 @@ void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size)
     atomic_store(state, MTP_STATE_STRANDED);
 }
 
-static void mark_seen(void *context, struct mtp_span *span)
+static void mark_seen(void *context, const struct mtp_span_copy *span)
 {
     (void)context;
     struct mtp_block first;
-    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span, &first))
+    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span->span, &first))
         return;
     for (size_t i = 0; i < first.count; i++) {
         uint16_t stranded = MTP_STATE_STRANDED;
@@ -18,11 +18,11 @@ static void mark_seen(void *context, struct mtp_span *span)
     }
 }
 
-static void free_seen(void *context, struct mtp_span *span)
+static void free_seen(void *context, const struct mtp_span_copy *span)
 {
     struct mtp_lanes *lanes = context;
     struct mtp_block first;
-    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span, &first))
+    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span->span, &first))
         return;
     for (size_t i = 0; i < first.count; i++) {
         if (atomic_load(&first.state[i]) != MTP_STATE_STRANDED_SEEN ||
@@ -30,6 +30,7 @@ static void free_seen(void *context, struct mtp_span *span)
             continue;
         atomic_store(&first.state[i], MTP_STATE_FREE);
         atomic_fetch_sub(&lanes->stranded_bytes, first.size);
+        mtp_gauge_restore(&lanes->store->map.handed_out, mtp_home_arena, first.size);
         const union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
                                         {.state = &first.state[i]}};
         mtp_lane_give(&lanes->plain, first.size_class, entry, 1);

@@ -197,7 +197,7 @@ mtpool_stats mtp_census_between_passes(mtpool *pool)
             mtp_deadline_has_passed(deadline) || atomic_load(&pool->lanes.synchronizers);
         if (before % 2 && !gives_up)
             continue;
-        mtpool_stats stats = mtp_take_census(pool, MTP_NEVER);
+        mtpool_stats stats = mtp_take_census(pool);
         if (gives_up || atomic_load(passes) == before)
             return stats;
     }

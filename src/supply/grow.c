@@ -97,8 +97,8 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
 {
     mtpool *pool = request->pool;
     const struct mtp_shape *shape = &request->shape;
-    struct mtp_segment *segment = mtp_segment_create(request->heap);
-    if (!segment)
+    struct mtp_link *spares;
+    if (!mtp_heap_prepare_for_chunk(request->heap, &spares))
         return MTPOOL_OUT_OF_MEMORY;
     struct mtp_chunk *chunk;
     mtpool_status status = request->is_direct
@@ -106,11 +106,11 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
                                               : alloc_plain_chunk(pool, shape, appetite, &chunk);
     if (status != MTPOOL_OK) {
-        mtp_segment_destroy(request->heap, segment);
+        mtp_heap_unprepare(request->heap, &spares);
         return status;
     }
     size_t added = mtp_chunk_is_virtual(chunk) ? 0 : chunk->size;
-    status = status_of(mtp_heap_add(request->heap, segment, chunk, shape, terms, lease));
+    status = status_of(mtp_heap_add(request->heap, spares, chunk, shape, terms, lease));
     add_relaxed(&mtp_supply_of(pool)->growth.bytes, added);
     return status;
 }
@@ -130,7 +130,7 @@ static struct mtp_lease_terms terms_for(const struct mtp_request *request, enum 
 }
 
 static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
-                          mtp_deadline deadline)
+                          enum mtp_effort effort)
 {
     mtpool *pool = request->pool;
     MTP_ASSERT(mtp_is_in_transit(&pool->store));
@@ -139,7 +139,7 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
     struct mtp_lease lease;
     enum mtp_lease_result result =
         pool->is_virtual && !request->is_direct
-            ? mtp_heap_lease(request->heap, &request->shape, &terms, deadline, &lease)
+            ? mtp_heap_lease(request->heap, &request->shape, &terms, effort, &lease)
             : MTP_NO_SITE;
     mtpool_status status = result == MTP_NO_SITE
                                ? lease_from_new_chunk(request, appetite, &terms, &lease)
@@ -163,14 +163,14 @@ static mtpool_status grow_for_later(struct mtp_request *request)
     mtpool *pool = request->pool;
     struct mtp_lock *lock = &mtp_supply_of(pool)->growth.lock;
     if (request->is_direct || (pool->is_host_memory && pool->is_virtual))
-        return grow(request, FOR_LATER, MTP_AT_ONCE);
+        return grow(request, FOR_LATER, MTP_AT_HOME);
     bool is_first =
         mtp_try_lock(lock) || mtp_lock_until(lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION));
     mtpool_status status = MTPOOL_OK;
     if (request->bytes_added_before != mtp_bytes_ever_added(pool))
-        request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH, MTP_AT_ONCE);
+        request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);
     if (!request->span)
-        status = grow(request, is_first ? FOR_LATER : NO_MORE, MTP_AT_ONCE);
+        status = grow(request, is_first ? FOR_LATER : NO_MORE, MTP_AT_HOME);
     if (is_first)
         mtp_unlock(lock);
     return status;
@@ -181,19 +181,19 @@ mtpool_status mtp_grow(struct mtp_request *request)
     mtpool_status status = grow_for_later(request);
     /* The back end may have refused only the pages ahead. */
     return mtp_is_shortage(status) && request->pool->is_virtual && !request->is_direct
-               ? grow(request, NO_MORE, MTP_AT_ONCE)
+               ? grow(request, NO_MORE, MTP_AT_HOME)
                : status;
 }
 
-mtpool_status mtp_grow_sparingly(struct mtp_request *request, mtp_deadline deadline)
+mtpool_status mtp_grow_sparingly(struct mtp_request *request)
 {
-    return grow(request, NO_MORE, deadline);
+    return grow(request, NO_MORE, MTP_THOROUGH);
 }
 
 mtpool_status mtp_take_reserve(mtpool *pool, size_t size)
 {
-    struct mtp_segment *segment = mtp_segment_create(mtp_pool_heap(pool));
-    if (!segment)
+    struct mtp_link *spares;
+    if (!mtp_heap_prepare_for_chunk(mtp_pool_heap(pool), &spares))
         return MTPOOL_OUT_OF_MEMORY;
     const struct mtp_shape shape = {.size = size, .alignment = pool->alignment};
     struct mtp_chunk *chunk;
@@ -204,6 +204,6 @@ mtpool_status mtp_take_reserve(mtpool *pool, size_t size)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "a reserve of %zu bytes holds no block aligned to %zu", size,
                               pool->alignment);
-    mtp_heap_add(mtp_pool_heap(pool), segment, chunk, NULL, NULL, NULL);
+    mtp_heap_add(mtp_pool_heap(pool), spares, chunk, NULL, NULL, &(struct mtp_lease){0});
     return MTPOOL_OK;
 }

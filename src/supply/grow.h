@@ -15,7 +15,7 @@ struct mtp_growth {
 /* Both leave a span in the request. The first takes more for later requests. */
 mtpool_status mtp_grow(struct mtp_request *request);
 /* For a pool that has run out: it may use the address space of any arena. */
-mtpool_status mtp_grow_sparingly(struct mtp_request *request, mtp_deadline deadline);
+mtpool_status mtp_grow_sparingly(struct mtp_request *request);
 
 /* Commits a lease's pages and ends it; the caller keeps the span on success. */
 mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,

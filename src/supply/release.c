@@ -29,9 +29,9 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
         *unused =
             (struct mtp_unused){.wanted = subtract_or_zero(batch->release.wanted, batch->bytes)};
         if (!batch->release.heap || heap == batch->release.heap)
-            mtp_heap_take_unused(heap, choice, deadline_of(batch), unused);
+            mtp_heap_take_unused(heap, choice, unused);
         batch->bytes += unused->found;
-        found |= unused->segments || unused->spans;
+        found |= unused->chunks || unused->spans;
     }
     return found;
 }

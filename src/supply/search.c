@@ -12,11 +12,6 @@ static enum mtp_outcome try_if(bool changed)
 
 /* ---- Before the pool grows ---- */
 
-enum mtp_outcome mtp_step_outwait_preemption(struct mtp_search *search)
-{
-    return try_if(mtp_heap_outwait_preemption(search->request->heap));
-}
-
 /* A request can use its own lane's blocks as they are, but never a direct chunk that waits there.
  */
 static struct mtp_lane *lane_of_use(const struct mtp_request *request)
@@ -127,7 +122,7 @@ static enum mtp_outcome release(struct mtp_search *search)
     mtpool *pool = search->request->pool;
     if (!mtp_request_may_release(search->request, pool))
         return MTP_NO_CHANGE;
-    mtp_domain_gather(&pool->domain, search->watch.deadline);
+    mtp_domain_gather(&pool->domain);
     uint64_t began = mtp_os_coarse_time();
     mtp_keep_first_failure(&search->trouble,
                            mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY,

@@ -30,7 +30,6 @@ enum mtp_outcome {
 
 /* ---- Before the pool grows. None waits for another thread beyond a short bound. ---- */
 
-enum mtp_outcome mtp_step_outwait_preemption(struct mtp_search *search);
 enum mtp_outcome mtp_step_fence_streams(struct mtp_search *search);
 enum mtp_outcome mtp_step_tidy(struct mtp_search *search);
 enum mtp_outcome mtp_step_poll_briefly(struct mtp_search *search);

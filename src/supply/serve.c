@@ -63,7 +63,7 @@ static bool take_new_slab(struct mtp_request *request)
     request->shape.size = mtp_slab_size(request->size_class);
     request->shape.alignment = MTP_PAGE;
     mtp_transit_begin(&request->pool->store, &transit);
-    request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME, MTP_AT_ONCE);
+    request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
     bool found = request->span && mtp_request_cut_slab(request);
     mtp_transit_end(&transit);
     return found;
@@ -85,7 +85,7 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
             request->size_class = MTP_NO_CLASS;
     }
     if (likely(!request->is_direct))
-        request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME, MTP_AT_ONCE);
+        request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
     return likely(request->span) || mtp_supply(request);
 }
 

@@ -73,7 +73,7 @@ void mtp_explain_shortage(const struct mtp_request *request, mtpool_status statu
         snprintf(device_text, sizeof device_text, "; the place has %s free of %s",
                  mtp_size_text(device.available).text, mtp_size_text(device.total).text);
 
-    mtpool_stats stats = mtp_take_census(pool, mtp_deadline_in(MTP_LONGEST_PREEMPTION));
+    mtpool_stats stats = mtp_take_census(pool);
     mtp_census_reconcile(&stats);
     mtp_fail(
         status,

@@ -28,10 +28,10 @@ static bool take_small_block(struct mtp_request *request)
                           request->size_class, request->entry);
 }
 
-static bool take_span(struct mtp_request *request, enum mtp_effort effort, mtp_deadline deadline)
+static bool take_span(struct mtp_request *request, enum mtp_effort effort)
 {
     if (!request->is_direct)
-        request->span = mtp_heap_take(request->heap, &request->shape, effort, deadline);
+        request->span = mtp_heap_take(request->heap, &request->shape, effort);
     return request->span != NULL;
 }
 
@@ -45,8 +45,7 @@ static bool note_growth(struct mtp_search *search, mtpool_status status)
 
 static bool look(struct mtp_search *search)
 {
-    return take_small_block(search->request) ||
-           take_span(search->request, MTP_THOROUGH, MTP_AT_ONCE);
+    return take_small_block(search->request) || take_span(search->request, MTP_THOROUGH);
 }
 
 static bool grow(struct mtp_search *search)
@@ -57,12 +56,9 @@ static bool grow(struct mtp_search *search)
 static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
                          enum mtp_effort effort)
 {
-    mtp_deadline deadline = search->watch.deadline;
-    mtp_heap_settle(request->heap, deadline);
-    mtp_heap_gather(request->heap, deadline);
-    return take_span(request, effort, deadline) ||
-           (mtp_request_may_grow(request) &&
-            note_growth(search, mtp_grow_sparingly(request, deadline)));
+    mtp_heap_gather(request->heap);
+    return take_span(request, effort) ||
+           (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
 }
 
 /* A block of a class settles for a span of its own size. That spares a slab the walk through every
@@ -99,7 +95,6 @@ static const struct step {
     bool (*try)(struct mtp_search *search);
 } steps[] = {
     {"other_arenas",       MTP_WAIT_NONE,   just_try,                     look},
-    {"preempted_holder",   MTP_WAIT_NONE,   mtp_step_outwait_preemption,  look},
     {"fence_streams",      MTP_WAIT_NONE,   mtp_step_fence_streams,       look},
     {"tidy",               MTP_WAIT_NONE,   mtp_step_tidy,                look},
     {"poll_fences",        MTP_WAIT_NONE,   mtp_step_poll_briefly,        look},
@@ -120,7 +115,7 @@ static const struct step {
 /* clang-format on */
 
 enum {
-    GROWING = 6,
+    GROWING = 5,
     RUN_OUT = GROWING + 1
 };
 
@@ -184,7 +179,7 @@ static bool live_bytes_leave_room(const struct mtp_search *search)
     mtpool *pool = search->request->pool;
     /* Blocks that are on their way between two threads can make one census too high. */
     for (int look = 0; look < 2; look++) {
-        mtpool_stats stats = mtp_take_census(pool, search->watch.deadline);
+        mtpool_stats stats = mtp_take_census(pool);
         size_t most = mtp_request_may_grow(search->request)
                           ? min_size(stats.limit, mtp_store_capacity(&pool->store))
                           : stats.reserved;

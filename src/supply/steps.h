@@ -5,7 +5,7 @@
 #include "supply/request.h"
 
 enum {
-    MTP_SUPPLY_STEPS = 17
+    MTP_SUPPLY_STEPS = 16
 };
 
 struct mtp_steps {

@@ -41,7 +41,7 @@ bool mtp_tidy(const struct mtp_request *request)
         return false;
     mtp_reclaim_spare(request->source);
     if (is_mostly_free(request->pool))
-        mtp_heap_gather(request->heap, MTP_AT_ONCE);
+        mtp_heap_gather(request->heap);
     return true;
 }
 

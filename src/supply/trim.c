@@ -16,11 +16,11 @@ static mtpool_status trim(struct mtp_watch *watch, size_t keep, bool waits_for_d
     }
     mtp_slabs_sweep(&pool->domain.slabs);
     mtp_grace_await(&pool->store.transits, watch->deadline); /* such as a release by decay */
-    mtp_domain_gather(&pool->domain, watch->deadline);
+    mtp_domain_gather(&pool->domain);
 
     struct mtp_release release = {.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = watch};
     if (keep) {
-        mtpool_stats stats = mtp_take_census(pool, watch->deadline);
+        mtpool_stats stats = mtp_take_census(pool);
         release.wanted = subtract_or_zero(subtract_or_zero(stats.reserved, stats.allocated), keep);
     }
     return mtp_release(pool, release);
@@ -59,7 +59,7 @@ static mtpool_status trim_to(mtpool *pool, size_t limit)
         for (round = 0;
              traffic == mtp_traffic_count(&store->traffic) && mtp_back_off_until(&round, quiet);)
             continue;
-        mtpool_stats stats = mtp_take_census(pool, MTP_NEVER);
+        mtpool_stats stats = mtp_take_census(pool);
         if (stats.allocated > limit || traffic == mtp_traffic_count(&store->traffic) ||
             mtp_deadline_has_passed(deadline))
             return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,

@@ -1,11 +1,8 @@
 /* What the public calls cannot steer: spans that pass between two arenas while claimants' epochs
  * end. The chunk's addresses are made up. */
-#include "heap/give.h"
+#include "heap/arenas.h"
 #include "support/random.h"
 #include "support/tap.h"
-
-#include <pthread.h>
-#include <unistd.h>
 
 #define BASE ((uintptr_t)1 << 40)
 
@@ -20,6 +17,7 @@ enum {
 };
 
 static struct mtp_meta meta;
+static struct mtp_map map;
 static struct mtp_heap heap;
 static struct mtp_chunk chunk = {.usable = {BASE, BASE + CHUNK_SIZE}};
 static struct mtp_claimant claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
@@ -32,17 +30,22 @@ static struct unit {
     uint32_t epoch;
 } units[UNITS];
 
+static void add_chunk(struct mtp_chunk *added)
+{
+    struct mtp_link *spares = NULL;
+    struct mtp_lease lease;
+    CHECK(mtp_map_cover(&map, &meta, added->usable.start, added->usable.end));
+    CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
+    CHECK_EQ(mtp_heap_add(&heap, spares, added, NULL, NULL, &lease), MTP_LEASED);
+}
+
 static void open_heap(void)
 {
-    CHECK(mtp_heap_init(&heap, &meta, UNIT, 0));
-    struct mtp_segment *segment = mtp_segment_create(&heap);
-    CHECK(segment);
-    CHECK_EQ(mtp_heap_add(&heap, segment, &chunk, NULL, NULL, NULL), MTP_LEASED);
-    /* Finding its arena held makes a thread open another. */
-    arenas[0] = mtp_arena_enter_any(&heap);
-    arenas[1] = mtp_arena_enter_any(&heap);
-    mtp_arena_unlock(arenas[1]);
-    mtp_arena_unlock(arenas[0]);
+    mtp_map_init(&map);
+    CHECK(mtp_heap_init(&heap, &meta, &map, (struct mtp_heap_settings){.alignment = UNIT}));
+    add_chunk(&chunk);
+    arenas[0] = mtp_arena_at(&heap, 0);
+    arenas[1] = mtp_arena_open(&heap, 1);
 }
 
 static void finish_open_epoch(struct mtp_claimant *claimant)
@@ -83,7 +86,7 @@ static struct unit *first_unit(const struct mtp_span *span)
 static struct mtp_span *take(size_t count, struct mtp_claimant *claimant, enum mtp_effort effort)
 {
     const struct mtp_shape shape = {.size = count * UNIT, .alignment = UNIT, .claimant = claimant};
-    struct mtp_span *span = mtp_heap_take(&heap, &shape, effort, MTP_NEVER);
+    struct mtp_span *span = mtp_heap_take(&heap, &shape, effort);
     if (!span)
         return NULL;
     CHECK_EQ(span->size, shape.size);
@@ -113,8 +116,7 @@ static void check_invariants(void)
 /* As a pool that has run out does. The longest run must be there to take, and nothing longer. */
 static void check_longest_run(struct mtp_claimant *claimant)
 {
-    mtp_heap_settle(&heap, MTP_NEVER);
-    mtp_heap_gather(&heap, MTP_NEVER);
+    mtp_heap_gather(&heap);
     size_t longest = longest_run(claimant);
     CHECK(!take(longest + 1, claimant, MTP_EXHAUSTIVE));
     if (longest) {
@@ -162,32 +164,19 @@ static void two_arenas_follow_a_brute_force_model(void)
     CHECK_EQ(mtp_heap_taken_bytes(&heap), 0);
 }
 
-static void *gather(void *unused)
-{
-    mtp_heap_gather(&heap, MTP_NEVER);
-    return unused;
-}
-
-/* The epoch ends when the gatherer holds its own arena and waits for the other. */
-static void gathering_skips_no_epoch(void)
+static void a_claim_moves_with_its_segment(void)
 {
     static struct mtp_chunk second = {.usable = {2 * BASE, 2 * BASE + UNIT}};
     open_heap();
     give(take(UNITS, NULL, MTP_AT_HOME), &claimants[0]);
     mtp_home_arena = arenas[1]->number;
-    CHECK_EQ(mtp_heap_add(&heap, mtp_segment_create(&heap), &second, NULL, NULL, NULL), MTP_LEASED);
-
-    pthread_t gatherer;
-    CHECK(mtp_arena_lock(arenas[1], MTP_NEVER));
-    CHECK_EQ(pthread_create(&gatherer, NULL, gather, NULL), 0);
-    do
-        usleep(1000);
-    while (atomic_load(&arenas[0]->state) != MTP_ARENA_HELD);
+    add_chunk(&second);
+    give(take(UNITS / 2, &claimants[0], MTP_EXHAUSTIVE), &claimants[0]);
+    mtp_heap_gather(&heap);
+    check_invariants();
+    CHECK(!take(2, NULL, MTP_EXHAUSTIVE));
     finish_open_epoch(&claimants[0]);
-    mtp_arena_unlock(arenas[1]);
-    CHECK_EQ(pthread_join(gatherer, NULL), 0);
-
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
-TAP_MAIN(TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(gathering_skips_no_epoch))
+TAP_MAIN(TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))

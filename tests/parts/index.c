@@ -1,5 +1,5 @@
 /* The heap's index, against a search of every hole. */
-#include "heap/index.h"
+#include "arena/index.h"
 #include "support/random.h"
 #include "support/tap.h"
 
@@ -14,23 +14,30 @@ typedef size_t size_picker(uint64_t *random);
 static struct mtp_index index_of_holes;
 static struct mtp_span holes[CROWD];
 
+static struct mtp_log changes = {.end = changes.entries};
+
 static bool is_filed(const struct mtp_span *hole)
 {
-    return hole->kind == MTP_SPAN_HOLE;
+    return hole->status.kind == MTP_SPAN_HOLE;
 }
 
+/* The subdivisions last until the case's process ends. */
 static void file(struct mtp_span *hole, uintptr_t base, size_t size)
 {
+    static struct mtp_subdivision subdivisions[MTP_BINS];
     hole->base = base;
     hole->size = size;
-    hole->kind = MTP_SPAN_HOLE;
-    mtp_index_insert(&index_of_holes, hole);
+    hole->status.kind = MTP_SPAN_HOLE;
+    changes.end = changes.entries;
+    if (mtp_index_insert(&changes, &index_of_holes, hole, size))
+        mtp_index_subdivide(&changes, &index_of_holes, size, &subdivisions[mtp_index_bin(size)]);
 }
 
 static void unfile(struct mtp_span *hole)
 {
-    mtp_index_remove(&index_of_holes, hole);
-    hole->kind = MTP_SPAN_TAKEN;
+    changes.end = changes.entries;
+    mtp_index_remove(&changes, &index_of_holes, hole);
+    hole->status.kind = MTP_SPAN_TAKEN;
 }
 
 static bool precedes(const struct mtp_span *a, const struct mtp_span *b)
@@ -61,10 +68,12 @@ static void check_walk(size_t filed)
          hole = mtp_index_next(&index_of_holes, hole)) {
         CHECK(is_filed(hole));
         CHECK(!previous || precedes(previous, hole));
+        CHECK_EQ(mtp_index_previous(&index_of_holes, hole), previous);
         previous = hole;
         met++;
     }
     CHECK_EQ(met, filed);
+    CHECK_EQ(mtp_index_largest(&index_of_holes), previous);
 }
 
 static void check_empty(void)
@@ -73,7 +82,7 @@ static void check_empty(void)
     for (size_t row = 0; row < MTP_ROWS; row++)
         CHECK_EQ(index_of_holes.bins_used[row], 0);
     for (size_t bin = 0; bin < MTP_BINS; bin++)
-        CHECK(!index_of_holes.roots[bin]);
+        CHECK(!index_of_holes.bins[bin] || mtp_bin_is_subdivided(index_of_holes.bins[bin]));
 }
 
 static void follow_the_model(size_picker *pick_size)
@@ -143,6 +152,7 @@ static void equal_sizes_go_by_address(void)
 static void sizes_that_share_bins(void)
 {
     follow_the_model(size_in_neighbouring_bins);
+    CHECK(mtp_bin_is_subdivided(index_of_holes.bins[mtp_index_bin(1 << 20)]));
 }
 
 static void sizes_at_the_ends_of_rows(void)
@@ -162,16 +172,17 @@ static void bins_rise_with_size_and_skip_none(void)
     CHECK_EQ(mtp_index_bin(SIZE_MAX), MTP_BINS - 1);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static size_t depth_of(const struct mtp_span *tree)
+{
+    return tree ? 1 + max_size(depth_of(tree->children[0]), depth_of(tree->children[1])) : 0;
+}
+
 static size_t greatest_depth(void)
 {
-    size_t greatest = 0;
-    for (const struct mtp_span *hole = holes; hole < holes + CROWD; hole++) {
-        size_t depth = 0;
-        for (const struct mtp_span *node = hole; is_filed(hole) && node; node = node->parent)
-            depth++;
-        greatest = max_size(greatest, depth);
-    }
-    return greatest;
+    uintptr_t bin = (uintptr_t)index_of_holes.bins[mtp_index_bin(1 << 16)];
+    CHECK(bin & MTP_SUBDIVIDED);
+    return depth_of(((struct mtp_subdivision *)(bin - MTP_SUBDIVIDED))->roots[0]);
 }
 
 /* In order of address, which would make a list of a plain tree. A random tree of 2^16 nodes is

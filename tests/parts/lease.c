@@ -1,6 +1,6 @@
 /* A heap over virtual memory, whose commits and decommits fail at random, under its checker. The
  * range's addresses are made up. */
-#include "heap/give.h"
+#include "heap/heap.h"
 #include "support/random.h"
 #include "support/tap.h"
 
@@ -16,6 +16,7 @@ enum {
 };
 
 static struct mtp_meta meta;
+static struct mtp_map map;
 static struct mtp_heap heap;
 static _Atomic uint64_t bitmaps[2][GRANULES / 64];
 static struct mtp_chunk chunk = {.base = BASE,
@@ -33,18 +34,24 @@ static bool one_in(size_t cases)
 
 static void open_heap(void)
 {
-    CHECK(mtp_heap_init(&heap, &meta, UNIT, GRANULE));
-    CHECK_EQ(mtp_heap_add(&heap, mtp_segment_create(&heap), &chunk, NULL, NULL, NULL), MTP_LEASED);
+    const struct mtp_heap_settings settings = {.alignment = UNIT, .granularity = GRANULE};
+    struct mtp_link *spares = NULL;
+    struct mtp_lease lease;
+    mtp_map_init(&map);
+    CHECK(mtp_map_cover(&map, &meta, BASE, BASE + RANGE_SIZE));
+    CHECK(mtp_heap_init(&heap, &meta, &map, settings));
+    CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
+    CHECK_EQ(mtp_heap_add(&heap, spares, &chunk, NULL, NULL, &lease), MTP_LEASED);
 }
 
 static struct mtp_span *take_or_commit(const struct mtp_shape *shape)
 {
-    struct mtp_span *span = mtp_heap_take(&heap, shape, MTP_THOROUGH, MTP_NEVER);
+    struct mtp_span *span = mtp_heap_take(&heap, shape, MTP_THOROUGH);
     const struct mtp_lease_terms terms = {.room = random_below(&random_state, 32) * GRANULE,
                                           .ahead = random_below(&random_state, 4) * GRANULE,
                                           .ahead_alignment = 1};
     struct mtp_lease lease;
-    if (span || mtp_heap_lease(&heap, shape, &terms, MTP_NEVER, &lease) != MTP_LEASED)
+    if (span || mtp_heap_lease(&heap, shape, &terms, MTP_THOROUGH, &lease) != MTP_LEASED)
         return span;
     CHECK_LE(mtp_chunk_bytes_in(&chunk, MTP_VACANT, lease.range), terms.room);
     bool committed = true;
@@ -59,7 +66,7 @@ static struct mtp_span *take_or_commit(const struct mtp_shape *shape)
 static void decommit(enum mtp_unused_choice choice, size_t wanted, bool may_fail)
 {
     struct mtp_unused unused = {.wanted = wanted};
-    mtp_heap_take_unused(&heap, choice, MTP_NEVER, &unused);
+    mtp_heap_take_unused(&heap, choice, &unused);
     for (struct mtp_link *link = unused.spans; link; link = link->next)
         if (!may_fail || !one_in(4))
             mtp_chunk_set_committed(
@@ -73,7 +80,7 @@ static void check_heap(void)
     if (broken)
         tap_fail(__FILE__, __LINE__, "it no longer holds that %s", broken);
     struct mtp_heap_figures figures = {0};
-    mtp_heap_add_figures(&heap, MTP_NEVER, &figures);
+    mtp_heap_add_figures(&heap, &figures);
     CHECK_EQ(figures.in_transit, 0);
     CHECK_EQ(figures.taken + figures.free + figures.claimed, chunk.committed_bytes);
 }

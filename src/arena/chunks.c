@@ -1,0 +1,175 @@
+/* Chunks come into an arena, and unused memory leaves it. */
+#include "arena/holes.h"
+#include "arena/operations.h"
+
+enum {
+    WORD_BITS = 64
+};
+
+MTP_REVOCABLE enum mtp_result mtp_arena_add(struct mtp_arena *arena, void *arguments)
+{
+    struct mtp_adding *adding = arguments;
+    struct mtp_chunk *chunk = adding->chunk;
+    mtp_arena_push_spare(arena, adding->spares[0]);
+    mtp_arena_push_spare(arena, adding->spares[1]);
+    struct mtp_span *segment = mtp_span_make(arena, MTP_SPAN_SEGMENT, chunk, chunk->usable);
+    struct mtp_span *span = mtp_span_make(arena, MTP_SPAN_TAKEN, chunk, chunk->usable);
+    MTP_PUT_STATUS(arena, span, is_direct, chunk->use == MTP_CHUNK_DIRECT);
+    span->claimant = NULL;
+    mtp_span_link(arena->log, segment, span);
+    mtp_span_link(arena->log, span, segment);
+    mtp_span_file(arena, span, NULL);
+    mtp_treap_insert(arena->log, &arena->segments, segment);
+    MTP_COUNT(arena, total_bytes, span->size, 0);
+    adding->span = span;
+    return MTP_DONE;
+}
+
+MTP_REVOCABLE enum mtp_result mtp_arena_remove(struct mtp_arena *arena, void *arguments)
+{
+    struct mtp_span *span = arguments;
+    if (!mtp_arena_has(arena, span))
+        return MTP_ELSEWHERE;
+    struct mtp_span *segment = span->next;
+    MTP_TRAP_UNLESS(segment == span->prev && mtp_span_is_whole_chunk(span));
+    mtp_span_unfile(arena, span);
+    mtp_treap_remove(arena->log, &arena->segments, segment);
+    MTP_COUNT(arena, total_bytes, 0, span->size);
+    mtp_arena_push_spare(arena, segment);
+    mtp_arena_push_spare(arena, span);
+    return MTP_DONE;
+}
+
+/* ---- Stale pages. A granule's bit in `warm` says that it was handed out since decay last saw it
+ * free. The bits only steer decay, so they are not logged, and an update may be lost. ---- */
+
+/* The first address in the range whose granule is warm, or is not; its end if there is none. */
+MTP_REVOCABLE_STATIC uintptr_t seek(const struct mtp_chunk *chunk, struct mtp_range range,
+                                    bool warm)
+{
+    size_t end = (range.end - chunk->base) >> chunk->granule_bits;
+    for (size_t granule = (range.start - chunk->base) >> chunk->granule_bits; granule < end;
+         granule = align_down(granule, WORD_BITS) + WORD_BITS) {
+        uint64_t bits = load_relaxed(&chunk->warm[granule / WORD_BITS]);
+        if ((bits = (warm ? bits : ~bits) >> granule % WORD_BITS))
+            return min_size(range.end,
+                            chunk->base + ((granule + lowest_bit(bits)) << chunk->granule_bits));
+    }
+    return range.end;
+}
+
+MTP_REVOCABLE_STATIC void cool(const struct mtp_chunk *chunk, struct mtp_range range)
+{
+    size_t end = (range.end - chunk->base) >> chunk->granule_bits;
+    for (size_t granule = (range.start - chunk->base) >> chunk->granule_bits, count; granule < end;
+         granule += count) {
+        _Atomic uint64_t *word = &chunk->warm[granule / WORD_BITS];
+        count = min_size(end - granule, WORD_BITS - granule % WORD_BITS);
+        store_relaxed(word, load_relaxed(word) &
+                                ~(UINT64_MAX >> (WORD_BITS - count) << granule % WORD_BITS));
+    }
+}
+
+/* ---- Unused memory ---- */
+
+MTP_REVOCABLE_STATIC void take_chunk(struct mtp_arena *arena, struct mtp_span *span,
+                                     struct mtp_finding_unused *finding)
+{
+    finding->span = span;
+    finding->is_chunk = true;
+    finding->is_vacant = mtp_span_kind(span) == MTP_SPAN_VACANT;
+    mtp_span_unfile(arena, span);
+    MTP_PUT_STATUS(arena, span, kind, MTP_SPAN_TAKEN);
+    mtp_span_file(arena, span, NULL);
+}
+
+/* Takes a hole's first run of pages that are due. Decay cools the pages that it passes over. */
+MTP_REVOCABLE_STATIC void take_pages(struct mtp_arena *arena, struct mtp_span *hole,
+                                     struct mtp_finding_unused *finding)
+{
+    size_t granule = arena->settings.granule;
+    struct mtp_range all = {align_up(hole->base, granule), align_down(mtp_span_end(hole), granule)};
+    struct mtp_range run = all;
+    if (finding->choice == MTP_UNUSED_STALE) {
+        uintptr_t stale = seek(hole->chunk, all, false);
+        run.start = align_down(stale, granule);
+        run.end = align_up(seek(hole->chunk, (struct mtp_range){stale, all.end}, true), granule);
+    }
+    struct mtp_range passed = {all.start, run.start};
+    if (run.start < run.end) {
+        /* Best fit fills holes from below, so the top of a run is the least missed. */
+        if (mtp_range_size(run) > finding->wanted)
+            run.start = align_down(run.end - finding->wanted, granule);
+        finding->span = mtp_span_carve(arena, hole, run, NULL);
+        finding->next.rest = run.end < all.end ? finding->span->next : NULL;
+    }
+    if (hole != finding->span && hole->status.is_listed) {
+        mtp_span_unlist(arena, hole);
+        mtp_span_list(arena, hole, NULL);
+        MTP_PUT_STATUS(arena, hole, epoch, finding->search);
+    }
+    cool(hole->chunk, passed);
+}
+
+MTP_REVOCABLE_STATIC void look_at_hole(struct mtp_arena *arena, struct mtp_span *hole,
+                                       struct mtp_finding_unused *finding)
+{
+    if (arena->settings.granule) {
+        take_pages(arena, hole, finding);
+    } else if (finding->choice == MTP_UNUSED_ANY || hole->status.epoch) {
+        take_chunk(arena, hole, finding);
+    } else {
+        mtp_span_unlist(arena, hole);
+        mtp_span_list(arena, hole, NULL);
+        MTP_PUT_STATUS(arena, hole, epoch, finding->search);
+    }
+}
+
+/* A listed hole that has been looked at goes to the end of the list, marked with this search. */
+MTP_REVOCABLE_STATIC struct mtp_span *next_hole(struct mtp_arena *arena,
+                                                struct mtp_finding_unused *finding)
+{
+    struct mtp_unused_cursor *cursor = &finding->next;
+    struct mtp_span *hole = cursor->rest;
+    cursor->rest = NULL;
+    if (hole && mtp_arena_has(arena, hole) && mtp_span_kind(hole) == MTP_SPAN_HOLE &&
+        (hole->status.is_listed || hole->size >= arena->settings.listed_below))
+        return hole;
+
+    hole = arena->returnable.oldest;
+    if (!cursor->key && hole && hole->status.epoch != finding->search &&
+        cursor->listed_seen++ < cursor->most_listed)
+        return hole;
+    hole = mtp_index_from(&arena->holes, max_size(cursor->key, arena->settings.listed_below),
+                          cursor->base);
+    if (hole) {
+        cursor->key = hole->key;
+        cursor->base = hole->base + 1;
+    }
+    return hole;
+}
+
+MTP_REVOCABLE enum mtp_result mtp_arena_find_unused(struct mtp_arena *arena, void *arguments)
+{
+    struct mtp_finding_unused *finding = arguments;
+    finding->next = finding->from;
+    if (!finding->next.most_listed)
+        finding->next.most_listed = arena->hole_count;
+    finding->span = NULL;
+    finding->is_chunk = finding->is_vacant = false;
+    for (struct mtp_span *span = arena->spent.oldest; span; span = span->newer) {
+        if (mtp_span_kind(span) == MTP_SPAN_VACANT || finding->choice >= MTP_UNUSED_SPENT) {
+            take_chunk(arena, span, finding);
+            return MTP_UNFINISHED;
+        }
+    }
+    if (finding->choice <= MTP_UNUSED_SPENT || !finding->wanted)
+        return MTP_DONE;
+    if (arena->settings.granule && !mtp_arena_has_spares(arena, 2))
+        return MTP_NEEDS_SPARES;
+    struct mtp_span *hole = next_hole(arena, finding);
+    if (!hole)
+        return MTP_DONE;
+    look_at_hole(arena, hole, finding);
+    return MTP_UNFINISHED;
+}

@@ -1,0 +1,82 @@
+/* A claimant is someone for whom freed spans are set aside, such as a stream whose work may still
+ * touch them. A span is stamped with the claimant's open epoch when it is given back. Once that
+ * epoch is done it passes to the heir, or to everyone. */
+#ifndef MTP_ARENA_CLAIMANT_H
+#define MTP_ARENA_CLAIMANT_H
+
+#include "arena/span.h"
+
+enum {
+    MTP_MAX_ARENAS = 64
+};
+
+struct mtp_index;
+
+/* A claimant's spans in one arena. */
+struct mtp_claims {
+    struct mtp_span_list by_epoch;     /* that arena's */
+    _Atomic(struct mtp_index *) index; /* of those that it may take again; set once */
+};
+
+struct mtp_claimant {
+    _Atomic uint32_t open_epoch;
+    _Atomic uint32_t first_undone_epoch;
+    _Atomic bool unfenced; /* something was given to the open epoch */
+    bool reuses;           /* it may take its own spans again before their epoch is done */
+
+    /* What has been given since the last fence or synchronize, so that the pool knows when the next
+     * is due. A claimant that fences and reuses its own has no need of it. */
+    bool counts_backlog;
+    _Atomic size_t backlog_blocks;
+    _Atomic size_t backlog_bytes;
+    _Atomic(struct mtp_claimant *) heir;
+    _Atomic bool has_used[MTP_MAX_ARENAS];
+    struct mtp_claims claims[MTP_MAX_ARENAS];
+};
+
+MTP_ALWAYS_INLINE void mtp_claimant_mark_unfenced(struct mtp_claimant *claimant)
+{
+    if (!atomic_load(&claimant->unfenced))
+        atomic_store(&claimant->unfenced, true);
+}
+
+static inline void mtp_claimant_add_backlog(struct mtp_claimant *claimant, size_t blocks,
+                                            size_t bytes)
+{
+    add_relaxed(&claimant->backlog_blocks, blocks);
+    add_relaxed(&claimant->backlog_bytes, bytes);
+}
+
+static inline void mtp_claimant_clear_backlog(struct mtp_claimant *claimant)
+{
+    store_relaxed(&claimant->backlog_blocks, 0);
+    store_relaxed(&claimant->backlog_bytes, 0);
+}
+
+/* Whatever gives memory to the open epoch calls this afterwards: spans, magazines and tickets. */
+static inline void mtp_claimant_note_given(struct mtp_claimant *claimant, size_t blocks,
+                                           size_t bytes)
+{
+    mtp_claimant_mark_unfenced(claimant);
+    if (unlikely(claimant->counts_backlog))
+        mtp_claimant_add_backlog(claimant, blocks, bytes);
+}
+
+/* Returns the epoch that it closed. */
+static inline uint32_t mtp_claimant_close_epoch(struct mtp_claimant *claimant)
+{
+    return atomic_fetch_add(&claimant->open_epoch, 1);
+}
+
+MTP_ALWAYS_INLINE bool mtp_epoch_precedes(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+MTP_ALWAYS_INLINE bool mtp_epoch_is_done(struct mtp_claimant *claimant, uint32_t epoch)
+{
+    /* Pairs with the swap in mtp_heap_finish_epoch(). */
+    return mtp_epoch_precedes(epoch, atomic_load(&claimant->first_undone_epoch));
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* An operation cannot allocate, so what it may need is brought to the arena beforehand. */
+#include "arena/holes.h"
+#include "arena/operations.h"
+
+MTP_REVOCABLE enum mtp_result mtp_arena_stock(struct mtp_arena *arena, void *arguments)
+{
+    const struct mtp_spares *spares = arguments;
+    for (size_t i = 0; i < spares->count; i++)
+        mtp_arena_push_spare(arena, spares->spans[i]);
+    return MTP_DONE;
+}
+
+MTP_REVOCABLE enum mtp_result mtp_arena_shed(struct mtp_arena *arena, void *arguments)
+{
+    struct mtp_spares *spares = arguments;
+    for (spares->count = 0; arena->spares && spares->count < MTP_SPARES_A_BATCH; spares->count++)
+        spares->spans[spares->count] = mtp_arena_pop_spare(arena);
+    if (!arena->spares)
+        MTP_STORE_WORD(arena->spare_count, 0); /* operations that were undone make it drift */
+    return MTP_DONE;
+}
+
+MTP_REVOCABLE enum mtp_result mtp_arena_subdivide(struct mtp_arena *arena, void *arguments)
+{
+    struct mtp_index *index = arena->crowded_index;
+    bool is_used = index && mtp_index_subdivide(arena->log, index, arena->crowded_key, arguments);
+    MTP_STORE_WORD(arena->crowded_index, NULL);
+    return is_used ? MTP_DONE : MTP_NOT_FOUND;
+}

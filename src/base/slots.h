@@ -1,0 +1,41 @@
+/* A small lock-free set of pointers: a roster of cache lines, each with a few slots. It keeps the
+ * lines that it has ever needed, so a reader needs no protection to walk it. */
+#ifndef MTP_BASE_SLOTS_H
+#define MTP_BASE_SLOTS_H
+
+#include "base/meta.h"
+
+struct mtp_slot_line {
+    struct mtp_link link;
+    _Atomic(void *) slots[7];
+};
+
+/* False for lack of metadata. */
+bool mtp_slots_add(struct mtp_roster *lines, struct mtp_meta *meta, void *item);
+void mtp_slots_remove(struct mtp_roster *lines, void *item);
+
+struct mtp_slots_cursor {
+    struct mtp_link *line;
+    size_t slot;
+};
+
+static inline struct mtp_slots_cursor mtp_slots_begin(struct mtp_roster *lines)
+{
+    return (struct mtp_slots_cursor){.line = mtp_roster_first(lines)};
+}
+
+/* NULL ends the walk. */
+static inline void *mtp_slots_next(struct mtp_slots_cursor *cursor)
+{
+    for (; cursor->line; cursor->line = cursor->line->next, cursor->slot = 0) {
+        struct mtp_slot_line *line = container_of(cursor->line, struct mtp_slot_line, link);
+        while (cursor->slot < countof(line->slots)) {
+            void *item = atomic_load(&line->slots[cursor->slot++]);
+            if (item)
+                return item;
+        }
+    }
+    return NULL;
+}
+
+#endif
