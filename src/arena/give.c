@@ -94,8 +94,11 @@ MTP_REVOCABLE enum mtp_result mtp_arena_collect(struct mtp_arena *arena, void *a
     collecting->spans = collecting->bytes = 0;
     for (struct mtp_span *span;
          (span = claims->oldest) && mtp_epoch_is_done(collecting->claimant, span->status.epoch);) {
-        if (!mtp_log_has_room(arena->log))
+        /* An heir is named before the epoch is finished, so it is read after. */
+        struct mtp_claimant *heir = atomic_load(&collecting->claimant->heir);
+        if (!mtp_log_has_room(arena->log) || (collecting->spans && heir != collecting->heir))
             return MTP_UNFINISHED;
+        collecting->heir = heir;
         collecting->spans++;
         collecting->bytes += span->size;
         mtp_span_unfile(arena, span);

@@ -33,6 +33,17 @@ MTP_REVOCABLE void mtp_span_list(struct mtp_arena *arena, struct mtp_span *span,
     struct mtp_span_list *list = list_for(arena, span);
     struct mtp_span *newer = older ? older->newer : NULL;
     older = older ? older : list->newest;
+    /* A claim from another arena may be out of turn. Unless it is the oldest, it waits as long as
+     * the newest, which spares a walk. */
+    if (older && mtp_span_is_claimed(span) &&
+        mtp_epoch_precedes(span->status.epoch, older->status.epoch)) {
+        if (mtp_epoch_precedes(list->oldest->status.epoch, span->status.epoch)) {
+            MTP_PUT_STATUS(arena, span, epoch, older->status.epoch);
+        } else {
+            older = NULL;
+            newer = list->oldest;
+        }
+    }
     MTP_PUT_STATUS(arena, span, is_listed, true);
     PUT(log, span->older, older);
     PUT(log, span->newer, newer);

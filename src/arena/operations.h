@@ -99,8 +99,8 @@ MTP_REVOCABLE mtp_operation mtp_arena_extend;
 /* Passes on the claims whose epochs are done. */
 struct mtp_collecting {
     struct mtp_claimant *claimant;
-    struct mtp_claimant *heir;
 
+    struct mtp_claimant *heir;
     size_t spans;
     size_t bytes;
 };

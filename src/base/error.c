@@ -7,13 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    MESSAGE_SIZE = 1024
-};
-
 /* Too large for initial-exec TLS, so a thread gets these at its first failure. */
 struct texts {
-    char message[MESSAGE_SIZE];
+    char message[MTP_MESSAGE_SIZE];
     char cause[MTP_CAUSE_SIZE];
 };
 
@@ -51,7 +47,7 @@ static struct texts *get_texts(void)
 __attribute__((format(printf, 3, 0))) static void replace(char *text, size_t size,
                                                           const char *format, va_list arguments)
 {
-    char draft[MESSAGE_SIZE];
+    char draft[MTP_MESSAGE_SIZE];
     vsnprintf(draft, size, format, arguments);
     memcpy(text, draft, strlen(draft) + 1);
 }
@@ -91,6 +87,20 @@ void mtp_forget_cause(void)
 {
     if (own_texts)
         own_texts->cause[0] = '\0';
+}
+
+void mtp_save_last_error(struct mtp_last_error *saved)
+{
+    const char *message = own_texts ? own_texts->message : "";
+    saved->status = last_status;
+    memcpy(saved->message, message, strlen(message) + 1);
+}
+
+void mtp_restore_last_error(const struct mtp_last_error *saved)
+{
+    last_status = saved->status;
+    if (own_texts)
+        memcpy(own_texts->message, saved->message, strlen(saved->message) + 1);
 }
 
 void mtp_keep_first_failure(struct mtp_first_failure *failure, mtpool_status status)

@@ -8,7 +8,8 @@
 #include <mtpool/mtpool.h>
 
 enum {
-    MTP_CAUSE_SIZE = 384
+    MTP_CAUSE_SIZE = 384,
+    MTP_MESSAGE_SIZE = 1024
 };
 
 /* Sets mtpool_last_status() and mtpool_last_error(), forgets the cause, and returns `status`. */
@@ -22,6 +23,15 @@ __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_note_cause(mtpool_
 /* The noted cause, or "" for none. */
 const char *mtp_cause(void);
 void mtp_forget_cause(void);
+
+/* For around a back end, whose own calls to other pools may fail. */
+struct mtp_last_error {
+    mtpool_status status;
+    char message[MTP_MESSAGE_SIZE];
+};
+
+void mtp_save_last_error(struct mtp_last_error *saved);
+void mtp_restore_last_error(const struct mtp_last_error *saved);
 
 /* For going on past a failure, when later calls would wipe its cause. All zeroes is none. */
 struct mtp_first_failure {

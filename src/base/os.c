@@ -104,7 +104,9 @@ uint64_t mtp_os_coarse_time(void)
 void mtp_os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint64_t nanoseconds)
 {
     struct timespec time = {(time_t)(nanoseconds / MTP_SECOND), (long)(nanoseconds % MTP_SECOND)};
+    int saved_errno = errno;
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &time);
+    errno = saved_errno;
 }
 
 void mtp_os_wake_all(_Atomic uint32_t *word)

@@ -15,6 +15,14 @@ struct mtp_traffic {
     _Atomic uint64_t moves; /* of free memory, in any other way */
 };
 
+/* A watcher's own moves are no news to it, so it may ask for them to be counted apart. */
+struct mtp_own_traffic {
+    const struct mtp_traffic *in;
+    uint64_t moves;
+};
+
+extern MTP_THREAD_LOCAL struct mtp_own_traffic mtp_own_traffic;
+
 static inline bool mtp_traffic_is_watched(struct mtp_traffic *traffic)
 {
     /* Sequentially consistent, to pair with the update in mtp_traffic_watch(). */
@@ -31,8 +39,10 @@ static inline void mtp_traffic_note_free(struct mtp_traffic *traffic)
 /* Before the mover leaves its cache or its transit, which is what a watcher waits for. */
 static inline void mtp_traffic_note_move(struct mtp_traffic *traffic)
 {
-    if (mtp_traffic_is_watched(traffic))
+    if (mtp_traffic_is_watched(traffic)) {
         atomic_fetch_add(&traffic->moves, 1);
+        mtp_own_traffic.moves += mtp_own_traffic.in == traffic;
+    }
 }
 
 static inline void mtp_traffic_watch(struct mtp_traffic *traffic)

@@ -140,6 +140,9 @@ enum {
 /* A request's deadline. It must outlast a holder's wait for a processor among a thousand threads,
  * and a driver's release of a whole device: tests/pool/deadline.test. */
 #define MTP_PATIENCE_WITH_THREADS (5 * MTP_SECOND)
+/* Of that, for the first pass, so that a stalled thread hides no later step. It doubles with each
+ * pass that runs out of it: tests/proofs/stalls.test. */
+#define MTP_PATIENCE_IN_A_PASS MTP_MILLISECOND
 /* Polling serves whichever stream finishes first, so it comes before a synchronize, for this long:
  * tests/stream/reuse.test. */
 #define MTP_PATIENCE_WITH_FENCES (100 * MTP_MILLISECOND)

@@ -20,10 +20,19 @@ mtp_deadline mtp_deadline_put_off(mtp_deadline deadline, uint64_t since)
     return is_fixed ? deadline : deadline + (mtp_os_coarse_time() - since);
 }
 
+static MTP_THREAD_LOCAL unsigned timeouts;
+
+unsigned mtp_own_timeouts(void)
+{
+    return timeouts;
+}
+
 bool mtp_back_off_until(unsigned *round, mtp_deadline deadline)
 {
-    if (mtp_deadline_has_passed(deadline))
+    if (mtp_deadline_has_passed(deadline)) {
+        timeouts++;
         return false;
+    }
     mtp_os_back_off(round);
     return true;
 }
@@ -53,6 +62,7 @@ static bool await_change(struct mtp_lock *lock, uint32_t seen, unsigned *round,
     uint64_t left = subtract_or_zero(deadline, mtp_os_coarse_time());
     if (left && compare_swap(&lock->word, &seen, seen | HAS_SLEEPERS))
         mtp_os_sleep_on(&lock->word, seen | HAS_SLEEPERS, left);
+    timeouts += !left;
     return left != 0;
 }
 

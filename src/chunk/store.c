@@ -169,12 +169,15 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
                                   void *context)
 {
     mtpool_status status = MTPOOL_OK;
+    struct mtp_transit transit; /* so that a pool which a hook uses does not trim this one */
+    mtp_transit_begin(store, &transit);
     mtp_gate_close_in_turns(&store->hooks_gate);
     if (hooks)
         status = register_all(store, hooks, context);
     else
         unregister_before(store, NULL);
     mtp_gate_open(&store->hooks_gate);
+    mtp_transit_end(&transit);
     return status;
 }
 
@@ -305,9 +308,26 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
     return MTPOOL_OK;
 }
 
+/* If the back end gives an address again, its failed free did free it, and must not be repeated. */
+static void forget_refusals_under(struct mtp_store *store, const struct mtp_chunk *fresh)
+{
+    struct mtp_link *refused = mtp_inbox_take_all(&store->refused);
+    for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
+        struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
+        if (chunk->base < fresh->base + fresh->size && fresh->base < chunk->base + chunk->size) {
+            sub_relaxed(&store->unusable, held_bytes(chunk));
+            count_returned(store, held_bytes(chunk));
+            discard(store, chunk);
+        } else {
+            mtp_inbox_push(&store->refused, link);
+        }
+    }
+}
+
 /* Publishes a chunk that the back end has given, or undoes that. */
 static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
 {
+    forget_refusals_under(store, chunk);
     mtp_gate_enter(&store->hooks_gate);
     if (status == MTPOOL_OK && !mtp_directory_add(chunk))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");

@@ -12,9 +12,10 @@ struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
     arena->number = (uint8_t)number;
     arena->own_log.end = arena->own_log.entries;
     struct mtp_arena *earlier = NULL;
+    atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number); /* before anyone can use it */
+    mtp_race_point();
     if (!compare_swap(&heap->arenas[number], &earlier, arena))
         mtp_meta_free(heap->meta, arena, sizeof *arena);
-    atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number);
     return earlier ? earlier : arena;
 }
 
@@ -85,9 +86,6 @@ size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap)
 /* An arena's log may have stores to another, so all are undone before any is used. */
 void mtp_heap_after_fork(struct mtp_heap *heap)
 {
-    for (size_t number = 0; number < MTP_MAX_ARENAS; number++)
-        if (mtp_arena_at(heap, number))
-            atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number);
     MTP_FOR_EACH_ARENA (arena, heap) {
         mtp_hold_forget(arena);
         mtp_hold_irrevocably(arena);

@@ -28,7 +28,10 @@ static inline struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const stru
 {
     uint64_t later =
         load_acquire(&heap->open_arenas) & (arena ? (UINT64_MAX - 1) << arena->number : UINT64_MAX);
-    return later ? mtp_arena_at(heap, lowest_bit(later)) : NULL;
+    struct mtp_arena *next = NULL;
+    for (; later && !next; later &= later - 1)
+        next = mtp_arena_at(heap, lowest_bit(later));
+    return next;
 }
 
 #define MTP_FOR_EACH_ARENA(each, heap)                                                             \

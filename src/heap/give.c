@@ -50,15 +50,16 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
 
 void mtp_heap_collect(struct mtp_heap *heap, struct mtp_claimant *claimant)
 {
-    struct mtp_collecting collecting = {.claimant = claimant, .heir = atomic_load(&claimant->heir)};
+    struct mtp_collecting collecting = {.claimant = claimant};
+    struct mtp_claimant *likely_heir = atomic_load(&claimant->heir);
     MTP_FOR_EACH_ARENA (arena, heap) {
         if (!atomic_load(&claimant->has_used[arena->number]))
             continue;
-        if (collecting.heir)
-            mtp_claims_prepare(heap, collecting.heir, arena);
+        if (likely_heir)
+            mtp_claims_prepare(heap, likely_heir, arena);
         for (enum mtp_result result = MTP_UNFINISHED; result == MTP_UNFINISHED;) {
             result = mtp_arena_run(heap, arena, mtp_arena_collect, &collecting);
-            if (collecting.heir && collecting.spans)
+            if (collecting.spans && collecting.heir)
                 mtp_claimant_note_given(collecting.heir, collecting.spans, collecting.bytes);
         }
     }

@@ -169,6 +169,13 @@ static MTP_NOINLINE uint64_t after_restart(struct mtp_arena *arena, uint64_t wor
     return gives_up ? word | IRREVOCABLE : word;
 }
 
+/* A thief's commit clears `steals`, so a thread that has been robbed brings its own count. */
+static uint64_t flags_after(unsigned robberies)
+{
+    return own_flags() | min_size(robberies, MTP_MOST_DOUBLINGS_OF_PATIENCE) << STEALS_SHIFT |
+           (robberies >= MTP_MOST_RESTARTS ? IRREVOCABLE : 0);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion) */
 enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operation, void *arguments)
 {
@@ -177,12 +184,15 @@ enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operati
         struct mtp_hold hold;
         mtp_operation *operation;
         void *arguments;
+        mtp_landing *interrupted; /* of an operation that a signal's handler has cut into */
         unsigned restarts;
-    } run = {{arena, acquire(arena, own_flags())}, operation, arguments, 0};
+        unsigned robberies;
+    } run = {
+        {arena, acquire(arena, own_flags())}, operation, arguments, mtp_restarts.landing, 0, 0};
 
     if (unlikely(mtp_set_landing(landing)))
         run.hold.word = after_restart(run.hold.arena, run.hold.word, ++run.restarts);
-    for (;; run.hold.word = acquire_slowly(run.hold.arena, own_flags())) {
+    for (;; run.hold.word = acquire_slowly(run.hold.arena, flags_after(++run.robberies))) {
         struct mtp_hold hold = {run.hold.arena, run.hold.word};
         struct mtp_arming arming = {mtp_restarts.arming.place,
                                     hold.word & IRREVOCABLE ? 0 : mtp_restarts.arming.value};
@@ -190,6 +200,7 @@ enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operati
         mtp_race_point();
         enum mtp_result result = mtp_arena_enter(hold, arming, run.operation, run.arguments);
         *arming.place = 0;
+        mtp_restarts.landing = run.interrupted;
         if (likely(result != MTP_ROBBED && commit(hold.arena, hold.word)))
             return result;
     }
@@ -201,8 +212,8 @@ enum mtp_result mtp_hold_both_and_run(struct mtp_arena *a, struct mtp_arena *b,
     struct mtp_arena *lower = a->number < b->number ? a : b;
     struct mtp_joint joint = {{lower == a ? b : a, 0}, operation, arguments};
     struct mtp_arena *higher = joint.second.arena;
-    for (;;) {
-        uint64_t word = acquire(higher, own_flags());
+    for (unsigned robberies = 0;; robberies++) {
+        uint64_t word = acquire(higher, flags_after(robberies));
         joint.second.word =
             word - joined_bits(word) + ((uint64_t)(lower->number + 1) << JOINED_SHIFT);
         if (!compare_swap(&higher->hold, &word, joint.second.word))

@@ -28,7 +28,8 @@ extern const unsigned int __rseq_size __attribute__((weak));
 #define HANDLER "and $-16, %rsp\n call mtp_restart_land\n"
 #elif defined(__aarch64__) && !defined(__AARCH64EB__)
 #define SIGNATURE 0xd428bc00
-#define HANDLER "bl mtp_restart_land\n"
+/* The hint is a landing pad, for a restart that comes just after an indirect branch. */
+#define HANDLER "hint #38\n bl mtp_restart_land\n"
 #endif
 
 #ifdef SIGNATURE
@@ -100,7 +101,8 @@ bool mtp_can_restart_others(void)
 
 void mtp_restart_others(void)
 {
-    /* If it has only just been forbidden, preempting every processor's thread does as well. */
-    if (!membarrier(RESTART_RUNNING_THREADS))
-        mtp_os_preempt_all_threads();
+    /* If it has only just been forbidden, preempting every processor's thread does as well.
+     * Going on with neither would let two threads write to one arena. */
+    for (unsigned round = 0; !membarrier(RESTART_RUNNING_THREADS) && !mtp_os_preempt_all_threads();)
+        mtp_os_back_off(&round);
 }

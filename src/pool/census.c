@@ -65,3 +65,12 @@ void mtp_census_reconcile(mtpool_stats *stats)
     }
     stats->largest_free = min_size(stats->largest_free, stats->free);
 }
+
+/* Blocks that are on their way between two threads can make one census too high. */
+bool mtp_live_bytes_fit(mtpool *pool, size_t room)
+{
+    for (int look = 0; look < 2; look++)
+        if (mtp_take_census(pool).allocated <= room)
+            return true;
+    return false;
+}

@@ -8,6 +8,8 @@
 
 mtpool_stats mtp_take_census(mtpool *pool);
 
+bool mtp_live_bytes_fit(mtpool *pool, size_t room);
+
 /* While other threads work, a block may be seen in two places or in none. This makes the parts add
  * up to `reserved`: what was not seen is on its way somewhere, so it is pending. */
 void mtp_census_reconcile(mtpool_stats *stats);

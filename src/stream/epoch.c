@@ -15,6 +15,7 @@ struct mtp_epoch {
     struct mtp_ticket *all_streams; /* stands in for a fence on the whole device */
     struct mtp_link *magazines;
     struct mtp_link *waiters;
+    struct mtp_lane *bypassed; /* the lane, if the epoch is not in its queue */
 };
 
 static bool is_synchronized(struct mtp_lanes *lanes, const struct mtp_epoch *epoch)
@@ -22,7 +23,7 @@ static bool is_synchronized(struct mtp_lanes *lanes, const struct mtp_epoch *epo
     return epoch->closing <= atomic_load(&lanes->synchronized);
 }
 
-/* ---- Finishing; the lane is held ---- */
+/* ---- Finishing; the lane is held, or the epoch is not in its queue ---- */
 
 static void pass_on(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
@@ -100,13 +101,9 @@ static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 
 /* ---- Closing; the lane is held ---- */
 
-/* The flag is cleared first, so whatever this misses finds it clear and sets it again. */
-static void take_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
+/* This much needs no lock. */
+static void collect_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
-    atomic_store(&lane->claims.unfenced, false); /* pairs with mtp_claimant_mark_unfenced() */
-    if (mtp_lane_can_fence(lane))
-        mtp_claimant_clear_backlog(&lane->claims);
-    mtp_race_point();
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
         size_t bytes = mtp_depot_take_all(&lane->depot, size_class, &epoch->magazines);
         if (bytes)
@@ -117,6 +114,16 @@ static void take_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
         mtp_list_push(&epoch->waiters, link);
     epoch->number = mtp_claimant_close_epoch(&lane->claims);
     mtp_race_point();
+}
+
+/* The flag is cleared first, so whatever this misses finds it clear and sets it again. */
+static void take_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
+{
+    atomic_store(&lane->claims.unfenced, false); /* pairs with mtp_claimant_mark_unfenced() */
+    if (mtp_lane_can_fence(lane))
+        mtp_claimant_clear_backlog(&lane->claims);
+    mtp_race_point();
+    collect_frees(lane, epoch);
 }
 
 /* An epoch without a fence takes in later frees, unless a synchronize is about to finish it. */
@@ -193,8 +200,10 @@ static mtpool_status close_and_fence(struct mtp_lane *lane)
 void mtp_lane_advance(struct mtp_lane *lane, enum mtp_advance advance, mtp_deadline deadline,
                       struct mtp_poll_result *poll)
 {
-    if (!mtp_lock_until(&lane->lock, deadline))
+    if (!mtp_lock_until(&lane->lock, deadline)) {
+        poll->awaits_device = true;
         return;
+    }
     if (advance == MTP_CLOSE_AND_COLLECT) {
         mtpool_status status = close_and_fence(lane);
         if (status != MTPOOL_OK && status != MTPOOL_NOT_READY)
@@ -289,23 +298,61 @@ mtpool_status mtp_refuse_during_capture(void)
                           "a graph capture is open, and waiting for the device would ruin it");
 }
 
+/* A synchronize needs no fence, so it can serve a lane whose holder is stalled. It takes what has
+ * been freed there as an epoch of its own, and leaves the lane unfenced for the holder. */
+static void bypass(struct mtp_lane *lane, struct mtp_epoch **bypasses)
+{
+    struct mtp_epoch *epoch = mtp_meta_alloc(lane->lanes->store->meta, sizeof *epoch);
+    if (epoch) {
+        *epoch = (struct mtp_epoch){.next = *bypasses, .bypassed = lane};
+        collect_frees(lane, epoch);
+        *bypasses = epoch;
+    }
+}
+
+static void put_back(struct mtp_lane *lane, struct mtp_epoch *epoch)
+{
+    for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
+        sub_relaxed(&lane->epoch_bytes, mtp_magazine_bytes(mtp_magazine_of(link)));
+        mtp_depot_push(&lane->depot, mtp_magazine_of(link));
+    }
+    for (struct mtp_link *link; (link = mtp_list_pop(&epoch->waiters));)
+        mtp_inbox_push(&lane->waiters, link);
+    ck_pr_fence_atomic_load(); /* as in note_shelved() */
+    mtp_claimant_mark_unfenced(&lane->claims);
+}
+
+static void end_bypasses(struct mtp_lanes *lanes, struct mtp_epoch *bypasses, bool are_done)
+{
+    for (struct mtp_epoch *epoch; (epoch = bypasses);) {
+        bypasses = epoch->next;
+        (are_done ? pass_on : put_back)(epoch->bypassed, epoch);
+        mtp_meta_free(lanes->store->meta, epoch, sizeof *epoch);
+    }
+}
+
 static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
 {
     if (!mtp_gate_try_enter(&mtp_capture_gate))
         return mtp_refuse_during_capture();
-    atomic_fetch_add(&lanes->synchronizers, 1);
+    struct mtp_epoch *bypasses = NULL;
+    struct mtp_transit transit; /* those hide their blocks */
+    mtp_transit_begin(lanes->store, &transit);
     for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
         if (mtp_lock_until(&lane->lock, deadline)) {
             mtp_claimant_clear_backlog(&lane->claims);
             close_epoch(lane); /* without metadata, its blocks wait for the next time */
             mtp_unlock(&lane->lock);
+        } else if (deadline != MTP_AT_ONCE) {
+            bypass(lane, &bypasses);
         }
     }
     uint64_t covered = atomic_load(&lanes->closings);
     mtpool_status status = mtp_store_synchronize(lanes->store);
     if (status == MTPOOL_OK)
         atomic_raise(&lanes->synchronized, covered);
-    atomic_fetch_sub(&lanes->synchronizers, 1);
+    end_bypasses(lanes, bypasses, status == MTPOOL_OK);
+    mtp_transit_end(&transit);
     mtp_gate_leave(&mtp_capture_gate);
 
     if (status == MTPOOL_OK)
@@ -347,8 +394,10 @@ static mtpool_status wait_for_every_stream(struct mtp_lanes *lanes)
 mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, mtp_deadline deadline)
 {
     bool recovering = deadline != MTP_AT_ONCE && mtp_stranded_begin_recovery(lanes);
+    atomic_fetch_add(&lanes->synchronizers, 1);
     mtpool_status status = lanes->store->backend.synchronize ? synchronize(lanes, deadline)
                                                              : wait_for_every_stream(lanes);
+    atomic_fetch_sub(&lanes->synchronizers, 1);
     if (recovering)
         mtp_stranded_end_recovery(lanes, status == MTPOOL_OK);
     return status;

@@ -14,7 +14,8 @@ size_t mtp_exact_chunk_size(const mtpool *pool, const struct mtp_shape *shape)
 size_t mtp_chunk_size_within(const mtpool *pool, const struct mtp_shape *shape, size_t most)
 {
     size_t least = mtp_exact_chunk_size(pool, shape);
-    return least + subtract_or_zero(most, least) / shape->size * shape->size;
+    size_t stride = align_up(shape->size, shape->alignment);
+    return least + subtract_or_zero(most, least) / stride * stride;
 }
 
 static size_t share_of(size_t bytes, uint64_t millionths)
@@ -35,14 +36,15 @@ static size_t share_for_reuse(mtpool *pool, struct mtp_growth_history *history, 
 }
 
 /* For one that fills it: a small share keeps the calls few, where no large end will be left over.
- */
-static size_t share_for_filling(struct mtp_growth_history *history, size_t size, size_t held)
+ * Blocks that cannot have exact chunks lose the least in large ones. */
+static size_t share_for_filling(struct mtp_growth_history *history, size_t size, size_t held,
+                                size_t min_chunk)
 {
     if (size != history->repeated_size) {
         history->repeated_size = size;
         history->held_before_repeats = held;
     }
-    bool is_tiny = size <= held / MTP_FILLING_DIVISOR / MTP_FILLING_DIVISOR;
+    bool is_tiny = size < min_chunk || size <= held / MTP_FILLING_DIVISOR / MTP_FILLING_DIVISOR;
     return (is_tiny ? held : subtract_or_zero(held, history->held_before_repeats)) /
            MTP_FILLING_DIVISOR;
 }
@@ -60,7 +62,7 @@ size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
     /* A whole number of the request leaves equal buffers nothing over. */
     if (growth == MTP_NO_BOUND) {
         size = max_size(share_for_reuse(pool, history, held) + shape->size / 2,
-                        share_for_filling(history, shape->size, held));
+                        share_for_filling(history, shape->size, held, min_chunk));
         size = max_size(size, min_chunk + shape->size - 1);
         size = mtp_chunk_size_within(pool, shape, min_size(size, most));
     } else {

@@ -115,7 +115,8 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
         return status;
     if (!mtp_heap_extend(mtp_pool_heap(pool), block->span, extra)) {
         mtp_heap_give(mtp_pool_heap(pool), extra, NULL);
-        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "another thread holds its part of the heap");
+        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
+                              "the addresses after it have just passed to other threads");
     }
     mtp_block_republish(&pool->store.map, block->span, size);
     return MTPOOL_OK;

@@ -72,8 +72,9 @@ static bool synchronize(struct batch *batch)
 
 static void release_batch(struct batch *batch, bool retries)
 {
-    if (retries)
-        mtp_keep_first_failure(&batch->failure, mtp_store_retry_refused(&batch->pool->store));
+    mtpool_status retried = retries ? mtp_store_retry_refused(&batch->pool->store) : MTPOOL_OK;
+    if (!batch->release.ignores_old_refusals)
+        mtp_keep_first_failure(&batch->failure, retried);
     bool has_pages = batch->unused[0].spans || batch->unused[1].spans;
     if (!synchronize(batch))
         return;

@@ -10,6 +10,7 @@ struct mtp_release {
     size_t wanted;                 /* at least so many bytes, if it finds them */
     struct mtp_heap *heap;         /* NULL for all */
     const struct mtp_watch *watch; /* may save the synchronize; with NULL no thread is waited for */
+    bool ignores_old_refusals;     /* a chunk that the back end refuses once more is no failure */
 };
 
 /* After one synchronize for all of it. */

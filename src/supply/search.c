@@ -42,12 +42,12 @@ enum mtp_outcome mtp_step_poll_briefly(struct mtp_search *search)
     const struct mtp_request *request = search->request;
     if (!request->pool->has_device || request->is_direct || mtp_class_is_small(request->size_class))
         return MTP_NO_CHANGE;
-    while (search->round < MTP_ROUNDS_OF_SPINNING) {
+    while (search->running.round < MTP_ROUNDS_OF_SPINNING) {
         struct mtp_poll_result poll =
             mtp_lanes_advance(&request->pool->lanes, MTP_COLLECT, MTP_AT_ONCE);
         if (!poll.awaits_fence)
             return try_if(poll.finished);
-        mtp_os_back_off(&search->round);
+        mtp_os_back_off(&search->running.round);
         if (poll.finished)
             return MTP_TRY_AND_GO_ON;
     }
@@ -109,12 +109,12 @@ enum mtp_outcome mtp_step_await_threads(struct mtp_search *search)
             break;
         }
         uint64_t began = mtp_os_coarse_time();
-        if (!mtp_back_off_until(&search->round, watch->deadline))
+        if (!mtp_back_off_until(&search->running.round, watch->deadline))
             break;
         if (is_for_device)
             watch->deadline = mtp_deadline_put_off(watch->deadline, began);
     }
-    return search->round ? MTP_TRY : try_if_moved(search);
+    return search->running.round ? MTP_TRY : try_if_moved(search);
 }
 
 static enum mtp_outcome release(struct mtp_search *search)
@@ -127,7 +127,8 @@ static enum mtp_outcome release(struct mtp_search *search)
     mtp_keep_first_failure(&search->trouble,
                            mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY,
                                                                   .wanted = SIZE_MAX,
-                                                                  .watch = &search->watch}));
+                                                                  .watch = &search->watch,
+                                                                  .ignores_old_refusals = true}));
     if (mtp_release_waits_for_device(pool))
         search->watch.deadline = mtp_deadline_put_off(search->watch.deadline, began);
     return try_if_moved(search);
@@ -177,37 +178,33 @@ static bool poll_for_a_fence(struct mtp_search *search)
  * begins twice, because a block of an ended graph waits for its streams and then for the device. */
 enum mtp_outcome mtp_step_await_fences(struct mtp_search *search)
 {
-    enum {
-        HAS_BEGUN = 1,
-        HAS_BEGUN_AGAIN = 2,
-        MAY_RELEASE = 4
-    };
+    struct mtp_running_step *running = &search->running;
     mtpool *pool = search->request->pool;
     if (!pool->has_device)
         return MTP_NO_CHANGE;
-    if (!search->round) {
+    if (!running->beginnings) {
         bool can_synchronize = pool->store.backend.synchronize &&
                                mtp_request_may_wait(search->request, MTP_WAIT_DEVICE) &&
                                !atomic_load(&mtp_capture_gate.closers);
         search->end_of_polling =
             can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
         if (search->pass > 0)
-            search->end_of_polling = min_size(search->end_of_polling, search->watch.deadline);
+            search->end_of_polling = min_size(search->end_of_polling, search->deadline);
         search->last_awaited_epoch = atomic_load(&pool->lanes.closings);
-        search->round = HAS_BEGUN;
+        running->beginnings = 1;
     }
-    if (search->round & MAY_RELEASE) {
-        search->round &= ~(unsigned)MAY_RELEASE;
+    if (running->may_release) {
+        running->may_release = false;
         if (mtp_step_release_at_no_cost(search) != MTP_NO_CHANGE)
             return MTP_TRY_AND_GO_ON;
     }
     if (!poll_for_a_fence(search)) {
-        if (search->round & HAS_BEGUN_AGAIN || !atomic_load(&pool->lanes.deferred.claims.unfenced))
+        if (running->beginnings == 2 || !atomic_load(&pool->lanes.deferred.claims.unfenced))
             return MTP_NO_CHANGE;
-        search->round |= HAS_BEGUN_AGAIN;
+        running->beginnings++;
         fence_everything(search);
     }
-    search->round |= MAY_RELEASE;
+    running->may_release = true;
     return MTP_TRY_AND_GO_ON;
 }
 

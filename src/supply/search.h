@@ -5,9 +5,16 @@
 #include "supply/reclaim.h"
 #include "supply/request.h"
 
+/* All zeroes as a step begins. */
+struct mtp_running_step {
+    unsigned round;
+    unsigned beginnings;
+    bool may_release;
+};
+
 struct mtp_search {
     struct mtp_request *request;
-    unsigned round; /* the running step's own; 0 as it begins */
+    struct mtp_running_step running;
     bool has_tidied;
 
     /* The back end's or the limit's latest refusal; and any other failure, which explains more. */
@@ -16,6 +23,7 @@ struct mtp_search {
 
     /* Once the pool has run out. */
     unsigned pass;
+    mtp_deadline deadline; /* the watch has this pass's slice of it */
     struct mtp_watch watch;
     uint64_t traffic_when_tried;
     uint64_t last_awaited_epoch;

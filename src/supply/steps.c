@@ -1,11 +1,11 @@
 /* The steps run in the order of their cost, and the request is tried again after each that changed
  * something. Three rules bound the time that this takes:
  *
- *  - A request that can never fit skips the steps.
+ *  - A request that can never fit is not searched for.
  *  - Each step waits only for what was under way when it began: for the device as long as that
- *    takes, and for other threads until the request's one deadline.
- *  - The steps are repeated only if other threads moved memory meanwhile, and only while the live
- *    bytes leave room for the request. */
+ *    takes, and for other threads a slice of the request's one deadline.
+ *  - The steps are repeated only if other threads moved memory or outlasted the slice, and only
+ *    while the live bytes leave room for the request. */
 #include "supply/steps.h"
 
 #include "base/tuning.h"
@@ -87,6 +87,11 @@ static enum mtp_outcome just_try(struct mtp_search *search)
     return MTP_TRY;
 }
 
+enum {
+    GROWING = 5,
+    RUN_OUT
+};
+
 /* clang-format off */
 static const struct step {
     const char *name;
@@ -99,6 +104,7 @@ static const struct step {
     {"tidy",               MTP_WAIT_NONE,   mtp_step_tidy,                look},
     {"poll_fences",        MTP_WAIT_NONE,   mtp_step_poll_briefly,        look},
     {"clear_backlog",      MTP_WAIT_DEVICE, mtp_step_clear_backlog,       look},
+    [GROWING] =
     {"grow",               MTP_WAIT_NONE,   mtp_step_make_way,            grow},
     /* The pool has run out. */
     {"every_hole",         MTP_WAIT_NONE,   just_try,                     try_everything},
@@ -113,11 +119,6 @@ static const struct step {
     {"last_look",          MTP_WAIT_NONE,   mtp_step_await_takers,        try_everything},
 };
 /* clang-format on */
-
-enum {
-    GROWING = 5,
-    RUN_OUT = GROWING + 1
-};
 
 _Static_assert(countof(steps) == MTP_SUPPLY_STEPS, "each step has a counter");
 
@@ -144,7 +145,7 @@ static bool run_steps(struct mtp_search *search, size_t first, size_t end)
     for (const struct step *step = steps + first; step < steps + end; step++) {
         if (step->cost != MTP_WAIT_NONE && !mtp_request_may_wait(request, step->cost))
             continue;
-        search->round = 0;
+        search->running = (struct mtp_running_step){0};
         enum mtp_outcome outcome = MTP_TRY_AND_GO_ON;
         while (outcome == MTP_TRY_AND_GO_ON && (outcome = step->run(search)) != MTP_NO_CHANGE) {
             add_relaxed(&mtp_supply_of(request->pool)->steps.runs[step - steps], 1);
@@ -174,41 +175,70 @@ static bool is_above_place(const struct mtp_request *request)
             (pool->is_host_memory && size > mtp_os_address_space_limit()));
 }
 
-static bool live_bytes_leave_room(const struct mtp_search *search)
+/* Others may hold most of a device, so after a refusal only what it has left counts. */
+static size_t most_to_be_had(const struct mtp_search *search)
 {
-    mtpool *pool = search->request->pool;
-    /* Blocks that are on their way between two threads can make one census too high. */
-    for (int look = 0; look < 2; look++) {
-        mtpool_stats stats = mtp_take_census(pool);
-        size_t most = mtp_request_may_grow(search->request)
-                          ? min_size(stats.limit, mtp_store_capacity(&pool->store))
-                          : stats.reserved;
-        if (stats.allocated + search->request->exact.size <= most)
-            return true;
-    }
-    return false;
+    struct mtp_store *store = &search->request->pool->store;
+    size_t reserved = load_relaxed(&store->reserved);
+    if (!mtp_request_may_grow(search->request))
+        return reserved;
+    size_t most = min_size(atomic_load(&store->limit), mtp_store_capacity(store));
+    size_t available;
+    size_t total;
+    if (search->refusal.status != MTPOOL_OUT_OF_MEMORY || !store->backend.memory_info ||
+        MTP_STORE_CALL(store, memory_info, &available, &total) != MTPOOL_OK)
+        return most;
+    /* A chunk on its way in or out is charged all the while. */
+    reserved = max_size(reserved, atomic_load(&store->charged));
+    return min_size(most, reserved + min_size(available, total));
 }
 
-static bool is_worth_another_pass(const struct mtp_search *search, uint64_t traffic_before)
+static bool live_bytes_leave_room(const struct mtp_search *search)
 {
-    return search->trouble.status == MTPOOL_OK && search->pass + 1 < MTP_MOST_PASSES &&
-           mtp_traffic_count(&search->request->pool->store.traffic) != traffic_before &&
-           !mtp_deadline_has_passed(search->watch.deadline) && live_bytes_leave_room(search);
+    const struct mtp_request *request = search->request;
+    size_t most = most_to_be_had(search);
+    return request->exact.size <= most &&
+           mtp_live_bytes_fit(request->pool, most - request->exact.size);
+}
+
+static uint64_t traffic_of_others(const struct mtp_search *search)
+{
+    return mtp_traffic_count(&search->request->pool->store.traffic) - mtp_own_traffic.moves;
+}
+
+static bool run_passes(struct mtp_search *search)
+{
+    struct mtp_watch *watch = &search->watch;
+    mtp_deadline deadline = mtp_deadline_in(MTP_PATIENCE_WITH_THREADS);
+    for (uint64_t patience = MTP_PATIENCE_IN_A_PASS;; search->pass++) {
+        uint64_t traffic = traffic_of_others(search);
+        unsigned timeouts = mtp_own_timeouts();
+        mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(patience), deadline);
+        search->deadline = deadline;
+        if (run_steps(search, RUN_OUT, countof(steps)))
+            return true;
+        /* Only the first pass waits for device work from before the request. */
+        if (search->pass == 0)
+            deadline += watch->deadline - end_of_slice;
+        bool was_held_up = timeouts != mtp_own_timeouts();
+        patience *= was_held_up ? 2 : 1;
+        if (search->trouble.status != MTPOOL_OK || search->pass + 1 == MTP_MOST_PASSES ||
+            (!was_held_up && traffic == traffic_of_others(search)) ||
+            mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
+            return false;
+    }
 }
 
 static bool recover(struct mtp_search *search)
 {
-    for (;; search->pass++) {
-        uint64_t traffic = mtp_traffic_count(&search->request->pool->store.traffic);
-        mtp_deadline deadline = search->watch.deadline;
-        if (run_steps(search, RUN_OUT, countof(steps)))
-            return true;
-        /* Only the first pass waits for work from before the request, so later ones use up time. */
-        if (search->pass > 0)
-            search->watch.deadline = deadline;
-        if (!is_worth_another_pass(search, traffic))
-            return false;
-    }
+    mtpool *pool = search->request->pool;
+    struct mtp_own_traffic outer = mtp_own_traffic; /* a back end may be using this pool */
+    mtp_own_traffic = (struct mtp_own_traffic){.in = &pool->store.traffic};
+    search->watch = mtp_watch_traffic(pool, MTP_AT_ONCE);
+    bool found = run_passes(search);
+    mtp_unwatch_traffic(&search->watch);
+    mtp_own_traffic = outer;
+    return found;
 }
 
 static bool find_memory(struct mtp_search *search)
@@ -229,12 +259,7 @@ static bool find_memory(struct mtp_search *search)
     }
     if (run_steps(search, mtp_would_rather_grow(request) ? GROWING : 0, RUN_OUT))
         return true;
-    if (search->trouble.status != MTPOOL_OK)
-        return false;
-    search->watch = mtp_watch_traffic(request->pool, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
-    bool found = recover(search);
-    mtp_unwatch_traffic(&search->watch);
-    return found;
+    return search->trouble.status == MTPOOL_OK && recover(search);
 }
 
 /* ---- Failing ---- */
@@ -287,10 +312,14 @@ static bool ask_program(const struct mtp_request *request, mtpool_status cause, 
 
 bool mtp_supply(struct mtp_request *request)
 {
+    struct mtp_last_error earlier;
+    mtp_save_last_error(&earlier);
     for (unsigned attempt = 0;; attempt++) {
         struct mtp_search search = {.request = request, .refusal.status = MTPOOL_OUT_OF_MEMORY};
-        if (find_memory(&search))
+        if (find_memory(&search)) {
+            mtp_restore_last_error(&earlier);
             return true;
+        }
         if (!ask_program(request, verdict(&search), attempt)) {
             mtp_explain_shortage(request, verdict(&search), has_pending(&search));
             return false;

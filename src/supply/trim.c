@@ -39,33 +39,43 @@ static bool fits(struct mtp_store *store, size_t limit)
     return atomic_load(&store->charged) <= limit; /* pairs with the swap in charge() */
 }
 
+static mtpool_status refuse_limit(mtpool *pool, size_t limit)
+{
+    mtpool_stats stats = mtp_take_census(pool);
+    return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
+                          "the limit cannot be %zu bytes: even after a trim the pool holds %zu, "
+                          "for %zu in live blocks",
+                          limit, stats.reserved, stats.allocated);
+}
+
+/* Threads that have been preempted show no traffic, so it gives them time to. */
+static bool has_traffic_since(struct mtp_store *store, uint64_t traffic)
+{
+    mtp_deadline quiet = mtp_deadline_in(MTP_LONGEST_PREEMPTION);
+    for (unsigned round = 0; traffic == mtp_traffic_count(&store->traffic);)
+        if (!mtp_back_off_until(&round, quiet))
+            return false;
+    return true;
+}
+
 /* The ceiling is already down, so whatever one trim gives back stays back. More are needed only
  * where working threads keep different chunks in use by turns. */
 static mtpool_status trim_to(mtpool *pool, size_t limit)
 {
     struct mtp_store *store = &pool->store;
     mtp_deadline deadline = MTP_NEVER;
-    for (unsigned round = 0; !fits(store, limit);) {
+    while (!fits(store, limit)) {
         uint64_t traffic = mtp_traffic_count(&store->traffic);
-        mtpool_status status = mtp_trim(pool, 0, true, MTP_NEVER);
+        struct mtp_first_failure failure = {0};
+        mtp_keep_first_failure(&failure, mtp_trim(pool, 0, true, MTP_NEVER));
         if (fits(store, limit))
             break;
-        if (status != MTPOOL_OK)
-            return status;
         if (deadline == MTP_NEVER)
             deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING);
-        /* Threads that have been preempted show no traffic, so give them time to. */
-        mtp_deadline quiet = mtp_deadline_in(MTP_LONGEST_PREEMPTION);
-        for (round = 0;
-             traffic == mtp_traffic_count(&store->traffic) && mtp_back_off_until(&round, quiet);)
-            continue;
-        mtpool_stats stats = mtp_take_census(pool);
-        if (stats.allocated > limit || traffic == mtp_traffic_count(&store->traffic) ||
-            mtp_deadline_has_passed(deadline))
-            return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
-                                  "the limit cannot be %zu bytes: even after a trim the pool holds "
-                                  "%zu, for %zu in live blocks",
-                                  limit, stats.reserved, stats.allocated);
+        /* A chunk that the back end will not take back may leave others to trim. */
+        if (failure.status == MTPOOL_NOT_READY || !mtp_live_bytes_fit(pool, limit) ||
+            !has_traffic_since(store, traffic) || mtp_deadline_has_passed(deadline))
+            return failure.status ? mtp_recall_failure(&failure) : refuse_limit(pool, limit);
     }
     return MTPOOL_OK;
 }
@@ -75,6 +85,12 @@ static mtpool_status trim_to(mtpool *pool, size_t limit)
 mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
 {
     struct mtp_store *store = &pool->store;
+    if (!fits(store, limit) && !mtp_live_bytes_fit(pool, limit)) {
+        /* The census is surer with the caches empty, and nobody is refused meanwhile. */
+        mtp_trim(pool, 0, true, MTP_NEVER);
+        if (!mtp_live_bytes_fit(pool, limit))
+            return refuse_limit(pool, limit);
+    }
     mtp_traffic_watch(&store->traffic);
     atomic_store(&store->ceiling, min_size(limit, load_relaxed(&store->limit)));
     mtpool_status status = trim_to(pool, limit);

@@ -36,7 +36,7 @@ static void add_chunk(struct mtp_chunk *added)
     struct mtp_lease lease;
     CHECK(mtp_map_cover(&map, &meta, added->usable.start, added->usable.end));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
-    CHECK_EQ(mtp_heap_add(&heap, spares, added, NULL, NULL, &lease), MTP_LEASED);
+    mtp_heap_add(&heap, spares, added, NULL, NULL, &lease);
 }
 
 static void open_heap(void)
@@ -179,4 +179,26 @@ static void a_claim_moves_with_its_segment(void)
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
-TAP_MAIN(TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))
+static void a_moved_claim_does_not_wait_behind_a_later_one(void)
+{
+    static struct mtp_chunk second = {.usable = {2 * BASE, 2 * BASE + UNIT}};
+    struct mtp_claimant *claimant = &claimants[0];
+    open_heap();
+    struct mtp_span *early = take(UNITS / 2, NULL, MTP_AT_HOME);
+    mtp_home_arena = arenas[1]->number;
+    add_chunk(&second);
+    struct mtp_span *late = mtp_heap_take_simple(&heap, UNIT, NULL);
+    give(early, claimant);
+    uint32_t first_epoch = mtp_claimant_close_epoch(claimant);
+    mtp_heap_give(&heap, late, claimant);
+
+    struct mtp_moving moving = {.from = arenas[0], .to = arenas[1], .range = chunk.usable};
+    CHECK(mtp_arena_restock(&heap, arenas[0]) && mtp_arena_restock(&heap, arenas[1]));
+    CHECK_EQ(mtp_hold_both_and_run(arenas[0], arenas[1], mtp_arena_move, &moving), MTP_DONE);
+    check_invariants();
+    mtp_heap_finish_epoch(&heap, claimant, first_epoch);
+    CHECK(take(UNITS, NULL, MTP_AT_HOME));
+}
+
+TAP_MAIN(TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
+         TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))

@@ -101,7 +101,7 @@ static void destroy_or_visit(void *context, size_t index)
     }
 }
 
-static void against_reports_lookups_and_other_pools_ladders(void)
+static void against_reports_lookups_and_other_pools_searches(void)
 {
     struct rig rig = rig_open_bounded(256 * MIB, NULL);
     run_threads(2, destroy_or_visit, &rig);
@@ -151,6 +151,6 @@ static void pools_in_turn_leave_nothing_behind(void)
 TAP_MAIN(ON_MEMORIES(against_thread_exit_and_the_background_thread),
          ON_GPUS(against_thread_exit_and_the_background_thread),
          ON_MEMORIES(a_new_pool_inherits_no_cached_block),
-         ON_FAKES(against_reports_lookups_and_other_pools_ladders),
+         ON_FAKES(against_reports_lookups_and_other_pools_searches),
          TAP_VARIANT(a_thousand_pools_at_once, "host"), ON_PLAIN(a_thousand_pools_at_once),
          ON_MEMORIES(pools_in_turn_leave_nothing_behind))

@@ -86,6 +86,16 @@ static void memory_that_is_kept_holds_little_more(void)
     }
 }
 
+static void sizes_just_under_the_least_chunk_hold_little_more(void)
+{
+    struct rig rig = rig_open(NULL);
+    size_t bytes = 0;
+    for (size_t size = MIB + KIB; size < 2 * MIB; size += KIB / 2)
+        bytes += mtpool_usable_size(rig.pool, rig_alloc(&rig, size));
+    CHECK_LE(fake_device_bytes(rig.device), bytes + bytes / 10);
+    rig_close(&rig);
+}
+
 static void one_block_does_not_pin_the_rest_of_a_limit(void)
 {
     static const struct {
@@ -137,5 +147,6 @@ static void threads_that_miss_together_add_one_large_chunk(void)
 TAP_MAIN(ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
          ON_PLAIN(equal_buffers_fill_what_weights_leave),
          ON_PLAIN(memory_that_is_kept_holds_little_more),
+         ON_PLAIN(sizes_just_under_the_least_chunk_hold_little_more),
          ON_PLAIN(one_block_does_not_pin_the_rest_of_a_limit),
          ON_PLAIN(threads_that_miss_together_add_one_large_chunk))

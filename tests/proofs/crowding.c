@@ -1,5 +1,5 @@
-/* With far more threads than processors, threads are often preempted while they hold an arena. The
- * spare arenas that the others then open must not swell the pool. */
+/* With far more threads than processors, threads are often preempted while they hold an arena. That
+ * must not make the others grow the pool. */
 #include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
@@ -8,16 +8,17 @@
 #include <stdio.h>
 
 enum {
-    THREADS = 64,
+    MOST_THREADS = 400,
     PROCESSORS = 2,
-    BLOCKS = 64,  /* of each thread */
-    STEPS = 15000 /* likewise */
+    BLOCKS = 64,   /* of each thread */
+    STEPS = 960000 /* of all together */
 };
 
 static struct share {
     uint64_t random;
     void *blocks[BLOCKS];
-} shares[THREADS];
+} shares[MOST_THREADS];
+static size_t crowd_size;
 
 static mtpool *pool;
 
@@ -31,7 +32,7 @@ static void replace_a_block(struct share *share)
 static void play_one_share(void *context, size_t index)
 {
     (void)context;
-    for (int step = 0; step < STEPS; step++)
+    for (size_t step = 0; step < STEPS / crowd_size; step++)
         replace_a_block(&shares[index]);
 }
 
@@ -39,8 +40,8 @@ static void play_all_shares(void *context, size_t index)
 {
     (void)context;
     (void)index;
-    for (int step = 0; step < STEPS * THREADS; step++)
-        replace_a_block(&shares[step % THREADS]);
+    for (size_t step = 0; step < STEPS; step++)
+        replace_a_block(&shares[step % crowd_size]);
 }
 
 static mtpool_stats figures_after(size_t threads, thread_body *body)
@@ -48,7 +49,7 @@ static mtpool_stats figures_after(size_t threads, thread_body *body)
     /* With growth, one chunk more would be a fifth more. */
     struct rig rig = rig_open("cache=0,growth=0");
     pool = rig.pool;
-    for (size_t i = 0; i < THREADS; i++)
+    for (size_t i = 0; i < crowd_size; i++)
         shares[i] = (struct share){.random = random_seed(i)};
     run_threads(threads, body, NULL);
     mtpool_stats stats = STATS_AT_REST(pool);
@@ -67,15 +68,26 @@ static void keep_to_few_processors(void)
     CHECK_EQ(sched_setaffinity(0, sizeof allowed, &allowed), 0);
 }
 
-static void a_crowd_holds_at_most_a_quarter_more_than_one_thread(void)
+static void hold_at_most_a_quarter_more_than_one_thread(size_t threads)
 {
+    crowd_size = threads;
     keep_to_few_processors();
     mtpool_stats alone = figures_after(1, play_all_shares);
-    mtpool_stats crowd = figures_after(THREADS, play_one_share);
-    printf("# peak: %zu MiB from one thread, %zu MiB from %d\n", alone.peak_reserved / MIB,
-           crowd.peak_reserved / MIB, THREADS);
+    mtpool_stats crowd = figures_after(threads, play_one_share);
+    printf("# peak: %zu MiB from one thread, %zu MiB from %zu\n", alone.peak_reserved / MIB,
+           crowd.peak_reserved / MIB, threads);
     CHECK_EQ(crowd.allocated, alone.allocated);
     CHECK_LE(crowd.peak_reserved, alone.peak_reserved + alone.peak_reserved / 4);
 }
 
-TAP_MAIN(ON_MEMORIES(a_crowd_holds_at_most_a_quarter_more_than_one_thread))
+static void a_crowd_holds_little_more(void)
+{
+    hold_at_most_a_quarter_more_than_one_thread(64);
+}
+
+static void a_larger_crowd_holds_little_more(void)
+{
+    hold_at_most_a_quarter_more_than_one_thread(MOST_THREADS);
+}
+
+TAP_MAIN(ON_MEMORIES(a_crowd_holds_little_more), ON_VIRTUAL(a_larger_crowd_holds_little_more))

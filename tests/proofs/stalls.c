@@ -18,9 +18,22 @@ static void park_and_empty(struct allocator allocator)
     CHECK_OK(mtpool_destroy(pool));
 }
 
+static void discard(void *context, const char *text, size_t length)
+{
+    (void)context, (void)text, (void)length;
+}
+
+static void sometimes_read_figures(uint64_t choice)
+{
+    if (choice % 1021 == 0)
+        CHECK_OK(mtpool_report(pool, MTPOOL_FORMAT_TEXT, discard, NULL));
+    else if (choice % 31 == 0)
+        CHECK_NE(stats_of(pool).limit, 0);
+}
+
 static void *allocate_plainly(size_t size, uint64_t choice)
 {
-    (void)choice;
+    sometimes_read_figures(choice);
     return MUST(mtpool_alloc(pool, size));
 }
 
@@ -90,6 +103,7 @@ static void destroy_fence(void *context, void *fence)
 
 static void *allocate_on_a_stream(size_t size, uint64_t choice)
 {
+    sometimes_read_figures(choice);
     size_t stream = choice % (COUNT_OF(streams) + 1);
     return stream < COUNT_OF(streams) ? MUST(mtpool_alloc_async(streams[stream], size))
                                       : MUST(mtpool_alloc(pool, size));
@@ -134,8 +148,10 @@ static void with_streams(void)
     park_and_empty((struct allocator){allocate_on_a_stream, release_in_any_way});
 }
 
-/* The last keeps growth and release going all the time. */
+/* The third keeps growth and release going all the time. The fixed pools are at most half full. */
 #define WITH_EACH_SETTING(test)                                                                    \
-    TAP_CASE(test), TAP_VARIANT(test, "cache=0"), TAP_VARIANT(test, "decay=1ms,direct_above=3M")
+    TAP_CASE(test), TAP_VARIANT(test, "cache=0"), TAP_VARIANT(test, "decay=1ms,direct_above=3M"),  \
+        TAP_VARIANT(test, "reserve=128M,limit=128M"),                                              \
+        TAP_VARIANT(test, "reserve=128M,limit=128M,cache=0")
 
 TAP_MAIN(WITH_EACH_SETTING(without_streams), WITH_EACH_SETTING(with_streams))

@@ -1,0 +1,63 @@
+/* peak_allocated, and starting the peaks again. */
+#include "support/random.h"
+#include "support/rig.h"
+#include "support/threads.h"
+
+static struct rig rig;
+
+static void the_peak_is_exact_without_caches(void)
+{
+    rig = rig_open("cache=0");
+    uint64_t random = random_seed(0);
+    void *blocks[32] = {0};
+    size_t live = 0;
+    size_t peak = 0;
+    for (int step = 1; step <= 4000; step++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        live -= *block ? mtpool_usable_size(rig.pool, *block) : 0;
+        CHECK_OK(mtpool_free(rig.pool, *block));
+        *block = rig_alloc(&rig, random_size(&random, 16, 4 * MIB));
+        live += mtpool_usable_size(rig.pool, *block);
+        peak = live > peak ? live : peak;
+        if (step % 100 == 0) {
+            CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, peak);
+            CHECK_OK(mtpool_reset_peaks(rig.pool));
+            peak = live;
+        }
+    }
+    rig_close(&rig);
+}
+
+static void take_and_free(void *context, size_t index)
+{
+    (void)context, (void)index;
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 16 * MIB)));
+}
+
+static void threads_that_take_turns_do_not_add_up(void)
+{
+    rig = rig_open(NULL);
+    for (int turn = 0; turn < 8; turn++)
+        run_threads(1, take_and_free, NULL);
+    CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, 16 * MIB);
+    rig_close(&rig);
+}
+
+static void a_reset_starts_from_the_present(void)
+{
+    rig = rig_open("growth=0");
+    rig_alloc(&rig, 4 * MIB);
+    take_and_free(NULL, 0);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_EQ(stats_of(rig.pool).peak_allocated, 20 * MIB);
+    CHECK_OK(mtpool_reset_peaks(rig.pool));
+    mtpool_stats stats = STATS_AT_REST(rig.pool);
+    CHECK_EQ(stats.peak_allocated, 4 * MIB);
+    CHECK_EQ(stats.peak_reserved, stats.reserved);
+    CHECK_FAILS(mtpool_reset_peaks(NULL), MTPOOL_INVALID_ARGUMENT, "NULL");
+    rig_close(&rig);
+}
+
+TAP_MAIN(ON_MEMORIES(the_peak_is_exact_without_caches),
+         ON_MEMORIES(threads_that_take_turns_do_not_add_up),
+         ON_MEMORIES(a_reset_starts_from_the_present))
