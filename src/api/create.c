@@ -5,7 +5,7 @@
 #include "api/backend_table.h"
 #include "api/configure.h"
 #include "backend/host.h"
-#include "base/os.h"
+#include "base/tuning.h"
 #include "pool/attachment.h"
 #include "pool/registry.h"
 #include "record/trace.h"
@@ -105,6 +105,9 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     pool->slot = role->slot;
     pool->serves_libc = role->serves_libc;
     pool->caches.largest_block = role->largest_cached;
+    if (role->serves_libc)
+        pool->caches.budgets_in_all =
+            max_size(MTP_BUDGETS_A_PROCESSOR * mtp_os_processor_count(), MTP_FEWEST_BUDGETS);
     pool->is_host_memory = is_host_memory;
     pool->close_place = place->close;
     struct mtp_first_failure failure = {0};

@@ -129,6 +129,13 @@ void mtp_os_back_off(unsigned *round)
     ++*round;
 }
 
+size_t mtp_os_processor_count(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
+                                                               : CPU_SETSIZE;
+}
+
 unsigned mtp_os_current_cpu(void)
 {
     int cpu = sched_getcpu();

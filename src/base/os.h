@@ -40,6 +40,8 @@ enum {
     MTP_ROUNDS_OF_YIELDING = 2
 };
 
+/* That the calling thread may run on. */
+size_t mtp_os_processor_count(void);
 unsigned mtp_os_current_cpu(void);
 pid_t mtp_os_thread_id(void);
 bool mtp_os_thread_has_ended(pid_t thread);

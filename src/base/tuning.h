@@ -21,11 +21,15 @@ enum {
     /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
      * a cache is resident: `make bench-malloc`, RSS of buffers. */
     MTP_LARGEST_CACHED_BY_MALLOC = 256 << 10,
-    /* A thread at its budget adds up its caches only now and then, and at longer intervals empties
-     * them, since sizes that it no longer uses may have the budget: `make bench-pool`, medium with
-     * `--options cache=8M`. */
-    MTP_REFUSALS_A_RECOUNT = 64,
-    MTP_REFUSALS_A_FRESH_START = 8192
+    /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
+     * may have the budget: `make bench-pool`, medium with `--options cache=8M`. */
+    MTP_REFUSALS_A_FRESH_START = 8192,
+    /* Only the threads that are running gain from a cache, so malloc's have this many budgets
+     * between them for each processor: tests/malloc/idle.c. */
+    MTP_BUDGETS_A_PROCESSOR = 1,
+    MTP_FEWEST_BUDGETS = 4,
+    /* A busy bin seldom has the same count at so many ticks: `make bench-malloc`, 16 threads. */
+    MTP_TICKS_TO_AGE_A_BIN = 4
 };
 
 /* Longer than a thread waits for its turn on a busy processor: `make bench-pool`, 64 threads. */

@@ -15,11 +15,45 @@ static void reset_bin(struct mtp_cache *cache, unsigned size_class)
     cache->limits[size_class] = bottom;
 }
 
+static unsigned pop_class(mtp_class_set *set)
+{
+    unsigned first =
+        (uint64_t)*set ? lowest_bit((uint64_t)*set) : 64 + lowest_bit((uint64_t)(*set >> 64));
+    *set &= *set - 1;
+    return first;
+}
+
+static void note_room(struct mtp_cache *cache, mtp_class_set classes)
+{
+    store_relaxed(&cache->with_room[0], (uint64_t)classes);
+    store_relaxed(&cache->with_room[1], (uint64_t)(classes >> 64));
+}
+
+static void add_to_sums(struct mtp_cache *cache, size_t bytes)
+{
+    struct mtp_caches *caches = load_relaxed(&cache->caches);
+    add_relaxed(&cache->account->capacity_bytes, bytes);
+    if (caches->budgets_in_all)
+        add_relaxed(&caches->capacity_bytes, bytes);
+}
+
+/* The sums rise first and fall last, so that a fork never leaves them below their parts. */
+static void set_capacity_bytes(struct mtp_cache *cache, size_t bytes)
+{
+    size_t old = load_relaxed(&cache->capacity_bytes);
+    if (bytes > old)
+        add_to_sums(cache, bytes - old);
+    store_release(&cache->capacity_bytes, bytes);
+    if (bytes < old)
+        add_to_sums(cache, bytes - old);
+}
+
 void mtp_bins_reset(struct mtp_cache *cache)
 {
     for (unsigned size_class = 0; size_class < MTP_CLASS_COUNT; size_class++)
         reset_bin(cache, size_class);
-    store_relaxed(&cache->capacity_bytes, 0);
+    note_room(cache, 0);
+    set_capacity_bytes(cache, 0);
 }
 
 static size_t storage_size(size_t capacity, size_t words)
@@ -36,11 +70,12 @@ static void free_storage(struct mtp_cache *cache, unsigned size_class, size_t wo
                       storage_size(capacity, words));
 }
 
-size_t mtp_bins_empty(struct mtp_cache *cache, unsigned first_class)
+size_t mtp_bins_empty(struct mtp_cache *cache, mtp_class_set classes)
 {
     size_t bytes = 0;
     size_t capacity_bytes = load_relaxed(&cache->capacity_bytes);
-    for (unsigned size_class = first_class; size_class < MTP_CLASS_COUNT; size_class++) {
+    for (mtp_class_set left = mtp_bins_with_room(cache) & classes; left;) {
+        unsigned size_class = pop_class(&left);
         size_t words = mtp_bin_words(cache, size_class);
         size_t count = mtp_bin_count(cache, size_class, words);
         if (count)
@@ -51,29 +86,42 @@ size_t mtp_bins_empty(struct mtp_cache *cache, unsigned first_class)
         free_storage(cache, size_class, words);
         reset_bin(cache, size_class);
     }
-    store_relaxed(&cache->capacity_bytes, capacity_bytes);
+    note_room(cache, mtp_bins_with_room(cache) & ~classes);
+    set_capacity_bytes(cache, capacity_bytes);
     if (bytes)
         mtp_traffic_note_move(load_relaxed(&cache->caches)->traffic);
     return bytes;
 }
 
-bool mtp_bins_have_room(const struct mtp_cache *cache, unsigned first_class)
-{
-    for (unsigned size_class = first_class; size_class < MTP_CLASS_COUNT; size_class++)
-        if (load_relaxed(&cache->bottoms[size_class]) != no_room + MTP_TRACKED_WORDS)
-            return true;
-    return false;
-}
-
 size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs)
 {
     size_t bytes = 0;
-    for (unsigned size_class = 1; size_class < MTP_CLASS_COUNT; size_class++) {
+    for (mtp_class_set left = mtp_bins_with_room(cache); left;) {
+        unsigned size_class = pop_class(&left);
         size_t count = mtp_bin_count(cache, size_class, mtp_entry_words(slabs, size_class));
         if (count <= MTP_MOST_SMALL_A_BIN) /* or else the bin was moving */
             bytes += count * mtp_class_size(size_class);
     }
     return bytes;
+}
+
+/* A hit leaves no trace but the bin's count, so a bin is taken for unused when that is the same at
+ * several looks in a row. A mistake costs its owner a refill. */
+mtp_class_set mtp_bins_age(struct mtp_cache *cache, const struct mtp_slabs *slabs)
+{
+    mtp_class_set old = 0;
+    for (mtp_class_set left = mtp_bins_with_room(cache); left;) {
+        unsigned size_class = pop_class(&left);
+        uint8_t count =
+            (uint8_t)mtp_bin_count(cache, size_class, mtp_entry_words(slabs, size_class));
+        unsigned age = count == load_relaxed(&cache->last_counts[size_class])
+                           ? load_relaxed(&cache->ages[size_class]) + 1U
+                           : 0;
+        old |= (mtp_class_set)(age >= MTP_TICKS_TO_AGE_A_BIN) << size_class;
+        store_relaxed(&cache->last_counts[size_class], count);
+        store_relaxed(&cache->ages[size_class], (uint8_t)(age % MTP_TICKS_TO_AGE_A_BIN));
+    }
+    return old;
 }
 
 size_t mtp_bin_next_capacity(unsigned size_class, size_t capacity)
@@ -108,7 +156,8 @@ bool mtp_bin_enlarge(struct mtp_cache *cache, unsigned size_class, size_t capaci
     store_relaxed(&cache->bottoms[size_class], bottom);
     store_relaxed(&cache->tops[size_class], bottom + count * words);
     cache->limits[size_class] = bottom + capacity * words;
-    store_relaxed(&cache->capacity_bytes,
-                  load_relaxed(&cache->capacity_bytes) + added * mtp_class_size(size_class));
+    note_room(cache, mtp_bins_with_room(cache) | (mtp_class_set)1 << size_class);
+    set_capacity_bytes(cache,
+                       load_relaxed(&cache->capacity_bytes) + added * mtp_class_size(size_class));
     return true;
 }

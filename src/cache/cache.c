@@ -40,15 +40,17 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
 {
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     size_t budget = load_relaxed(&caches->budget);
-    size_t used = load_relaxed(&cache->capacity_bytes);
     if (block_size > min_size(budget, caches->largest_block) ||
-        mtp_traffic_is_watched(caches->traffic))
+        mtp_traffic_is_watched(caches->traffic) || load_relaxed(&caches->is_paused))
         return 0;
-    if (used + block_size > cache->allowance && cache->refusals++ % MTP_REFUSALS_A_RECOUNT)
-        return 0;
-    cache->allowance = subtract_or_zero(budget, mtp_thread_capacity_bytes(caches) - used);
+    size_t used = load_relaxed(&cache->account->capacity_bytes);
+    /* Threads that come late to a pool at its bound still get their share. */
+    size_t room =
+        max_size(mtp_caches_room(caches), subtract_or_zero(mtp_caches_share(caches), used));
+    room = min_size(room, subtract_or_zero(budget, used));
+    cache->refusals += room < block_size;
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
-    return subtract_or_zero(cache->allowance, used) / block_size;
+    return room / block_size;
 }
 
 static void grow(struct mtp_cache *cache, unsigned size_class, size_t words)
@@ -192,21 +194,22 @@ void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class)
 }
 
 /* The newer half is the warmer, so the older goes. */
-static void spill_half(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                       size_t words)
+static size_t spill_half(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                         size_t words)
 {
     union mtp_word *bottom = load_relaxed(&cache->bottoms[size_class]);
     size_t count = mtp_bin_count(cache, size_class, words);
     size_t spilled = (count + 1) / 2;
     if (!spilled)
-        return;
+        return 0;
     mtp_lane_give(lane, size_class, bottom, spilled);
     memmove(bottom, bottom + spilled * words, (count - spilled) * words * sizeof *bottom);
     store_relaxed(&cache->tops[size_class], bottom + (count - spilled) * words);
+    return spilled;
 }
 
 static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                 const union mtp_word *entry)
+                 const union mtp_word *entry, size_t *spilled)
 {
     size_t words = mtp_bin_words(cache, size_class);
     if (push(cache, size_class, words, entry))
@@ -218,18 +221,20 @@ static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_c
     grow(cache, size_class, words);
     if (push(cache, size_class, words, entry))
         return true;
-    spill_half(cache, lane, size_class, words);
+    *spilled = spill_half(cache, lane, size_class, words);
     return push(cache, size_class, words, entry);
 }
 
-void mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                    const union mtp_word *entry)
+size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                      const union mtp_word *entry)
 {
     bool kept = false;
+    size_t spilled = 0;
     if (enter(cache)) {
-        kept = keep(cache, lane, size_class, entry);
+        kept = keep(cache, lane, size_class, entry, &spilled);
         leave(cache);
     }
     if (!kept)
         mtp_lane_give(lane, size_class, entry, 1);
+    return (spilled + !kept) * mtp_class_size(size_class);
 }

@@ -13,7 +13,8 @@
  * CLOSED; after it, the reclaimer sees BUSY or the finished work. An owner that finds its cache
  * closed opens it again if it can take the guard, and otherwise goes around it.
  *
- * Caches are type-stable and outlive both threads and pools. */
+ * Caches are type-stable and outlive both threads and pools. One stays with its pool when its
+ * thread ends, and with its thread when its pool does. */
 #ifndef MTP_CACHE_CACHE_H
 #define MTP_CACHE_CACHE_H
 
@@ -45,10 +46,27 @@ struct mtp_caches {
     enum mtp_key_mode mode;
     size_t largest_block;
     _Atomic size_t budget; /* bytes of capacity that one thread's bins may have */
+    size_t budgets_in_all; /* how many of those all threads have between them; 0 for no bound */
     struct mtp_traffic *traffic;
     _Atomic(struct mtp_thread *) first_owner;
     _Atomic bool is_shared; /* a second thread has had one */
+    _Atomic bool is_paused; /* bins do not grow: see supply/shed.h */
+    struct mtp_roster members;
+
+    struct mtp_stack spares MTP_OWN_LINE; /* members whose threads have ended */
+    _Atomic size_t bound_count;
+    _Atomic size_t capacity_bytes; /* of all of them, if that has a bound */
 };
+
+/* What one thread's caches for one pool share. */
+struct mtp_account {
+    _Atomic size_t capacity_bytes;
+    _Atomic size_t caches; /* the last one frees it */
+};
+
+/* A bit for each class. */
+typedef unsigned __int128 mtp_class_set;
+_Static_assert(MTP_CLASS_COUNT <= 128, "a set has room for every class");
 
 struct mtp_cache {
     /* The owner's while the cache is open, and the guard holder's once it is safely closed.
@@ -57,6 +75,7 @@ struct mtp_cache {
     union mtp_word *limits[MTP_CLASS_COUNT];
     _Atomic(union mtp_word *) bottoms[MTP_CLASS_COUNT];
     _Atomic size_t capacity_bytes;
+    _Atomic uint64_t with_room[2]; /* a set of classes */
 
     _Atomic uintptr_t key;
     _Atomic uint8_t activity;
@@ -64,22 +83,27 @@ struct mtp_cache {
     /* The owner's alone. */
     uint16_t tag;                    /* the lane's */
     uint8_t demand[MTP_CLASS_COUNT]; /* for large classes: see cache.c */
-    size_t allowance;                /* the budget, less what the thread's other caches have */
-    unsigned refusals;               /* times that a bin could not grow within it */
+    unsigned refusals;               /* times that a bin could not grow within the budget */
     struct mtp_cache *next_in_bucket;
     struct mtp_cache *next_of_thread;
 
     _Atomic unsigned guard MTP_OWN_LINE;
-    _Atomic(struct mtp_caches *) caches; /* NULL while bound to no pool */
-    _Atomic(struct mtp_lane *) lane;
+    _Atomic(struct mtp_caches *) caches; /* of which it is a member, or NULL */
+    _Atomic(struct mtp_lane *) lane;     /* NULL while it is unbound */
+    struct mtp_account *account;
     _Atomic(struct mtp_thread *) owner;
     _Atomic bool emptied;      /* and not opened since */
     _Atomic bool is_inherited; /* from the parent process, by an owner that may not be here */
     _Atomic uint64_t idle_since;
-    unsigned first_class_to_take;
+    mtp_class_set classes_to_take;
     struct mtp_cache *next_victim;
     struct mtp_link spare_link;
+    struct mtp_link member_link;
     struct mtp_link link; /* in the list of all caches */
+
+    /* Whoever ticks: see mtp_bins_age(). */
+    _Atomic uint8_t last_counts[MTP_CLASS_COUNT];
+    _Atomic uint8_t ages[MTP_CLASS_COUNT];
 };
 
 MTP_ALWAYS_INLINE uintptr_t mtp_cache_enter(struct mtp_cache *cache)
@@ -107,8 +131,9 @@ bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsign
                           struct mtp_span *span, union mtp_word *entry);
 /* Takes one particular block, if it is in its bin. */
 bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block);
-void mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                    const union mtp_word *entry);
+/* Returns the bytes that went on to the lane. */
+size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                      const union mtp_word *entry);
 
 /* Large blocks are rounded to their class, and cached, only once the thread keeps freeing and
  * asking for that class. */

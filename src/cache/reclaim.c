@@ -12,13 +12,6 @@ enum {
     ORPHAN = 2
 };
 
-/* The first class to take from a cache. */
-enum {
-    EVERY_CLASS = 1,
-    LARGE_CLASSES = MTP_LAST_SMALL_CLASS + 1,
-    NO_CLASSES = MTP_CLASS_COUNT
-};
-
 struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
 
 static struct mtp_roster all_caches;
@@ -31,10 +24,18 @@ static struct mtp_cache *next_cache(struct mtp_cache *cache)
     return link ? container_of(link, struct mtp_cache, link) : NULL;
 }
 
-static bool serves(struct mtp_cache *cache, const struct mtp_caches *caches,
-                   const struct mtp_lane *lane)
+/* The same for one pool's. */
+static struct mtp_cache *next_member(struct mtp_caches *caches, struct mtp_cache *cache)
 {
-    return atomic_load(&cache->caches) == caches && (!lane || atomic_load(&cache->lane) == lane);
+    struct mtp_link *link = cache ? cache->member_link.next : mtp_roster_first(&caches->members);
+    return link ? container_of(link, struct mtp_cache, member_link) : NULL;
+}
+
+/* With NULL, any lane. */
+static bool serves(struct mtp_cache *cache, const struct mtp_lane *lane)
+{
+    struct mtp_lane *served = atomic_load(&cache->lane);
+    return lane ? served == lane : served != NULL;
 }
 
 /* ---- The guard ---- */
@@ -46,39 +47,52 @@ static bool try_guard(struct mtp_cache *cache)
 
 static void unbind(struct mtp_cache *cache)
 {
+    struct mtp_account *account = cache->account;
+    cache->account = NULL;
     store_relaxed(&cache->key, MTP_KEY_CLOSED);
     store_relaxed(&cache->emptied, true);
-    atomic_store(&cache->caches, NULL);
-    atomic_store(&cache->lane, NULL); /* from here on the owner may bind it again */
+    if (account) {
+        struct mtp_caches *caches = load_relaxed(&cache->caches);
+        sub_relaxed(&caches->bound_count, 1);
+        if (atomic_fetch_sub(&account->caches, 1) == 1)
+            mtp_meta_free(caches->slabs->meta, account, sizeof *account);
+    }
 }
 
-static void unlock_guard(struct mtp_cache *cache)
+/* It is among the spares before the guard is let go, since only the guard keeps its pool alive. */
+static void retire_orphan(struct mtp_cache *cache)
 {
-    mtp_race_point();
-    unsigned held = HELD;
-    if (compare_swap(&cache->guard, &held, 0))
-        return;
-    /* An orphan. If its owner vanished in a call, nobody knows which blocks are still in it. The
-     * load pairs with the store in mtp_cache_leave(), since we may not have seen the owner end. */
-    if (load_acquire(&cache->activity) == MTP_BUSY || !load_relaxed(&cache->caches))
+    /* If its owner vanished in a call, nobody knows which blocks are still in it. The load pairs
+     * with the store in mtp_cache_leave(), since we may not have seen the owner end. */
+    if (load_acquire(&cache->activity) == MTP_BUSY || !serves(cache, NULL))
         mtp_bins_reset(cache);
     else
-        mtp_bins_empty(cache, EVERY_CLASS);
+        mtp_bins_empty(cache, MTP_EVERY_CLASS);
     store_relaxed(&cache->activity, MTP_RESTING);
     store_relaxed(&cache->is_inherited, false);
     unbind(cache);
+    atomic_store(&cache->lane, NULL);
     store_relaxed(&cache->owner, NULL);
-    atomic_store(&cache->guard, 0);
-    mtp_stack_push(&spare_caches, &cache->spare_link);
+    atomic_store(&cache->guard, HELD);
+    struct mtp_caches *caches = load_relaxed(&cache->caches);
+    mtp_stack_push(caches ? &caches->spares : &spare_caches, &cache->spare_link);
+}
+
+/* An orphan's next owner may have come and gone before the second try. */
+static void unlock_guard(struct mtp_cache *cache)
+{
+    mtp_race_point();
+    for (unsigned held = HELD; !compare_swap(&cache->guard, &held, 0); held = HELD)
+        retire_orphan(cache);
 }
 
 /* Guards are taken in the order of the list, so two reclaimers that wait cannot deadlock. */
-static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_caches *caches,
-                             const struct mtp_lane *lane, mtp_deadline deadline)
+static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_lane *lane,
+                             mtp_deadline deadline)
 {
-    for (unsigned round = 0; serves(cache, caches, lane);) {
+    for (unsigned round = 0; serves(cache, lane);) {
         if (try_guard(cache)) {
-            if (serves(cache, caches, lane))
+            if (serves(cache, lane))
                 return true;
             unlock_guard(cache);
         }
@@ -90,9 +104,11 @@ static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_caches *c
 
 /* ---- Owners ---- */
 
-struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
+struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread *owner)
 {
-    struct mtp_link *spare = mtp_stack_pop(&spare_caches);
+    struct mtp_link *spare = mtp_stack_pop(&caches->spares);
+    if (!spare)
+        spare = mtp_stack_pop(&spare_caches);
     struct mtp_cache *cache = spare ? container_of(spare, struct mtp_cache, spare_link)
                                     : mtp_meta_alloc(&mtp_process_meta, sizeof *cache);
     if (!cache)
@@ -106,17 +122,30 @@ struct mtp_cache *mtp_cache_create(struct mtp_thread *owner)
     return cache;
 }
 
-void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane)
+bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane,
+                    const struct mtp_cache *sibling)
 {
+    MTP_ASSERT(!serves(cache, NULL));
+    struct mtp_account *account =
+        sibling ? sibling->account : mtp_meta_alloc(caches->slabs->meta, sizeof *account);
+    if (!account)
+        return false;
     struct mtp_thread *first = NULL;
     if (!compare_swap(&caches->first_owner, &first, mtp_thread_self()) &&
         first != mtp_thread_self())
         store_relaxed(&caches->is_shared, true);
+    if (!load_relaxed(&cache->caches)) {
+        atomic_store(&cache->caches, caches);
+        mtp_roster_add(&caches->members, &cache->member_link);
+    }
+    MTP_ASSERT(load_relaxed(&cache->caches) == caches);
+    atomic_fetch_add(&account->caches, 1);
+    add_relaxed(&caches->bound_count, 1);
+    cache->account = account;
     cache->refusals = 0;
-    cache->allowance = SIZE_MAX;
     atomic_store(&cache->lane, lane);
-    atomic_store(&cache->caches, caches);
     mtp_cache_reopen(cache);
+    return true;
 }
 
 /* Whoever makes a lane uncacheable then takes the guard of each of its caches. So either that
@@ -160,20 +189,28 @@ static bool has_been_idle(struct mtp_cache *cache, uint64_t duration)
     return activity == MTP_IDLE && now - load_relaxed(&cache->idle_since) >= duration;
 }
 
-static unsigned classes_to_take(struct mtp_caches *caches, struct mtp_cache *cache,
-                                enum mtp_victims victims)
+static bool is_above_share(struct mtp_caches *caches, struct mtp_cache *cache)
+{
+    return !mtp_caches_room(caches) &&
+           load_relaxed(&cache->capacity_bytes) > 2 * mtp_caches_share(caches);
+}
+
+static mtp_class_set classes_to_take(struct mtp_caches *caches, struct mtp_cache *cache,
+                                     enum mtp_victims victims)
 {
     if (victims == MTP_ALL_CACHES || load_relaxed(&cache->guard) == ORPHAN)
-        return EVERY_CLASS;
+        return MTP_EVERY_CLASS;
     if (!load_relaxed(&cache->capacity_bytes))
-        return NO_CLASSES;
+        return 0;
     if (victims == MTP_OWN_CACHES)
-        return is_own(cache) ? EVERY_CLASS : NO_CLASSES;
+        return is_own(cache) ? MTP_EVERY_CLASS : 0;
     if (victims == MTP_IDLE_CACHES)
-        return has_been_idle(cache, 0) ? EVERY_CLASS : NO_CLASSES;
+        return has_been_idle(cache, 0) || is_above_share(caches, cache)
+                   ? MTP_EVERY_CLASS
+                   : mtp_bins_age(cache, caches->slabs);
     if (is_own(cache) ? !load_relaxed(&caches->is_shared) : has_been_idle(cache, MTP_LONG_IDLE))
-        return EVERY_CLASS;
-    return mtp_bins_have_room(cache, LARGE_CLASSES) ? LARGE_CLASSES : NO_CLASSES;
+        return MTP_EVERY_CLASS;
+    return mtp_bins_with_room(cache) & MTP_LARGE_CLASSES;
 }
 
 static bool await_rest(struct mtp_cache *cache, mtp_deadline deadline)
@@ -191,19 +228,19 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
     struct mtp_reclaimed_caches reclaimed = {0};
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
-    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        unsigned first =
-            serves(cache, caches, lane) ? classes_to_take(caches, cache, victims) : NO_CLASSES;
-        if (first == NO_CLASSES)
+    for (struct mtp_cache *cache = NULL; (cache = next_member(caches, cache));) {
+        mtp_class_set classes = serves(cache, lane) ? classes_to_take(caches, cache, victims) : 0;
+        reclaimed.has_more |= load_relaxed(&cache->capacity_bytes) != 0;
+        if (!classes)
             continue;
-        if (!guard_if_serving(cache, caches, lane, deadline)) {
+        if (!guard_if_serving(cache, lane, deadline)) {
             reclaimed.incomplete |= mtp_deadline_has_passed(deadline);
         } else if (load_relaxed(&cache->emptied) || load_relaxed(&cache->guard) & ORPHAN) {
             unlock_guard(cache);
         } else {
             atomic_store(&cache->key, MTP_KEY_CLOSED);
             has_other_owners |= !is_own(cache);
-            cache->first_class_to_take = first;
+            cache->classes_to_take = classes;
             cache->next_victim = closed;
             closed = cache;
         }
@@ -214,8 +251,8 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
     for (struct mtp_cache *cache; (cache = closed);) {
         closed = cache->next_victim;
         if ((owners_know || is_own(cache)) && await_rest(cache, deadline)) {
-            reclaimed.bytes += mtp_bins_empty(cache, cache->first_class_to_take);
-            store_relaxed(&cache->emptied, cache->first_class_to_take == EVERY_CLASS);
+            reclaimed.bytes += mtp_bins_empty(cache, cache->classes_to_take);
+            store_relaxed(&cache->emptied, cache->classes_to_take == MTP_EVERY_CLASS);
         } else {
             reclaimed.incomplete = true;
         }
@@ -226,12 +263,20 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
 
 void mtp_caches_unbind(struct mtp_caches *caches)
 {
-    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
-        if (guard_if_serving(cache, caches, NULL, MTP_NEVER)) {
-            mtp_bins_reset(cache);
-            unbind(cache);
-            unlock_guard(cache);
-        }
+    struct mtp_link *members = mtp_roster_take_all(&caches->members);
+    for (struct mtp_link *link; (link = mtp_list_pop(&members));) {
+        struct mtp_cache *cache = container_of(link, struct mtp_cache, member_link);
+        for (unsigned round = 0; !try_guard(cache);)
+            mtp_os_back_off(&round);
+        bool was_bound = serves(cache, NULL);
+        if (!was_bound && !load_relaxed(&cache->owner))
+            atomic_fetch_or(&cache->guard, ORPHAN); /* a spare, now for any pool */
+        mtp_bins_reset(cache);
+        unbind(cache);
+        atomic_store(&cache->caches, NULL);
+        if (was_bound)
+            atomic_store(&cache->lane, NULL); /* from here on the owner may bind it again */
+        unlock_guard(cache);
     }
 }
 
@@ -240,25 +285,41 @@ void mtp_caches_unbind(struct mtp_caches *caches)
 size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane)
 {
     size_t bytes = 0;
-    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
-        if (serves(cache, caches, lane))
+    for (struct mtp_cache *cache = NULL; (cache = next_member(caches, cache));)
+        if (serves(cache, lane))
             bytes += mtp_bins_bytes(cache, caches->slabs);
     return bytes;
 }
 
 size_t mtp_caches_metadata(struct mtp_caches *caches)
 {
-    size_t bytes = 0;
-    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
-        if (serves(cache, caches, NULL))
-            bytes += sizeof *cache;
-    return bytes;
+    return load_relaxed(&caches->bound_count) * sizeof(struct mtp_cache);
+}
+
+static size_t bound_of(struct mtp_caches *caches)
+{
+    size_t bytes;
+    return !caches->budgets_in_all || __builtin_mul_overflow(load_relaxed(&caches->budget),
+                                                             caches->budgets_in_all, &bytes)
+               ? SIZE_MAX
+               : bytes;
+}
+
+size_t mtp_caches_room(struct mtp_caches *caches)
+{
+    return subtract_or_zero(bound_of(caches), load_relaxed(&caches->capacity_bytes));
+}
+
+size_t mtp_caches_share(struct mtp_caches *caches)
+{
+    return bound_of(caches) / max_size(load_relaxed(&caches->bound_count), 1);
 }
 
 /* ---- Fork ---- */
 
 void mtp_caches_after_fork(void)
 {
+    mtp_threads_after_fork();
     for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));) {
         /* Whoever had the guard is gone. It touched the bins only if their owner could not, and
          * then nobody knows which blocks are still in them. The cache stays bound, since its owner
@@ -275,9 +336,8 @@ void mtp_caches_after_fork(void)
 
 void mtp_caches_close_after_fork(struct mtp_caches *caches)
 {
-    for (struct mtp_cache *cache = NULL; (cache = next_cache(cache));)
-        if (serves(cache, caches, NULL))
-            store_relaxed(&cache->key, MTP_KEY_CLOSED);
+    for (struct mtp_cache *cache = NULL; (cache = next_member(caches, cache));)
+        store_relaxed(&cache->key, MTP_KEY_CLOSED);
 }
 
 /* Most children go straight to exec, so orphans are left for the first reclaimer to empty. */

@@ -13,9 +13,12 @@ extern struct mtp_cache mtp_no_cache;
 
 /* ---- For owners ---- */
 
-/* An unbound cache, or NULL for lack of metadata. */
-struct mtp_cache *mtp_cache_create(struct mtp_thread *owner);
-void mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane);
+/* An unbound cache, which may be a member of `caches` already. NULL for lack of metadata. */
+struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread *owner);
+/* `sibling` is another of the thread's caches for the pool, or NULL if this is its first. False for
+ * lack of metadata. */
+bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane,
+                    const struct mtp_cache *sibling);
 bool mtp_cache_reopen(struct mtp_cache *cache);
 /* Also for whoever finds that the owner has ended. */
 void mtp_cache_disown(struct mtp_cache *cache);
@@ -24,7 +27,9 @@ void mtp_cache_disown(struct mtp_cache *cache);
 
 enum mtp_victims {
     MTP_OWN_CACHES,
-    MTP_IDLE_CACHES, /* unused since the last look */
+    /* For a tick of decay: caches unused since the last, old bins, and caches above their share of
+     * a pool that is past its bound. */
+    MTP_IDLE_CACHES,
     /* Large blocks from all, and small ones from those long idle or alone. Small blocks that
      * changed hands between working threads would have them write to each other's cache lines for
      * good. */
@@ -34,6 +39,7 @@ enum mtp_victims {
 
 struct mtp_reclaimed_caches {
     size_t bytes;
+    bool has_more;   /* some bin still has room */
     bool incomplete; /* the time ran out, or the kernel offers no way to stop the owners */
 };
 
@@ -48,6 +54,10 @@ void mtp_caches_unbind(struct mtp_caches *caches);
 /* The bytes in a pool's caches for one lane or, with NULL, for all. */
 size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane);
 size_t mtp_caches_metadata(struct mtp_caches *caches);
+
+/* Bytes of capacity: what the bound on all caches together leaves, and one cache's part of it. */
+size_t mtp_caches_room(struct mtp_caches *caches);
+size_t mtp_caches_share(struct mtp_caches *caches);
 
 /* ---- In the child of a fork. Any inherited cache may be that of the thread which forked, and in
  * use, until that thread says which are its own. ---- */

@@ -1,5 +1,6 @@
 #include "cache/thread.h"
 
+#include "base/doorbell.h"
 #include "base/os.h"
 #include "base/process.h"
 
@@ -7,7 +8,7 @@
 #include <string.h>
 
 enum {
-    BUCKET_BITS = 6,
+    FIRST_BUCKET_BITS = 4,
     PROBES_A_BIRTH = 4
 };
 
@@ -17,7 +18,13 @@ struct mtp_thread {
     _Atomic pid_t id;            /* 0 while spare; whoever swaps it for 0 ends the record */
     _Atomic uint32_t generation; /* of the process in which `id` is that thread's */
     struct mtp_cache *caches;
-    struct mtp_cache *buckets[1 << BUCKET_BITS];
+
+    /* Each of those is in a bucket, by its lane, or else is known to be unbound. */
+    struct mtp_cache **buckets;
+    unsigned bucket_bits;
+    size_t in_buckets;
+    struct mtp_cache *unbound;
+    struct mtp_cache *first_buckets[1 << FIRST_BUCKET_BITS];
 };
 
 MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS] = {&mtp_no_cache, &mtp_no_cache,
@@ -28,6 +35,8 @@ static MTP_THREAD_LOCAL bool has_ended;
 static struct mtp_roster all_threads;
 static struct mtp_stack spare_threads;
 static _Atomic(struct mtp_link *) next_to_probe;
+static _Atomic size_t living MTP_OWN_LINE;
+static _Atomic uint32_t changes;
 
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
@@ -38,13 +47,44 @@ struct mtp_thread *mtp_thread_self(void)
     return self;
 }
 
+size_t mtp_threads_count(void)
+{
+    return atomic_load(&living);
+}
+
+uint32_t mtp_threads_changes(void)
+{
+    return atomic_load(&changes);
+}
+
+static void count_living(int change)
+{
+    atomic_fetch_add(&changes, 1);
+    atomic_fetch_add(&living, (size_t)change);
+    mtp_doorbell_ring();
+}
+
+static bool is_inherited(const struct mtp_thread *thread)
+{
+    return load_acquire(&thread->generation) != mtp_process_generation();
+}
+
+static size_t table_size(unsigned bits)
+{
+    return sizeof(struct mtp_cache *) << bits;
+}
+
 /* ---- Ending ---- */
 
 static void recycle(struct mtp_thread *thread)
 {
-    thread->caches = NULL;
-    memset(thread->buckets, 0, sizeof thread->buckets);
     mtp_stack_push(&spare_threads, &thread->spare_link);
+}
+
+static void free_table(struct mtp_thread *thread)
+{
+    if (thread->buckets != thread->first_buckets)
+        mtp_meta_free(&mtp_process_meta, thread->buckets, table_size(thread->bucket_bits));
 }
 
 static void end_record(struct mtp_thread *thread)
@@ -53,6 +93,9 @@ static void end_record(struct mtp_thread *thread)
         next = cache->next_of_thread;
         mtp_cache_disown(cache);
     }
+    free_table(thread);
+    if (!is_inherited(thread))
+        count_living(-1);
     recycle(thread);
 }
 
@@ -67,22 +110,34 @@ static void end_thread(void *record)
     end_record(thread);
 }
 
-static bool is_inherited(const struct mtp_thread *thread)
+/* Ends the record if its thread is gone. An inherited record's id means nothing here, and it may be
+ * that of the thread which forked. */
+static bool proves_alive(struct mtp_link *link)
 {
-    return load_acquire(&thread->generation) != mtp_process_generation();
+    struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
+    pid_t id = is_inherited(thread) ? 0 : load_acquire(&thread->id);
+    if (!id || !mtp_os_thread_has_ended(id))
+        return id != 0;
+    if (compare_swap(&thread->id, &id, 0))
+        end_record(thread);
+    return false;
 }
 
-/* An inherited record's id means nothing here, and it may be that of the thread which forked. */
+void mtp_threads_verify_count(void)
+{
+    size_t alive = 0;
+    for (struct mtp_link *link = mtp_roster_first(&all_threads); link && alive < 2;
+         link = link->next)
+        alive += proves_alive(link);
+}
+
 static void end_records_left_behind(void)
 {
     struct mtp_link *link = load_acquire(&next_to_probe);
     for (unsigned probes = 0; probes < PROBES_A_BIRTH; probes++, link = link->next) {
         if (!link && !(link = mtp_roster_first(&all_threads)))
             return;
-        struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
-        pid_t id = is_inherited(thread) ? 0 : load_acquire(&thread->id);
-        if (id && mtp_os_thread_has_ended(id) && compare_swap(&thread->id, &id, 0))
-            end_record(thread);
+        proves_alive(link);
     }
     store_release(&next_to_probe, link);
 }
@@ -114,7 +169,12 @@ static bool be_born(void)
     /* The child of a vfork would take every thread of its parent for ended. */
     if (has_ended || !mtp_process_owns_its_memory() || !(self = new_record()))
         return false;
+    self->caches = self->unbound = NULL;
+    self->buckets = memset(self->first_buckets, 0, sizeof self->first_buckets);
+    self->bucket_bits = FIRST_BUCKET_BITS;
+    self->in_buckets = 0;
     store_relaxed(&self->generation, mtp_process_generation());
+    count_living(1);
     store_release(&self->id, mtp_os_thread_id());
     /* Last, since pthread_setspecific may call calloc. */
     pthread_once(&key_once, create_key);
@@ -123,29 +183,97 @@ static bool be_born(void)
     return true;
 }
 
+void mtp_thread_enrol(void)
+{
+    if (!self)
+        be_born();
+}
+
 /* ---- Finding caches ---- */
 
 static struct mtp_cache **bucket_of(const struct mtp_lane *lane)
 {
-    return &self->buckets[(uintptr_t)lane * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
+    /* Lanes lie at equal strides, some of which one multiplication sends to few buckets. */
+    uint64_t mixed = (uintptr_t)lane * UINT64_C(0x9e3779b97f4a7c15);
+    return &self->buckets[(mixed ^ mixed >> 32) * UINT64_C(0x9e3779b97f4a7c15) >>
+                          (64 - self->bucket_bits)];
 }
 
-static struct mtp_cache *search(struct mtp_cache *cache, const struct mtp_lane *lane)
+static void file(struct mtp_cache *cache)
 {
+    struct mtp_lane *lane = load_acquire(&cache->lane);
+    struct mtp_cache **list = lane ? bucket_of(lane) : &self->unbound;
+    cache->next_in_bucket = *list;
+    *list = cache;
+    self->in_buckets += lane != NULL;
+}
+
+static void file_all(void)
+{
+    memset(self->buckets, 0, table_size(self->bucket_bits));
+    self->unbound = NULL;
+    self->in_buckets = 0;
+    for (struct mtp_cache *cache = self->caches; cache; cache = cache->next_of_thread)
+        file(cache);
+}
+
+/* Destroying a pool unbinds its caches behind their owners' backs, so a full table is swept for
+ * those first. It doubles if that leaves it more than half full. */
+static void make_room(void)
+{
+    size_t full = (size_t)1 << self->bucket_bits;
+    if (self->in_buckets < full)
+        return;
+    file_all();
+    struct mtp_cache **larger =
+        self->in_buckets > full / 2
+            ? mtp_meta_alloc_dirty(&mtp_process_meta, table_size(self->bucket_bits + 1))
+            : NULL;
+    if (!larger)
+        return;
+    free_table(self);
+    self->buckets = larger;
+    self->bucket_bits++;
+    file_all();
+}
+
+static struct mtp_cache *search(const struct mtp_lane *lane)
+{
+    struct mtp_cache *cache = *bucket_of(lane);
     while (cache && load_acquire(&cache->lane) != lane)
         cache = cache->next_in_bucket;
     return cache;
 }
 
-static struct mtp_cache *add_cache(struct mtp_cache **bucket)
+static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *lane,
+                                   const struct mtp_cache *sibling)
 {
-    struct mtp_cache *cache = mtp_cache_create(self);
-    if (cache) {
-        cache->next_in_bucket = *bucket;
+    make_room();
+    struct mtp_cache *cache = self->unbound;
+    if (cache && !load_relaxed(&cache->caches)) {
+        self->unbound = cache->next_in_bucket;
+    } else if ((cache = mtp_cache_create(caches, self))) {
         cache->next_of_thread = self->caches;
-        *bucket = self->caches = cache;
+        self->caches = cache;
+    } else {
+        return NULL;
     }
-    return cache;
+    bool is_bound = mtp_cache_bind(cache, caches, lane, sibling);
+    file(cache);
+    /* Pairs with the swap in proves_alive(). */
+    store_release(&self->id, load_relaxed(&self->id));
+    return is_bound ? cache : NULL;
+}
+
+/* A thread's first cache for a pool is the plain lane's, through which the others find its account.
+ */
+static struct mtp_cache *add_with_account(struct mtp_caches *caches, struct mtp_lane *lane)
+{
+    struct mtp_lane *plain = &lane->lanes->plain;
+    struct mtp_cache *first = search(plain);
+    if (!first)
+        first = add_cache(caches, plain, NULL);
+    return first && lane != plain ? add_cache(caches, lane, first) : first;
 }
 
 struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_lane *lane,
@@ -153,16 +281,9 @@ struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_la
 {
     if (!load_relaxed(&lane->cacheable) || (!self && !be_born()))
         return &mtp_no_cache;
-    struct mtp_cache **bucket = bucket_of(lane);
-    struct mtp_cache *cache = search(*bucket, lane);
-    if (!cache) {
-        /* One whose pool has been destroyed will do. */
-        if (!(cache = search(*bucket, NULL)) && !(cache = add_cache(bucket)))
-            return &mtp_no_cache;
-        mtp_cache_bind(cache, caches, lane);
-        /* Pairs with the swap in end_records_left_behind(). */
-        store_release(&self->id, load_relaxed(&self->id));
-    }
+    struct mtp_cache *cache = search(lane);
+    if (!cache && !(cache = add_with_account(caches, lane)))
+        return &mtp_no_cache;
     /* Every fast path writes to the cache in its slot, even to miss, and all threads share
      * mtp_no_cache. So any cache of our own is better there, except in the slot of malloc, whose
      * fast paths do not check whose cache it is. */
@@ -172,19 +293,18 @@ struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_la
     return mtpool_private_recent[slot] = cache;
 }
 
-size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches)
+/* ---- Fork ---- */
+
+void mtp_threads_after_fork(void)
 {
-    size_t bytes = 0;
-    for (struct mtp_cache *cache = self->caches; cache; cache = cache->next_of_thread)
-        if (load_relaxed(&cache->caches) == caches)
-            bytes += load_relaxed(&cache->capacity_bytes);
-    return bytes;
+    store_relaxed(&living, 0);
 }
 
 void mtp_threads_keep_only_self(void)
 {
     mtp_caches_keep_only(self);
-    if (self) {
+    if (self && is_inherited(self)) {
+        count_living(1);
         store_release(&self->id, mtp_os_thread_id());
         store_release(&self->generation, mtp_process_generation());
     }

@@ -36,9 +36,18 @@ static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, stru
 
 /* NULL unless the calling thread is living. */
 struct mtp_thread *mtp_thread_self(void);
-/* Of all the calling thread's caches for a pool. */
-size_t mtp_thread_capacity_bytes(const struct mtp_caches *caches);
+/* Makes it so, if it can. */
+void mtp_thread_enrol(void);
 
+/* Living threads, and any that have left their records behind. */
+size_t mtp_threads_count(void);
+/* Ends such records, until the count is right or is surely above 1. */
+void mtp_threads_verify_count(void);
+/* Moves on at each birth and each end, which also ring the doorbell. */
+uint32_t mtp_threads_changes(void);
+
+/* In the child of a fork, by any thread. */
+void mtp_threads_after_fork(void);
 /* By the thread that forked, in the child: ends the records of all the others. Once is enough. */
 void mtp_threads_keep_only_self(void);
 

@@ -1,0 +1,27 @@
+#include "base/doorbell.h"
+
+#include "base/os.h"
+
+static _Atomic uint32_t count;
+static _Atomic bool is_listening;
+
+/* Each side writes its own word and then reads the other's, so one of them notices. */
+void mtp_doorbell_ring(void)
+{
+    atomic_fetch_add(&count, 1);
+    if (atomic_load(&is_listening) && atomic_exchange(&is_listening, false))
+        mtp_os_wake_all(&count);
+}
+
+uint32_t mtp_doorbell_rings(void)
+{
+    return atomic_load(&count);
+}
+
+void mtp_doorbell_listen(uint32_t rings, uint64_t nanoseconds)
+{
+    atomic_store(&is_listening, true);
+    if (atomic_load(&count) == rings)
+        mtp_os_sleep_on(&count, rings, nanoseconds);
+    atomic_store(&is_listening, false);
+}

@@ -1,0 +1,15 @@
+/* The background thread sleeps until somebody rings. Ringing makes a system call only while it is
+ * listening, so it can rest from frequent news by sleeping without that. */
+#ifndef MTP_BASE_DOORBELL_H
+#define MTP_BASE_DOORBELL_H
+
+#include "base/atomic.h"
+
+void mtp_doorbell_ring(void);
+
+/* Read this before looking for news, and then listen with it. */
+uint32_t mtp_doorbell_rings(void);
+/* Returns once there has been a further ring, or after the time. */
+void mtp_doorbell_listen(uint32_t rings, uint64_t nanoseconds);
+
+#endif
