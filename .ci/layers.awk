@@ -7,8 +7,8 @@ BEGIN {
     split("preload adapters resource tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
-    count = split("request state huge_pages chunk_size reclaim release decay trim grow placement " \
-        "tidy neighbours shortage search steps serve", files)
+    count = split("request state huge_pages pages purge chunk_size reclaim release background " \
+        "decay shed trim grow placement tidy neighbours shortage search steps serve", files)
     for (i = 1; i <= count; i++)
         rank[files[i]] = i
 }

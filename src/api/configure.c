@@ -4,6 +4,7 @@
 #include "api/arguments.h"
 #include "pool/classes.h"
 #include "supply/decay.h"
+#include "supply/purge.h"
 #include "supply/reclaim.h"
 #include "supply/steps.h"
 #include "supply/trim.h"
@@ -120,6 +121,8 @@ mtpool_status mtpool_trim(mtpool *pool, size_t keep)
         return status;
     mtp_domain_assert_sound(&pool->domain);
     status = mtp_conclude(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
+    if (keep < mtp_slabs_idle_bytes(&pool->domain.slabs))
+        mtp_purge(pool);
     mtp_table_reclaim(&pool->store.table);
     mtp_domain_assert_sound(&pool->domain);
     return status;

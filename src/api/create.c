@@ -5,6 +5,7 @@
 #include "api/backend_table.h"
 #include "api/configure.h"
 #include "backend/host.h"
+#include "base/doorbell.h"
 #include "base/tuning.h"
 #include "pool/attachment.h"
 #include "pool/registry.h"
@@ -53,6 +54,9 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
         .tracked =
             values[MTP_CHECK] || pool->has_device, /* a block's state also holds its stream */
     };
+    /* The tracked fast path knows a size only to 16 bytes. */
+    pool->has_tiny_class = pool->serves_libc && values[MTP_ALIGNMENT] == MTP_TINY &&
+                           !values[MTP_PADDING] && !settings.tracked;
     mtp_lanes_init(&pool->lanes, &pool->store, &pool->domain);
     pool->caches.slabs = &pool->domain.slabs;
     pool->caches.traffic = &pool->store.traffic;
@@ -184,6 +188,7 @@ static mtpool_status take_apart(mtpool *pool)
     if (!pool->is_forked_away)
         mtp_domain_assert_sound(&pool->domain);
     mtp_registry_remove(pool);
+    mtp_doorbell_ring(); /* it may have been the last to want the background thread */
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
     mtpool_status status = MTPOOL_OK;

@@ -5,6 +5,7 @@
 #include "record/trace.h"
 #include "stream/ticket.h"
 #include "supply/release.h"
+#include "supply/shed.h"
 
 enum manner {
     BY_TAG,
@@ -28,6 +29,8 @@ MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_lane *lane, struct mtp
         mtp_trace_free(pool->trace, block, load_relaxed(&lane->serial));
     if (mtp_decay_is_on(pool) && may_release(pool, manner))
         mtp_decay_before_free(pool);
+    else if (mtp_decay_is_on(pool))
+        mtp_decay_stir(pool);
 }
 
 static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, enum manner manner)
@@ -41,7 +44,7 @@ static MTP_NOINLINE void give_to_cache(mtpool *pool, struct mtp_lane *lane, unsi
                                        void *block, mtp_state *state)
 {
     const union mtp_word entry[] = {{.block = block}, {.state = state}};
-    mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
+    mtp_shed_after_free(pool, mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry));
 }
 
 MTP_ALWAYS_INLINE void give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
@@ -55,6 +58,7 @@ MTP_ALWAYS_INLINE void give_to_heap(mtpool *pool, struct mtp_lane *lane, struct 
     mtp_heap_give(mtp_pool_heap(pool), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
     if (unlikely(is_direct) && may_release(pool, manner))
         mtp_release_spent(pool);
+    mtp_shed_after_free(pool, size);
 }
 
 /* For a block that is not in the first place to look, or is no live block. */

@@ -16,5 +16,8 @@ void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct m
 mtpool_status mtpool_private_free(mtpool *pool, void *block);
 /* As mtpool_resize(), for a live block, without the cost of a message. */
 bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size);
+/* See supply/pages.h. */
+void mtpool_private_zero(mtpool *pool, void *block, struct mtp_range range);
+void mtpool_private_move(mtpool *pool, void *to, void *from, size_t size);
 
 #endif

@@ -1,7 +1,18 @@
-/* The calls that resize a block in place. */
+/* The calls that resize a block in place, and those for malloc's work on whole pages. */
 #include "api/arguments.h"
 #include "api/private.h"
+#include "supply/pages.h"
 #include "supply/placement.h"
+
+void mtpool_private_zero(mtpool *pool, void *block, struct mtp_range range)
+{
+    mtp_pages_zero(pool, block, range);
+}
+
+void mtpool_private_move(mtpool *pool, void *to, void *from, size_t size)
+{
+    mtp_pages_move(pool, to, from, size);
+}
 
 bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size)
 {

@@ -3,6 +3,7 @@
 #include "stream/epoch.h"
 #include "stream/graph.h"
 #include "stream/ticket.h"
+#include "supply/decay.h"
 
 enum {
     /* Without fences, only a synchronize retires a detached stream. */
@@ -19,6 +20,7 @@ static mtpool_status lock_for_stream(struct mtp_lane *lane, const char *call)
 
 static mtpool_status unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status)
 {
+    mtp_decay_stir(pool);
     pthread_mutex_unlock(&pool->control);
     return mtp_conclude(pool, call, status);
 }

@@ -1,17 +1,13 @@
 #include "backend/host.h"
 
 #include "base/error.h"
+#include "base/os.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
-
-#ifndef MADV_DONTNEED_LOCKED
-#define MADV_DONTNEED_LOCKED 24
-#endif
 
 enum {
     HOST_ALIGNMENT = 16,
@@ -24,7 +20,7 @@ static mtpool_status refuse(const char *call, size_t size)
 {
     return mtp_note_cause(errno == ENOMEM || errno == EAGAIN ? MTPOOL_OUT_OF_MEMORY
                                                              : MTPOOL_DRIVER_ERROR,
-                          "%s of %zu bytes: %s", call, size, strerrordesc_np(errno));
+                          "%s of %zu bytes: %s", call, size, mtp_os_describe_error(errno));
 }
 
 static mtpool_status map(size_t size, int flags, void **base)
@@ -37,6 +33,15 @@ static mtpool_status host_alloc(void *context, size_t size, void **base)
 {
     (void)context;
     return map(size, 0, base);
+}
+
+/* Under transparent_hugepage=always the kernel gives huge pages unless it is told not to. */
+static mtpool_status host_alloc_small_pages(void *context, size_t size, void **base)
+{
+    mtpool_status status = host_alloc(context, size, base);
+    if (status == MTPOOL_OK)
+        mtp_os_advise_huge_pages((uintptr_t)*base, size, false);
+    return status;
 }
 
 static mtpool_status host_free(void *context, void *base, size_t size)
@@ -77,6 +82,7 @@ static mtpool_status host_reserve(void *context, size_t size, void **base)
     if (lead)
         munmap(mapping, lead);
     munmap((char *)*base + size, granule - lead);
+    mtp_os_advise_huge_pages((uintptr_t)*base, size, false);
     return MTPOOL_OK;
 }
 
@@ -95,14 +101,12 @@ static mtpool_status host_commit(void *context, void *address, size_t size)
 
 /* Decommitted pages read as zero afterwards, which calloc relies on.
  *
- * A program may free pages that it has locked, and the kernel refuses to drop those. Linux 5.18 has
- * a way that keeps the lock for their next use; before it they must be unlocked. */
+ * A program may free pages that it has locked. Before Linux 5.18 they must be unlocked. */
 static mtpool_status host_decommit(void *context, void *address, size_t size)
 {
     (void)context;
-    if (madvise(address, size, MADV_DONTNEED) == 0 ||
-        madvise(address, size, MADV_DONTNEED_LOCKED) == 0 ||
-        (munlock(address, size) == 0 && madvise(address, size, MADV_DONTNEED) == 0))
+    if (mtp_os_discard((uintptr_t)address, size) ||
+        (munlock(address, size) == 0 && mtp_os_discard((uintptr_t)address, size)))
         return MTPOOL_OK;
     return refuse("madvise", size);
 }
@@ -113,7 +117,7 @@ static mtpool_status locked_alloc(void *context, size_t size, void **base)
     if (status != MTPOOL_OK || mlock(*base, size) == 0)
         return status;
 
-    const char *reason = strerrordesc_np(errno);
+    const char *reason = mtp_os_describe_error(errno);
     struct rlimit limit = {0};
     getrlimit(RLIMIT_MEMLOCK, &limit);
     munmap(*base, size);
@@ -141,7 +145,7 @@ static mtpool_status open_host(int device, const struct mtp_place_wishes *wishes
 {
     (void)device;
     (void)wishes;
-    open_plain(place, host_alloc);
+    open_plain(place, host_alloc_small_pages);
     place->backend.granularity = granularity();
     place->backend.reserve = host_reserve;
     place->backend.commit = host_commit;

@@ -1,12 +1,11 @@
 #include "base/os.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <linux/membarrier.h>
+#include <locale.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -16,8 +15,15 @@
 
 #include <ck_pr.h>
 
+/* Newer than the oldest headers that will do. */
+#ifndef MADV_DONTNEED_LOCKED
+#define MADV_DONTNEED_LOCKED 24
+#endif
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+
 enum {
-    SMALLEST_PAGE = 4096,
     PAUSES_A_SPIN = 4,
     FIRST_NAP = 50000, /* nanoseconds */
     NAPS_A_DOUBLING = 32,
@@ -30,9 +36,8 @@ void *mtp_os_map(size_t size)
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED)
         return NULL;
-    /* Large tables are sparse; a huge page would fill them. */
-    if (size >= MTP_HUGE_PAGE)
-        madvise(base, size, MADV_NOHUGEPAGE);
+    /* Tables are sparse, and a huge page would fill them. Small mappings merge into large ones. */
+    madvise(base, size, MADV_NOHUGEPAGE);
     return base;
 }
 
@@ -63,15 +68,54 @@ void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted)
     madvise((void *)start, size, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
-size_t mtp_os_resident_bytes(uintptr_t start, size_t size)
+/* MADV_DONTNEED on a part of a huge page only unmaps it, and the kernel keeps the whole until it
+ * runs short. MADV_FREE splits it there and then. */
+void mtp_os_split_huge_page(uintptr_t page)
 {
-    unsigned char pages[MTP_RESIDENCE_SAMPLE / SMALLEST_PAGE];
-    size_t page_size = (size_t)getpagesize();
-    size_t bytes = 0;
-    if (mincore((void *)start, size, pages) == 0)
-        for (size_t page = 0; page < size / page_size; page++)
-            bytes += (pages[page] & 1U) * page_size;
-    return bytes;
+    madvise((void *)page, mtp_os_page_size(), MADV_FREE);
+}
+
+/* The kernel refuses to drop locked pages. Linux 5.18 has a way that keeps the lock for their next
+ * use. */
+bool mtp_os_discard(uintptr_t start, size_t size)
+{
+    return madvise((void *)start, size, MADV_DONTNEED) == 0 ||
+           madvise((void *)start, size, MADV_DONTNEED_LOCKED) == 0;
+}
+
+static bool has_locked_page(uintptr_t start, size_t size)
+{
+    return syscall(SYS_msync, start, size, MS_ASYNC | MS_INVALIDATE) != 0;
+}
+
+/* A move to a fixed address unmaps what is there before it checks the source, which must lie in one
+ * of the kernel's mappings. A refusal would leave a hole for another thread's mmap() to take. So
+ * the pages first go wherever the kernel likes, which makes them one mapping or fails harmlessly.
+ * Moving locked pages would unlock their neighbours. */
+bool mtp_os_move_pages(uintptr_t to, uintptr_t from, size_t size)
+{
+    void *between = has_locked_page(from, size) || has_locked_page(to, size)
+                        ? MAP_FAILED
+                        : mremap((void *)from, size, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
+    if (between == MAP_FAILED)
+        return false;
+    /* Only the limit on mappings stops this now, and that is checked first. */
+    if (mremap(between, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)to) == MAP_FAILED) {
+        memcpy((void *)to, between, size);
+        munmap(between, size);
+    }
+    return true;
+}
+
+size_t mtp_os_page_size(void)
+{
+    return (size_t)getpagesize();
+}
+
+size_t mtp_os_page_faults(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
 }
 
 bool mtp_os_mappings_come_locked(void)
@@ -105,7 +149,8 @@ void mtp_os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint64_t nanosecond
 {
     struct timespec time = {(time_t)(nanoseconds / MTP_SECOND), (long)(nanoseconds % MTP_SECOND)};
     int saved_errno = errno;
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &time);
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value,
+            nanoseconds == MTP_NO_TIMEOUT ? NULL : &time);
     errno = saved_errno;
 }
 
@@ -139,12 +184,12 @@ size_t mtp_os_processor_count(void)
 unsigned mtp_os_current_cpu(void)
 {
     int cpu = sched_getcpu();
-    return (unsigned)(cpu < 0 ? gettid() : cpu);
+    return (unsigned)(cpu < 0 ? mtp_os_thread_id() : cpu);
 }
 
 pid_t mtp_os_thread_id(void)
 {
-    return gettid();
+    return (pid_t)syscall(SYS_gettid);
 }
 
 bool mtp_os_thread_has_ended(pid_t thread)
@@ -152,28 +197,16 @@ bool mtp_os_thread_has_ended(pid_t thread)
     return syscall(SYS_tgkill, getpid(), thread, 0) != 0 && errno == ESRCH;
 }
 
-bool mtp_os_is_last_thread(bool if_unknown)
+const char *mtp_os_describe_error(int error)
 {
-    enum {
-        FIELDS_FROM_STATE_TO_THREADS = 17
-    };
-    char text[1024] = "";
-    long file = syscall(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return if_unknown;
-    syscall(SYS_read, file, text, sizeof text - 1);
-    syscall(SYS_close, file);
-
-    /* A main thread that has ended stays on the count, as a zombie. */
-    const char *field = strrchr(text, ')');
-    if (!field)
-        return if_unknown;
-    field += 2;
-    if (*field != 'Z')
-        return false;
-    for (int i = 0; field && i < FIELDS_FROM_STATE_TO_THREADS; i++)
-        field = strchr(field + 1, ' ');
-    return !field || strtol(field, NULL, 10) <= 2;
+#if __GLIBC_PREREQ(2, 32)
+    const char *text = strerrordesc_np(error);
+#else
+    /* The C locale has nothing to translate, and glibc does not allocate it. */
+    locale_t untranslated = newlocale(LC_ALL_MASK, "C", NULL);
+    const char *text = untranslated ? strerror_l(error, untranslated) : NULL;
+#endif
+    return text ? text : "unknown error";
 }
 
 static bool membarrier(int command)

@@ -1,4 +1,7 @@
-/* Calls into the kernel. None allocates or is a cancellation point. */
+/* Calls into the kernel. None allocates or is a cancellation point.
+ *
+ * A service manager kills a process for any call outside its list, so all of these are in systemd's
+ * @system-service group: tests/malloc/guest.c. None opens a file. */
 #ifndef MTP_BASE_OS_H
 #define MTP_BASE_OS_H
 
@@ -9,7 +12,8 @@
 #define MTP_MILLISECOND UINT64_C(1000000)
 #define MTP_SECOND UINT64_C(1000000000)
 #define MTP_HUGE_PAGE ((size_t)2 << 20)
-#define MTP_RESIDENCE_SAMPLE (2 * MTP_HUGE_PAGE)
+#define MTP_SMALLEST_PAGE ((size_t)4096)
+#define MTP_NO_TIMEOUT UINT64_MAX
 
 /* Zeroed memory, or NULL. */
 void *mtp_os_map(size_t size);
@@ -19,8 +23,16 @@ void mtp_os_unmap(void *base, size_t size);
 /* Gives up the whole pages inside a range of zeroes. */
 void mtp_os_discard_zeroes(void *start, size_t size);
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
-/* Of whole pages, up to MTP_RESIDENCE_SAMPLE bytes of them; 0 if the kernel will not say. */
-size_t mtp_os_resident_bytes(uintptr_t start, size_t size);
+/* For a page whose contents are no longer needed: splits the huge page around it, if there is one.
+ */
+void mtp_os_split_huge_page(uintptr_t page);
+/* Whole pages, which read as zero afterwards. False, with errno set, if the kernel refuses. */
+bool mtp_os_discard(uintptr_t start, size_t size);
+/* Moves whole pages without copying; the old ones read as zero. False if it has changed nothing. */
+bool mtp_os_move_pages(uintptr_t to, uintptr_t from, size_t size);
+size_t mtp_os_page_size(void);
+/* Of the whole process, that needed no disk. */
+size_t mtp_os_page_faults(void);
 /* As after mlockall(MCL_FUTURE), when the kernel fills every mapping at once. */
 bool mtp_os_mappings_come_locked(void);
 /* The lower of RLIMIT_AS and RLIMIT_DATA, or SIZE_MAX for none. */
@@ -45,8 +57,9 @@ size_t mtp_os_processor_count(void);
 unsigned mtp_os_current_cpu(void);
 pid_t mtp_os_thread_id(void);
 bool mtp_os_thread_has_ended(pid_t thread);
-/* Whether every other thread of the process has ended. Without /proc it cannot be told. */
-bool mtp_os_is_last_thread(bool if_unknown);
+
+/* Unlike strerror(), it never allocates. */
+const char *mtp_os_describe_error(int error);
 
 /* Cheap while the process has one thread, and milliseconds later. */
 void mtp_os_prepare_barrier(void);

@@ -10,30 +10,36 @@ _Atomic(_Atomic uint64_t *) mtp_process_mark = &first_mark;
 
 static _Atomic uint32_t generation;
 
-static void move_mark_to_its_page(uint64_t mark)
+/* False once another thread has done the work. */
+static bool claim_mark(uint64_t busy)
 {
-    _Atomic uint64_t *page = mtp_os_map_wiped_on_fork(sizeof *page);
-    if (page) {
-        store_relaxed(page, mark);
-        store_release(&mtp_process_mark, page);
+    for (unsigned round = 0;; mtp_os_back_off(&round)) {
+        _Atomic uint64_t *mark = load_acquire(&mtp_process_mark);
+        uint64_t seen = load_acquire(mark);
+        if (seen == busy + MTP_PROCESS_IS_READY)
+            return false;
+        if (seen != busy && compare_swap(mark, &seen, busy))
+            return true;
     }
 }
 
 void mtp_process_get_ready(void (*recover)(void))
 {
     const uint64_t busy = (uint64_t)getpid() * 2;
-    for (unsigned round = 0;; mtp_os_back_off(&round)) {
-        _Atomic uint64_t *mark = load_acquire(&mtp_process_mark);
-        uint64_t seen = load_acquire(mark);
-        if (seen == busy + MTP_PROCESS_IS_READY)
-            return;
-        if (seen != busy && compare_swap(mark, &seen, busy))
-            break;
+    /* Before the mark says busy, since a tracer's mmap() may allocate and so come back here. */
+    _Atomic uint64_t *page =
+        load_relaxed(&generation) ? NULL : mtp_os_map_wiped_on_fork(sizeof *page);
+    if (!claim_mark(busy)) {
+        if (page)
+            mtp_os_unmap((void *)page, sizeof *page);
+        return;
     }
-    if (add_relaxed(&generation, 1) > 0)
+    if (add_relaxed(&generation, 1) > 0) {
         recover();
-    else
-        move_mark_to_its_page(busy);
+    } else if (page) {
+        store_relaxed(page, busy);
+        store_release(&mtp_process_mark, page);
+    }
     store_release(load_relaxed(&mtp_process_mark), busy + MTP_PROCESS_IS_READY);
 }
 

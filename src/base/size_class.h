@@ -3,7 +3,8 @@
  * which is how classes keep an alignment.
  *
  *   class 0                                 "none": never cached
- *   1 .. MTP_LAST_SMALL_CLASS               up to 32 KiB, cut from slabs
+ *   1                                       8 bytes, for a malloc that was asked for it
+ *   .. MTP_LAST_SMALL_CLASS                 up to 32 KiB, cut from slabs
  *   .. MTP_CLASS_COUNT - 1                  up to 1 MiB, heap blocks that a thread may cache */
 #ifndef MTP_BASE_SIZE_CLASS_H
 #define MTP_BASE_SIZE_CLASS_H
@@ -11,6 +12,7 @@
 #include "base/compiler.h"
 
 enum {
+    MTP_TINY = 8,
     MTP_QUANTUM_BITS = 4,
     MTP_QUANTUM = 1 << MTP_QUANTUM_BITS,
     MTP_STEP_BITS = 3,
@@ -28,8 +30,9 @@ enum {
 
 enum {
     MTP_NO_CLASS = 0,
-    MTP_LAST_SMALL_CLASS = MTP_STEPS_UP_TO(MTP_MAX_SMALL_BITS),
-    MTP_CLASS_COUNT = MTP_STEPS_UP_TO(MTP_MAX_CACHED_BITS) + 1,
+    MTP_TINY_CLASS = 1, /* the classes after it are the steps */
+    MTP_LAST_SMALL_CLASS = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_SMALL_BITS),
+    MTP_CLASS_COUNT = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_CACHED_BITS) + 1,
     MTP_STEP_COUNT = MTP_STEPS_UP_TO(64) + 1
 };
 
@@ -49,14 +52,16 @@ static inline size_t mtp_step_size(size_t step)
     return (step - doublings * MTP_STEPS) << (MTP_QUANTUM_BITS + doublings);
 }
 
+/* Never the tiny class. */
 static inline unsigned mtp_class_of(size_t size)
 {
-    return size <= MTP_MAX_CACHED ? (unsigned)mtp_step_of(size) : MTP_NO_CLASS;
+    return size <= MTP_MAX_CACHED ? MTP_TINY_CLASS + (unsigned)mtp_step_of(size) : MTP_NO_CLASS;
 }
 
 static inline size_t mtp_class_size(unsigned size_class)
 {
-    return mtp_step_size(size_class);
+    return size_class > MTP_TINY_CLASS ? mtp_step_size(size_class - MTP_TINY_CLASS)
+                                       : size_class * (size_t)MTP_TINY;
 }
 
 static inline bool mtp_class_is_small(unsigned size_class)

@@ -24,6 +24,9 @@ enum {
     /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
      * may have the budget: `make bench-pool`, medium with `--options cache=8M`. */
     MTP_REFUSALS_A_FRESH_START = 8192,
+    /* Each of a thread's caches grows by this part of its share of what is left, at most:
+     * tests/pool/many_caches.test. */
+    MTP_GROWTH_STEPS_A_BUDGET = 4,
     /* Only the threads that are running gain from a cache, so malloc's have this many budgets
      * between them for each processor: tests/malloc/idle.c. */
     MTP_BUDGETS_A_PROCESSOR = 1,
@@ -130,8 +133,56 @@ enum {
      */
     MTP_GRANULES_A_RANGE = 32768,
     /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
-    MTP_FIRST_HOST_RANGE = 16 << 20,
-    MTP_LOCKED_RANGE_DIVISOR = 8
+    MTP_FIRST_HOST_RANGE = 512 << 10,
+    MTP_LOCKED_RANGE_DIVISOR = 8,
+    /* Under RLIMIT_AS, the most that a range takes beyond its request: tests/malloc/guest.c. */
+    MTP_LIMITED_RANGE_DIVISOR = 64
+};
+
+/* ---- Giving host memory back ---- */
+
+/* The background thread outlasts the gap between one short-lived thread and the next: `make
+ * bench-malloc`, relay. As it leaves it cuts the default decay short, but no longer one. */
+#define MTP_CALM_BEFORE_PARTING (80 * MTP_MILLISECOND)
+#define MTP_LONGEST_DECAY_TO_CUT_SHORT MTP_SECOND
+
+enum {
+    /* A step of shedding: `make bench-servers`, PostgreSQL. */
+    MTP_SHEDDING_DIVISOR = 8,
+    MTP_LEAST_SHEDDING_STEP = 512 << 10,
+    /* The allowance for churn: `make bench-malloc`, buffers on 1 thread. With nothing live it is
+     * what glibc keeps at most. */
+    MTP_RETURNS_FOR_AN_ALLOWANCE = 1,
+    MTP_ALLOWANCE_OVER_RETURN = 2,
+    MTP_ALLOWANCE_OVER_LIVE = 4,
+    MTP_LARGEST_IDLE_ALLOWANCE = 64 << 20,
+    /* Frees that go around the cache are slow: `make bench-malloc`, store on 1 thread. */
+    MTP_FALL_DIVISOR_TO_PAUSE = 16,
+    MTP_IDLE_DIVISOR_TO_PAUSE = 4,
+    /* Decay purges slabs that are this empty: `make bench-servers`, Redis. */
+    MTP_IDLE_DIVISOR_TO_PURGE = 2
+};
+
+/* ---- Host pages ---- */
+
+enum {
+    /* Small pages that a trial commits before it is judged, and before it is given up. */
+    MTP_SHORTEST_TRIAL = 1 << 20,
+    MTP_LONGEST_TRIAL = 8 << 20,
+    /* What a passed trial earns in huge pages, which is what a program that turns sparse can lose:
+     * tests/malloc/pages.c, against `make bench-malloc`, buffers. */
+    MTP_LEAST_CREDIT = 8 << 20,
+    MTP_CREDIT_DIVISOR = 16,
+    MTP_LARGEST_CREDIT = 64 << 20,
+    MTP_FILLED_BLOCKS_TO_TRUST = 2,
+    /* Zeroing meets this many zero pages in a row before it takes the next stretch for untouched:
+     * tests/malloc/pages.c. */
+    MTP_ZERO_PAGES_TO_DISCARD = 8,
+    MTP_FIRST_DISCARD = 256 << 10,
+    /* A moved page splits the kernel's mappings, so smaller blocks are copied: `make bench-malloc`,
+     * trees. */
+    MTP_SMALLEST_REMAP = 4 << 20,
+    MTP_LARGEST_REMAP = 64 << 20
 };
 
 /* ---- Running out ---- */

@@ -49,6 +49,9 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
         max_size(mtp_caches_room(caches), subtract_or_zero(mtp_caches_share(caches), used));
     room = min_size(room, subtract_or_zero(budget, used));
     cache->refusals += room < block_size;
+    /* A thread with thousands of streams needs a little for each, more than a lot for the first. */
+    size_t part = room / MTP_GROWTH_STEPS_A_BUDGET / load_relaxed(&cache->account->caches);
+    room = min_size(room, max_size(part, block_size));
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
     return room / block_size;
 }

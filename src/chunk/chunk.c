@@ -50,6 +50,8 @@ static void assign(_Atomic uint64_t *bitmap, struct granules granules, bool valu
 static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                               size_t word)
 {
+    if (state == MTP_MAYBE_HUGE)
+        return load_relaxed(&chunk->huge[word]);
     uint64_t committed = load_relaxed(&chunk->committed[word]);
     return state == MTP_COMMITTED ? committed : ~committed;
 }
@@ -100,12 +102,15 @@ void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bo
 {
     assign(chunk->committed, granules_of(chunk, range), committed);
     assign(chunk->warm, granules_of(chunk, range), committed);
-    if (committed) {
+    if (committed)
         add_relaxed(&chunk->committed_bytes, mtp_range_size(range));
-        atomic_raise(&chunk->reach, range.end - chunk->base);
-    } else {
+    else
         sub_relaxed(&chunk->committed_bytes, mtp_range_size(range));
-    }
+}
+
+void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge)
+{
+    assign(chunk->huge, granules_of(chunk, range), huge);
 }
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)

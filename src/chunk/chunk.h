@@ -42,13 +42,8 @@ struct mtp_chunk {
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
     _Atomic uint64_t *committed;
+    _Atomic uint64_t *huge; /* a third: granules that may lie in a huge page */
     _Atomic size_t committed_bytes;
-
-    /* For the choice of huge pages. */
-    _Atomic size_t reach; /* offset of the end of the highest granule ever committed */
-    _Atomic size_t next_probe;
-    _Atomic bool is_filled;
-    _Atomic bool huge_pages; /* what the kernel was last advised */
 
     _Atomic(void *) cookie; /* of the chunk hooks */
     struct mtp_table *table;
@@ -57,7 +52,8 @@ struct mtp_chunk {
 
 enum mtp_granule_state {
     MTP_VACANT,
-    MTP_COMMITTED
+    MTP_COMMITTED,
+    MTP_MAYBE_HUGE
 };
 
 static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
@@ -77,7 +73,8 @@ bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state st
 size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                           struct mtp_range within);
 
-/* It takes whole granules. */
+/* These take whole granules. */
+void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge);
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);

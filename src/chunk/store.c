@@ -185,7 +185,7 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
 
 static size_t bitmaps_size(const struct mtp_chunk *chunk)
 {
-    return 2 * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
+    return 3 * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
 }
 
 static size_t slack_of(const struct mtp_chunk *chunk)
@@ -399,7 +399,8 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
         discard(store, chunk);
         return status;
     }
-    chunk->committed = chunk->warm + bitmaps_size(chunk) / 2 / sizeof *chunk->warm;
+    chunk->committed = chunk->warm + bitmaps_size(chunk) / 3 / sizeof *chunk->warm;
+    chunk->huge = chunk->committed + (chunk->committed - chunk->warm);
     *result = chunk;
     return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
 }

@@ -1,8 +1,12 @@
 #include "pool/classes.h"
 
+enum {
+    LAST_STEP = MTP_STEPS_UP_TO(MTP_MAX_CACHED_BITS)
+};
+
 unsigned mtp_class_of_step(const mtpool *pool, size_t step)
 {
-    if (step >= MTP_CLASS_COUNT)
+    if (step > LAST_STEP)
         return MTP_NO_CLASS;
     size_t size = mtp_padded_size(pool, mtp_step_size(step), mtp_option(pool, MTP_PADDING));
     return mtp_class_of(size);
@@ -13,12 +17,15 @@ void mtp_tabulate_classes(mtpool *pool)
     size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
     store_relaxed(&pool->largest_shared, largest);
     size_t quanta = 0;
-    for (size_t step = 1; step < MTP_CLASS_COUNT; step++) {
+    for (size_t step = 1; step <= LAST_STEP; step++) {
         unsigned size_class = mtp_step_size(step) <= largest ? mtp_class_of_step(pool, step) : 0;
         store_relaxed(&pool->class_by_step[step], (uint8_t)size_class);
         if (!mtp_class_is_small(size_class))
             size_class = MTP_NO_CLASS;
-        for (; quanta < MTP_SMALL_QUANTA && quanta * MTP_QUANTUM <= mtp_step_size(step); quanta++)
-            store_relaxed(&pool->class_by_quanta[quanta], (uint8_t)size_class);
+        for (; quanta < MTP_SMALL_QUANTA && quanta * MTP_TINY <= mtp_step_size(step); quanta++)
+            store_relaxed(&pool->class_by_quanta[quanta],
+                          (uint8_t)(size_class && mtp_is_tiny(pool, quanta * MTP_TINY)
+                                        ? MTP_TINY_CLASS
+                                        : size_class));
     }
 }

@@ -13,6 +13,11 @@ static inline size_t mtp_padded_size(const mtpool *pool, size_t size, size_t pad
     return align_up(size + !size, pool->alignment);
 }
 
+static inline bool mtp_is_tiny(const mtpool *pool, size_t size)
+{
+    return pool->has_tiny_class && size <= MTP_TINY;
+}
+
 /* The fast paths know a size only to its step, so the class holds the whole step, padded. */
 unsigned mtp_class_of_step(const mtpool *pool, size_t step);
 

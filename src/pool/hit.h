@@ -22,8 +22,7 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(mtpool *pool, struct mtp_cache *
 {
     if (unlikely(size > MTP_MAX_SMALL))
         return mtp_hit_alloc_tracked(pool, cache, size);
-    size_t size_class =
-        load_relaxed(&pool->class_by_quanta[(size + MTP_QUANTUM - 1) / MTP_QUANTUM]);
+    size_t size_class = load_relaxed(&pool->class_by_quanta[(size + MTP_TINY - 1) / MTP_TINY]);
     union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_UNTRACKED_WORDS;
     void *block = top->block;
     if (likely(block))

@@ -13,7 +13,7 @@
 #include <pthread.h>
 
 enum {
-    MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_QUANTUM + 1
+    MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_TINY + 1
 };
 
 struct mtp_attachment;
@@ -30,6 +30,7 @@ struct mtpool {
     bool serves_libc;   /* so it is called where libc cannot start a thread */
     bool has_device;    /* the back end has fences or a synchronize */
     bool is_virtual;
+    bool has_tiny_class;
     bool is_host_memory; /* our own mappings: fresh pages are zero, and the kernel takes advice */
     bool is_forked_away; /* a device pool in a child process */
     bool is_permanent;

@@ -6,9 +6,19 @@ struct mtp_listing {
     _Atomic bool is_taken;
     _Atomic(mtpool *) pool;
     struct mtp_gate pins;
+    _Atomic bool is_awake; /* in the inbox, or in the hands of one who will put it there */
+    struct mtp_link awake_link;
 };
 
 static _Atomic(struct mtp_listing *) first_listing;
+static struct mtp_inbox awake;
+
+static mtpool *pin(struct mtp_pool_cursor *cursor)
+{
+    cursor->is_pinned =
+        load_relaxed(&cursor->listing->pool) && mtp_gate_try_enter(&cursor->listing->pins);
+    return cursor->is_pinned ? atomic_load(&cursor->listing->pool) : NULL;
+}
 
 void mtp_registry_unpin(struct mtp_pool_cursor *cursor)
 {
@@ -24,9 +34,7 @@ mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor)
         cursor->listing = load_acquire(cursor->listing ? &cursor->listing->next : &first_listing);
         if (!cursor->listing)
             return NULL;
-        cursor->is_pinned =
-            load_relaxed(&cursor->listing->pool) && mtp_gate_try_enter(&cursor->listing->pins);
-        mtpool *pool = cursor->is_pinned ? atomic_load(&cursor->listing->pool) : NULL;
+        mtpool *pool = pin(cursor);
         if (pool)
             return pool;
     }
@@ -62,9 +70,32 @@ void mtp_registry_remove(mtpool *pool)
     atomic_store(&listing->is_taken, false);
 }
 
+void mtp_registry_wake(mtpool *pool)
+{
+    if (!atomic_exchange(&pool->listing->is_awake, true))
+        mtp_inbox_push(&awake, &pool->listing->awake_link);
+}
+
+void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context)
+{
+    struct mtp_link *links = mtp_inbox_take_all(&awake);
+    for (struct mtp_link *link; (link = mtp_list_pop(&links));) {
+        struct mtp_pool_cursor cursor = {.listing =
+                                             container_of(link, struct mtp_listing, awake_link)};
+        atomic_exchange(&cursor.listing->is_awake, false);
+        mtpool *pool = pin(&cursor);
+        if (pool && visit(pool, context))
+            mtp_registry_wake(pool);
+        mtp_registry_unpin(&cursor);
+    }
+}
+
 void mtp_registry_after_fork(void)
 {
+    mtp_inbox_take_all(&awake);
     for (struct mtp_listing *listing = load_relaxed(&first_listing); listing;
-         listing = load_relaxed(&listing->next))
+         listing = load_relaxed(&listing->next)) {
         store_relaxed(&listing->pins.inside, 0);
+        store_relaxed(&listing->is_awake, false);
+    }
 }

@@ -20,6 +20,12 @@ void mtp_registry_unpin(struct mtp_pool_cursor *cursor);
 bool mtp_registry_add(mtpool *pool);
 void mtp_registry_remove(mtpool *pool);
 
+/* ---- The pools that are awake, so that one thread can visit those alone ---- */
+
+void mtp_registry_wake(mtpool *pool);
+/* Each is pinned for its visit, and stays awake if that returns true or it is woken meanwhile. */
+void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context);
+
 void mtp_registry_after_fork(void);
 
 #endif

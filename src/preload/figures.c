@@ -1,9 +1,17 @@
 /* glibc's calls for looking at the heap and trimming it. */
 #include "preload/heap.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
+
+#if !__GLIBC_PREREQ(2, 33)
+/* A library that is built here may run under a newer glibc. */
+struct mallinfo2 {
+    size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
+};
+#endif
 
 static mtpool_stats current_stats(void)
 {
@@ -12,15 +20,22 @@ static mtpool_stats current_stats(void)
     return stats;
 }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's is reserved */
+static uint64_t times_given_back(void)
+{
+    return load_relaxed(&mtp_malloc_room.pool.store.frees) +
+           load_relaxed(&mtp_malloc_room.purging.discards);
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved names */
+
 MTP_EXPORT int malloc_trim(size_t keep)
 {
     mtpool *pool = mtp_malloc_pool();
     if (!pool)
         return 0;
-    uint64_t frees = load_relaxed(&pool->store.frees);
+    uint64_t before = times_given_back();
     mtpool_trim(pool, keep);
-    return load_relaxed(&pool->store.frees) != frees;
+    return times_given_back() != before;
 }
 
 MTP_EXPORT struct mallinfo2 mallinfo2(void)
@@ -63,3 +78,33 @@ MTP_EXPORT void malloc_stats(void)
 {
     mtpool_report(mtp_malloc_pool(), MTPOOL_FORMAT_TEXT, write_to_file, stderr);
 }
+
+/* The totals of glibc's document, for one heap with no mapped blocks. */
+MTP_EXPORT int malloc_info(int options, FILE *file)
+{
+    if (options) {
+        errno = EINVAL;
+        return -1;
+    }
+    mtpool_stats stats = current_stats();
+    int written =
+        fprintf(file,
+                "<malloc version=\"1\">\n"
+                "<total type=\"fast\" count=\"0\" size=\"%zu\"/>\n"
+                "<total type=\"rest\" count=\"%zu\" size=\"%zu\"/>\n"
+                "<total type=\"mmap\" count=\"0\" size=\"0\"/>\n"
+                "<system type=\"current\" size=\"%zu\"/>\n"
+                "<system type=\"max\" size=\"%zu\"/>\n"
+                "</malloc>\n",
+                stats.cached, stats.free_blocks, stats.free, stats.reserved, stats.peak_reserved);
+    return written < 0 ? -1 : 0;
+}
+
+/* Its parameters describe glibc's heap, and none has the same meaning here. */
+MTP_EXPORT int mallopt(int parameter, int value)
+{
+    (void)parameter, (void)value;
+    return 0;
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

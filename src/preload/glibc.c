@@ -60,10 +60,11 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
     return 0;
 }
 
-/* Now, because the walk takes one of the loader's locks. */
+/* Now, because the walk takes one of the loader's locks. In a static program it finds no
+ * glibc apart from us. */
 __attribute__((constructor)) static void find_glibc(void)
 {
-    store_release(&callers_are_known, dl_iterate_phdr(note_code, NULL) == 0);
+    store_release(&callers_are_known, dl_iterate_phdr(note_code, NULL) == 0 && code_count);
 }
 
 bool mtp_may_be_glibcs_free(const void *return_address)

@@ -2,15 +2,18 @@
 
 #include "api/private.h"
 #include "base/tuning.h"
+#include "preload/early.h"
 #include "preload/glibc.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#define VARIABLE "MTPOOL_MALLOC"
 #define DEFAULTS "name=malloc,check=off"
 
 struct mtp_supply mtp_malloc_room;
@@ -24,6 +27,7 @@ static const struct mtp_pool_role role = {
 
 static _Atomic(mtpool *) the_pool;
 static MTP_THREAD_LOCAL bool has_allocated;
+static MTP_THREAD_LOCAL bool is_starting; /* in the call that makes the pool */
 
 void mtp_malloc_complain(const char *text, const char *more)
 {
@@ -34,6 +38,15 @@ void mtp_malloc_complain(const char *text, const char *more)
     syscall(SYS_writev, STDERR_FILENO, parts, countof(parts));
 }
 
+/* A bad option takes the good ones with it, which an operator must not have to guess. */
+static void complain_of_options(void)
+{
+    char line[2048];
+    const char *options = secure_getenv(VARIABLE);
+    snprintf(line, sizeof line, "%s; using the defaults in place of ", mtpool_last_error());
+    mtp_malloc_complain(line, options ? options : "any options");
+}
+
 /* The loader and .preinit_array call malloc before libc has set `environ`, and before any second
  * thread could see it change. */
 static mtpool *create_from_environment(void)
@@ -41,7 +54,9 @@ static mtpool *create_from_environment(void)
     bool is_early = !environ;
     if (is_early)
         environ = mtp_initial_environment();
-    mtpool *pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, "MTPOOL_MALLOC");
+    mtpool *pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, VARIABLE);
+    if (!pool)
+        complain_of_options();
     if (is_early)
         environ = NULL;
     return pool;
@@ -53,10 +68,8 @@ static MTP_NOINLINE mtpool *create_pool(void)
     if (pthread_mutex_lock(&first_use) != 0)
         return NULL;
     mtpool *pool = load_relaxed(&the_pool);
-    if (!pool && !(pool = create_from_environment())) {
-        mtp_malloc_complain(mtpool_last_error(), "; using the defaults");
+    if (!pool && !(pool = create_from_environment()))
         pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, NULL);
-    }
     store_release(&the_pool, pool);
     pthread_mutex_unlock(&first_use);
     return pool;
@@ -68,15 +81,39 @@ mtpool *mtp_malloc_pool(void)
     return likely(pool) ? pool : create_pool();
 }
 
+/* Small blocks may be less aligned than the pool. Huge ones start on a page, so that realloc can
+ * move their pages from one to another. */
+static void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
+{
+    void *block = alignment ? NULL : mtp_malloc_hit(size, MTP_HIT_TRACKED);
+    if (block || alignment > MTP_LARGEST_UNIT)
+        return block;
+    if (size >= MTP_SMALLEST_REMAP && pool->is_virtual)
+        alignment = max_size(alignment, (size_t)getpagesize());
+    return mtpool_private_alloc(pool, max_size(size, min_size(alignment, MTP_QUANTUM)), alignment,
+                                fresh);
+}
+
+/* The first allocation also maps the first memory, so it is a part of starting. */
+static MTP_NOINLINE void *allocate_while_starting(size_t size, size_t alignment,
+                                                  struct mtp_range *fresh)
+{
+    if (is_starting)
+        return mtp_early_alloc(size, alignment);
+    is_starting = true;
+    mtpool *pool = mtp_malloc_pool();
+    void *block = pool ? allocate(pool, size, alignment, fresh) : mtp_early_alloc(size, alignment);
+    is_starting = false;
+    return block;
+}
+
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
 {
     int saved_errno = errno;
-    mtpool *pool = mtp_malloc_pool();
-    void *block = NULL;
+    mtpool *pool = load_acquire(&the_pool);
     has_allocated = true;
-    if (likely(pool && alignment <= MTP_LARGEST_UNIT) &&
-        (alignment || !(block = mtp_malloc_hit(size, MTP_HIT_TRACKED))))
-        block = mtpool_private_alloc(pool, size, alignment, fresh);
+    void *block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
+                                               : allocate_while_starting(size, alignment, fresh);
     errno = likely(block) ? saved_errno : ENOMEM;
     return block;
 }
@@ -84,6 +121,8 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
 /* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
 void mtp_free_slowly(void *block, const void *return_address)
 {
+    if (unlikely(mtp_early_free(block)))
+        return;
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
     if (likely(pool) && !mtp_free_hit(block, MTP_HIT_TRACKED) &&
@@ -93,6 +132,6 @@ void mtp_free_slowly(void *block, const void *return_address)
     }
     /* Only allocations start the background thread, and a thread that only frees needs it too. */
     if (unlikely(!has_allocated) && !mtp_may_be_glibcs_free(return_address))
-        mtpool_private_free(pool, mtp_malloc_slowly(1, 0, NULL));
+        free(mtp_malloc_slowly(1, 0, NULL));
     errno = saved_errno;
 }

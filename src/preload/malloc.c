@@ -1,5 +1,7 @@
 /* The C library's allocation calls, with glibc's behaviour at the edges. */
 #include "api/private.h"
+#include "base/tuning.h"
+#include "preload/early.h"
 #include "preload/heap.h"
 
 #include <errno.h>
@@ -42,16 +44,27 @@ static void *refuse_overflow(void)
     return NULL;
 }
 
+static void zero(char *block, size_t from, size_t until)
+{
+    int saved_errno = errno;
+    if (from < until)
+        mtpool_private_zero(&mtp_malloc_room.pool, block,
+                            (struct mtp_range){(uintptr_t)block + from, (uintptr_t)block + until});
+    errno = saved_errno;
+}
+
 static MTP_NOINLINE void *calloc_slowly(size_t size)
 {
     struct mtp_range fresh = {0, 0};
-    char *block = mtp_malloc_slowly(size, 0, &fresh);
-    if (!block)
+    char *block = size > MTP_SMALLEST_PAGE ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
+    if (!block && !(block = mtp_malloc_slowly(size, 0, &fresh)))
         return NULL;
+    if (size <= MTP_SMALLEST_PAGE || mtp_early_size(block))
+        return memset(block, 0, size);
     size_t zero_from = min_size(subtract_or_zero(fresh.start, (uintptr_t)block), size);
     size_t zero_until = min_size(subtract_or_zero(fresh.end, (uintptr_t)block), size);
-    memset(block, 0, zero_from);
-    memset(block + zero_until, 0, size - zero_until);
+    zero(block, 0, zero_from);
+    zero(block, zero_until, size);
     return block;
 }
 
@@ -59,7 +72,8 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
 {
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse_overflow();
-    void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
+    void *block =
+        likely(size <= MTP_SMALLEST_PAGE) ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
     return likely(block) ? memset(block, 0, size) : calloc_slowly(size);
 }
 
@@ -67,6 +81,8 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
 
 static MTP_NOINLINE size_t usable_size_slowly(void *block)
 {
+    if (unlikely(mtp_early_size(block)))
+        return mtp_early_size(block);
     mtpool *pool = mtp_malloc_pool();
     size_t index;
     struct mtp_span *span =
@@ -101,23 +117,49 @@ MTP_ALWAYS_INLINE void *move(void *block, void *moved, size_t kept)
     return moved;
 }
 
-/* A block that grows by small steps gets room ahead, so that the copying adds up to a multiple of
- * its size. Pages that it never touches cost nothing. */
+/* A block that grows by small steps gets room ahead, so that its moves add up to a multiple of its
+ * size. Pages that it never touches cost nothing. */
+static size_t room_ahead(size_t size)
+{
+    return size / (size < MTP_SMALLEST_REMAP ? 4 : 8);
+}
+
+static void *move_large(void *block, void *moved, size_t kept)
+{
+    if (!moved || kept < MTP_SMALLEST_REMAP || !mtp_malloc_room.pool.is_virtual)
+        return move(block, moved, kept);
+    mtpool_private_move(&mtp_malloc_room.pool, moved, block, kept);
+    mtp_free(block);
+    return moved;
+}
+
+/* Near a limit the room ahead is halved until it fits. Going straight to the exact size would move
+ * the block at every step from then on. */
+static void *enlarge(void *block, size_t old_size, size_t size)
+{
+    mtpool *pool = &mtp_malloc_room.pool;
+    for (size_t ahead = room_ahead(old_size);; ahead /= 2) {
+        size_t roomy = max_size(size, old_size + ahead);
+        if (mtpool_private_try_resize(pool, block, roomy) ||
+            (roomy > size && mtpool_private_try_resize(pool, block, size)))
+            return block;
+        void *moved = mtp_malloc_slowly(roomy, 0, NULL);
+        if (moved || roomy == size)
+            return move_large(block, moved, old_size);
+    }
+}
+
 static MTP_NOINLINE void *realloc_large(void *block, size_t old_size, size_t size)
 {
+    if (unlikely(mtp_early_size(block)))
+        return move(block, mtp_malloc(size), min_size(size, old_size));
     int saved_errno = errno;
-    mtpool *pool = mtp_malloc_pool();
-    size_t roomy = size > old_size ? max_size(size, old_size + old_size / 4) : size;
-    void *result = block;
-    if (!mtpool_private_try_resize(pool, block, roomy) &&
-        (roomy == size || !mtpool_private_try_resize(pool, block, size))) {
-        result = mtp_malloc_slowly(roomy, 0, NULL);
-        if (!result && roomy > size)
-            result = mtp_malloc_slowly(size, 0, NULL);
-        result = move(block, result, old_size);
-    }
-    errno = result ? saved_errno : ENOMEM;
-    return result;
+    if (size > old_size)
+        block = enlarge(block, old_size, size);
+    else if (old_size - size > room_ahead(size))
+        mtpool_private_try_resize(&mtp_malloc_room.pool, block, size);
+    errno = block ? saved_errno : ENOMEM;
+    return block;
 }
 
 MTP_EXPORT void *realloc(void *block, size_t size)
@@ -133,7 +175,8 @@ MTP_EXPORT void *realloc(void *block, size_t size)
         mtp_malloc_complain("realloc: ", mtpool_last_error());
         abort();
     }
-    if (size <= old_size && size >= old_size / 2)
+    if (size <= old_size && size >= old_size / 2 &&
+        likely(old_size <= MTP_LARGEST_CACHED_BY_MALLOC))
         return block;
     if (unlikely(min_size(size, old_size) > MTP_MAX_SMALL))
         return realloc_large(block, old_size, size);
@@ -158,7 +201,7 @@ MTP_EXPORT void *memalign(size_t alignment, size_t size)
         return NULL;
     }
     if (alignment <= MTP_QUANTUM)
-        return mtp_malloc(size);
+        return mtp_malloc(max_size(size, alignment));
     return mtp_malloc_aligned(size, (size_t)2 << highest_bit(alignment - 1));
 }
 

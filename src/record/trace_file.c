@@ -1,6 +1,7 @@
 #include "record/trace_file.h"
 
 #include "base/error.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,27 +35,20 @@ static int move_out_of_the_way(int descriptor)
     return moved;
 }
 
-/* strerror() may allocate, to translate. */
-static const char *describe(int error)
-{
-    const char *text = strerrordesc_np(error);
-    return text ? text : "unknown error";
-}
-
 /* Empties the file, unless it is in use: a child inherits its parent's options through the
  * environment, and must not wipe its trace. Returns what went wrong, or NULL. */
 static const char *take_over(struct mtp_trace_file *file)
 {
     struct stat status;
     if (fstat(file->descriptor, &status) != 0)
-        return describe(errno);
+        return mtp_os_describe_error(errno);
     file->device = status.st_dev;
     file->inode = status.st_ino;
     if (!S_ISREG(status.st_mode))
         return NULL;
     if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return "another pool is recording to it (%p in the name stands for the process id)";
-    return ftruncate(file->descriptor, 0) == 0 ? NULL : describe(errno);
+    return ftruncate(file->descriptor, 0) == 0 ? NULL : mtp_os_describe_error(errno);
 }
 
 static mtpool_status refuse(const char *path, const char *reason)
@@ -67,10 +61,10 @@ mtpool_status mtp_trace_file_open(struct mtp_trace_file *file, const char *patte
 {
     char path[PATH_MAX];
     if (!expand_process_id(pattern, path))
-        return refuse(pattern, describe(ENAMETOOLONG));
+        return refuse(pattern, mtp_os_describe_error(ENAMETOOLONG));
     int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
     if (descriptor < 0)
-        return refuse(path, describe(errno));
+        return refuse(path, mtp_os_describe_error(errno));
 
     *file = (struct mtp_trace_file){.descriptor = move_out_of_the_way(descriptor)};
     const char *problem = take_over(file);

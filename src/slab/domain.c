@@ -6,6 +6,7 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                      struct mtp_domain_settings settings)
 {
     domain->slabs.heap = &domain->heaps[settings.slabs_apart];
+    domain->slabs.other_heap = mtp_domain_heap(domain);
     domain->slabs.map = &store->map;
     domain->slabs.meta = store->meta;
     domain->slabs.tracked = settings.tracked;

@@ -27,7 +27,7 @@ struct mtp_domain_settings {
 bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                      struct mtp_domain_settings settings);
 
-/* The heap for everything but slabs. */
+/* The heap for everything but those slabs. */
 static inline struct mtp_heap *mtp_domain_heap(struct mtp_domain *domain)
 {
     return domain->heaps;

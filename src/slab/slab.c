@@ -8,7 +8,10 @@ enum {
     COUNT_MASK = 0xffff,
     LISTED = 1 << 16,
     ALIVE = 1 << 17,
-    DYING = 1 << 18
+    DYING = 1 << 18,
+    VISITED = 1 << 19,
+
+    MOST_WORDS = MTP_PAGE / MTP_TINY / WORD_BITS
 };
 
 struct mtp_slab {
@@ -118,15 +121,18 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
 
 /* ---- Giving ---- */
 
-/* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0. */
-static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks)
+/* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0.
+ * `visited` is that flag, to leave it as it is, or 0 to clear it. */
+static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks,
+                          uint32_t visited)
 {
     uint32_t all = slab->blocks;
     uint32_t old = load_relaxed(&slab->status);
     uint32_t new;
     do {
         MTP_ASSERT(old & ALIVE && (old & COUNT_MASK) + blocks <= all);
-        new = (old + blocks) | ((old & COUNT_MASK) + blocks == all ? DYING : LISTED);
+        new = ((old & ~(uint32_t)VISITED) + blocks) | (old & visited) |
+              ((old & COUNT_MASK) + blocks == all ? DYING : LISTED);
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, new));
 
@@ -137,7 +143,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     }
     size_t size = mtp_slab_size(slab->size_class);
     mtp_slab_unpublish(slabs->map, slab->span);
-    mtp_heap_give(slabs->heap, slab->span, NULL);
+    mtp_heap_give(mtp_slabs_heap(slabs, slab->size_class), slab->span, NULL);
     clear_flag(slabs, slab, ALIVE);
     return size;
 }
@@ -162,7 +168,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
         struct mtp_slab *slab = slab_at(slabs, (uintptr_t)entries->block);
         const uintptr_t base = slab->base;
         const size_t extent = slab->blocks * block_size;
-        uint64_t bits[MTP_PAGE / MTP_QUANTUM / WORD_BITS];
+        uint64_t bits[MOST_WORDS];
         uint64_t words_touched = 0;
         uint32_t blocks = 0;
         for (; entries < end && (uintptr_t)entries->block - base < extent; entries += words) {
@@ -177,7 +183,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
         for (; words_touched; words_touched &= words_touched - 1)
             atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
                             bits[lowest_bit(words_touched)]);
-        ended_bytes += raise_count(slabs, slab, blocks);
+        ended_bytes += raise_count(slabs, slab, blocks, 0);
     }
     count_idle(slabs, size_class, count * block_size, ended_bytes);
 }
@@ -207,17 +213,22 @@ static uint64_t lowest_bits(uint64_t bits, size_t count)
     return bits ^ rest;
 }
 
+/* Clears up to `most` bits of one word, and gives those that it got. */
+static inline uint64_t take_bits(struct mtp_slab *slab, size_t word, size_t most)
+{
+    uint64_t bits = lowest_bits(load_relaxed(&slab->free_bits[word]), most);
+    if (!bits)
+        return 0;
+    mtp_race_point();
+    return bits & atomic_fetch_and(&slab->free_bits[word], ~bits);
+}
+
 static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, size_t promised)
 {
     const size_t block_size = mtp_class_size(slab->size_class);
     const size_t words = words_for(slab->blocks);
     for (size_t word = 0; promised; word = word + 1 < words ? word + 1 : 0) {
-        uint64_t bits = lowest_bits(load_relaxed(&slab->free_bits[word]), promised);
-        if (!bits)
-            continue;
-        mtp_race_point();
-        bits &= atomic_fetch_and(&slab->free_bits[word], ~bits);
-        for (; bits; bits &= bits - 1)
+        for (uint64_t bits = take_bits(slab, word, promised); bits; bits &= bits - 1)
             write_entry(slab, block_size, word * WORD_BITS + lowest_bit(bits), entries, --promised);
     }
 }
@@ -327,22 +338,77 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
         return true;
     }
     unsigned size_class = slab->size_class;
-    count_idle(slabs, size_class, 0, raise_count(slabs, slab, 1));
+    count_idle(slabs, size_class, 0, raise_count(slabs, slab, 1, 0));
     return false;
+}
+
+/* ---- Going through the listed slabs ---- */
+
+/* They come out in the opposite order, so that pushing them back restores it. */
+static struct mtp_link *pop_living(struct mtp_slabs *slabs, unsigned size_class)
+{
+    struct mtp_link *living = NULL;
+    for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->classes[size_class].listed));) {
+        struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
+        if (atomic_load(&slab->status) & DYING)
+            clear_flag(slabs, slab, LISTED);
+        else
+            mtp_list_push(&living, link);
+    }
+    return living;
 }
 
 void mtp_slabs_sweep(struct mtp_slabs *slabs)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
-        struct mtp_link *living = NULL;
-        for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->classes[size_class].listed));) {
-            struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
-            if (atomic_load(&slab->status) & DYING)
-                clear_flag(slabs, slab, LISTED);
-            else
-                mtp_list_push(&living, link);
-        }
+        struct mtp_link *living = pop_living(slabs, size_class);
         for (struct mtp_link *link; (link = mtp_list_pop(&living));)
             mtp_stack_push(&slabs->classes[size_class].listed, link);
     }
+}
+
+/* Takes all the free blocks as any taker would, and gives them back as any giver would. */
+static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_visitor *visit,
+                       void *context)
+{
+    uint32_t old = load_relaxed(&slab->status);
+    do {
+        if (old & (DYING | VISITED) || !(old & COUNT_MASK))
+            return;
+    } while (!compare_swap(&slab->status, &old, (old & ~(uint32_t)COUNT_MASK) | VISITED));
+
+    const size_t words = words_for(slab->blocks);
+    uint64_t held[MOST_WORDS] = {0};
+    for (size_t word = 0, promised = old & COUNT_MASK; promised; word = (word + 1) % words) {
+        uint64_t bits = take_bits(slab, word, promised);
+        held[word] |= bits;
+        promised -= (size_t)__builtin_popcountll(bits);
+    }
+    const unsigned size_class = slab->size_class;
+    const size_t size = mtp_class_size(size_class);
+    for (size_t first = 0, end = 0; end <= slab->blocks; end++) {
+        if (end < slab->blocks && held[end / WORD_BITS] >> end % WORD_BITS & 1)
+            continue;
+        if (first < end)
+            visit(context, mtp_span_chunk(slab->span),
+                  (struct mtp_range){slab->base + first * size,
+                                     end == slab->blocks ? slab->base + mtp_slab_size(size_class)
+                                                         : slab->base + end * size});
+        first = end + 1;
+    }
+    for (size_t word = 0; word < words; word++)
+        atomic_fetch_or(&slab->free_bits[word], held[word]);
+    count_idle(slabs, size_class, 0, raise_count(slabs, slab, old & COUNT_MASK, VISITED));
+}
+
+bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
+                               void *context)
+{
+    struct mtp_link *living = pop_living(slabs, size_class);
+    bool has_any = living != NULL;
+    for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
+        visit_slab(slabs, container_of(link, struct mtp_slab, link), visit, context);
+        mtp_stack_push(&slabs->classes[size_class].listed, link);
+    }
+    return has_any;
 }

@@ -8,17 +8,20 @@
  *    No promise can be outstanding then, and none is made afterwards.
  *  - LISTED means that the slab is on its class's stack, or in the hands of one who will put it
  *    there. A stack cannot drop a node from its middle, so a dead slab stays until it is popped.
- *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor. */
+ *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
+ *
+ * A fourth flag, VISITED, is only a hint: see mtp_slabs_visit_free_runs(). */
 #ifndef MTP_SLAB_SLAB_H
 #define MTP_SLAB_SLAB_H
 
+#include "base/os.h"
 #include "heap/block.h"
 #include "heap/heap.h"
 #include "slab/entry.h"
 
 enum {
-    /* Descriptors come in sizes for 32, 64, ... 2048 blocks. */
-    MTP_SLAB_LAYOUTS = 7,
+    /* Descriptors come in sizes for 32, 64, ... 4096 blocks. */
+    MTP_SLAB_LAYOUTS = 8,
     MTP_STATES_A_LINE = MTP_CACHE_LINE / sizeof(mtp_state)
 };
 
@@ -30,7 +33,8 @@ struct mtp_slab_class {
 } MTP_OWN_LINE;
 
 struct mtp_slabs {
-    struct mtp_heap *heap;
+    struct mtp_heap *heap;       /* for blocks of up to a page */
+    struct mtp_heap *other_heap; /* may be the same */
     struct mtp_map *map;
     struct mtp_meta *meta;
     bool tracked; /* small blocks keep states */
@@ -43,6 +47,11 @@ static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned siz
 {
     return slabs->tracked || !mtp_class_is_small(size_class) ? MTP_TRACKED_WORDS
                                                              : MTP_UNTRACKED_WORDS;
+}
+
+static inline struct mtp_heap *mtp_slabs_heap(const struct mtp_slabs *slabs, unsigned size_class)
+{
+    return mtp_class_size(size_class) <= MTP_SMALLEST_PAGE ? slabs->heap : slabs->other_heap;
 }
 
 /* The size of a class's slabs, which start on a page, and the blocks in each. */
@@ -66,6 +75,12 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
 
 /* Recycles the descriptors of dead slabs that are still listed. */
 void mtp_slabs_sweep(struct mtp_slabs *slabs);
+
+/* Visits each run of free blocks in the slabs that have been given some since their last visit. The
+ * run is out of its slab meanwhile. False if the class has no slab with free blocks. */
+typedef void mtp_run_visitor(void *context, struct mtp_chunk *chunk, struct mtp_range run);
+bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
+                               void *context);
 
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs);
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab);

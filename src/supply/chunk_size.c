@@ -81,10 +81,16 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
 {
     size_t granule = pool->store.backend.granularity;
     size_t held = load_relaxed(&pool->store.reserved);
-    size_t size = pool->is_host_memory ? MTP_FIRST_HOST_RANGE : MTP_GRANULES_A_RANGE * granule;
-    size = max_size(size, max_size(4 * least, 2 * held));
+    size_t size = pool->is_host_memory
+                      ? max_size(max_size(MTP_FIRST_HOST_RANGE, 2 * least), 2 * held)
+                      : max_size(max_size(MTP_GRANULES_A_RANGE * granule, 4 * least), 2 * held);
     if (pool->is_host_memory && mtp_os_mappings_come_locked())
         size = max_size(held / MTP_LOCKED_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
-    size = min_size(size, mtp_os_address_space_limit() / 16);
+    /* What is left at the end of a range counts against the limit, so equal blocks leave nothing.
+     */
+    size_t most =
+        mtp_os_address_space_limit() / (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : 16);
+    if (size > most)
+        size = most - most % least;
     return max_size(least, align_down(size, granule));
 }

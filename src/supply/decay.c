@@ -1,31 +1,26 @@
 /* Nothing records when a block was freed. A tick marks what is unused, and a later one takes what
- * still has the mark: caches after a quarter of `decay`, and pages after all of it. */
+ * still has the mark: caches after a quarter of `decay`, and pages after all of it.
+ *
+ * The background thread visits only the pools that are awake. A pool falls asleep once no bin has
+ * room, so that the next call is a slow path, and any slow path wakes it. */
 #include "supply/decay.h"
 
+#include "base/doorbell.h"
 #include "base/tuning.h"
 #include "pool/census.h"
 #include "pool/registry.h"
+#include "supply/background.h"
+#include "supply/purge.h"
 #include "supply/release.h"
 #include "supply/state.h"
 
-#include <signal.h>
-
 enum {
     TICKS_A_DECAY = 4,
-    STACK_SIZE = 256 << 10
+    /* Ample for caches to empty and fences to pass, and for one quiet period. */
+    DECAYS_TO_SETTLE = 4
 };
 
 #define SHORTEST_SLEEP (4 * MTP_MILLISECOND)
-#define LONGEST_SLEEP (250 * MTP_MILLISECOND)
-
-enum thread_state {
-    ABSENT,
-    RUNNING,
-    IMPOSSIBLE /* it could not be started, or the process is exiting */
-};
-
-static _Atomic uint32_t thread_state;
-static _Atomic uint32_t nudges; /* the thread sleeps on this */
 
 static struct mtp_decay *decay_of(mtpool *pool)
 {
@@ -38,142 +33,181 @@ static const void *this_thread(void)
     return mtpool_private_recent;
 }
 
-static void tick(mtpool *pool, uint64_t now, bool is_inline)
+static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
 {
     uint64_t decay = mtp_option(pool, MTP_DECAY);
     uint64_t due = load_relaxed(&decay_of(pool)->next_tick);
-    if (now < due || decay == MTP_NO_BOUND ||
-        !compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_A_DECAY))
-        return;
-    /* Every slow path looks at the time, so nothing has been freed since this tick was due. */
-    if (is_inline && now - due >= decay)
-        mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX});
-    mtp_reclaim_idle(pool);
+    *lateness = now - due;
+    return now >= due && decay != MTP_NO_BOUND &&
+           compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_A_DECAY);
+}
+
+static void release_all(mtpool *pool, enum mtp_unused_choice choice)
+{
+    mtp_slabs_sweep(&pool->domain.slabs);
+    mtp_release(pool, (struct mtp_release){.choice = choice, .wanted = SIZE_MAX});
+}
+
+/* Returns whether memory may still come from caches or lanes without a further call. */
+static bool tick(mtpool *pool, uint64_t now, bool may_wait)
+{
+    bool has_more = mtp_reclaim_idle(pool);
     if (now >= load_relaxed(&decay_of(pool)->next_release)) {
-        store_relaxed(&decay_of(pool)->next_release, now + decay);
-        if (!is_inline && !mtp_lane_can_fence(&pool->lanes.deferred) &&
+        store_relaxed(&decay_of(pool)->next_release, now + mtp_option(pool, MTP_DECAY));
+        if (may_wait && !mtp_lane_can_fence(&pool->lanes.deferred) &&
             mtp_lanes_advance(&pool->lanes, MTP_COLLECT, MTP_AT_ONCE).awaits_device)
             mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE);
-        mtp_slabs_sweep(&pool->domain.slabs);
-        mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_STALE, .wanted = SIZE_MAX});
+        release_all(pool, MTP_UNUSED_STALE);
     }
+    return has_more;
 }
 
 /* ---- The background thread ---- */
 
-static bool wants_thread(mtpool *pool)
+static bool wants_thread(mtpool *pool, size_t threads)
 {
     uint64_t background = mtp_option(pool, MTP_BACKGROUND);
     return mtp_decay_is_on(pool) && !pool->is_forked_away &&
-           (background == MTP_AUTOMATIC ? load_relaxed(&decay_of(pool)->has_second_user)
-                                        : background);
+           (background == MTP_AUTOMATIC
+                ? threads > 1 && load_relaxed(&decay_of(pool)->has_second_user)
+                : threads > 0 && background);
 }
 
-/* Whether a pool has stayed the same for long enough that decay has no more to give back. */
-static bool has_settled(mtpool *pool, uint64_t now)
+struct round {
+    uint64_t calm;
+    size_t threads;
+    uint64_t sleep;
+};
+
+/* Returns whether the pool stays awake. */
+static bool tick_in_background(mtpool *pool, struct round *round)
 {
     struct mtp_decay *decay = decay_of(pool);
-    size_t unused = load_relaxed(&pool->store.reserved) - mtp_domain_taken_bytes(&pool->domain);
-    if (unused != decay->unused_bytes) {
-        decay->unused_bytes = unused;
-        decay->unchanged_since = now;
-    }
-    return (now - decay->unchanged_since) / 3 > mtp_option(pool, MTP_DECAY);
-}
-
-/* Returns how long to sleep, or 0 if no pool wants the thread. */
-static uint64_t tick_all_pools(bool *all_settled)
-{
-    *all_settled = true;
-    uint64_t sleep = 0;
-    struct mtp_pool_cursor cursor = {0};
-    for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
-        if (!wants_thread(pool) || atomic_load(&thread_state) == IMPOSSIBLE)
-            continue;
-        uint64_t now = mtp_os_coarse_time();
-        atomic_fetch_add(&decay_of(pool)->background_passes, 1);
-        tick(pool, now, false);
-        atomic_fetch_add(&decay_of(pool)->background_passes, 1);
-        *all_settled &= has_settled(pool, now);
-        uint64_t wait = max_size(subtract_or_zero(load_relaxed(&decay_of(pool)->next_tick), now),
-                                 SHORTEST_SLEEP);
-        sleep = min_size(wait, sleep ? sleep : LONGEST_SLEEP);
-    }
-    return sleep;
-}
-
-static bool switch_state(uint32_t from, uint32_t to)
-{
-    return compare_swap(&thread_state, &from, to);
-}
-
-static void *run(void *unused)
-{
-    pthread_setname_np(pthread_self(), "mtpool-decay");
-    for (uint64_t last_look = mtp_os_coarse_time();;) {
-        uint32_t seen = atomic_load(&nudges);
-        bool all_settled;
-        uint64_t sleep = tick_all_pools(&all_settled);
-        /* Whoever nudged us in between saw the thread running, and started no other. */
-        if (!sleep && (!switch_state(RUNNING, ABSENT) || atomic_load(&nudges) == seen ||
-                       !switch_state(ABSENT, RUNNING)))
-            return unused;
-        mtp_os_sleep_on(&nudges, seen, sleep);
-
-        /* A process whose own threads have all called pthread_exit must end. Where that
-         * cannot be told, the thread leaves once it has nothing to do, and a slow path starts it
-         * again. */
-        if (mtp_os_coarse_time() - last_look >= LONGEST_SLEEP * 2) {
-            last_look = mtp_os_coarse_time();
-            if (mtp_os_is_last_thread(all_settled) && switch_state(RUNNING, ABSENT))
-                return unused;
+    uint64_t now = mtp_os_coarse_time();
+    uint64_t lateness;
+    if (claim_tick(pool, now, &lateness)) {
+        bool was_stirred = atomic_exchange(&decay->is_stirred, false);
+        /* A capture puts releases off, and the back end may have refused one. */
+        if (tick(pool, now, true) || was_stirred ||
+            (pool->has_device && atomic_load(&mtp_capture_gate.closers)) ||
+            !mtp_inbox_is_empty(&pool->store.refused)) {
+            decay->quiet_since = now;
+        } else if (now - decay->quiet_since >= mtp_option(pool, MTP_DECAY)) {
+            /* Whatever is unused has been so for that long. */
+            release_all(pool, MTP_UNUSED_ANY);
+            mtp_purge_if_sparse(pool);
+            return false;
         }
     }
+    uint64_t wait = subtract_or_zero(load_relaxed(&decay->next_tick), now);
+    round->sleep = min_size(round->sleep, max_size(wait, SHORTEST_SLEEP));
+    return true;
 }
 
-static bool create_thread(size_t stack_size)
+/* The program is down to one thread, and must soon be able to count on that. The kernel's memory is
+ * cheap to get again, so it goes early. A device's is waited for, unless that would keep a process
+ * alive that has no thread of its own left. */
+static bool must_part(mtpool *pool, const struct round *round)
 {
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (stack_size)
-        pthread_attr_setstacksize(&attributes, stack_size);
-    bool created = pthread_create(&thread, &attributes, run, NULL) == 0;
-    pthread_attr_destroy(&attributes);
-    return created;
+    return !wants_thread(pool, round->threads) && round->calm >= MTP_CALM_BEFORE_PARTING &&
+           (pool->is_host_memory || !round->threads ||
+            round->calm / DECAYS_TO_SETTLE >= mtp_option(pool, MTP_DECAY));
 }
 
-static void start_thread(void)
+static void part(mtpool *pool)
 {
-    if (!switch_state(ABSENT, RUNNING))
-        return;
-    sigset_t all;
-    sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
-    /* The program's thread-local variables come out of the stack, and may not fit a small one. */
-    if (!create_thread(STACK_SIZE) && !create_thread(0))
-        atomic_store(&thread_state, IMPOSSIBLE);
-    pthread_sigmask(SIG_SETMASK, &original, NULL);
+    store_relaxed(&decay_of(pool)->first_user, NULL);
+    store_relaxed(&decay_of(pool)->has_second_user, false);
+    if (pool->is_host_memory && mtp_option(pool, MTP_DECAY) <= MTP_LONGEST_DECAY_TO_CUT_SHORT) {
+        mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
+        mtp_flush_depot(pool);
+        release_all(pool, MTP_UNUSED_ANY);
+    }
+}
+
+static bool visit(mtpool *pool, void *round)
+{
+    struct mtp_decay *decay = decay_of(pool);
+    bool is_ours = wants_thread(pool, SIZE_MAX) && mtp_background_is_running();
+    bool parts = is_ours && must_part(pool, round);
+    atomic_fetch_add(&decay->background_passes, 1);
+    if (parts)
+        part(pool);
+    bool stays_awake = is_ours && !parts && tick_in_background(pool, round);
+    atomic_fetch_add(&decay->background_passes, 1);
+    if (parts || !is_ours) {
+        atomic_store(&decay->is_stirred, false);
+        /* Whoever has wanted the thread since then may have found the pool still stirred. */
+        if (wants_thread(pool, mtp_threads_count()))
+            mtp_decay_stir(pool);
+    }
+    return stays_awake;
+}
+
+static bool is_wanted_by_any_pool(size_t threads)
+{
+    struct mtp_pool_cursor cursor = {0};
+    mtpool *pool;
+    while ((pool = mtp_registry_next(&cursor)) && !wants_thread(pool, threads))
+        continue;
+    mtp_registry_unpin(&cursor);
+    return pool != NULL;
+}
+
+static uint64_t visit_awake_pools(uint64_t calm)
+{
+    struct round round = {.calm = calm, .threads = mtp_threads_count(), .sleep = MTP_UNTIL_RUNG};
+    mtp_registry_visit_awake(visit, &round);
+    return round.sleep != MTP_UNTIL_RUNG || calm < MTP_CALM_BEFORE_PARTING ||
+                   is_wanted_by_any_pool(round.threads)
+               ? round.sleep
+               : 0;
 }
 
 /* ---- The program's own calls ---- */
 
 static void note_user(mtpool *pool)
 {
-    if (!load_relaxed(&decay_of(pool)->has_second_user) &&
-        load_relaxed(&decay_of(pool)->first_user) != this_thread())
-        store_relaxed(&decay_of(pool)->has_second_user, true);
+    struct mtp_decay *decay = decay_of(pool);
+    const void *first = load_relaxed(&decay->first_user);
+    if (load_relaxed(&decay->has_second_user) || first == this_thread())
+        return;
+    if (first || !compare_swap(&decay->first_user, &first, this_thread()))
+        store_relaxed(&decay->has_second_user, true);
+}
+
+bool mtp_decay_is_in_background(mtpool *pool)
+{
+    return mtp_background_is_running() && wants_thread(pool, mtp_threads_count());
+}
+
+void mtp_decay_stir(mtpool *pool)
+{
+    if (atomic_load(&decay_of(pool)->is_stirred) || !wants_thread(pool, SIZE_MAX))
+        return;
+    atomic_store(&decay_of(pool)->is_stirred, true);
+    mtp_registry_wake(pool);
+    mtp_doorbell_ring();
 }
 
 static inline void tend(mtpool *pool, bool may_start_thread)
 {
     note_user(pool);
-    if (unlikely(load_relaxed(&thread_state) == ABSENT) && may_start_thread && wants_thread(pool))
-        start_thread();
-    if (!wants_thread(pool) || load_relaxed(&thread_state) != RUNNING)
-        tick(pool, mtp_os_coarse_time(), true);
+    mtp_decay_stir(pool);
+    if (wants_thread(pool, mtp_threads_count())) {
+        if (unlikely(mtp_background_can_start()) && may_start_thread)
+            mtp_background_start(visit_awake_pools);
+        if (mtp_background_is_running())
+            return;
+    }
+    uint64_t now = mtp_os_coarse_time();
+    uint64_t lateness;
+    if (!claim_tick(pool, now, &lateness))
+        return;
+    /* Every slow path looks at the time, so nothing has been freed since this tick was due. */
+    if (lateness >= mtp_option(pool, MTP_DECAY))
+        release_all(pool, MTP_UNUSED_ANY);
+    tick(pool, now, false);
 }
 
 void mtp_decay_before_free(mtpool *pool)
@@ -209,26 +243,30 @@ void mtp_decay_restart(mtpool *pool)
         store_relaxed(&decay_of(pool)->first_user, this_thread());
     store_relaxed(&decay_of(pool)->next_tick, mtp_os_coarse_time());
     store_relaxed(&decay_of(pool)->next_release, 0);
-    /* The drop-in malloc's pool is made too early for that; its next slow path does it. */
-    if (wants_thread(pool) && !pool->serves_libc) {
-        atomic_fetch_add(&nudges, 1);
-        mtp_os_wake_all(&nudges);
-        start_thread();
-    }
+    /* The drop-in malloc's pool is made too early for this; its next slow path does it. */
+    if (pool->serves_libc)
+        return;
+    if (mtp_decay_is_on(pool))
+        mtp_thread_enrol();
+    mtp_decay_stir(pool);
+    mtp_doorbell_ring();
+    if (wants_thread(pool, mtp_threads_count()))
+        mtp_background_start(visit_awake_pools);
 }
 
 void mtp_decay_after_fork(void)
 {
-    store_relaxed(&thread_state, ABSENT);
+    mtp_background_after_fork();
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
         store_relaxed(&decay_of(pool)->first_user, this_thread());
         store_relaxed(&decay_of(pool)->has_second_user, false);
+        store_relaxed(&decay_of(pool)->is_stirred, false);
         store_relaxed(&decay_of(pool)->background_passes, 0);
     }
 }
 
 void mtp_decay_stop(void)
 {
-    atomic_store(&thread_state, IMPOSSIBLE);
+    mtp_background_stop();
 }

@@ -1,5 +1,5 @@
-/* Decay gives unused memory back as time passes: from a background thread, or where there is none,
- * from the slow paths of the program's own calls. */
+/* Decay gives unused memory back as time passes: from the background thread, or where there is
+ * none, from the slow paths of the program's own calls. */
 #ifndef MTP_SUPPLY_DECAY_H
 #define MTP_SUPPLY_DECAY_H
 
@@ -11,10 +11,10 @@ struct mtp_decay {
     _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;
+    _Atomic bool is_stirred; /* by a slow path, since the background thread's last tick */
 
     /* The background thread's. */
-    size_t unused_bytes;
-    uint64_t unchanged_since;
+    uint64_t quiet_since;
 };
 
 static inline bool mtp_decay_is_on(const mtpool *pool)
@@ -26,6 +26,11 @@ static inline bool mtp_decay_is_on(const mtpool *pool)
  * glibc frees memory while it holds locks that pthread_create needs. */
 void mtp_decay_after_alloc(mtpool *pool);
 void mtp_decay_before_free(mtpool *pool);
+/* For any other call that may leave memory unused. It never waits, or calls the back end. */
+void mtp_decay_stir(mtpool *pool);
+
+/* Whether the background thread looks after the pool now. */
+bool mtp_decay_is_in_background(mtpool *pool);
 
 /* A program can stop its own threads to get exact figures, but not ours. */
 mtpool_stats mtp_census_between_passes(mtpool *pool);

@@ -20,7 +20,7 @@ mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_l
     struct mtp_chunk *chunk = mtp_span_chunk(lease->span);
     mtpool_status status = mtp_store_commit(&pool->store, chunk, lease->range, fresh);
     if (status == MTPOOL_OK) {
-        mtp_huge_pages_after_commit(pool, heap, chunk, lease->range.start);
+        mtp_huge_pages_after_commit(pool, heap, lease->span, *fresh);
         add_relaxed(&mtp_supply_of(pool)->growth.bytes, mtp_range_size(*fresh));
     }
     mtp_heap_end_lease(heap, lease, status == MTPOOL_OK);
@@ -157,15 +157,18 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
 
 /* Threads tend to miss together, and the chunk that the first one adds would serve them all. So one
  * at a time takes more than it needs. The others stand aside briefly and look again, and if it is
- * stalled they take just their own. The host commits nothing ahead, so it needs none of this. */
+ * stalled they take just their own. The host takes more only to fill a huge page, which is not
+ * worth a wait. */
 static mtpool_status grow_for_later(struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     struct mtp_lock *lock = &mtp_supply_of(pool)->growth.lock;
-    if (request->is_direct || (pool->is_host_memory && pool->is_virtual))
+    bool is_paged = pool->is_host_memory && pool->is_virtual;
+    if (request->is_direct ||
+        (is_paged && mtp_huge_pages_commit_unit(pool, request->heap) < MTP_HUGE_PAGE))
         return grow(request, FOR_LATER, MTP_AT_HOME);
-    bool is_first =
-        mtp_try_lock(lock) || mtp_lock_until(lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION));
+    bool is_first = mtp_try_lock(lock) ||
+                    (!is_paged && mtp_lock_until(lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)));
     mtpool_status status = MTPOOL_OK;
     if (request->bytes_added_before != mtp_bytes_ever_added(pool))
         request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);

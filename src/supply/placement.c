@@ -2,7 +2,9 @@
 
 #include "pool/classes.h"
 #include "record/trace.h"
+#include "supply/decay.h"
 #include "supply/grow.h"
+#include "supply/shed.h"
 
 /* The caller is in transit. */
 static mtpool_status take_at(mtpool *pool, const struct mtp_shape *shape, uintptr_t address,
@@ -94,8 +96,12 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
     mtp_traffic_note_free(&pool->store.traffic);
     /* Published first, so that no inspector takes the tail's next owner for this block. */
     mtp_block_republish(&pool->store.map, block->span, size);
-    if (!mtp_heap_shorten(mtp_pool_heap(pool), block->span, size, claimant))
+    if (!mtp_heap_shorten(mtp_pool_heap(pool), block->span, size, claimant)) {
         mtp_block_republish(&pool->store.map, block->span, block->size);
+        return;
+    }
+    mtp_decay_stir(pool);
+    mtp_shed_after_free(pool, block->size - size);
 }
 
 static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t size)

@@ -72,12 +72,16 @@ bool mtp_is_synchronized(const struct mtp_watch *watch)
            watch->frees == atomic_load(&watch->pool->store.traffic.frees);
 }
 
-void mtp_reclaim_idle(mtpool *pool)
+bool mtp_reclaim_idle(mtpool *pool)
 {
-    mtp_caches_reclaim(&pool->caches, NULL, MTP_IDLE_CACHES, MTP_AT_ONCE);
-    if (pool->has_device)
-        mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+    bool has_more = mtp_caches_reclaim(&pool->caches, NULL, MTP_IDLE_CACHES, MTP_AT_ONCE).has_more;
+    if (pool->has_device) {
+        struct mtp_poll_result poll =
+            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+        has_more |= poll.finished || mtp_poll_result_is_pending(&poll) || poll.error;
+    }
     mtp_flush_depot(pool);
+    return has_more;
 }
 
 void mtp_reclaim_spare(struct mtp_lane *lane)

@@ -39,8 +39,9 @@ mtpool_status mtp_wait_for_device(struct mtp_watch *watch);
 /* Whether that synchronize came after every free so far. Takes NULL too. */
 bool mtp_is_synchronized(const struct mtp_watch *watch);
 
-/* These two wait for nothing. The second is for before the pool grows for a request on `lane`. */
-void mtp_reclaim_idle(mtpool *pool);
+/* These two wait for nothing. The first says whether caches or lanes may have more later. The
+ * second is for before the pool grows for a request on `lane`. */
+bool mtp_reclaim_idle(mtpool *pool);
 void mtp_reclaim_spare(struct mtp_lane *lane);
 
 #endif

@@ -6,6 +6,7 @@
 #include "stream/ticket.h"
 #include "supply/decay.h"
 #include "supply/placement.h"
+#include "supply/shed.h"
 #include "supply/shortage.h"
 #include "supply/steps.h"
 
@@ -21,6 +22,8 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
         size_t size = align_up(exact->size, exact->alignment);
         return size <= MTP_MAX_SMALL ? mtp_class_of(size) : MTP_NO_CLASS;
     }
+    if (mtp_is_tiny(pool, request->asked) && !wishes->alignment && !wishes->padding)
+        return MTP_TINY_CLASS;
     if (wishes->padding || !request->asked)
         return mtp_class_of(exact->size);
     return mtp_class_of_step(pool, mtp_step_of(request->asked));
@@ -59,7 +62,7 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
 static bool take_new_slab(struct mtp_request *request)
 {
     struct mtp_transit transit;
-    request->heap = request->pool->domain.slabs.heap;
+    request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
     request->shape.size = mtp_slab_size(request->size_class);
     request->shape.alignment = MTP_PAGE;
     mtp_transit_begin(&request->pool->store, &transit);
@@ -117,9 +120,12 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, struct mtp_lane *user, void *bl
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
     if (unlikely(pool->trace))
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&user->serial));
+    mtp_shed_resume_caching(pool);
     /* Decay may wait for the device, and calls the back end. */
     if (mtp_decay_is_on(pool) && !flags)
         mtp_decay_after_alloc(pool);
+    else if (mtp_decay_is_on(pool))
+        mtp_decay_stir(pool);
     return block;
 }
 

@@ -6,7 +6,9 @@
 #include "supply/decay.h"
 #include "supply/grow.h"
 #include "supply/huge_pages.h"
+#include "supply/purge.h"
 #include "supply/reclaim.h"
+#include "supply/shed.h"
 #include "supply/steps.h"
 #include "supply/tidy.h"
 
@@ -17,6 +19,8 @@ struct mtp_supply {
     struct mtp_huge_pages huge_pages;
     struct mtp_tidying tidying;
     struct mtp_sweep sweep;
+    struct mtp_shedding shedding;
+    struct mtp_purging purging;
     struct mtp_steps steps MTP_OWN_LINE;
 };
 
@@ -28,6 +32,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
     supply->growth.lock = supply->sweep.lock = supply->steps.callback_lock = (struct mtp_lock){0};
+    supply->shedding.lock = supply->huge_pages.lock = (struct mtp_lock){0};
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 static void every_size_gets_the_first_class_that_holds_it(void)
 {
-    unsigned wanted = 1;
+    unsigned wanted = MTP_TINY_CLASS + 1;
     for (size_t size = 1; size <= MTP_MAX_CACHED; size++) {
         wanted += size > mtp_class_size(wanted);
         CHECK_EQ(mtp_class_of(size), wanted);

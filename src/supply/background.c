@@ -1,0 +1,105 @@
+#include "supply/background.h"
+
+#include "base/doorbell.h"
+#include "base/tuning.h"
+#include "cache/thread.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+enum {
+    STACK_SIZE = 256 << 10
+};
+
+enum state {
+    ABSENT,
+    RUNNING,
+    IMPOSSIBLE /* it could not be started, or the process is exiting */
+};
+
+static _Atomic uint32_t state;
+
+static bool switch_state(uint32_t from, uint32_t to)
+{
+    return compare_swap(&state, &from, to);
+}
+
+/* Whoever rang in between saw the thread running, and started no other. */
+static bool may_leave(uint32_t rings)
+{
+    return !switch_state(RUNNING, ABSENT) || mtp_doorbell_rings() == rings ||
+           !switch_state(ABSENT, RUNNING);
+}
+
+static void *run(void *chore)
+{
+    pthread_setname_np(pthread_self(), "mtpool-decay");
+    uint32_t changes = mtp_threads_changes();
+    for (uint64_t changed_at = mtp_os_coarse_time(); mtp_background_is_running();) {
+        uint32_t rings = mtp_doorbell_rings();
+        mtp_threads_verify_count();
+        uint64_t now = mtp_os_coarse_time();
+        if (changes != mtp_threads_changes()) {
+            changes = mtp_threads_changes();
+            changed_at = now;
+        }
+        uint64_t sleep = ((mtp_chore *)chore)(now - changed_at);
+        if (!sleep && may_leave(rings))
+            break;
+        /* While threads come and go, each would otherwise pay for waking this one. */
+        _Atomic uint32_t nobody_wakes = 0;
+        if (now - changed_at < MTP_CALM_BEFORE_PARTING)
+            mtp_os_sleep_on(&nobody_wakes, 0, min_size(sleep, MTP_CALM_BEFORE_PARTING / 2));
+        else
+            mtp_doorbell_listen(rings, sleep);
+    }
+    return NULL;
+}
+
+static bool create_thread(mtp_chore *chore, size_t stack_size)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (stack_size)
+        pthread_attr_setstacksize(&attributes, stack_size);
+    bool created = pthread_create(&thread, &attributes, run, (void *)chore) == 0;
+    pthread_attr_destroy(&attributes);
+    return created;
+}
+
+void mtp_background_start(mtp_chore *chore)
+{
+    if (!switch_state(ABSENT, RUNNING))
+        return;
+    sigset_t all;
+    sigset_t original;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &original);
+    /* The program's thread-local variables come out of the stack, and may not fit a small one. */
+    if (!create_thread(chore, STACK_SIZE) && !create_thread(chore, 0))
+        mtp_background_stop();
+    pthread_sigmask(SIG_SETMASK, &original, NULL);
+}
+
+bool mtp_background_is_running(void)
+{
+    return atomic_load(&state) == RUNNING;
+}
+
+bool mtp_background_can_start(void)
+{
+    return atomic_load(&state) == ABSENT;
+}
+
+void mtp_background_after_fork(void)
+{
+    store_relaxed(&state, ABSENT);
+}
+
+void mtp_background_stop(void)
+{
+    atomic_store(&state, IMPOSSIBLE);
+    mtp_doorbell_ring();
+}
