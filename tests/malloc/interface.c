@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc,clang-analyzer-optin.portability.UnixAPI) */
@@ -44,7 +45,8 @@ static void the_whole_family_is_replaced(void)
 {
     char names[] = "malloc free calloc realloc reallocarray aligned_alloc posix_memalign memalign "
                    "valloc pvalloc malloc_usable_size free_sized free_aligned_sized malloc_trim "
-                   "mallinfo2 malloc_stats __libc_malloc __libc_free __libc_calloc __libc_realloc "
+                   "mallinfo2 mallopt malloc_info malloc_stats __libc_malloc __libc_free "
+                   "__libc_calloc __libc_realloc "
                    "__libc_memalign __libc_valloc __libc_pvalloc";
     for (char *rest = names, *name; (name = strsep(&rest, " "));)
         if (!is_ours(name))
@@ -326,6 +328,19 @@ static void mallinfo2_follows_the_live_bytes(void)
     CHECK_EQ(mallinfo2().uordblks, before.uordblks);
 }
 
+static void mallopt_refuses_and_malloc_info_describes_our_heap(void)
+{
+    CHECK_EQ(mallopt(M_MMAP_THRESHOLD, 1 << 20), 0);
+    char text[1024] = "";
+    FILE *file = fmemopen(text, sizeof text, "w");
+    CHECK(file && malloc(20 * MIB) && malloc_info(0, file) == 0);
+    CHECK(malloc_info(1, file) == -1 && errno == EINVAL);
+    fclose(file);
+    const char *key = "<system type=\"current\" size=\"";
+    CHECK_CONTAINS(text, key);
+    CHECK_GE(strtoull(strstr(text, key) + strlen(key), NULL, 10), 20 * MIB);
+}
+
 static void malloc_stats_reports_on_stderr(void)
 {
     struct fresh fresh = {0};
@@ -360,6 +375,7 @@ const struct tap_case interface_cases[] = {
     TAP_CASE(growing_step_by_step_is_linear),
     TAP_CASE(realloc_resizes_a_large_block_in_place),
     TAP_CASE(mallinfo2_follows_the_live_bytes),
+    TAP_CASE(mallopt_refuses_and_malloc_info_describes_our_heap),
     TAP_CASE(malloc_stats_reports_on_stderr),
     {0},
 };

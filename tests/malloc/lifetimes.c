@@ -271,18 +271,27 @@ static void a_single_thread_stays_single(void)
     CHECK_EQ(thread_count(), 1);
 }
 
-/* Returns its id, once the threads that provoked it have gone. */
-static long provoke_background_thread(void)
+static void churn_and_tell_id(void *id, size_t index)
 {
+    *(long *)id = gettid();
+    churn_briefly(NULL, index);
+}
+
+static struct sleeper *second_thread;
+
+long provoke_background_thread(void)
+{
+    long second = 0;
     churn_briefly(NULL, 0);
-    run_threads(2, churn_briefly, NULL);
-    CHECK_EVENTUALLY(thread_count() == 2);
+    sleeper_await(second_thread = sleeper_start(churn_and_tell_id, &second));
+    CHECK_EQ(thread_count(), 3);
     DIR *tasks = opendir("/proc/self/task");
     CHECK(tasks);
     long other = 0;
-    for (struct dirent *task; (task = readdir(tasks));)
-        if (task->d_name[0] != '.' && strtol(task->d_name, NULL, 10) != gettid())
-            other = strtol(task->d_name, NULL, 10);
+    for (struct dirent *task; (task = readdir(tasks));) {
+        long id = strtol(task->d_name, NULL, 10);
+        other = id && id != gettid() && id != second ? id : other;
+    }
     closedir(tasks);
     return other;
 }
@@ -333,6 +342,7 @@ static void the_background_thread_keeps_no_process_alive(void)
     CHECK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = 20}, NULL) == 0);
     pthread_t last;
     CHECK(pthread_create(&last, NULL, outlive_main, NULL) == 0);
+    sleeper_join(second_thread);
     pthread_exit(NULL);
 }
 

@@ -16,6 +16,13 @@ a_linked_program_gets_the_library() {
     MTPOOL_MALLOC=colour=blue ./trivial 2>&1 | grep 'libmtpool-malloc.*colour'
 }
 
+a_static_program_gets_the_library() {
+    cc -static -o trivial "$tests/malloc/trivial.c" -L"$top_builddir/.libs" -lmtpool-malloc \
+        -lmtpool -lurcu-bp -lurcu-common -lck -ldl -pthread
+    ./trivial
+    MTPOOL_MALLOC=colour=blue ./trivial 2>&1 | grep 'libmtpool-malloc.*colour'
+}
+
 # How many of libc's pages are mapped varies from run to run.
 median_of_runs() {
     for _ in 1 2 3 4 5 6 7 8 9; do "$@"; done | sort -n | sed -n 5p
@@ -50,6 +57,7 @@ new_works_in_a_plugin_of_a_c_program() {
 }
 
 check a_linked_program_gets_the_library cc
+check a_static_program_gets_the_library cc "$top_builddir/.libs/libmtpool-malloc.a"
 check a_trivial_program_gains_under_a_mebibyte cc
 check new_works_with_a_static_runtime cc c++ "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
 check new_works_in_a_plugin_of_a_c_program cc c++

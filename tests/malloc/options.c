@@ -81,6 +81,30 @@ static void it_is_a_malloc_under_every_option(void)
     }
 }
 
+static void alignment_8_gives_blocks_of_8_bytes(void)
+{
+    struct fresh fresh = {.options = "alignment=8"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        CHECK_EQ(malloc_usable_size(malloc(8)), 16);
+        return;
+    }
+    static uint64_t *blocks[20000];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        CHECK(blocks[i] = malloc(sizeof **blocks));
+        CHECK_EQ(malloc_usable_size(blocks[i]), 8);
+        *blocks[i] = i;
+        void *aligned[] = {malloc(9), memalign(16, 1), aligned_alloc(16, 8)};
+        for (size_t j = 0; j < COUNT_OF(aligned); j++)
+            CHECK(aligned[j] && (uintptr_t)aligned[j] % 16 == 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        CHECK_EQ(*blocks[i], i);
+        free(blocks[i]);
+    }
+    churn(0, 20000, 64);
+}
+
 static void a_bad_option_prints_one_line_and_the_defaults_apply(void)
 {
     static const char *const bad[][2] = {
@@ -97,6 +121,7 @@ static void a_bad_option_prints_one_line_and_the_defaults_apply(void)
         }
         CHECK_EQ(fresh.status, 0);
         CHECK_CONTAINS(fresh.errors, bad[i][1]);
+        CHECK_CONTAINS(fresh.errors, bad[i][0]);
         CHECK(strchr(fresh.errors, '\n') == fresh.errors + strlen(fresh.errors) - 1);
     }
 }
@@ -149,6 +174,7 @@ const struct tap_case option_cases[] = {
     TAP_CASE(options_apply_in_silence),
     TAP_CASE(options_apply_to_the_earliest_call),
     TAP_CASE(it_is_a_malloc_under_every_option),
+    TAP_CASE(alignment_8_gives_blocks_of_8_bytes),
     TAP_CASE(a_bad_option_prints_one_line_and_the_defaults_apply),
     TAP_CASE(a_small_double_free_aborts),
     TAP_CASE(a_large_double_free_aborts),

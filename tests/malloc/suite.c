@@ -52,14 +52,15 @@ bool is_fresh_run_of(const char *case_name, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    const struct tap_case *tables[] = {interface_cases, option_cases, footprint_cases,
-                                       lifetime_cases};
+    const struct tap_case *tables[] = {interface_cases, option_cases, lifetime_cases,
+                                       footprint_cases, guest_cases,  page_cases,
+                                       idle_cases};
     struct tap_case cases[128] = {TAP_CASE(malloc_is_ours)};
     size_t count = 1;
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        /* They are slow, and it makes no difference to them how the library came in. */
+        /* The rest are slow, and it makes no difference to them how the library came in. */
         if (tables[i] == footprint_cases && getenv("LD_PRELOAD"))
-            continue;
+            break;
         for (const struct tap_case *test = tables[i]; test->name; test++)
             cases[count++] = *test;
     }

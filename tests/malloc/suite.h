@@ -11,7 +11,8 @@
 #include <sys/types.h>
 
 /* Each table ends with an empty case. */
-extern const struct tap_case interface_cases[], option_cases[], footprint_cases[], lifetime_cases[];
+extern const struct tap_case interface_cases[], option_cases[], footprint_cases[], lifetime_cases[],
+    guest_cases[], page_cases[], idle_cases[];
 
 /* A new run of this program, for what only shows from the start of a process. */
 struct fresh {
@@ -45,6 +46,8 @@ void *filled_block(size_t size, int byte);
 bool holds_only(const void *block, size_t size, int byte);
 /* Replaces blocks at random, checking that each keeps its contents, and frees them all. */
 void churn(uint64_t seed, size_t steps, size_t largest);
+/* Returns its id. A second thread of the program stays, asleep. */
+long provoke_background_thread(void);
 void check_exits_cleanly(pid_t child);
 
 #endif

@@ -3,8 +3,12 @@
 #ifndef TESTS_SECCOMP_H
 #define TESTS_SECCOMP_H
 
+#include <stddef.h>
+
 /* The call fails with EPERM. */
 void deny_system_call(unsigned number);
+/* Any other call kills the process. */
+void allow_only_system_calls(const unsigned *numbers, size_t count);
 /* Any call but write and _exit kills the process. */
 void forbid_system_calls(void);
 
