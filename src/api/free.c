@@ -27,9 +27,11 @@ MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_lane *lane, struct mtp
                    mtp_watch_free(pool, (uintptr_t)block, load_relaxed(&span->block_size)));
     if (unlikely(pool->trace))
         mtp_trace_free(pool->trace, block, load_relaxed(&lane->serial));
-    if (mtp_decay_is_on(pool) && may_release(pool, manner))
+    if (!mtp_decay_is_on(pool))
+        return;
+    if (may_release(pool, manner))
         mtp_decay_before_free(pool);
-    else if (mtp_decay_is_on(pool))
+    else
         mtp_decay_stir(pool);
 }
 

@@ -121,11 +121,13 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, struct mtp_lane *user, void *bl
     if (unlikely(pool->trace))
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&user->serial));
     mtp_shed_resume_caching(pool);
+    if (!mtp_decay_is_on(pool))
+        return block;
     /* Decay may wait for the device, and calls the back end. */
-    if (mtp_decay_is_on(pool) && !flags)
-        mtp_decay_after_alloc(pool);
-    else if (mtp_decay_is_on(pool))
+    if (flags)
         mtp_decay_stir(pool);
+    else
+        mtp_decay_after_alloc(pool);
     return block;
 }
 
