@@ -47,7 +47,7 @@ static void allow_caches(struct mtp_lane *lane)
 static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native)
 {
     for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        if (lane->attachments && lane->native == native)
+        if (lane->attachments && load_relaxed(&lane->native) == native)
             return lane;
     return NULL;
 }

@@ -121,6 +121,9 @@ static enum finding examine_level(struct mtp_map *map, unsigned bits, size_t rea
             bits == MTP_PAGE_BITS
                 ? examine_page(leaf, cell, address, block)
                 : examine(load_acquire(mtp_coarse_entry(leaf, cell, bits)), cell, address, block);
+        /* Only pages have every block. A coarser one may start after a block of this level. */
+        if (finding == ENDS_BELOW && bits != MTP_PAGE_BITS)
+            return NOTHING_YET;
         if (finding != NOTHING_YET || cell <= lowest)
             return finding;
     }

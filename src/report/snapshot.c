@@ -17,18 +17,18 @@ struct survey {
 
 static void note_stream(struct survey *survey, mtpool *pool, struct mtp_lane *lane)
 {
-    mtp_lock_until(&lane->lock, MTP_NEVER); /* keeps it from passing to another stream */
-    enum mtp_lane_life life = load_relaxed(&lane->life);
+    enum mtp_lane_life life = atomic_load(&lane->life);
     struct mtp_stream_snapshot stream = {
         .key = (uintptr_t)lane,
-        .id = load_relaxed(&lane->serial),
-        .native = (uintptr_t)lane->native,
+        .id = atomic_load(&lane->serial),
         .state = life == MTP_LANE_DETACHED      ? "detached"
                  : load_relaxed(&lane->capture) ? "capturing"
                                                 : "attached",
     };
-    mtp_unlock(&lane->lock);
-    if (life == MTP_LANE_RETIRED)
+    stream.native = (uintptr_t)atomic_load(&lane->native);
+    /* It may have passed to another stream meanwhile. */
+    if (life == MTP_LANE_RETIRED || life != atomic_load(&lane->life) ||
+        stream.id != atomic_load(&lane->serial))
         return;
     stream.pending = mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
     mtp_records_add(&survey->snapshot->streams, &stream);
@@ -147,7 +147,8 @@ static void note_span(void *context, const struct mtp_span_copy *span)
     else if (span->claimant)
         note_claimed(survey, span);
     else if (span->kind == MTP_SPAN_TAKEN && mtp_span_view(span->span, &first) &&
-             first.address == span->range.start)
+             first.address == span->range.start &&
+             first.size * first.count <= mtp_range_size(span->range))
         note_blocks(survey, span, &first);
     else if (span->kind != MTP_SPAN_VACANT)
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});

@@ -182,9 +182,10 @@ static mtpool_status fence_newest(struct mtp_lane *lane)
     if (!epoch || epoch->fenced || !mtp_lane_can_fence(lane) || is_synchronized(lanes, epoch) ||
         load_relaxed(&lane->life) != MTP_LANE_ATTACHED || load_relaxed(&lane->capture))
         return MTPOOL_OK;
-    mtpool_status status = lane == &lanes->deferred ? fence_device(lanes, epoch)
-                                                    : MTP_STORE_CALL(lanes->store, fence_record,
-                                                                     lane->native, &epoch->fence);
+    mtpool_status status = lane == &lanes->deferred
+                               ? fence_device(lanes, epoch)
+                               : MTP_STORE_CALL(lanes->store, fence_record,
+                                                load_relaxed(&lane->native), &epoch->fence);
     epoch->fenced = status == MTPOOL_OK;
     return status;
 }

@@ -77,7 +77,7 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, struct mtp_la
         return MTPOOL_OUT_OF_MEMORY;
 
     mtp_lock_until(&lane->lock, MTP_NEVER);
-    lane->native = native;
+    atomic_store(&lane->native, native);
     lane->attachments = 1;
     atomic_store(&lane->tag, (uint16_t)lanes->last_tag);
     atomic_store(&lane->serial, ++lanes->last_serial);

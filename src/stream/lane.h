@@ -37,7 +37,7 @@ struct mtp_lane {
     _Atomic uint64_t serial; /* of this attachment; 0 for none */
     _Atomic(mtpool_graph_pool *) capture;
     _Atomic uint64_t capture_serial;
-    void *native;
+    _Atomic(void *) native;
     size_t attachments;
 
     /* Locking the lane owns its epochs, and keeps `life` and `capture` still. Allocating and

@@ -34,11 +34,18 @@ void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
 void mtp_reclaim_all(struct mtp_watch *watch)
 {
     mtpool *pool = watch->pool;
-    struct mtp_lock *lock = &mtp_supply_of(pool)->sweep.lock;
-    if (mtp_lock_or_share(lock, watch->deadline)) {
-        watch->caches_are_empty |=
+    struct mtp_sweep *sweep = &mtp_supply_of(pool)->sweep;
+    bool has_lock = mtp_lock_or_share(&sweep->lock, watch->deadline);
+    /* Another thread's sweep will not do if it is stalled, or gave up on a cache. */
+    if (has_lock || mtp_deadline_has_passed(watch->deadline) ||
+        !atomic_load(&sweep->was_complete)) {
+        bool is_complete =
             !mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, watch->deadline).incomplete;
-        mtp_unlock(lock);
+        watch->caches_are_empty |= is_complete;
+        if (has_lock) {
+            atomic_store(&sweep->was_complete, is_complete);
+            mtp_unlock(&sweep->lock);
+        }
     }
     mtp_collect(watch, MTP_CLOSE_AND_COLLECT);
 }

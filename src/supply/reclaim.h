@@ -11,6 +11,7 @@
 
 struct mtp_sweep {
     struct mtp_lock lock; /* threads that run out together share one sweep of the caches */
+    _Atomic bool was_complete;
 };
 
 struct mtp_watch {

@@ -132,6 +132,21 @@ static void heap_blocks_are_found_among_any_neighbours(void)
     }
 }
 
+static void a_long_block_is_found_after_a_shorter_one(void)
+{
+    static struct mtp_span shorter;
+    static struct mtp_span longer;
+    open_map();
+    CHECK(mtp_map_cover(&map, &meta, BASE, PAGE(1024)));
+    publish_block(&shorter, PAGE(0), PAGE(20));
+    publish_block(&longer, PAGE(20), PAGE(1024));
+    for (unsigned page = 0; page < 1024; page++) {
+        struct mtp_block block;
+        CHECK(mtp_block_find(&map, PAGE(page), &block));
+        CHECK(block.span == (page < 20 ? &shorter : &longer));
+    }
+}
+
 /* A search may load a neighbour's entry just before that descriptor moves to a lower address. */
 static void a_stale_neighbour_does_not_hide_a_block(void)
 {
@@ -151,4 +166,5 @@ TAP_MAIN(TAP_CASE(the_reciprocal_divides_every_offset_of_every_class),
          TAP_CASE(a_large_block_has_one_index), TAP_CASE(a_slab_claims_no_address_elsewhere),
          TAP_CASE(both_ends_of_every_small_block_lead_to_it),
          TAP_CASE(heap_blocks_are_found_among_any_neighbours),
+         TAP_CASE(a_long_block_is_found_after_a_shorter_one),
          TAP_CASE(a_stale_neighbour_does_not_hide_a_block))
