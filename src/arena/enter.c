@@ -10,10 +10,10 @@ MTP_ALWAYS_INLINE bool recover(struct mtp_hold hold)
     uint64_t commits = hold.word >> MTP_HOLD_COMMITS_SHIFT;
     if (unlikely(log->commits == commits)) {
         for (volatile struct mtp_log_entry *entry = log->end; entry-- > log->entries;
-             log->end = entry)
+             mtp_log_set_end(log, entry))
             *entry->place = entry->old;
     }
-    log->end = log->entries;
+    mtp_log_set_end(log, log->entries);
     log->commits = commits;
     hold.arena->log = log;
     return true;

@@ -41,10 +41,18 @@ struct mtp_log_entry {
 /* The accesses are volatile, which keeps their order. The processor's own reordering does not
  * matter: whoever undoes has first passed a barrier with the thread that wrote. */
 struct mtp_log {
-    volatile struct mtp_log_entry *volatile end;
+    volatile struct mtp_log_entry *end; /* see mtp_log_set_end() */
     volatile uint64_t commits; /* of the arena, when the entries were made */
     struct mtp_log_entry entries[MTP_LOG_CAPACITY];
 };
+
+/* Ordered as a volatile store is, but the compiler may keep the value for the next entry. */
+MTP_ALWAYS_INLINE void mtp_log_set_end(struct mtp_log *log, volatile struct mtp_log_entry *end)
+{
+    __asm__ volatile("" : "+r"(end));
+    log->end = end;
+    __asm__ volatile("" : : "m"(log->end));
+}
 
 MTP_ALWAYS_INLINE void mtp_log_word(struct mtp_log *log, void *place)
 {
@@ -52,7 +60,7 @@ MTP_ALWAYS_INLINE void mtp_log_word(struct mtp_log *log, void *place)
     MTP_TRAP_UNLESS(entry < log->entries + MTP_LOG_CAPACITY);
     entry->place = place;
     entry->old = *(volatile mtp_logged_word *)place;
-    log->end = entry + 1;
+    mtp_log_set_end(log, entry + 1);
 }
 
 MTP_ALWAYS_INLINE bool mtp_log_has_room(const struct mtp_log *log)

@@ -6,7 +6,8 @@
  *
  * From an address inside a long block, that entry may be far back. So a block is also entered at
  * the coarsest level whose cells are no larger than it is. Only one such block can start in a cell,
- * and a search looks back 16 cells at each level. */
+ * and a search looks back 16 cells at each level. Those entries are never cleared: a search checks
+ * what the descriptor says now. */
 #ifndef MTP_HEAP_BLOCK_H
 #define MTP_HEAP_BLOCK_H
 
@@ -91,10 +92,11 @@ MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *m
     if (unlikely(mtp_span_end(span) < mtp_page_end(span->base)))
         return mtp_block_publish_short(map, meta, span);
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
+    /* First, since an atomic update would wait for the map's lines. */
+    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
     store_release(&span->count, 1);
     store_release(&leaf->spans[mtp_page_index(span->base)], span);
     mtp_block_enter_coarsely(map, leaf, span->base, span->size, span);
-    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
     return true;
 }
 
@@ -102,14 +104,12 @@ MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span 
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t page = mtp_page_index(span->base);
-    size_t size = load_stable(&span->block_size);
+    mtp_gauge_subtract(&map->handed_out, mtp_home_arena, load_stable(&span->block_size));
     mtp_span_retract(span);
     if (likely(load_relaxed(&leaf->spans[page]) == span))
         store_relaxed(&leaf->spans[page], NULL);
     else
         mtp_slots_remove(&leaf->extras[page], span);
-    mtp_block_enter_coarsely(map, leaf, span->base, size, NULL);
-    mtp_gauge_subtract(&map->handed_out, mtp_home_arena, size);
 }
 
 /* Gives a published block another size, which no class has. */
