@@ -28,7 +28,6 @@ enum mtp_result {
     MTP_ELSEWHERE,    /* the span has moved to another arena */
     MTP_UNFINISHED,   /* run it again */
     /* Only heap/hold.c sees these. */
-    MTP_RESTARTED,
     MTP_ROBBED,
     MTP_SECOND_IS_LOST
 };

@@ -7,7 +7,7 @@
 #include <assert.h>
 #define MTP_ASSERT(condition) assert(condition)
 #else
-#define MTP_ASSERT(condition) ((void)sizeof((condition) ? 1 : 0))
+#define MTP_ASSERT(condition) ((void)(0 && (condition)))
 #endif
 
 #endif

@@ -176,39 +176,31 @@ static uint64_t flags_after(unsigned robberies)
            (robberies >= MTP_MOST_RESTARTS ? IRREVOCABLE : 0);
 }
 
-/* Runs the operation once, and commits it if it can. Any way out but that gives MTP_ROBBED or
- * MTP_RESTARTED. */
-static MTP_NOINLINE enum mtp_result attempt(struct mtp_arena *arena, uint64_t word,
-                                            mtp_operation *operation, void *arguments)
+/* NOLINTNEXTLINE(misc-no-recursion) */
+enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operation, void *arguments)
 {
     mtp_landing landing;
     /* A signal's handler may have cut into another operation. */
     mtp_landing *volatile interrupted = mtp_restarts.landing;
-    volatile enum mtp_result result = MTP_RESTARTED;
-    if (likely(!mtp_set_landing(landing))) {
+    volatile unsigned restarts = 0;
+    volatile unsigned robberies = 0;
+    volatile uint64_t held = acquire(arena, own_flags());
+
+    mtp_restarts.landing = &landing;
+    if (unlikely(mtp_set_landing(landing)))
+        held = after_restart(arena, held, ++restarts);
+    for (;; held = acquire_slowly(arena, flags_after(++robberies))) {
+        uint64_t word = held;
         struct mtp_arming arming = {mtp_restarts.arming.place,
                                     word & IRREVOCABLE ? 0 : mtp_restarts.arming.value};
-        mtp_restarts.landing = &landing;
         mtp_race_point();
-        result = mtp_arena_enter((struct mtp_hold){arena, word}, arming, operation, arguments);
-        if (likely(result != MTP_ROBBED) && unlikely(!commit(arena, word)))
-            result = MTP_ROBBED;
-    }
-    *mtp_restarts.arming.place = 0;
-    mtp_restarts.landing = interrupted;
-    return result;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion) */
-enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operation, void *arguments)
-{
-    uint64_t word = acquire(arena, own_flags());
-    for (unsigned restarts = 0, robberies = 0;;) {
-        enum mtp_result result = attempt(arena, word, operation, arguments);
-        if (likely(result != MTP_ROBBED && result != MTP_RESTARTED))
+        enum mtp_result result =
+            mtp_arena_enter((struct mtp_hold){arena, word}, arming, operation, arguments);
+        *mtp_restarts.arming.place = 0;
+        if (likely(result != MTP_ROBBED && commit(arena, held))) {
+            mtp_restarts.landing = interrupted;
             return result;
-        word = result == MTP_ROBBED ? acquire_slowly(arena, flags_after(++robberies))
-                                    : after_restart(arena, word, ++restarts);
+        }
     }
 }
 
