@@ -55,11 +55,12 @@ struct mtp_arena {
 
 #define MTP_PEEK(hint) __atomic_load_n(&(hint), __ATOMIC_RELAXED)
 
-/* For any descriptor at all. */
+/* Whether any descriptor at all is one of the arena's spans. */
 MTP_ALWAYS_INLINE bool mtp_arena_has(const struct mtp_arena *arena, const struct mtp_span *span)
 {
     union mtp_span_status status = mtp_span_peek(span);
-    return status.arena == arena->number + 1 && status.kind != MTP_SPAN_SPARE;
+    return status.arena == arena->number + 1 && status.kind != MTP_SPAN_SPARE &&
+           status.kind != MTP_SPAN_SEGMENT;
 }
 
 /* The segment that starts at an address or nearest below it, or NULL. */

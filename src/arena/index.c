@@ -7,11 +7,6 @@ enum {
     MOST_TO_SUBDIVIDE = MTP_LOG_BUDGET / 4
 };
 
-MTP_ALWAYS_INLINE struct mtp_subdivision *subdivision_in(const struct mtp_span *content)
-{
-    return (struct mtp_subdivision *)((uintptr_t)content - MTP_SUBDIVIDED);
-}
-
 /* Of the keys in one part of a subdivision. */
 MTP_ALWAYS_INLINE unsigned part_bits(size_t key)
 {
@@ -28,18 +23,65 @@ MTP_ALWAYS_INLINE uint64_t bits_below(uint64_t bits, size_t position)
     return bits & ~(UINT64_MAX << position);
 }
 
+/* ---- Lists, whose spans all have one key ---- */
+
+MTP_ALWAYS_INLINE void push(struct mtp_log *log, struct mtp_span **head, struct mtp_span *span)
+{
+    PUT(log, span->children[0], *head);
+    PUT(log, span->children[1], NULL);
+    if (*head)
+        PUT(log, (*head)->children[1], span);
+    PUT(log, *head, span);
+}
+
+MTP_ALWAYS_INLINE void unlink_span(struct mtp_log *log, struct mtp_span **head,
+                                   struct mtp_span *span)
+{
+    struct mtp_span *next = span->children[0];
+    struct mtp_span *previous = span->children[1];
+    PUT(log, *(previous ? &previous->children[0] : head), next);
+    if (next)
+        PUT(log, next->children[1], previous);
+    PUT(log, span->children[0], NULL);
+    PUT(log, span->children[1], NULL);
+}
+
+/* A list's head stands for all of it, at address 0. */
+MTP_ALWAYS_INLINE struct mtp_span *part_from(const struct mtp_subdivision *parts, size_t part,
+                                             size_t key, uintptr_t base)
+{
+    struct mtp_span *root = parts->roots[part];
+    if (!parts->has_lists)
+        return mtp_treap_from(root, key, base);
+    return root && root->key >= key + (base != 0) ? root : NULL;
+}
+
+MTP_ALWAYS_INLINE struct mtp_span *part_before(const struct mtp_subdivision *parts, size_t part,
+                                               size_t key, uintptr_t base)
+{
+    struct mtp_span *root = parts->roots[part];
+    if (!parts->has_lists)
+        return mtp_treap_before(root, key, base);
+    return root && root->key < key ? root : NULL;
+}
+
+/* ---- Bins ---- */
+
 MTP_REVOCABLE bool mtp_bin_insert(struct mtp_log *log, struct mtp_index *index, size_t bin,
                                   struct mtp_span *span)
 {
     if (!mtp_bin_is_subdivided(index->bins[bin]))
         return mtp_treap_insert(log, &index->bins[bin], span) == MTP_DEPTH_TO_SUBDIVIDE &&
                bin < MTP_BINS - 1;
-    struct mtp_subdivision *parts = subdivision_in(index->bins[bin]);
+    struct mtp_subdivision *parts = mtp_subdivision_in(index->bins[bin]);
     size_t part = part_of(span->key);
     if (!parts->used)
         mtp_index_mark(log, index, bin);
     PUT(log, parts->used, parts->used | UINT64_C(1) << part);
-    mtp_treap_insert(log, &parts->roots[part], span);
+    if (parts->has_lists)
+        push(log, &parts->roots[part], span);
+    else
+        mtp_treap_insert(log, &parts->roots[part], span);
     return false;
 }
 
@@ -50,9 +92,12 @@ MTP_REVOCABLE void mtp_bin_remove(struct mtp_log *log, struct mtp_index *index, 
         mtp_treap_remove(log, &index->bins[bin], span);
         return;
     }
-    struct mtp_subdivision *parts = subdivision_in(index->bins[bin]);
+    struct mtp_subdivision *parts = mtp_subdivision_in(index->bins[bin]);
     size_t part = part_of(span->key);
-    mtp_treap_remove(log, &parts->roots[part], span);
+    if (parts->has_lists)
+        unlink_span(log, &parts->roots[part], span);
+    else
+        mtp_treap_remove(log, &parts->roots[part], span);
     PUT(log, parts->used, parts->used ^ (uint64_t)!parts->roots[part] << part);
     if (!parts->used)
         mtp_index_unmark(log, index, bin);
@@ -63,11 +108,11 @@ MTP_REVOCABLE struct mtp_span *mtp_bin_from(struct mtp_span *content, size_t key
 {
     if (!mtp_bin_is_subdivided(content))
         return mtp_treap_from(content, key, base);
-    struct mtp_subdivision *parts = subdivision_in(content);
+    struct mtp_subdivision *parts = mtp_subdivision_in(content);
     size_t part = part_of(key);
-    struct mtp_span *span = mtp_treap_from(parts->roots[part], key, base);
+    struct mtp_span *span = part_from(parts, part, key, base);
     uint64_t later = parts->used & (UINT64_MAX - 1) << part;
-    return span || !later ? span : mtp_treap_from(parts->roots[lowest_bit(later)], 0, 0);
+    return span || !later ? span : part_from(parts, lowest_bit(later), 0, 0);
 }
 
 /* `key` is in this bin, or SIZE_MAX. */
@@ -75,12 +120,11 @@ MTP_ALWAYS_INLINE struct mtp_span *bin_before(struct mtp_span *content, size_t k
 {
     if (!mtp_bin_is_subdivided(content))
         return mtp_treap_before(content, key, base);
-    struct mtp_subdivision *parts = subdivision_in(content);
+    struct mtp_subdivision *parts = mtp_subdivision_in(content);
     size_t part = part_of(key);
-    struct mtp_span *span = mtp_treap_before(parts->roots[part], key, base);
+    struct mtp_span *span = part_before(parts, part, key, base);
     uint64_t earlier = bits_below(parts->used, part);
-    return span || !earlier ? span
-                            : mtp_treap_before(parts->roots[highest_bit(earlier)], key, base);
+    return span || !earlier ? span : part_before(parts, highest_bit(earlier), key, base);
 }
 
 MTP_REVOCABLE struct mtp_span *mtp_index_from(const struct mtp_index *index, size_t key,
@@ -111,18 +155,26 @@ MTP_REVOCABLE struct mtp_span *mtp_index_before(const struct mtp_index *index, s
 }
 
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
-                                       struct mtp_subdivision *empty)
+                                       bool as_lists, struct mtp_subdivision *empty)
 {
     struct mtp_span **bin = &index->bins[mtp_index_bin(key)];
     if (!*bin || mtp_bin_is_subdivided(*bin))
         return false;
+    struct mtp_span *spans[MOST_TO_SUBDIVIDE];
     size_t count = 0;
     for (struct mtp_span *span = mtp_treap_from(*bin, 0, 0); span;
-         span = mtp_treap_from(*bin, span->key, span->base + 1))
-        if (++count > MOST_TO_SUBDIVIDE)
+         span = mtp_treap_from(*bin, span->key, span->base + 1)) {
+        if (count == MOST_TO_SUBDIVIDE)
             return false;
+        spans[count++] = span;
+    }
 
-    while (*bin) {
+    PUT(log, empty->has_lists, as_lists);
+    while (as_lists && count--) {
+        push(log, &empty->roots[part_of(spans[count]->key)], spans[count]);
+        PUT(log, empty->used, empty->used | UINT64_C(1) << part_of(spans[count]->key));
+    }
+    while (!as_lists && *bin) {
         size_t lowest = mtp_treap_from(*bin, 0, 0)->key;
         size_t next_part = ((lowest >> part_bits(lowest)) + 1) << part_bits(lowest);
         mtp_treap_split(log, *bin, next_part, 0, &empty->roots[part_of(lowest)], bin);

@@ -6,7 +6,10 @@
  * 64 ways again, which leaves a few spans in each treap among tens of thousands.
  *
  *   rows_used -> bins_used[row] -> bins[bin] -> span, or treap of spans
- *                                            -> subdivision: used -> roots[part] -> the same */
+ *                                            -> subdivision: used -> roots[part] -> the same
+ *
+ * Best fit leaves slivers, thousands of each size, which no division separates. It hardly matters
+ * which of those is taken, so their parts are plain lists. */
 #ifndef MTP_ARENA_INDEX_H
 #define MTP_ARENA_INDEX_H
 
@@ -23,6 +26,7 @@ enum {
 
 struct mtp_subdivision {
     uint64_t used;
+    uint64_t has_lists; /* through `children`: the next, and the previous */
     struct mtp_span *roots[MTP_ROW_BINS];
 };
 
@@ -43,6 +47,17 @@ MTP_ALWAYS_INLINE size_t mtp_index_bin(size_t key)
 MTP_ALWAYS_INLINE bool mtp_bin_is_subdivided(const struct mtp_span *content)
 {
     return (uintptr_t)content & MTP_SUBDIVIDED;
+}
+
+MTP_ALWAYS_INLINE struct mtp_subdivision *mtp_subdivision_in(const struct mtp_span *content)
+{
+    return (struct mtp_subdivision *)((uintptr_t)content - MTP_SUBDIVIDED);
+}
+
+MTP_ALWAYS_INLINE bool mtp_index_has_in_list(const struct mtp_index *index, size_t key)
+{
+    const struct mtp_span *content = index->bins[mtp_index_bin(key)];
+    return mtp_bin_is_subdivided(content) && mtp_subdivision_in(content)->has_lists;
 }
 
 MTP_ALWAYS_INLINE void mtp_index_mark(struct mtp_log *log, struct mtp_index *index, size_t bin)
@@ -96,9 +111,11 @@ MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_log *log, struct mtp_index *i
     mtp_index_unmark(log, index, bin);
 }
 
-/* `empty` is zeroed. False, leaving it so, if the key's bin needs none or is too large by now. */
+/* `empty` is zeroed. False, leaving it so, if the key's bin needs none or is too large by now.
+ * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address or
+ * downwards. */
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
-                                       struct mtp_subdivision *empty);
+                                       bool as_lists, struct mtp_subdivision *empty);
 
 /* ---- Searching; each gives NULL for none ---- */
 
@@ -135,6 +152,8 @@ MTP_REVOCABLE struct mtp_span *mtp_index_before(const struct mtp_index *index, s
 MTP_ALWAYS_INLINE struct mtp_span *mtp_index_next(const struct mtp_index *index,
                                                   const struct mtp_span *span)
 {
+    if (span->children[0] && mtp_index_has_in_list(index, span->key))
+        return span->children[0];
     return mtp_index_from(index, span->key, span->base + 1);
 }
 

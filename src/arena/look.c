@@ -29,8 +29,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_walk(struct mtp_arena *arena, void *argu
     walking->count = 0;
     if (!segment)
         return MTP_DONE;
-    if (!span || !mtp_arena_has(arena, span) || mtp_span_kind(span) == MTP_SPAN_SEGMENT ||
-        span->base < segment->base || span->base > address)
+    if (!span || !mtp_arena_has(arena, span) || span->base < segment->base || span->base > address)
         span = segment->next;
 
     for (unsigned steps = 0;

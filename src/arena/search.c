@@ -241,9 +241,8 @@ MTP_REVOCABLE_STATIC struct mtp_span *span_around(struct mtp_arena *arena, struc
     struct mtp_span *segment = mtp_segment_around(arena, address);
     if (!segment)
         return NULL;
-    bool is_near = anchor && mtp_arena_has(arena, anchor) &&
-                   mtp_span_kind(anchor) != MTP_SPAN_SEGMENT &&
-                   anchor->base - segment->base < segment->size;
+    bool is_near =
+        anchor && mtp_arena_has(arena, anchor) && anchor->base - segment->base < segment->size;
     struct mtp_span *span = walk_to(is_near ? anchor : segment->prev, address);
     if (!span)
         span = very_large_around(&arena->holes, address);

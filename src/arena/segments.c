@@ -153,8 +153,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_move(struct mtp_arena *either, void *arg
     moving->obstacle = NULL;
     struct mtp_span *source = mtp_segment_around(from, start);
     struct mtp_span *span = source && source->base == start ? source->next : moving->first;
-    if (!source || !span || !mtp_arena_has(from, span) || mtp_span_kind(span) == MTP_SPAN_SEGMENT ||
-        span->base != start)
+    if (!source || !span || !mtp_arena_has(from, span) || span->base != start)
         return MTP_NOT_FOUND;
     if (!from->spares || !moving->to->spares)
         return MTP_NEEDS_SPARES;

@@ -23,7 +23,11 @@ MTP_REVOCABLE enum mtp_result mtp_arena_shed(struct mtp_arena *arena, void *argu
 MTP_REVOCABLE enum mtp_result mtp_arena_subdivide(struct mtp_arena *arena, void *arguments)
 {
     struct mtp_index *index = arena->crowded_index;
-    bool is_used = index && mtp_index_subdivide(arena->log, index, arena->crowded_key, arguments);
+    size_t key = arena->crowded_key;
+    /* The search for unused memory goes through larger holes by address. */
+    size_t sliver_below = align_down(min_size(arena->settings.listed_below, 64 << 10), 1 << 10);
+    bool as_lists = index == &arena->holes && key < sliver_below && arena->settings.alignment >= 8;
+    bool is_used = index && mtp_index_subdivide(arena->log, index, key, as_lists, arguments);
     MTP_STORE_WORD(arena->crowded_index, NULL);
     return is_used ? MTP_DONE : MTP_NOT_FOUND;
 }

@@ -129,6 +129,10 @@ enum {
     /* Pages are committed ahead by this part of what the pool holds, which makes the number of
      * calls logarithmic in its size: `make bench-traces`, commits against bytes held. */
     MTP_AHEAD_DIVISOR = 384,
+    /* In a pool within the first part of its limit, a request for over the second part first
+     * collects what other streams have freed: tests/stream/reuse.test, eight streams. */
+    MTP_NEAR_LIMIT_DIVISOR = 4,
+    MTP_WEIGHTY_DIVISOR = 512,
     /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
      */
     MTP_GRANULES_A_RANGE = 32768,
@@ -189,7 +193,9 @@ enum {
 
 enum {
     /* For a request that others keep outrunning: tests/pool/churn.test, just enough. */
-    MTP_MOST_PASSES = 48
+    MTP_MOST_PASSES = 48,
+    /* For one from a back end, as the pool that asked may repeat it: the same, nested pools. */
+    MTP_MOST_NESTED_PASSES = 3
 };
 
 /* A request's deadline. It must outlast a holder's wait for a processor among a thousand threads,

@@ -30,7 +30,7 @@ unsigned mtp_own_timeouts(void)
 bool mtp_back_off_until(unsigned *round, mtp_deadline deadline)
 {
     if (mtp_deadline_has_passed(deadline)) {
-        timeouts++;
+        timeouts += deadline != MTP_AT_ONCE;
         return false;
     }
     mtp_os_back_off(round);
@@ -62,7 +62,7 @@ static bool await_change(struct mtp_lock *lock, uint32_t seen, unsigned *round,
     uint64_t left = subtract_or_zero(deadline, mtp_os_coarse_time());
     if (left && compare_swap(&lock->word, &seen, seen | HAS_SLEEPERS))
         mtp_os_sleep_on(&lock->word, seen | HAS_SLEEPERS, left);
-    timeouts += !left;
+    timeouts += !left && deadline != MTP_AT_ONCE;
     return left != 0;
 }
 

@@ -19,7 +19,7 @@ mtp_deadline mtp_deadline_put_off(mtp_deadline deadline, uint64_t since);
 /* One round of polling; `round` starts at 0. False, without waiting, once the time is up. */
 bool mtp_back_off_until(unsigned *round, mtp_deadline deadline);
 
-/* How many waits the calling thread has given up. It wraps around. */
+/* How many waits the calling thread has given up, mere tries apart. It wraps around. */
 unsigned mtp_own_timeouts(void);
 
 /* ---- A lock that is usually only tried. All zeroes is an open one. ---- */

@@ -18,7 +18,10 @@ struct tally {
 
 static bool is_in_index(const struct mtp_index *index, const struct mtp_span *span)
 {
-    return index && mtp_index_from(index, span->key, span->base) == span;
+    if (!index || !mtp_index_has_in_list(index, span->key))
+        return index && mtp_index_from(index, span->key, span->base) == span;
+    const struct mtp_span *previous = span->children[1];
+    return (previous ? previous->children[0] : mtp_index_from(index, span->key, 0)) == span;
 }
 
 static const char *check_claim(const struct mtp_arena *arena, const struct mtp_span *span)
@@ -77,7 +80,7 @@ static const char *check_segment(const struct mtp_arena *arena, const struct mtp
                 "neighbours point at each other");
         REQUIRE((span->base | span->size) % arena->settings.alignment == 0, "spans are aligned");
         REQUIRE(span->chunk == segment->chunk, "a span knows its chunk");
-        REQUIRE(mtp_arena_has(arena, span) && kind != MTP_SPAN_SEGMENT, "a span knows its arena");
+        REQUIRE(mtp_arena_has(arena, span), "a span knows its arena");
         address += span->size;
         tally->spans[kind]++;
         tally->bytes[kind] += span->size;

@@ -15,7 +15,7 @@ unsigned mtp_class_of_step(const mtpool *pool, size_t step)
 void mtp_tabulate_classes(mtpool *pool)
 {
     size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
-    store_relaxed(&pool->largest_shared, largest);
+    store_relaxed(&pool->largest_simple, min_size(largest, mtp_weighty_size(pool)));
     size_t quanta = 0;
     for (size_t step = 1; step <= LAST_STEP; step++) {
         unsigned size_class = mtp_step_size(step) <= largest ? mtp_class_of_step(pool, step) : 0;

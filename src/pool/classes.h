@@ -2,6 +2,7 @@
 #ifndef MTP_POOL_CLASSES_H
 #define MTP_POOL_CLASSES_H
 
+#include "base/tuning.h"
 #include "pool/pool.h"
 
 /* A size with its padding and red zone, rounded to the pool's alignment. */
@@ -23,5 +24,14 @@ unsigned mtp_class_of_step(const mtpool *pool, size_t step);
 
 /* Fills the pool's tables of classes from its options. */
 void mtp_tabulate_classes(mtpool *pool);
+
+/* Above this, where a block is placed decides whether a device's pool fits its limit. */
+static inline size_t mtp_weighty_size(const mtpool *pool)
+{
+    uint64_t limit = mtp_option(pool, MTP_LIMIT);
+    return pool->has_device && limit != MTP_NO_BOUND
+               ? max_size(limit / MTP_WEIGHTY_DIVISOR, MTP_MAX_CACHED)
+               : SIZE_MAX;
+}
 
 #endif

@@ -35,7 +35,7 @@ struct mtpool {
     bool is_forked_away; /* a device pool in a child process */
     bool is_permanent;
     struct mtp_trace *trace;
-    _Atomic size_t largest_shared; /* larger requests are refused, or get a chunk of their own */
+    _Atomic size_t largest_simple; /* larger requests need a closer look, whatever the heap has */
     /* For the fast paths. No class where a request needs a closer look. */
     _Atomic uint8_t class_by_step[MTP_STEP_COUNT];
     _Atomic uint8_t class_by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */

@@ -2,6 +2,7 @@
 
 #include "pool/classes.h"
 #include "record/trace.h"
+#include "stream/epoch.h"
 #include "stream/graph.h"
 #include "stream/ticket.h"
 #include "supply/decay.h"
@@ -72,6 +73,15 @@ static bool take_new_slab(struct mtp_request *request)
     return found;
 }
 
+/* Best fit cannot see what other streams have freed, so it would cut up the largest holes. A pool
+ * that can still grow recovers from that. */
+static void collect_if_near_limit(const struct mtp_request *request)
+{
+    struct mtp_store *store = &request->pool->store;
+    if (mtp_store_room(store) < load_relaxed(&store->limit) / MTP_NEAR_LIMIT_DIVISOR)
+        mtp_lanes_advance_for(request->source);
+}
+
 static inline bool find_memory(struct mtp_request *request, const mtpool_request *wishes)
 {
     if (unlikely(wishes->preferred) && mtp_take_preferred(request, wishes->preferred))
@@ -87,6 +97,8 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
         else
             request->size_class = MTP_NO_CLASS;
     }
+    if (unlikely(request->shape.size > mtp_weighty_size(request->pool)))
+        collect_if_near_limit(request);
     if (likely(!request->is_direct))
         request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
     return likely(request->span) || mtp_supply(request);
@@ -178,7 +190,7 @@ MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user
 {
     static const mtpool_request none;
     struct mtp_span *span = NULL;
-    if (size > MTP_MAX_CACHED && size <= load_relaxed(&pool->largest_shared) &&
+    if (size > MTP_MAX_CACHED && size <= load_relaxed(&pool->largest_simple) &&
         (!claimant || load_relaxed(&user->cacheable)))
         span = mtp_heap_take_simple(mtp_pool_heap(pool),
                                     mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),

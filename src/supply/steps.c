@@ -210,6 +210,7 @@ static bool run_passes(struct mtp_search *search)
 {
     struct mtp_watch *watch = &search->watch;
     mtp_deadline deadline = mtp_deadline_in(MTP_PATIENCE_WITH_THREADS);
+    unsigned most_passes = mtp_is_in_transit(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
     for (uint64_t patience = MTP_PATIENCE_IN_A_PASS;; search->pass++) {
         uint64_t traffic = traffic_of_others(search);
         unsigned timeouts = mtp_own_timeouts();
@@ -222,8 +223,8 @@ static bool run_passes(struct mtp_search *search)
             deadline += watch->deadline - end_of_slice;
         bool was_held_up = timeouts != mtp_own_timeouts();
         patience *= was_held_up ? 2 : 1;
-        if (search->trouble.status != MTPOOL_OK || search->pass + 1 == MTP_MOST_PASSES ||
-            (!was_held_up && traffic == traffic_of_others(search)) ||
+        bool was_outrun = traffic != traffic_of_others(search) && search->pass + 1 < most_passes;
+        if (search->trouble.status != MTPOOL_OK || !(was_held_up || was_outrun) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
             return false;
     }

@@ -14,6 +14,7 @@ typedef size_t size_picker(uint64_t *random);
 static struct mtp_index index_of_holes;
 static struct mtp_span holes[CROWD];
 
+static bool slivers_go_in_lists;
 static struct mtp_log changes = {.end = changes.entries};
 
 static bool is_filed(const struct mtp_span *hole)
@@ -30,7 +31,8 @@ static void file(struct mtp_span *hole, uintptr_t base, size_t size)
     hole->status.kind = MTP_SPAN_HOLE;
     changes.end = changes.entries;
     if (mtp_index_insert(&changes, &index_of_holes, hole, size))
-        mtp_index_subdivide(&changes, &index_of_holes, size, &subdivisions[mtp_index_bin(size)]);
+        mtp_index_subdivide(&changes, &index_of_holes, size, slivers_go_in_lists,
+                            &subdivisions[mtp_index_bin(size)]);
 }
 
 static void unfile(struct mtp_span *hole)
@@ -56,7 +58,12 @@ static const struct mtp_span *best_fit_by_force(size_t size)
 
 static void check_best_fit(size_t size)
 {
-    CHECK_EQ(mtp_index_best_fit(&index_of_holes, size), best_fit_by_force(size));
+    const struct mtp_span *found = mtp_index_best_fit(&index_of_holes, size);
+    const struct mtp_span *best = best_fit_by_force(size);
+    if (found && best && slivers_go_in_lists)
+        CHECK(is_filed(found) && found->size == best->size);
+    else
+        CHECK_EQ(found, best);
 }
 
 /* Rising order and the right count together mean that it met every hole once. */
@@ -67,13 +74,19 @@ static void check_walk(size_t filed)
     for (const struct mtp_span *hole = mtp_index_best_fit(&index_of_holes, 0); hole;
          hole = mtp_index_next(&index_of_holes, hole)) {
         CHECK(is_filed(hole));
-        CHECK(!previous || precedes(previous, hole));
-        CHECK_EQ(mtp_index_previous(&index_of_holes, hole), previous);
+        if (slivers_go_in_lists) {
+            CHECK(met < filed && (!previous || previous->size <= hole->size));
+        } else {
+            CHECK(!previous || precedes(previous, hole));
+            CHECK_EQ(mtp_index_previous(&index_of_holes, hole), previous);
+        }
         previous = hole;
         met++;
     }
     CHECK_EQ(met, filed);
-    CHECK_EQ(mtp_index_largest(&index_of_holes), previous);
+    const struct mtp_span *largest = mtp_index_largest(&index_of_holes);
+    CHECK(largest == previous ||
+          (slivers_go_in_lists && largest && previous && largest->size == previous->size));
 }
 
 static void check_empty(void)
@@ -155,6 +168,18 @@ static void sizes_that_share_bins(void)
     CHECK(mtp_bin_is_subdivided(index_of_holes.bins[mtp_index_bin(1 << 20)]));
 }
 
+static size_t size_of_a_sliver(uint64_t *random)
+{
+    return 16 * (1 + random_below(random, 40));
+}
+
+static void slivers_go_by_size_alone(void)
+{
+    slivers_go_in_lists = true;
+    follow_the_model(size_of_a_sliver);
+    CHECK(mtp_index_has_in_list(&index_of_holes, 256));
+}
+
 static void sizes_at_the_ends_of_rows(void)
 {
     follow_the_model(size_at_a_doubling);
@@ -199,5 +224,6 @@ static void a_crowded_bin_stays_shallow(void)
 }
 
 TAP_MAIN(TAP_CASE(sizes_of_every_scale), TAP_CASE(equal_sizes_go_by_address),
-         TAP_CASE(sizes_that_share_bins), TAP_CASE(sizes_at_the_ends_of_rows),
-         TAP_CASE(bins_rise_with_size_and_skip_none), TAP_CASE(a_crowded_bin_stays_shallow))
+         TAP_CASE(sizes_that_share_bins), TAP_CASE(slivers_go_by_size_alone),
+         TAP_CASE(sizes_at_the_ends_of_rows), TAP_CASE(bins_rise_with_size_and_skip_none),
+         TAP_CASE(a_crowded_bin_stays_shallow))

@@ -1,4 +1,5 @@
 /* What reuse costs: nothing on the same stream, and few fences between streams. */
+#include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -142,7 +143,39 @@ static void memory_the_cpu_writes_waits_even_on_its_own_stream(void)
     }
 }
 
-TAP_MAIN(ON_GPUS(the_same_stream_reuses_at_once_without_the_driver),
+/* Columns of 1 to 256 MiB, in a fixed pool that is never more than 60% full. */
+static int failures_with(size_t streams)
+{
+    struct rig rig = rig_open("reserve=4G,limit=4G");
+    struct lane lanes[8];
+    void *blocks[200] = {0};
+    uint64_t random = random_seed(0);
+    size_t live = 0;
+    int failures = 0;
+    for (size_t i = 0; i < streams; i++)
+        lanes[i] = lane_open(&rig);
+    for (int step = 0; step < 10000; step++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        size_t size = random_size(&random, MIB, 256 * MIB);
+        struct lane *lane = &lanes[random_below(&random, COUNT_OF(lanes)) % streams];
+        live -= *block ? mtpool_usable_size(rig.pool, *block) : 0;
+        CHECK_OK(mtpool_free(rig.pool, *block));
+        bool is_wanted = live + size <= 4 * GIB / 10 * 6;
+        *block = is_wanted ? mtpool_alloc_async(lane->stream, size) : NULL;
+        live += *block ? mtpool_usable_size(rig.pool, *block) : 0;
+        failures += is_wanted && !*block;
+    }
+    rig_close(&rig);
+    return failures;
+}
+
+static void eight_streams_fragment_a_fixed_pool_no_more_than_one(void)
+{
+    CHECK_LE(failures_with(8), failures_with(1) + 2);
+}
+
+TAP_MAIN(TAP_VARIANT(eight_streams_fragment_a_fixed_pool_no_more_than_one, "gpu"),
+         ON_GPUS(the_same_stream_reuses_at_once_without_the_driver),
          ON_SYNCHRONIZE_ONLY(the_same_stream_reuses_at_once_without_the_driver),
          ON_GPUS(large_blocks_split_and_merge_on_their_stream),
          ON_DEVICES(a_streams_hole_joins_its_idle_neighbour),
