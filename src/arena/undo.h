@@ -42,7 +42,7 @@ struct mtp_log_entry {
  * matter: whoever undoes has first passed a barrier with the thread that wrote. */
 struct mtp_log {
     volatile struct mtp_log_entry *end; /* see mtp_log_set_end() */
-    volatile uint64_t commits; /* of the arena, when the entries were made */
+    volatile uint64_t commits;          /* of the arena, when the entries were made */
     struct mtp_log_entry entries[MTP_LOG_CAPACITY];
 };
 

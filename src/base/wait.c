@@ -114,7 +114,7 @@ unsigned mtp_grace_enter(struct mtp_grace *grace)
 
 void mtp_grace_leave(struct mtp_grace *grace, unsigned side)
 {
-    unsigned inside = atomic_fetch_sub(&grace->inside[side], 1);
+    __attribute__((unused)) unsigned inside = atomic_fetch_sub(&grace->inside[side], 1);
     MTP_ASSERT(inside > 0);
 }
 

@@ -78,7 +78,7 @@ size_t mtp_store_capacity(struct mtp_store *store)
 
 static void refund(struct mtp_store *store, size_t size)
 {
-    size_t charged = atomic_fetch_sub(&store->charged, size);
+    __attribute__((unused)) size_t charged = atomic_fetch_sub(&store->charged, size);
     MTP_ASSERT(charged >= size);
 }
 
