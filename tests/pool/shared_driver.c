@@ -82,10 +82,24 @@ static void traffic_does_not_prolong_a_request_that_the_device_has_no_room_for(v
     CHECK_OK(mtpool_destroy(rig.pool));
 }
 
+static mtpool_status refuse_chunk(void *context, void *base, size_t size, void **cookie)
+{
+    (void)context, (void)base, (void)size, (void)cookie;
+    return MTPOOL_OUT_OF_MEMORY;
+}
+
+static void remove_nothing(void *context, void *base, size_t size, void *cookie)
+{
+    (void)context, (void)base, (void)size, (void)cookie;
+}
+
+/* Each try takes a chunk and gives it back. */
 static void its_own_moves_do_not_prolong_a_request(void)
 {
-    open_with(80 * GIB, "limit=1G");
-    CHECK(!mtpool_alloc_with(rig.pool, 600 * MIB, REQUEST(.alignment = 512 * MIB)));
+    open_with(80 * GIB, NULL);
+    const mtpool_chunk_hooks hooks = {sizeof hooks, refuse_chunk, remove_nothing};
+    CHECK_OK(mtpool_set_chunk_hooks(rig.pool, &hooks, NULL));
+    CHECK(!mtpool_alloc(rig.pool, 8 * MIB));
     CHECK_EQ(rig_step_runs(&rig, "last_look"), 1);
     CHECK_OK(mtpool_destroy(rig.pool));
 }
@@ -126,11 +140,6 @@ static mtpool_status add_with_a_block_of(void *other, void *base, size_t size, v
     (void)base, (void)size, (void)cookie;
     CHECK_NULL(mtpool_alloc(other, 2 * MIB), MTPOOL_OUT_OF_MEMORY, "");
     return MTPOOL_OK;
-}
-
-static void remove_nothing(void *context, void *base, size_t size, void *cookie)
-{
-    (void)context, (void)base, (void)size, (void)cookie;
 }
 
 static void a_hook_does_not_trim_the_pool_that_it_is_being_set_on(void)
