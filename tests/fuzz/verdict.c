@@ -1,0 +1,4 @@
+/* Instrumented code calls out of the arena's section: see src/arena/check.sh. */
+#include "arena/enter.h"
+
+const bool mtp_section_is_closed = false;
