@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SERVE BUILD_DIR "/bench/malloc/serve"
+#define SERVE "bench/malloc/serve" /* in the build tree, which is the working directory */
 #define SCRIPTS SOURCE_DIR "/bench/malloc/"
 
 enum {
@@ -37,7 +37,7 @@ static const struct workload trivial = {"trivial", "one allocation", NULL, NULL}
 static struct field candidates = {
     5,
     {
-        {"mtpool", BUILD_DIR "/.libs/libmtpool-malloc.so", OURS},
+        {"mtpool", ".libs/libmtpool-malloc.so", OURS},
         {"glibc", NULL, DEBIAN},
         {"mimalloc", "libmimalloc.so.2", DEBIAN},
         {"jemalloc", "libjemalloc.so.2", DEBIAN},

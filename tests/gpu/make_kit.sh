@@ -1,0 +1,25 @@
+#!/bin/sh
+# make_kit.sh SOURCE FOLDER PROGRAM...: run in the build tree, packs the programs and what they load
+# into a folder for a machine that has a GPU but no network or build tools. See run_kit.sh.
+set -eu
+source=$1 kit=$2
+shift 2
+
+rm -rf "$kit"
+mkdir -p "$kit/.libs"
+cp "$source/tests/gpu/run_kit.sh" "$kit/run"
+for program; do
+    mkdir -p "$kit/${program%/*}"
+    ./libtool --mode=execute strip -o "$PWD/$kit/$program" "$program"
+done
+for library in libmtpool.so.0 libmtpool-malloc.so libmtpool-torch.so libmtpool-cupy.so; do
+    strip --strip-debug -o "$kit/.libs/$library" ".libs/$library"
+done
+
+# The C and C++ run times stay the other machine's own, since its driver and PyTorch need them.
+dependencies() {
+    ldd .libs/libmtpool.so.0 "$kit/bench/pool/compare" | grep -E 'lib(urcu|ck|benchmark)'
+    PATH=$PATH:/sbin ldconfig -p | grep -E 'lib(mimalloc|jemalloc|tcmalloc_minimal)\.so\.[0-9]+ '
+}
+dependencies | sed 's/.*=> \([^ ]*\).*/\1/' | sort -u | xargs cp -L -t "$kit/.libs"
+du -sh "$kit"

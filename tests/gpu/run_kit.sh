@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Tests and measures libmtpool on a machine with a GPU, and writes one report.
+#
+#     run [STEP...]
+#
+# REPORT names the report (report.txt here). The status is 0 only if every step passed.
+set -uo pipefail
+STEPS=(machine tests allocators driver scaling malloc)
+
+REPORT=$(realpath "${REPORT:-$(dirname "$0")/report.txt}")
+cd "$(dirname "$0")" || exit
+export LD_LIBRARY_PATH=$PWD/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+unset GPU_OPTIONAL
+
+step_machine() {
+    uname -srm
+    lscpu | grep -E '^(Model name|CPU\(s\)|Thread|Socket|NUMA node\(s\))'
+    grep -H . /sys/kernel/mm/transparent_hugepage/enabled
+    grep -s 'NVRM' /proc/driver/nvidia/version || true
+}
+
+step_tests() {
+    tests/gpu/kernels.test && examples/pipeline
+}
+
+step_allocators() {
+    bench/gpu/allocators
+}
+
+step_driver() {
+    bench/gpu/driver_costs
+}
+
+# One thread, four times as many at each step, and all cores.
+thread_counts() {
+    for ((threads = 1; threads < $(nproc); threads *= 4)); do
+        printf '%d,' "$threads"
+    done
+    nproc
+}
+
+step_scaling() {
+    bench/pool/compare --workloads=small,medium,large,handoff --milliseconds=30 \
+        --allocators=mtpool,streams,mimalloc,tcmalloc --threads="$(thread_counts)"
+}
+
+step_malloc() {
+    bench/malloc/race --workloads=lifo,store,handoff,relay,buffers,trees --threads="$(nproc)"
+}
+
+run_steps() {
+    local step failed=()
+    for step; do
+        printf '\n== %s (at %d:%02d)\n' "$step" $((SECONDS / 60)) $((SECONDS % 60))
+        "step_$step" || failed+=("$step")
+    done
+    printf '\nTook %d:%02d. Failed steps: %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "${failed[*]:-none}"
+    ((${#failed[@]} == 0))
+}
+
+(($#)) || set -- "${STEPS[@]}"
+for step; do
+    declare -F "step_$step" >/dev/null && continue
+    echo "unknown step \"$step\"; the steps are: ${STEPS[*]}" >&2
+    exit 2
+done
+run_steps "$@" 2>&1 | tee "$REPORT"
