@@ -34,10 +34,15 @@ static mtpool_status check_groups(const mtpool_backend *backend)
                                     MEMBER(fence_destroy)};
     const struct member pages[] = {MEMBER(granularity), MEMBER(reserve), MEMBER(commit),
                                    MEMBER(decommit), MEMBER(unreserve)};
+    const struct member sharing[] = {MEMBER(export_piece), MEMBER(import_piece)};
     mtpool_status status = check_group(basics, countof(basics), true);
     if (status == MTPOOL_OK)
         status = check_group(fences, countof(fences), backend->fence_record_device != NULL);
-    return status == MTPOOL_OK ? check_group(pages, countof(pages), false) : status;
+    if (status == MTPOOL_OK)
+        status = check_group(sharing, countof(sharing), false);
+    return status == MTPOOL_OK
+               ? check_group(pages, countof(pages), backend->piece_size || backend->export_piece)
+               : status;
 }
 
 static mtpool_status check_unit(const char *name, size_t value)
@@ -62,6 +67,10 @@ mtpool_status mtp_read_backend(const mtpool_backend *given, mtpool_backend *back
     if (status != MTPOOL_OK)
         return status;
 
+    if (backend->piece_size && backend->piece_size % backend->granularity)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "the back end's piece_size, %zu, is no multiple of its granularity",
+                              backend->piece_size);
     if (backend->flags & ~(uint64_t)MTPOOL_BACKEND_CPU_ACCESS)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the back end has unknown flags %#zx",
                               (size_t)backend->flags);

@@ -44,6 +44,8 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pthread_mutex_init(&pool->control, NULL);
 
     mtp_store_init(&pool->store, &pool->meta, &backend, place->context, pool->alignment);
+    pool->store.devices = place->devices;
+    pool->store.is_private = place->is_private;
     MTP_IF_WATCHED(pool->is_host_memory && !pool->serves_libc,
                    pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
     const struct mtp_domain_settings settings = {
@@ -150,6 +152,15 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
     return status;
 }
 
+mtpool_status mtp_pool_create_on(const struct mtp_place *place, const struct mtp_options *options,
+                                 mtpool **pool)
+{
+    mtpool_status status = create(place, options, &mtp_ordinary_role, false, pool);
+    if (status != MTPOOL_OK && place->close)
+        place->close(place->context);
+    return status;
+}
+
 mtpool *mtpool_create(const char *place, const char *options)
 {
     mtpool *pool = NULL;
@@ -175,7 +186,7 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
     if (status == MTPOOL_OK)
         status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
     if (status == MTPOOL_OK)
-        status = create(&place, &parsed, &mtp_ordinary_role, false, &pool);
+        status = mtp_pool_create_on(&place, &parsed, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;
@@ -211,17 +222,22 @@ mtpool_status mtpool_destroy(mtpool *pool)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT,
                         "%s: pool \"%s\" is process-wide, and cannot be destroyed", __func__,
                         pool->name);
+    if (atomic_load(&pool->store.borrowers))
+        return mtp_fail(MTPOOL_INVALID_ARGUMENT,
+                        "%s: pool \"%s\" has private pools; destroy those first", __func__,
+                        pool->name);
     if (!pool->has_device || pool->is_forked_away)
         return take_apart(pool);
 
+    struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
     bool synchronizes = mtp_release_waits_for_device(pool);
-    if (synchronizes && !mtp_gate_try_enter(&mtp_capture_gate))
+    if (synchronizes && !mtp_gate_try_enter(gate))
         return mtp_conclude(pool, __func__, mtp_refuse_during_capture());
     mtpool_status status =
         mtp_conclude(pool, __func__, mtp_lanes_wait_for_device(&pool->lanes, MTP_NEVER));
     if (status == MTPOOL_OK)
         status = take_apart(pool);
     if (synchronizes)
-        mtp_gate_leave(&mtp_capture_gate);
+        mtp_gate_leave(gate);
     return status;
 }

@@ -18,5 +18,8 @@ extern const struct mtp_pool_role mtp_ordinary_role;
 struct mtp_options mtp_options_of_place(const struct mtp_place_id *id);
 mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp_options *options,
                                  const struct mtp_pool_role *role, mtpool **pool);
+/* Takes over an open place. */
+mtpool_status mtp_pool_create_on(const struct mtp_place *place, const struct mtp_options *options,
+                                 mtpool **pool);
 
 #endif

@@ -101,6 +101,19 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
     return MTPOOL_OK;
 }
 
+mtpool_status mtpool_on_backing(mtpool *pool, mtpool_backing_fn *callback, void *context)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    if (!callback || load_relaxed(&pool->store.on_backing))
+        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: %s", __func__,
+                        callback ? "the pool has a callback already" : "the callback is NULL");
+    pool->store.backing_context = context;
+    store_release(&pool->store.on_backing, callback); /* pairs with the load in announce() */
+    return MTPOOL_OK;
+}
+
 mtpool_status mtpool_reset_peaks(mtpool *pool)
 {
     mtpool_status status = mtp_check_pool(pool, __func__);

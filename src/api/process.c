@@ -31,7 +31,7 @@ static void recover_pool(mtpool *pool)
 static void recover_in_child(void)
 {
     mtp_first_use_lock = (struct mtp_lock){0};
-    mtp_capture_gate = (struct mtp_gate){0};
+    mtp_capture_gates_after_fork();
     mtp_registry_after_fork();
     mtp_caches_after_fork();
     mtp_readers_after_fork();

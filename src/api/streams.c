@@ -44,47 +44,79 @@ static void allow_caches(struct mtp_lane *lane)
 
 /* ---- Attaching ---- */
 
-static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native)
+/* Thread ids and addresses are used again, and a dead thread's stream may still have work. */
+static uint64_t thread_serial(void)
+{
+    static _Atomic uint64_t last;
+    static MTP_THREAD_LOCAL uint64_t own;
+    return own ? own : (own = add_relaxed(&last, 1) + 1);
+}
+
+/* `thread` is 0 for a handle that means the same on all. */
+static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native, uint64_t thread)
 {
     for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        if (lane->attachments && load_relaxed(&lane->native) == native)
+        if (lane->attachments && load_relaxed(&lane->native) == native && lane->thread == thread &&
+            lane->is_unnamed == (thread != 0))
             return lane;
     return NULL;
 }
 
 /* Polls until it has one lane to use again, so that the cost stays flat. */
-static void retire_detached(struct mtp_lanes *lanes)
+static void retire_detached(struct mtp_lanes *lanes, bool is_unnamed)
 {
-    size_t detached = 0;
+    size_t unfenced = 0;
     for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
+        if (lane->is_unnamed != is_unnamed)
+            continue;
         if (atomic_load(&lane->life) == MTP_LANE_DETACHED)
             mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE,
                              &(struct mtp_poll_result){0});
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             return;
-        detached += !lane->attachments;
+        unfenced += !lane->attachments && !mtp_lane_can_fence(lane);
     }
-    if (detached >= MOST_DETACHED_UNFENCED && !lanes->store->backend.fence_record)
+    if (unfenced >= MOST_DETACHED_UNFENCED)
         mtp_lanes_wait_for_device(lanes, MTP_NEVER);
+}
+
+static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
+                                  struct mtp_lane **lane)
+{
+    if (!pool->store.backend.synchronize && !pool->store.backend.fence_record_device)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "%s cannot wait for a whole device",
+                              pool->place);
+    retire_detached(&pool->lanes, true);
+    mtpool_status status = mtp_lane_open(&pool->lanes, native, true, lane);
+    if (status == MTPOOL_OK)
+        (*lane)->thread = thread;
+    return status;
 }
 
 static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
 {
+    struct mtp_store *store = &pool->store;
     if (!pool->has_device)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
-    if ((*lane = find_attached(&pool->lanes, native))) {
+    bool is_per_thread = store->backend.stream_is_per_thread &&
+                         store->backend.stream_is_per_thread(store->context, native);
+    uint64_t thread = is_per_thread ? thread_serial() : 0;
+    if ((*lane = find_attached(&pool->lanes, native, thread))) {
         (*lane)->attachments++;
         return MTPOOL_OK;
     }
-    if (pool->store.backend.stream_check) {
-        mtpool_status status = MTP_STORE_CALL(&pool->store, stream_check, native);
+    /* Other threads fence a lane too, and have no way to name this thread's stream. */
+    if (is_per_thread)
+        return open_unnamed(pool, native, thread, lane);
+    if (store->backend.stream_check) {
+        mtpool_status status = MTP_STORE_CALL(store, stream_check, native);
         if (status != MTPOOL_OK)
             return status;
     }
-    retire_detached(&pool->lanes);
-    return mtp_lane_open(&pool->lanes, native, lane);
+    retire_detached(&pool->lanes, false);
+    return mtp_lane_open(&pool->lanes, native, false, lane);
 }
 
 mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
@@ -93,6 +125,16 @@ mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
         unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
+    }
+    return (mtpool_stream *)lane;
+}
+
+mtpool_stream *mtpool_stream_attach_unnamed(mtpool *pool)
+{
+    struct mtp_lane *lane = NULL;
+    if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
+        pthread_mutex_lock(&pool->control);
+        unlock_and_conclude(pool, __func__, open_unnamed(pool, NULL, 0, &lane));
     }
     return (mtpool_stream *)lane;
 }
@@ -181,13 +223,14 @@ static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *gra
         mtp_lanes_backlog_is_due(&lane->lanes->plain))
         mtp_lanes_wait_for_device(lane->lanes, MTP_NEVER);
     mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    mtp_gate_close(&mtp_capture_gate);
+    lane->gates_closed = mtp_store_reach(lane->lanes->store);
+    mtp_capture_gates_close(lane->gates_closed);
     struct mtp_poll_result poll = {.error = close_caches(lane)};
     if (poll.error == MTPOOL_OK)
         mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_NEVER, &poll);
     if (poll.error != MTPOOL_OK) {
         allow_caches(lane);
-        mtp_gate_open(&mtp_capture_gate);
+        mtp_capture_gates_open(lane->gates_closed);
         return poll.error;
     }
     /* Blocks of this graph pool that were freed elsewhere may have finished waiting. */
@@ -214,11 +257,42 @@ mtpool_status mtpool_capture_end(mtpool_stream *stream)
     if (load_relaxed(&lane->capture)) {
         mtp_graph_end_capture(lane);
         allow_caches(lane);
-        mtp_gate_open(&mtp_capture_gate);
+        mtp_capture_gates_open(lane->gates_closed);
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is not capturing");
     }
     return unlock_and_conclude(mtp_pool_of(lane), __func__, status);
+}
+
+static mtp_device_set own_devices(const mtpool *pool)
+{
+    return pool->store.devices ? pool->store.devices->own : MTP_ANY_DEVICE;
+}
+
+mtpool_status mtpool_capture_gate_close(mtpool *pool)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    pthread_mutex_lock(&pool->control);
+    pool->lanes.gate_closings++;
+    mtp_capture_gates_close(own_devices(pool));
+    return unlock_and_conclude(pool, __func__, MTPOOL_OK);
+}
+
+mtpool_status mtpool_capture_gate_open(mtpool *pool)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    pthread_mutex_lock(&pool->control);
+    if (pool->lanes.gate_closings) {
+        pool->lanes.gate_closings--;
+        mtp_capture_gates_open(own_devices(pool));
+    } else {
+        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the pool has not closed the gate");
+    }
+    return unlock_and_conclude(pool, __func__, status);
 }
 
 mtpool_status mtpool_graph_pool_destroy(mtpool_graph_pool *graph_pool)

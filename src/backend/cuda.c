@@ -15,11 +15,11 @@ static int device_count;
 
 #define QUOTE(name) #name
 #define SYMBOL(name) {QUOTE(name), (void *)&mtp_cuda.name, false},
+#define OPTIONAL_SYMBOL(name) {QUOTE(name), (void *)&mtp_cuda.name, true},
 
 static const struct mtp_symbol symbols[] = {
-    {"cuCtxRecordEvent", (void *)&mtp_cuda.cuCtxRecordEvent, true},
-    {"cuStreamGetCtx_v2", (void *)&mtp_cuda.cuStreamGetCtx_v2, true},
-    MTP_CUDA_FUNCTIONS(SYMBOL){0},
+    OPTIONAL_SYMBOL(cuCtxRecordEvent) OPTIONAL_SYMBOL(cuStreamGetCtx_v2)
+        MTP_CUDA_SHARING_FUNCTIONS(OPTIONAL_SYMBOL) MTP_CUDA_FUNCTIONS(SYMBOL){0},
 };
 
 mtpool_status mtp_cuda_check(const char *call, CUresult result)

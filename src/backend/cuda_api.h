@@ -44,12 +44,17 @@
     X(cuEventQuery)                                                                                \
     X(cuEventDestroy)
 
+/* All three or none. */
+#define MTP_CUDA_SHARING_FUNCTIONS(X)                                                              \
+    X(cuMemRetainAllocationHandle) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)
+
 #define MTP_CUDA_FIELD(name) MTP_API_FIELD(name, name)
 
 struct CUgreenCtx_st;
 
 extern struct mtp_cuda_api {
     MTP_CUDA_FUNCTIONS(MTP_CUDA_FIELD)
+    MTP_CUDA_SHARING_FUNCTIONS(MTP_CUDA_FIELD)
     /* Since CUDA 12.5, so the toolkit may not declare them. */
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
     CUresult (*cuStreamGetCtx_v2)(CUstream stream, CUcontext *regular,

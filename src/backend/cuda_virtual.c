@@ -1,99 +1,93 @@
 /* CUDA's virtual memory.
  *
- * The driver unmaps only whole mappings, and a pool may decommit any page, so each page is a
- * mapping of its own. Its handle is released at once: the mapping keeps the memory, and nothing
- * needs to be remembered. */
+ * The driver's time goes with the number of handles, but it unmaps only whole ones. So a commit is
+ * made of pieces of several pages, which the pool gives back whole. A piece's handle is released at
+ * once: the mapping keeps the memory, and nothing needs to be remembered. */
 #include "backend/cuda_api.h"
 #include "base/error.h"
+#include "base/tuning.h"
+
+#define SHAREABLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 enum {
-    FEW_PAGES = 16
+    FEW_PIECES = 16
 };
 
 static CUmemAllocationProp page_properties(const struct mtp_device_place *place)
 {
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = place->pages_allow_export ? SHAREABLE_TYPE : 0,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = place->home},
         .allocFlags = {.gpuDirectRDMACapable = place->pages_allow_rdma},
     };
 }
 
-static mtpool_status map_page(const struct mtp_device_place *place, CUdeviceptr page)
+static mtpool_status map_and_release(CUdeviceptr start, size_t size,
+                                     CUmemGenericAllocationHandle handle)
 {
-    CUmemAllocationProp properties = page_properties(place);
-    CUmemGenericAllocationHandle handle;
-    mtpool_status status = CUDA_CALL(cuMemCreate, &handle, place->page_size, &properties, 0);
-    if (status != MTPOOL_OK)
-        return status;
-    status = CUDA_CALL(cuMemMap, page, place->page_size, 0, handle, 0);
+    mtpool_status status = CUDA_CALL(cuMemMap, start, size, 0, handle, 0);
     mtp_cuda.cuMemRelease(handle);
     return status;
 }
 
-/* Goes on past a failure, to give back all it can. */
-static void unmap_pages(const struct mtp_device_place *place, CUdeviceptr start, size_t size)
+static mtpool_status map_piece(const struct mtp_device_place *place, CUdeviceptr start, size_t size)
 {
-    for (size_t done = 0; done < size; done += place->page_size)
-        mtp_cuda.cuMemUnmap(start + done, place->page_size);
+    CUmemAllocationProp properties = page_properties(place);
+    CUmemGenericAllocationHandle handle;
+    mtpool_status status = CUDA_CALL(cuMemCreate, &handle, size, &properties, 0);
+    return status == MTPOOL_OK ? map_and_release(start, size, handle) : status;
 }
 
-static mtpool_status grant_access(const struct mtp_device_place *place, CUdeviceptr start,
-                                  size_t size)
+static CUresult set_access(CUdeviceptr start, size_t size, int device)
 {
-    CUmemAccessDesc access[MTP_MAX_DEVICES];
-    size_t count = 0;
-    for (mtp_device_set left = place->page_access; left;)
-        access[count++] = (CUmemAccessDesc){
-            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = mtp_next_device(&left)},
-            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        };
-    return CUDA_CALL(cuMemSetAccess, start, size, access, count);
+    const CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                                    .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return mtp_cuda.cuMemSetAccess(start, size, &access, 1);
 }
 
-/* Page by page, a hopeless commit would take the whole device from everybody before it failed. */
+/* A device has only so many peers. One that is over that number goes without, as with plain memory.
+ */
+static mtpool_status grant_access(struct mtp_device_place *place, CUdeviceptr start, size_t size)
+{
+    CUresult result = set_access(start, size, place->home);
+    for (mtp_device_set left = place->page_peers; left && result == CUDA_SUCCESS;) {
+        int peer = mtp_next_device(&left);
+        if ((result = set_access(start, size, peer)) == CUDA_ERROR_TOO_MANY_PEERS) {
+            place->page_peers &= ~mtp_device_bit(peer);
+            result = CUDA_SUCCESS;
+        }
+    }
+    return mtp_cuda_check("cuMemSetAccess", result);
+}
+
+/* Piece by piece, a hopeless commit would take the whole device from everybody before it failed. */
 static mtpool_status refuse_hopeless(const struct mtp_device_place *place, size_t size)
 {
     size_t available;
     size_t total;
-    if (size <= FEW_PAGES * place->page_size ||
+    if (size <= FEW_PIECES * place->piece_size ||
         mtp_cuda.cuMemGetInfo(&available, &total) != CUDA_SUCCESS || size <= available)
         return MTPOOL_OK;
     return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "cuMemGetInfo: %zu bytes are free, %zu are needed",
                           available, size);
 }
 
-static mtpool_status map_pages(const struct mtp_device_place *place, CUdeviceptr start, size_t size)
+static mtpool_status map_pieces(struct mtp_device_place *place, CUdeviceptr start, size_t size)
 {
     size_t mapped = 0;
     mtpool_status status = refuse_hopeless(place, size);
     while (status == MTPOOL_OK && mapped < size) {
-        status = map_page(place, start + mapped);
+        size_t piece = min_size(place->piece_size, size - mapped);
+        status = map_piece(place, start + mapped, piece);
         if (status == MTPOOL_OK)
-            mapped += place->page_size;
+            mapped += piece;
     }
     if (status == MTPOOL_OK)
         status = grant_access(place, start, size);
-    if (status != MTPOOL_OK)
-        unmap_pages(place, start, mapped);
+    for (size_t at = 0; status != MTPOOL_OK && at < mapped; at += place->piece_size)
+        mtp_cuda.cuMemUnmap(start + at, min_size(place->piece_size, mapped - at));
     return status;
-}
-
-/* After a failure the pool goes on using the whole range, so the pages that went are put back.
- * Where they cannot be, it is safer to lose a page than to hand out addresses without one. */
-static mtpool_status unmap_all_or_none(const struct mtp_device_place *place, CUdeviceptr start,
-                                       size_t size)
-{
-    for (size_t done = 0; done < size; done += place->page_size) {
-        CUresult result = mtp_cuda.cuMemUnmap(start + done, place->page_size);
-        if (result == CUDA_SUCCESS)
-            continue;
-        if (done == 0 || map_pages(place, start, done) == MTPOOL_OK)
-            return mtp_cuda_check("cuMemUnmap", result);
-        unmap_pages(place, start + done, size - done);
-        break;
-    }
-    return MTPOOL_OK;
 }
 
 static mtpool_status reserve(void *context, size_t size, void **base)
@@ -116,7 +110,7 @@ static mtpool_status commit(void *context, void *address, size_t size)
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return status;
-    return mtp_device_leave(&visit, map_pages(place, (uintptr_t)address, size));
+    return mtp_device_leave(&visit, map_pieces(place, (uintptr_t)address, size));
 }
 
 static mtpool_status decommit(void *context, void *address, size_t size)
@@ -126,7 +120,7 @@ static mtpool_status decommit(void *context, void *address, size_t size)
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return mtp_unless_exiting(status);
-    return mtp_device_leave(&visit, unmap_all_or_none(place, (uintptr_t)address, size));
+    return mtp_device_leave(&visit, CUDA_CALL(cuMemUnmap, (uintptr_t)address, size));
 }
 
 static mtpool_status unreserve(void *context, void *base, size_t size)
@@ -137,6 +131,40 @@ static mtpool_status unreserve(void *context, void *base, size_t size)
     if (status != MTPOOL_OK)
         return mtp_unless_exiting(status);
     return mtp_device_leave(&visit, CUDA_CALL(cuMemAddressFree, (uintptr_t)base, size));
+}
+
+static mtpool_status export_piece(void *context, void *address, int *descriptor)
+{
+    struct mtp_device_place *place = context;
+    struct mtp_visit visit;
+    mtpool_status status = mtp_device_enter(place, place->home, &visit);
+    if (status != MTPOOL_OK)
+        return status;
+    CUmemGenericAllocationHandle handle;
+    status = CUDA_CALL(cuMemRetainAllocationHandle, &handle, address);
+    if (status == MTPOOL_OK) {
+        status = CUDA_CALL(cuMemExportToShareableHandle, descriptor, handle, SHAREABLE_TYPE, 0);
+        mtp_cuda.cuMemRelease(handle);
+    }
+    return mtp_device_leave(&visit, status);
+}
+
+static mtpool_status import_piece(void *context, void *address, size_t size, int descriptor)
+{
+    struct mtp_device_place *place = context;
+    struct mtp_visit visit;
+    mtpool_status status = mtp_device_enter(place, place->home, &visit);
+    if (status != MTPOOL_OK)
+        return status;
+    CUmemGenericAllocationHandle handle;
+    status = CUDA_CALL(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)descriptor,
+                       SHAREABLE_TYPE);
+    if (status == MTPOOL_OK)
+        status = map_and_release((uintptr_t)address, size, handle);
+    if (status == MTPOOL_OK &&
+        (status = grant_access(place, (uintptr_t)address, size)) != MTPOOL_OK)
+        mtp_cuda.cuMemUnmap((uintptr_t)address, size);
+    return mtp_device_leave(&visit, status);
 }
 
 static mtp_device_set peers_of(const struct mtp_device_place *place)
@@ -153,14 +181,12 @@ static mtp_device_set peers_of(const struct mtp_device_place *place)
     return peers;
 }
 
-/* A NIC can register only pages that were made for it. A driver that does not know the attribute
- * does not know the flag either. */
-static bool supports_rdma(const struct mtp_device_place *place)
+/* A driver that does not know an attribute does not have the feature either. */
+static bool supports(const struct mtp_device_place *place, CUdevice_attribute feature)
 {
     int supported = 0;
-    CUresult result = mtp_cuda.cuDeviceGetAttribute(
-        &supported, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-        mtp_cuda.devices[place->home]);
+    CUresult result =
+        mtp_cuda.cuDeviceGetAttribute(&supported, feature, mtp_cuda.devices[place->home]);
     return result == CUDA_SUCCESS && supported;
 }
 
@@ -174,13 +200,24 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     if (status != MTPOOL_OK || !supported)
         return status;
 
-    place->pages_allow_rdma = supports_rdma(place);
+    /* A NIC or another process can have only pages that were made for it. */
+    place->pages_allow_rdma =
+        supports(place, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    place->pages_allow_export =
+        mtp_cuda.cuMemRetainAllocationHandle &&
+        supports(place, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     CUmemAllocationProp properties = page_properties(place);
     status = CUDA_CALL(cuMemGetAllocationGranularity, &place->page_size, &properties,
                        CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (status != MTPOOL_OK)
+    size_t available;
+    size_t total;
+    if (status != MTPOOL_OK || (status = CUDA_CALL(cuMemGetInfo, &available, &total)) != MTPOOL_OK)
         return status;
-    place->page_access = mtp_device_bit(place->home) | (peers ? peers_of(place) : 0);
+    place->piece_size = align_up(total / MTP_PIECES_A_DEVICE, place->page_size);
+    place->page_peers = peers ? peers_of(place) : 0;
+    backend->piece_size = place->piece_size;
+    backend->export_piece = place->pages_allow_export ? export_piece : NULL;
+    backend->import_piece = place->pages_allow_export ? import_piece : NULL;
     backend->granularity = place->page_size;
     backend->reserve = reserve;
     backend->commit = commit;

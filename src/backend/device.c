@@ -64,7 +64,7 @@ static mtp_device_set keep_used(const struct mtp_driver *driver, mtp_device_set 
 mtp_device_set mtp_devices_in_use(struct mtp_device_place *place)
 {
     mtp_device_set home = mtp_device_bit(place->home);
-    return home | keep_used(place->driver, place->reach & ~home);
+    return home | keep_used(place->driver, place->involved.reach & ~home);
 }
 
 static mtpool_status device_free(void *context, void *base, size_t size)
@@ -146,10 +146,10 @@ static void device_close(void *context)
 /* Pinned memory needs some device's context. One that is running already costs nothing. */
 static mtpool_status choose_pinned_home(struct mtp_device_place *place)
 {
-    place->reach = mtp_all_devices(place);
+    place->involved.reach = mtp_all_devices(place);
     mtpool_status status = mtp_driver_current_device(place->driver, &place->home);
     if (status == MTPOOL_OK && place->home == MTP_NO_DEVICE) {
-        mtp_device_set used = keep_used(place->driver, place->reach);
+        mtp_device_set used = keep_used(place->driver, place->involved.reach);
         place->home = used ? mtp_next_device(&used) : 0;
     }
     return status;
@@ -164,7 +164,8 @@ static mtpool_status start_home(struct mtp_device_place *place,
         return status;
     if (!place->pinned && wishes->virtual_memory && place->driver->open_virtual)
         status = place->driver->open_virtual(place, wishes->peers, backend);
-    place->reach |= mtp_device_bit(place->home) | place->page_access;
+    place->involved.reach |= mtp_device_bit(place->home) | place->page_peers;
+    place->involved.own = place->pinned ? place->involved.reach : mtp_device_bit(place->home);
     place->latest_stream_device = place->home;
     return mtp_device_leave(&visit, status);
 }
@@ -185,6 +186,7 @@ static mtpool_backend backend_of(const struct mtp_device_place *place)
         .fence_query = mtp_fence_query,
         .fence_destroy = mtp_fence_destroy,
         .stream_check = mtp_native_stream_check,
+        .stream_is_per_thread = mtp_native_stream_is_per_thread,
         .fence_record_device = fences_devices ? mtp_fence_record_device : NULL,
     };
 }
@@ -214,7 +216,10 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
     if (status == MTPOOL_OK)
         status = start_home(place, wishes, &backend);
     if (status == MTPOOL_OK)
-        *opened = (struct mtp_place){.backend = backend, .context = place, .close = device_close};
+        *opened = (struct mtp_place){.backend = backend,
+                                     .context = place,
+                                     .close = device_close,
+                                     .devices = &place->involved};
     else
         device_close(place);
     return status;

@@ -9,8 +9,6 @@ enum {
     MTP_KNOWN_STREAM_BITS = 10
 };
 
-typedef uint64_t mtp_device_set;
-
 struct mtp_fence;
 struct mtp_relay;
 
@@ -19,8 +17,7 @@ struct mtp_device_place {
     bool pinned;
     int home; /* the device that allocates */
 
-    /* The devices whose work may touch this memory. It only grows. */
-    _Atomic mtp_device_set reach;
+    struct mtp_devices involved;
     /* The devices on which a green context has been seen. It only grows. */
     _Atomic mtp_device_set green;
     atomic_int latest_stream_device;
@@ -28,9 +25,11 @@ struct mtp_device_place {
      * handle that the driver has reused never finds its former device. */
     _Atomic uint64_t known_streams[1 << MTP_KNOWN_STREAM_BITS];
 
-    size_t page_size;           /* of virtual memory */
-    mtp_device_set page_access; /* the devices that pages are mapped for */
+    size_t page_size; /* of virtual memory */
+    size_t piece_size;
+    _Atomic mtp_device_set page_peers; /* the other devices that pages are mapped for */
     bool pages_allow_rdma;
+    bool pages_allow_export;
 
     int device_count;
     struct mtp_device {

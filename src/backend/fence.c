@@ -11,7 +11,6 @@
 
 #include "backend/relay.h"
 #include "base/error.h"
-#include "base/gate.h"
 #include "base/meta.h"
 
 struct mtp_fence {
@@ -136,11 +135,12 @@ static mtpool_status record_stream(struct mtp_device_place *place, const struct 
         return status;
 
     /* cuda.h does not promise that a green stream takes an event of the primary context. */
-    if (!mtp_gate_try_enter(&mtp_capture_gate))
+    struct mtp_gate *gate = mtp_capture_gate(mtp_device_bit(part->device));
+    if (!mtp_gate_try_enter(gate))
         return mtp_note_cause(MTPOOL_NOT_READY,
                               "a graph capture is open, and fencing a green context would ruin it");
     status = record_whole_device(place, visit, part, stream);
-    mtp_gate_leave(&mtp_capture_gate);
+    mtp_gate_leave(gate);
     return status;
 }
 

@@ -2,7 +2,6 @@
 
 #include "backend/fence.h"
 #include "base/error.h"
-#include "base/gate.h"
 
 #include <stdio.h>
 
@@ -25,7 +24,7 @@ static mtpool_status record_where_accepted(struct mtp_device_place *place, void 
         mtpool_status status = mtp_fence_record_on(place, mtp_device_bit(device), stream, fence);
         if (status == MTPOOL_OK) {
             if (device != first) {
-                place->reach |= mtp_device_bit(device);
+                place->involved.reach |= mtp_device_bit(device);
                 place->latest_stream_device = device;
             }
             return MTPOOL_OK;
@@ -73,13 +72,14 @@ static void notice_green_context(struct mtp_device_place *place, mtp_device_set 
  */
 static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
 {
-    if (!mtp_gate_try_enter(&mtp_capture_gate))
+    mtp_device_set devices = devices_of_default_stream(place);
+    struct mtp_gate *gate = mtp_capture_gate(devices);
+    if (!mtp_gate_try_enter(gate))
         return mtp_note_cause(MTPOOL_NOT_READY,
                               "a graph capture is open, and the default stream would ruin it");
-    mtp_device_set devices = devices_of_default_stream(place);
     notice_green_context(place, devices);
     mtpool_status status = mtp_fence_record_on(place, devices, NULL, fence);
-    mtp_gate_leave(&mtp_capture_gate);
+    mtp_gate_leave(gate);
     return status;
 }
 
@@ -118,7 +118,7 @@ static mtpool_status learn_device(struct mtp_device_place *place, void *stream, 
     if (location.context == visit.context) {
         if (location.is_green)
             place->green |= mtp_device_bit(*device);
-        place->reach |= mtp_device_bit(*device);
+        place->involved.reach |= mtp_device_bit(*device);
         *entry_of(place, stream) = key_of(stream) + (uint64_t)*device;
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
@@ -159,18 +159,20 @@ static mtpool_status admit_located(struct mtp_device_place *place, void *stream)
         return status;
     /* It is capturing, and may be on any device. Its first fence asks again. */
     *entry_of(place, stream) = 0;
-    place->reach = mtp_all_devices(place);
+    place->involved.reach = mtp_all_devices(place);
     return MTPOOL_OK;
+}
+
+int mtp_native_stream_is_per_thread(void *context, void *stream)
+{
+    const struct mtp_device_place *place = context;
+    return place->driver->has_cuda_stream_handles && (uintptr_t)stream == PER_THREAD_STREAM;
 }
 
 /* Also widens the place's reach to the stream's device. */
 mtpool_status mtp_native_stream_check(void *context, void *stream)
 {
     struct mtp_device_place *place = context;
-    if (place->driver->has_cuda_stream_handles && (uintptr_t)stream == PER_THREAD_STREAM)
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                              "the per-thread default stream is another stream on each thread; "
-                              "create a stream and attach that");
     if (is_default_stream(place->driver, stream)) {
         notice_green_context(place, devices_of_default_stream(place));
         return MTPOOL_OK;

@@ -6,5 +6,6 @@
 
 mtpool_status mtp_native_stream_check(void *context, void *stream);
 mtpool_status mtp_native_stream_fence(void *context, void *stream, void **fence);
+int mtp_native_stream_is_per_thread(void *context, void *stream);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef MTP_BACKEND_PLACE_H
 #define MTP_BACKEND_PLACE_H
 
+#include "base/capture_gate.h"
+
 #include <mtpool/backend.h>
 
 #include <stdbool.h>
@@ -21,6 +23,8 @@ struct mtp_place {
     mtpool_backend backend; /* without the virtual-memory group where the device lacks it */
     void *context;
     void (*close)(void *context); /* may be NULL */
+    struct mtp_devices *devices;  /* NULL if unknown */
+    bool is_private;              /* see mtpool_create_private() */
 };
 
 struct mtp_place_kind {

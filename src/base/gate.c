@@ -5,8 +5,6 @@
 #include "base/tuning.h"
 #include "base/wait.h"
 
-struct mtp_gate mtp_capture_gate;
-
 bool mtp_gate_try_enter(struct mtp_gate *gate)
 {
     /* Looking first keeps those who are turned away from holding up the closer. */

@@ -18,6 +18,11 @@ bool mtp_gate_try_enter(struct mtp_gate *gate);
 void mtp_gate_enter(struct mtp_gate *gate);
 void mtp_gate_leave(struct mtp_gate *gate);
 
+static inline bool mtp_gate_is_closed(struct mtp_gate *gate)
+{
+    return atomic_load(&gate->closers) != 0;
+}
+
 /* Closings nest: the gate opens again after as many openings. */
 void mtp_gate_close(struct mtp_gate *gate);
 void mtp_gate_open(struct mtp_gate *gate);
@@ -28,9 +33,5 @@ void mtp_gate_close_in_turns(struct mtp_gate *gate);
 
 /* For a gate that no more threads will enter. */
 void mtp_gate_await_empty(struct mtp_gate *gate);
-
-/* Every graph capture in the process holds this gate closed. Calls that synchronize or fence a
- * whole device would ruin a capture, so they are made inside it. */
-extern struct mtp_gate mtp_capture_gate;
 
 #endif

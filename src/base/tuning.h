@@ -129,6 +129,12 @@ enum {
     /* Pages are committed ahead by this part of what the pool holds, which makes the number of
      * calls logarithmic in its size: `make bench-traces`, commits against bytes held. */
     MTP_AHEAD_DIVISOR = 384,
+    /* Large pieces of virtual memory make commits cheap, but one live block keeps a whole one:
+     * `make bench-gpu`. */
+    MTP_PIECES_A_DEVICE = 2048,
+    MTP_PIECES_A_LIMIT = 256,
+    /* A private pool's chunks are whole pages of a GPU: tests/stream/private.test. */
+    MTP_PRIVATE_PAGE = 2 << 20,
     /* In a pool within the first part of its limit, a request for over the second part first
      * collects what other streams have freed: tests/stream/reuse.test, eight streams. */
     MTP_NEAR_LIMIT_DIVISOR = 4,

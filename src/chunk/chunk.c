@@ -102,10 +102,38 @@ void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bo
 {
     assign(chunk->committed, granules_of(chunk, range), committed);
     assign(chunk->warm, granules_of(chunk, range), committed);
+    assign(chunk->joined, granules_of(chunk, range), false);
     if (committed)
         add_relaxed(&chunk->committed_bytes, mtp_range_size(range));
     else
         sub_relaxed(&chunk->committed_bytes, mtp_range_size(range));
+}
+
+void mtp_chunk_join_into_pieces(struct mtp_chunk *chunk, struct mtp_range range, size_t piece_size)
+{
+    for (uintptr_t start = range.start; start < range.end; start += piece_size) {
+        const struct mtp_range rest = {start + ((size_t)1 << chunk->granule_bits),
+                                       min_size(start + piece_size, range.end)};
+        if (mtp_range_size(rest))
+            assign(chunk->joined, granules_of(chunk, rest), true);
+    }
+}
+
+static bool is_joined(const struct mtp_chunk *chunk, size_t granule)
+{
+    return granule < chunk->size >> chunk->granule_bits &&
+           load_relaxed(&chunk->joined[granule / WORD_BITS]) >> granule % WORD_BITS & 1;
+}
+
+struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t address)
+{
+    struct granules piece = granules_of(chunk, (struct mtp_range){address, address + 1});
+    while (is_joined(chunk, piece.first))
+        piece.first--;
+    while (is_joined(chunk, piece.last + 1))
+        piece.last++;
+    return (struct mtp_range){chunk->base + (piece.first << chunk->granule_bits),
+                              chunk->base + ((piece.last + 1) << chunk->granule_bits)};
 }
 
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge)

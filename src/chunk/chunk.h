@@ -6,6 +6,9 @@
  *       1        1    in use, or freed lately
  *       1        0    stale: free at the last pass of decay, and not handed out since
  *
+ * A third marks those that may lie in a huge page. A fourth marks those that are joined to the one
+ * before them, in a piece that the back end takes back only whole.
+ *
  * A granule's bits belong to whoever holds its addresses: an arena, or a thread that has taken them
  * out of one. Words are atomic because neighbouring granules may have different holders. */
 #ifndef MTP_CHUNK_CHUNK_H
@@ -29,6 +32,10 @@ enum mtp_chunk_use {
     MTP_CHUNK_DIRECT /* serves one block, once */
 };
 
+enum {
+    MTP_CHUNK_BITMAPS = 4
+};
+
 struct mtp_table;
 struct mtp_table_slot;
 
@@ -42,7 +49,8 @@ struct mtp_chunk {
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
     _Atomic uint64_t *committed;
-    _Atomic uint64_t *huge; /* a third: granules that may lie in a huge page */
+    _Atomic uint64_t *huge;
+    _Atomic uint64_t *joined;
     _Atomic size_t committed_bytes;
 
     _Atomic(void *) cookie; /* of the chunk hooks */
@@ -61,11 +69,6 @@ static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
     return chunk->warm != NULL;
 }
 
-static inline size_t mtp_chunk_granule(const struct mtp_chunk *chunk)
-{
-    return (size_t)1 << chunk->granule_bits;
-}
-
 /* Finds the first run of addresses in `within` whose granules are in `state`. A plain chunk is
  * all committed. */
 bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state state,
@@ -76,6 +79,10 @@ size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state 
 /* These take whole granules. */
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge);
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
+void mtp_chunk_join_into_pieces(struct mtp_chunk *chunk, struct mtp_range range, size_t piece_size);
+
+/* The piece around a committed address. It cannot change while the caller holds any of it. */
+struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t address);
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
 

@@ -2,6 +2,7 @@
 
 #include "base/assert.h"
 #include "base/process.h"
+#include "base/tuning.h"
 #include "chunk/directory.h"
 
 #include <limits.h>
@@ -115,6 +116,13 @@ static void count_returned(struct mtp_store *store, size_t size)
 
 /* ---- Hooks ---- */
 
+static void announce(struct mtp_store *store, uintptr_t base, size_t size, bool is_backed)
+{
+    mtpool_backing_fn *on_backing = load_acquire(&store->on_backing);
+    if (on_backing)
+        on_backing(store->backing_context, (void *)base, size, is_backed);
+}
+
 static mtpool_status register_chunk(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     if (!store->hooks.add)
@@ -185,7 +193,7 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
 
 static size_t bitmaps_size(const struct mtp_chunk *chunk)
 {
-    return 3 * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
+    return MTP_CHUNK_BITMAPS * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
 }
 
 static size_t slack_of(const struct mtp_chunk *chunk)
@@ -212,11 +220,16 @@ mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chun
                                  struct mtp_range range)
 {
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
+        if (store->backend.piece_size)
+            run.end = mtp_chunk_piece_at(chunk, run.start).end;
         MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
+        announce(store, run.start, mtp_range_size(run), false);
         mtpool_status status =
             MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
-        if (status != MTPOOL_OK)
+        if (status != MTPOOL_OK) {
+            announce(store, run.start, mtp_range_size(run), true);
             return status;
+        }
         mtp_chunk_set_committed(chunk, run, false);
         count_returned(store, mtp_range_size(run));
         range.start = run.end;
@@ -234,9 +247,12 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    : status;
     }
     MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(chunk->base, chunk->size));
+    announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
         count_returned(store, chunk->size);
+    else
+        announce(store, chunk->base, chunk->size, true);
     return status;
 }
 
@@ -316,6 +332,7 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         if (chunk->base < fresh->base + fresh->size && fresh->base < chunk->base + chunk->size) {
             sub_relaxed(&store->unusable, held_bytes(chunk));
+            announce(store, chunk->base, held_bytes(chunk), false);
             count_returned(store, held_bytes(chunk));
             discard(store, chunk);
         } else {
@@ -328,6 +345,8 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
 static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
 {
     forget_refusals_under(store, chunk);
+    if (!mtp_chunk_is_virtual(chunk))
+        announce(store, chunk->base, chunk->size, true);
     mtp_gate_enter(&store->hooks_gate);
     if (status == MTPOOL_OK && !mtp_directory_add(chunk))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
@@ -361,6 +380,8 @@ static struct mtp_chunk *new_chunk(struct mtp_store *store, size_t size, enum mt
 mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
                               struct mtp_chunk **result)
 {
+    if (store->is_private)
+        size = align_up(size, MTP_PRIVATE_PAGE);
     if (!charge(store, size))
         return MTPOOL_LIMIT_EXCEEDED;
     void *base = NULL;
@@ -399,8 +420,9 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
         discard(store, chunk);
         return status;
     }
-    chunk->committed = chunk->warm + bitmaps_size(chunk) / 3 / sizeof *chunk->warm;
+    chunk->committed = chunk->warm + bitmaps_size(chunk) / MTP_CHUNK_BITMAPS / sizeof *chunk->warm;
     chunk->huge = chunk->committed + (chunk->committed - chunk->warm);
+    chunk->joined = chunk->huge + (chunk->committed - chunk->warm);
     *result = chunk;
     return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
 }
@@ -410,6 +432,14 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
     size_t slack = slack_of(chunk);
     chunk->usable.start = align_up(chunk->usable.start, alignment);
     add_relaxed(&store->unusable, slack_of(chunk) - slack);
+}
+
+/* One live block keeps a whole piece, so a small limit gets small ones. */
+static size_t piece_size(const struct mtp_store *store)
+{
+    size_t granule = store->backend.granularity;
+    size_t share = align_down(load_relaxed(&store->limit) / MTP_PIECES_A_LIMIT, granule);
+    return min_size(store->backend.piece_size, max_size(share, granule));
 }
 
 mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
@@ -422,6 +452,9 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
 
     mtpool_status status = MTPOOL_OK;
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_VACANT, range, &run);) {
+        size_t piece = piece_size(store);
+        if (piece < store->backend.piece_size)
+            run.end = min_size(run.end, run.start + piece);
         size_t size = mtp_range_size(run);
         status = mtp_map_cover(&store->map, store->meta, run.start, run.end)
                      ? MTP_STORE_CALL(store, commit, (void *)run.start, size)
@@ -431,6 +464,9 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         count_taken(store,
                     size); /* first, so that the child of a fork never has too little counted */
         mtp_chunk_set_committed(chunk, run, true);
+        if (piece)
+            mtp_chunk_join_into_pieces(chunk, run, piece);
+        announce(store, run.start, size, true);
         MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))

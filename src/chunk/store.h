@@ -5,8 +5,8 @@
 #ifndef MTP_CHUNK_STORE_H
 #define MTP_CHUNK_STORE_H
 
+#include "base/capture_gate.h"
 #include "base/error.h"
-#include "base/gate.h"
 #include "base/traffic.h"
 #include "base/wait.h"
 #include "base/watch.h"
@@ -19,8 +19,10 @@ struct mtp_store {
     struct mtp_map map;
     mtpool_backend backend;
     void *context;
-    size_t alignment; /* the pool's */
-    size_t red_zone;  /* after every block; 0 unless a tool watches them */
+    size_t alignment;            /* the pool's */
+    size_t red_zone;             /* after every block; 0 unless a tool watches them */
+    struct mtp_devices *devices; /* NULL if unknown */
+    bool is_private;             /* graphs may use its free memory, so only a trim releases that */
     struct mtp_meta *meta;
     struct mtp_table table;
 
@@ -31,6 +33,9 @@ struct mtp_store {
     struct mtp_gate hooks_gate;
     mtpool_chunk_hooks hooks;
     void *hooks_context;
+    _Atomic(mtpool_backing_fn *) on_backing; /* set once, after its context */
+    void *backing_context;
+    _Atomic size_t borrowers; /* private pools */
     struct mtp_inbox refused; /* chunks that the back end failed to take back */
 
     _Atomic size_t limit;
@@ -57,6 +62,24 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status);
 #define MTP_STORE_CALL(store, function, ...)                                                       \
     (mtp_forget_cause(),                                                                           \
      mtp_store_check(#function, (store)->backend.function((store)->context, ##__VA_ARGS__)))
+
+/* ---- Captures ---- */
+
+static inline mtp_device_set mtp_store_reach(const struct mtp_store *store)
+{
+    return store->devices ? atomic_load(&store->devices->reach) : MTP_ANY_DEVICE;
+}
+
+/* It changes as the reach grows, so leave the one that you entered. */
+static inline struct mtp_gate *mtp_store_capture_gate(const struct mtp_store *store)
+{
+    return mtp_capture_gate(mtp_store_reach(store));
+}
+
+static inline bool mtp_store_is_capturing(const struct mtp_store *store)
+{
+    return mtp_gate_is_closed(mtp_store_capture_gate(store));
+}
 
 /* ---- Transits ----
  * A thread is in transit while it has free memory in its hands outside its own cache, where no

@@ -16,6 +16,37 @@ static void take_from(struct mtp_heap *heap, struct mtp_arena *arena,
     }
 }
 
+static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct mtp_range part,
+                           struct mtp_unused *unused)
+{
+    size_t size = mtp_range_size(part);
+    struct mtp_span *spare = NULL;
+    if (size && size < span->size && !(spare = mtp_span_create(&heap->descriptors)))
+        return false;
+    if (size)
+        mtp_heap_give_part(heap, (struct mtp_giving){.span = span, .part = part, .spare = spare});
+    sub_relaxed(&heap->bytes_in_transit, size);
+    unused->found -= size;
+    return true;
+}
+
+/* Gives back the ends whose pieces reach outside the span. False if that leaves nothing. */
+static bool keep_whole_pieces(struct mtp_heap *heap, struct mtp_span *span,
+                              struct mtp_unused *unused)
+{
+    struct mtp_range all = mtp_span_range(span);
+    struct mtp_range first = mtp_chunk_piece_at(span->chunk, all.start);
+    struct mtp_range last = mtp_chunk_piece_at(span->chunk, all.end - 1);
+    struct mtp_range whole = {first.start < all.start ? first.end : all.start,
+                              last.end > all.end ? last.start : all.end};
+    if (mtp_range_size(whole) &&
+        give_back_part(heap, span, (struct mtp_range){whole.end, all.end}, unused) &&
+        give_back_part(heap, span, (struct mtp_range){all.start, whole.start}, unused))
+        return true;
+    give_back_part(heap, span, mtp_span_range(span), unused);
+    return false;
+}
+
 void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
                           struct mtp_unused *unused)
 {
@@ -26,6 +57,13 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
     }
     MTP_FOR_EACH_ARENA (arena, heap)
         take_from(heap, arena, finding, unused);
+
+    /* Only now, or the search would find those ends again. */
+    struct mtp_link *spans = unused->spans;
+    unused->spans = NULL;
+    for (struct mtp_link *link; (link = mtp_list_pop(&spans));)
+        if (keep_whole_pieces(heap, container_of(link, struct mtp_span, link), unused))
+            mtp_list_push(&unused->spans, link);
 }
 
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused)
@@ -40,17 +78,31 @@ struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused 
     return chunk;
 }
 
+/* A decommit that failed has left only the front vacant. Without a descriptor to cut it off, all of
+ * the span passes for vacant, which costs nothing but the accuracy of the figures. */
+static void restore_span(struct mtp_heap *heap, struct mtp_span *span)
+{
+    struct mtp_range all = mtp_span_range(span);
+    struct mtp_range backed;
+    if (!mtp_chunk_find_run(span->chunk, MTP_COMMITTED, all, &backed))
+        backed.start = all.end;
+    struct mtp_span *spare = backed.start > all.start && backed.start < all.end
+                                 ? mtp_span_create(&heap->descriptors)
+                                 : NULL;
+    if (spare)
+        mtp_heap_give_part(
+            heap,
+            (struct mtp_giving){.span = span, .part = {backed.start, all.end}, .spare = spare});
+    mtp_heap_give_part(heap, (struct mtp_giving){.span = span,
+                                                 .part = mtp_span_range(span),
+                                                 .is_vacant = backed.start > all.start});
+    sub_relaxed(&heap->bytes_in_transit, mtp_range_size(all));
+}
+
 static void restore(struct mtp_heap *heap, struct mtp_link **spans)
 {
-    for (struct mtp_link *link; (link = mtp_list_pop(spans));) {
-        struct mtp_span *span = container_of(link, struct mtp_span, link);
-        struct mtp_range range = mtp_span_range(span);
-        bool is_vacant = mtp_chunk_bytes_in(span->chunk, MTP_VACANT,
-                                            (struct mtp_range){range.start, range.start + 1});
-        mtp_heap_give_part(
-            heap, (struct mtp_giving){.span = span, .part = range, .is_vacant = is_vacant});
-        sub_relaxed(&heap->bytes_in_transit, mtp_range_size(range));
-    }
+    for (struct mtp_link *link; (link = mtp_list_pop(spans));)
+        restore_span(heap, container_of(link, struct mtp_span, link));
 }
 
 void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused)

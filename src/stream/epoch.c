@@ -168,10 +168,11 @@ static mtpool_status fence_device(struct mtp_lanes *lanes, struct mtp_epoch *epo
         epoch->all_streams = mtp_all_streams_wait_create(lanes);
         return epoch->all_streams ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
     }
-    if (!mtp_gate_try_enter(&mtp_capture_gate))
+    struct mtp_gate *gate = mtp_store_capture_gate(store);
+    if (!mtp_gate_try_enter(gate))
         return MTPOOL_NOT_READY;
     mtpool_status status = MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
-    mtp_gate_leave(&mtp_capture_gate);
+    mtp_gate_leave(gate);
     return status;
 }
 
@@ -182,7 +183,7 @@ static mtpool_status fence_newest(struct mtp_lane *lane)
     if (!epoch || epoch->fenced || !mtp_lane_can_fence(lane) || is_synchronized(lanes, epoch) ||
         load_relaxed(&lane->life) != MTP_LANE_ATTACHED || load_relaxed(&lane->capture))
         return MTPOOL_OK;
-    mtpool_status status = lane == &lanes->deferred
+    mtpool_status status = lane->is_unnamed
                                ? fence_device(lanes, epoch)
                                : MTP_STORE_CALL(lanes->store, fence_record,
                                                 load_relaxed(&lane->native), &epoch->fence);
@@ -280,8 +281,10 @@ mtpool_status mtp_lane_detach(struct mtp_lane *lane)
     /* Even with nothing freed, live blocks may name this stream. */
     mtp_claimant_mark_unfenced(&lane->claims);
     mtpool_status status = close_and_fence(lane);
-    /* The program will destroy a broken stream whatever we answer. A synchronize does as well. */
-    if (status == MTPOOL_DRIVER_ERROR && lane->lanes->store->backend.synchronize)
+    /* The program will destroy a broken stream whatever we answer, and an unnamed one is not needed
+     * for its fence. A synchronize does as well. */
+    if ((status == MTPOOL_DRIVER_ERROR || (status == MTPOOL_NOT_READY && lane->is_unnamed)) &&
+        lane->lanes->store->backend.synchronize)
         status = MTPOOL_OK;
     if (status == MTPOOL_OK) {
         atomic_store(&lane->serial, 0);
@@ -334,7 +337,8 @@ static void end_bypasses(struct mtp_lanes *lanes, struct mtp_epoch *bypasses, bo
 
 static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
 {
-    if (!mtp_gate_try_enter(&mtp_capture_gate))
+    struct mtp_gate *gate = mtp_store_capture_gate(lanes->store);
+    if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
     struct mtp_epoch *bypasses = NULL;
     struct mtp_transit transit; /* those hide their blocks */
@@ -354,7 +358,7 @@ static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
         atomic_raise(&lanes->synchronized, covered);
     end_bypasses(lanes, bypasses, status == MTPOOL_OK);
     mtp_transit_end(&transit);
-    mtp_gate_leave(&mtp_capture_gate);
+    mtp_gate_leave(gate);
 
     if (status == MTPOOL_OK)
         mtp_lanes_advance(lanes, MTP_COLLECT, deadline);

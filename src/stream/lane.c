@@ -12,7 +12,7 @@ void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp
     lanes->last_tag = MTP_TAG_PLAIN;
     lanes->plain.lanes = lanes->deferred.lanes = lanes;
     lanes->plain.claims.reuses = true;
-    lanes->deferred.claims.counts_backlog = true;
+    lanes->deferred.claims.counts_backlog = lanes->deferred.is_unnamed = true;
     store_relaxed(&lanes->plain.tag, MTP_TAG_PLAIN);
     store_relaxed(&lanes->plain.cacheable, true);
     store_relaxed(&lanes->plain.life, MTP_LANE_ATTACHED);
@@ -49,15 +49,16 @@ static mtpool_status choose_tag(struct mtp_lanes *lanes)
                           MTP_TAG_LAST - MTP_TAG_PLAIN);
 }
 
-static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes)
+static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes, bool is_unnamed)
 {
     for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
-        if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
+        if (atomic_load(&lane->life) == MTP_LANE_RETIRED && lane->is_unnamed == is_unnamed)
             return lane;
 
     struct mtp_lane *lane = mtp_meta_alloc(lanes->store->meta, sizeof *lane);
     if (lane) {
         lane->lanes = lanes;
+        lane->is_unnamed = is_unnamed;
         /* The CPU writes at once, so stream order protects nothing that it can reach. */
         lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
         lane->claims.counts_backlog = !lane->claims.reuses || !mtp_lane_can_fence(lane);
@@ -67,12 +68,13 @@ static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes)
     return lane;
 }
 
-mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, struct mtp_lane **opened)
+mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnamed,
+                            struct mtp_lane **opened)
 {
     mtpool_status status = choose_tag(lanes);
     if (status != MTPOOL_OK)
         return status;
-    struct mtp_lane *lane = find_retired_lane(lanes);
+    struct mtp_lane *lane = find_retired_lane(lanes, is_unnamed);
     if (!lane)
         return MTPOOL_OUT_OF_MEMORY;
 

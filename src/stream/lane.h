@@ -29,6 +29,7 @@ struct mtp_epoch;
 struct mtp_lane {
     struct mtp_lanes *lanes;
     struct mtp_link link;
+    bool is_unnamed; /* there is no stream to fence, so it takes a fence for the whole device */
 
     /* Written under the pool's control lock, except that epoch.c retires a lane. */
     _Atomic uint16_t tag;
@@ -39,6 +40,8 @@ struct mtp_lane {
     _Atomic uint64_t capture_serial;
     _Atomic(void *) native;
     size_t attachments;
+    uint64_t thread;             /* whose default stream it is, or 0 */
+    mtp_device_set gates_closed; /* by its capture */
 
     /* Locking the lane owns its epochs, and keeps `life` and `capture` still. Allocating and
      * freeing only try, so a stalled holder delays this lane's memory alone. */
@@ -73,6 +76,7 @@ struct mtp_lanes {
     uint64_t last_serial;
     struct mtp_link *spare_graphs;
     _Atomic size_t live_graphs;
+    size_t gate_closings; /* by mtpool_capture_gate_close() */
 
     /* Epochs are numbered as they close, and a synchronize finishes all that closed before it. */
     _Atomic uint64_t closings MTP_OWN_LINE;
@@ -110,13 +114,14 @@ struct mtp_lane *mtp_lane_next(struct mtp_lanes *lanes, struct mtp_lane *lane);
 static inline bool mtp_lane_can_fence(const struct mtp_lane *lane)
 {
     const mtpool_backend *backend = &lane->lanes->store->backend;
-    if (lane != &lane->lanes->deferred)
+    if (!lane->is_unnamed)
         return backend->fence_record != NULL;
     return backend->fence_record_device || !backend->synchronize;
 }
 
 /* Under the control lock: attaches a retired lane or a new one. Failure notes its cause. */
-mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, struct mtp_lane **opened);
+mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnamed,
+                            struct mtp_lane **opened);
 /* By its holder. */
 void mtp_lane_retire(struct mtp_lane *lane);
 

@@ -89,7 +89,7 @@ static bool tick_in_background(mtpool *pool, struct round *round)
         bool was_stirred = atomic_exchange(&decay->is_stirred, false);
         /* A capture puts releases off, and the back end may have refused one. */
         if (tick(pool, now, true) || was_stirred ||
-            (pool->has_device && atomic_load(&mtp_capture_gate.closers)) ||
+            (pool->has_device && mtp_store_is_capturing(&pool->store)) ||
             !mtp_inbox_is_empty(&pool->store.refused)) {
             decay->quiet_since = now;
         } else if (now - decay->quiet_since >= mtp_option(pool, MTP_DECAY)) {

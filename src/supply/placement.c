@@ -90,7 +90,7 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
     /* A block that reaches the end of its first page must go on doing so: see block.h. */
     size = max_size(size, align_up(mtp_page_end(block->address) - block->address, pool->alignment));
     if (block->slab || size >= block->size || mtp_block_state(block) & MTP_STATE_HAS_USES ||
-        atomic_load(&mtp_capture_gate.closers))
+        mtp_store_is_capturing(&pool->store))
         return;
     struct mtp_claimant *claimant = pool->has_device ? &pool->lanes.deferred.claims : NULL;
     mtp_traffic_note_free(&pool->store.traffic);

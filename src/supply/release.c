@@ -93,11 +93,12 @@ mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
     bool retries = release.choice > MTP_UNUSED_SPENT && !mtp_inbox_is_empty(&pool->store.refused);
     if (take(&batch, release.choice) || retries) {
         /* Drivers may synchronize as they free, so the gate is kept until the end. */
+        struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
         if (!mtp_release_waits_for_device(pool)) {
             release_batch(&batch, retries);
-        } else if (mtp_gate_try_enter(&mtp_capture_gate)) {
+        } else if (mtp_gate_try_enter(gate)) {
             release_batch(&batch, retries);
-            mtp_gate_leave(&mtp_capture_gate);
+            mtp_gate_leave(gate);
         } else {
             mtp_keep_first_failure(&batch.failure, mtp_refuse_during_capture());
         }

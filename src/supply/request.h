@@ -51,7 +51,7 @@ static inline bool mtp_request_may_grow(const struct mtp_request *request)
 /* Whether it may have a pool, its own or another, give memory back to make room. */
 static inline bool mtp_request_may_release(const struct mtp_request *request, const mtpool *pool)
 {
-    return mtp_request_may_grow(request) &&
+    return mtp_request_may_grow(request) && !pool->store.is_private &&
            (!mtp_release_waits_for_device(pool) || mtp_request_may_wait(request, MTP_WAIT_DEVICE));
 }
 

@@ -185,7 +185,7 @@ enum mtp_outcome mtp_step_await_fences(struct mtp_search *search)
     if (!running->beginnings) {
         bool can_synchronize = pool->store.backend.synchronize &&
                                mtp_request_may_wait(search->request, MTP_WAIT_DEVICE) &&
-                               !atomic_load(&mtp_capture_gate.closers);
+                               !mtp_store_is_capturing(&pool->store);
         search->end_of_polling =
             can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
         if (search->pass > 0)

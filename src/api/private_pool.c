@@ -1,0 +1,173 @@
+/* A private pool is an ordinary one on a back end that borrows from another pool: its streams and
+ * fences always, and its chunks unless the caller has a source of them. */
+#include "api/arguments.h"
+#include "api/create.h"
+#include "base/tuning.h"
+
+struct lender {
+    mtpool *parent;
+    mtpool_source source;
+    void *context; /* of the source */
+};
+
+static struct mtp_store *parent_store(void *context)
+{
+    return &((struct lender *)context)->parent->store;
+}
+
+#define FORWARD(context, function, ...)                                                            \
+    parent_store(context)->backend.function(parent_store(context)->context, ##__VA_ARGS__)
+
+/* ---- The parent as a source ---- */
+
+/* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. */
+static mtpool_status borrow(void *parent, size_t size, void **base)
+{
+    mtpool_request request = {.struct_size = sizeof request, .flags = MTPOOL_OWN_CHUNK};
+    if ((*base = mtpool_alloc_with(parent, size, &request)))
+        return MTPOOL_OK;
+    request = (mtpool_request){.struct_size = sizeof request, .alignment = MTP_PRIVATE_PAGE};
+    if ((*base = mtpool_alloc_with(parent, size, &request)))
+        return MTPOOL_OK;
+    return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
+}
+
+/* The private pool has waited for the device. */
+static mtpool_status repay(void *parent, void *base, size_t size)
+{
+    (void)size;
+    return mtpool_free_idle(parent, base);
+}
+
+/* ---- The back end ---- */
+
+static mtpool_status alloc_chunk(void *context, size_t size, void **base)
+{
+    const struct lender *lender = context;
+    return lender->source.alloc(lender->context, size, base);
+}
+
+static mtpool_status free_chunk(void *context, void *base, size_t size)
+{
+    const struct lender *lender = context;
+    return lender->source.free(lender->context, base, size);
+}
+
+static mtpool_status memory_info(void *context, size_t *available, size_t *total)
+{
+    return FORWARD(context, memory_info, available, total);
+}
+
+static mtpool_status synchronize(void *context)
+{
+    return FORWARD(context, synchronize);
+}
+
+/* A capture may free a block of an earlier one, whose stream is idle now. A fence there would pass
+ * at once, and another branch of the graph could get the block while this one still uses it. */
+static mtpool_status fence_record(void *context, void *native_stream, void **fence)
+{
+    struct mtp_gate *gate = mtp_store_capture_gate(parent_store(context));
+    if (!mtp_gate_try_enter(gate))
+        return mtp_note_cause(MTPOOL_NOT_READY, "a graph capture is open");
+    mtpool_status status = FORWARD(context, fence_record, native_stream, fence);
+    mtp_gate_leave(gate);
+    return status;
+}
+
+static mtpool_status fence_query(void *context, void *fence)
+{
+    return FORWARD(context, fence_query, fence);
+}
+
+static void fence_destroy(void *context, void *fence)
+{
+    FORWARD(context, fence_destroy, fence);
+}
+
+static mtpool_status stream_check(void *context, void *native_stream)
+{
+    return FORWARD(context, stream_check, native_stream);
+}
+
+static int stream_is_per_thread(void *context, void *native_stream)
+{
+    return FORWARD(context, stream_is_per_thread, native_stream);
+}
+
+static mtpool_status fence_record_device(void *context, void **fence)
+{
+    return FORWARD(context, fence_record_device, fence);
+}
+
+static void close_lender(void *context)
+{
+    atomic_fetch_sub(&parent_store(context)->borrowers, 1);
+    mtp_meta_free(&mtp_process_meta, context, sizeof(struct lender));
+}
+
+#define IF_PARENT_HAS(function) .function = parent->store.backend.function ? (function) : NULL
+
+static struct mtp_place place_within(mtpool *parent, struct lender *lender)
+{
+    return (struct mtp_place){
+        .backend = {.name = parent->place,
+                    .flags = parent->store.backend.flags,
+                    .alignment = lender->source.alloc == borrow ? parent->alignment
+                                                                : parent->store.backend.alignment,
+                    .alloc = alloc_chunk,
+                    .free = free_chunk,
+                    IF_PARENT_HAS(memory_info),
+                    IF_PARENT_HAS(synchronize),
+                    IF_PARENT_HAS(fence_record),
+                    IF_PARENT_HAS(fence_query),
+                    IF_PARENT_HAS(fence_destroy),
+                    IF_PARENT_HAS(stream_check),
+                    IF_PARENT_HAS(stream_is_per_thread),
+                    IF_PARENT_HAS(fence_record_device)},
+        .context = lender,
+        .close = close_lender,
+        .devices = parent->store.devices,
+        .is_private = true,
+    };
+}
+
+/* ---- Creating ---- */
+
+static mtpool_status read_source(const mtpool_source *given, mtpool_source *source)
+{
+    mtpool_status status = mtp_read_struct(source, sizeof *source, given, "mtpool_source");
+    if (status == MTPOOL_OK && (!source->alloc || !source->free))
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the source lacks %s",
+                              source->alloc ? "free" : "alloc");
+    return status;
+}
+
+static mtpool_status create(struct lender wanted, const char *text, mtpool **pool)
+{
+    struct mtp_options options = mtp_default_options;
+    options.values[MTP_ALIGNMENT] = wanted.parent->alignment;
+    options.values[MTP_PADDING] = mtp_option(wanted.parent, MTP_PADDING);
+    mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, &options);
+    if (status != MTPOOL_OK)
+        return status;
+    struct lender *lender = mtp_meta_alloc(&mtp_process_meta, sizeof *lender);
+    if (!lender)
+        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
+    *lender = wanted;
+    atomic_fetch_add(&wanted.parent->store.borrowers, 1);
+    const struct mtp_place place = place_within(wanted.parent, lender);
+    return mtp_pool_create_on(&place, &options, pool);
+}
+
+mtpool *mtpool_create_private(mtpool *parent, const mtpool_source *source, void *context,
+                              const char *options)
+{
+    if (mtp_check_pool(parent, __func__) != MTPOOL_OK)
+        return NULL;
+    struct lender lender = {parent, {.alloc = borrow, .free = repay}, source ? context : parent};
+    mtpool *pool = NULL;
+    mtpool_status status = source ? read_source(source, &lender.source) : MTPOOL_OK;
+    mtp_conclude(parent, __func__, status == MTPOOL_OK ? create(lender, options, &pool) : status);
+    return pool;
+}
