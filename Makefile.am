@@ -26,6 +26,7 @@ include src/preload/preload.am
 include src/resource/resource.am
 include src/adapters/adapters.am
 include src/packaging/packaging.am
+include python/python.am
 include examples/examples.am
 include tests/tests.am
 include bench/bench.am

@@ -38,6 +38,12 @@ class stream_table
         return pool_;
     }
 
+    /* As CUDA and HIP spell it. */
+    static bool is_per_thread(void *native) noexcept
+    {
+        return reinterpret_cast<std::uintptr_t>(native) == 2;
+    }
+
     /* Null unless the table holds the stream. */
     mtpool_stream *find(void *native) const noexcept
     {
@@ -49,6 +55,10 @@ class stream_table
     {
         if (mtpool_stream *known = find(native))
             return known;
+        if (is_per_thread(native))
+            throw error(MTPOOL_INVALID_ARGUMENT,
+                        "the per-thread default stream is another stream on each thread, so it "
+                        "cannot stay attached for all of them");
         entry &place = entry_for(native);
         mtpool_stream *stream = check(mtpool_stream_attach(pool_, native));
         if (place.stream.exchange(stream))

@@ -50,8 +50,7 @@ static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
     mtpool_status status = mtp_read_struct(request, sizeof *request, given, "mtpool_request");
     if (status != MTPOOL_OK)
         return status;
-    uint64_t unknown =
-        request->flags & ~(uint64_t)(MTPOOL_NO_WAIT | MTPOOL_NO_GROW | MTPOOL_OWN_CHUNK);
+    uint64_t unknown = request->flags & ~(uint64_t)(MTPOOL_NO_WAIT | MTPOOL_NO_GROW);
     if (unknown)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "unknown flags %#zx", (size_t)unknown);
     if (request->alignment & (request->alignment - 1) || request->alignment > MTP_LARGEST_UNIT)

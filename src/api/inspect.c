@@ -97,6 +97,7 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
     if (!stats)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
     mtpool_stats figures = mtp_census_between_passes(pool);
+    figures.page_size = pool->is_virtual ? pool->store.backend.granularity : 0;
     mtp_write_struct(stats, stats_size, &figures, sizeof figures);
     return MTPOOL_OK;
 }

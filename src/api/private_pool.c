@@ -3,6 +3,8 @@
 #include "api/arguments.h"
 #include "api/create.h"
 #include "base/tuning.h"
+#include "supply/request.h"
+#include "supply/serve.h"
 
 struct lender {
     mtpool *parent;
@@ -21,14 +23,14 @@ static struct mtp_store *parent_store(void *context)
 /* ---- The parent as a source ---- */
 
 /* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. */
-static mtpool_status borrow(void *parent, size_t size, void **base)
+static mtpool_status borrow(void *context, size_t size, void **base)
 {
-    mtpool_request request = {.struct_size = sizeof request, .flags = MTPOOL_OWN_CHUNK};
-    if ((*base = mtpool_alloc_with(parent, size, &request)))
-        return MTPOOL_OK;
-    request = (mtpool_request){.struct_size = sizeof request, .alignment = MTP_PRIVATE_PAGE};
-    if ((*base = mtpool_alloc_with(parent, size, &request)))
-        return MTPOOL_OK;
+    static const mtpool_request choices[] = {{.flags = MTP_OWN_CHUNK},
+                                             {.alignment = MTP_PRIVATE_PAGE}};
+    mtpool *parent = context;
+    for (size_t i = 0; i < countof(choices); i++)
+        if ((*base = mtp_serve(parent, &parent->lanes.plain, size, &choices[i], NULL)))
+            return MTPOOL_OK;
     return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
 }
 

@@ -14,6 +14,9 @@
 
 #include "pool/pool.h"
 
+/* Beside the public flags: as for a request above `direct_above`. */
+#define MTP_OWN_CHUNK ((uint64_t)1 << 63)
+
 struct mtp_request {
     mtpool *pool;
     struct mtp_lane *user;   /* that will use the block; the plain lane for no stream */

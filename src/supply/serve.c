@@ -44,7 +44,7 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
         .asked = size,
         .flags = wishes->flags,
         .is_captured = graph != NULL,
-        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || wishes->flags & MTPOOL_OWN_CHUNK,
+        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || wishes->flags & MTP_OWN_CHUNK,
         .heap = mtp_pool_heap(pool),
         .exact = {.size = mtp_padded_size(pool, size, padding),
                   .alignment = max_size(wishes->alignment, pool->alignment),

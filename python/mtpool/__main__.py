@@ -1,0 +1,96 @@
+"""python -m mtpool: runs a script on our allocator, or converts a snapshot."""
+
+import argparse
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+from mtpool import Error, __version__, _children, _snapshot
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m mtpool",
+        usage="%(prog)s [--options TEXT] (SCRIPT | -m MODULE) [ARGUMENT ...]\n"
+        "       %(prog)s --convert SNAPSHOT [--device N] [-o TRACE]",
+        description="Runs an unchanged PyTorch program with libmtpool as its allocator.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--version", action="version", version=f"mtpool {__version__}")
+    add("--options", default="", metavar="TEXT", help="of the device pools, such as limit=90%%")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add("--convert", type=Path, metavar="SNAPSHOT", help="make a trace for `mtpool replay`")
+    add("--device", type=int, metavar="N", help="to convert (the one with the longest history)")
+    add("-o", "--output", type=Path, metavar="TRACE", help="(standard output)")
+    add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def _convert(path: Path, wanted_device: int | None, output: Path | None) -> None:
+    try:
+        snapshot = _snapshot.load(path)
+        device = _snapshot.choose_device(snapshot, wanted_device)
+        events = _snapshot.events_of(snapshot, device)
+        peak = _snapshot.peak_reserved(snapshot, device)
+        if output and output.exists() and output.samefile(path):
+            sys.exit(f"mtpool: {output}: the trace would overwrite the snapshot")
+        if output:
+            output.write_text("".join(_snapshot.trace_lines(events)))
+        else:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            sys.stdout.writelines(_snapshot.trace_lines(events))
+    except _snapshot.SnapshotError as error:
+        sys.exit(f"mtpool: {path}: {error}")
+    except OSError as error:
+        sys.exit(f"mtpool: {error.filename or output or 'standard output'}: {error.strerror}")
+    print(
+        f"Device {device}: {len(events):,} events, for which the snapshot's allocator held at most "
+        f"{peak / 2**20:,.1f} MiB. `mtpool replay` shows ours.",
+        file=sys.stderr,
+    )
+
+
+def _install(options: str) -> None:
+    try:
+        _children.install(options)
+    except (Error, ValueError) as error:
+        sys.exit(str(error))
+    except ModuleNotFoundError as error:
+        sys.exit(f"mtpool: running a script needs PyTorch: {error}")
+
+
+def _run_script(arguments: list[str], options: str) -> None:
+    script = Path(arguments[0])
+    if not script.exists():
+        sys.exit(f"mtpool: {script}: No such file or directory")
+    sys.path[0] = str(script.resolve().parent)
+    sys.argv = arguments
+    _install(options)
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
+def _run_module(arguments: list[str], options: str) -> None:
+    sys.argv = arguments
+    _install(options)
+    runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+
+
+def main() -> None:
+    parser = _parser()
+    given = parser.parse_args()
+    if given.convert and (given.module or len(given.script) > (0 if given.output else 1)):
+        parser.error("--convert takes one snapshot, and writes one trace")
+    if given.convert:
+        _convert(given.convert, given.device, Path(*given.script) if given.script else given.output)
+    elif given.module:
+        _run_module(given.module, given.options)
+    elif given.script:
+        _run_script(given.script, given.options)
+    else:
+        parser.error("name a script, a module or a snapshot")
+
+
+if __name__ == "__main__":
+    main()

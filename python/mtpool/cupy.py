@@ -1,0 +1,137 @@
+"""libmtpool as CuPy's allocator, in the order of the current stream."""
+
+import os
+import threading
+import weakref
+from ctypes import c_size_t
+from typing import Any
+
+import cupy
+
+from mtpool._library import (
+    LIMIT_EXCEEDED,
+    OUT_OF_MEMORY,
+    Error,
+    c,
+    combine_options,
+    fail,
+    last_error,
+)
+
+_LEGACY, _PER_THREAD = 1, 2
+_LARGEST_SIZE = c_size_t(-1).value
+
+
+class _Block:
+    """The owner of an array's memory."""
+
+    __slots__ = ("address", "pool")
+
+    def __init__(self, pool: int, address: int) -> None:
+        self.pool, self.address = pool, address
+
+    # Bound now, because the module may be gone before the last array is.
+    def __del__(self, free: Any = c.mtpool_free) -> None:
+        free(self.pool, self.address)
+
+
+class _Attachment:
+    def __init__(self, stream: int | None) -> None:
+        self.stream = stream or fail()
+
+    def __del__(self, detach: Any = c.mtpool_stream_detach) -> None:
+        if hasattr(self, "stream"):
+            detach(self.stream)
+
+
+class _Device:
+    """CuPy destroys a stream without notice, so only the default ones are attached by name."""
+
+    def __init__(self, number: int, options: str) -> None:
+        self.pool: int = c.mtpool_create(b"cuda:%d" % number, os.fsencode(options)) or fail()
+        self.by_handle: dict[int, _Attachment] = {}
+        self.by_thread = threading.local()
+
+    def attach(self, stream: Any) -> int:
+        handle = stream.ptr or (_PER_THREAD if _default_is_per_thread else _LEGACY)
+        table = vars(self.by_thread) if handle == _PER_THREAD else self.by_handle
+        known = table.get(handle)
+        if not known:
+            known = table.setdefault(
+                handle,
+                _Attachment(
+                    c.mtpool_stream_attach(self.pool, handle)
+                    if handle in (_LEGACY, _PER_THREAD)
+                    else c.mtpool_stream_attach_unnamed(self.pool)
+                ),
+            )
+            # The driver may give the handle to another stream while this one still has work.
+            if handle > _PER_THREAD and isinstance(stream, cupy.cuda.Stream):
+                weakref.finalize(stream, table.pop, handle, None)
+        return known.stream
+
+    def out_of_memory(self, size: int) -> Exception:
+        figures = (c_size_t * 9)()
+        c.mtpool_get_stats(self.pool, figures, 9 * 8)
+        reserved, limit = figures[0], figures[8]
+        error: Exception = cupy.cuda.memory.OutOfMemoryError(
+            size, reserved, 0 if limit == _LARGEST_SIZE else limit
+        )
+        error.args = (f"{error} {last_error()}",)
+        return error
+
+
+_default_is_per_thread = False
+_options: str | None = None
+_devices: dict[int, _Device] = {}
+_making_device = threading.Lock()
+
+
+def _device(number: int) -> _Device:
+    if number not in _devices:
+        with _making_device:
+            if number not in _devices:
+                _devices[number] = _Device(number, _options or "")
+    return _devices[number]
+
+
+def _allocate(size: int) -> Any:
+    number = cupy.cuda.runtime.getDevice()
+    if not size:
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
+    device = _device(number)
+    stream = cupy.cuda.get_current_stream()
+    # CuPy tells nobody when a graph ends, so its blocks are never freed.
+    is_captured = stream.ptr > _LEGACY and stream.is_capturing()
+    if is_captured:
+        c.mtpool_capture_gate_close(device.pool)
+    try:
+        address = c.mtpool_alloc_async(device.attach(stream), min(size, _LARGEST_SIZE))
+    finally:
+        if is_captured:
+            c.mtpool_capture_gate_open(device.pool)
+    if not address:
+        if c.mtpool_last_status() in (OUT_OF_MEMORY, LIMIT_EXCEEDED):
+            raise device.out_of_memory(size)
+        fail()
+    owner = None if is_captured else _Block(device.pool, address)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, number), 0)
+
+
+def install(options: str = "") -> None:
+    """Arrays come from libmtpool from now on. The options come after those in MTPOOL_CUDA."""
+    global _options, _default_is_per_thread
+    wanted = combine_options("name=cupy,alignment=512", "MTPOOL_CUDA", options)
+    if _devices and options and wanted != _options:
+        raise Error("mtpool has allocated for CuPy already, with other options")
+    if not _devices:
+        _options = wanted
+    _default_is_per_thread = bool(int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0")))
+    cupy.cuda.set_allocator(_allocate)
+
+
+def empty_cache() -> None:
+    """Gives unused memory back to the driver, as `free_all_blocks` does for CuPy's own pool."""
+    for device in list(_devices.values()):
+        if c.mtpool_trim(device.pool, 0):
+            fail()

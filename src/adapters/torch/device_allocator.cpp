@@ -1,0 +1,461 @@
+/* PyTorch's CUDAAllocator, on a place for each device. */
+#include "faces.hpp"
+#include "sharing.hpp"
+#include "snapshot.hpp"
+
+#include <c10/cuda/CUDAGuard.h>
+
+#include <span>
+
+namespace mtp::torch
+{
+
+using namespace c10::cuda::CUDACachingAllocator;
+using c10::DataPtr;
+using c10::DeviceIndex;
+
+/* Filled by init(), which PyTorch calls before any other thread can be here. */
+static constinit place *devices[C10_COMPILE_TIME_MAX_GPUS];
+static constinit std::atomic<DeviceIndex> device_count;
+
+place &device_place(DeviceIndex device)
+{
+    TORCH_CHECK(device >= 0 && device < device_count.load(std::memory_order_acquire),
+                "Invalid device argument ", +device, ": did you call init?");
+    return *devices[device];
+}
+
+static std::span<place *> all_places()
+{
+    return {devices, static_cast<std::size_t>(device_count)};
+}
+
+static DeviceIndex current_device()
+{
+    DeviceIndex device = 0;
+    C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
+    return device;
+}
+
+static void free_tensor(void *block)
+{
+    if (has_exports.load(std::memory_order_relaxed)) [[unlikely]]
+        end_export(block);
+    place::free(block);
+}
+
+static DataPtr owning(void *block, DeviceIndex device)
+{
+    return {block, block, free_tensor, {c10::kCUDA, device}};
+}
+
+static place &place_of_block(const void *block)
+{
+    const lane *used = lanes[live_blocks.find(block).lane];
+    TORCH_CHECK(used, "invalid device pointer: ", block);
+    return used->owner->home;
+}
+
+class device_allocator final : public CUDAAllocator
+{
+  public:
+    explicit device_allocator(std::string options) : options_(std::move(options))
+    {
+    }
+
+    void init(int count) override
+    {
+        for (; device_count < count; device_count++)
+            devices[device_count] = new place(device_count, options_);
+    }
+
+    bool initialized() override
+    {
+        return device_count > 0;
+    }
+
+    std::string name() override
+    {
+        return "mtpool";
+    }
+
+    /* ---- Blocks ---- */
+
+    DataPtr allocate(std::size_t size) override
+    {
+        c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+        DeviceIndex device = stream.device_index();
+        return owning(size ? device_place(device).allocate(size, stream) : nullptr, device);
+    }
+
+    void *raw_alloc(std::size_t size) override
+    {
+        return allocate(size).release_context();
+    }
+
+    /* A bare handle may be anybody's. */
+    void *raw_alloc_with_stream(std::size_t size, cudaStream_t stream) override
+    {
+        c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream();
+        if (!size || stream == current.stream())
+            return raw_alloc(size);
+        return device_place(current.device_index())
+            .allocate(size, {stream, current.device_index(), stream != nullptr});
+    }
+
+    DataPtr allocateWithAddress(std::size_t size, void *address)
+    {
+        stream_key key = stream_key::of(c10::cuda::getCurrentCUDAStream());
+        return owning(size ? device_place(key.device).allocate_at(address, size, key) : nullptr,
+                      key.device);
+    }
+
+    void raw_delete(void *block) override
+    {
+        if (block)
+            place_of_block(block);
+        free_tensor(block);
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override
+    {
+        return free_tensor;
+    }
+
+    using CUDAAllocator::recordStream;
+    void recordStream(const DataPtr &data, c10::cuda::CUDAStream stream) override
+    {
+        if (data && data.get_deleter() == free_tensor)
+            place::record_use(data.get(), stream_key::of(stream));
+    }
+
+    /* ---- Copying and sharing ---- */
+
+    void copy_data(void *to, const void *from, std::size_t size) const override
+    {
+        C10_CUDA_CHECK(cudaMemcpy(to, from, size, cudaMemcpyDeviceToDevice));
+    }
+
+    /* Between devices that are no peers, only the second call can copy virtual memory. */
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
+                            std::size_t size, cudaStream_t stream, bool are_peers) override
+    {
+        const pool *main = device_place(current_device()).main_pool_if_made();
+        if (are_peers || to_device == from_device || (main && !main->is_virtual()))
+            return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
+        return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
+    }
+
+    /* Virtual memory is mapped for all peers from the start. */
+    void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override
+    {
+        c10::cuda::CUDAGuard on(device);
+        cudaError_t error = cudaDeviceEnablePeerAccess(peer, 0);
+        if (error == cudaErrorPeerAccessAlreadyEnabled)
+            (void)cudaGetLastError();
+        else
+            C10_CUDA_CHECK(error);
+    }
+
+    void *getBaseAllocation(void *block, std::size_t *size) override
+    {
+        mtpool_block_info info = outermost_chunk(block);
+        if (size)
+            *size = info.chunk_size;
+        return info.chunk_base;
+    }
+
+    ShareableHandle shareIpcHandle(void *block) override
+    {
+        return share(block);
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override
+    {
+        return open_shared(handle);
+    }
+
+    /* ---- Steering ---- */
+
+    void emptyCache(MempoolId_t id) override
+    {
+        for (place *each : all_places())
+            each->empty_cache(id);
+    }
+
+    void enable(bool is_on) override
+    {
+        is_enabled_ = is_on;
+        for (place *each : all_places())
+            each->configure(is_on ? "direct_above=off" : "direct_above=0");
+    }
+
+    bool isEnabled() const override
+    {
+        return is_enabled_;
+    }
+
+    double getMemoryFraction(DeviceIndex device) override
+    {
+        auto total = static_cast<double>(getMemoryInfo(device).second);
+        return std::min(1.0, static_cast<double>(device_place(device).limit()) / total);
+    }
+
+    void setMemoryFraction(double fraction, DeviceIndex device) override
+    {
+        TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
+                    ". Please set within [0, 1].");
+        auto total = static_cast<double>(getMemoryInfo(device).second);
+        device_place(device).set_limit(static_cast<std::size_t>(fraction * total));
+    }
+
+    void attachOutOfMemoryObserver(OutOfMemoryObserver observer) override
+    {
+        for (place *each : all_places())
+            each->attach(observer);
+    }
+
+    /* No request is rejected before it is tried. */
+    void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)>)
+    {
+    }
+
+    /* ---- Private pools ---- */
+
+    void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
+                            std::shared_ptr<CUDAAllocator> source) override
+    {
+        device_place(device).privates.retain(id, std::move(source));
+    }
+
+    void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
+                             std::function<bool(cudaStream_t)> filter) override
+    {
+        device_place(device).privates.begin_route(id, std::move(filter));
+    }
+
+    void endAllocateToPool(DeviceIndex device, MempoolId_t id) override
+    {
+        device_place(device).privates.end_route(id);
+    }
+
+    void releasePool(DeviceIndex device, MempoolId_t id) override
+    {
+        device_place(device).privates.release(id);
+    }
+
+    int getPoolUseCount(DeviceIndex device, MempoolId_t id) override
+    {
+        return device_place(device).privates.use_count(id);
+    }
+
+    void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool lends) override
+    {
+        device_place(device).privates.set_lends_on_oom(id, lends);
+    }
+
+    void setNoSplit(DeviceIndex device, MempoolId_t id) override
+    {
+        device_place(device).privates.set_never_splits(id);
+    }
+
+    bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
+                                  const std::unordered_set<void *> &expected) override
+    {
+        const checkpoint now(device_place(device), id);
+        return now.blocks.size() == expected.size() &&
+               std::ranges::all_of(now.blocks, [&](const checkpoint::block &live) {
+                   return expected.contains(live.address);
+               });
+    }
+
+    std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device, MempoolId_t id) override
+    {
+        return std::make_shared<checkpoint>(device_place(device), id);
+    }
+
+    CheckpointDelta setCheckpointPoolState(DeviceIndex device,
+                                           std::shared_ptr<AllocatorState> state) override
+    {
+        const auto *saved = dynamic_cast<const checkpoint *>(state.get());
+        TORCH_CHECK(saved, "The checkpoint is of another allocator");
+        place &where = device_place(device);
+        CheckpointDelta delta;
+        for (const checkpoint::block &live : checkpoint(where, saved->id).blocks)
+            free_tensor(delta.ptrs_freed.emplace_back(live.address));
+        for (const auto &[address, requested, key] : saved->blocks)
+            delta.dataptrs_allocd.push_back(
+                owning(where.allocate_at(address, requested, key, saved->id), device));
+        return delta;
+    }
+
+    /* ---- Figures ---- */
+
+    /* A block is active while it is allocated, and no segment is split for good. */
+    DeviceStats getDeviceStats(DeviceIndex device) override
+    {
+        place &where = device_place(device);
+        backing_figures backing = where.backing();
+        DeviceStats stats;
+        stats.allocation = stats.active = where.live.figures(tally::blocks);
+        stats.allocated_bytes = stats.active_bytes = where.live.figures(tally::bytes);
+        stats.requested_bytes = where.live.figures(tally::requested_bytes);
+        stats.segment = backing.segments;
+        stats.reserved_bytes = backing.bytes;
+        stats.num_device_alloc = backing.allocs;
+        stats.num_device_free = backing.frees;
+        stats.num_alloc_retries = backing.retries;
+        stats.num_ooms = backing.failures;
+        stats.max_split_size = -1;
+        add_private_pools(stats, backing);
+        return stats;
+    }
+
+    void resetAccumulatedStats(DeviceIndex device) override
+    {
+        device_place(device).reset_totals();
+    }
+
+    void resetPeakStats(DeviceIndex device) override
+    {
+        device_place(device).reset_peaks();
+    }
+
+    /* cuDNN chooses its workspace by this: the most that one request could get. */
+    void cacheInfo(DeviceIndex device, std::size_t *largest) override
+    {
+        mtpool_stats stats;
+        check(mtpool_get_stats(device_place(device).main_pool().handle, &stats, sizeof stats));
+        if (!*largest)
+            *largest = std::min(getMemoryInfo(device).first, stats.limit - stats.reserved);
+        *largest = std::max(*largest, stats.largest_free);
+    }
+
+    /* No segment belongs to a stream. */
+    std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override
+    {
+        return {};
+    }
+
+    /* ---- Snapshots and history ---- */
+
+    SnapshotInfo snapshot(MempoolId_t id, bool includes_traces) override
+    {
+        SnapshotInfo result{};
+        result.config_metadata.max_split_size = SIZE_MAX;
+        for (place *each : all_places()) {
+            std::size_t active = 0;
+            for (SegmentInfo &segment : segments_of(*each, id))
+                active += result.segments.emplace_back(std::move(segment)).active_size;
+            if (!includes_traces)
+                continue;
+            if (each->events.is_on())
+                each->events.note_bare(TraceEntry::SNAPSHOT, {nullptr, active, nullptr, id});
+            result.device_traces.push_back(each->events.entries());
+            std::ranges::move(each->events.annotations(),
+                              std::back_inserter(result.external_annotations));
+        }
+#if MTP_TORCH_HAS_HOST_HISTORY
+        if (at::HostAllocator *host = at::getHostAllocator(c10::kCUDA);
+            host->is_history_enabled()) {
+            result.host_segments = host->get_segments();
+            if (includes_traces)
+                result.host_traces = host->get_traces();
+        }
+#endif
+        return result;
+    }
+
+    void recordHistory(bool is_on, CreateContextFn gather, std::size_t most_entries,
+                       RecordContext stacks, bool clears,
+                       const std::vector<std::string> &skipped) override
+    {
+        history::settings wanted = {is_on, gather, most_entries, stacks, {}};
+        for (const std::string &action : skipped)
+            wanted.skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
+        for (place *each : all_places())
+            each->events.configure(wanted, clears);
+    }
+
+    bool isHistoryEnabled() override
+    {
+        return device_place(current_device()).events.is_recording();
+    }
+
+    void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override
+    {
+        for (place *each : all_places())
+            each->events.attach(tracker);
+    }
+
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &labels) override
+    {
+        device_place(current_device()).events.annotate(labels);
+    }
+
+    call_stack getContextForPointer(const void *block)
+    {
+        return live_blocks.find(block).lane ? place_of_block(block).events.stack_of(block)
+                                            : nullptr;
+    }
+
+    template <class Entry = TraceEntry> void annotate(const void *block, const std::string &label)
+    {
+        if constexpr (requires { Entry::ANNOTATE; }) {
+            history &events = place_of_block(block).events;
+            entry tensor = live_blocks.find(block);
+            const lane &used = *lanes[tensor.lane];
+            events.note(Entry::ANNOTATE, {block, tensor.requested, used.key.native, used.owner->id},
+                        &label);
+        }
+    }
+
+    void annotateMemory(const void *block, const std::string &label)
+    {
+        annotate(block, label);
+    }
+
+    void pushCompileContext(std::string &context) override
+    {
+        compile_contexts.push_back(context);
+    }
+
+    void popCompileContext() override
+    {
+        if (!compile_contexts.empty())
+            compile_contexts.pop_back();
+    }
+
+    bool supportsUserMetadata()
+    {
+        return true;
+    }
+
+    void setUserMetadata(const std::string &metadata) override
+    {
+        user_metadata = metadata;
+    }
+
+    std::string getUserMetadata() override
+    {
+        return user_metadata;
+    }
+
+  private:
+    template <class Stats> static void add_private_pools(Stats &stats, backing_figures &backing)
+    {
+        if constexpr (requires { stats.reserved_bytes_by_private_pools; })
+            stats.reserved_bytes_by_private_pools.insert(backing.bytes_by_pool.begin(),
+                                                         backing.bytes_by_pool.end());
+    }
+
+    const std::string options_;
+    std::atomic<bool> is_enabled_{true};
+};
+
+CUDAAllocator *make_device_allocator(std::string options)
+{
+    return new device_allocator(std::move(options));
+}
+
+} // namespace mtp::torch

@@ -1,0 +1,216 @@
+/* PyTorch's allocator of pinned memory. */
+#include "captures.hpp"
+#include "snapshot.hpp"
+
+#include <cstring>
+#include <thread>
+
+namespace mtp::torch
+{
+
+static captures &graphs = *new captures;
+
+static void free_pinned(void *block)
+{
+    graphs.free(block);
+}
+
+class host_allocator final : public at::HostAllocator
+{
+  public:
+    explicit host_allocator(std::string options) : pinned_(place::pinned, std::move(options))
+    {
+    }
+
+    /* ---- Blocks ---- */
+
+    c10::DataPtr allocate(std::size_t size) override
+    {
+        void *block = size ? pinned_.allocate(size, stream_key{}) : nullptr;
+        c10::DataPtr result(block, block, free_pinned, c10::kCPU);
+        /* Not every kernel that is given pinned memory records that. */
+        if (block && graphs.any_is_open())
+            graphs.note_use(block, c10::cuda::getCurrentCUDAStream());
+        return result;
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override
+    {
+        return free_pinned;
+    }
+
+    void copy_data(void *to, const void *from, std::size_t size) const override
+    {
+        std::memcpy(to, from, size);
+    }
+
+    /* `context` is the block, unless the tensor was made from a bare address. */
+    bool record_event(void *address, void *context, c10::Stream stream) override
+    {
+        void *block = is_block(context) ? context : block_around(address);
+        if (block && !(graphs.any_is_open() && graphs.note_use(block, stream)))
+            place::record_use(block, stream_key::of(c10::cuda::CUDAStream(stream)));
+        return block != nullptr;
+    }
+
+    void empty_cache() override
+    {
+        pinned_.empty_cache();
+    }
+
+    /* ---- Graphs ---- */
+
+    void begin_allocate_to_pool(MempoolId_t id, captures::filter is_capturing) override
+    {
+        graphs.begin(id, std::move(is_capturing));
+        pinned_.privates.retain(id);
+    }
+
+    void end_allocate_to_pool(MempoolId_t id) override
+    {
+        graphs.end(id);
+    }
+
+    void release_pool(MempoolId_t id) override
+    {
+        pinned_.privates.release(id);
+        if (pinned_.privates.use_count(id))
+            return;
+        graphs.release(id);
+        pinned_.empty_cache(id);
+        std::lock_guard locked(lock_);
+        host_pools_.erase(id);
+    }
+
+    /* ---- HostMemPool ---- */
+
+    void create_pool(MempoolId_t id)
+    {
+        pinned_.privates.retain(id);
+        std::lock_guard locked(lock_);
+        host_pools_.insert(id);
+    }
+
+    bool is_host_mem_pool(MempoolId_t id)
+    {
+        std::lock_guard locked(lock_);
+        return host_pools_.contains(id);
+    }
+
+    bool retain_pool(MempoolId_t id)
+    {
+        bool is_live = is_host_mem_pool(id);
+        if (is_live)
+            pinned_.privates.retain(id);
+        return is_live;
+    }
+
+    void begin_allocate_current_thread_to_pool(MempoolId_t id)
+    {
+        TORCH_CHECK(is_host_mem_pool(id), "Pool (", id.first, ", ", id.second,
+                    ") is not a live HostMemPool");
+        pinned_.privates.begin_route(id, [thread = std::this_thread::get_id()](cudaStream_t) {
+            return std::this_thread::get_id() == thread;
+        });
+    }
+
+    void end_allocate_current_thread_to_pool(MempoolId_t id)
+    {
+        pinned_.privates.end_route(id);
+        release_pool(id);
+    }
+
+    int get_pool_use_count(MempoolId_t id)
+    {
+        return pinned_.privates.use_count(id);
+    }
+
+    /* ---- Figures; here "allocated" means reserved ---- */
+
+    at::HostStats get_stats() override
+    {
+        backing_figures backing = pinned_.backing();
+        at::HostStats stats;
+        stats.active_requests = pinned_.live.figures(tally::blocks)[any_size];
+        stats.active_bytes = pinned_.live.figures(tally::bytes)[any_size];
+        stats.allocations = backing.segments[any_size];
+        stats.allocated_bytes = backing.bytes[any_size];
+        stats.num_host_alloc = backing.allocs;
+        stats.num_host_free = backing.frees;
+        return stats;
+    }
+
+    void reset_accumulated_stats() override
+    {
+        pinned_.reset_totals();
+    }
+
+    void reset_peak_stats() override
+    {
+        pinned_.reset_peaks();
+    }
+
+#if MTP_TORCH_HAS_HOST_HISTORY
+    void record_history(bool is_on, CreateContextFn gather, std::size_t most_entries,
+                        RecordContext stacks, bool clears) override
+    {
+        pinned_.events.configure({is_on, gather, most_entries, stacks, {}}, clears);
+    }
+
+    bool is_history_enabled() const override
+    {
+        return pinned_.events.is_on();
+    }
+
+    /* PyTorch splits no pinned segment, so each block is one. */
+    std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> get_segments() override
+    {
+        std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> result;
+        for (SegmentInfo &segment : segments_of(pinned_, {})) {
+            for (const auto &block : segment.blocks) {
+                result.push_back({segment.address, block.size, block.requested_size,
+                                  block.allocated, block.active, segment.owner_private_pool_id,
+                                  block.context_when_allocated});
+                segment.address += block.size;
+            }
+        }
+        return result;
+    }
+
+    std::vector<TraceEntry> get_traces() override
+    {
+        return pinned_.events.entries();
+    }
+#endif
+
+  private:
+    bool is_block(const void *address)
+    {
+        const lane *used = lanes[live_blocks.find(address).lane];
+        return used && &used->owner->home == &pinned_;
+    }
+
+    void *block_around(void *address)
+    {
+        mtpool_block_info info;
+        auto holds = [&](const pool *owner) {
+            return owner && mtpool_query(owner->handle, address, &info, sizeof info) == MTPOOL_OK &&
+                   is_block(info.base);
+        };
+        for (const auto &owner : pinned_.privates.pools())
+            if (holds(owner.get()))
+                return info.base;
+        return holds(pinned_.main_pool_if_made()) ? info.base : nullptr;
+    }
+
+    place pinned_;
+    std::mutex lock_;
+    std::set<MempoolId_t> host_pools_;
+};
+
+at::HostAllocator *make_host_allocator(std::string options)
+{
+    return new host_allocator(std::move(options));
+}
+
+} // namespace mtp::torch

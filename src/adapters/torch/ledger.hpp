@@ -1,0 +1,125 @@
+/* PyTorch frees a block by its address alone, yet wants its requested size counted. The ledger has
+ * that size and the block's lane, in a sparse table by address.
+ *
+ * Blocks take at least one unit, so at most one starts in a unit, and at most one long block starts
+ * in a page. An entry belongs to the block's owner, and the pool orders one owner after the last;
+ * only snapshots read those of others. */
+#ifndef MTP_TORCH_LEDGER_HPP
+#define MTP_TORCH_LEDGER_HPP
+
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+
+namespace mtp::torch
+{
+
+constexpr std::size_t unit = 512; /* as in PyTorch */
+
+constexpr std::size_t rounded(std::size_t size)
+{
+    return (size + unit - 1) & ~(unit - 1);
+}
+
+struct entry {
+    std::uint16_t lane; /* 0 if no block starts here */
+    std::size_t requested;
+};
+
+class ledger
+{
+  public:
+    /* False for lack of host memory. */
+    bool enter(const void *block, entry details)
+    {
+        leaf *found = leaf_of(block);
+        if (!found && !(found = add_leaf(block)))
+            return false;
+        std::size_t at = unit_of(block);
+        if (details.requested < page)
+            found->short_blocks[at].store(
+                static_cast<std::uint32_t>(details.requested << lane_bits | details.lane), relaxed);
+        else
+            found->long_blocks[at / units_a_page].store(
+                (details.requested * units_a_page + at % units_a_page) << lane_bits | details.lane,
+                relaxed);
+        return true;
+    }
+
+    entry find(const void *block)
+    {
+        return look_up<false>(block);
+    }
+
+    entry remove(const void *block)
+    {
+        return look_up<true>(block);
+    }
+
+  private:
+    static constexpr auto relaxed = std::memory_order_relaxed;
+    static constexpr unsigned lane_bits = 16;
+    static constexpr std::size_t page = 32 << 10;
+    static constexpr std::size_t units_a_page = page / unit;
+    static constexpr std::size_t leaf_bytes = std::size_t{1} << 30;
+    static constexpr std::size_t leaf_count = (std::size_t{1} << 48) / leaf_bytes;
+
+    struct leaf {
+        std::atomic<std::uint64_t> long_blocks[leaf_bytes / page];  /* size, unit in page, lane */
+        std::atomic<std::uint32_t> short_blocks[leaf_bytes / unit]; /* size, lane */
+    };
+
+    static std::size_t leaf_index(const void *block)
+    {
+        return reinterpret_cast<std::uintptr_t>(block) / leaf_bytes;
+    }
+
+    static std::size_t unit_of(const void *block)
+    {
+        return reinterpret_cast<std::uintptr_t>(block) % leaf_bytes / unit;
+    }
+
+    leaf *leaf_of(const void *block)
+    {
+        std::size_t index = leaf_index(block);
+        return index < leaf_count ? leaves_[index].load(std::memory_order_acquire) : nullptr;
+    }
+
+    /* calloc leaves the pages untouched. */
+    [[gnu::noinline]] leaf *add_leaf(const void *block)
+    {
+        if (leaf_index(block) >= leaf_count)
+            return nullptr;
+        auto *added = static_cast<leaf *>(std::calloc(1, sizeof(leaf)));
+        if (leaf *none = nullptr; !leaves_[leaf_index(block)].compare_exchange_strong(none, added))
+            std::free(added);
+        return leaf_of(block);
+    }
+
+    template <bool removes> entry look_up(const void *block)
+    {
+        leaf *found = leaf_of(block);
+        if (!found)
+            return {};
+        std::size_t at = unit_of(block);
+        std::uint64_t word = found->long_blocks[at / units_a_page].load(relaxed);
+        if (word && (word >> lane_bits) % units_a_page == at % units_a_page) {
+            if (removes)
+                found->long_blocks[at / units_a_page].store(0, relaxed);
+            return {static_cast<std::uint16_t>(word), (word >> lane_bits) / units_a_page};
+        }
+        word = found->short_blocks[at].load(relaxed);
+        if (removes)
+            found->short_blocks[at].store(0, relaxed);
+        return {static_cast<std::uint16_t>(word), word >> lane_bits};
+    }
+
+    std::atomic<leaf *> leaves_[leaf_count];
+};
+
+inline constinit ledger live_blocks;
+
+} // namespace mtp::torch
+
+#endif

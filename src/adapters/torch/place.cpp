@@ -1,0 +1,309 @@
+#include "place.hpp"
+
+#include <c10/core/impl/PyInterpreter.h>
+
+namespace mtp::torch
+{
+
+/* The private pool for which this thread may be making the main one grow. */
+static thread_local MempoolId_t borrower;
+
+pool &place::main_pool()
+{
+    if (!main_) [[unlikely]] {
+        std::lock_guard locked(making_main_);
+        if (!main_)
+            main_ =
+                new pool(*this, is_pinned() ? "cuda-pinned" : c10::str("cuda:", +device), options_);
+    }
+    return *main_;
+}
+
+thread_state &place::own_state()
+{
+    struct farewell {
+        ~farewell()
+        {
+            for (thread_state &state : thread_states)
+                if (tally::shard *shard = std::exchange(state, {}).shard)
+                    shard->has_thread = false;
+        }
+    };
+    thread_state &own = thread_states[1 + device];
+    if (!own.shard) {
+        thread_local farewell at_exit;
+        own.shard = live.adopt_shard();
+    }
+    return own;
+}
+
+/* ---- Allocating ---- */
+
+void place::refuse_entry(std::uint16_t lane, void *block)
+{
+    pool &owner = *lanes[lane].load()->owner;
+    mtpool_free(owner.handle, block);
+    owner.live_count -= owner.is_private();
+    throw std::bad_alloc();
+}
+
+/* Null, with the cause in mtpool_last_error(), if there is no room. */
+void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpool_request request)
+{
+    const lane &used = target.lane_for(key);
+    request.struct_size = sizeof request;
+    request.stream = target.stream_of(used);
+    borrower = target.id;
+    void *block =
+        mtpool_alloc_with(target.handle, std::max(rounded(size), target.chunk_size), &request);
+    borrower = {};
+    if (block && request.preferred && block != request.preferred) {
+        mtpool_free(target.handle, block);
+        return nullptr;
+    }
+    if (block && target.is_private())
+        target.live_count++;
+    return block ? hand_out(own_state(), used.number, block, size) : nullptr;
+}
+
+void *place::allocate(std::size_t size, const stream_key &key)
+{
+    if (size > largest_request)
+        give_up(size, key, "No device has that much.");
+    pool &main = main_pool();
+    std::shared_ptr<pool> routed =
+        privates.has_routes() ? privates.route(main, key.native, size) : nullptr;
+    pool &target = routed ? *routed : main;
+    void *block = try_in(target, size, key, {});
+    return block ? block : recover(target, size, key);
+}
+
+[[gnu::noinline]] void *place::allocate_on_another_lane(std::size_t size,
+                                                        c10::cuda::CUDAStream stream)
+{
+    stream_key key = stream_key::of(stream);
+    if (privates.has_routes() || size > largest_request)
+        return allocate(size, key);
+    const lane &used = main_pool().lane_for(key);
+    thread_state &own = own_state();
+    own = {own.shard, used.owner->stream_of(used), stream.id(), used.number};
+    return allocate(size, stream);
+}
+
+void *place::allocate_at(void *address, std::size_t size, const stream_key &key, MempoolId_t id)
+{
+    pool &main = main_pool();
+    std::shared_ptr<pool> routed = id == MempoolId_t{} ? privates.route(main, key.native, size)
+                                                       : privates.pool_for(main, id, size);
+    pool &target = routed ? *routed : main;
+    mtpool_request request{};
+    request.flags = MTPOOL_NO_GROW;
+    request.preferred = address;
+    void *block = try_in(target, size, key, request);
+    if (!block) {
+        /* Its addresses may be in a cache, an empty slab, or another stream's claim. */
+        target.trim(SIZE_MAX);
+        block = try_in(target, size, key, request);
+    }
+    TORCH_CHECK(block, "mtpool: the ", size, " bytes at ", address, " are not free");
+    return block;
+}
+
+/* ---- Running out ---- */
+
+/* The pool has done all that it can. What is left is PyTorch's: tensors that other processes have
+ * finished with, ended private pools, and those that lend. */
+[[gnu::noinline]] void *place::recover(pool &target, std::size_t size, const stream_key &key)
+{
+    std::string cause = mtpool_last_error();
+    mtpool_status status = mtpool_last_status();
+    TORCH_CHECK(status == MTPOOL_OUT_OF_MEMORY || status == MTPOOL_LIMIT_EXCEEDED ||
+                    status == MTPOOL_NOT_READY,
+                cause);
+    bool has_freed = false;
+    for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
+        has_freed |= c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
+    if (privates.sweep() || has_freed) {
+        std::unique_lock locked(lock_);
+        backing_.retries++;
+        locked.unlock();
+        if (void *block = try_in(target, size, key, {}))
+            return block;
+        cause = mtpool_last_error();
+    }
+    mtpool_request as_it_is{};
+    as_it_is.flags = MTPOOL_NO_GROW;
+    for (const auto &lender : privates.lenders())
+        if (!target.is_private())
+            if (void *block = try_in(*lender, size, key, as_it_is))
+                return block;
+    give_up(size, key, cause);
+}
+
+void place::give_up(std::size_t size, const stream_key &key, const std::string &cause)
+{
+    std::unique_lock locked(lock_);
+    backing_.failures++;
+    auto reserved = static_cast<std::size_t>(backing_.bytes[any_size].current);
+    std::vector<OutOfMemoryObserver> observers = observers_;
+    locked.unlock();
+
+    if (!is_pinned()) {
+        auto [available, total] = c10::cuda::CUDACachingAllocator::get()->getMemoryInfo(device);
+        if (events.is_on())
+            events.note(TraceEntry::OOM,
+                        {reinterpret_cast<void *>(available), size, key.native, {}});
+        c10::reportOutOfMemoryToProfiler(
+            static_cast<std::int64_t>(size),
+            static_cast<std::size_t>(live.level(any_size, tally::bytes)), reserved,
+            {c10::kCUDA, device});
+        for (const OutOfMemoryObserver &observer : observers)
+            observer(device, size, total, available);
+    }
+    /* Tools that retry with a smaller batch look for the first words. */
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
+                     c10::CachingAllocator::format_size(size), ". ", cause);
+}
+
+void place::attach(OutOfMemoryObserver observer)
+{
+    std::lock_guard locked(lock_);
+    observers_.push_back(std::move(observer));
+}
+
+/* ---- Live blocks ---- */
+
+void place::record_use(const void *block, const stream_key &key)
+{
+    const lane *own = lanes[live_blocks.find(block).lane];
+    if (own && own->key != key)
+        check(mtpool_record_use(own->owner->stream_of(own->owner->lane_for(key)), block));
+}
+
+[[gnu::noinline]] void place::report(const lane &used, void *block, std::size_t size,
+                                     bool is_allocated)
+{
+    if (events.is_on()) {
+        const history::event what = {block, size, used.key.native, used.owner->id};
+        is_allocated ? events.note_alloc(what) : events.note_free(what);
+    }
+    if (is_pinned())
+        return;
+    if (const c10::impl::PyInterpreter *sanitizer = c10::impl::GPUTrace::get_trace()) {
+        auto address = reinterpret_cast<std::uintptr_t>(block);
+        is_allocated ? (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, address)
+                     : (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
+    }
+    std::unique_lock locked(lock_);
+    auto reserved = static_cast<std::size_t>(backing_.bytes[any_size].current);
+    locked.unlock();
+    auto change = static_cast<std::int64_t>(rounded(size));
+    c10::reportMemoryUsageToProfiler(block, is_allocated ? change : -change,
+                                     static_cast<std::size_t>(live.level(any_size, tally::bytes)),
+                                     reserved, {c10::kCUDA, device});
+}
+
+/* ---- Steering ---- */
+
+void place::empty_cache(MempoolId_t id)
+{
+    if (!main_ || (!privates.sweep(id) && id != MempoolId_t{}))
+        return;
+    main_pool().trim(0);
+    if (std::size_t limit = unmet_limit_; limit != SIZE_MAX)
+        set_limit(limit);
+}
+
+void place::configure(const std::string &options)
+{
+    std::lock_guard locked(making_main_);
+    if (main_)
+        check(mtpool_configure(main_pool().handle, options.c_str()));
+    else
+        options_ += "," + options;
+}
+
+std::size_t place::limit()
+{
+    mtpool_stats stats;
+    check(mtpool_get_stats(main_pool().handle, &stats, sizeof stats));
+    return std::min<std::size_t>(stats.limit, unmet_limit_);
+}
+
+void place::set_limit(std::size_t bytes)
+{
+    auto apply = [&](std::size_t limit) {
+        return mtpool_configure(main_pool().handle, c10::str("limit=", limit).c_str());
+    };
+    mtpool_status status = apply(bytes);
+    unmet_limit_ = status == MTPOOL_OK ? SIZE_MAX : bytes;
+    if (status == MTPOOL_LIMIT_EXCEEDED || status == MTPOOL_NOT_READY) {
+        mtpool_stats stats;
+        check(mtpool_get_stats(main_pool().handle, &stats, sizeof stats));
+        status = apply(stats.reserved);
+    }
+    check(status);
+}
+
+/* ---- Figures ---- */
+
+/* Chunks serve blocks of every size, so all of them count as large. */
+static void count(StatArray &figures, std::size_t amount, bool is_added)
+{
+    for (size_kind kind : {any_size, large_size})
+        is_added ? figures[kind].increase(amount) : figures[kind].decrease(amount);
+}
+
+void place::note_backing(const pool &changed, void *base, std::size_t size, bool is_backed)
+{
+    std::unique_lock locked(lock_);
+    if (changed.is_private())
+        count(backing_.bytes_by_pool[changed.id], size, is_backed);
+    if (changed.borrows())
+        return;
+    count(backing_.bytes, size, is_backed);
+    (is_backed ? backing_.allocs : backing_.frees)++;
+    /* Pages come and go in runs that do not match, so they make no segments. */
+    bool is_mapped = changed.is_virtual();
+    if (!is_mapped)
+        count(backing_.segments, 1, is_backed);
+    locked.unlock();
+
+    if (events.is_on())
+        events.note_bare(
+            is_mapped   ? (is_backed ? TraceEntry::SEGMENT_MAP : TraceEntry::SEGMENT_UNMAP)
+            : is_backed ? TraceEntry::SEGMENT_ALLOC
+                        : TraceEntry::SEGMENT_FREE,
+            {base, size, nullptr, changed.is_private() || !is_backed ? changed.id : borrower});
+}
+
+backing_figures place::backing()
+{
+    std::lock_guard locked(lock_);
+    return backing_;
+}
+
+template <class Action> void place::for_each_figure(Action action)
+{
+    std::ranges::for_each(backing_.segments, action);
+    std::ranges::for_each(backing_.bytes, action);
+    for (auto &[id, figures] : backing_.bytes_by_pool)
+        std::ranges::for_each(figures, action);
+}
+
+void place::reset_peaks()
+{
+    live.reset_peaks();
+    std::lock_guard locked(lock_);
+    for_each_figure(&Stat::reset_peak);
+}
+
+void place::reset_totals()
+{
+    live.reset_totals();
+    std::lock_guard locked(lock_);
+    for_each_figure(&Stat::reset_accumulated);
+    backing_.allocs = backing_.frees = backing_.retries = backing_.failures = 0;
+}
+
+} // namespace mtp::torch

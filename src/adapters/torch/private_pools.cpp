@@ -1,0 +1,146 @@
+#include "private_pools.hpp"
+
+#include <algorithm>
+
+namespace mtp::torch
+{
+
+private_pools::family &private_pools::known(MempoolId_t id)
+{
+    auto found = families_.find(id);
+    TORCH_CHECK(found != families_.end(), "There is no memory pool (", id.first, ", ", id.second,
+                ") on this device");
+    return found->second;
+}
+
+/* ---- References ---- */
+
+void private_pools::retain(MempoolId_t id, std::shared_ptr<CUDAAllocator> source)
+{
+    TORCH_CHECK(id != MempoolId_t{}, "(0, 0) is the default memory pool");
+    std::lock_guard locked(lock_);
+    family &retained = families_[id];
+    retained.uses++;
+    if (source)
+        retained.source = std::move(source);
+}
+
+void private_pools::release(MempoolId_t id)
+{
+    std::lock_guard locked(lock_);
+    TORCH_CHECK(known(id).uses > 0, "The memory pool has been released already");
+    known(id).uses--;
+}
+
+int private_pools::use_count(MempoolId_t id)
+{
+    std::lock_guard locked(lock_);
+    return families_.contains(id) ? families_[id].uses : 0;
+}
+
+void private_pools::set_lends_on_oom(MempoolId_t id, bool lends)
+{
+    std::lock_guard locked(lock_);
+    if (families_.contains(id))
+        families_[id].lends_on_oom = lends;
+}
+
+void private_pools::set_never_splits(MempoolId_t id)
+{
+    std::lock_guard locked(lock_);
+    known(id).never_splits = true;
+}
+
+/* ---- Routes ---- */
+
+void private_pools::begin_route(MempoolId_t id, filter accepts)
+{
+    std::lock_guard locked(lock_);
+    retain(id);
+    routes_.push_back({id, std::move(accepts), std::this_thread::get_id()});
+    has_routes_ = true;
+}
+
+void private_pools::end_route(MempoolId_t id)
+{
+    std::lock_guard locked(lock_);
+    /* Several threads may be inside one MemPool. */
+    auto ended = routes_.end();
+    for (auto route = routes_.begin(); route != routes_.end(); ++route)
+        if (route->id == id &&
+            (ended == routes_.end() || route->begun_by == std::this_thread::get_id()))
+            ended = route;
+    TORCH_CHECK(ended != routes_.end(), "endAllocatePool: not currently recording to mempool_id");
+    routes_.erase(ended);
+    has_routes_ = !routes_.empty();
+}
+
+std::shared_ptr<pool> private_pools::route(pool &main, cudaStream_t stream, std::size_t size)
+{
+    std::lock_guard locked(lock_);
+    for (auto route = routes_.rbegin(); route != routes_.rend(); ++route)
+        if (route->accepts(stream))
+            return pool_for(main, route->id, size);
+    return nullptr;
+}
+
+std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, std::size_t size)
+{
+    constexpr std::size_t page = 2 << 20;
+    std::lock_guard locked(lock_);
+    family &wanted = known(id);
+    std::size_t chunk_size = wanted.never_splits ? (size + page - 1) / page * page : 0;
+    if (!wanted.by_size.contains(chunk_size))
+        wanted.by_size.emplace(chunk_size,
+                               std::make_shared<pool>(main, id, wanted.source, chunk_size));
+    return wanted.by_size[chunk_size];
+}
+
+/* ---- Visiting ---- */
+
+template <class Predicate> private_pools::pool_list private_pools::select(Predicate is_wanted)
+{
+    std::lock_guard locked(lock_);
+    pool_list selected;
+    for (auto &[id, candidate] : families_)
+        if (is_wanted(id, candidate))
+            for (auto &[size, member] : candidate.by_size)
+                selected.push_back(member);
+    return selected;
+}
+
+private_pools::pool_list private_pools::pools(MempoolId_t id)
+{
+    return select([&](MempoolId_t other, family &) { return other == id || id == MempoolId_t{}; });
+}
+
+private_pools::pool_list private_pools::lenders()
+{
+    return select([](MempoolId_t, family &candidate) { return candidate.lends_on_oom; });
+}
+
+bool private_pools::sweep(MempoolId_t id)
+{
+    pool_list ended = select([&](MempoolId_t other, family &candidate) {
+        return !candidate.uses && (other == id || id == MempoolId_t{});
+    });
+    for (const auto &member : ended)
+        member->trim(0);
+
+    std::vector<family> emptied; /* destroyed after the lock is gone */
+    std::lock_guard locked(lock_);
+    for (auto next = families_.begin(); next != families_.end();) {
+        bool is_empty = std::ranges::all_of(next->second.by_size, [](const auto &member) {
+            mtpool_stats stats;
+            mtpool_get_stats(member.second->handle, &stats, sizeof stats);
+            return !stats.reserved && !member.second->live_count;
+        });
+        if (!next->second.uses && is_empty)
+            emptied.push_back(std::move(families_.extract(next++).mapped()));
+        else
+            ++next;
+    }
+    return !ended.empty();
+}
+
+} // namespace mtp::torch

@@ -1,0 +1,24 @@
+/* Tensors that other processes open. Plain memory goes by PyTorch's own kind of handle, so either
+ * side may use PyTorch's allocator. Virtual memory needs ours on both. */
+#ifndef MTP_TORCH_SHARING_HPP
+#define MTP_TORCH_SHARING_HPP
+
+#include "place.hpp"
+
+namespace mtp::torch
+{
+
+/* The driver's allocation around a block. */
+mtpool_block_info outermost_chunk(const void *block);
+
+c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block);
+/* On the current device. */
+std::shared_ptr<void> open_shared(const std::string &handle);
+
+/* A shared block of virtual memory has descriptors open until it is freed. */
+inline constinit std::atomic<bool> has_exports;
+void end_export(void *block);
+
+} // namespace mtp::torch
+
+#endif

@@ -1,0 +1,97 @@
+#include "snapshot.hpp"
+
+#include <algorithm>
+
+namespace mtp::torch
+{
+
+/* The entry of an extent that is one of this pool's tensors. */
+static entry entry_of(const pool &owner, const mtpool_extent &extent, stream_key &key)
+{
+    entry found = extent.state == MTPOOL_EXTENT_ALLOCATED ? live_blocks.find(extent.base) : entry{};
+    const lane *used = lanes[found.lane];
+    if (!used || used->owner != &owner || found.requested > extent.size)
+        return {};
+    key = used->key;
+    return found;
+}
+
+static void append_free(SegmentInfo &segment, std::size_t size)
+{
+    if (size && (segment.blocks.empty() || segment.blocks.back().allocated))
+        segment.blocks.emplace_back();
+    if (size)
+        segment.blocks.back().size += size;
+}
+
+/* A segment of PyTorch's has one stream. Ours has any, and is given that of its first tensor. */
+static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent &extent)
+{
+    stream_key key;
+    entry tensor = entry_of(owner, extent, key);
+    std::size_t size = std::min(rounded(tensor.requested), extent.size);
+    if (tensor.lane) {
+        if (!segment.allocated_size)
+            segment.stream = key.native;
+        segment.blocks.push_back(
+            {.size = size,
+             .requested_size = tensor.requested,
+             .allocated = true,
+             .active = true,
+             .context_when_allocated = owner.home.events.stack_of(extent.base)});
+        segment.requested_size += tensor.requested;
+        segment.active_size = segment.allocated_size += size;
+    }
+    append_free(segment, extent.size - size);
+    segment.total_size += extent.size;
+}
+
+/* A segment is a run of a chunk with memory behind it, less the chunks lent to private pools. */
+static void add_segments(pool &owner, std::vector<SegmentInfo> &segments)
+{
+    std::unordered_set<std::size_t> lent;
+    for (const SegmentInfo &segment : segments)
+        lent.insert(segment.address);
+    std::size_t end = 0;
+    for (const mtpool_extent &extent : owner.walk()) {
+        auto address = reinterpret_cast<std::size_t>(extent.base);
+        if (lent.contains(address))
+            continue;
+        if (address != end || extent.base == extent.chunk_base) {
+            SegmentInfo &added = segments.emplace_back();
+            added.device = owner.home.device;
+            added.address = address;
+            added.is_large = true;
+            added.is_expandable = owner.is_virtual();
+            added.owner_private_pool_id = owner.id;
+        }
+        append_extent(segments.back(), owner, extent);
+        end = address + extent.size;
+    }
+}
+
+std::vector<SegmentInfo> segments_of(place &where, MempoolId_t id)
+{
+    std::vector<SegmentInfo> segments;
+    for (const auto &owner : where.privates.pools(id))
+        add_segments(*owner, segments);
+    if (id == MempoolId_t{} && where.main_pool_if_made())
+        add_segments(where.main_pool(), segments);
+    std::ranges::sort(segments, {}, &SegmentInfo::address);
+    return segments;
+}
+
+checkpoint::checkpoint(place &where, MempoolId_t pool_id) : id(std::move(pool_id))
+{
+    TORCH_CHECK(where.privates.use_count(id), "There is no memory pool (", id.first, ", ",
+                id.second, ") to take a checkpoint of");
+    for (const auto &owner : where.privates.pools(id)) {
+        for (const mtpool_extent &extent : owner->walk()) {
+            stream_key key;
+            if (entry tensor = entry_of(*owner, extent, key); tensor.lane)
+                blocks.push_back({extent.base, tensor.requested, key});
+        }
+    }
+}
+
+} // namespace mtp::torch
