@@ -1,7 +1,5 @@
 /* libcuda.so.1. cuda.h checks each signature, and gives each function its versioned name. */
-#include "sim/model.h"
-
-#include <cuda.h>
+#include "sim/cuda_face.h"
 
 enum {
     MAX_PUSHED = 8
@@ -9,33 +7,10 @@ enum {
 
 const struct model_vendor model_vendor = {.place = "cuda", .alignment = 256, .needs_context = true};
 
-/* clang-format off */
-#define CODE(name) {name, #name}
-/* clang-format on */
-
-static const struct {
-    CUresult code;
-    const char *name;
-} codes[SIM_RESULTS] = {
-    [SIM_OK] = CODE(CUDA_SUCCESS),
-    [SIM_NOT_READY] = CODE(CUDA_ERROR_NOT_READY),
-    [SIM_OUT_OF_MEMORY] = CODE(CUDA_ERROR_OUT_OF_MEMORY),
-    [SIM_NOT_INITIALIZED] = CODE(CUDA_ERROR_NOT_INITIALIZED),
-    [SIM_NO_DEVICE] = CODE(CUDA_ERROR_NO_DEVICE),
-    [SIM_NO_CONTEXT] = CODE(CUDA_ERROR_INVALID_CONTEXT),
-    [SIM_WRONG_CONTEXT] = CODE(CUDA_ERROR_INVALID_HANDLE),
-    [SIM_CAPTURE_IN_THE_WAY] = CODE(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
-    [SIM_DEVICE_LOST] = CODE(CUDA_ERROR_ILLEGAL_ADDRESS),
-    [SIM_UNKNOWN_ERROR] = CODE(CUDA_ERROR_UNKNOWN),
-};
+bool (*cuda_more_attributes)(int attribute, int device, int *value);
 
 static char contexts[MODEL_CONTEXTS];
 static _Thread_local int covered_contexts[MAX_PUSHED];
-
-static CUresult answer(enum sim_result result)
-{
-    return codes[result].code;
-}
 
 static CUcontext handle_of(int context)
 {
@@ -51,15 +26,6 @@ static int number_of(CUcontext context)
 
 /* cuda.h names the parameters in another style. */
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
-
-CUresult cuGetErrorName(CUresult code, const char **name)
-{
-    *name = NULL;
-    for (size_t i = 0; i < SIM_RESULTS; i++)
-        if (codes[i].code == code)
-            *name = codes[i].name;
-    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
 
 CUresult cuInit(unsigned flags)
 {
@@ -92,7 +58,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = sim_machine()->virtual_memory;
     else if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
         *value = sim_machine()->virtual_rdma;
-    else
+    else if (attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
+        *value = sim_machine()->virtual_memory && sim_machine()->exportable_memory;
+    else if (!cuda_more_attributes || !cuda_more_attributes((int)attribute, device, value))
         model_misuse("attribute %d is not simulated", attribute);
     return cuDeviceGet(&device, device);
 }
@@ -141,6 +109,16 @@ CUresult cuCtxPopCurrent(CUcontext *context)
     return answer(model_query());
 }
 
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    if (context)
+        return answer(model_switch(number_of(context)));
+    if (model_thread.pushed > 0)
+        return cuCtxPopCurrent(NULL);
+    model_thread.context = -1;
+    return answer(model_query());
+}
+
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
     *context = handle_of(model_thread.context);
@@ -170,117 +148,11 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
     return answer(result);
 }
 
-CUresult cuMemAlloc(CUdeviceptr *base, size_t size)
-{
-    void *memory = NULL;
-    enum sim_result result = model_alloc(&memory, size);
-    *base = (uintptr_t)memory;
-    return answer(result);
-}
-
-CUresult cuMemFree(CUdeviceptr base)
-{
-    return answer(model_free((void *)base));
-}
-
-CUresult cuMemHostAlloc(void **base, size_t size, unsigned flags)
-{
-    return answer(model_alloc_pinned(base, size, flags & CU_MEMHOSTALLOC_PORTABLE));
-}
-
-CUresult cuMemFreeHost(void *base)
-{
-    return answer(model_free_pinned(base));
-}
-
-CUresult cuMemGetInfo(size_t *available, size_t *total)
-{
-    return answer(model_memory_info(available, total));
-}
-
-static int device_of(const CUmemLocation *location)
-{
-    REQUIRE(location->type == CU_MEM_LOCATION_TYPE_DEVICE && location->id >= 0 &&
-                location->id < sim_machine()->devices,
-            "the location is no device");
-    return location->id;
-}
-
-static int device_for(const CUmemAllocationProp *properties)
-{
-    REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED && !properties->win32HandleMetaData,
-            "bad allocation properties");
-    return device_of(&properties->location);
-}
-
-CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
-                                       CUmemAllocationGranularity_flags option)
-{
-    (void)option;
-    device_for(properties);
-    *granularity = SIM_PAGE;
-    return sim_machine()->virtual_memory ? answer(model_query()) : CUDA_ERROR_NOT_SUPPORTED;
-}
-
-CUresult cuMemAddressReserve(CUdeviceptr *base, size_t size, size_t alignment, CUdeviceptr hint,
-                             unsigned long long flags)
-{
-    (void)hint;
-    REQUIRE(flags == 0, "cuMemAddressReserve takes no flags");
-    void *range = NULL;
-    enum sim_result result = model_reserve(&range, size, alignment);
-    *base = (uintptr_t)range;
-    return answer(result);
-}
-
-CUresult cuMemAddressFree(CUdeviceptr base, size_t size)
-{
-    return answer(model_unreserve((void *)base, size));
-}
-
-CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
-                     const CUmemAllocationProp *properties, unsigned long long flags)
-{
-    REQUIRE(flags == 0, "cuMemCreate takes no flags");
-    struct model_page *page = NULL;
-    enum sim_result result = model_page_create(&page, size, device_for(properties),
-                                               properties->allocFlags.gpuDirectRDMACapable);
-    *handle = (uintptr_t)page;
-    return answer(result);
-}
-
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
-{
-    return answer(model_page_release((struct model_page *)handle));
-}
-
-CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
-                  CUmemGenericAllocationHandle handle, unsigned long long flags)
-{
-    REQUIRE(offset == 0 && flags == 0, "cuMemMap takes no offset and no flags");
-    return answer(model_map((void *)address, size, (struct model_page *)handle));
-}
-
-CUresult cuMemUnmap(CUdeviceptr address, size_t size)
-{
-    return answer(model_unmap((void *)address, size));
-}
-
-CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
-                        size_t count)
-{
-    unsigned devices = 0;
-    for (size_t i = 0; i < count; i++)
-        if (access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-            devices |= 1U << device_of(&access[i].location);
-    return answer(model_set_access((void *)address, size, devices));
-}
-
 /* cuda.h is silent on this rule, but NVIDIA's CCCL keeps it. */
 static void require_no_capture(CUstream stream)
 {
     LOCKED;
-    REQUIRE(!model_stream_captures(stream), "asking for a stream's context has ruined its capture");
+    REQUIRE(!model_stream_captures(stream), "asking what a stream is has ruined its capture");
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
@@ -305,12 +177,37 @@ CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *regular, struct CUgreenCt
     return answer(result);
 }
 
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+    require_no_capture(stream);
+    struct model_stream_traits traits = {0};
+    enum sim_result result = model_stream_describe(stream, &traits);
+    *id = traits.id;
+    return answer(result);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
-    bool capturing = false;
-    enum sim_result result = model_stream_is_capturing(stream, &capturing);
-    *status = capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    struct model_capture_info info = {0};
+    enum sim_result result = model_capture_info(stream, &info);
+    *status = cuda_capture_status(info);
     return answer(result);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    REQUIRE(flags == 0, "a wait with flags %u is not simulated", flags);
+    return answer(model_event_follow(event, stream));
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    return answer(model_stream_query(stream));
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    return answer(model_stream_synchronize(stream));
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
@@ -336,6 +233,11 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 CUresult cuEventQuery(CUevent event)
 {
     return answer(model_event_query(event));
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    return answer(model_event_synchronize(event));
 }
 
 CUresult cuEventDestroy(CUevent event)

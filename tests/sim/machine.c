@@ -3,8 +3,10 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 struct fault {
@@ -14,6 +16,7 @@ struct fault {
 };
 
 _Thread_local struct model_thread model_thread = {.context = -1};
+void (*model_configure)(void);
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
@@ -25,10 +28,14 @@ static struct sim_machine machine = {
     .virtual_memory = true,
     .virtual_rdma = true,
     .peer_access = true,
+    .max_peers = 8,
+    .exportable_memory = true,
     .driver_version = 13000,
+    .copy_limit = (size_t)64 << 20,
+    .races_are_misuse = true,
 };
 
-static enum {
+static _Atomic enum {
     UNSTARTED,
     RUNNING,
     FORKED,
@@ -37,7 +44,7 @@ static enum {
 
 static bool lost;
 static int references[SIM_MAX_DEVICES];
-static bool used_by_application[SIM_MAX_DEVICES];
+static atomic_bool used_by_application[SIM_MAX_DEVICES];
 static bool green_is_current[SIM_MAX_DEVICES]; /* on a thread of the application */
 static struct fault faults[SIM_ANY_CALL];
 static size_t calls[SIM_ANY_CALL + 1];
@@ -51,7 +58,29 @@ void model_misuse(const char *format, ...)
     va_end(arguments);
     printf("\n");
     fflush(stdout);
+    if (machine.misuse_aborts)
+        abort();
     _exit(SIM_EXIT_MISUSE);
+}
+
+enum sim_result model_refuse(enum sim_result result, const char *mistake)
+{
+    REQUIRE(model_thread.in_runtime, "%s", mistake);
+    return result;
+}
+
+void *model_new(size_t size)
+{
+    void *object = calloc(1, size);
+    REQUIRE(object, "the simulator is out of memory");
+    return object;
+}
+
+uint64_t model_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 int model_lock(void)
@@ -68,6 +97,13 @@ void model_unlock(const int *locked)
 void model_sleep(void)
 {
     pthread_cond_wait(&progress, &mutex);
+}
+
+void model_sleep_briefly(void)
+{
+    pthread_mutex_unlock(&mutex);
+    nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+    pthread_mutex_lock(&mutex);
 }
 
 void model_wake(void)
@@ -101,16 +137,21 @@ static void start(void)
 {
     if (life != UNSTARTED)
         return;
+    if (model_configure)
+        model_configure();
+    if (machine.devices == 0)
+        return;
     life = RUNNING;
     pthread_atfork(before_fork, in_parent, in_child);
     atexit(tear_down);
 }
 
+/* The vendors give no full list of unsafe calls, so the capture of a test assumes the worst. */
 static bool is_barred_by_capture(enum sim_call call)
 {
     return call != SIM_INIT && call != SIM_QUERY && call != SIM_RETAIN &&
-           call != SIM_EVENT_RECORD && call != SIM_STREAM_WAIT &&
-           model_thread.capture_mode != MODEL_CAPTURE_RELAXED && model_is_capturing(-1);
+           call != SIM_EVENT_RECORD && call != SIM_STREAM_WAIT && call != SIM_LAUNCH &&
+           model_thread.capture_mode != MODEL_CAPTURE_RELAXED && model_test_is_capturing();
 }
 
 static enum sim_result injected(struct fault *fault)
@@ -128,7 +169,8 @@ enum sim_result model_admit(enum sim_call call)
 {
     calls[call]++;
     calls[SIM_ANY_CALL]++;
-    REQUIRE(life != TORN_DOWN, "a call after the driver's exit handler");
+    if (life == TORN_DOWN)
+        return model_refuse(SIM_SHUT_DOWN, "a call after the driver's exit handler");
     if (life == FORKED || (life == UNSTARTED && call != SIM_INIT))
         return SIM_NOT_INITIALIZED;
     REQUIRE(!is_barred_by_capture(call), "an unsafe call (kind %d) has ruined a capture", call);
@@ -149,8 +191,8 @@ static void require_device(int device)
 
 void model_application_uses(int device)
 {
-    require_device(device);
     start();
+    require_device(device);
     references[device] += !used_by_application[device];
     used_by_application[device] = true;
 }
@@ -166,13 +208,16 @@ int model_device(void)
     return context;
 }
 
+bool model_is_running(void)
+{
+    return life == RUNNING;
+}
+
 enum sim_result model_init(void)
 {
     DRIVER_CALL(SIM_INIT);
-    if (machine.devices == 0)
-        return SIM_NO_DEVICE;
     start();
-    return SIM_OK;
+    return machine.devices == 0 ? SIM_NO_DEVICE : SIM_OK;
 }
 
 enum sim_result model_query(void)
@@ -203,6 +248,18 @@ enum sim_result model_release(int device)
     REQUIRE(references[device] > used_by_application[device],
             "the context of device %d is released more often than retained", device);
     references[device]--;
+    return SIM_OK;
+}
+
+enum sim_result model_use_device(int device)
+{
+    if (device < 0 || device >= machine.devices)
+        return SIM_INVALID_DEVICE;
+    if (!used_by_application[device]) {
+        DRIVER_CALL(SIM_RETAIN);
+        model_application_uses(device);
+    }
+    model_thread.context = device;
     return SIM_OK;
 }
 

@@ -20,7 +20,9 @@ extern const struct model_vendor {
 /* ---- machine.c ---- */
 
 enum {
-    MODEL_CAPTURE_RELAXED = 2
+    MODEL_CAPTURE_GLOBAL,
+    MODEL_CAPTURE_THREAD_LOCAL,
+    MODEL_CAPTURE_RELAXED
 };
 
 /* Each device has three contexts. The primary one has the device's number; the others add these. */
@@ -41,25 +43,45 @@ extern _Thread_local struct model_thread {
     int pushed;
     int capture_mode;
     enum sim_result last_error;
-} model_thread;
+    bool in_runtime; /* the call came through the CUDA runtime, not through the driver */
+} model_thread __attribute__((tls_model("initial-exec")));
+
+/* If set, runs before the driver starts, and may still change the machine. */
+extern void (*model_configure)(void);
 
 __attribute__((noreturn, format(printf, 1, 2))) void model_misuse(const char *format, ...);
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : model_misuse(__VA_ARGS__))
+
+/* For a mistake that has an error code. Programs catch those of the runtime and go on, so they get
+ * the code. An allocator has no excuse, so a call of the driver ends as a misuse. */
+enum sim_result model_refuse(enum sim_result result, const char *mistake);
+
+/* Returns from the caller unless the result is SIM_OK. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        enum sim_result tried = (call);                                                            \
+        if (tried != SIM_OK)                                                                       \
+            return tried;                                                                          \
+    } while (0)
+
+/* Zeroed, and never NULL. */
+__attribute__((returns_nonnull)) void *model_new(size_t size);
+uint64_t model_nanoseconds(void);
 
 /* One lock guards the model, from LOCKED to the end of the scope. It does not nest. */
 #define LOCKED __attribute__((cleanup(model_unlock), unused)) int locked = model_lock()
 int model_lock(void);
 void model_unlock(const int *locked);
 void model_sleep(void);
+/* For what no thread of this process will announce. */
+void model_sleep_briefly(void);
 void model_wake(void);
 
 /* Under the lock: counts a driver call, applies the rules common to all, and may fail it. */
 enum sim_result model_admit(enum sim_call call);
 #define DRIVER_CALL(call)                                                                          \
     LOCKED;                                                                                        \
-    enum sim_result admitted = model_admit(call);                                                  \
-    if (admitted != SIM_OK)                                                                        \
-    return admitted
+    TRY(model_admit(call))
 
 /* Under the lock. */
 bool model_is_lost(void);
@@ -67,11 +89,16 @@ void model_application_uses(int device);
 /* The device on which a driver call of this thread acts. */
 int model_device(void);
 
+/* Takes no lock. */
+bool model_is_running(void);
+
 enum sim_result model_init(void);
 enum sim_result model_query(void);
 enum sim_result model_count_devices(int *count);
 enum sim_result model_retain(int device);
 enum sim_result model_release(int device);
+/* Makes the primary context current, as the runtime does. Locks only at a device's first use. */
+enum sim_result model_use_device(int device);
 enum sim_result model_switch(int context);
 enum sim_result model_exchange_capture_mode(int *mode);
 
@@ -81,56 +108,164 @@ enum sim_result model_take_last_error(void);
 
 /* ---- memory.c ---- */
 
+enum {
+    MODEL_PINNED = SIM_MAX_DEVICES, /* in place of a device */
+    MODEL_PAGEABLE = -1
+};
+
+/* An allocation or a mapping. */
+struct model_extent {
+    uintptr_t start;
+    size_t size;
+    int device; /* or one of the two above */
+    bool is_virtual;
+};
+
 enum sim_result model_alloc(void **base, size_t size);
 enum sim_result model_free(void *base);
 enum sim_result model_alloc_pinned(void **base, size_t size, bool portable);
 enum sim_result model_free_pinned(void *base);
+enum sim_result model_register(void *base, size_t size);
+enum sim_result model_unregister(void *base);
 enum sim_result model_memory_info(size_t *available, size_t *total);
+enum sim_result model_locate(const void *address, struct model_extent *extent);
+
+/* Under the lock. */
+struct model_extent model_extent_at(uintptr_t address);
+bool model_can_reach(int device, uintptr_t start, size_t size);
+
+/* ---- virtual.c ---- */
 
 struct model_page;
 
+struct model_page_traits {
+    size_t size;
+    int device;
+    bool rdma;
+    bool exportable;
+};
+
 enum sim_result model_reserve(void **base, size_t size, size_t alignment);
 enum sim_result model_unreserve(void *base, size_t size);
-enum sim_result model_page_create(struct model_page **page, size_t size, int device, bool rdma);
+enum sim_result model_page_create(struct model_page **page, struct model_page_traits traits);
+enum sim_result model_page_retain(struct model_page **page, const void *address);
 enum sim_result model_page_release(struct model_page *page);
+enum sim_result model_page_describe(const struct model_page *page,
+                                    struct model_page_traits *traits);
+enum sim_result model_page_export(struct model_page *page, int *descriptor);
+enum sim_result model_page_import(struct model_page **page, int descriptor);
 enum sim_result model_map(void *address, size_t size, struct model_page *page);
 enum sim_result model_unmap(void *address, size_t size);
-enum sim_result model_set_access(void *address, size_t size, unsigned device_mask);
+/* The masks have a bit for each device. */
+enum sim_result model_set_access(void *address, size_t size, unsigned granted, unsigned revoked);
 
-/* Under the lock. */
-bool model_can_reach(int device, uintptr_t start, size_t size);
+/* ---- peers.c ---- */
+
+enum sim_result model_enable_peer(int owner);
+/* Under the lock. Counts these devices among the owner's peers, if the machine allows so many. */
+enum sim_result model_add_peers(int owner, unsigned device_mask);
+
+/* ---- sharing.c ---- */
+
+/* Names memory or an event to another process. It fits in CUDA's IPC handles. */
+struct model_ticket {
+    int process;
+    int file;
+    int64_t offset;
+};
+
+enum sim_result model_share(void *base, struct model_ticket *ticket);
+enum sim_result model_open_shared(void **base, struct model_ticket ticket);
+enum sim_result model_close_shared(void *base);
 
 /* ---- streams.c ---- */
 
-/* The work on one queue up to some point. */
-struct model_mark {
-    struct model_queue *queue;
-    uint64_t position;
+enum model_stream_kind {
+    MODEL_STREAM_DEFAULT,
+    /* From sim_stream_create(), with the worst of both kinds: no order with the default stream, yet
+     * its capture bars that. */
+    MODEL_STREAM_OF_TEST,
+    MODEL_STREAM_OF_LIBRARY, /* from an interface that has no launch here, so it only waits */
+    MODEL_STREAM_BLOCKING,
+    MODEL_STREAM_NON_BLOCKING
+};
+
+struct model_stream_traits {
+    enum model_stream_kind kind;
+    int priority;
+    uint64_t id;
 };
 
 /* Under the lock. */
-bool model_is_busy(uintptr_t start, size_t size);
-bool model_is_in_graph(uintptr_t start, size_t size);
-bool model_is_capturing(int device); /* -1 for any */
 bool model_stream_captures(void *stream);
-/* Unlike a handle, a serial is never reused. Default streams have 0. */
-uint64_t model_stream_serial(void *stream);
-/* NULL if that stream has been destroyed. */
-void *model_stream_with_serial(uint64_t serial);
-void model_stream_await(void *stream, struct model_mark mark);
-struct model_mark model_mark_stream(void *stream);
-struct model_mark model_mark_device(int device);
-int model_context_of(struct model_mark mark);
-bool model_is_reached(struct model_mark mark);
-/* False if a hold is in the way. */
-bool model_run_to(struct model_mark mark);
 
 enum sim_result model_synchronize(void);
 enum sim_result model_stream_create(void **stream);
+enum sim_result model_stream_open(void **stream, bool blocking, int priority);
+enum sim_result model_stream_close(void *stream);
 enum sim_result model_stream_query(void *stream);
+enum sim_result model_stream_synchronize(void *stream);
 enum sim_result model_stream_finish_and_destroy(void *stream);
 enum sim_result model_stream_context(void *stream, int *context);
+enum sim_result model_stream_describe(void *stream, struct model_stream_traits *traits);
+
+/* ---- launches.c ---- */
+
+/* Rows of bytes. */
+struct model_span {
+    uintptr_t start;
+    size_t width;
+    size_t rows;
+    size_t pitch;
+    int user; /* the device that must reach them, or MODEL_PAGEABLE. The model fills it in. */
+};
+
+static inline struct model_span model_bytes(const void *start, size_t size)
+{
+    return (struct model_span){.start = (uintptr_t)start, .width = size, .rows = 1, .pitch = size};
+}
+
+enum model_copy_kind {
+    MODEL_COPY_ASYNC,
+    MODEL_COPY_SYNC,
+    MODEL_COPY_BETWEEN_PEERS /* each device reaches its own side */
+};
+
+/* A kernel changes no data, and lasts at least so long. */
+enum sim_result model_launch(void *stream, uint64_t nanoseconds);
+enum sim_result model_copy(void *stream, struct model_span to, struct model_span from,
+                           enum model_copy_kind kind);
+enum sim_result model_fill(void *stream, struct model_span to, unsigned char byte);
+
+/* ---- captures.c ---- */
+
+struct model_capture_info {
+    struct sim_graph *graph; /* NULL outside a capture */
+    uint64_t id;
+    bool ruined;
+};
+
+/* Takes no lock. */
+bool model_any_capture(void);
+
+/* Under the lock. */
+bool model_is_capturing(int device); /* -1 for any */
+bool model_test_is_capturing(void);
+/* For the calls that the thread's capture mode governs. */
+enum sim_result model_check_unsafe_call(void);
+
+enum sim_result model_capture_begin(void *stream, int mode);
+enum sim_result model_capture_end(void *stream, struct sim_graph **graph);
+enum sim_result model_capture_info(void *stream, struct model_capture_info *info);
 enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
+
+/* ---- graphs.c ---- */
+
+/* An executable graph is one more reference to the captured one. */
+enum sim_result model_graph_retain(struct sim_graph *graph);
+enum sim_result model_graph_release(struct sim_graph *graph);
+enum sim_result model_graph_count_nodes(struct sim_graph *graph, size_t *count);
+enum sim_result model_graph_launch(struct sim_graph *graph, void *stream);
 
 /* ---- events.c ---- */
 
@@ -138,10 +273,18 @@ enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
 void model_events_note_synchronize(void);
 
 enum sim_result model_event_create(void **handle);
+enum sim_result model_event_create_shareable(void **handle);
+enum sim_result model_event_share(void *handle, struct model_ticket *ticket);
+enum sim_result model_event_open_shared(void **handle, struct model_ticket ticket);
 enum sim_result model_event_record(void *handle, void *stream);
 enum sim_result model_event_record_device(void *handle, int context);
+/* A stream's wait by HIP's rules, and by CUDA's. */
 enum sim_result model_event_await(void *handle, void *waiter);
+enum sim_result model_event_follow(void *handle, void *waiter);
 enum sim_result model_event_query(void *handle);
+enum sim_result model_event_synchronize(void *handle);
+/* When a finished event was recorded, by the host's clock. */
+enum sim_result model_event_time(void *handle, uint64_t *nanoseconds);
 enum sim_result model_event_destroy(void *handle);
 
 #pragma GCC visibility pop

@@ -14,8 +14,11 @@
  *     sim_stream_release(native);
  *
  * Whatever a real driver leaves undefined, and any early reuse or release, prints a TAP comment and
- * ends the process with SIM_EXIT_MISUSE. Device memory cannot be read or written; pinned memory
- * can. Every call may be made from any thread. */
+ * ends the process with SIM_EXIT_MISUSE. The host cannot read or write device memory; pinned
+ * memory it can. Every call may be made from any thread.
+ *
+ * runtime/runtime.h describes a second libcuda.so.1, for PyTorch and CuPy, which has all this too.
+ */
 #ifndef TESTS_SIM_H
 #define TESTS_SIM_H
 
@@ -35,12 +38,14 @@ enum {
 /* ---- The machine ---- */
 
 struct sim_machine {
-    int devices;          /* 2 */
-    size_t device_memory; /* 1 GiB each */
-    size_t pinned_memory; /* no bound */
-    bool virtual_memory;  /* true */
-    bool virtual_rdma;    /* true: pages may be made for GPUDirect RDMA */
-    bool peer_access;     /* true */
+    int devices;            /* 2 */
+    size_t device_memory;   /* 1 GiB each */
+    size_t pinned_memory;   /* no bound */
+    bool virtual_memory;    /* true */
+    bool virtual_rdma;      /* true: pages may be made for GPUDirect RDMA */
+    bool peer_access;       /* true */
+    int max_peers;          /* 8: the other devices that may be given access to one's memory */
+    bool exportable_memory; /* true: pages may be made for export as file descriptors */
     /* false. cuda.h leaves open whether a green context's stream is "from the same context" as an
      * event of the primary one. */
     bool green_streams_refuse_events;
@@ -48,6 +53,11 @@ struct sim_machine {
     /* 0. A device takes microseconds to pass an event, even on an idle stream. Here that is the
      * time of so many queries, of any events, or of a synchronize. */
     unsigned event_latency;
+    /* 64 MiB. A larger copy or fill is ordered and checked like any other, but moves no data, so
+     * that a full device needs little of the host's memory. */
+    size_t copy_limit;
+    bool races_are_misuse; /* true. Otherwise early reuse shows only as wrong data. */
+    bool misuse_aborts;    /* false. For a backtrace, in place of SIM_EXIT_MISUSE. */
 };
 
 /* Change it before the first driver call. */
@@ -70,7 +80,9 @@ void sim_set_foreign_bytes(int device, size_t bytes);
 /* ---- Streams ----
  * Work finishes as late as it may: when somebody waits for it, when an event behind it is polled a
  * third time, or when 64 later launches push it out. Held work does not finish, and a thread that
- * waits for it blocks. NULL is the default stream of the thread's device. */
+ * waits for it blocks. NULL is the default stream of the thread's device. Handle 2 is the
+ * calling thread's own stream there: it and the default stream wait for each other, and when the
+ * thread ends its work runs on. */
 
 void *sim_stream_create(int device);
 /* A stream of a context other than the device's primary one. */
@@ -126,6 +138,7 @@ enum sim_call {
     SIM_EVENT_DESTROY,
     SIM_STREAM_CREATE,
     SIM_STREAM_WAIT,
+    SIM_LAUNCH, /* of a kernel, a copy, a fill or a graph, through the vendor's interface */
     SIM_ANY_CALL
 };
 
@@ -141,6 +154,21 @@ enum sim_result {
     SIM_CAPTURE_IN_THE_WAY,
     SIM_DEVICE_LOST,
     SIM_UNKNOWN_ERROR,
+    /* Only CUDA has codes for the rest. */
+    SIM_INVALID_VALUE,
+    SIM_INVALID_DEVICE,
+    SIM_ILLEGAL_STATE,
+    SIM_SHUT_DOWN,
+    SIM_TOO_MANY_PEERS,
+    SIM_PEER_ALREADY_ENABLED,
+    SIM_CAPTURE_FORBIDS,
+    SIM_CAPTURE_RUINED,
+    SIM_CAPTURES_MERGE,
+    SIM_CAPTURE_UNMATCHED,
+    SIM_CAPTURE_UNJOINED,
+    SIM_CAPTURE_ISOLATED,
+    SIM_CAPTURED_EVENT,
+    SIM_CAPTURE_WRONG_THREAD,
     SIM_RESULTS
 };
 
@@ -160,6 +188,8 @@ size_t sim_calls(enum sim_call call);
 size_t sim_device_bytes(int device);
 size_t sim_pinned_bytes(void);
 size_t sim_address_ranges(void);
+/* Memory handles, created or imported, that are still unreleased or mapped. */
+size_t sim_live_handles(void);
 size_t sim_live_events(void);
 /* Live streams that were made through the vendor's interface, not by sim_stream_create(). */
 size_t sim_library_streams(void);

@@ -1,0 +1,52 @@
+/* The error codes of libcuda.so.1. */
+#include "sim/cuda_face.h"
+
+/* clang-format off */
+#define CODE(name) {name, #name}
+/* clang-format on */
+
+const struct cuda_code cuda_codes[SIM_RESULTS] = {
+    [SIM_OK] = CODE(CUDA_SUCCESS),
+    [SIM_NOT_READY] = CODE(CUDA_ERROR_NOT_READY),
+    [SIM_OUT_OF_MEMORY] = CODE(CUDA_ERROR_OUT_OF_MEMORY),
+    [SIM_NOT_INITIALIZED] = CODE(CUDA_ERROR_NOT_INITIALIZED),
+    [SIM_NO_DEVICE] = CODE(CUDA_ERROR_NO_DEVICE),
+    [SIM_NO_CONTEXT] = CODE(CUDA_ERROR_INVALID_CONTEXT),
+    [SIM_WRONG_CONTEXT] = CODE(CUDA_ERROR_INVALID_HANDLE),
+    [SIM_CAPTURE_IN_THE_WAY] = CODE(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
+    [SIM_DEVICE_LOST] = CODE(CUDA_ERROR_ILLEGAL_ADDRESS),
+    [SIM_UNKNOWN_ERROR] = CODE(CUDA_ERROR_UNKNOWN),
+    [SIM_INVALID_VALUE] = CODE(CUDA_ERROR_INVALID_VALUE),
+    [SIM_INVALID_DEVICE] = CODE(CUDA_ERROR_INVALID_DEVICE),
+    [SIM_ILLEGAL_STATE] = CODE(CUDA_ERROR_ILLEGAL_STATE),
+    [SIM_SHUT_DOWN] = CODE(CUDA_ERROR_DEINITIALIZED),
+    [SIM_TOO_MANY_PEERS] = CODE(CUDA_ERROR_TOO_MANY_PEERS),
+    [SIM_PEER_ALREADY_ENABLED] = CODE(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED),
+    [SIM_CAPTURE_FORBIDS] = CODE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
+    [SIM_CAPTURE_RUINED] = CODE(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED),
+    [SIM_CAPTURES_MERGE] = CODE(CUDA_ERROR_STREAM_CAPTURE_MERGE),
+    [SIM_CAPTURE_UNMATCHED] = CODE(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED),
+    [SIM_CAPTURE_UNJOINED] = CODE(CUDA_ERROR_STREAM_CAPTURE_UNJOINED),
+    [SIM_CAPTURE_ISOLATED] = CODE(CUDA_ERROR_STREAM_CAPTURE_ISOLATION),
+    [SIM_CAPTURED_EVENT] = CODE(CUDA_ERROR_CAPTURED_EVENT),
+    [SIM_CAPTURE_WRONG_THREAD] = CODE(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD),
+};
+
+/* cuda.h names the parameters in another style. */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+CUresult cuGetErrorName(CUresult code, const char **name)
+{
+    *name = NULL;
+    for (size_t i = 0; i < SIM_RESULTS; i++)
+        if (cuda_codes[i].code == code)
+            *name = cuda_codes[i].name;
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult code, const char **text)
+{
+    return cuGetErrorName(code, text);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
