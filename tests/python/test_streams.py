@@ -1,0 +1,160 @@
+import ctypes
+import threading
+
+import pytest
+import torch
+from tensors import HAS_HOST_POOLS, MIB, SIZES, empty, extent, fall_behind, filled, holds, on_host, overlap, two_devices
+
+pytestmark = pytest.mark.plugin
+PER_THREAD_STREAM = 2
+
+
+def read_late(tensor):
+    """A copy that the current stream makes only after a while."""
+    fall_behind()
+    return tensor.clone()
+
+
+def scribble(size):
+    """Writes over whatever the allocator will hand out now."""
+    source = filled(size, 9)
+    return [source.clone() for _ in range(40)]
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_stream_reuses_its_own_at_once(size):
+    fall_behind()
+    assert len({empty(size).data_ptr() for _ in range(100)}) <= 3
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_another_stream_does_not_get_a_busy_block(size):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        copy = read_late(filled(size, 1))
+    scribble(size)
+    torch.cuda.synchronize()
+    assert holds(copy, 1)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_record_stream_keeps_a_block(size):
+    tensor, side = filled(size, 2), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        copy = read_late(tensor)
+    tensor[size // 2 :].record_stream(side)
+    del tensor
+    scribble(size)
+    torch.cuda.synchronize()
+    assert holds(copy, 2)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_pinned_memory_outlasts_its_copy(size):
+    fall_behind()
+    tensor = on_host(size, 3).pin_memory()[1:].to("cuda", non_blocking=True)
+    others = [on_host(size, 9).pin_memory() for _ in range(10)]
+    assert holds(tensor, 3)
+    assert all(other.is_pinned() for other in others)
+
+
+def run_in_thread(work):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(work()))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
+def test_the_per_thread_stream_serves_its_thread():
+    with torch.cuda.stream(torch.cuda.ExternalStream(PER_THREAD_STREAM)):
+        assert holds(filled(MIB, 4).clone(), 4)
+        fall_behind()
+        assert len({empty(3 * MIB).data_ptr() for _ in range(50)}) <= 3
+
+
+@pytest.mark.only("mtpool", "virtual", "plugin")
+def test_the_per_thread_stream_is_another_on_each_thread():
+    def on_own_stream(work):
+        with torch.cuda.stream(torch.cuda.ExternalStream(PER_THREAD_STREAM)):
+            return work()
+
+    copy = run_in_thread(lambda: on_own_stream(lambda: read_late(filled(3 * MIB, 4))))
+    run_in_thread(lambda: on_own_stream(lambda: scribble(3 * MIB)))
+    torch.cuda.synchronize()
+    assert holds(copy, 4)
+
+
+@pytest.mark.only("pytorch", "mtpool", "virtual")
+def test_an_external_stream_may_be_destroyed():
+    driver, handle, non_blocking = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), 1
+    empty(1)  # makes the context current
+    assert driver.cuStreamCreate(ctypes.byref(handle), non_blocking) == 0
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
+        tensor = filled(3 * MIB, 5)
+        copy = read_late(tensor)
+    assert driver.cuStreamDestroy_v2(handle) == 0
+    del tensor
+    scribble(3 * MIB)
+    torch.cuda.synchronize()
+    assert holds(copy, 5)
+
+
+def test_threads_on_their_own_streams():
+    wrong = []
+
+    def work(value):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for size in SIZES * 20:
+                if not holds(filled(size, value).clone().clone(), value):
+                    wrong.append(size)
+
+    threads = [threading.Thread(target=work, args=(value,)) for value in range(1, 9)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+
+
+def test_copies_between_devices():
+    two_devices()
+    assert holds(filled(3 * MIB, 6, "cuda:1").to("cuda:0").to("cuda:1"), 6)
+
+
+@pytest.mark.only("pytorch", "mtpool", "virtual")
+def test_record_stream_of_another_device():
+    two_devices()
+    tensor = filled(3 * MIB, 7)
+    busy = extent(tensor)
+    with torch.cuda.device(1):
+        torch.cuda._sleep(500_000_000)
+    tensor.record_stream(torch.cuda.default_stream(1))
+    del tensor
+    assert not any(overlap(extent(other), busy) for other in [empty(3 * MIB) for _ in range(20)])
+    torch.cuda.synchronize(1)
+
+
+def test_forked_workers_feed_pinned_batches():
+    rows = torch.arange(64 * 1000, dtype=torch.int32).reshape(64, 1000)
+    inherited = [filled(MIB, 1), on_host(MIB, 1).pin_memory()]
+    loader = torch.utils.data.DataLoader(
+        rows,
+        batch_size=8,
+        num_workers=2,
+        pin_memory=True,
+        multiprocessing_context="fork",
+        worker_init_fn=lambda _: inherited.clear(),
+    )
+    assert torch.equal(torch.cat([b.to("cuda", non_blocking=True).cpu() for b in loader]), rows)
+
+
+@pytest.mark.skipif(not HAS_HOST_POOLS, reason="this PyTorch has no HostMemPool")
+@pytest.mark.only("pytorch", "mtpool")
+def test_a_host_pool_keeps_its_blocks_apart():
+    pool = torch.cuda.HostMemPool()
+    with torch.cuda.use_mem_pool(pool):
+        assert pool.use_count() == 2
+        inside = extent(on_host(MIB, 1).pin_memory())
+        assert extent(on_host(MIB, 1).pin_memory()) == inside
+    assert pool.use_count() == 1
+    assert not overlap(extent(on_host(MIB, 1).pin_memory()), inside)
