@@ -255,7 +255,7 @@ bool model_test_is_capturing(void);
 enum sim_result model_check_unsafe_call(void);
 
 enum sim_result model_capture_begin(void *stream, int mode);
-enum sim_result model_capture_end(void *stream, struct sim_graph **graph);
+enum sim_result model_capture_end(void *stream, struct sim_graph **captured);
 enum sim_result model_capture_info(void *stream, struct model_capture_info *info);
 enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
 
