@@ -17,8 +17,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t BLOCKS = 64;
 constexpr size_t REQUESTS = 4096;
 constexpr unsigned MOST_THREADS = 16;
-constexpr auto WARM_UP = std::chrono::milliseconds(200);
-constexpr auto RUN = std::chrono::milliseconds(500);
+constexpr auto WARM_UP = std::chrono::milliseconds(100);
+constexpr auto RUN = std::chrono::milliseconds(250);
 
 struct Mix {
     const char *name;

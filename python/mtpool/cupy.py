@@ -106,7 +106,7 @@ def _allocate(size: int) -> Any:
     if is_captured:
         c.mtpool_capture_gate_close(device.pool)
     try:
-        address = c.mtpool_alloc_async(device.attach(stream), min(size, _LARGEST_SIZE))
+        address = c.mtpool_alloc_async(device.attach(stream), size)
     finally:
         if is_captured:
             c.mtpool_capture_gate_open(device.pool)
@@ -121,7 +121,7 @@ def _allocate(size: int) -> Any:
 def install(options: str = "") -> None:
     """Arrays come from libmtpool from now on. The options come after those in MTPOOL_CUDA."""
     global _options, _default_is_per_thread
-    wanted = combine_options("name=cupy,alignment=512", "MTPOOL_CUDA", options)
+    wanted = combine_options("name=cupy", "MTPOOL_CUDA", options)
     if _devices and options and wanted != _options:
         raise Error("mtpool has allocated for CuPy already, with other options")
     if not _devices:

@@ -36,8 +36,8 @@ def install(options: str = "", *, pinned_options: str = "") -> None:
     global _installed_with
     _check_pytorch()
     wanted = (
-        combine_options("name=torch,alignment=512", "MTPOOL_CUDA", options),
-        combine_options("name=torch,alignment=512,limit=none", "MTPOOL_CUDA_PINNED", pinned_options),
+        combine_options("name=torch", "MTPOOL_CUDA", options),
+        combine_options("name=torch,limit=none", "MTPOOL_CUDA_PINNED", pinned_options),
     )
     if _installed_with:
         if wanted != _installed_with and (options or pinned_options):

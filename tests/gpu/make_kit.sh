@@ -16,6 +16,12 @@ for library in libmtpool.so.0 libmtpool-malloc.so libmtpool-torch.so libmtpool-c
     strip --strip-debug -o "$kit/.libs/$library" ".libs/$library"
 done
 
+cp -r python-package "$kit/python"
+for folder in tests/python bench/torch; do
+    mkdir -p "$kit/$folder"
+    find "$source/$folder" -maxdepth 1 -type f -exec cp -t "$kit/$folder" {} +
+done
+
 # The C and C++ run times stay the other machine's own, since its driver and PyTorch need them.
 dependencies() {
     ldd .libs/libmtpool.so.0 "$kit/bench/pool/compare" | grep -E 'lib(urcu|ck|benchmark)'

@@ -3,13 +3,17 @@
 #
 #     run [STEP...]
 #
-# REPORT names the report (report.txt here). The status is 0 only if every step passed.
+# REPORT names the report (report.txt here), and PYTHON an interpreter that has PyTorch, transformers
+# and pytest (python3). The status is 0 only if every step passed.
 set -uo pipefail
-STEPS=(machine tests allocators driver scaling malloc)
+STEPS=(machine tests torch torch_speed torch_footprint allocators driver scaling malloc)
 
 REPORT=$(realpath "${REPORT:-$(dirname "$0")/report.txt}")
 cd "$(dirname "$0")" || exit
 export LD_LIBRARY_PATH=$PWD/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+export MTPOOL_PLUGIN=$PWD/.libs/libmtpool-torch.so
+PYTHON=${PYTHON:-python3}
 unset GPU_OPTIONAL
 
 step_machine() {
@@ -21,6 +25,18 @@ step_machine() {
 
 step_tests() {
     tests/gpu/kernels.test && examples/pipeline
+}
+
+step_torch() {
+    tests/python/run.sh "$PYTHON"
+}
+
+step_torch_speed() {
+    "$PYTHON" bench/torch/speed.py
+}
+
+step_torch_footprint() {
+    "$PYTHON" bench/torch/footprint.py
 }
 
 step_allocators() {

@@ -11,6 +11,8 @@ import os
 
 import pytest
 
+os.environ["HF_HUB_OFFLINE"] = "1"
+
 ALLOCATORS = ("pytorch", "mtpool", "virtual", "plugin")
 
 

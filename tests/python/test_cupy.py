@@ -23,7 +23,7 @@ def reserved(allocator):
         import mtpool.cupy
 
         mtpool.cupy.install()
-        yield lambda: sum(p["stats"]["reserved"] for p in our_pools() if p["name"] == "cupy")
+        yield lambda: sum(p["reserved"] for p in our_pools() if p["name"] == "cupy")
         gc.collect()
         mtpool.cupy.empty_cache()
 

@@ -53,7 +53,7 @@ def test_training(on_cpu):
 def test_loading_and_serving_on_eight_streams(on_cpu, tmp_path):
     on_cpu.save_pretrained(tmp_path)
     model = transformers.GPT2LMHeadModel.from_pretrained(
-        tmp_path, device_map="cuda", attn_implementation="eager"
+        tmp_path, device_map="cuda", use_kernels=False, attn_implementation="eager"
     )
     assert torch.equal(model.lm_head.weight.cpu(), on_cpu.lm_head.weight)
     streams, answers = [torch.cuda.Stream() for _ in range(8)], []

@@ -86,15 +86,15 @@ def test_the_per_thread_stream_is_another_on_each_thread():
 
 @pytest.mark.only("pytorch", "mtpool", "virtual")
 def test_an_external_stream_may_be_destroyed():
-    driver, handle, non_blocking = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), 1
-    empty(1)  # makes the context current
-    assert driver.cuStreamCreate(ctypes.byref(handle), non_blocking) == 0
+    runtime, handle = torch.cuda.cudart(), ctypes.c_void_p()
+    torch.cuda.check_error(runtime.cudaStreamCreate(ctypes.addressof(handle)))
     with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
         tensor = filled(3 * MIB, 5)
         copy = read_late(tensor)
-    assert driver.cuStreamDestroy_v2(handle) == 0
+    torch.cuda.check_error(runtime.cudaStreamDestroy(handle.value))
     del tensor
-    scribble(3 * MIB)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        scribble(3 * MIB)
     torch.cuda.synchronize()
     assert holds(copy, 5)
 
@@ -122,13 +122,17 @@ def test_copies_between_devices():
 
 
 @pytest.mark.only("pytorch", "mtpool", "virtual")
-def test_record_stream_of_another_device():
+@pytest.mark.parametrize("stream_of", [torch.cuda.Stream, torch.cuda.default_stream])
+def test_record_stream_of_another_device(allocator, stream_of):
     two_devices()
+    if allocator == "pytorch" and stream_of is torch.cuda.default_stream:
+        pytest.skip("PyTorch's takes the default streams of all devices for one")
+    stream = stream_of(1)
     tensor = filled(3 * MIB, 7)
     busy = extent(tensor)
-    with torch.cuda.device(1):
+    with torch.cuda.stream(stream):
         torch.cuda._sleep(500_000_000)
-    tensor.record_stream(torch.cuda.default_stream(1))
+    tensor.record_stream(stream)
     del tensor
     assert not any(overlap(extent(other), busy) for other in [empty(3 * MIB) for _ in range(20)])
     torch.cuda.synchronize(1)

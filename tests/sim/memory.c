@@ -55,15 +55,17 @@ void memory_require_unused(const struct region *region)
 }
 
 /* The headers say only that a free may wait. Users of the runtime rely on it, PyTorch among them,
- * so there it does. The lock is dropped meanwhile. */
+ * so there it does. PyTorch also frees on one device while another captures.
+ * The lock is dropped meanwhile. */
 enum sim_result memory_prepare_release(void *base)
 {
     TRY(model_check_unsafe_call());
+    struct model_extent extent = model_extent_at((uintptr_t)base);
     if (!model_thread.in_runtime) {
-        REQUIRE(!model_is_capturing(-1), "a free, which synchronizes, has ruined a capture");
+        REQUIRE(!model_is_capturing(extent.device == MODEL_PINNED ? -1 : extent.device),
+                "a free, which synchronizes, has ruined a capture");
         return SIM_OK;
     }
-    struct model_extent extent = model_extent_at((uintptr_t)base);
     for (int device = 0; device < sim_machine()->devices; device++)
         if (device == extent.device || extent.device == MODEL_PINNED)
             TRY(queues_wait_for(queues_mark_device(device)));
