@@ -135,7 +135,8 @@ void failures_throw()
 {
     mtp::device_resource resource(MUST(mtpool_create("cuda:0", "limit=16M")));
     CHECK_THROWS(allocate(resource, new_stream(), 17 * MIB), std::bad_alloc, "limit");
-    CHECK_THROWS(allocate(resource, cudaStreamPerThread, KIB), mtp::error, "thread");
+    CHECK_THROWS(resource.attach(cudaStreamPerThread), mtp::error, "thread");
+    deallocate(resource, cudaStreamPerThread, allocate(resource, cudaStreamPerThread, KIB), KIB);
     CHECK(resource == mtp::device_resource(resource.pool()));
     CHECK(resource != mtp::device_resource(MUST(mtpool_get("cuda:0"))));
 }

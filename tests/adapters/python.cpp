@@ -147,6 +147,17 @@ void torch_lets_an_external_stream_go()
     CHECK_EQ(sim_device_bytes(0), 0);
 }
 
+/* There is no PyTorch here whose hooks it could set. */
+void torch_refuses_a_capture_that_it_was_not_told_of()
+{
+    void *stream = sim_stream_create(0);
+    use_tensor(MIB, 0, stream);
+    sim_capture_begin(stream);
+    CHECK_THROWS(torch_alloc(MIB, 0, stream), std::exception, "graph capture");
+    sim_graph_destroy(sim_capture_end(stream));
+    use_tensor(MIB, 0, stream);
+}
+
 void run_model(void *side_streams, size_t thread)
 {
     int device = static_cast<int>(thread % 2);
@@ -202,6 +213,7 @@ TAP_MAIN(TAP_CASE(torch_reuses_on_one_stream_without_the_driver),
          TAP_CASE(torch_ignores_records_of_foreign_memory),
          TAP_CASE(torch_empties_the_cache_of_every_device),
          TAP_CASE(torch_raises_our_message_and_goes_on), TAP_CASE(torch_lets_an_external_stream_go),
+         TAP_CASE(torch_refuses_a_capture_that_it_was_not_told_of),
          TAP_CASE(torch_serves_threads_on_two_devices),
          TAP_CASE(cupy_frees_after_queued_work_on_any_stream),
          TAP_CASE(cupy_takes_a_pool_as_its_parameter))

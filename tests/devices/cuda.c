@@ -1,5 +1,6 @@
 /* What only CUDA has: contexts, special stream handles, device fences, and its messages. */
 #include "devices/places.h"
+#include "support/threads.h"
 
 #include <cuda.h>
 
@@ -68,12 +69,45 @@ static void pinned_memory_starts_no_unused_device(void)
     CHECK_EQ(sim_context_references(0) + sim_context_references(1), 0);
 }
 
-static void the_per_thread_stream_is_refused(void)
+/* The simulator ends the case if one thread gets a block that another's stream still uses. */
+static void work_on_own_default_stream(void *context, size_t index)
 {
-    pool = MUST(mtpool_get("cuda"));
-    CHECK_NULL(mtpool_stream_attach(pool, CU_STREAM_PER_THREAD), MTPOOL_INVALID_ARGUMENT,
-               "per-thread");
-    CHECK_OK(mtpool_stream_detach(MUST(mtpool_stream_attach(pool, CU_STREAM_LEGACY))));
+    (void)context, (void)index;
+    sim_set_device(0);
+    mtpool_stream *own = MUST(mtpool_stream_attach(pool, CU_STREAM_PER_THREAD));
+    CHECK_NE(own, stream);
+    CHECK_EQ(mtpool_stream_attach(pool, CU_STREAM_PER_THREAD), own);
+    for (int i = 0; i < 50; i++) {
+        void *block = MUST(mtpool_alloc_async(own, 20 * MIB));
+        sim_launch(CU_STREAM_PER_THREAD, block, 20 * MIB);
+        CHECK_OK(mtpool_free(pool, block));
+    }
+}
+
+static void each_thread_has_its_own_default_stream(void)
+{
+    pool = MUST(mtpool_create("cuda", "limit=48M"));
+    stream = MUST(mtpool_stream_attach(pool, CU_STREAM_PER_THREAD));
+    for (int generation = 0; generation < 3; generation++)
+        run_threads(2, work_on_own_default_stream, NULL);
+    CHECK_NE(MUST(mtpool_stream_attach(pool, CU_STREAM_LEGACY)), stream);
+    stream = MUST(mtpool_stream_attach_unnamed(pool));
+    CHECK_NE(MUST(mtpool_stream_attach(pool, NULL)), stream);
+}
+
+static void a_capture_holds_up_only_its_own_device(void)
+{
+    open_pool("cuda:0", NULL);
+    mtpool *pools[] = {MUST(mtpool_get("cuda:0")), MUST(mtpool_get("cuda-pinned")),
+                       MUST(mtpool_get("cuda:1"))};
+    for (size_t i = 0; i < COUNT_OF(pools); i++)
+        CHECK_OK(mtpool_free(pools[i], MUST(mtpool_alloc(pools[i], MIB))));
+    CHECK_OK(mtpool_capture_begin(stream, MUST(mtpool_graph_pool_create(pool))));
+    sim_capture_begin(native);
+    CHECK_STATUS(mtpool_trim(pools[0], 0), MTPOOL_NOT_READY);
+    CHECK_STATUS(mtpool_trim(pools[1], 0), MTPOOL_NOT_READY);
+    CHECK_OK(mtpool_trim(pools[2], 0));
+    CHECK_EQ(sim_device_bytes(1), 0);
 }
 
 static void deferred_frees_take_a_device_fence(void)
@@ -153,8 +187,9 @@ TAP_MAIN(TAP_CASE(a_thread_without_a_context_gets_none),
          TAP_CASE(a_context_of_the_callers_own_stays_current),
          TAP_CASE(a_context_that_cannot_start_is_reported),
          TAP_CASE(pinned_memory_starts_no_unused_device),
-         TAP_CASE(the_per_thread_stream_is_refused), TAP_CASE(deferred_frees_take_a_device_fence),
-         TAP_CASE(a_sticky_error_is_explained),
+         TAP_CASE(each_thread_has_its_own_default_stream),
+         TAP_CASE(a_capture_holds_up_only_its_own_device),
+         TAP_CASE(deferred_frees_take_a_device_fence), TAP_CASE(a_sticky_error_is_explained),
          TAP_CASE(a_child_of_a_program_that_used_cuda_itself),
          TAP_CASE(out_of_memory_blames_the_limit), TAP_CASE(out_of_memory_blames_another_process),
          TAP_CASE(out_of_memory_blames_pending_work), TAP_CASE(out_of_memory_blames_fragmentation))

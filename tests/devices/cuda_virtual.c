@@ -1,7 +1,7 @@
 /* CUDA's virtual memory: first the back end alone, then pools on it. */
 #include "backend/place.h"
-#include "base/error.h"
 #include "devices/places.h"
+#include "support/random.h"
 
 #define PAGES(count) ((count) * (size_t)SIM_PAGE)
 
@@ -22,26 +22,6 @@ static mtpool_status commit(size_t first, size_t count)
     return place.backend.commit(place.context, range + PAGES(first), PAGES(count));
 }
 
-static mtpool_status decommit(size_t first, size_t count)
-{
-    return place.backend.decommit(place.context, range + PAGES(first), PAGES(count));
-}
-
-static void any_pages_can_be_decommitted(void)
-{
-    reserve_pages(8);
-    CHECK_OK(commit(0, 3));
-    CHECK_OK(commit(3, 4));
-    CHECK(sim_can_reach(1, range, PAGES(7)));
-    CHECK_OK(decommit(2, 2));
-    CHECK_EQ(sim_device_bytes(1), PAGES(5));
-    CHECK(!sim_can_reach(1, range + PAGES(3), 1));
-    CHECK_OK(commit(2, 2));
-    CHECK_OK(decommit(0, 7));
-    CHECK_OK(place.backend.unreserve(place.context, range, PAGES(8)));
-    CHECK_EQ(sim_device_bytes(1) + sim_address_ranges(), 0);
-}
-
 static void a_failed_commit_changes_nothing(void)
 {
     reserve_pages(4);
@@ -55,28 +35,6 @@ static void a_failed_commit_changes_nothing(void)
         }
     CHECK_OK(commit(0, 4));
     CHECK(!sim_thread_is_disturbed());
-}
-
-static void a_failed_decommit_leaves_every_page(void)
-{
-    reserve_pages(4);
-    CHECK_OK(commit(0, 4));
-    for (unsigned successes = 0; successes < 4; successes++) {
-        sim_fail(SIM_FREE, successes, 1, SIM_UNKNOWN_ERROR);
-        CHECK_STATUS(decommit(0, 4), MTPOOL_DRIVER_ERROR);
-        CHECK_CONTAINS(mtp_cause(), "cuMemUnmap");
-        CHECK(sim_can_reach(1, range, PAGES(4)));
-    }
-}
-
-static void a_decommit_that_cannot_be_undone_goes_through(void)
-{
-    reserve_pages(4);
-    CHECK_OK(commit(0, 4));
-    sim_fail(SIM_FREE, 2, 1, SIM_UNKNOWN_ERROR);
-    sim_fail(SIM_ALLOC, 1, 1, SIM_OUT_OF_MEMORY);
-    CHECK_OK(decommit(0, 4));
-    CHECK_EQ(sim_device_bytes(1), 0);
 }
 
 static void a_hopeless_commit_takes_no_page(void)
@@ -150,9 +108,79 @@ static void a_nic_can_register_it_where_the_device_allows(void)
     CHECK(!sim_can_register(MUST(mtpool_alloc(MUST(mtpool_create("cuda", "virtual=on")), MIB))));
 }
 
-TAP_MAIN(TAP_CASE(any_pages_can_be_decommitted), TAP_CASE(a_failed_commit_changes_nothing),
-         TAP_CASE(a_failed_decommit_leaves_every_page),
-         TAP_CASE(a_decommit_that_cannot_be_undone_goes_through),
+/* ---- Pieces ---- */
+
+#define PIECE (40 * MIB) /* of an 80 GiB device */
+
+static mtpool *open_large_device(const char *options)
+{
+    sim_machine()->device_memory = 80 * GIB;
+    return MUST(mtpool_create("cuda", options));
+}
+
+static void a_large_block_has_large_handles(void)
+{
+    MUST(mtpool_alloc(open_large_device("virtual=on"), 100 * PIECE));
+    CHECK_EQ(sim_live_handles(), 100);
+}
+
+static void a_live_block_keeps_only_its_piece(void)
+{
+    mtpool *pool = open_large_device("virtual=on");
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 5 * PIECE))));
+    void *front = MUST(mtpool_alloc(pool, 2 * PIECE + 5 * MIB));
+    void *kept = MUST(mtpool_alloc(pool, 3 * MIB));
+    CHECK_OK(mtpool_free(pool, front));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(sim_device_bytes(0), PIECE);
+    CHECK_EQ(STATS_AT_REST(pool).free, PIECE - 3 * MIB);
+    CHECK(sim_can_reach(0, kept, 3 * MIB));
+}
+
+static void a_small_limit_has_small_pieces(void)
+{
+    mtpool *pool = open_large_device("virtual=on,limit=64M");
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 60 * MIB))));
+    MUST(mtpool_alloc(pool, 2 * MIB));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(sim_device_bytes(0), 2 * MIB);
+}
+
+static void random_blocks_with_failing_decommits(void)
+{
+    mtpool *pool = open_large_device("virtual=on");
+    void *blocks[40] = {0};
+    uint64_t random = random_seed(0);
+    for (int round = 0; round < 3000; round++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        size_t size = random_size(&random, 100 * KIB, 400 * MIB);
+        CHECK_OK(mtpool_free(pool, *block));
+        CHECK(sim_can_reach(0, *block = MUST(mtpool_alloc(pool, size)), size));
+        if (round % 10 == 0) {
+            sim_fail(SIM_FREE, (unsigned)random_below(&random, 8), 1, SIM_UNKNOWN_ERROR);
+            mtpool_trim(pool, random_below(&random, 2) * 100 * MIB);
+            sim_fail(SIM_FREE, 0, 0, SIM_OK);
+            CHECK_EQ(STATS_AT_REST(pool).reserved, sim_device_bytes(0));
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_OK(mtpool_free(pool, blocks[i]));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(sim_device_bytes(0) + sim_live_handles(), 0);
+}
+
+static void a_peer_too_many_goes_without(void)
+{
+    sim_machine()->devices = 3;
+    sim_machine()->max_peers = 1;
+    void *block = MUST(mtpool_alloc(MUST(mtpool_create("cuda:0", "virtual=on")), 5 * MIB));
+    CHECK(sim_can_reach(0, block, 5 * MIB) && sim_can_reach(1, block, 5 * MIB));
+    CHECK(!sim_can_reach(2, block, 1));
+}
+
+TAP_MAIN(TAP_CASE(a_failed_commit_changes_nothing), TAP_CASE(a_large_block_has_large_handles),
+         TAP_CASE(a_live_block_keeps_only_its_piece), TAP_CASE(a_small_limit_has_small_pieces),
+         TAP_CASE(random_blocks_with_failing_decommits), TAP_CASE(a_peer_too_many_goes_without),
          TAP_CASE(a_hopeless_commit_takes_no_page), TAP_CASE(it_is_off_unless_asked_for),
          TAP_CASE(a_device_without_it_falls_back), TAP_CASE(peers_reach_it_where_they_can_and_may),
          TAP_CASE(pages_wait_for_a_peers_work), TAP_CASE(holes_cost_no_memory),

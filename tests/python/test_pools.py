@@ -6,11 +6,7 @@ import torch
 from tensors import GIB, MIB, SIZES, empty, extent, filled, holds, overlap
 
 
-def pages(tensor):
-    return set(range(tensor.data_ptr() >> 21, (tensor.data_ptr() + tensor.numel() - 1 >> 21) + 1))
-
-
-def test_a_pool_has_its_own_pages():
+def test_a_pool_has_its_own_segments():
     pool = torch.cuda.MemPool()
     outside = [empty(size) for size in SIZES]
     with torch.cuda.use_mem_pool(pool):
@@ -18,7 +14,10 @@ def test_a_pool_has_its_own_pages():
         inside = [empty(size) for size in SIZES]
     outside += [empty(size) for size in SIZES]
     assert pool.use_count() == 1
-    assert not set().union(*map(pages, inside)) & set().union(*map(pages, outside))
+    segments = [(segment["address"], segment["total_size"]) for segment in pool.snapshot()]
+    assert all(size % (2 * MIB) == 0 for _, size in segments)
+    assert all(any(overlap(extent(tensor), each) for each in segments) for tensor in inside)
+    assert not any(overlap(extent(tensor), each) for each in segments for tensor in outside)
     assert sum(segment["requested_size"] for segment in pool.snapshot()) == sum(SIZES)
 
 
