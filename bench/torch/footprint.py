@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import mtpool.torch
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
-
-import mtpool.torch
 
 ALLOCATORS = {"PyTorch": None, "mtpool": "", "virtual=on": "virtual=on"}
 BATCH, SHORTEST, LONGEST = 8, 64, 1024
 
 
 def batch(randomness: random.Random) -> Any:
-    return torch.zeros(BATCH, randomness.randint(SHORTEST, LONGEST), dtype=torch.long, device="cuda")
+    return torch.zeros(
+        BATCH, randomness.randint(SHORTEST, LONGEST), dtype=torch.long, device="cuda"
+    )
 
 
 def train(model: Any, randomness: random.Random) -> None:

@@ -6,9 +6,8 @@ import statistics
 from ctypes import c_double, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
-import torch
-
 import mtpool.torch
+import torch
 from mtpool import _compile
 
 MIXES = {"512 B to 32 KiB": (512, 32 << 10), "1 to 64 MiB": (1 << 20, 64 << 20)}
@@ -39,7 +38,9 @@ def main() -> None:
                 for _ in range(REPETITIONS)
             ]
             theirs, ours = map(statistics.median, zip(*runs, strict=True))
-            print(f"{mix:16} {threads:7} {theirs:9.1f} {ours:9.1f} {theirs / ours:7.1f}", flush=True)
+            print(
+                f"{mix:16} {threads:7} {theirs:9.1f} {ours:9.1f} {theirs / ours:7.1f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ class _Device:
 
     def attach(self, stream: Any) -> int:
         handle = stream.ptr or (_PER_THREAD if _default_is_per_thread else _LEGACY)
+        table: dict[Any, _Attachment]
         table = vars(self.by_thread) if handle == _PER_THREAD else self.by_handle
         known = table.get(handle)
         if not known:
@@ -67,7 +68,7 @@ class _Device:
             )
             # The driver may give the handle to another stream while this one still has work.
             if handle > _PER_THREAD and isinstance(stream, cupy.cuda.Stream):
-                weakref.finalize(stream, table.pop, handle, None)
+                weakref.finalize(stream, lambda: table.pop(handle, None))
         return known.stream
 
     def out_of_memory(self, size: int) -> Exception:

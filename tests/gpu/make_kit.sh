@@ -27,5 +27,10 @@ dependencies() {
     ldd .libs/libmtpool.so.0 "$kit/bench/pool/compare" | grep -E 'lib(urcu|ck|benchmark)'
     PATH=$PATH:/sbin ldconfig -p | grep -E 'lib(mimalloc|jemalloc|tcmalloc_minimal)\.so\.[0-9]+ '
 }
-dependencies | sed 's/.*=> \([^ ]*\).*/\1/' | sort -u | xargs cp -L -t "$kit/.libs"
+copy_to() {
+    mkdir -p "$1"
+    sed 's/.*=> \([^ ]*\).*/\1/' | sort -u | xargs cp -L -t "$1"
+}
+dependencies | copy_to "$kit/.libs"
+ldd "$kit/tests/gpu/kernels.test" | grep libcudart | copy_to "$kit/cuda"
 du -sh "$kit"

@@ -16,6 +16,11 @@ export MTPOOL_PLUGIN=$PWD/.libs/libmtpool-torch.so
 PYTHON=${PYTHON:-python3}
 unset GPU_OPTIONAL
 
+# PyTorch has to load its own.
+with_cuda_runtime() {
+    LD_LIBRARY_PATH=$PWD/cuda:$LD_LIBRARY_PATH "$@"
+}
+
 step_machine() {
     uname -srm
     lscpu | grep -E '^(Model name|CPU\(s\)|Thread|Socket|NUMA node\(s\))'
@@ -24,7 +29,7 @@ step_machine() {
 }
 
 step_tests() {
-    tests/gpu/kernels.test && examples/pipeline
+    with_cuda_runtime tests/gpu/kernels.test && with_cuda_runtime examples/pipeline
 }
 
 step_torch() {
@@ -40,11 +45,11 @@ step_torch_footprint() {
 }
 
 step_allocators() {
-    bench/gpu/allocators
+    with_cuda_runtime bench/gpu/allocators
 }
 
 step_driver() {
-    bench/gpu/driver_costs
+    with_cuda_runtime bench/gpu/driver_costs
 }
 
 # One thread, four times as many at each step, and all cores.

@@ -1,4 +1,5 @@
 """Threads that allocate, with and without the interpreter's lock, while the main one forks."""
+
 import json
 import os
 import warnings

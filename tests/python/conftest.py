@@ -1,5 +1,5 @@
-"""Each run has one allocator, since PyTorch takes one for a process. PyTorch's own is the reference:
-a check that it fails is wrong.
+"""Each run has one allocator, since PyTorch takes one for a process. PyTorch's own is the
+reference: a check that it fails is wrong.
 
 The same checks run on the simulated driver and on a GPU. Simulated kernels compute nothing, so data
 is judged by copies, and by arithmetic only on hardware.
@@ -28,7 +28,9 @@ def install_plugin(torch):
     def address(function):
         return ctypes.cast(function, ctypes.c_void_p).value
 
-    plugin = torch.cuda.memory.CUDAPluggableAllocator(path, "mtpool_torch_alloc", "mtpool_torch_free")
+    plugin = torch.cuda.memory.CUDAPluggableAllocator(
+        path, "mtpool_torch_alloc", "mtpool_torch_free"
+    )
     plugin.allocator().set_record_stream_fn(address(library.mtpool_torch_record_stream))
     plugin.allocator().set_reset_fn(address(library.mtpool_torch_empty_cache))
     torch.cuda.memory.change_current_allocator(plugin)
@@ -37,9 +39,8 @@ def install_plugin(torch):
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*allocators): no other has this")
     config.addinivalue_line("markers", "plugin: the released plug-in has this too")
-    import torch
-
     import mtpool.torch
+    import torch
 
     allocator = config.getoption("allocator")
     if allocator == "plugin":
@@ -49,7 +50,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    def applies(item, allocator=config.getoption("allocator")):
+    allocator = config.getoption("allocator")
+
+    def applies(item):
         if only := item.get_closest_marker("only"):
             return allocator in only.args
         return allocator != "plugin" or item.get_closest_marker("plugin")

@@ -3,10 +3,9 @@
 import ctypes
 import json
 
+import mtpool
 import pytest
 import torch
-
-import mtpool
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SIZES = (1000, 48 * KIB, 3 * MIB)  # from a slab, from a cache, from the heap

@@ -7,12 +7,11 @@ import pickle
 import subprocess
 import sys
 
+import mtpool.torch
 import pytest
 import torch
-from tensors import MIB, empty
-
-import mtpool.torch
 from mtpool import _library
+from tensors import MIB, empty
 
 pytestmark = pytest.mark.only("mtpool")
 
@@ -41,7 +40,10 @@ if __name__ == "__main__":
 def test_a_script_and_its_children_run_unchanged(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     result = run("--options", "limit=50%", tmp_path / "script.py", "--convert", "-m", "x y")
-    assert sorted(result.stdout.splitlines()) == ["['--convert', '-m', 'x y']", *["mtpool True"] * 2]
+    assert sorted(result.stdout.splitlines()) == [
+        "['--convert', '-m', 'x y']",
+        *["mtpool True"] * 2,
+    ]
     assert result.returncode == 7
 
 
@@ -100,7 +102,10 @@ def entry(action, address, size=100):
     return {"action": action, "addr": address, "size": size, "stream": 0}
 
 
-SNAPSHOT = {"segments": [], "device_traces": [[], [entry("alloc", 512), entry("free_completed", 512)]]}
+SNAPSHOT = {
+    "segments": [],
+    "device_traces": [[], [entry("alloc", 512), entry("free_completed", 512)]],
+}
 FORMS = {
     "pickle": pickle.dumps(SNAPSHOT),
     "old pickle": pickle.dumps(SNAPSHOT, 0),

@@ -3,7 +3,19 @@ import threading
 
 import pytest
 import torch
-from tensors import GIB, IS_SIMULATED, MIB, SIZES, empty, extent, filled, holds, on_host, overlap, two_devices
+from tensors import (
+    GIB,
+    IS_SIMULATED,
+    MIB,
+    SIZES,
+    empty,
+    extent,
+    filled,
+    holds,
+    on_host,
+    overlap,
+    two_devices,
+)
 
 
 def capture_copies(source, pool=None, **how):
@@ -195,7 +207,9 @@ def test_cudagraph_trees_follow_a_branch():
     for takes_branch in [True] * 3 + [False] * 3 + [True, False] * 2:
         torch.compiler.cudagraph_mark_step_begin()
         result = compiled(x, takes_branch).cpu()
-        assert IS_SIMULATED or torch.equal(result, torch.full_like(result, 4 if takes_branch else -1))
+        assert IS_SIMULATED or torch.equal(
+            result, torch.full_like(result, 4 if takes_branch else -1)
+        )
     from torch._inductor.cudagraph_trees import get_manager
 
     assert get_manager(0, create_if_none_exists=False).debug_checkpointing_counter > 0

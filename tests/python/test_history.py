@@ -91,4 +91,6 @@ def test_pinned_memory_has_a_history():
     snapshot = torch.cuda.memory._snapshot()
     torch.cuda.memory._record_memory_history(enabled=None)
     assert tensor.data_ptr() in [segment["address"] for segment in snapshot["host_segments"]]
-    assert tensor.data_ptr() in [e["addr"] for e in snapshot["host_traces"] if e["action"] == "alloc"]
+    assert tensor.data_ptr() in [
+        e["addr"] for e in snapshot["host_traces"] if e["action"] == "alloc"
+    ]

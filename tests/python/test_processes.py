@@ -57,7 +57,11 @@ def test_a_process_on_mtpool_opens_our_tensors():
 
 def test_nccl(tmp_path):
     dist.init_process_group(
-        "nccl", init_method=f"file://{tmp_path}/store", rank=0, world_size=1, device_id=torch.device(0)
+        "nccl",
+        init_method=f"file://{tmp_path}/store",
+        rank=0,
+        world_size=1,
+        device_id=torch.device(0),
     )
     tensor = filled(3 * MIB, 5)
     dist.all_reduce(tensor, async_op=True).wait()

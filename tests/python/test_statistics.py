@@ -18,7 +18,9 @@ def test_it_is_the_allocator_that_was_asked_for(allocator):
 @pytest.mark.parametrize("size", [1, 512, 513, 32 * KIB - 1, 32 * KIB, MIB, MIB + 1, 40 * MIB])
 def test_a_tensor_counts_while_it_lives(size):
     kind = "small_pool" if size <= MIB else "large_pool"
-    names = [f"{name}.{kind}.current" for name in ("allocation", "allocated_bytes", "requested_bytes")]
+    names = [
+        f"{name}.{kind}.current" for name in ("allocation", "allocated_bytes", "requested_bytes")
+    ]
     before = figures(*names)
     tensor = empty(size)
     # Both pass on the driver's alignment, and the simulator gives only what is promised.
@@ -61,7 +63,10 @@ def test_the_peak_is_exact_when_other_threads_free():
     base = torch.cuda.memory_allocated()
     for count in (50, 80, 20, 79):
         tensors = []
-        for work in (lambda t=tensors, n=count: t.extend(empty(4 * KIB) for _ in range(n)), tensors.clear):
+        for work in (
+            lambda t=tensors, n=count: t.extend(empty(4 * KIB) for _ in range(n)),
+            tensors.clear,
+        ):
             if count == 80:
                 work()
             else:
@@ -177,19 +182,29 @@ def test_each_device_has_its_own_figures():
 
 
 def test_pinned_memory_has_figures():
-    before = torch.cuda.host_memory_stats().get("active_bytes.current", 0)
+    before = torch.cuda.host_memory_stats().get("active_bytes.allocated", 0)
     tensor = torch.empty(4 * MIB, dtype=torch.uint8, pin_memory=True)
     stats = torch.cuda.host_memory_stats()
     assert tensor.is_pinned()
     assert stats["allocated_bytes.current"] >= 4 * MIB
-    assert stats["active_bytes.current"] >= before + 4 * MIB
+    assert stats["active_bytes.allocated"] == before + 4 * MIB
 
 
 @pytest.mark.plugin
 def test_large_tensors_fit_after_the_weights():
     if not IS_SIMULATED and torch.cuda.mem_get_info()[0] < 75 * GIB:
         pytest.skip("needs a free device of 80 GB")
-    layer = [32 * MIB, 8 * MIB, 8 * MIB, 32 * MIB, 112 * MIB, 112 * MIB, 112 * MIB, 8 * KIB, 8 * KIB]
+    layer = [
+        32 * MIB,
+        8 * MIB,
+        8 * MIB,
+        32 * MIB,
+        112 * MIB,
+        112 * MIB,
+        112 * MIB,
+        8 * KIB,
+        8 * KIB,
+    ]
     weights = [empty(size) for size in [1002 * MIB, *layer * 32, 1002 * MIB]]
     cache = [empty(1792 * MIB) for _ in range(32)]
     assert sum(tensor.numel() for tensor in weights + cache) > 70 * GIB

@@ -3,7 +3,19 @@ import threading
 
 import pytest
 import torch
-from tensors import HAS_HOST_POOLS, MIB, SIZES, empty, extent, fall_behind, filled, holds, on_host, overlap, two_devices
+from tensors import (
+    HAS_HOST_POOLS,
+    MIB,
+    SIZES,
+    empty,
+    extent,
+    fall_behind,
+    filled,
+    holds,
+    on_host,
+    overlap,
+    two_devices,
+)
 
 pytestmark = pytest.mark.plugin
 PER_THREAD_STREAM = 2

@@ -18,10 +18,15 @@ using c10::DeviceIndex;
 static constinit place *devices[C10_COMPILE_TIME_MAX_GPUS];
 static constinit std::atomic<DeviceIndex> device_count;
 
+[[noreturn, gnu::cold, gnu::noinline]] static void refuse_device(DeviceIndex device)
+{
+    TORCH_CHECK(false, "Invalid device argument ", +device, ": did you call init?");
+}
+
 place &device_place(DeviceIndex device)
 {
-    TORCH_CHECK(device >= 0 && device < device_count.load(std::memory_order_acquire),
-                "Invalid device argument ", +device, ": did you call init?");
+    if (device < 0 || device >= device_count.load(std::memory_order_acquire))
+        refuse_device(device);
     return *devices[device];
 }
 
@@ -37,7 +42,7 @@ static DeviceIndex current_device()
     return device;
 }
 
-static void free_tensor(void *block)
+[[gnu::flatten]] static void free_tensor(void *block)
 {
     if (has_exports.load(std::memory_order_relaxed)) [[unlikely]]
         end_export(block);
@@ -81,7 +86,7 @@ class device_allocator final : public CUDAAllocator
 
     /* ---- Blocks ---- */
 
-    DataPtr allocate(std::size_t size) override
+    [[gnu::flatten]] DataPtr allocate(std::size_t size) override
     {
         c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
         DeviceIndex device = stream.device_index();
@@ -216,6 +221,7 @@ class device_allocator final : public CUDAAllocator
     }
 
     /* No request is rejected before it is tried. */
+    /* NOLINTNEXTLINE(performance-unnecessary-value-param): it overrides, where there is one */
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)>)
     {
     }

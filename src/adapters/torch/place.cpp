@@ -8,7 +8,7 @@ namespace mtp::torch
 /* The private pool for which this thread may be making the main one grow. */
 static thread_local MempoolId_t borrower;
 
-pool &place::main_pool()
+[[gnu::noinline]] pool &place::main_pool()
 {
     if (!main_) [[unlikely]] {
         std::lock_guard locked(making_main_);
@@ -19,7 +19,7 @@ pool &place::main_pool()
     return *main_;
 }
 
-thread_state &place::own_state()
+[[gnu::noinline]] thread_state &place::own_state()
 {
     struct farewell {
         ~farewell()
@@ -39,7 +39,7 @@ thread_state &place::own_state()
 
 /* ---- Allocating ---- */
 
-void place::refuse_entry(std::uint16_t lane, void *block)
+[[gnu::cold, gnu::noinline]] void place::refuse_entry(std::uint16_t lane, void *block)
 {
     pool &owner = *lanes[lane].load()->owner;
     mtpool_free(owner.handle, block);

@@ -27,7 +27,7 @@ struct thread_state {
 };
 
 /* By device, after the pinned place. */
-inline constinit thread_local thread_state thread_states[1 + C10_COMPILE_TIME_MAX_GPUS];
+inline constinit thread_local thread_state thread_states[1 + C10_COMPILE_TIME_MAX_GPUS]{};
 
 /* Of what has come from the driver. */
 struct backing_figures {
@@ -46,7 +46,8 @@ class place
     static constexpr c10::DeviceIndex pinned = -1;
 
     place(c10::DeviceIndex index, std::string options)
-        : device(index), events(is_pinned() ? 0 : index), options_(std::move(options))
+        : device(index), events(is_pinned() ? c10::DeviceIndex{} : index),
+          options_(std::move(options))
     {
     }
 
@@ -153,7 +154,7 @@ inline void place::free(void *block)
     tally::subtract(shard ? *shard : *home.own_state().shard, was.requested);
     if (home.is_observed()) [[unlikely]]
         home.report(used, block, was.requested, false);
-    mtpool_free(owner.handle, block);
+    used.stream ? mtpool_free_async(used.stream, block) : mtpool_free(owner.handle, block);
     if (owner.is_private()) [[unlikely]]
         owner.live_count--;
 }

@@ -104,7 +104,7 @@ c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
             std::string{handle_version, plain_kind} + bytes_of(&handle, sizeof handle)};
 }
 
-void end_export(void *block)
+[[gnu::noinline]] void end_export(void *block)
 {
     std::lock_guard locked(sharing_lock);
     exports.erase(block);
@@ -169,8 +169,10 @@ static std::shared_ptr<void> open_virtual(std::string_view bytes, c10::DeviceInd
     return {base, [importer, pieces](void *mapped) {
                 mtpool_status status =
                     mtpool_end_import(importer, mapped, pieces.data(), pieces.size());
-                if (status != MTPOOL_OK && status != MTPOOL_UNAVAILABLE) /* as it is at exit */
+                /* At exit the driver is unavailable. */
+                if (status != MTPOOL_OK && status != MTPOOL_UNAVAILABLE) {
                     TORCH_WARN(mtpool_last_error());
+                }
             }};
 }
 
