@@ -112,7 +112,8 @@ int main()
         for (unsigned threads = 1; threads <= MOST_THREADS; threads *= 2) {
             std::printf("%-16s %7u", mix.name, threads);
             std::printf(" %12.0f", nanoseconds_a_pair<Malloc>(mix, threads));
-            std::printf(" %16.0f", nanoseconds_a_pair<MallocAsync>(mix, threads));
+            std::printf(" %16.0f",
+                        has_cuda_pool() ? nanoseconds_a_pair<MallocAsync>(mix, threads) : NAN);
             std::printf(" %10.0f", nanoseconds_a_pair<PlainPool>(mix, threads));
             std::printf(" %11.0f\n", nanoseconds_a_pair<VirtualPool>(mix, threads));
             std::fflush(stdout);

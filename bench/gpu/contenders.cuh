@@ -7,6 +7,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -64,6 +65,14 @@ struct Malloc {
     {
     }
 };
+
+/* Some virtual GPUs have none. */
+inline bool has_cuda_pool()
+{
+    int supported;
+    must(cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, 0));
+    return supported != 0;
+}
 
 inline cudaMemPool_t cuda_pool()
 {
@@ -159,7 +168,8 @@ inline void begin_benchmark(const char *title)
 
     /* By default CUDA's pool gives its memory back at every synchronize. Ours does not. */
     uint64_t keep = UINT64_MAX;
-    must(cudaMemPoolSetAttribute(cuda_pool(), cudaMemPoolAttrReleaseThreshold, &keep));
+    if (has_cuda_pool())
+        must(cudaMemPoolSetAttribute(cuda_pool(), cudaMemPoolAttrReleaseThreshold, &keep));
 
     cudaDeviceProp device;
     must(cudaGetDeviceProperties(&device, 0));

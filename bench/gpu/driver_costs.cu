@@ -178,7 +178,8 @@ int main()
         std::printf("%-24s %6zu", row.name, row.size / KIB);
         std::printf(" %13.2f", microseconds_a_block<NoAllocator>(row, streams));
         std::printf(" %11.2f", microseconds_a_block<Malloc>(row, streams));
-        std::printf(" %16.2f", microseconds_a_block<MallocAsync>(row, streams));
+        std::printf(" %16.2f",
+                    has_cuda_pool() ? microseconds_a_block<MallocAsync>(row, streams) : NAN);
         std::printf(" %10.2f", microseconds_a_block<PlainPool>(row, streams));
         std::printf(" %11.2f\n", microseconds_a_block<VirtualPool>(row, streams));
         std::fflush(stdout);
