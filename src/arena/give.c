@@ -31,6 +31,63 @@ MTP_ALWAYS_INLINE void free_for_anyone(struct mtp_arena *arena, struct mtp_span 
     mtp_hole_file(arena, span);
 }
 
+MTP_ALWAYS_INLINE bool is_claim_of(const struct mtp_span *span, const struct mtp_claimant *claimant)
+{
+    return mtp_span_kind(span) == MTP_SPAN_CLAIMED && span->claimant == claimant;
+}
+
+MTP_ALWAYS_INLINE void start_claim(struct mtp_arena *arena, struct mtp_span *span,
+                                   struct mtp_claimant *claimant, uint32_t epoch)
+{
+    struct mtp_log *log = arena->log;
+    struct mtp_span_list *list = &mtp_claims_of(arena, claimant)->by_epoch;
+    union mtp_span_status status = mtp_status_in(arena, MTP_SPAN_CLAIMED);
+    status.is_listed = true;
+    status.epoch = epoch;
+    PUT(log, span->status.word, status.word);
+    PUT(log, span->claimant, claimant);
+    PUT(log, span->older, list->newest);
+    PUT(log, span->newer, NULL);
+    PUT(log, *(list->newest ? &list->newest->newer : &list->oldest), span);
+    PUT(log, list->newest, span);
+}
+
+/* The same for a claim. A neighbour in the open epoch grows over the span, and so keeps its place
+ * in the list. False, having changed nothing, beside one of an earlier epoch. */
+MTP_ALWAYS_INLINE bool free_for_claimant(struct mtp_arena *arena, struct mtp_span *span,
+                                         struct mtp_claimant *claimant)
+{
+    struct mtp_log *log = arena->log;
+    struct mtp_index *index = mtp_claims_index(arena, claimant);
+    uint32_t epoch = mtp_claims_join_open_epoch(arena, claimant);
+    struct mtp_span *lower = is_claim_of(span->prev, claimant) ? span->prev : NULL;
+    struct mtp_span *upper = is_claim_of(span->next, claimant) ? span->next : NULL;
+    if (unlikely(!index || (lower && lower->status.epoch != epoch) ||
+                 (upper && upper->status.epoch != epoch)))
+        return false;
+
+    MTP_COUNT(arena, claimed_bytes, span->size, 0);
+    if (upper) {
+        mtp_index_remove(log, index, upper);
+        PUT(log, upper->base, span->base);
+        PUT(log, upper->size, upper->size + span->size);
+        mtp_span_link(log, span->prev, upper);
+        mtp_arena_push_spare(arena, span);
+        span = upper;
+    }
+    if (lower) {
+        mtp_index_remove(log, index, lower);
+        if (upper)
+            mtp_span_unlist(arena, upper);
+        mtp_span_absorb_next(arena, lower);
+        span = lower;
+    } else if (!upper) {
+        start_claim(arena, span, claimant, epoch);
+    }
+    mtp_arena_insert(arena, index, span, mtp_claim_offer(span));
+    return true;
+}
+
 MTP_REVOCABLE enum mtp_result mtp_arena_give(struct mtp_arena *arena, void *arguments)
 {
     const struct mtp_giving *giving = arguments;
@@ -39,10 +96,11 @@ MTP_REVOCABLE enum mtp_result mtp_arena_give(struct mtp_arena *arena, void *argu
         return MTP_ELSEWHERE;
     take_back(arena, span);
     MTP_STORE_WORD(arena->bytes_ever_freed, arena->bytes_ever_freed + span->size);
-    if (giving->claimant || unlikely(span->status.is_direct))
-        mtp_span_free(arena, span, giving->claimant);
-    else
+    bool is_simple = !span->status.is_direct;
+    if (is_simple && !giving->claimant)
         free_for_anyone(arena, span);
+    else if (unlikely(!is_simple || !free_for_claimant(arena, span, giving->claimant)))
+        mtp_span_free(arena, span, giving->claimant);
     return MTP_DONE;
 }
 

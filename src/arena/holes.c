@@ -172,10 +172,6 @@ MTP_REVOCABLE void mtp_span_merge_in(struct mtp_arena *arena, struct mtp_span *s
     mtp_span_file(arena, span, NULL);
 }
 
-/* The caller queued its device work before this. If it reads an epoch that is being closed, the
- * closer has yet to record the fence, which therefore covers that work. If it reads the next one,
- * it also sees `unfenced` cleared, and sets it again. Whoever finishes that epoch sees `has_used`,
- * and takes this arena after us. Neither flag does harm if the operation is undone. */
 MTP_REVOCABLE void mtp_span_free(struct mtp_arena *arena, struct mtp_span *span,
                                  struct mtp_claimant *claimant)
 {
@@ -183,12 +179,9 @@ MTP_REVOCABLE void mtp_span_free(struct mtp_arena *arena, struct mtp_span *span,
     status.kind = status.is_direct ? MTP_SPAN_SPENT : MTP_SPAN_HOLE;
     status.epoch = 0;
     if (claimant) {
-        if (!atomic_load(&claimant->has_used[arena->number]))
-            atomic_store(&claimant->has_used[arena->number], true);
         status.kind = !status.is_direct && mtp_claims_index(arena, claimant) ? MTP_SPAN_CLAIMED
                                                                              : MTP_SPAN_PARKED;
-        status.epoch = atomic_load(&claimant->open_epoch);
-        mtp_claimant_mark_unfenced(claimant);
+        status.epoch = mtp_claims_join_open_epoch(arena, claimant);
         PUT(arena->log, span->claimant, claimant);
     }
     PUT(arena->log, span->status.word, status.word);

@@ -118,6 +118,20 @@ MTP_ALWAYS_INLINE struct mtp_index *mtp_claims_index(const struct mtp_arena *are
     return claimant ? load_acquire(&mtp_claims_of(arena, claimant)->index) : NULL;
 }
 
+/* The caller queued its device work before this. If it reads an epoch that is being closed, the
+ * closer has yet to record the fence, which therefore covers that work. If it reads the next one,
+ * it also sees `unfenced` cleared, and sets it again. Whoever finishes that epoch sees `has_used`,
+ * and takes this arena after us. Neither flag does harm if the operation is undone. */
+MTP_ALWAYS_INLINE uint32_t mtp_claims_join_open_epoch(const struct mtp_arena *arena,
+                                                      struct mtp_claimant *claimant)
+{
+    if (unlikely(!atomic_load(&claimant->has_used[arena->number])))
+        atomic_store(&claimant->has_used[arena->number], true);
+    uint32_t epoch = atomic_load(&claimant->open_epoch);
+    mtp_claimant_mark_unfenced(claimant);
+    return epoch;
+}
+
 /* Both find the list by the span's kind. With a NULL `older` it is the newest. */
 MTP_REVOCABLE void mtp_span_list(struct mtp_arena *arena, struct mtp_span *span,
                                  struct mtp_span *older);

@@ -9,7 +9,7 @@
 
 /* Methods that only some versions have are declared without `override`. Those whose types only
  * some have need this. */
-#define MTP_TORCH_HAS_HOST_HISTORY (TORCH_VERSION_MINOR >= 16)
+#define MTP_TORCH_HAS_HOST_HISTORY (TORCH_VERSION_MINOR >= 14)
 
 namespace mtp::torch
 {

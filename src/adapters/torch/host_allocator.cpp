@@ -168,9 +168,15 @@ class host_allocator final : public at::HostAllocator
         std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> result;
         for (SegmentInfo &segment : segments_of(pinned_, {})) {
             for (const auto &block : segment.blocks) {
-                result.push_back({segment.address, block.size, block.requested_size,
-                                  block.allocated, block.active, segment.owner_private_pool_id,
-                                  block.context_when_allocated});
+                auto &added = result.emplace_back();
+                added.address = segment.address;
+                added.size = block.size;
+#if TORCH_VERSION_MINOR >= 16
+                added.requested_size = block.requested_size;
+#endif
+                added.allocated = added.active = block.allocated;
+                added.owner_private_pool_id = segment.owner_private_pool_id;
+                added.context_when_allocated = block.context_when_allocated;
                 segment.address += block.size;
             }
         }
