@@ -1,9 +1,9 @@
 #include "backend/driver.h"
 
 #include "base/error.h"
+#include "base/process.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,21 +20,18 @@ enum {
     EXIT_NAPS = 1000
 };
 
-/* Differs from that of every ancestor, and is never 0. */
-static atomic_uint this_process = 1;
-
 static atomic_bool exiting;
 static atomic_uint calls_in_flight;
 
-static void note_fork(void)
+void mtp_drivers_after_fork(void)
 {
-    this_process++;
     calls_in_flight = 0;
 }
 
-static void watch_forks(void)
+/* Differs from that of every ancestor, and is never 0. */
+static unsigned this_process(void)
 {
-    pthread_atfork(NULL, NULL, note_fork);
+    return mtp_process_generation() + 1;
 }
 
 /* The wait is bounded, since a thread may be waiting for a kernel that never ends. Pairs with
@@ -111,14 +108,11 @@ static mtpool_status load(const struct mtp_driver *driver)
 
 static void load_once(const struct mtp_driver *driver)
 {
-    static pthread_once_t watching = PTHREAD_ONCE_INIT;
-    pthread_once(&watching, watch_forks);
-
     struct mtp_driver_state *state = driver->state;
     unsigned nobody = 0;
-    if (!atomic_compare_exchange_strong(&state->process, &nobody, this_process)) {
+    if (!atomic_compare_exchange_strong(&state->process, &nobody, this_process())) {
         /* No lock, which a fork could leave taken for good. */
-        while (state->stage == UNTRIED && state->process == this_process)
+        while (state->stage == UNTRIED && state->process == this_process())
             usleep(NAP_MICROSECONDS);
         return;
     }
@@ -135,7 +129,7 @@ mtpool_status mtp_driver_count_devices(const struct mtp_driver *driver, int *cou
         load_once(driver);
     if (state->stage == FAILED)
         return mtp_note_cause(MTPOOL_UNAVAILABLE, "no %s device: %s", driver->name, state->failure);
-    if (state->process != this_process)
+    if (state->process != this_process())
         return mtp_note_cause(MTPOOL_UNAVAILABLE,
                               "the %s driver was started before a fork, and does not work in the "
                               "child",

@@ -128,4 +128,6 @@ mtpool_status mtp_driver_begin(void);
 mtpool_status mtp_driver_end(mtpool_status status);
 bool mtp_process_is_exiting(void);
 
+void mtp_drivers_after_fork(void);
+
 #endif

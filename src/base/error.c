@@ -16,19 +16,10 @@ struct texts {
 static MTP_THREAD_LOCAL struct texts *own_texts;
 static MTP_THREAD_LOCAL mtpool_status last_status;
 
-static pthread_once_t key_once = PTHREAD_ONCE_INIT;
-static pthread_key_t texts_key;
-static bool has_key;
-
 static void drop_texts(void *texts)
 {
     own_texts = NULL;
     mtp_meta_free(&mtp_process_meta, texts, sizeof(struct texts));
-}
-
-static void create_key(void)
-{
-    has_key = pthread_key_create(&texts_key, drop_texts) == 0;
 }
 
 static struct texts *get_texts(void)
@@ -37,9 +28,9 @@ static struct texts *get_texts(void)
         return own_texts;
     /* Set first: pthread_setspecific may call calloc, which may fail too. */
     own_texts = mtp_meta_alloc(&mtp_process_meta, sizeof *own_texts);
-    pthread_once(&key_once, create_key);
-    if (own_texts && has_key)
-        pthread_setspecific(texts_key, own_texts);
+    static mtp_exit_key key;
+    if (own_texts)
+        mtp_os_at_thread_exit(&key, drop_texts, own_texts);
     return own_texts;
 }
 

@@ -5,7 +5,9 @@
 #include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <locale.h>
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -185,6 +187,21 @@ unsigned mtp_os_current_cpu(void)
 {
     int cpu = sched_getcpu();
     return (unsigned)(cpu < 0 ? mtp_os_thread_id() : cpu);
+}
+
+/* The child of a raw clone would wait for ever in a pthread_once() that a vanished thread began. */
+void mtp_os_at_thread_exit(mtp_exit_key *key, void (*destructor)(void *), void *value)
+{
+    pthread_key_t made;
+    uint64_t known = atomic_load(key); /* one more than the key */
+    if (!known && pthread_key_create(&made, destructor) == 0) {
+        if (atomic_compare_exchange_strong(key, &known, (uint64_t)made + 1))
+            known = (uint64_t)made + 1;
+        else
+            pthread_key_delete(made);
+    }
+    if (known)
+        pthread_setspecific((pthread_key_t)(known - 1), value);
 }
 
 pid_t mtp_os_thread_id(void)

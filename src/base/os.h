@@ -58,6 +58,11 @@ unsigned mtp_os_current_cpu(void);
 pid_t mtp_os_thread_id(void);
 bool mtp_os_thread_has_ended(pid_t thread);
 
+/* Has `destructor` called with `value` when this thread ends, if there is a key to be had. `key` is
+ * static, and goes with one destructor. This may call calloc. */
+typedef _Atomic uint64_t mtp_exit_key;
+void mtp_os_at_thread_exit(mtp_exit_key *key, void (*destructor)(void *), void *value);
+
 /* Unlike strerror(), it never allocates. */
 const char *mtp_os_describe_error(int error);
 

@@ -59,11 +59,6 @@ static inline uint64_t own_flags(void)
     return mtp_restarts.arming.value ? HELD : HELD | IRREVOCABLE;
 }
 
-bool mtp_holds_are_revocable(void)
-{
-    return own_flags() == HELD && mtp_can_restart_others();
-}
-
 /* ---- Acquiring ---- */
 
 /* A thread that keeps colliding makes its processor's arena its home, and the kernel's balancing of

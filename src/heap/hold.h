@@ -22,7 +22,4 @@ void mtp_end_irrevocable_hold(struct mtp_arena *arena);
  * undoes what a vanished thread left half done. */
 void mtp_hold_forget(struct mtp_arena *arena);
 
-/* Whether the calling thread's holds can be taken from it. */
-bool mtp_holds_are_revocable(void);
-
 #endif

@@ -87,9 +87,9 @@ mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
     struct mtp_store *store = &pool->store;
     if (!fits(store, limit) && !mtp_live_bytes_fit(pool, limit)) {
         /* The census is surer with the caches empty, and nobody is refused meanwhile. */
-        mtp_trim(pool, 0, true, MTP_NEVER);
+        mtpool_status trimmed = mtp_trim(pool, 0, true, MTP_NEVER);
         if (!mtp_live_bytes_fit(pool, limit))
-            return refuse_limit(pool, limit);
+            return trimmed == MTPOOL_DRIVER_ERROR ? trimmed : refuse_limit(pool, limit);
     }
     mtp_traffic_watch(&store->traffic);
     atomic_store(&store->ceiling, min_size(limit, load_relaxed(&store->limit)));

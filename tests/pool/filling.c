@@ -56,6 +56,20 @@ static void equal_buffers_fill_a_device_or_a_limit(void)
     }
 }
 
+static void aligned_buffers_fill_it_too(void)
+{
+    static const size_t sizes[] = {2 * MIB, 6 * MIB, 50 * MIB, 600 * MIB};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        size_t size = sizes[i / 2];
+        struct rig rig = open_with_room(16 * GIB, i % 2);
+        size_t bytes = 0;
+        while (mtpool_alloc_with(rig.pool, size, REQUEST(.alignment = 2 * MIB)))
+            bytes += size;
+        check_filled(bytes, 16 * GIB, size);
+        rig_close(&rig);
+    }
+}
+
 static void equal_buffers_fill_what_weights_leave(void)
 {
     static const size_t sizes[] = {17 * MIB, 600 * MIB, 1100 * MIB, 1792 * MIB};
@@ -144,7 +158,8 @@ static void threads_that_miss_together_add_one_large_chunk(void)
     rig_close(&crowd.rig);
 }
 
-TAP_MAIN(ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
+TAP_MAIN(ON_PLAIN(aligned_buffers_fill_it_too),
+ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
          ON_PLAIN(equal_buffers_fill_what_weights_leave),
          ON_PLAIN(memory_that_is_kept_holds_little_more),
          ON_PLAIN(sizes_just_under_the_least_chunk_hold_little_more),

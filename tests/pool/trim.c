@@ -1,5 +1,6 @@
 /* Giving memory back on request. */
 #include "support/process.h"
+#include "support/process.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -103,7 +104,25 @@ static void the_map_shrinks_with_the_pool(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_PLAIN(the_map_shrinks_with_the_pool), ON_MEMORIES(trimming_empties_every_threads_cache),
+static void descriptors_of_blocks_long_gone_go_back(void)
+{
+    enum {
+        BLOCKS = 200000
+    };
+    static void *blocks[BLOCKS];
+    mtpool *pool = MUST(mtpool_create("host", "decay=never,huge_pages=off"));
+    size_t before = process_figure("RssAnon");
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = MUST(mtpool_alloc(pool, 40000));
+    size_t grown = process_figure("RssAnon") - before;
+    for (size_t i = 0; i < BLOCKS; i++)
+        CHECK_OK(mtpool_free(pool, blocks[i]));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_LE(process_figure("RssAnon") - before, grown / 4);
+}
+
+TAP_MAIN(TAP_CASE(descriptors_of_blocks_long_gone_go_back),
+ON_PLAIN(the_map_shrinks_with_the_pool), ON_MEMORIES(trimming_empties_every_threads_cache),
          ON_MEMORIES(trimming_stops_at_what_is_to_be_kept),
          ON_VIRTUAL(pages_between_live_blocks_go_back),
          TAP_VARIANT(the_kernel_gets_host_memory_back, "host"),

@@ -1,6 +1,7 @@
-/* What ten times the live blocks cost. It reads a clock, so it is no part of `make check`. */
-#include "support/checks.h"
+/* What ten times the blocks cost, and what looking costs. It reads a clock, so it is no part of `make check`. */
 #include "support/random.h"
+#include "support/rig.h"
+#include "support/threads.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -25,20 +26,20 @@ static double processor_nanoseconds(void)
 
 static struct cost cost_with(size_t count, size_t least, size_t most)
 {
-    void **blocks = calloc(count, sizeof *blocks);
-    CHECK(blocks);
+    void **live = calloc(count, sizeof *live);
+    CHECK(live);
     mtpool *pool = MUST(mtpool_create("host", "decay=never"));
     uint64_t random = random_seed(0);
     for (size_t i = 0; i < count; i++)
-        blocks[i] = MUST(mtpool_alloc(pool, random_size(&random, least, most)));
+        live[i] = MUST(mtpool_alloc(pool, random_size(&random, least, most)));
 
     struct cost cost = {0};
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = processor_nanoseconds();
-        void **next = blocks;
+        void **next = live;
         for (int step = 0; step < STEPS; step++) {
             void **block = next;
-            next = &blocks[random_below(&random, count)];
+            next = &live[random_below(&random, count)];
             __builtin_prefetch(next); /* this array's misses are not the pool's */
             CHECK_OK(mtpool_free(pool, *block));
             *block = MUST(mtpool_alloc(pool, random_size(&random, least, most)));
@@ -49,7 +50,7 @@ static struct cost cost_with(size_t count, size_t least, size_t most)
     }
     cost.metadata = STATS_AT_REST(pool).metadata;
     CHECK_OK(mtpool_destroy(pool));
-    free((void *)blocks);
+    free((void *)live);
     return cost;
 }
 
@@ -76,6 +77,137 @@ static void ten_times_the_large_blocks(void)
     compare(64 * KIB, 512 * KIB);
 }
 
+/* ---- Other calls ---- */
+
+enum {
+    MOST_BLOCKS = 100000
+};
+
+static mtpool *shared_pool;
+static char *blocks[MOST_BLOCKS];
+static size_t block_count;
+
+/* Of the best trial. */
+static double nanoseconds_a_call(void (*call)(size_t step), size_t steps)
+{
+    double best = 0;
+    for (int trial = 0; trial < TRIALS; trial++) {
+        double start = processor_nanoseconds();
+        for (size_t step = 0; step < steps; step++)
+            call(step);
+        double each = (processor_nanoseconds() - start) / (double)steps;
+        best = trial == 0 || each < best ? each : best;
+    }
+    return best;
+}
+
+static void fill(size_t count, const char *options)
+{
+    shared_pool = rig_open(options).pool;
+    for (block_count = 0; block_count < count; block_count++)
+        blocks[block_count] = MUST(mtpool_alloc(shared_pool, 2 * MIB));
+}
+
+/* A few blocks, so that this is the cost of the search and not of the processor's cache. */
+static char **some_block(size_t step)
+{
+    return &blocks[step % 64 * (block_count / 64)];
+}
+
+static void query_interior(size_t step)
+{
+    mtpool_block_info info;
+    CHECK_OK(mtpool_query(shared_pool, *some_block(step) + MIB + 1, &info, sizeof info));
+}
+
+static void find_owner(size_t step)
+{
+    CHECK_EQ(mtpool_owner(*some_block(step)), shared_pool);
+}
+
+static void take_preferred(size_t step)
+{
+    char *block = *some_block(step);
+    CHECK_OK(mtpool_free(shared_pool, block));
+    CHECK_EQ(mtpool_alloc_with(shared_pool, 2 * MIB, REQUEST(.preferred = block)), block);
+}
+
+static void take_direct(size_t step)
+{
+    (void)step;
+    CHECK_OK(mtpool_free(shared_pool, MUST(mtpool_alloc(shared_pool, 16 * MIB))));
+}
+
+static void fail_to_grow(size_t step)
+{
+    (void)step;
+    CHECK(!mtpool_alloc_with(shared_pool, 4 * GIB, REQUEST(.flags = MTPOOL_NO_GROW)));
+}
+
+static void read_figures(size_t step)
+{
+    (void)step;
+    CHECK_NE(stats_of(shared_pool).allocated, 0);
+}
+
+static void no_call_scans_the_blocks(void)
+{
+    static const struct {
+        const char *name;
+        void (*call)(size_t step);
+    } calls[] = {{"interior query", query_interior}, {"owner", find_owner},
+                 {"preferred", take_preferred},      {"direct_above", take_direct},
+                 {"failing request", fail_to_grow},  {"figures", read_figures}};
+    double few[COUNT_OF(calls)];
+    fill(MOST_BLOCKS / FACTOR, "direct_above=8M");
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        few[i] = nanoseconds_a_call(calls[i].call, 5000);
+    CHECK_OK(mtpool_destroy(shared_pool));
+    fill(MOST_BLOCKS, "direct_above=8M");
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        double many = nanoseconds_a_call(calls[i].call, 5000);
+        printf("# %s: %.0f and %.0f ns\n", calls[i].name, few[i], many);
+        CHECK(many <= 2 * few[i]);
+    }
+}
+
+static void use_every_size(void *context, size_t index)
+{
+    (void)context, (void)index;
+    for (size_t size = 16; size <= MIB; size += size / 4)
+        CHECK_OK(mtpool_free(shared_pool, MUST(mtpool_alloc(shared_pool, size))));
+}
+
+static void figures_are_cheap_among_threads(void)
+{
+    fill(MOST_BLOCKS, NULL);
+    for (int i = 0; i < 16; i++)
+        sleeper_await(sleeper_start(use_every_size, NULL));
+    double nanoseconds = nanoseconds_a_call(read_figures, 5000);
+    printf("# %.1f microseconds with %d blocks and 16 threads\n", nanoseconds / 1000, MOST_BLOCKS);
+    CHECK(nanoseconds <= 20000);
+}
+
+static void look_up(void *costs, size_t index)
+{
+    ((double *)costs)[index] =
+        nanoseconds_a_call(query_interior, 1000000) + nanoseconds_a_call(find_owner, 1000000);
+}
+
+/* A line that both wrote would show in each one's processor time. */
+static void two_threads_look_up_twice_as_much(void)
+{
+    double alone;
+    double together[2];
+    fill(1000, NULL);
+    run_threads(1, look_up, &alone);
+    run_threads(2, look_up, together);
+    double gain = alone / together[0] + alone / together[1];
+    printf("# %.2f times the work of one\n", gain);
+    CHECK(gain >= 1.8);
+}
+
 #define FROM_EACH_COUNT(test) TAP_VARIANT(test, "1000"), TAP_VARIANT(test, "10000")
 
-TAP_MAIN(FROM_EACH_COUNT(ten_times_the_small_blocks), FROM_EACH_COUNT(ten_times_the_large_blocks))
+TAP_MAIN(ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(figures_are_cheap_among_threads), ON_PLAIN(two_threads_look_up_twice_as_much),
+FROM_EACH_COUNT(ten_times_the_small_blocks), FROM_EACH_COUNT(ten_times_the_large_blocks))
