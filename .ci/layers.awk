@@ -1,14 +1,15 @@
 # Each part of src/ may include itself and the parts below it. The clients are peers. Within
 # supply/ the files have an order too, so that a request never goes back up.
 BEGIN {
-    count = split("base record backend chunk arena heap slab stream cache pool supply report api", parts)
+    count = split("base record backend chunk arena heap slab stream cache pool supply report " \
+        "profile control api", parts)
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
     split("preload adapters resource tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state huge_pages pages purge chunk_size reclaim release background " \
-        "decay shed trim grow placement tidy neighbours shortage search steps serve", files)
+        "decay shed soft_limit trim grow placement tidy neighbours shortage search steps serve", files)
     for (i = 1; i <= count; i++)
         rank[files[i]] = i
 }

@@ -2,7 +2,60 @@
 #include "api/arguments.h"
 #include "api/private.h"
 #include "pool/hit.h"
+#include "profile/pprof.h"
+#include "profile/samples.h"
+#include "record/trace.h"
 #include "supply/serve.h"
+#include "supply/soft_limit.h"
+
+MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_lane *lane, size_t size,
+                              const mtpool_request *wishes, struct mtp_range *fresh)
+{
+    if (wishes)
+        return mtp_serve(pool, lane, size, wishes, fresh);
+    return lane == &pool->lanes.plain ? mtp_serve_plain(pool, size, fresh)
+                                      : mtp_serve_on_stream(lane, size);
+}
+
+/* Every slow path of a pool with a trace, samples or a soft limit. `wishes` may be NULL. */
+static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_lane *lane, size_t size,
+                                         const mtpool_request *wishes, struct mtp_range *fresh)
+{
+    uint64_t rate = load_acquire(&pool->sampling_rate);
+    void *block = rate && !wishes ? mtp_hit_alloc_counted(lane, mtp_slot_of(pool, lane),
+                                                          MTP_HIT_EITHER, rate, size)
+                                  : NULL;
+    if (block)
+        return block;
+
+    uint64_t flags = wishes ? wishes->flags : 0;
+    bool is_sample = rate && mtp_sampler_picks(rate, size);
+    block = is_sample ? mtp_serve_without_class(pool, lane, size,
+                                                wishes ? wishes : &(mtpool_request){0}, fresh)
+                      : serve(pool, lane, size, wishes, fresh);
+    if (!block) {
+        /* Flags ask for an early failure, and max_alloc refuses with memory to spare. */
+        if (!flags && mtp_is_shortage(mtpool_last_status()) &&
+            size <= mtp_option(pool, MTP_MAX_ALLOC))
+            mtp_profile_save_shortage(pool);
+        return NULL;
+    }
+    if (is_sample)
+        mtp_samples_add(pool, block, size, __builtin_return_address(0));
+    if (pool->trace)
+        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&lane->serial));
+    if (!flags)
+        mtp_soft_limit_after_alloc(pool);
+    return block;
+}
+
+MTP_ALWAYS_INLINE void *alloc_slowly(mtpool *pool, struct mtp_lane *lane, size_t size,
+                                     const mtpool_request *wishes, struct mtp_range *fresh)
+{
+    return unlikely(load_relaxed(&pool->is_observed))
+               ? alloc_observed(pool, lane, size, wishes, fresh)
+               : serve(pool, lane, size, wishes, fresh);
+}
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
@@ -10,17 +63,18 @@ void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct m
     /* Even a thread that asks only for large blocks must stop writing to mtp_no_cache. */
     mtp_pool_switch_cache(pool, &pool->lanes.plain);
     return alignment <= pool->alignment
-               ? mtp_serve_plain(pool, size, fresh)
-               : mtp_serve(pool, &pool->lanes.plain, size,
-                           &(mtpool_request){.alignment = alignment}, fresh);
+               ? alloc_slowly(pool, &pool->lanes.plain, size, NULL, fresh)
+               : alloc_slowly(pool, &pool->lanes.plain, size,
+                              &(mtpool_request){.alignment = alignment}, fresh);
 }
 
 static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
 {
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
         return NULL;
-    return mtp_pool_switch_cache(pool, &pool->lanes.plain) ? mtpool_alloc(pool, size)
-                                                           : mtp_serve_plain(pool, size, NULL);
+    return mtp_pool_switch_cache(pool, &pool->lanes.plain)
+               ? mtpool_alloc(pool, size)
+               : alloc_slowly(pool, &pool->lanes.plain, size, NULL, NULL);
 }
 
 void *mtpool_alloc(mtpool *pool, size_t size)
@@ -34,8 +88,9 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
     struct mtp_lane *lane = mtp_lane_of(stream);
     if (mtp_check_stream(lane, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
-    return mtp_pool_switch_cache(mtp_pool_of(lane), lane) ? mtpool_alloc_async(stream, size)
-                                                          : mtp_serve_on_stream(lane, size);
+    mtpool *pool = mtp_pool_of(lane);
+    return mtp_pool_switch_cache(pool, lane) ? mtpool_alloc_async(stream, size)
+                                             : alloc_slowly(pool, lane, size, NULL, NULL);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)
@@ -74,7 +129,7 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *request
         (copy.stream && mtp_check_stream(mtp_lane_of(copy.stream), __func__) != MTPOOL_OK))
         return NULL;
     if (copy.flags || copy.padding || copy.preferred || copy.alignment > pool->alignment)
-        return mtp_serve(pool, copy.stream ? mtp_lane_of(copy.stream) : &pool->lanes.plain, size,
-                         &copy, NULL);
+        return alloc_slowly(pool, copy.stream ? mtp_lane_of(copy.stream) : &pool->lanes.plain, size,
+                            &copy, NULL);
     return copy.stream ? mtpool_alloc_async(copy.stream, size) : mtpool_alloc(pool, size);
 }

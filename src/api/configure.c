@@ -2,27 +2,40 @@
 #include "api/configure.h"
 
 #include "api/arguments.h"
+#include "api/observers.h"
+#include "base/cgroup.h"
 #include "pool/classes.h"
 #include "supply/decay.h"
 #include "supply/purge.h"
 #include "supply/reclaim.h"
+#include "supply/soft_limit.h"
 #include "supply/steps.h"
 #include "supply/trim.h"
 
-mtpool_status mtp_resolve_limit(mtpool *pool, struct mtp_options *options)
+/* What a percentage is of. */
+static mtpool_status find_whole(mtpool *pool, size_t *whole)
 {
-    uint64_t *limit = &options->values[MTP_LIMIT];
-    if (options->limit_is_share) {
-        if (!pool->store.backend.memory_info)
-            return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                                  "a limit in percent needs a back end with memory_info");
-        size_t available;
-        size_t total;
-        mtpool_status status = MTP_STORE_CALL(&pool->store, memory_info, &available, &total);
-        if (status != MTPOOL_OK)
-            return status;
-        *limit = total / MTP_MILLION * *limit + total % MTP_MILLION * *limit / MTP_MILLION;
+    if (!pool->store.backend.memory_info)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "a limit in percent needs a back end with memory_info");
+    size_t available;
+    mtpool_status status = MTP_STORE_CALL(&pool->store, memory_info, &available, whole);
+    if (status == MTPOOL_OK && pool->is_on_host)
+        *whole = min_size(*whole, mtp_cgroup_memory_limit());
+    return status;
+}
+
+mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
+{
+    size_t whole = 0;
+    mtpool_status status = options->shares ? find_whole(pool, &whole) : MTPOOL_OK;
+    if (status != MTPOOL_OK)
+        return status;
+    for (uint32_t shares = options->shares; shares; shares &= shares - 1) {
+        uint64_t *value = &options->values[lowest_bit(shares)];
+        *value = whole / MTP_MILLION * *value + whole % MTP_MILLION * *value / MTP_MILLION;
     }
+    const uint64_t *limit = &options->values[MTP_LIMIT];
     if (*limit < mtp_option(pool, MTP_RESERVE))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "the limit, %zu bytes, is below the reserve, %zu bytes",
@@ -46,16 +59,24 @@ static mtpool_status configure(mtpool *pool, const char *text)
         values[option] = mtp_option(pool, (enum mtp_option)option);
     mtpool_status status = mtp_options_parse(text, MTP_LATER, &options);
     if (status == MTPOOL_OK)
-        status = mtp_resolve_limit(pool, &options);
+        status = mtp_resolve_limits(pool, &options);
+    struct mtp_observers observers = {0};
+    if (status == MTPOOL_OK)
+        status = mtp_observers_prepare(pool, &options, false, &observers);
     if (status == MTPOOL_OK && values[MTP_LIMIT] != mtp_option(pool, MTP_LIMIT))
         status = mtp_set_limit(pool, values[MTP_LIMIT]);
-    if (status != MTPOOL_OK)
+    if (status != MTPOOL_OK) {
+        mtp_observers_drop(&observers);
         return status;
+    }
 
     bool caches_shrink = values[MTP_CACHE] < mtp_option(pool, MTP_CACHE);
     bool decay_changes = values[MTP_DECAY] != mtp_option(pool, MTP_DECAY) ||
                          values[MTP_BACKGROUND] != mtp_option(pool, MTP_BACKGROUND);
     mtp_adopt_options(pool, &options);
+    mtp_observers_adopt(pool, &observers);
+    if (options.given & mtp_option_bit(MTP_SOFT_LIMIT))
+        mtp_soft_limit_after_change(pool);
     if (caches_shrink) {
         struct mtp_watch watch = mtp_watch_traffic(pool, MTP_NEVER);
         mtp_reclaim_all(&watch);

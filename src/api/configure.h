@@ -4,8 +4,8 @@
 
 #include "pool/pool.h"
 
-/* Turns a limit in percent into bytes, and checks it against the reserve. */
-mtpool_status mtp_resolve_limit(mtpool *pool, struct mtp_options *options);
+/* Turns limits in percent into bytes, and checks the limit against the reserve. */
+mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options);
 /* Makes the adjustable options the pool's, once mtp_set_limit() has accepted the limit. */
 void mtp_adopt_options(mtpool *pool, const struct mtp_options *options);
 

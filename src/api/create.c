@@ -4,9 +4,11 @@
 #include "api/arguments.h"
 #include "api/backend_table.h"
 #include "api/configure.h"
+#include "api/observers.h"
 #include "backend/host.h"
 #include "base/doorbell.h"
 #include "base/tuning.h"
+#include "control/service.h"
 #include "pool/attachment.h"
 #include "pool/registry.h"
 #include "record/trace.h"
@@ -68,9 +70,12 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
 
 static mtpool_status start(mtpool *pool, struct mtp_options options)
 {
-    mtpool_status status = mtp_resolve_limit(pool, &options);
+    mtpool_status status = mtp_resolve_limits(pool, &options);
     if (status == MTPOOL_OK)
         status = mtp_set_limit(pool, options.values[MTP_LIMIT]);
+    struct mtp_observers observers = {0};
+    if (status == MTPOOL_OK)
+        status = mtp_observers_prepare(pool, &options, pool->serves_libc, &observers);
     if (status != MTPOOL_OK)
         return status;
     mtp_adopt_options(pool, &options);
@@ -78,6 +83,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
         status = mtp_take_reserve(pool, options.values[MTP_RESERVE]);
     if (status == MTPOOL_OK && *options.trace)
         status = mtp_trace_open(options.trace, &pool->trace);
+    mtp_observers_adopt(pool, &observers);
     if (status == MTPOOL_OK && !mtp_registry_add(pool))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     if (status == MTPOOL_OK)
@@ -88,6 +94,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_end(pool));
+    mtp_services_release(pool->services);
     if (pool->trace)
         mtp_trace_close(pool->trace);
     mtp_table_close(&pool->store.table);
@@ -98,8 +105,10 @@ static void unmap_pool(mtpool *pool, struct mtp_supply *room)
         mtp_os_unmap(mtp_supply_of(pool), sizeof *room);
 }
 
+/* `kind` is NULL for a custom back end. */
 static mtpool_status create(const struct mtp_place *place, const struct mtp_options *options,
-                            const struct mtp_pool_role *role, bool is_host_memory, mtpool **created)
+                            const struct mtp_pool_role *role, const struct mtp_place_kind *kind,
+                            mtpool **created)
 {
     mtp_notice_fork();
     struct mtp_supply *supply = role->room ? role->room : mtp_os_map(sizeof *supply);
@@ -112,7 +121,8 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     if (role->serves_libc)
         pool->caches.budgets_in_all =
             max_size(MTP_BUDGETS_A_PROCESSOR * mtp_os_processor_count(), MTP_FEWEST_BUDGETS);
-    pool->is_host_memory = is_host_memory;
+    pool->is_host_memory = kind == &mtp_host_kind;
+    pool->is_on_host = pool->is_host_memory || kind == &mtp_host_locked_kind;
     pool->close_place = place->close;
     struct mtp_first_failure failure = {0};
     mtp_keep_first_failure(&failure, assemble(pool, place, options) ? start(pool, *options)
@@ -144,7 +154,7 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
     if (status != MTPOOL_OK)
         return status;
     place.backend.name = id->name;
-    status = create(&place, options, role, id->kind == &mtp_host_kind, pool);
+    status = create(&place, options, role, id->kind, pool);
     if (status != MTPOOL_OK && place.close)
         place.close(place.context);
     return status;
@@ -175,7 +185,7 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
     if (status == MTPOOL_OK)
         status = mtp_options_parse(options, MTP_AT_CREATION, &parsed);
     if (status == MTPOOL_OK)
-        status = create(&place, &parsed, &mtp_ordinary_role, false, &pool);
+        status = create(&place, &parsed, &mtp_ordinary_role, NULL, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
     return pool;
@@ -187,6 +197,7 @@ static mtpool_status take_apart(mtpool *pool)
 {
     if (!pool->is_forked_away)
         mtp_domain_assert_sound(&pool->domain);
+    mtp_observers_finish(pool);
     mtp_registry_remove(pool);
     mtp_doorbell_ring(); /* it may have been the last to want the background thread */
     mtp_caches_unbind(&pool->caches);

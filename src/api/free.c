@@ -2,10 +2,12 @@
 #include "api/arguments.h"
 #include "api/private.h"
 #include "pool/hit.h"
+#include "profile/samples.h"
 #include "record/trace.h"
 #include "stream/ticket.h"
 #include "supply/release.h"
 #include "supply/shed.h"
+#include "supply/soft_limit.h"
 
 enum manner {
     BY_TAG,
@@ -19,20 +21,26 @@ static inline bool may_release(const mtpool *pool, enum manner manner)
     return manner != IDLE && !mtp_release_waits_for_device(pool);
 }
 
-MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
-                                 void *block, enum manner manner)
+MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_span *span, void *block,
+                                 enum manner manner)
 {
     mtp_traffic_note_free(&pool->store.traffic);
     MTP_IF_WATCHED(pool->store.red_zone,
                    mtp_watch_free(pool, (uintptr_t)block, load_relaxed(&span->block_size)));
-    if (unlikely(pool->trace))
-        mtp_trace_free(pool->trace, block, load_relaxed(&lane->serial));
     if (!mtp_decay_is_on(pool))
         return;
     if (may_release(pool, manner))
         mtp_decay_before_free(pool);
     else
         mtp_decay_stir(pool);
+}
+
+static void tell_observers(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span, void *block)
+{
+    if (!load_relaxed(&span->size_class))
+        mtp_samples_remove(pool, block);
+    if (pool->trace)
+        mtp_trace_free(pool->trace, block, load_relaxed(&lane->serial));
 }
 
 static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, enum manner manner)
@@ -42,15 +50,18 @@ static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, 
     return mtp_ticket_free_block(lane, &block, manner == IDLE);
 }
 
-static MTP_NOINLINE void give_to_cache(mtpool *pool, struct mtp_lane *lane, unsigned size_class,
-                                       void *block, mtp_state *state)
+/* These two return the bytes that have left the thread. */
+static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_lane *lane, unsigned size_class,
+                                         void *block, mtp_state *state)
 {
     const union mtp_word entry[] = {{.block = block}, {.state = state}};
-    mtp_shed_after_free(pool, mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry));
+    size_t bytes = mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
+    mtp_shed_after_free(pool, bytes);
+    return bytes;
 }
 
-MTP_ALWAYS_INLINE void give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
-                                    enum manner manner)
+MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
+                                      enum manner manner)
 {
     size_t size = load_stable(&span->block_size);
     bool is_direct = mtp_span_peek(span).is_direct;
@@ -61,6 +72,7 @@ MTP_ALWAYS_INLINE void give_to_heap(mtpool *pool, struct mtp_lane *lane, struct 
     if (unlikely(is_direct) && may_release(pool, manner))
         mtp_release_spent(pool);
     mtp_shed_after_free(pool, size);
+    return size;
 }
 
 /* For a block that is not in the first place to look, or is no live block. */
@@ -81,8 +93,8 @@ static inline mtp_state *state_in(struct mtp_span *span, size_t index)
 }
 
 /* The caller owns a live block, so what its span has published cannot change. */
-MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_lane *lane, void *block,
-                                           enum manner manner, const char *call)
+MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, void *block,
+                                         enum manner manner, bool is_observed, const char *call)
 {
     if (unlikely(!block || pool->is_forked_away))
         return MTPOOL_OK;
@@ -99,7 +111,9 @@ MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_lane *lane, 
     }
     if (manner == BY_TAG)
         lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(tag));
-    note_free(pool, lane, span, block, manner);
+    if (is_observed)
+        tell_observers(pool, lane, span, block);
+    note_free(pool, span, block, manner);
 
     if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture)) &&
         free_with_ticket(lane, block, manner))
@@ -111,13 +125,27 @@ MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_lane *lane, 
     if (manner == ON_LANE && !lane->claims.counts_backlog && lane != &pool->lanes.plain &&
         mtp_state_tag(tag) != load_relaxed(&lane->tag) && !mtp_class_is_small(size_class))
         mtp_claimant_add_backlog(&lane->claims, 1, load_stable(&span->block_size));
-    if (size_class)
-        give_to_cache(pool, lane, size_class, block, state);
-    else
-        give_to_heap(pool, lane, span, manner);
+    size_t bytes = size_class ? give_to_cache(pool, lane, size_class, block, state)
+                              : give_to_heap(pool, lane, span, manner);
     if (lane != &pool->lanes.plain && (size_class || load_relaxed(&lane->claims.backlog_bytes)))
         mtp_lane_fence_if_due(lane, size_class);
+    if (is_observed)
+        mtp_soft_limit_after_free(pool, bytes, may_release(pool, manner));
     return MTPOOL_OK;
+}
+
+static MTP_NOINLINE mtpool_status free_observed(mtpool *pool, struct mtp_lane *lane, void *block,
+                                                enum manner manner, const char *call)
+{
+    return free_any(pool, lane, block, manner, true, call);
+}
+
+MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_lane *lane, void *block,
+                                           enum manner manner, const char *call)
+{
+    return unlikely(load_relaxed(&pool->is_observed))
+               ? free_observed(pool, lane, block, manner, call)
+               : free_any(pool, lane, block, manner, false, call);
 }
 
 /* ---- mtpool_free ---- */

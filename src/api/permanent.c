@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 struct entry {
     struct mtp_link link;
@@ -12,6 +13,7 @@ struct entry {
 };
 
 static struct mtp_roster entries;
+static _Atomic(mtpool *) malloc_pool;
 
 static mtpool *find(const char *place)
 {
@@ -61,9 +63,25 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
     return status;
 }
 
+/* If the drop-in is there, its first allocation makes its pool. */
+static mtpool *get_malloc_pool(void)
+{
+    if (!load_relaxed(&malloc_pool)) {
+        void *volatile block = malloc(1);
+        free(block);
+    }
+    mtpool *pool = load_acquire(&malloc_pool);
+    if (!pool)
+        mtp_fail(MTPOOL_UNAVAILABLE, "mtpool_get: this process's malloc is not libmtpool-malloc; "
+                                     "preload it or link with it");
+    return pool;
+}
+
 mtpool *mtpool_get(const char *place)
 {
     mtp_notice_fork();
+    if (place && strcasecmp(place, "malloc") == 0)
+        return get_malloc_pool();
     struct mtp_place_id id;
     mtpool_status status = mtp_place_resolve(place, &id);
     mtpool *pool = status == MTPOOL_OK ? find(id.name) : NULL;
@@ -91,5 +109,6 @@ mtpool *mtpool_private_create_malloc_pool(const struct mtp_pool_role *role, cons
     mtpool_status status = create_from_environment(&id, variable, &options, role, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s", mtp_cause());
+    store_release(&malloc_pool, pool);
     return pool;
 }

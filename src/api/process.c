@@ -1,8 +1,11 @@
 #include "api/process.h"
 
+#include "api/observers.h"
 #include "base/os.h"
+#include "control/service.h"
 #include "heap/restart.h"
 #include "pool/registry.h"
+#include "profile/unwind.h"
 #include "record/trace.h"
 #include "supply/state.h"
 
@@ -35,6 +38,8 @@ static void recover_in_child(void)
     mtp_registry_after_fork();
     mtp_caches_after_fork();
     mtp_readers_after_fork();
+    mtp_unwinder_after_fork();
+    mtp_services_after_fork();
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
         recover_pool(pool);
@@ -52,6 +57,14 @@ void mtp_get_process_ready(void)
     errno = saved_errno;
 }
 
+static void in_child_of_fork(void)
+{
+    int saved_errno = errno;
+    mtp_get_process_ready();
+    mtp_services_resume();
+    errno = saved_errno;
+}
+
 /* Early, while the process has one thread and registering for barriers is cheap. */
 __attribute__((constructor(101))) static void on_load(void)
 {
@@ -59,7 +72,7 @@ __attribute__((constructor(101))) static void on_load(void)
     mtp_notice_fork();
     mtp_os_prepare_barrier();
     mtp_can_restart_others();
-    pthread_atfork(NULL, NULL, mtp_get_process_ready);
+    pthread_atfork(NULL, NULL, in_child_of_fork);
     errno = saved_errno;
 }
 
@@ -67,10 +80,13 @@ __attribute__((destructor(101))) static void on_exit_or_unload(void)
 {
     mtp_notice_fork();
     mtp_decay_stop();
+    mtp_services_stop();
     struct mtp_pool_cursor cursor = {0};
-    for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
+    for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
         if (pool->trace)
             mtp_trace_finish(pool->trace);
+        mtp_observers_finish(pool);
+    }
 }
 
 const char *mtpool_version(void)

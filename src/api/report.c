@@ -1,33 +1,31 @@
-/* The call that writes reports. */
+/* The calls that write reports and profiles. */
 #include "api/arguments.h"
+#include "profile/pprof.h"
 #include "report/formats.h"
 
-static const struct {
-    enum mtp_detail detail;
-    void (*print)(struct mtp_output *out, const struct mtp_snapshot *snapshot);
-} formats[] = {
-    [MTPOOL_FORMAT_TEXT] = {MTP_DETAIL_USERS, mtp_report_text},
-    [MTPOOL_FORMAT_JSON] = {MTP_DETAIL_MAP, mtp_report_json},
-    [MTPOOL_FORMAT_PROMETHEUS] = {MTP_DETAIL_FIGURES, mtp_report_prometheus},
-};
+#include <mtpool/profile.h>
+
+static mtpool_status check(const mtpool *pool, mtpool_write_fn *write, const char *call)
+{
+    mtp_notice_fork();
+    if (!write)
+        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: write is NULL", call);
+    return pool && pool->is_forked_away ? mtp_refuse_pool(pool, call) : MTPOOL_OK;
+}
 
 mtpool_status mtpool_report(mtpool *pool, mtpool_format format, mtpool_write_fn *write,
                             void *context)
 {
-    mtp_notice_fork();
-    if (!write)
-        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: write is NULL", __func__);
-    if ((size_t)format >= countof(formats))
-        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: unknown format %d", __func__, (int)format);
-    if (pool && pool->is_forked_away)
-        return mtp_refuse_pool(pool, __func__);
+    mtpool_status status = check(pool, write, __func__);
+    if (status == MTPOOL_OK && (status = mtp_report(mtp_select_pool(pool), format, write, context)))
+        mtp_fail(status, "%s: %s", __func__, mtp_cause());
+    return status;
+}
 
-    struct mtp_snapshot snapshot;
-    if (!mtp_snapshot_take(&snapshot, pool, formats[format].detail))
-        return mtp_fail(MTPOOL_OUT_OF_MEMORY, "%s: no host memory for the report", __func__);
-    struct mtp_output out = {.write = write, .context = context};
-    formats[format].print(&out, &snapshot);
-    mtp_output_flush(&out);
-    mtp_snapshot_destroy(&snapshot);
-    return MTPOOL_OK;
+mtpool_status mtpool_write_profile(mtpool *pool, mtpool_write_fn *write, void *context)
+{
+    mtpool_status status = check(pool, write, __func__);
+    if (status == MTPOOL_OK && (status = mtp_profile_print(mtp_select_pool(pool), write, context)))
+        mtp_fail(status, "%s: %s", __func__, mtp_cause());
+    return status;
 }

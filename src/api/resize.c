@@ -1,8 +1,31 @@
 /* The calls that resize a block in place, and those for malloc's work on whole pages. */
 #include "api/arguments.h"
 #include "api/private.h"
+#include "pool/sampling.h"
+#include "profile/samples.h"
 #include "supply/pages.h"
 #include "supply/placement.h"
+#include "supply/soft_limit.h"
+
+/* To a profile, a block that has changed its size is a new one. It has no class by then. */
+static mtpool_status resize(mtpool *pool, const struct mtp_block *block, size_t size,
+                            const void *entry)
+{
+    mtpool_status status = mtp_resize(pool, block, size);
+    size_t new_size = load_relaxed(&block->span->block_size);
+    if (!load_relaxed(&pool->is_observed) || new_size == block->size)
+        return status;
+    mtp_samples_remove(pool, (void *)block->address);
+    uint64_t rate = load_acquire(&pool->sampling_rate);
+    if (rate && mtp_sampler_picks(rate, size))
+        mtp_samples_add(pool, (void *)block->address, size, entry);
+    if (new_size > block->size)
+        mtp_soft_limit_after_alloc(pool);
+    else
+        mtp_soft_limit_after_free(pool, block->size - new_size,
+                                  !mtp_release_waits_for_device(pool));
+    return status;
+}
 
 void mtpool_private_zero(mtpool *pool, void *block, struct mtp_range range)
 {
@@ -19,7 +42,7 @@ bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size)
     struct mtp_block found;
     mtp_notice_fork();
     return mtp_block_find(&pool->store.map, (uintptr_t)block, &found) &&
-           mtp_resize(pool, &found, size) == MTPOOL_OK;
+           resize(pool, &found, size, __builtin_return_address(0)) == MTPOOL_OK;
 }
 
 mtpool_status mtpool_resize(mtpool *pool, void *block, size_t size)
@@ -28,7 +51,8 @@ mtpool_status mtpool_resize(mtpool *pool, void *block, size_t size)
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status == MTPOOL_OK)
         status = mtp_find_live_block(pool, block, __func__, &found);
-    if (status != MTPOOL_OK || (status = mtp_resize(pool, &found, size)) == MTPOOL_OK)
+    if (status != MTPOOL_OK ||
+        (status = resize(pool, &found, size, __builtin_return_address(0))) == MTPOOL_OK)
         return status;
     return mtp_fail(status,
                     "%s: the block at %p of pool \"%s\" cannot grow from %zu to %zu bytes: %s",

@@ -214,4 +214,15 @@ enum {
 /* tests/pool/chunk_hooks.test. */
 #define MTP_FIRST_TURN_OF_CLOSING (20 * MTP_MILLISECOND)
 
+/* ---- The soft limit ---- */
+
+enum {
+    /* Above the soft limit, what a thread may cache, and what may be freed before memory goes back:
+     * `make bench-operators`, above a soft limit. */
+    MTP_SOFT_LIMIT_SLACK = 256 << 10,
+    /* Work that takes longer in a larger pool is repeated only after a change of this part of it.
+     */
+    MTP_SOFT_LIMIT_DIVISOR = 16
+};
+
 #endif

@@ -12,20 +12,28 @@ unsigned mtp_class_of_step(const mtpool *pool, size_t step)
     return mtp_class_of(size);
 }
 
-void mtp_tabulate_classes(mtpool *pool)
+static void tabulate(const mtpool *pool, struct mtp_class_tables *tables, size_t largest)
 {
-    size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
-    store_relaxed(&pool->largest_simple, min_size(largest, mtp_weighty_size(pool)));
     size_t quanta = 0;
     for (size_t step = 1; step <= LAST_STEP; step++) {
         unsigned size_class = mtp_step_size(step) <= largest ? mtp_class_of_step(pool, step) : 0;
-        store_relaxed(&pool->class_by_step[step], (uint8_t)size_class);
+        store_relaxed(&tables->by_step[step], (uint8_t)size_class);
         if (!mtp_class_is_small(size_class))
             size_class = MTP_NO_CLASS;
         for (; quanta < MTP_SMALL_QUANTA && quanta * MTP_TINY <= mtp_step_size(step); quanta++)
-            store_relaxed(&pool->class_by_quanta[quanta],
+            store_relaxed(&tables->by_quanta[quanta],
                           (uint8_t)(size_class && mtp_is_tiny(pool, quanta * MTP_TINY)
                                         ? MTP_TINY_CLASS
                                         : size_class));
     }
+}
+
+void mtp_tabulate_classes(mtpool *pool)
+{
+    size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
+    store_relaxed(&pool->largest_simple, min_size(largest, mtp_weighty_size(pool)));
+    bool is_sampling = mtp_option(pool, MTP_PROFILE);
+    if (is_sampling)
+        tabulate(pool, &pool->counted_classes, largest);
+    tabulate(pool, &pool->classes, is_sampling ? 0 : largest);
 }

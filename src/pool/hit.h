@@ -4,11 +4,12 @@
 #ifndef MTP_POOL_HIT_H
 #define MTP_POOL_HIT_H
 
-#include "pool/pool.h"
+#include "pool/sampling.h"
 
-MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(mtpool *pool, struct mtp_cache *cache, size_t size)
+MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(const struct mtp_class_tables *classes,
+                                              struct mtp_cache *cache, size_t size)
 {
-    size_t size_class = load_relaxed(&pool->class_by_step[mtp_step_of(size)]);
+    size_t size_class = load_relaxed(&classes->by_step[mtp_step_of(size)]);
     union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_TRACKED_WORDS;
     void *block = top[0].block;
     if (likely(block)) {
@@ -18,11 +19,12 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(mtpool *pool, struct mtp_cache *ca
     return block;
 }
 
-MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(mtpool *pool, struct mtp_cache *cache, size_t size)
+MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(const struct mtp_class_tables *classes,
+                                                struct mtp_cache *cache, size_t size)
 {
     if (unlikely(size > MTP_MAX_SMALL))
-        return mtp_hit_alloc_tracked(pool, cache, size);
-    size_t size_class = load_relaxed(&pool->class_by_quanta[(size + MTP_TINY - 1) / MTP_TINY]);
+        return mtp_hit_alloc_tracked(classes, cache, size);
+    size_t size_class = load_relaxed(&classes->by_quanta[(size + MTP_TINY - 1) / MTP_TINY]);
     union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_UNTRACKED_WORDS;
     void *block = top->block;
     if (likely(block))
@@ -41,6 +43,16 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block,
     uint64_t reciprocal = map->reciprocals[load_relaxed(&leaf->classes[page])];
     struct mtp_span *span = load_acquire(&leaf->spans[page]); /* pairs with its publishing */
     return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
+}
+
+/* The size of the slab's blocks around an address, or 0 if the first place to look has no slab. */
+MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
+{
+    struct mtp_map *map = &pool->store.map;
+    struct mtp_leaf *leaf;
+    return likely(mtp_map_first_leaf(map, (uintptr_t)block, &leaf))
+               ? map->block_sizes[load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)])]
+               : 0;
 }
 
 enum mtp_accepted_tags {
@@ -113,17 +125,44 @@ static inline struct mtp_lane *mtp_plain_lane(mtpool *pool)
     return (struct mtp_lane *)pool;
 }
 
-MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_lane *lane, enum mtp_slot slot,
-                                      enum mtp_hit_modes modes, size_t size)
+MTP_ALWAYS_INLINE const struct mtp_class_tables *
+mtp_hit_classes(struct mtp_lane *lane, enum mtp_slot slot, bool is_counted)
+{
+    mtpool *pool = mtp_hit_pool(lane, slot);
+    return is_counted ? &pool->counted_classes : &pool->classes;
+}
+
+MTP_ALWAYS_INLINE void *mtp_hit_take(struct mtp_lane *lane, enum mtp_slot slot,
+                                     enum mtp_hit_modes modes, bool is_counted, size_t size)
 {
     struct mtp_cache *cache = mtpool_private_recent[slot];
     uintptr_t key = mtp_cache_enter(cache);
     void *block = NULL;
     if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)lane + MTP_KEY_TRACKED))
-        block = mtp_hit_alloc_tracked(mtp_hit_pool(lane, slot), cache, size);
+        block = mtp_hit_alloc_tracked(mtp_hit_classes(lane, slot, is_counted), cache, size);
     else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, lane, slot)))
-        block = mtp_hit_alloc_untracked(mtp_hit_pool(lane, slot), cache, size);
+        block = mtp_hit_alloc_untracked(mtp_hit_classes(lane, slot, is_counted), cache, size);
     mtp_cache_leave(cache);
+    return block;
+}
+
+MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_lane *lane, enum mtp_slot slot,
+                                      enum mtp_hit_modes modes, size_t size)
+{
+    return mtp_hit_take(lane, slot, modes, false, size);
+}
+
+/* While a pool is sampling, the hit above always misses and this one is tried next. So a pool that
+ * is not sampling counts nothing. */
+MTP_ALWAYS_INLINE void *mtp_hit_alloc_counted(struct mtp_lane *lane, enum mtp_slot slot,
+                                              enum mtp_hit_modes modes, uint64_t rate, size_t size)
+{
+    uint64_t left;
+    void *block = likely(mtp_sampler_passes(rate, size, &left))
+                      ? mtp_hit_take(lane, slot, modes, true, size)
+                      : NULL;
+    if (likely(block))
+        mtpool_private_sampler.left = left;
     return block;
 }
 

@@ -18,6 +18,9 @@ const struct mtp_options mtp_default_options = {.values = {
                                                     [MTP_DECAY] = MTP_NO_BOUND,
                                                     [MTP_BACKGROUND] = MTP_AUTOMATIC,
                                                     [MTP_OOM_WAIT] = MTP_WAIT_DEVICE,
+                                                    [MTP_SOFT_LIMIT] = MTP_NO_BOUND,
+                                                    [MTP_SAMPLE] = MIB / 2,
+                                                    [MTP_REPORT_INTERVAL] = MTP_SECOND,
                                                     [MTP_VIRTUAL] = MTP_AUTOMATIC,
                                                     [MTP_PEERS] = MTP_ON,
                                                     [MTP_CHECK] = MTP_ON,
@@ -88,6 +91,12 @@ static const struct {
     [MTP_DECAY] = {"decay", &a_time},
     [MTP_BACKGROUND] = {"background", &a_switch},
     [MTP_OOM_WAIT] = {"oom_wait", &a_wait},
+    [MTP_SOFT_LIMIT] = {"soft_limit", &a_limit},
+    [MTP_PROFILE] = {"profile", NULL},
+    [MTP_SAMPLE] = {"sample", &a_size},
+    [MTP_CONTROL] = {"control", &a_switch},
+    [MTP_REPORT] = {"report", NULL},
+    [MTP_REPORT_INTERVAL] = {"report_interval", &a_time},
     [MTP_NAME] = {"name", NULL},
     [MTP_RESERVE] = {"reserve", &a_size},
     [MTP_ALIGNMENT] = {"alignment", &a_size},
@@ -193,6 +202,18 @@ static mtpool_status set_text(enum mtp_option option, struct text value, char *r
     return MTPOOL_OK;
 }
 
+/* A switch, or a file, which also turns it on. */
+static mtpool_status set_switch_or_file(struct mtp_options *options, enum mtp_option option,
+                                        struct text text, char file[MTP_PATH_SIZE])
+{
+    uint64_t *value = &options->values[option];
+    *file = '\0';
+    if (look_up(text, a_switch.words, value))
+        return option == MTP_REPORT && *value ? refuse(option, text, "a file, or off") : MTPOOL_OK;
+    *value = MTP_ON;
+    return set_text(option, text, file, MTP_PATH_SIZE);
+}
+
 static mtpool_status set_option(struct mtp_options *options, enum mtp_option option,
                                 struct text text)
 {
@@ -200,13 +221,16 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
         return set_text(option, text, options->name, sizeof options->name);
     if (option == MTP_TRACE)
         return set_text(option, text, options->trace, sizeof options->trace);
+    if (option == MTP_PROFILE || option == MTP_REPORT)
+        return set_switch_or_file(options, option, text,
+                                  option == MTP_PROFILE ? options->profile : options->report);
 
     const struct grammar *grammar = known[option].grammar;
     uint64_t *value = &options->values[option];
-    if (option == MTP_LIMIT) {
-        options->limit_is_share = read_quantity(text, a_share.units, value);
-        if (options->limit_is_share)
-            return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
+    options->shares &= ~mtp_option_bit(option);
+    if (grammar == &a_limit && read_quantity(text, a_share.units, value)) {
+        options->shares |= mtp_option_bit(option);
+        return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
     }
     if (look_up(text, grammar->words, value))
         return MTPOOL_OK;
@@ -217,6 +241,8 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
         return refuse(option, text, "a power of two up to 1T");
     if (option == MTP_PADDING && *value > MTP_LARGEST_UNIT)
         return refuse(option, text, "a size up to 1T");
+    if (option == MTP_SAMPLE && (!*value || *value > MTP_LARGEST_UNIT))
+        return refuse(option, text, "a size from 1 to 1T");
     if (option != MTP_LIMIT)
         *value = min_size(*value, MTP_LARGEST_SIZE);
     return MTPOOL_OK;
@@ -241,6 +267,11 @@ static mtpool_status parse_item(struct text item, enum mtp_options_time time,
     if (time == MTP_LATER && option >= MTP_FIRST_FIXED_OPTION)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "option %s is fixed when the pool is created", known[option].name);
+    if (time == MTP_FOR_AN_ACCOUNT && option != MTP_NAME && option != MTP_LIMIT)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "option %s is for pools; an account takes name and limit",
+                              known[option].name);
+    options->given |= mtp_option_bit(option);
     return set_option(options, option, trimmed(equals + 1, end));
 }
 

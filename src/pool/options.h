@@ -19,6 +19,12 @@ enum mtp_option {
     MTP_DECAY,
     MTP_BACKGROUND,
     MTP_OOM_WAIT,
+    MTP_SOFT_LIMIT,
+    MTP_PROFILE,
+    MTP_SAMPLE,
+    MTP_CONTROL,
+    MTP_REPORT,
+    MTP_REPORT_INTERVAL,
 
     MTP_FIRST_FIXED_OPTION,
     MTP_NAME = MTP_FIRST_FIXED_OPTION,
@@ -61,16 +67,27 @@ enum {
 
 struct mtp_options {
     uint64_t values[MTP_OPTION_COUNT];
-    bool limit_is_share; /* in millionths of the device */
+    uint32_t given;  /* a bit for each option that a text has named */
+    uint32_t shares; /* and for each limit that is in millionths of the place's memory */
     char name[MTP_NAME_SIZE];
     char trace[MTP_PATH_SIZE];
+    char profile[MTP_PATH_SIZE];
+    char report[MTP_PATH_SIZE];
 };
+
+_Static_assert(MTP_OPTION_COUNT <= 32, "each option has a bit");
+
+static inline uint32_t mtp_option_bit(enum mtp_option option)
+{
+    return UINT32_C(1) << option;
+}
 
 extern const struct mtp_options mtp_default_options;
 
 enum mtp_options_time {
     MTP_AT_CREATION,
-    MTP_LATER
+    MTP_LATER,
+    MTP_FOR_AN_ACCOUNT
 };
 
 /* Overwrites the options that `text`, which may be NULL, names. A failure notes its cause, and may

@@ -7,6 +7,7 @@
 #define MTP_POOL_POOL_H
 
 #include "backend/place.h"
+#include "base/catalog.h"
 #include "cache/thread.h"
 #include "pool/options.h"
 
@@ -16,8 +17,16 @@ enum {
     MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_TINY + 1
 };
 
+/* For the fast paths. No class where a request needs a closer look. */
+struct mtp_class_tables {
+    _Atomic uint8_t by_step[MTP_STEP_COUNT];
+    _Atomic uint8_t by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */
+};
+
 struct mtp_attachment;
+struct mtp_destination;
 struct mtp_listing;
+struct mtp_samples;
 
 struct mtpool {
     struct mtp_lanes lanes; /* first, so that a pool's address is its plain lane's */
@@ -32,13 +41,16 @@ struct mtpool {
     bool is_virtual;
     bool has_tiny_class;
     bool is_host_memory; /* our own mappings: fresh pages are zero, and the kernel takes advice */
+    bool is_on_host;     /* the same, or locked: the process's cgroup pays for it */
     bool is_forked_away; /* a device pool in a child process */
     bool is_permanent;
     struct mtp_trace *trace;
-    _Atomic size_t largest_simple; /* larger requests need a closer look, whatever the heap has */
-    /* For the fast paths. No class where a request needs a closer look. */
-    _Atomic uint8_t class_by_step[MTP_STEP_COUNT];
-    _Atomic uint8_t class_by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */
+    _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
+    _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */
+    /* Slow paths test this alone, for a trace, samples or a soft limit. */
+    _Atomic bool is_observed;
+    struct mtp_class_tables classes;         /* has no class at all while sampling */
+    struct mtp_class_tables counted_classes; /* is filled only then */
 
     struct mtp_caches caches MTP_OWN_LINE;
     struct mtp_domain domain;
@@ -50,6 +62,15 @@ struct mtpool {
     /* The control lock orders the calls that may wait: configuring, attaching, capturing. */
     pthread_mutex_t control;
     struct mtp_attachment *attachments;
+    unsigned services; /* that it holds: see control/service.h */
+
+    /* Set under the control lock. What they point to lasts as long as the pool. */
+    _Atomic(struct mtp_samples *) samples; /* NULL until `profile` is first on */
+    _Atomic(const struct mtp_destination *) profile_file;
+    _Atomic(const struct mtp_destination *) report_file;
+    uint64_t reported_at; /* the service thread's */
+
+    struct mtp_catalog accounts;
 
     struct mtp_listing *listing;
     void (*close_place)(void *context);

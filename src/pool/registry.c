@@ -40,6 +40,25 @@ mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor)
     }
 }
 
+static bool is_wanted_pool(const mtpool *pool, const void *wanted)
+{
+    return !wanted || pool == wanted;
+}
+
+struct mtp_selection mtp_select_pool(const mtpool *pool)
+{
+    return (struct mtp_selection){is_wanted_pool, pool};
+}
+
+mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selection selection)
+{
+    mtpool *pool;
+    while ((pool = mtp_registry_next(cursor)) &&
+           (pool->is_forked_away || !selection.has(pool, selection.key)))
+        continue;
+    return pool;
+}
+
 bool mtp_registry_add(mtpool *pool)
 {
     for (_Atomic(struct mtp_listing *) *place = &first_listing;;) {

@@ -16,6 +16,17 @@ mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor);
 /* For leaving a walk early, or for doing something in the middle with nothing held. */
 void mtp_registry_unpin(struct mtp_pool_cursor *cursor);
 
+/* Some of the pools: those for which `has` is true. */
+struct mtp_selection {
+    bool (*has)(const mtpool *pool, const void *key);
+    const void *key;
+};
+
+/* One pool, or all for NULL. */
+struct mtp_selection mtp_select_pool(const mtpool *pool);
+/* As mtp_registry_next(). It leaves out the device pools that a fork has left behind. */
+mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selection selection);
+
 /* False for lack of metadata. */
 bool mtp_registry_add(mtpool *pool);
 void mtp_registry_remove(mtpool *pool);

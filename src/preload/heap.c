@@ -107,15 +107,64 @@ static MTP_NOINLINE void *allocate_while_starting(size_t size, size_t alignment,
     return block;
 }
 
-void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
+static MTP_NOINLINE void *allocate_for(const void *caller, size_t size, size_t alignment,
+                                       struct mtp_range *fresh)
 {
     int saved_errno = errno;
     mtpool *pool = load_acquire(&the_pool);
     has_allocated = true;
+    mtpool_private_sampler.caller = caller;
     void *block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
                                                : allocate_while_starting(size, alignment, fresh);
+    mtpool_private_sampler.caller = NULL;
     errno = likely(block) ? saved_errno : ENOMEM;
     return block;
+}
+
+/* While the pool is sampling every allocation comes here, so this part saves no register. */
+MTP_ALWAYS_INLINE void *hit_while_sampling(size_t size)
+{
+    mtpool *pool = &mtp_malloc_room.pool;
+    uint64_t rate = load_relaxed(&pool->sampling_rate);
+    return rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED,
+                                        rate, size)
+                : NULL;
+}
+
+void *mtp_malloc_after_miss(size_t size, const void *return_address)
+{
+    void *block = hit_while_sampling(size);
+    return block ? block : allocate_for(return_address, size, 0, NULL);
+}
+
+void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
+{
+    void *block = alignment ? NULL : hit_while_sampling(size);
+    return block ? block : allocate_for(NULL, size, alignment, fresh);
+}
+
+/* The first allocation may come too early to load an unwinder or start a thread. */
+__attribute__((constructor)) static void finish_applying_options(void)
+{
+    if (!secure_getenv(VARIABLE))
+        return;
+    int saved_errno = errno;
+    free(mtp_malloc_slowly(1, 0, NULL));
+    if (mtpool_configure(mtp_malloc_pool(), NULL) != MTPOOL_OK)
+        mtp_malloc_complain(mtpool_last_error(), "");
+    errno = saved_errno;
+}
+
+void mtp_malloc_zero(char *block, size_t from, size_t until)
+{
+    int saved_errno = errno;
+    size_t size = subtract_or_zero(until, from);
+    if (size <= MTP_SMALLEST_PAGE || mtp_early_size(block))
+        memset(block + from, 0, size);
+    else
+        mtpool_private_zero(&mtp_malloc_room.pool, block,
+                            (struct mtp_range){(uintptr_t)block + from, (uintptr_t)block + until});
+    errno = saved_errno;
 }
 
 /* Without check=on a foreign pointer is left alone: the loader has a few of its own. */

@@ -11,9 +11,14 @@
 /* Made on first use. NULL only while that fails, or is under way in the calling thread. */
 mtpool *mtp_malloc_pool(void);
 
-/* Both leave errno alone, except that a failure to allocate sets ENOMEM. */
+/* These leave errno alone, except that a failure to allocate sets ENOMEM. */
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh);
+/* The first, for malloc() itself. */
+void *mtp_malloc_after_miss(size_t size, const void *return_address);
 void mtp_free_slowly(void *block, const void *return_address);
+
+/* Part of a block, leaving alone the pages that are zero already. */
+void mtp_malloc_zero(char *block, size_t from, size_t until);
 
 /* Prints one line to standard error, without stdio's buffers. */
 void mtp_malloc_complain(const char *text, const char *more);
@@ -36,7 +41,7 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block, enum mtp_hit_modes modes)
 MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 {
     void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
-    return likely(block) ? block : mtp_malloc_slowly(size, 0, NULL);
+    return likely(block) ? block : mtp_malloc_after_miss(size, __builtin_return_address(0));
 }
 
 MTP_ALWAYS_INLINE void mtp_free(void *block)

@@ -44,27 +44,18 @@ static void *refuse_overflow(void)
     return NULL;
 }
 
-static void zero(char *block, size_t from, size_t until)
-{
-    int saved_errno = errno;
-    if (from < until)
-        mtpool_private_zero(&mtp_malloc_room.pool, block,
-                            (struct mtp_range){(uintptr_t)block + from, (uintptr_t)block + until});
-    errno = saved_errno;
-}
-
 static MTP_NOINLINE void *calloc_slowly(size_t size)
 {
     struct mtp_range fresh = {0, 0};
     char *block = size > MTP_SMALLEST_PAGE ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
     if (!block && !(block = mtp_malloc_slowly(size, 0, &fresh)))
         return NULL;
-    if (size <= MTP_SMALLEST_PAGE || mtp_early_size(block))
+    if (size <= MTP_SMALLEST_PAGE)
         return memset(block, 0, size);
     size_t zero_from = min_size(subtract_or_zero(fresh.start, (uintptr_t)block), size);
     size_t zero_until = min_size(subtract_or_zero(fresh.end, (uintptr_t)block), size);
-    zero(block, 0, zero_from);
-    zero(block, zero_until, size);
+    mtp_malloc_zero(block, 0, zero_from);
+    mtp_malloc_zero(block, zero_until, size);
     return block;
 }
 
@@ -93,14 +84,11 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
 /* An untracked key shows that the pool exists, and that nobody wants the pointer checked. */
 MTP_ALWAYS_INLINE size_t usable_size(void *block)
 {
-    struct mtp_leaf *leaf;
-    if (likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_UNTRACKED) &&
-        likely(mtp_map_first_leaf(&mtp_malloc_room.pool.store.map, (uintptr_t)block, &leaf))) {
-        unsigned size_class = load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)]);
-        if (likely(size_class))
-            return mtp_malloc_room.pool.store.map.block_sizes[size_class];
-    }
-    return usable_size_slowly(block);
+    size_t size =
+        likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_UNTRACKED)
+            ? mtp_hit_small_size(&mtp_malloc_room.pool, block)
+            : 0;
+    return likely(size) ? size : usable_size_slowly(block);
 }
 
 MTP_EXPORT size_t malloc_usable_size(void *block)

@@ -3,15 +3,12 @@
 #ifndef MTP_RECORD_TRACE_FILE_H
 #define MTP_RECORD_TRACE_FILE_H
 
+#include "base/files.h"
+
 #include <mtpool/mtpool.h>
 
-#include <stdbool.h>
-#include <sys/types.h>
-
 struct mtp_trace_file {
-    int descriptor; /* -1 once nothing more may be written */
-    dev_t device;   /* with the inode, tells whether the descriptor is still ours */
-    ino_t inode;
+    struct mtp_descriptor descriptor; /* none once nothing more may be written */
     off_t length;
 };
 

@@ -79,6 +79,17 @@ static void print_stream(struct mtp_output *out, const struct mtp_stream_snapsho
     mtp_json_close(out, '}');
 }
 
+static void print_account(struct mtp_output *out, const struct mtp_account_snapshot *account)
+{
+    mtp_json_open(out, NULL, '{');
+    mtp_json_string(out, "name", account->name);
+    mtp_json_number(out, "live", account->live);
+    mtp_json_number(out, "peak", account->peak);
+    print_unless(out, "limit", account->limit, SIZE_MAX);
+    mtp_json_number(out, "refusals", account->refusals);
+    mtp_json_close(out, '}');
+}
+
 static void print_region(struct mtp_output *out, const struct mtp_region *region)
 {
     static const char *const states[] = {
@@ -142,6 +153,10 @@ static void print_pool(struct mtp_output *out, const struct mtp_snapshot *snapsh
     mtp_json_open(out, "streams", '[');
     for (size_t i = 0; i < pool->stream_count; i++)
         print_stream(out, mtp_snapshot_stream(snapshot, pool, i));
+    mtp_json_close(out, ']');
+    mtp_json_open(out, "accounts", '[');
+    for (size_t i = 0; i < pool->account_count; i++)
+        print_account(out, mtp_snapshot_account(snapshot, pool->first_account + i));
     mtp_json_close(out, ']');
     print_map(out, snapshot, pool);
     mtp_json_close(out, '}');

@@ -51,7 +51,7 @@ void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format fo
     for (const unsigned char *next = (const unsigned char *)text; *next;) {
         int length = mtp_utf8_length((const char *)next);
         if (length == 0)
-            mtp_print(out, "\xEF\xBF\xBD"); /* the replacement character */
+            mtp_print(out, MTP_REPLACEMENT_CHARACTER);
         else if (*next == '"' || *next == '\\')
             mtp_print(out, "\\%c", *next);
         else if (*next == '\n')

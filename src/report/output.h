@@ -6,6 +6,8 @@
 
 #include <stdbool.h>
 
+#define MTP_REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
+
 enum {
     MTP_OUTPUT_LONGEST_PRINT = 1024
 };

@@ -1,9 +1,9 @@
 /* The report in Prometheus's text exposition format, which wants all samples of a metric together.
  */
 #include "report/formats.h"
+#include "report/namesakes.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 struct metric {
@@ -15,7 +15,7 @@ struct metric {
 _Static_assert(sizeof(size_t) == sizeof(uint64_t), "every figure is read in the same way");
 #define AT(member) offsetof(struct mtp_pool_snapshot, member)
 
-static const struct metric metrics[] = {
+static const struct metric pool_metrics[] = {
     {"reserved_bytes", AT(stats.reserved), "Memory held from the back end."},
     {"peak_reserved_bytes", AT(stats.peak_reserved), "The most memory held, since the last reset."},
     {"allocated_bytes", AT(stats.allocated), "Usable size of the live blocks."},
@@ -41,43 +41,59 @@ static const struct metric metrics[] = {
     {"bad_frees_total", AT(stats.bad_frees), "Frees of foreign, interior or freed pointers."},
 };
 
-static void print_sample(struct mtp_output *out, const struct metric *metric,
-                         const struct mtp_pool_snapshot *pool)
+#define AT_ACCOUNT(member) offsetof(struct mtp_account_snapshot, member)
+
+static const struct metric account_metrics[] = {
+    {"account_live_bytes", AT_ACCOUNT(live), "Usable size of the account's live blocks."},
+    {"account_peak_bytes", AT_ACCOUNT(peak), "The most bytes that the account has had."},
+    {"account_limit_bytes", AT_ACCOUNT(limit), "The most bytes that the account may have."},
+    {"account_refusals_total", AT_ACCOUNT(refusals), "Requests that the account's limit refused."},
+};
+
+static void print_heading(struct mtp_output *out, const struct metric *metric)
 {
-    char name[sizeof pool->name + sizeof " (4294967295)"];
-    snprintf(name, sizeof name, pool->namesakes ? "%s (%u)" : "%s", pool->name,
-             pool->namesakes + 1);
+    mtp_print(out, "# HELP mtpool_%s %s\n# TYPE mtpool_%s %s\n", metric->name, metric->help,
+              metric->name, strstr(metric->name, "_total") ? "counter" : "gauge");
+}
+
+/* Of the account, or without one of the pool. */
+static void print_sample(struct mtp_output *out, const struct metric *metric,
+                         const struct mtp_pool_snapshot *pool,
+                         const struct mtp_account_snapshot *account)
+{
     mtp_print(out, "mtpool_%s{pool=", metric->name);
-    mtp_print_quoted(out, name, MTPOOL_FORMAT_PROMETHEUS);
+    mtp_print_quoted(out, mtp_label_of(pool->name, pool->namesake).text, MTPOOL_FORMAT_PROMETHEUS);
     mtp_print(out, ",place=");
     mtp_print_quoted(out, pool->place, MTPOOL_FORMAT_PROMETHEUS);
+    if (account) {
+        mtp_print(out, ",account=");
+        mtp_print_quoted(out, mtp_label_of(account->name, account->namesake).text,
+                         MTPOOL_FORMAT_PROMETHEUS);
+    }
 
     uint64_t value;
-    memcpy(&value, (const char *)pool + metric->offset, sizeof value);
+    memcpy(&value, (account ? (const char *)account : (const char *)pool) + metric->offset,
+           sizeof value);
     if (value == SIZE_MAX)
         mtp_print(out, "} +Inf\n");
     else
         mtp_print(out, "} %" PRIu64 "\n", value);
 }
 
-/* Prometheus drops samples that have the same labels. */
-static void count_namesakes(const struct mtp_snapshot *snapshot)
-{
-    for (size_t i = 1; i < snapshot->pools.count; i++) {
-        struct mtp_pool_snapshot *pool = mtp_snapshot_pool(snapshot, i);
-        for (const struct mtp_pool_snapshot *other = pool - i; other < pool; other++)
-            pool->namesakes +=
-                !strcmp(other->name, pool->name) && !strcmp(other->place, pool->place);
-    }
-}
-
 void mtp_report_prometheus(struct mtp_output *out, const struct mtp_snapshot *snapshot)
 {
-    count_namesakes(snapshot);
-    for (const struct metric *metric = metrics; metric < metrics + countof(metrics); metric++) {
-        mtp_print(out, "# HELP mtpool_%s %s\n# TYPE mtpool_%s %s\n", metric->name, metric->help,
-                  metric->name, strstr(metric->name, "_total") ? "counter" : "gauge");
+    for (size_t metric = 0; metric < countof(pool_metrics); metric++) {
+        print_heading(out, &pool_metrics[metric]);
         for (size_t i = 0; i < snapshot->pools.count; i++)
-            print_sample(out, metric, mtp_snapshot_pool(snapshot, i));
+            print_sample(out, &pool_metrics[metric], mtp_snapshot_pool(snapshot, i), NULL);
+    }
+    for (size_t metric = 0; metric < countof(account_metrics) && snapshot->accounts.count;
+         metric++) {
+        print_heading(out, &account_metrics[metric]);
+        for (size_t i = 0; i < snapshot->accounts.count; i++) {
+            const struct mtp_account_snapshot *account = mtp_snapshot_account(snapshot, i);
+            print_sample(out, &account_metrics[metric], mtp_snapshot_pool(snapshot, account->pool),
+                         account);
+        }
     }
 }

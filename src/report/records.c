@@ -34,12 +34,20 @@ static bool grow(struct mtp_records *records)
     return true;
 }
 
+void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count)
+{
+    while (!records->is_incomplete && records->capacity - records->count < count)
+        records->is_incomplete = !grow(records);
+    if (records->is_incomplete)
+        return;
+    memcpy((char *)records->items + records->count * records->record_size, first,
+           count * records->record_size);
+    records->count += count;
+}
+
 void mtp_records_add(struct mtp_records *records, const void *record)
 {
-    if (records->is_incomplete || (records->count == records->capacity && !grow(records)))
-        records->is_incomplete = true;
-    else
-        memcpy(record_at(records, records->count++), record, records->record_size);
+    mtp_records_add_many(records, record, 1);
 }
 
 static uint64_t key_at(const struct mtp_records *records, size_t index)

@@ -17,6 +17,7 @@ struct mtp_records {
 
 /* Copies one record in. The others may move. */
 void mtp_records_add(struct mtp_records *records, const void *record);
+void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count);
 void mtp_records_destroy(struct mtp_records *records);
 
 /* Both work on the records from index `first` on. */

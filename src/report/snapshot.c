@@ -1,7 +1,7 @@
 #include "report/snapshot.h"
 
+#include "pool/account.h"
 #include "pool/census.h"
-#include "pool/registry.h"
 
 #include <string.h>
 
@@ -156,6 +156,30 @@ static void note_span(void *context, const struct mtp_span_copy *span)
 
 /* ---- Pools ---- */
 
+static void note_accounts(struct survey *survey, mtpool *pool)
+{
+    struct mtp_records *accounts = &survey->snapshot->accounts;
+    survey->found.first_account = accounts->count;
+    struct mtp_link *cursor = NULL;
+    for (struct mtpool_account copy;
+         mtp_catalog_next(&pool->accounts, &cursor, &copy, sizeof copy);) {
+        if (!*copy.name)
+            continue;
+        struct mtp_account_snapshot account = {
+            .key = ~accounts->count, /* the walk is from the newest */
+            .pool = survey->snapshot->pools.count,
+            .live = copy.live,
+            .peak = max_size(copy.peak, copy.live),
+            .limit = copy.limit,
+            .refusals = copy.refusals,
+        };
+        memcpy(account.name, copy.name, sizeof account.name);
+        mtp_records_add(accounts, &account);
+    }
+    survey->found.account_count = accounts->count - survey->found.first_account;
+    mtp_records_sort(accounts, survey->found.first_account);
+}
+
 static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail)
 {
     struct survey survey = {.snapshot = snapshot, .lanes = &pool->lanes, .detail = detail};
@@ -169,6 +193,7 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     found->first_stream = snapshot->streams.count;
     found->first_region = snapshot->regions.count;
 
+    note_accounts(&survey, pool);
     if (pool->has_device)
         note_streams(&survey, pool);
     if (detail != MTP_DETAIL_FIGURES) {
@@ -185,20 +210,28 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
 
 bool mtp_snapshot_take(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail)
 {
+    return mtp_snapshot_take_of(snapshot, mtp_select_pool(pool), detail);
+}
+
+bool mtp_snapshot_take_of(struct mtp_snapshot *snapshot, struct mtp_selection pools,
+                          enum mtp_detail detail)
+{
     snapshot->pools = (struct mtp_records){
         .record_size = sizeof snapshot->first_pool, .items = &snapshot->first_pool, .capacity = 1};
     snapshot->streams = (struct mtp_records){.record_size = sizeof *snapshot->first_streams,
                                              .items = snapshot->first_streams,
                                              .capacity = countof(snapshot->first_streams)};
     snapshot->regions = (struct mtp_records){.record_size = sizeof(struct mtp_region)};
+    snapshot->accounts = (struct mtp_records){.record_size = sizeof *snapshot->first_accounts,
+                                              .items = snapshot->first_accounts,
+                                              .capacity = countof(snapshot->first_accounts)};
 
     struct mtp_pool_cursor cursor = {0};
-    for (mtpool *next; (next = mtp_registry_next(&cursor));)
-        if ((!pool || next == pool) && !next->is_forked_away)
-            note_pool(snapshot, next, detail);
+    for (mtpool *pool; (pool = mtp_registry_next_of(&cursor, pools));)
+        note_pool(snapshot, pool, detail);
 
     bool is_complete = !snapshot->pools.is_incomplete && !snapshot->streams.is_incomplete &&
-                       !snapshot->regions.is_incomplete;
+                       !snapshot->regions.is_incomplete && !snapshot->accounts.is_incomplete;
     if (!is_complete)
         mtp_snapshot_destroy(snapshot);
     return is_complete;
@@ -209,4 +242,5 @@ void mtp_snapshot_destroy(struct mtp_snapshot *snapshot)
     mtp_records_destroy(&snapshot->pools);
     mtp_records_destroy(&snapshot->streams);
     mtp_records_destroy(&snapshot->regions);
+    mtp_records_destroy(&snapshot->accounts);
 }

@@ -3,11 +3,12 @@
 #ifndef MTP_REPORT_SNAPSHOT_H
 #define MTP_REPORT_SNAPSHOT_H
 
+#include "pool/registry.h"
 #include "report/records.h"
 #include "supply/state.h"
 
 enum mtp_detail {
-    MTP_DETAIL_FIGURES, /* `stats` and the count of streams; it looks at no small block */
+    MTP_DETAIL_FIGURES, /* `stats`, accounts, the count of streams; it looks at no small block */
     MTP_DETAIL_USERS,   /* and who has the bytes: sizes, streams, graph pools */
     MTP_DETAIL_MAP      /* and the regions */
 };
@@ -41,6 +42,17 @@ struct mtp_stream_snapshot {
     size_t pending;
 };
 
+struct mtp_account_snapshot {
+    uint64_t key;
+    size_t pool; /* its index in the snapshot */
+    size_t live;
+    size_t peak;
+    size_t limit;
+    uint64_t refusals;
+    unsigned namesake;
+    char name[MTP_NAME_SIZE];
+};
+
 enum {
     MTP_SIZE_BANDS = 64
 };
@@ -54,8 +66,7 @@ struct mtp_size_band {
 struct mtp_pool_snapshot {
     char name[sizeof((mtpool *)NULL)->name];
     char place[MTP_NAME_SIZE];
-    unsigned
-        namesakes; /* earlier pools with this name and place; the Prometheus form counts them */
+    unsigned namesake; /* see report/namesakes.h */
     mtpool_stats stats;
     uint64_t step_runs[MTP_SUPPLY_STEPS];
     size_t attached_streams;
@@ -67,6 +78,8 @@ struct mtp_pool_snapshot {
     size_t stream_count;
     size_t first_region;
     size_t region_count;
+    size_t first_account; /* those with a name, the oldest record first */
+    size_t account_count;
 };
 
 /* It must not be moved. */
@@ -74,20 +87,30 @@ struct mtp_snapshot {
     struct mtp_records pools;
     struct mtp_records streams;
     struct mtp_records regions;
+    struct mtp_records accounts;
 
     /* A process that has run out of memory can still get the text report of a pool. */
     struct mtp_pool_snapshot first_pool;
     struct mtp_stream_snapshot first_streams[16];
+    struct mtp_account_snapshot first_accounts[4];
 };
 
 /* Of one pool, or of all for NULL. False, with nothing to release, for lack of host memory. */
 bool mtp_snapshot_take(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail);
+bool mtp_snapshot_take_of(struct mtp_snapshot *snapshot, struct mtp_selection pools,
+                          enum mtp_detail detail);
 void mtp_snapshot_destroy(struct mtp_snapshot *snapshot);
 
 static inline struct mtp_pool_snapshot *mtp_snapshot_pool(const struct mtp_snapshot *snapshot,
                                                           size_t index)
 {
     return (struct mtp_pool_snapshot *)snapshot->pools.items + index;
+}
+
+static inline struct mtp_account_snapshot *mtp_snapshot_account(const struct mtp_snapshot *snapshot,
+                                                                size_t index)
+{
+    return (struct mtp_account_snapshot *)snapshot->accounts.items + index;
 }
 
 static inline struct mtp_stream_snapshot *mtp_snapshot_stream(const struct mtp_snapshot *snapshot,

@@ -24,6 +24,7 @@ static void print_bytes(struct mtp_output *out, const mtpool_stats *stats)
     mtp_print(out, "  %-12s %10s in %zu chunk%s, peak %s", "reserved", SIZE(stats->reserved),
               stats->chunks, plural(stats->chunks), SIZE(stats->peak_reserved));
     print_share(out, "allocated", stats->allocated, stats->reserved);
+    mtp_print(out, " peak %s", SIZE(stats->peak_allocated));
     print_share(out, "cached", stats->cached, stats->reserved);
     print_share(out, "pending", stats->pending, stats->reserved);
     print_share(out, "free", stats->free, stats->reserved);
@@ -81,6 +82,23 @@ static void print_streams(struct mtp_output *out, const struct mtp_snapshot *sna
         mtp_print(out, "    %-27s %12s\n", "graph pools", SIZE(pool->pending_in_graphs));
 }
 
+static void print_accounts(struct mtp_output *out, const struct mtp_snapshot *snapshot,
+                           const struct mtp_pool_snapshot *pool)
+{
+    if (pool->account_count)
+        mtp_print(out, "  %-8s %7s %12s %12s %9s\n", "accounts", "live", "peak", "limit",
+                  "refusals");
+    for (size_t i = 0; i < pool->account_count; i++) {
+        const struct mtp_account_snapshot *account =
+            mtp_snapshot_account(snapshot, pool->first_account + i);
+        mtp_print(out, "    %14s %12s %12s %9" PRIu64 "  ", SIZE(account->live),
+                  SIZE(account->peak), account->limit == SIZE_MAX ? "none" : SIZE(account->limit),
+                  account->refusals);
+        mtp_print_quoted(out, account->name, MTPOOL_FORMAT_TEXT);
+        mtp_print(out, "\n");
+    }
+}
+
 void mtp_report_text(struct mtp_output *out, const struct mtp_snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->pools.count; i++) {
@@ -92,5 +110,6 @@ void mtp_report_text(struct mtp_output *out, const struct mtp_snapshot *snapshot
         print_counters(out, &pool->stats);
         print_sizes(out, pool);
         print_streams(out, snapshot, pool);
+        print_accounts(out, snapshot, pool);
     }
 }

@@ -1,15 +1,11 @@
 #include "supply/background.h"
 
+#include "base/daemon.h"
 #include "base/doorbell.h"
 #include "base/tuning.h"
 #include "cache/thread.h"
 
 #include <pthread.h>
-#include <signal.h>
-
-enum {
-    STACK_SIZE = 256 << 10
-};
 
 enum state {
     ABSENT,
@@ -56,31 +52,10 @@ static void *run(void *chore)
     return NULL;
 }
 
-static bool create_thread(mtp_chore *chore, size_t stack_size)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (stack_size)
-        pthread_attr_setstacksize(&attributes, stack_size);
-    bool created = pthread_create(&thread, &attributes, run, (void *)chore) == 0;
-    pthread_attr_destroy(&attributes);
-    return created;
-}
-
 void mtp_background_start(mtp_chore *chore)
 {
-    if (!switch_state(ABSENT, RUNNING))
-        return;
-    sigset_t all;
-    sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
-    /* The program's thread-local variables come out of the stack, and may not fit a small one. */
-    if (!create_thread(chore, STACK_SIZE) && !create_thread(chore, 0))
+    if (switch_state(ABSENT, RUNNING) && mtp_start_daemon(run, (void *)chore) != 0)
         mtp_background_stop();
-    pthread_sigmask(SIG_SETMASK, &original, NULL);
 }
 
 bool mtp_background_is_running(void)

@@ -13,6 +13,13 @@ struct mtp_release {
     bool ignores_old_refusals;     /* a chunk that the back end refuses once more is no failure */
 };
 
+/* Held from the back end, and in no block or slab. */
+static inline size_t mtp_unused_bytes(mtpool *pool)
+{
+    return subtract_or_zero(load_relaxed(&pool->store.reserved),
+                            mtp_domain_taken_bytes(&pool->domain));
+}
+
 /* After one synchronize for all of it. */
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release);
 

@@ -1,15 +1,17 @@
 #include "supply/serve.h"
 
 #include "pool/classes.h"
-#include "record/trace.h"
 #include "stream/epoch.h"
 #include "stream/graph.h"
 #include "stream/ticket.h"
 #include "supply/decay.h"
+#include "supply/grow.h"
 #include "supply/placement.h"
 #include "supply/shed.h"
 #include "supply/shortage.h"
 #include "supply/steps.h"
+
+static const mtpool_request no_wishes;
 
 /* ---- Drawing up a request ---- */
 
@@ -126,12 +128,10 @@ static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *s
     return NULL;
 }
 
-MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, struct mtp_lane *user, void *block, size_t size,
-                                   uint64_t flags)
+MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
+    (void)size;
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
-    if (unlikely(pool->trace))
-        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&user->serial));
     mtp_shed_resume_caching(pool);
     if (!mtp_decay_is_on(pool))
         return block;
@@ -153,7 +153,7 @@ MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struc
         return give_up_span(user, span, size);
     store_relaxed(&span->own_state,
                   load_relaxed(&user->tag) | (is_captured ? MTP_STATE_HAS_USES : 0));
-    return note_alloc(pool, user, (void *)span->base, size, flags);
+    return note_alloc(pool, (void *)span->base, size, flags);
 }
 
 static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
@@ -179,7 +179,43 @@ void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_r
                              size, wishes->flags);
     if (request.entry[1].state)
         store_relaxed(request.entry[1].state, load_relaxed(&user->tag));
-    return note_alloc(pool, user, request.entry[0].block, size, wishes->flags);
+    return note_alloc(pool, request.entry[0].block, size, wishes->flags);
+}
+
+/* A small block can be had from a slab, so this takes none of the steps for a pool that has run
+ * out. */
+static bool take_span_at_little_cost(struct mtp_request *request)
+{
+    struct mtp_transit transit;
+    request->bytes_added_before = mtp_bytes_ever_added(request->pool);
+    mtp_transit_begin(&request->pool->store, &transit);
+    request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);
+    if (!request->span && mtp_request_may_grow(request)) {
+        struct mtp_last_error earlier;
+        mtp_save_last_error(&earlier);
+        mtp_grow(request);
+        mtp_restore_last_error(&earlier);
+    }
+    mtp_transit_end(&transit);
+    return request->span != NULL;
+}
+
+void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
+                              const mtpool_request *wishes, struct mtp_range *fresh)
+{
+    if (size > mtp_option(pool, MTP_MAX_ALLOC))
+        return refuse_size(pool, size);
+    struct mtp_request request = draw_up(pool, user, size, wishes);
+    bool is_small = mtp_class_is_small(request.size_class);
+    if (is_small) /* the caller may count on the room that its class gives */
+        request.shape.size = align_up(mtp_class_size(request.size_class), pool->alignment);
+    request.size_class = MTP_NO_CLASS;
+    if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_wishes))
+        return is_small ? mtp_serve(pool, user, size, wishes, fresh) : NULL;
+    if (fresh)
+        *fresh = request.fresh;
+    return hand_out_span(pool, user, request.span, MTP_NO_CLASS, request.is_captured, size,
+                         wishes->flags);
 }
 
 /* A block too large for the caches comes this way every time, so its request is drawn up only if
@@ -188,7 +224,6 @@ MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user
                                              struct mtp_claimant *claimant, size_t size,
                                              struct mtp_range *fresh)
 {
-    static const mtpool_request none;
     struct mtp_span *span = NULL;
     if (size > MTP_MAX_CACHED && size <= load_relaxed(&pool->largest_simple) &&
         (!claimant || load_relaxed(&user->cacheable)))
@@ -196,7 +231,7 @@ MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user
                                     mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
                                     claimant);
     return span ? hand_out_span(pool, user, span, MTP_NO_CLASS, false, size, 0)
-                : mtp_serve(pool, user, size, &none, fresh);
+                : mtp_serve(pool, user, size, &no_wishes, fresh);
 }
 
 void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh)

@@ -10,7 +10,12 @@
 void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
                 struct mtp_range *fresh);
 
-/* The same for a caller with no wishes. */
+/* The same, with a block that has no class, so that no cache takes it and its free is a slow path.
+ * A small request still gets a slab's block if the pool has run out of other room. */
+void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
+                              const mtpool_request *wishes, struct mtp_range *fresh);
+
+/* As mtp_serve(), for a caller with no wishes. */
 void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh);
 void *mtp_serve_on_stream(struct mtp_lane *user, size_t size);
 

@@ -16,17 +16,11 @@ static size_t live_bytes(mtpool *pool)
                                 mtp_caches_bytes(&pool->caches, NULL));
 }
 
-static size_t unused_bytes(mtpool *pool)
-{
-    return subtract_or_zero(load_relaxed(&pool->store.reserved),
-                            mtp_domain_taken_bytes(&pool->domain));
-}
-
 /* At the end of a fall in no order, each small free may empty a whole slab. */
 static bool has_emptied_slabs(mtpool *pool, struct mtp_shedding *state)
 {
     return load_relaxed(&pool->caches.is_paused) &&
-           unused_bytes(pool) > load_relaxed(&state->unused) + MTP_LEAST_SHEDDING_STEP;
+           mtp_unused_bytes(pool) > load_relaxed(&state->unused) + MTP_LEAST_SHEDDING_STEP;
 }
 
 static size_t step_at(size_t live)
@@ -72,10 +66,10 @@ static void shed(mtpool *pool, struct mtp_shedding *state, size_t live)
     /* This may be only a deep trough of the churn. If it is not, what is kept falls with the rest.
      */
     size_t kept = min_size(state->allowance, MTP_ALLOWANCE_OVER_LIVE * live);
-    size_t wanted = subtract_or_zero(unused_bytes(pool), kept);
+    size_t wanted = subtract_or_zero(mtp_unused_bytes(pool), kept);
     mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = wanted});
     state->peak = state->bottom = live_bytes(pool);
-    store_relaxed(&state->unused, unused_bytes(pool));
+    store_relaxed(&state->unused, mtp_unused_bytes(pool));
 }
 
 static void look(mtpool *pool, struct mtp_shedding *state, size_t just_freed)

@@ -9,6 +9,7 @@
 #include "supply/purge.h"
 #include "supply/reclaim.h"
 #include "supply/shed.h"
+#include "supply/soft_limit.h"
 #include "supply/steps.h"
 #include "supply/tidy.h"
 
@@ -21,6 +22,7 @@ struct mtp_supply {
     struct mtp_sweep sweep;
     struct mtp_shedding shedding;
     struct mtp_purging purging;
+    struct mtp_relief relief;
     struct mtp_steps steps MTP_OWN_LINE;
 };
 
@@ -32,7 +34,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
     supply->growth.lock = supply->sweep.lock = supply->steps.callback_lock = (struct mtp_lock){0};
-    supply->shedding.lock = supply->huge_pages.lock = (struct mtp_lock){0};
+    supply->shedding.lock = supply->huge_pages.lock = supply->relief.lock = (struct mtp_lock){0};
 }
 
 #endif

@@ -4,15 +4,9 @@
 #include "supply/release.h"
 #include "supply/state.h"
 
-static size_t unused_bytes(mtpool *pool)
-{
-    return subtract_or_zero(load_relaxed(&pool->store.reserved),
-                            mtp_domain_taken_bytes(&pool->domain));
-}
-
 static bool is_mostly_free(mtpool *pool)
 {
-    return unused_bytes(pool) > load_relaxed(&pool->store.reserved) / 2;
+    return mtp_unused_bytes(pool) > load_relaxed(&pool->store.reserved) / 2;
 }
 
 static bool is_time_to_tidy(const struct mtp_request *request)
@@ -50,7 +44,7 @@ void mtp_shift_between_heaps(const struct mtp_request *request)
     mtpool *pool = request->pool;
     size_t reserved = load_relaxed(&pool->store.reserved);
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_request_may_grow(request) ||
-        unused_bytes(pool) <=
+        mtp_unused_bytes(pool) <=
             max_size(reserved / MTP_UNUSED_DIVISOR_TO_SHIFT, MTP_LEAST_UNUSED_TO_SHIFT))
         return;
     struct mtp_heap *slab_heap = pool->domain.slabs.heap;
@@ -68,5 +62,5 @@ bool mtp_would_rather_grow(const struct mtp_request *request)
     mtpool *pool = request->pool;
     return mtp_heap_home_is_short(request->heap) && mtp_request_may_grow(request) &&
            mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !is_mostly_free(pool) &&
-           unused_bytes(pool) / MTP_SPARE_REQUESTS < request->shape.size;
+           mtp_unused_bytes(pool) / MTP_SPARE_REQUESTS < request->shape.size;
 }

@@ -114,10 +114,10 @@ static int take_flag(const struct command *command, const struct flag *flags, ch
     return equals ? 1 : 2;
 }
 
-const char *parse_arguments(const struct command *command, const struct flag *flags,
-                            const char *operand_name, int argc, char **argv)
+size_t parse_operands(const struct command *command, const struct flag *flags,
+                      const char **operands, size_t most, int argc, char **argv)
 {
-    const char *operand = NULL;
+    size_t count = 0;
     bool flags_ended = false;
     for (int i = 1; i < argc;) {
         if (!flags_ended && strcmp(argv[i], "--") == 0) {
@@ -125,12 +125,20 @@ const char *parse_arguments(const struct command *command, const struct flag *fl
             i++;
         } else if (!flags_ended && argv[i][0] == '-' && argv[i][1] != '\0') {
             i += take_flag(command, flags, argv + i);
-        } else if (operand_name && !operand) {
-            operand = argv[i++];
+        } else if (count < most) {
+            operands[count++] = argv[i++];
         } else {
             give_up("unexpected argument \"%s\"; see mtpool %s --help", argv[i], command->name);
         }
     }
+    return count;
+}
+
+const char *parse_arguments(const struct command *command, const struct flag *flags,
+                            const char *operand_name, int argc, char **argv)
+{
+    const char *operand = NULL;
+    parse_operands(command, flags, &operand, operand_name != NULL, argc, argv);
     if (operand_name && !operand)
         give_up("%s needs a %s; see mtpool %s --help", command->name, operand_name, command->name);
     return operand;

@@ -23,6 +23,8 @@ struct command {
 extern const struct command replay_command;
 extern const struct command stress_command;
 extern const struct command info_command;
+extern const struct command ctl_command;
+extern const struct command top_command;
 
 struct size_range {
     size_t smallest;
@@ -48,6 +50,10 @@ struct flag {
  * if and only if `operand_name` is. Exits after --help or a mistake. */
 const char *parse_arguments(const struct command *command, const struct flag *flags,
                             const char *operand_name, int argc, char **argv);
+
+/* The same for a command with several operands. Returns how many there are. */
+size_t parse_operands(const struct command *command, const struct flag *flags,
+                      const char **operands, size_t most, int argc, char **argv);
 
 /* Decimal, or hexadecimal after 0x, and nothing else. */
 bool parse_number(const char *text, uint64_t *number);

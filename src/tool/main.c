@@ -8,14 +8,16 @@
 #include <string.h>
 
 static const struct command *const commands[] = {&replay_command, &stress_command, &info_command,
-                                                 NULL};
+                                                 &ctl_command,    &top_command,    NULL};
 
 static void print_usage(FILE *file)
 {
     fputs("Usage: mtpool COMMAND [ARGUMENTS]\n\n", file);
     for (const struct command *const *command = commands; *command; command++)
         fprintf(file, "  %-8s%s\n", (*command)->name, (*command)->summary);
-    fputs("\nEach command has --help and --json. mtpool --version prints the version.\n", file);
+    fputs("\nEach command has --help, and all but top have --json.\n"
+          "mtpool --version prints the version.\n",
+          file);
 }
 
 static int dispatch(int argc, char **argv)

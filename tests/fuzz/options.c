@@ -41,7 +41,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *options = strndup((const char *)data, size);
     REQUIRE(options);
-    if (!strcasestr(options, "trace")) /* it would overwrite whatever file the input names */
+    /* These would overwrite whatever file the input names. */
+    if (!strcasestr(options, "trace") && !strcasestr(options, "profile") &&
+        !strcasestr(options, "report"))
         try_options(options);
     free(options);
     return 0;

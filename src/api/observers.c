@@ -1,0 +1,71 @@
+#include "api/observers.h"
+
+#include "control/report_file.h"
+#include "control/service.h"
+#include "pool/sampling.h"
+#include "profile/pprof.h"
+#include "profile/samples.h"
+#include "record/destination.h"
+
+#include <sys/auxv.h>
+
+static mtpool_status change_file(mtpool *pool, const char *option, const char *path,
+                                 const struct mtp_destination **file)
+{
+    *file = NULL;
+    return *path ? mtp_destination_create(&pool->meta, option, path, file) : MTPOOL_OK;
+}
+
+static unsigned services_for(const struct mtp_options *options)
+{
+    /* The user who started a set-user-ID program must not steer it. */
+    if (options->values[MTP_CONTROL] && !getauxval(AT_SECURE))
+        return MTP_SERVICE_THREAD | MTP_SERVICE_SOCKET;
+    return options->values[MTP_REPORT] ? MTP_SERVICE_THREAD : 0;
+}
+
+mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *options,
+                                    bool is_inside_malloc, struct mtp_observers *observers)
+{
+    *observers = (struct mtp_observers){.profile_file = load_relaxed(&pool->profile_file),
+                                        .report_file = load_relaxed(&pool->report_file)};
+    mtpool_status status = MTPOOL_OK;
+    if (options->given & mtp_option_bit(MTP_PROFILE))
+        status = change_file(pool, "profile", options->profile, &observers->profile_file);
+    if (status == MTPOOL_OK && options->given & mtp_option_bit(MTP_REPORT))
+        status = change_file(pool, "report", options->report, &observers->report_file);
+    if (status == MTPOOL_OK && options->values[MTP_PROFILE] && !mtp_samples_prepare(pool))
+        status = MTPOOL_OUT_OF_MEMORY;
+    if (status != MTPOOL_OK || is_inside_malloc)
+        return status;
+    if (options->values[MTP_PROFILE])
+        mtp_unwinder_load();
+    status = mtp_services_hold(services_for(options));
+    observers->services = status == MTPOOL_OK ? services_for(options) : 0;
+    return status;
+}
+
+void mtp_observers_drop(const struct mtp_observers *observers)
+{
+    mtp_services_release(observers->services);
+}
+
+void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
+{
+    mtp_services_release(pool->services);
+    pool->services = observers->services;
+    store_release(&pool->profile_file, observers->profile_file);
+    store_release(&pool->report_file, observers->report_file);
+    /* First, so that whoever frees a sample sees it. Pairs with the load in alloc_observed(). */
+    store_relaxed(&pool->is_observed, pool->trace || load_relaxed(&pool->samples) ||
+                                          mtp_option(pool, MTP_SOFT_LIMIT) != MTP_NO_BOUND);
+    store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE)
+                                            ? mtp_sampling_rate(mtp_option(pool, MTP_SAMPLE))
+                                            : 0);
+}
+
+void mtp_observers_finish(mtpool *pool)
+{
+    mtp_profile_save(pool);
+    mtp_report_file_save(pool);
+}

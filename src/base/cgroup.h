@@ -1,0 +1,12 @@
+/* The memory that the process's control group allows it. */
+#ifndef MTP_BASE_CGROUP_H
+#define MTP_BASE_CGROUP_H
+
+#include <stddef.h>
+
+/* The lowest limit from its group up to the root, in either version of cgroups; SIZE_MAX for none.
+ * It reads files, and allocates nothing. MTPOOL_CGROUP names a folder in place of /sys/fs/cgroup.
+ */
+size_t mtp_cgroup_memory_limit(void);
+
+#endif

@@ -1,0 +1,98 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    FIRST_QUIET_DESCRIPTOR = 200 /* above those that shells and daemons name by number */
+};
+
+struct mtp_descriptor mtp_descriptor_keep(int number)
+{
+    int moved = fcntl(number, F_DUPFD_CLOEXEC, FIRST_QUIET_DESCRIPTOR);
+    if (moved >= 0) {
+        close(number);
+        number = moved;
+    }
+    struct stat status = {0};
+    fstat(number, &status);
+    return (struct mtp_descriptor){number, status.st_dev, status.st_ino};
+}
+
+bool mtp_descriptor_is_ours(const struct mtp_descriptor *descriptor)
+{
+    struct stat status;
+    return (descriptor->device || descriptor->inode) && fstat(descriptor->number, &status) == 0 &&
+           status.st_dev == descriptor->device && status.st_ino == descriptor->inode;
+}
+
+void mtp_descriptor_close(struct mtp_descriptor *descriptor)
+{
+    if (mtp_descriptor_is_ours(descriptor))
+        close(descriptor->number);
+    *descriptor = (struct mtp_descriptor){0};
+}
+
+static void discard_signal(int number, const sigset_t *pending_before)
+{
+    if (sigismember(pending_before, number))
+        return;
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigtimedwait(&only, NULL, &(struct timespec){0});
+}
+
+/* A closed pipe and RLIMIT_FSIZE each raise a signal that would end the program. */
+size_t mtp_write_without_signals(int descriptor, const char *text, size_t length)
+{
+    sigset_t fatal;
+    sigset_t mask;
+    sigset_t pending;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &mask);
+    sigpending(&pending);
+
+    size_t done = 0;
+    while (done < length) {
+        ssize_t written = write(descriptor, text + done, length - done);
+        if (written > 0) {
+            done += (size_t)written;
+        } else if (written == 0 || errno != EINTR) {
+            if (written < 0 && (errno == EPIPE || errno == EFBIG))
+                discard_signal(errno == EPIPE ? SIGPIPE : SIGXFSZ, &pending);
+            break;
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return done;
+}
+
+/* By system calls alone: libc's are cancellation points, and tracers wrap them. */
+bool mtp_read_text(const char *path, char *text, size_t size)
+{
+    long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    long length = syscall(SYS_read, descriptor, text, size - 1);
+    syscall(SYS_close, descriptor);
+    text[length < 0 ? 0 : length] = '\0';
+    return length >= 0;
+}
+
+bool mtp_expand_path(const char *pattern, char *path, size_t size)
+{
+    const char *mark = strstr(pattern, "%p");
+    int length = mark ? snprintf(path, size, "%.*s%d%s", (int)(mark - pattern), pattern,
+                                 (int)getpid(), mark + 2)
+                      : snprintf(path, size, "%s", pattern);
+    return (size_t)length < size;
+}

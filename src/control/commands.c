@@ -1,0 +1,163 @@
+#include "control/commands.h"
+
+#include "profile/pprof.h"
+#include "report/formats.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MALLOC_POOL "malloc"
+
+/* ---- Choosing pools ---- */
+
+static bool has_name(const mtpool *pool, const void *name)
+{
+    return !*(const char *)name || strcmp(pool->name, name) == 0;
+}
+
+/* All of them for "". */
+static struct mtp_selection named(const char *name)
+{
+    return (struct mtp_selection){has_name, name};
+}
+
+static bool exists(const char *name)
+{
+    struct mtp_pool_cursor cursor = {0};
+    bool found = mtp_registry_next_of(&cursor, named(name));
+    mtp_registry_unpin(&cursor);
+    return found;
+}
+
+static mtpool_status refuse_pool(const char *name)
+{
+    char names[MTP_MESSAGE_SIZE / 2] = "";
+    size_t used = 0;
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *pool; (pool = mtp_registry_next_of(&cursor, named("")));)
+        if (used < sizeof names)
+            used += (size_t)snprintf(names + used, sizeof names - used, "%s\"%s\"",
+                                     used ? ", " : "", pool->name);
+    return mtp_fail(MTPOOL_INVALID_ARGUMENT,
+                    "no pool is called \"%.200s\"; --pool chooses among %s%s", name, names,
+                    used < sizeof names ? "" : "...");
+}
+
+static mtpool_status conclude(mtpool_status status)
+{
+    return status == MTPOOL_OK ? status : mtp_fail(status, "%s", mtp_cause());
+}
+
+/* ---- The verbs ---- */
+
+static mtpool_status report(struct mtp_command command, struct mtp_output *out)
+{
+    static const char *const names[] = {[MTPOOL_FORMAT_TEXT] = "text",
+                                        [MTPOOL_FORMAT_JSON] = "json",
+                                        [MTPOOL_FORMAT_PROMETHEUS] = "prometheus"};
+    for (mtpool_format format = 0; format < countof(names); format++)
+        if (strcmp(command.argument, names[format]) == 0)
+            return conclude(mtp_report(named(command.pool), format, out->write, out->context));
+    return mtp_fail(MTPOOL_INVALID_ARGUMENT, "unknown format \"%.64s\"", command.argument);
+}
+
+static mtpool_status profile(struct mtp_command command, struct mtp_output *out)
+{
+    return conclude(mtp_profile_print(named(command.pool), out->write, out->context));
+}
+
+/* The pin keeps a pool from being destroyed meanwhile. */
+static mtpool_status for_each_pool(struct mtp_command command,
+                                   mtpool_status (*act)(mtpool *pool, const char *argument))
+{
+    mtpool_status result = MTPOOL_OK;
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *pool; (pool = mtp_registry_next_of(&cursor, named(command.pool)));) {
+        mtpool_status status = act(pool, command.argument);
+        if (status != MTPOOL_OK)
+            result = status;
+    }
+    return result;
+}
+
+static mtpool_status trim_pool(mtpool *pool, const char *argument)
+{
+    (void)argument;
+    return mtpool_trim(pool, 0);
+}
+
+static mtpool_status trim(struct mtp_command command, struct mtp_output *out)
+{
+    (void)out;
+    return for_each_pool(command, trim_pool);
+}
+
+static mtpool_status set(struct mtp_command command, struct mtp_output *out)
+{
+    (void)out;
+    return for_each_pool(command, mtpool_configure);
+}
+
+static void print_for_top(struct mtp_output *out, const struct mtp_pool_snapshot *pool)
+{
+    const mtpool_stats *stats = &pool->stats;
+    mtp_print(out, "pool ");
+    mtp_print_quoted(out, pool->name, MTPOOL_FORMAT_TEXT);
+    mtp_print(out, " on ");
+    mtp_print_quoted(out, pool->place, MTPOOL_FORMAT_TEXT);
+    mtp_print(
+        out,
+        "\nreserved %zu\npeak_reserved %zu\nallocated %zu\ncached %zu\npending %zu\nfree %zu\n"
+        "unusable %zu\nmetadata %zu\nlimit %zu\nfailed_allocs %" PRIu64 "\n",
+        stats->reserved, stats->peak_reserved, stats->allocated, stats->cached, stats->pending,
+        stats->free, stats->unusable, stats->metadata, stats->limit, stats->failed_allocs);
+    for (size_t i = 0; i < MTP_SIZE_BANDS; i++)
+        if (pool->bands[i].blocks)
+            mtp_print(out, "band %zu %zu %zu\n", i, pool->bands[i].blocks, pool->bands[i].bytes);
+    mtp_output_flush(out);
+}
+
+/* Of one pool: unless it is named, the drop-in malloc's or else the oldest. */
+static mtpool_status top(struct mtp_command command, struct mtp_output *out)
+{
+    struct mtp_pool_cursor cursor = {0};
+    mtpool *pool = mtp_registry_next_of(
+        &cursor, named(!*command.pool && exists(MALLOC_POOL) ? MALLOC_POOL : command.pool));
+    if (!pool)
+        return mtp_fail(MTPOOL_UNAVAILABLE, "the pool has been destroyed");
+    struct mtp_snapshot snapshot;
+    bool is_taken = mtp_snapshot_take(&snapshot, pool, MTP_DETAIL_USERS);
+    if (is_taken) {
+        if (snapshot.pools.count)
+            print_for_top(out, mtp_snapshot_pool(&snapshot, 0));
+        mtp_snapshot_destroy(&snapshot);
+        mtp_profile_print(mtp_select_pool(pool), out->write, out->context);
+    }
+    mtp_registry_unpin(&cursor);
+    return is_taken ? MTPOOL_OK : mtp_fail(MTPOOL_OUT_OF_MEMORY, "no host memory for the figures");
+}
+
+static const struct {
+    const char *name;
+    const char *default_pool;
+    mtpool_status (*run)(struct mtp_command command, struct mtp_output *out);
+} verbs[] = {
+    {"report", "", report}, {"profile", MALLOC_POOL, profile},
+    {"trim", "", trim},     {"set", MALLOC_POOL, set},
+    {"top", "", top},
+};
+
+mtpool_status mtp_command_run(struct mtp_command command, mtpool_write_fn *write, void *context)
+{
+    for (size_t i = 0; i < countof(verbs); i++) {
+        if (strcmp(command.verb, verbs[i].name) != 0)
+            continue;
+        if (!*command.pool)
+            command.pool = verbs[i].default_pool;
+        if (*command.pool && !exists(command.pool))
+            return refuse_pool(command.pool);
+        return verbs[i].run(command, &(struct mtp_output){.write = write, .context = context});
+    }
+    return mtp_fail(MTPOOL_INVALID_ARGUMENT, "unknown request \"%.64s\"", command.verb);
+}

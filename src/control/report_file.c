@@ -1,0 +1,60 @@
+#include "control/report_file.h"
+
+#include "record/destination.h"
+#include "report/formats.h"
+
+#define SHORTEST_INTERVAL (10 * MTP_MILLISECOND)
+
+struct contents {
+    const struct mtp_destination *file;
+    bool takes_the_rest;
+};
+
+static bool has_file(const mtpool *pool, const void *unused)
+{
+    (void)unused;
+    return load_relaxed(&pool->report_file) != NULL;
+}
+
+static const struct mtp_selection reporting_pools = {has_file, NULL};
+
+static bool belongs(const mtpool *pool, const void *key)
+{
+    const struct contents *contents = key;
+    const struct mtp_destination *file = load_acquire(&pool->report_file);
+    return file ? mtp_destinations_are_equal(file, contents->file) : contents->takes_the_rest;
+}
+
+static bool print_contents(const void *contents, mtpool_write_fn *write, void *context)
+{
+    return mtp_report((struct mtp_selection){belongs, contents}, MTPOOL_FORMAT_PROMETHEUS, write,
+                      context) == MTPOOL_OK;
+}
+
+void mtp_report_file_save(mtpool *pool)
+{
+    struct contents contents = {.file = load_acquire(&pool->report_file)};
+    if (!contents.file || pool->is_forked_away)
+        return;
+    struct mtp_pool_cursor cursor = {0};
+    mtpool *oldest = mtp_registry_next_of(&cursor, reporting_pools);
+    contents.takes_the_rest = oldest && belongs(oldest, &contents);
+    mtp_registry_unpin(&cursor);
+    mtp_destination_write(contents.file, "", print_contents, &contents);
+}
+
+uint64_t mtp_report_files_refresh(void)
+{
+    uint64_t wait = MTP_NO_TIMEOUT;
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *pool; (pool = mtp_registry_next_of(&cursor, reporting_pools));) {
+        uint64_t interval = max_size(mtp_option(pool, MTP_REPORT_INTERVAL), SHORTEST_INTERVAL);
+        uint64_t now = mtp_os_coarse_time();
+        if (!pool->reported_at || now - pool->reported_at >= interval) {
+            pool->reported_at = now;
+            mtp_report_file_save(pool);
+        }
+        wait = min_size(wait, interval - (now - pool->reported_at));
+    }
+    return wait;
+}

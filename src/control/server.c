@@ -1,0 +1,240 @@
+#include "control/server.h"
+
+#include "base/error.h"
+#include "base/os.h"
+#include "base/wait.h"
+#include "control/commands.h"
+#include "control/protocol.h"
+#include "report/records.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_CLIENTS = 32
+};
+
+#define PATIENCE_WITH_REQUEST (5 * MTP_SECOND) /* for all of it */
+#define PATIENCE_WITH_READER (30 * MTP_SECOND) /* for each part of a reply */
+
+/* It is sending its request until it has a reply. All zeroes is an empty seat. */
+struct client {
+    struct mtp_descriptor socket;
+    mtp_deadline deadline;
+    struct mtp_records reply; /* of bytes */
+    size_t sent;
+    size_t received;
+    char request[MTP_LONGEST_REQUEST];
+};
+
+static struct client clients[MOST_CLIENTS];
+static bool lacks_descriptors; /* so a waiting client would wake the thread at once, for ever */
+
+mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
+{
+    int made = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int error = errno;
+    if (made >= 0) {
+        *listener = mtp_descriptor_keep(made);
+        error = EADDRINUSE;
+    }
+    for (unsigned name = 0; name < MTP_SOCKET_NAMES && error == EADDRINUSE; name++) {
+        struct sockaddr_un address;
+        socklen_t length = mtp_socket_address(getpid(), name, &address);
+        if (bind(listener->number, (struct sockaddr *)&address, length) == 0 &&
+            listen(listener->number, SOMAXCONN) == 0)
+            return MTPOOL_OK;
+        error = errno;
+    }
+    mtp_descriptor_close(listener);
+    return mtp_note_cause(MTPOOL_UNAVAILABLE, "cannot make the control socket: %s",
+                          mtp_os_describe_error(error));
+}
+
+/* ---- One client ---- */
+
+static void vacate(struct client *client)
+{
+    mtp_descriptor_close(&client->socket);
+    memset(client, 0, offsetof(struct client, request));
+}
+
+static void hang_up(struct client *client)
+{
+    /* A child that has just been forked may still have a copy. */
+    if (mtp_descriptor_is_ours(&client->socket))
+        shutdown(client->socket.number, SHUT_RDWR);
+    mtp_records_destroy(&client->reply);
+    vacate(client);
+}
+
+/* A reply this short fits the socket's empty buffer. */
+static void send_error(int socket, const char *reason)
+{
+    char reply[sizeof MTP_REPLY_ERROR + MTP_MESSAGE_SIZE];
+    snprintf(reply, sizeof reply, MTP_REPLY_ERROR "%s", reason);
+    send(socket, reply, strlen(reply) + 1, MSG_NOSIGNAL);
+}
+
+static void refuse(struct client *client, const char *reason)
+{
+    if (mtp_descriptor_is_ours(&client->socket))
+        send_error(client->socket.number, reason);
+    hang_up(client);
+}
+
+static void add_to_reply(void *reply, const char *text, size_t length)
+{
+    mtp_records_add_many(reply, text, length);
+}
+
+static void answer(struct client *client, struct mtp_command command)
+{
+    client->reply.record_size = 1;
+    add_to_reply(&client->reply, MTP_REPLY_OK, strlen(MTP_REPLY_OK));
+    mtpool_status status = mtp_command_run(command, add_to_reply, &client->reply);
+    add_to_reply(&client->reply, "", 1);
+    client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
+    if (status != MTPOOL_OK)
+        refuse(client, mtpool_last_error());
+    else if (client->reply.is_incomplete)
+        refuse(client, "no host memory for the reply");
+}
+
+/* False while a field has not ended. */
+static bool split_request(const struct client *client, const char *fields[MTP_REQUEST_FIELDS])
+{
+    const char *next = client->request;
+    for (size_t i = 0; i < MTP_REQUEST_FIELDS; i++) {
+        const char *end = memchr(next, '\0', (size_t)(client->request + client->received - next));
+        if (!end)
+            return false;
+        fields[i] = next;
+        next = end + 1;
+    }
+    return true;
+}
+
+static void receive(struct client *client)
+{
+    ssize_t length = recv(client->socket.number, client->request + client->received,
+                          sizeof client->request - client->received, 0);
+    bool has_ended = length == 0 || (length < 0 && errno != EAGAIN);
+    client->received += length > 0 ? (size_t)length : 0;
+    const char *fields[MTP_REQUEST_FIELDS];
+    if (split_request(client, fields))
+        answer(client, (struct mtp_command){fields[0], fields[1], fields[2]});
+    else if (client->received == sizeof client->request)
+        refuse(client, "the request is too long");
+    else if (has_ended || mtp_deadline_has_passed(client->deadline))
+        refuse(client, "the request is incomplete");
+}
+
+static void send_reply(struct client *client)
+{
+    ssize_t length = send(client->socket.number, (char *)client->reply.items + client->sent,
+                          client->reply.count - client->sent, MSG_NOSIGNAL);
+    if (length > 0) {
+        client->sent += (size_t)length;
+        client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
+    }
+    if ((length < 0 && errno != EAGAIN) || client->sent == client->reply.count ||
+        mtp_deadline_has_passed(client->deadline))
+        hang_up(client);
+}
+
+static void attend(struct client *client)
+{
+    if (!client->reply.count && mtp_descriptor_is_ours(&client->socket))
+        receive(client);
+    if (!mtp_descriptor_is_ours(&client->socket))
+        hang_up(client);
+    else if (client->reply.count)
+        send_reply(client);
+}
+
+/* ---- All of them ---- */
+
+/* A process that can take other privileges back is not its present user's alone. */
+static bool is_trusted(int socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    uid_t real;
+    uid_t effective;
+    uid_t saved;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           getresuid(&real, &effective, &saved) == 0 &&
+           (peer.uid == 0 || (peer.uid == real && peer.uid == effective && peer.uid == saved));
+}
+
+/* An empty one has the earliest deadline of all, and then the client that has been silent longest.
+ */
+static struct client *clear_a_seat(void)
+{
+    struct client *seat = clients;
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->deadline < seat->deadline)
+            seat = client;
+    hang_up(seat);
+    return seat;
+}
+
+static void admit(int listener)
+{
+    int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    lacks_descriptors = socket < 0 && errno != EAGAIN;
+    if (socket < 0)
+        return;
+    if (!is_trusted(socket)) {
+        send_error(socket, "permission denied: only its own user and root may control the process");
+        close(socket);
+        return;
+    }
+    struct mtp_descriptor kept = mtp_descriptor_keep(socket);
+    struct client *client = clear_a_seat();
+    client->socket = kept;
+    client->deadline = mtp_deadline_in(PATIENCE_WITH_REQUEST);
+}
+
+void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds)
+{
+    struct pollfd watched[1 + MOST_CLIENTS];
+    nfds_t count = 0;
+    if (!lacks_descriptors && mtp_descriptor_is_ours(listener))
+        watched[count++] = (struct pollfd){.fd = listener->number, .events = POLLIN};
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->deadline)
+            watched[count++] = (struct pollfd){.fd = client->socket.number,
+                                               .events = client->reply.count ? POLLOUT : POLLIN};
+    int milliseconds = (int)(nanoseconds / MTP_MILLISECOND) + 1;
+    /* It refuses more descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. */
+    if (poll(watched, count, milliseconds) < 0)
+        poll(NULL, 0, milliseconds);
+}
+
+void mtp_server_serve(const struct mtp_descriptor *listener)
+{
+    if (mtp_descriptor_is_ours(listener))
+        admit(listener->number);
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->deadline)
+            attend(client);
+}
+
+void mtp_server_hang_up(void)
+{
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->deadline)
+            hang_up(client);
+}
+
+/* A reply may have been half way through growing, so its memory is left. */
+void mtp_server_after_fork(void)
+{
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (client->deadline || client->socket.inode)
+            vacate(client);
+}

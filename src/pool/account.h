@@ -1,0 +1,19 @@
+/* An account's record, which resource/account.c keeps and reports read. */
+#ifndef MTP_POOL_ACCOUNT_H
+#define MTP_POOL_ACCOUNT_H
+
+#include "pool/pool.h"
+
+struct mtpool_account {
+    struct mtp_catalog_entry entry; /* in the pool's `accounts` */
+    mtpool *pool;
+    size_t limit;
+    _Atomic size_t live;
+    _Atomic size_t peak;
+    _Atomic uint64_t refusals;
+    char name[MTP_NAME_SIZE]; /* empty for none */
+};
+
+_Static_assert(offsetof(struct mtpool_account, name) <= MTP_CACHE_LINE, "a call touches one line");
+
+#endif

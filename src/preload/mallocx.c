@@ -1,0 +1,131 @@
+/* jemalloc's calls on blocks. Flags that choose a cache or an arena mean nothing here. */
+#include "api/private.h"
+#include "pool/classes.h"
+#include "preload/early.h"
+#include "preload/jemalloc.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LOG_ALIGNMENT_MASK = 0x3f,
+    ZERO = 0x40
+};
+
+static size_t alignment_in(int flags)
+{
+    return (size_t)1 << (flags & LOG_ALIGNMENT_MASK);
+}
+
+/* As supply/serve.c rounds it. A plain malloc() of the size gives at least as much. */
+size_t nallocx(size_t size, int flags)
+{
+    mtpool *pool = mtp_malloc_pool();
+    size_t alignment = alignment_in(flags);
+    if (!pool)
+        return size;
+    if (size > mtp_option(pool, MTP_MAX_ALLOC) || alignment > MTP_LARGEST_UNIT)
+        return 0;
+    if (mtp_is_tiny(pool, max_size(size, alignment)))
+        return MTP_TINY;
+    size_t padding = mtp_option(pool, MTP_PADDING);
+    size_t exact = mtp_padded_size(pool, size, padding);
+    if (exact > MTP_MAX_SMALL || size > mtp_option(pool, MTP_DIRECT_ABOVE))
+        return exact;
+    size_t rounded = alignment > pool->alignment || !size
+                         ? align_up(exact, alignment)
+                         : mtp_padded_size(pool, mtp_step_size(mtp_step_of(size)), padding);
+    return rounded <= MTP_MAX_SMALL ? mtp_class_size(mtp_class_of(rounded)) : exact;
+}
+
+static void zero_from(void *block, size_t from)
+{
+    mtp_malloc_zero(block, from, malloc_usable_size(block));
+}
+
+MTP_ALWAYS_INLINE void *allocate(size_t size, size_t alignment)
+{
+    /* A thread's cache would round a larger block up, beyond what nallocx() says. It keeps no
+     * blocks for more than the pool's alignment. */
+    if (unlikely(size > MTP_MAX_SMALL))
+        return mtp_malloc_slowly(
+            size, max_size(alignment, 2 * max_size(mtp_malloc_room.pool.alignment, MTP_QUANTUM)),
+            NULL);
+    return alignment <= MTP_QUANTUM ? mtp_malloc(max_size(size, alignment))
+                                    : mtp_malloc_aligned(size, alignment);
+}
+
+void *mallocx(size_t size, int flags)
+{
+    void *block = allocate(size, alignment_in(flags));
+    if (flags & ZERO && block)
+        zero_from(block, 0);
+    return block;
+}
+
+static void *reallocate(void *block, size_t old_size, size_t size, int flags)
+{
+    size_t alignment = alignment_in(flags);
+    if ((uintptr_t)block % alignment == 0) {
+        if (old_size == nallocx(size, flags))
+            return block;
+        /* For its room ahead, and its moving of pages. */
+        if (size > MTP_MAX_SMALL && size > old_size && alignment <= MTP_QUANTUM)
+            return realloc(block, size);
+        /* A block that realloc() has given room ahead is growing, so it keeps that. */
+        if (size > MTP_MAX_SMALL && ((size <= old_size && size >= old_size - old_size / 4) ||
+                                     xallocx(block, size, 0, 0) >= size))
+            return block;
+    }
+    void *moved = allocate(size, alignment);
+    if (moved) {
+        memcpy(moved, block, min_size(old_size, malloc_usable_size(moved)));
+        mtp_free(block);
+    }
+    return moved;
+}
+
+void *rallocx(void *block, size_t size, int flags)
+{
+    size_t old_size = malloc_usable_size(block);
+    void *moved = reallocate(block, old_size, size, flags);
+    if (flags & ZERO && moved)
+        zero_from(moved, old_size);
+    return moved;
+}
+
+size_t xallocx(void *block, size_t size, size_t extra, int flags)
+{
+    mtpool *pool = &mtp_malloc_room.pool;
+    size_t old_size = malloc_usable_size(block);
+    size_t most = size + min_size(extra, SIZE_MAX - size);
+    if (old_size <= MTP_MAX_SMALL || mtp_early_size(block))
+        return old_size;
+    int saved_errno = errno;
+    if (!mtpool_private_try_resize(pool, block, most) && size > old_size && size < most)
+        mtpool_private_try_resize(pool, block, size);
+    errno = saved_errno;
+    if (flags & ZERO)
+        zero_from(block, old_size);
+    return malloc_usable_size(block);
+}
+
+size_t sallocx(const void *block, int flags)
+{
+    (void)flags;
+    return malloc_usable_size((void *)block);
+}
+
+void dallocx(void *block, int flags)
+{
+    (void)flags;
+    mtp_free(block);
+}
+
+void sdallocx(void *block, size_t size, int flags)
+{
+    (void)size, (void)flags;
+    mtp_free(block);
+}

@@ -1,0 +1,20 @@
+/* Heap profiles, in the text format that google-pprof, jeprof and Go's pprof read. Writing one
+ * takes no memory but stack, since it is most wanted when there is none. */
+#ifndef MTP_PROFILE_PPROF_H
+#define MTP_PROFILE_PPROF_H
+
+#include "pool/registry.h"
+
+/* One profile of all the selected pools. Fails, with the cause noted and nothing written, unless
+ * one of them has been sampling. */
+mtpool_status mtp_profile_print(struct mtp_selection pools, mtpool_write_fn *write, void *context);
+
+/* To the pool's `profile` file, if it has one, together with any other pool that names the same. */
+void mtp_profile_save(mtpool *pool);
+/* The same, the first time only. A copy ending in ".oom" outlasts the profile at exit. */
+void mtp_profile_save_shortage(mtpool *pool);
+
+/* The chance that a block is sampled. */
+double mtp_chance_of_sampling(size_t size, uint64_t interval);
+
+#endif

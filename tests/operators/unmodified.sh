@@ -1,0 +1,179 @@
+#!/usr/bin/env bash
+# Programs that know nothing of the library, seen through pprof, the command, and jemalloc's calls.
+# shellcheck source=../tool/harness.sh
+. "${top_srcdir:?}/tests/tool/harness.sh"
+
+library=$top_builddir/.libs/libmtpool-malloc.so
+holder=$top_builddir/tests/operators/holder
+
+# preloaded OPTIONS COMMAND...
+preloaded() {
+    env LD_PRELOAD="$library" MTPOOL_MALLOC="$1" "${@:2}"
+}
+
+# start_holder OPTIONS: sets pid. It ends with the case.
+start_holder() {
+    mkfifo input output
+    preloaded "$1" "$holder" <input >output &
+    exec 3>input
+    read -r pid <output
+}
+
+# holds FUNCTION MIB COLUMN: within a quarter, in the table that pprof has left in "out".
+holds() {
+    awk -v name="$1" -v wanted="$2" -v column="$3" '
+        $6 == name { found = $column + 0 }
+        END { exit !(found > 0.75 * wanted && found < 1.25 * wanted) }' out ||
+        fail "$1 does not hold $2 MiB"
+}
+
+# At an eighth of the default interval, so that chance never fails it.
+every_reader_finds_the_sites() {
+    need google-pprof
+    need jeprof
+    preloaded profile=heap.%p,sample=64K "$holder" </dev/null >pid
+    for reader in google-pprof jeprof; do
+        run 0 "$reader" --text "$holder" "heap.$(<pid)"
+        for site in small_blocks zeroed_blocks aligned_blocks one_growing_block; do
+            holds $site 100 1
+        done
+        holds load_tables 200 4
+        holds main 400 4
+        if grep -q 'freed_blocks\|mtp' out; then fail "$reader shows what it should not"; fi
+    done
+}
+
+running_out_leaves_a_profile() {
+    need google-pprof
+    preloaded profile=heap,limit=64M,check=on "$holder" leak
+    run 0 google-pprof --text "$holder" heap
+    holds leaked_blocks 64 1
+}
+
+the_unwinder_is_loaded_only_when_needed() {
+    start_holder control=on
+    if grep libgcc_s "/proc/$pid/maps"; then fail 'it is there too soon'; fi
+    refused 'profile=on' mtpool ctl "$pid" profile
+    run 0 mtpool top "$pid"
+    says out "mtpool ctl $pid set profile=on"
+    run 0 mtpool ctl "$pid" set profile=on,sample=1M
+    says "/proc/$pid/maps" libgcc_s
+    run 0 mtpool ctl "$pid" profile
+    says out '@ heap_v2/1048576'
+}
+
+ctl_reports_sets_and_trims() {
+    need jq
+    need promtool
+    start_holder "control=on,decay=never,report=$PWD/metrics.prom"
+    run 0 mtpool ctl "$pid" report
+    says out 'pool "malloc" on host'
+    run 0 mtpool ctl "$pid" set limit=2G --pool malloc
+    refused 'option decay cannot be "soon"' mtpool ctl "$pid" set limit=1G,decay=soon
+    refused 'fixed when the pool is created' mtpool ctl "$pid" set check=on
+    run 0 mtpool ctl "$pid" report --json
+    json_holds '.pools[0] | .limit == 2147483648 and .allocated > 400e6 and .free > 0'
+    reserved=$(jq '.pools[0].reserved' out)
+    run 0 mtpool ctl "$pid" trim
+    run 0 mtpool ctl --json "$pid" report
+    json_holds ".pools[0].reserved < $reserved"
+    mtpool ctl "$pid" report --prometheus | promtool check metrics
+    exec 3>&-
+    wait
+    promtool check metrics <metrics.prom
+    says metrics.prom 'mtpool_limit_bytes{pool="malloc",place="host"} 2147483648'
+    refused "there is no process $pid" mtpool ctl "$pid" report
+}
+
+ctl_explains_its_refusals() {
+    start_holder decay=1s
+    refused 'no control socket' mtpool ctl "$pid" report
+    refused 'not a process id' mtpool ctl redis report
+    refused 'needs a PID and a request' mtpool ctl "$pid"
+    refused 'unknown request "dump"' mtpool ctl "$pid" dump
+    refused 'set needs OPTIONS' mtpool ctl "$pid" set
+    refused 'only report takes' mtpool ctl "$pid" trim --json
+    refused 'too long' mtpool ctl "$pid" set "$(printf 'cache=0,%.0s' {1..1000})"
+}
+
+top_shows_states_sizes_and_sites() {
+    start_holder control=on,profile=on
+    refused 'no pool is called "gpu"' mtpool top "$pid" --pool gpu
+    run 0 mtpool top "$pid" --frames 2 --interval 0.01
+    check "$(grep -c '^allocated  *4[0-9][0-9]\.[0-9]* MiB' out) == 2"
+    grep -q '256 B  *4[01][0-9]\{4\}  *10[01]\.[0-9]* MiB' out || fail 'no size class of 256 bytes'
+    says out 'small_blocks < load_tables < main'
+}
+
+top_fits_a_terminal_and_quits() {
+    need tmux
+    start_holder control=on,profile=on
+    terminal() { tmux -S "$PWD/tmux" -f /dev/null "$@"; }
+    await() {
+        for _ in {1..200}; do
+            terminal capture-pane -p >out
+            if grep -q "$1" out; then return; fi
+            sleep 0.05
+        done
+        fail "the terminal never shows $1"
+    }
+    terminal new-session -d -x 80 -y 16 "mtpool top $pid; echo status \$?; sleep 20" 3>&-
+    trap 'terminal kill-server' EXIT
+    await 'small_blocks < load_tables'
+    [[ $(head -n 1 out) == "process $pid, pool \"malloc\""* ]] || fail 'the heading has scrolled away'
+    terminal send-keys q
+    await 'status 0'
+}
+
+jemalloc_cases() {
+    "$@" "$top_builddir/tests/operators/jemalloc" >out || fail 'the program failed'
+    if grep -q '^not ok' out || ! grep -q '^ok' out; then fail "a case fails under: $*"; fi
+}
+
+jemallocs_calls_work() {
+    for options in check=off check=on alignment=8 padding=32 profile=on,sample=16K; do
+        jemalloc_cases preloaded $options
+    done
+}
+
+jemalloc_itself_passes_those_cases() {
+    [[ -z $(env LD_PRELOAD=libjemalloc.so.2 true 2>&1) ]] || skip 'jemalloc is not installed'
+    jemalloc_cases env LD_PRELOAD=libjemalloc.so.2
+}
+
+redis_tells_the_truth() {
+    need redis-server
+    ldd "$(command -v redis-server)" | grep jemalloc || skip 'this Redis has no shared jemalloc'
+    redis() { redis-cli -s redis.sock "$@" | tr -d '\r'; }
+    info() { redis info memory | sed -n "s/^$1://p"; }
+    # Redis reads the allocator's figures ten times a second.
+    await() {
+        for _ in {1..200}; do
+            if (($(info "$1" 2>/dev/null) + 0 $2)); then return; fi
+            sleep 0.05
+        done
+        fail "$1 is $(info "$1"), not $2"
+    }
+    preloaded decay=never timeout 60 redis-server --port 0 --unixsocket redis.sock --save '' \
+        --enable-debug-command yes >log &
+    trap 'redis shutdown nosave' EXIT
+    await used_memory '> 0'
+    redis debug populate 100000 key 500
+    used=$(info used_memory)
+    await allocator_allocated "> $used"
+    check "$(info allocator_allocated) < used + 2000000"
+    check "$(info allocator_allocated) <= $(info allocator_active)"
+    check "$(info allocator_active) <= $(info allocator_resident)"
+    check "$(info allocator_resident) < $(info used_memory_rss) + 4000000"
+    redis memory malloc-stats >out
+    says out 'pool "malloc"'
+    redis flushall sync
+    [[ $(redis memory purge) == OK ]]
+    await allocator_resident '< 8000000'
+    await used_memory_rss "< $used / 2"
+}
+
+run_cases every_reader_finds_the_sites running_out_leaves_a_profile \
+    the_unwinder_is_loaded_only_when_needed ctl_reports_sets_and_trims ctl_explains_its_refusals \
+    top_shows_states_sizes_and_sites top_fits_a_terminal_and_quits jemallocs_calls_work \
+    jemalloc_itself_passes_those_cases redis_tells_the_truth
