@@ -30,6 +30,11 @@ ROWS = 200_000
 SORT = "SELECT count(*) FROM (SELECT * FROM notes ORDER BY body OFFSET 0) AS sorted;\n"
 
 
+class Allocator(NamedTuple):
+    library: str
+    options: str = ""
+
+
 class Figures(NamedTuple):
     cpu_seconds: float
     peak_mib: float
@@ -95,10 +100,14 @@ def unprivileged(*command: str | Path) -> list[str | Path]:
 
 
 @contextlib.contextmanager
-def server(command: list[str | Path], library: str, probe: list[str | Path]) -> Iterator[int]:
+def server(
+    command: list[str | Path], allocator: Allocator, probe: list[str | Path]
+) -> Iterator[int]:
     """Yields its process id once `probe` succeeds."""
+    library, options = allocator
+    settings = [f"MTPOOL_MALLOC={options}"] if options else []
     with subprocess.Popen(
-        unprivileged("env", f"LD_PRELOAD={library}", *command),
+        unprivileged("env", f"LD_PRELOAD={library}", *settings, *command),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",
@@ -117,7 +126,7 @@ def server(command: list[str | Path], library: str, probe: list[str | Path]) -> 
             process.send_signal(signal.SIGINT)
 
 
-def redis(scratch: Path, library: str) -> Figures:
+def redis(scratch: Path, allocator: Allocator) -> Figures:
     socket = scratch / "redis.sock"
 
     def load() -> None:
@@ -130,7 +139,7 @@ def redis(scratch: Path, library: str) -> Figures:
 
     command: list[str | Path] = ["redis-server", "--port", "0", "--unixsocket", socket]
     command += ["--dir", scratch, "--save", ""]
-    with server(command, library, ["redis-cli", "-s", socket, "PING"]) as pid:
+    with server(command, allocator, ["redis-cli", "-s", socket, "PING"]) as pid:
         return measure(pid, load)
 
 
@@ -138,7 +147,7 @@ def postgres_folder() -> Path | None:
     return max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
 
-def postgresql(scratch: Path, library: str) -> Figures:
+def postgresql(scratch: Path, allocator: Allocator) -> Figures:
     tools = postgres_folder()
     assert tools
     data = scratch / "data"
@@ -157,7 +166,7 @@ def postgresql(scratch: Path, library: str) -> Figures:
         f" SELECT n, md5(n::text) AS body FROM generate_series(1, {ROWS}) AS n"
     )
 
-    with server(command, library, [*psql, "-c", create]) as pid, contextlib.ExitStack() as stack:
+    with server(command, allocator, [*psql, "-c", create]) as pid, contextlib.ExitStack() as stack:
 
         def load() -> None:
             for _ in range(BACK_ENDS):
@@ -167,18 +176,21 @@ def postgresql(scratch: Path, library: str) -> Figures:
                 assert client.stdin and client.stdout
                 print(SORT, file=client.stdin, flush=True)
                 if client.stdout.readline().strip() != str(ROWS):
-                    raise SystemExit(f"the sort gave a wrong answer under {library}")
+                    raise SystemExit(f"the sort gave a wrong answer under {allocator.library}")
 
         return measure(pid, load)
 
 
 def compare(
-    work: Callable[[Path, str], Figures], scratch: Path, libraries: dict[str, str], times: int
+    work: Callable[[Path, Allocator], Figures],
+    scratch: Path,
+    allocators: dict[str, Allocator],
+    times: int,
 ) -> None:
-    runs: dict[str, list[Figures]] = {name: [] for name in libraries}
+    runs: dict[str, list[Figures]] = {name: [] for name in allocators}
     for _ in range(times):
-        for name, library in libraries.items():
-            runs[name].append(work(scratch, library))
+        for name, allocator in allocators.items():
+            runs[name].append(work(scratch, allocator))
     print(f"\n{work.__name__:12}{'CPU s':>10}{'peak MiB':>10}{f'{IDLE_SECONDS} s later':>12}")
     for name, figures in runs.items():
         cpu, peak, after = map(statistics.median, zip(*figures))
@@ -196,7 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="that holds libmtpool-malloc.so")
     parser.add_argument("-s", "--servers", default="redis,postgresql")
-    parser.add_argument("-a", "--allocators", default=",".join(["mtpool", *PEERS]))
+    parser.add_argument("-a", "--allocators", default=",".join(["mtpool", "profiled", *PEERS]))
     parser.add_argument("-r", "--repetitions", type=int, default=1, help="figures are medians")
     settings = parser.parse_args()
 
@@ -208,20 +220,22 @@ def main() -> None:
         for name in "libmtpool-malloc.so", "libmtpool.so.0":
             shutil.copy(settings.folder / name, scratch)
         os.environ["LD_LIBRARY_PATH"] = folder
-        known = {"mtpool": str(scratch / "libmtpool-malloc.so"), **PEERS}
-        libraries = {}
+        ours = str(scratch / "libmtpool-malloc.so")
+        known = {"mtpool": Allocator(ours), "profiled": Allocator(ours, "profile=on")}
+        known.update({name: Allocator(library) for name, library in PEERS.items()})
+        allocators = {}
         for name in settings.allocators.split(","):
             if name not in known:
                 parser.error(f"{name} is not one of {', '.join(known)}")
-            if is_installed(known[name]):
-                libraries[name] = known[name]
+            if is_installed(known[name].library):
+                allocators[name] = known[name]
             else:
                 print(f"Leaving out {name}: it is not installed.")
         for work, found in (redis, shutil.which("redis-server")), (postgresql, postgres_folder()):
             if work.__name__ not in settings.servers.split(","):
                 continue
             if found:
-                compare(work, scratch, libraries, settings.repetitions)
+                compare(work, scratch, allocators, settings.repetitions)
             else:
                 print(f"Leaving out {work.__name__}: it is not installed.")
 

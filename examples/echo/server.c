@@ -1,6 +1,10 @@
 /* An echo server on a Unix socket, with a ring for each thread. Every read and write is a fixed
- * one, on a block that lives for one message. It runs until SIGINT or SIGTERM. */
+ * one. All that a message needs comes from its connection's region, and is freed in one call.
+ * Connections are charged to an account, so that other users cannot crowd out the server's own. It
+ * runs until SIGINT or SIGTERM. */
 #include "registered.h"
+
+#include <mtpool/resource.h>
 
 #include <errno.h>
 #include <poll.h>
@@ -29,11 +33,17 @@ enum {
 };
 
 /* It has one request in flight: a read while `received` is 0, and else a write. */
-struct connection {
-    int socket;
+struct message {
     char *buffer;
     unsigned received;
     unsigned sent;
+};
+
+struct connection {
+    int socket;
+    mtpool_account *tenant;
+    mtpool_region *region;
+    struct message *message;
 };
 
 struct worker {
@@ -43,6 +53,7 @@ struct worker {
 };
 
 static mtpool *pool;
+static mtpool_account *owner, *guests;
 static int listener, signals;
 static atomic_ullong echoed;
 
@@ -65,31 +76,42 @@ static struct io_uring_sqe *new_request(struct worker *worker, uintptr_t user_da
 static void hang_up(struct connection *connection)
 {
     close(connection->socket);
-    mtpool_free(pool, connection->buffer);
-    free(connection);
+    if (connection->region)
+        mtpool_region_destroy(connection->region);
+    mtpool_account_free(connection->tenant, connection);
+}
+
+/* Frees the last one. */
+static struct message *new_message(mtpool_region *region)
+{
+    mtpool_region_reset(region);
+    struct message *message =
+        mtpool_region_alloc(region, sizeof *message, _Alignof(struct message));
+    char *buffer = message ? mtpool_region_alloc(region, BUFFER_SIZE, 0) : NULL;
+    if (!buffer)
+        return NULL;
+    *message = (struct message){.buffer = buffer};
+    return message;
 }
 
 static void receive(struct worker *worker, struct connection *connection)
 {
-    mtpool_free(pool, connection->buffer);
-    connection->received = connection->sent = 0;
-    connection->buffer = mtpool_alloc(pool, BUFFER_SIZE);
-    if (!connection->buffer) {
+    if (!connection->region || !(connection->message = new_message(connection->region))) {
         fprintf(stderr, "dropping a client: %s\n", mtpool_last_error());
         hang_up(connection);
         return;
     }
-    io_uring_prep_read_fixed(new_request(worker, (uintptr_t)connection), connection->socket,
-                             connection->buffer, BUFFER_SIZE, 0,
-                             registered_index(pool, connection->buffer));
+    char *buffer = connection->message->buffer;
+    io_uring_prep_read_fixed(new_request(worker, (uintptr_t)connection), connection->socket, buffer,
+                             BUFFER_SIZE, 0, registered_index(pool, buffer));
 }
 
 static void send_rest(struct worker *worker, struct connection *connection)
 {
-    const char *rest = connection->buffer + connection->sent;
+    const struct message *message = connection->message;
+    const char *rest = message->buffer + message->sent;
     io_uring_prep_write_fixed(new_request(worker, (uintptr_t)connection), connection->socket, rest,
-                              connection->received - connection->sent, 0,
-                              registered_index(pool, rest));
+                              message->received - message->sent, 0, registered_index(pool, rest));
 }
 
 static void on_transfer(struct worker *worker, struct connection *connection, int result)
@@ -98,16 +120,26 @@ static void on_transfer(struct worker *worker, struct connection *connection, in
         hang_up(connection);
         return;
     }
-    if (connection->received) {
-        connection->sent += (unsigned)result;
+    struct message *message = connection->message;
+    if (message->received) {
+        message->sent += (unsigned)result;
     } else {
-        connection->received = (unsigned)result;
+        message->received = (unsigned)result;
         echoed += (unsigned)result;
     }
-    if (connection->sent < connection->received)
+    if (message->sent < message->received)
         send_rest(worker, connection);
     else
         receive(worker, connection);
+}
+
+static mtpool_account *tenant_of(int socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid()
+               ? owner
+               : guests;
 }
 
 static void accept_next(struct worker *worker)
@@ -121,12 +153,15 @@ static void on_accept(struct worker *worker, int socket)
         accept_next(worker);
     if (socket < 0)
         return;
-    struct connection *connection = worker->stopping ? NULL : calloc(1, sizeof *connection);
+    mtpool_account *tenant = tenant_of(socket);
+    struct connection *connection =
+        worker->stopping ? NULL : mtpool_account_alloc(tenant, sizeof *connection);
     if (!connection) {
         close(socket);
         return;
     }
-    connection->socket = socket;
+    *connection = (struct connection){
+        .socket = socket, .tenant = tenant, .region = mtpool_region_create(pool)};
     receive(worker, connection);
 }
 
@@ -201,7 +236,8 @@ int main(int argc, char **argv)
     }
     static struct registry registry = {.rings = rings, .ring_count = THREADS};
     pool = registered_pool_create(&registry);
-    if (!pool)
+    if (!pool || !(owner = mtpool_account_create(pool, "name=owner")) ||
+        !(guests = mtpool_account_create(pool, "name=guests,limit=2K"))) /* 64 connections */
         die("no pool", mtpool_last_error(), EXIT_FAILURE);
 
     listen_at(argv[1]);

@@ -189,6 +189,11 @@ void mtp_thread_enrol(void)
         be_born();
 }
 
+void mtp_thread_never_enrol(void)
+{
+    has_ended = true;
+}
+
 /* ---- Finding caches ---- */
 
 static struct mtp_cache **bucket_of(const struct mtp_lane *lane)

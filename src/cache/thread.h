@@ -38,6 +38,8 @@ static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, stru
 struct mtp_thread *mtp_thread_self(void);
 /* Makes it so, if it can. */
 void mtp_thread_enrol(void);
+/* For a new thread of the library's own, which must not count as one of the program's. */
+void mtp_thread_never_enrol(void);
 
 /* Living threads, and any that have left their records behind. */
 size_t mtp_threads_count(void);

@@ -47,8 +47,7 @@ static bool is_last_thread(void)
         FIELDS_FROM_STATE_TO_THREADS = 17
     };
     char status[1024];
-    if (mtp_threads_count() > (mtp_thread_self() != NULL) ||
-        !mtp_read_text("/proc/self/stat", status, sizeof status))
+    if (mtp_threads_count() || !mtp_read_text("/proc/self/stat", status, sizeof status))
         return false;
     const char *field = strrchr(status, ')');
     if (!field || strncmp(field, ") Z", strlen(") Z")) != 0)
@@ -75,6 +74,7 @@ static bool go_on(struct mtp_descriptor *listener)
 
 static void *run(void *unused)
 {
+    mtp_thread_never_enrol();
     pthread_setname_np(pthread_self(), "mtpool-control");
     struct mtp_descriptor listener;
     for (uint64_t sleep = FIRST_SLEEP; go_on(&listener);) {

@@ -53,8 +53,11 @@ MTP_ALWAYS_INLINE void *allocate(size_t size, size_t alignment)
         return mtp_malloc_slowly(
             size, max_size(alignment, 2 * max_size(mtp_malloc_room.pool.alignment, MTP_QUANTUM)),
             NULL);
-    return alignment <= MTP_QUANTUM ? mtp_malloc(max_size(size, alignment))
-                                    : mtp_malloc_aligned(size, alignment);
+    if (alignment <= MTP_QUANTUM)
+        return mtp_malloc(max_size(size, alignment));
+    /* The fast path would align the size before it is padded, and nallocx() does so after. */
+    return mtp_option(&mtp_malloc_room.pool, MTP_PADDING) ? mtp_malloc_slowly(size, alignment, NULL)
+                                                          : mtp_malloc_aligned(size, alignment);
 }
 
 void *mallocx(size_t size, int flags)

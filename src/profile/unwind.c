@@ -82,6 +82,8 @@ static size_t trace_back(void **frames, int most)
 size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
 {
     const void *caller = mtpool_private_sampler.caller;
+    if (caller)
+        entry = caller;
     void *found[MOST_OWN_FRAMES + MTP_MOST_FRAMES];
     /* The unwinder calls malloc under its own lock, for code that a JIT has registered. */
     size_t depth = load_acquire(&is_usable) && !is_inside && !holds(&unwinder_code, caller)
@@ -92,7 +94,7 @@ size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
         first++;
     while (first < depth && holds(&our_code, found[first]))
         first++;
-    frames[0] = (uintptr_t)(caller ? caller : entry);
+    frames[0] = (uintptr_t)entry;
     size_t count = min_size(depth - first, MTP_MOST_FRAMES);
     for (size_t i = 0; i < count; i++)
         frames[i] = (uintptr_t)found[first + i];

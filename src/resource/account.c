@@ -111,8 +111,8 @@ void *mtpool_account_alloc(mtpool_account *account, size_t size)
     if (unlikely(size > account->limit - load_relaxed(&account->live)))
         return refuse(account, size);
     mtpool *pool = account->pool;
-    void *block = mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, size);
-    if (unlikely(!block) && !(block = mtpool_alloc(pool, size)))
+    void *block = mtpool_alloc(pool, size);
+    if (unlikely(!block))
         return NULL;
     return likely(charge(account, usable_size(pool, block)))
                ? block
@@ -131,12 +131,8 @@ mtpool_status mtpool_account_free(mtpool_account *account, void *block)
         return mtp_fail(MTPOOL_BAD_POINTER,
                         "%s: %p is not a block of account \"%s\", or is already freed", __func__,
                         block, account->name);
-    if (unlikely(!mtp_hit_free(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, MTP_OWN_TAG,
-                               block))) {
-        mtpool_status status = mtpool_free(pool, block);
-        if (status != MTPOOL_OK)
-            return status;
-    }
-    atomic_fetch_sub(&account->live, size);
-    return MTPOOL_OK;
+    mtpool_status status = mtpool_free(pool, block);
+    if (likely(status == MTPOOL_OK))
+        atomic_fetch_sub(&account->live, size);
+    return status;
 }

@@ -23,6 +23,8 @@ enum {
 struct mtpool_region {
     uintptr_t next; /* what is left of the newest piece; both are aligned for the pool */
     uintptr_t end;
+    size_t granule;      /* the pool's alignment */
+    size_t simple_below; /* such sizes need only rounding to that; 0 if the pool pads them */
     mtpool *pool;
     size_t piece_size; /* of the next one */
     size_t count;
@@ -45,6 +47,8 @@ mtpool_region *mtpool_region_create(mtpool *pool)
         mtp_conclude(pool, __func__, MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
+    region->granule = pool->alignment;
+    region->simple_below = mtp_option(pool, MTP_PADDING) || pool->store.red_zone ? 0 : LARGEST_CUT;
     region->pool = pool;
     region->piece_size = FIRST_PIECE;
     region->capacity = FIRST_CAPACITY;
@@ -114,19 +118,13 @@ static bool start_piece(mtpool_region *region, size_t least)
 
 /* ---- Blocks ---- */
 
-MTP_ALWAYS_INLINE size_t padded(const mtpool *pool, size_t size)
-{
-    return mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING));
-}
-
-/* Both are at most LARGEST_CUT. NULL if the piece has no room. */
+/* Both are at most LARGEST_CUT, and `size` is padded. NULL if the piece has no room. */
 MTP_ALWAYS_INLINE void *cut(mtpool_region *region, size_t size, size_t alignment)
 {
-    uintptr_t block = align_up(region->next, alignment + !alignment);
-    uintptr_t next = block + padded(region->pool, size);
-    if (unlikely(next > region->end))
+    uintptr_t block = align_up(region->next, alignment ? alignment : 1);
+    if (unlikely(block + size > region->end))
         return NULL;
-    region->next = next;
+    region->next = block + size;
     return (void *)block;
 }
 
@@ -141,18 +139,22 @@ static MTP_NOINLINE void *alloc_slowly(mtpool_region *region, size_t size, size_
                  "mtpool_region_alloc: alignment %zu is not a power of two", alignment);
         return NULL;
     }
-    size_t room =
-        (size | alignment) <= LARGEST_CUT ? padded(region->pool, size) + alignment : SIZE_MAX;
-    return room <= LARGEST_CUT && start_piece(region, room) ? cut(region, size, alignment)
-                                                            : take_piece(region, size, alignment);
+    if ((size | alignment) > LARGEST_CUT)
+        return take_piece(region, size, alignment);
+    size_t padded = mtp_padded_size(region->pool, size, mtp_option(region->pool, MTP_PADDING));
+    void *block = cut(region, padded, alignment);
+    if (!block && padded + alignment <= LARGEST_CUT && start_piece(region, padded + alignment))
+        block = cut(region, padded, alignment);
+    return block ? block : take_piece(region, size, alignment);
 }
 
 void *mtpool_region_alloc(mtpool_region *region, size_t size, size_t alignment)
 {
-    void *block =
-        likely(region && (size | alignment) <= LARGEST_CUT && !(alignment & (alignment - 1)))
-            ? cut(region, size, alignment)
-            : NULL;
+    /* Size 0 wraps around, and so takes the slow path. */
+    void *block = likely(region && ((size - 1) | alignment) < region->simple_below &&
+                         !(alignment & (alignment - 1)))
+                      ? cut(region, align_up(size, region->granule), alignment)
+                      : NULL;
     return likely(block) ? block : alloc_slowly(region, size, alignment);
 }
 

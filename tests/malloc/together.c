@@ -35,6 +35,7 @@ static void each_block_has_one_owner(void)
     void *ours = MUST(mtpool_alloc(host, 100));
     char *theirs = MUST(malloc(5 * MIB));
     mtpool *malloc_pool = MUST(mtpool_owner(theirs));
+    CHECK_EQ(mtpool_get("malloc"), malloc_pool);
     CHECK(malloc_pool != host && mtpool_owner(ours) == host);
     CHECK_STATUS(mtpool_free(host, theirs), MTPOOL_BAD_POINTER);
 

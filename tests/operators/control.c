@@ -72,6 +72,7 @@ static void it_is_there_only_while_a_pool_asks_for_it(void)
 static void bad_requests_get_a_reason(void)
 {
     MUST(mtpool_create("host", "name=only,control=on"));
+    CHECK_NULL(mtpool_get("malloc"), MTPOOL_UNAVAILABLE, "not libmtpool-malloc");
     CHECK_CONTAINS(ASK("dance\0\0"), MTP_REPLY_ERROR "unknown request \"dance\"");
     CHECK_CONTAINS(ASK("report\0\0xml"), "unknown format");
     CHECK_CONTAINS(ASK("set\0\0cache=0"),

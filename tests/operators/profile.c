@@ -154,6 +154,7 @@ static void samples_on_streams_keep_their_order(void)
         CHECK_EQ(estimate(rig.pool, 0), 0);
         CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[1], size)));
     }
+    CHECK_OK(mtpool_trim(rig.pool, 0));
     lane_check_all_available(&lanes[1], LARGE, 0);
     lane_close(&lanes[0]);
     lane_close(&lanes[1]);

@@ -50,6 +50,10 @@ running_out_leaves_a_profile() {
     holds leaked_blocks 64 1
 }
 
+the_unwinder_may_allocate() {
+    timeout -s KILL 20 env LD_PRELOAD="$library" MTPOOL_MALLOC=profile=on,sample=1 "$holder" jit
+}
+
 the_unwinder_is_loaded_only_when_needed() {
     start_holder control=on
     if grep libgcc_s "/proc/$pid/maps"; then fail 'it is there too soon'; fi
@@ -71,12 +75,11 @@ ctl_reports_sets_and_trims() {
     run 0 mtpool ctl "$pid" set limit=2G --pool malloc
     refused 'option decay cannot be "soon"' mtpool ctl "$pid" set limit=1G,decay=soon
     refused 'fixed when the pool is created' mtpool ctl "$pid" set check=on
-    run 0 mtpool ctl "$pid" report --json
-    json_holds '.pools[0] | .limit == 2147483648 and .allocated > 400e6 and .free > 0'
-    reserved=$(jq '.pools[0].reserved' out)
+    mtpool ctl "$pid" report --json | jq 'del(.pools[].map)' >out
+    json_holds '.pools[0] | .limit == 2147483648 and .allocated > 400e6 and .free > 30e6'
     run 0 mtpool ctl "$pid" trim
-    run 0 mtpool ctl --json "$pid" report
-    json_holds ".pools[0].reserved < $reserved"
+    mtpool ctl --json "$pid" report | jq 'del(.pools[].map)' >out
+    json_holds '.pools[0].free < 1e6'
     mtpool ctl "$pid" report --prometheus | promtool check metrics
     exec 3>&-
     wait
@@ -94,6 +97,28 @@ ctl_explains_its_refusals() {
     refused 'set needs OPTIONS' mtpool ctl "$pid" set
     refused 'only report takes' mtpool ctl "$pid" trim --json
     refused 'too long' mtpool ctl "$pid" set "$(printf 'cache=0,%.0s' {1..1000})"
+}
+
+# A stress run has made its pool before it starts threads.
+a_set_user_id_program_has_no_socket() {
+    ((EUID == 0)) || skip 'it takes root to make one'
+    cp "$top_builddir/mtpool" plain
+    install -o nobody -m 4755 plain raised
+    for program in plain raised; do
+        "./$program" stress --seconds 30 --threads 1 --place simulated \
+            --options name=gpu,control=on,profile=on >/dev/null &
+        pid=$!
+        trap 'kill $pid' EXIT
+        until grep -q '^Threads:.[2-9]' "/proc/$pid/status"; do sleep 0.01; done
+        if [[ $program == raised ]]; then
+            grep -q '^Uid:.0.[1-9]' "/proc/$pid/status" || skip 'this folder is mounted nosuid'
+            refused 'no control socket' mtpool ctl "$pid" report
+        else
+            until mtpool ctl "$pid" profile --pool gpu >out; do kill -0 "$pid"; done
+            says out 'heap profile:'
+            kill "$pid"
+        fi
+    done
 }
 
 top_shows_states_sizes_and_sites() {
@@ -173,7 +198,8 @@ redis_tells_the_truth() {
     await used_memory_rss "< $used / 2"
 }
 
-run_cases every_reader_finds_the_sites running_out_leaves_a_profile \
+run_cases every_reader_finds_the_sites running_out_leaves_a_profile the_unwinder_may_allocate \
     the_unwinder_is_loaded_only_when_needed ctl_reports_sets_and_trims ctl_explains_its_refusals \
+    a_set_user_id_program_has_no_socket \
     top_shows_states_sizes_and_sites top_fits_a_terminal_and_quits jemallocs_calls_work \
     jemalloc_itself_passes_those_cases redis_tells_the_truth

@@ -35,4 +35,10 @@ static void under_the_drop_in_malloc(void)
     park_a_thread_repeatedly((struct allocator){allocate, release});
 }
 
-TAP_MAIN(TAP_CASE(under_the_drop_in_malloc))
+static void while_sampling(void)
+{
+    CHECK_OK(mtpool_configure(mtpool_get("malloc"), "profile=on,sample=16K"));
+    park_a_thread_repeatedly((struct allocator){allocate, release});
+}
+
+TAP_MAIN(TAP_CASE(under_the_drop_in_malloc), TAP_CASE(while_sampling))

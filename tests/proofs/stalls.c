@@ -154,4 +154,5 @@ static void with_streams(void)
         TAP_VARIANT(test, "reserve=128M,limit=128M"),                                              \
         TAP_VARIANT(test, "reserve=128M,limit=128M,cache=0")
 
-TAP_MAIN(WITH_EACH_SETTING(without_streams), WITH_EACH_SETTING(with_streams))
+TAP_MAIN(WITH_EACH_SETTING(without_streams), WITH_EACH_SETTING(with_streams),
+         TAP_VARIANT(without_streams, "profile=on,sample=16K,soft_limit=16M"))
