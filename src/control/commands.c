@@ -22,10 +22,15 @@ static struct mtp_selection named(const char *name)
     return (struct mtp_selection){has_name, name};
 }
 
-static bool exists(const char *name)
+static bool is_named_device_pool(const mtpool *pool, const void *name)
+{
+    return pool->has_device && has_name(pool, name);
+}
+
+static bool exists(struct mtp_selection pools)
 {
     struct mtp_pool_cursor cursor = {0};
-    bool found = mtp_registry_next_of(&cursor, named(name));
+    bool found = mtp_registry_next_of(&cursor, pools);
     mtp_registry_unpin(&cursor);
     return found;
 }
@@ -123,7 +128,7 @@ static mtpool_status top(struct mtp_command command, struct mtp_output *out)
 {
     struct mtp_pool_cursor cursor = {0};
     mtpool *pool = mtp_registry_next_of(
-        &cursor, named(!*command.pool && exists(MALLOC_POOL) ? MALLOC_POOL : command.pool));
+        &cursor, named(!*command.pool && exists(named(MALLOC_POOL)) ? MALLOC_POOL : command.pool));
     if (!pool)
         return mtp_fail(MTPOOL_UNAVAILABLE, "the pool has been destroyed");
     struct mtp_snapshot snapshot;
@@ -138,26 +143,43 @@ static mtpool_status top(struct mtp_command command, struct mtp_output *out)
     return is_taken ? MTPOOL_OK : mtp_fail(MTPOOL_OUT_OF_MEMORY, "no host memory for the figures");
 }
 
-static const struct {
+static const struct verb {
     const char *name;
     const char *default_pool;
     mtpool_status (*run)(struct mtp_command command, struct mtp_output *out);
+    bool releases;
 } verbs[] = {
-    {"report", "", report}, {"profile", MALLOC_POOL, profile},
-    {"trim", "", trim},     {"set", MALLOC_POOL, set},
-    {"top", "", top},
+    {"report", "", report, false}, {"profile", MALLOC_POOL, profile, false},
+    {"trim", "", trim, true},      {"set", MALLOC_POOL, set, true},
+    {"top", "", top, false},
 };
+
+/* Also fills in the default pool. */
+static const struct verb *find_verb(struct mtp_command *command)
+{
+    for (const struct verb *verb = verbs; verb < verbs + countof(verbs); verb++) {
+        if (strcmp(command->verb, verb->name) != 0)
+            continue;
+        if (!*command->pool)
+            command->pool = verb->default_pool;
+        return verb;
+    }
+    return NULL;
+}
+
+bool mtp_command_may_wait(struct mtp_command command)
+{
+    const struct verb *verb = find_verb(&command);
+    return verb && verb->releases &&
+           exists((struct mtp_selection){is_named_device_pool, command.pool});
+}
 
 mtpool_status mtp_command_run(struct mtp_command command, mtpool_write_fn *write, void *context)
 {
-    for (size_t i = 0; i < countof(verbs); i++) {
-        if (strcmp(command.verb, verbs[i].name) != 0)
-            continue;
-        if (!*command.pool)
-            command.pool = verbs[i].default_pool;
-        if (*command.pool && !exists(command.pool))
-            return refuse_pool(command.pool);
-        return verbs[i].run(command, &(struct mtp_output){.write = write, .context = context});
-    }
-    return mtp_fail(MTPOOL_INVALID_ARGUMENT, "unknown request \"%.64s\"", command.verb);
+    const struct verb *verb = find_verb(&command);
+    if (!verb)
+        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "unknown request \"%.64s\"", command.verb);
+    if (*command.pool && !exists(named(command.pool)))
+        return refuse_pool(command.pool);
+    return verb->run(command, &(struct mtp_output){.write = write, .context = context});
 }

@@ -23,7 +23,6 @@
 #define MTP_REPLY_ERROR "error\n"
 
 enum {
-    MTP_REQUEST_FIELDS = 3,
     MTP_LONGEST_REQUEST = 4096,
     /* A process takes the first name that is free: containers may share a network namespace, and
      * each have a process 1. */

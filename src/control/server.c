@@ -1,8 +1,7 @@
 #include "control/server.h"
 
-#include "base/error.h"
-#include "base/os.h"
-#include "base/wait.h"
+#include "base/daemon.h"
+#include "cache/thread.h"
 #include "control/commands.h"
 #include "control/protocol.h"
 #include "report/records.h"
@@ -13,7 +12,8 @@
 #include <unistd.h>
 
 enum {
-    MOST_CLIENTS = 32
+    MOST_CLIENTS = 32,
+    MILLISECONDS_A_LOOK = 5 /* at a command that runs aside */
 };
 
 #define PATIENCE_WITH_REQUEST (5 * MTP_SECOND) /* for all of it */
@@ -21,11 +21,13 @@ enum {
 
 /* It is sending its request until it has a reply. All zeroes is an empty seat. */
 struct client {
+    _Atomic bool is_aside; /* meanwhile the rest is the command's thread's */
     struct mtp_descriptor socket;
     mtp_deadline deadline;
     struct mtp_records reply; /* of bytes */
     size_t sent;
     size_t received;
+    struct mtp_command command;
     char request[MTP_LONGEST_REQUEST];
 };
 
@@ -58,7 +60,14 @@ mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
 static void vacate(struct client *client)
 {
     mtp_descriptor_close(&client->socket);
-    memset(client, 0, offsetof(struct client, request));
+    client->reply = (struct mtp_records){0};
+    client->deadline = client->sent = client->received = 0;
+}
+
+/* The load pairs with the store in answer_aside(). */
+static bool needs_attention(const struct client *client)
+{
+    return !load_acquire(&client->is_aside) && client->deadline;
 }
 
 static void hang_up(struct client *client)
@@ -90,11 +99,11 @@ static void add_to_reply(void *reply, const char *text, size_t length)
     mtp_records_add_many(reply, text, length);
 }
 
-static void answer(struct client *client, struct mtp_command command)
+static void answer(struct client *client)
 {
     client->reply.record_size = 1;
     add_to_reply(&client->reply, MTP_REPLY_OK, strlen(MTP_REPLY_OK));
-    mtpool_status status = mtp_command_run(command, add_to_reply, &client->reply);
+    mtpool_status status = mtp_command_run(client->command, add_to_reply, &client->reply);
     add_to_reply(&client->reply, "", 1);
     client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
     if (status != MTPOOL_OK)
@@ -103,15 +112,36 @@ static void answer(struct client *client, struct mtp_command command)
         refuse(client, "no host memory for the reply");
 }
 
-/* False while a field has not ended. */
-static bool split_request(const struct client *client, const char *fields[MTP_REQUEST_FIELDS])
+static void *answer_aside(void *client)
 {
+    mtp_thread_never_enrol();
+    answer(client);
+    store_release(&((struct client *)client)->is_aside, false);
+    return NULL;
+}
+
+static void begin_answer(struct client *client)
+{
+    if (mtp_command_may_wait(client->command)) {
+        store_relaxed(&client->is_aside, true);
+        if (mtp_start_daemon(answer_aside, client) == 0)
+            return;
+        store_relaxed(&client->is_aside, false);
+    }
+    answer(client);
+}
+
+/* False while a field has not ended. */
+static bool split_request(struct client *client)
+{
+    const char **fields[] = {&client->command.verb, &client->command.pool,
+                             &client->command.argument};
     const char *next = client->request;
-    for (size_t i = 0; i < MTP_REQUEST_FIELDS; i++) {
+    for (size_t i = 0; i < countof(fields); i++) {
         const char *end = memchr(next, '\0', (size_t)(client->request + client->received - next));
         if (!end)
             return false;
-        fields[i] = next;
+        *fields[i] = next;
         next = end + 1;
     }
     return true;
@@ -123,9 +153,8 @@ static void receive(struct client *client)
                           sizeof client->request - client->received, 0);
     bool has_ended = length == 0 || (length < 0 && errno != EAGAIN);
     client->received += length > 0 ? (size_t)length : 0;
-    const char *fields[MTP_REQUEST_FIELDS];
-    if (split_request(client, fields))
-        answer(client, (struct mtp_command){fields[0], fields[1], fields[2]});
+    if (split_request(client))
+        begin_answer(client);
     else if (client->received == sizeof client->request)
         refuse(client, "the request is too long");
     else if (has_ended || mtp_deadline_has_passed(client->deadline))
@@ -149,6 +178,8 @@ static void attend(struct client *client)
 {
     if (!client->reply.count && mtp_descriptor_is_ours(&client->socket))
         receive(client);
+    if (!needs_attention(client))
+        return;
     if (!mtp_descriptor_is_ours(&client->socket))
         hang_up(client);
     else if (client->reply.count)
@@ -170,15 +201,13 @@ static bool is_trusted(int socket)
            (peer.uid == 0 || (peer.uid == real && peer.uid == effective && peer.uid == saved));
 }
 
-/* An empty one has the earliest deadline of all, and then the client that has been silent longest.
- */
-static struct client *clear_a_seat(void)
+/* An empty one, or else that of the client which has been silent longest. NULL if all are aside. */
+static struct client *choose_seat(void)
 {
-    struct client *seat = clients;
+    struct client *seat = NULL;
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (client->deadline < seat->deadline)
+        if (!load_acquire(&client->is_aside) && (!seat || client->deadline < seat->deadline))
             seat = client;
-    hang_up(seat);
     return seat;
 }
 
@@ -188,28 +217,31 @@ static void admit(int listener)
     lacks_descriptors = socket < 0 && errno != EAGAIN;
     if (socket < 0)
         return;
-    if (!is_trusted(socket)) {
-        send_error(socket, "permission denied: only its own user and root may control the process");
+    struct client *client = choose_seat();
+    if (!client || !is_trusted(socket)) {
+        send_error(socket,
+                   client ? "permission denied: only its own user and root may control the process"
+                          : "too many requests are waiting for a device");
         close(socket);
         return;
     }
-    struct mtp_descriptor kept = mtp_descriptor_keep(socket);
-    struct client *client = clear_a_seat();
-    client->socket = kept;
+    hang_up(client);
+    client->socket = mtp_descriptor_keep(socket);
     client->deadline = mtp_deadline_in(PATIENCE_WITH_REQUEST);
 }
 
 void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds)
 {
+    int milliseconds =
+        mtp_server_is_busy() ? MILLISECONDS_A_LOOK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
     struct pollfd watched[1 + MOST_CLIENTS];
     nfds_t count = 0;
     if (!lacks_descriptors && mtp_descriptor_is_ours(listener))
         watched[count++] = (struct pollfd){.fd = listener->number, .events = POLLIN};
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (client->deadline)
+        if (needs_attention(client))
             watched[count++] = (struct pollfd){.fd = client->socket.number,
                                                .events = client->reply.count ? POLLOUT : POLLIN};
-    int milliseconds = (int)(nanoseconds / MTP_MILLISECOND) + 1;
     /* It refuses more descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. */
     if (poll(watched, count, milliseconds) < 0)
         poll(NULL, 0, milliseconds);
@@ -220,21 +252,32 @@ void mtp_server_serve(const struct mtp_descriptor *listener)
     if (mtp_descriptor_is_ours(listener))
         admit(listener->number);
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (client->deadline)
+        if (needs_attention(client))
             attend(client);
+}
+
+bool mtp_server_is_busy(void)
+{
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
+        if (load_acquire(&client->is_aside))
+            return true;
+    return false;
 }
 
 void mtp_server_hang_up(void)
 {
-    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (client->deadline)
-            hang_up(client);
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
+        if (client->reply.count && mtp_descriptor_is_ours(&client->socket))
+            send_reply(client);
+        hang_up(client);
+    }
 }
 
 /* A reply may have been half way through growing, so its memory is left. */
 void mtp_server_after_fork(void)
 {
-    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (client->deadline || client->socket.inode)
-            vacate(client);
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
+        store_relaxed(&client->is_aside, false);
+        vacate(client);
+    }
 }

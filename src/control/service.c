@@ -17,7 +17,7 @@ static struct {
     struct mtp_lock lock;
     size_t thread_holders;
     size_t socket_holders;
-    bool is_running;
+    _Atomic bool is_running; /* also read without the lock, at exit */
     struct mtp_descriptor listener;
 } state;
 
@@ -62,7 +62,7 @@ static bool go_on(struct mtp_descriptor *listener)
 {
     bool is_last = is_last_thread();
     mtp_lock_until(&state.lock, MTP_NEVER);
-    bool goes_on = state.is_running = state.thread_holders && !is_last;
+    bool goes_on = state.is_running = (state.thread_holders && !is_last) || mtp_server_is_busy();
     if (goes_on)
         listen_if_wanted();
     else
@@ -150,5 +150,10 @@ void mtp_services_resume(void)
 
 void mtp_services_stop(void)
 {
-    mtp_lock_until(&work_lock, mtp_deadline_in(PATIENCE_AT_EXIT));
+    if (!state.is_running)
+        return;
+    mtp_deadline deadline = mtp_deadline_in(PATIENCE_AT_EXIT);
+    mtp_lock_until(&work_lock, deadline);
+    for (unsigned round = 0; mtp_server_is_busy() && mtp_back_off_until(&round, deadline);)
+        continue;
 }

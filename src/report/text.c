@@ -24,7 +24,6 @@ static void print_bytes(struct mtp_output *out, const mtpool_stats *stats)
     mtp_print(out, "  %-12s %10s in %zu chunk%s, peak %s", "reserved", SIZE(stats->reserved),
               stats->chunks, plural(stats->chunks), SIZE(stats->peak_reserved));
     print_share(out, "allocated", stats->allocated, stats->reserved);
-    mtp_print(out, " peak %s", SIZE(stats->peak_allocated));
     print_share(out, "cached", stats->cached, stats->reserved);
     print_share(out, "pending", stats->pending, stats->reserved);
     print_share(out, "free", stats->free, stats->reserved);
@@ -32,7 +31,8 @@ static void print_bytes(struct mtp_output *out, const mtpool_stats *stats)
         mtp_print(out, " in %zu block%s, the largest %s", stats->free_blocks,
                   plural(stats->free_blocks), SIZE(stats->largest_free));
     print_share(out, "unusable", stats->unusable, stats->reserved);
-    mtp_print(out, "\n  %-12s %10s\n", "metadata", SIZE(stats->metadata));
+    mtp_print(out, "\n  peak allocated %8s\n", SIZE(stats->peak_allocated));
+    mtp_print(out, "  %-12s %10s\n", "metadata", SIZE(stats->metadata));
 }
 
 static void print_counters(struct mtp_output *out, const mtpool_stats *stats)

@@ -16,6 +16,13 @@ static size_t large_change(mtpool *pool)
                     MTP_SOFT_LIMIT_SLACK);
 }
 
+/* Free, and in no thread's cache. */
+static size_t spare_bytes(mtpool *pool)
+{
+    return mtp_unused_bytes(pool) + mtp_slabs_idle_bytes(&pool->domain.slabs) +
+           mtp_lane_small_bytes(&pool->lanes.plain);
+}
+
 /* A purge walks every slab that has a free block. */
 static void purge_if_due(mtpool *pool, struct mtp_relief *state)
 {
@@ -46,6 +53,7 @@ static void relieve(mtpool *pool)
         store_relaxed(&pool->caches.is_pressed, false);
     store_relaxed(&state->reserved, load_relaxed(&pool->store.reserved));
     store_relaxed(&state->unused, mtp_unused_bytes(pool));
+    store_relaxed(&state->spare, spare_bytes(pool));
     mtp_unlock(&state->lock);
 }
 
@@ -70,16 +78,26 @@ void mtp_soft_limit_after_alloc(mtpool *pool)
         mtp_soft_limit_after_change(pool);
 }
 
+/* In a steady churn the program takes back what it frees, and a relief would gain nothing. */
+static bool has_piled_up(mtpool *pool, struct mtp_relief *state)
+{
+    size_t spare = spare_bytes(pool);
+    size_t least = min_size(spare, load_relaxed(&state->spare));
+    store_relaxed(&state->spare, least);
+    store_relaxed(&state->freed, 0);
+    return spare - least >= MTP_SOFT_LIMIT_SLACK;
+}
+
 void mtp_soft_limit_after_free(mtpool *pool, size_t bytes, bool may_release)
 {
     struct mtp_relief *state = &mtp_supply_of(pool)->relief;
     if (!bytes || !excess(pool))
         return;
-    size_t freed = add_relaxed(&state->freed, bytes) + bytes;
+    bool is_time_to_look = add_relaxed(&state->freed, bytes) + bytes >= MTP_SOFT_LIMIT_SLACK;
     /* When blocks are freed in no order, each of the last ones may empty a whole slab. */
     if (!may_release ||
-        (freed < MTP_SOFT_LIMIT_SLACK &&
-         mtp_unused_bytes(pool) < load_relaxed(&state->unused) + MTP_SOFT_LIMIT_SLACK))
+        !(bytes >= MTP_SOFT_LIMIT_SLACK || (is_time_to_look && has_piled_up(pool, state)) ||
+          mtp_unused_bytes(pool) >= load_relaxed(&state->unused) + MTP_SOFT_LIMIT_SLACK))
         return;
     /* So no cache keeps one of those, until the program allocates again. */
     store_relaxed(&pool->caches.is_paused, true);

@@ -7,9 +7,10 @@
 
 /* A relief is one round of that. The sizes are from the end of the last one. */
 struct mtp_relief {
-    _Atomic size_t freed; /* since then */
+    _Atomic size_t freed; /* since then, or since the last look at `spare` */
     _Atomic size_t reserved;
     _Atomic size_t unused;
+    _Atomic size_t spare; /* or less, if a look has found less */
     struct mtp_lock lock;
     size_t idle_in_slabs; /* under the lock: the least since the last purge */
 };

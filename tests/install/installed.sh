@@ -62,10 +62,10 @@ cmake_finds_the_package() {
 each_header_stands_alone() {
     need c++
     local header strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -fsyntax-only)
-    for header in mtpool.h backend.h resource.h; do
+    for header in mtpool.h backend.h profile.h resource.h; do
         echo "#include <mtpool/$header>" | compile --shared cc -std=c99 "${strict[@]}" -x c -
     done
-    for header in mtpool.h backend.h resource.h allocator.hpp stream_table.hpp; do
+    for header in mtpool.h backend.h profile.h resource.h allocator.hpp stream_table.hpp; do
         echo "#include <mtpool/$header>" | compile --shared c++ -std=c++17 "${strict[@]}" -x c++ -
     done
 }

@@ -5,10 +5,12 @@
 #include "support/text.h"
 #include "support/threads.h"
 
+#include <mtpool/backend.h>
 #include <mtpool/resource.h>
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -85,7 +87,7 @@ static void bad_requests_get_a_reason(void)
     CHECK_CONTAINS(read_reply(connection), "incomplete");
 }
 
-/* Each of these would be dropped only after seconds, which the last check shows have not passed. */
+/* Had the server waited for a stuck client until it gave up, the slow one would be gone too. */
 static void stuck_clients_hold_up_nobody(void)
 {
     mtpool *pool = MUST(mtpool_create("host", "control=on"));
@@ -106,6 +108,49 @@ static void stuck_clients_hold_up_nobody(void)
     static char rest[4 * MIB];
     ssize_t length = recv(deaf, rest, sizeof rest, MSG_WAITALL);
     CHECK(length > 1000000 && rest[length - 1] == '\0');
+}
+
+static atomic_bool is_synchronizing, device_is_done;
+
+static mtpool_status take_chunk(void *context, size_t size, void **base)
+{
+    (void)context;
+    return (*base = aligned_alloc(256, size)) ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
+}
+
+static mtpool_status free_chunk(void *context, void *base, size_t size)
+{
+    (void)context, (void)size;
+    free(base);
+    return MTPOOL_OK;
+}
+
+static mtpool_status synchronize(void *context)
+{
+    (void)context;
+    is_synchronizing = true;
+    CHECK_EVENTUALLY(device_is_done);
+    return MTPOOL_OK;
+}
+
+static void a_trim_that_waits_for_a_device_holds_up_nobody(void)
+{
+    static const mtpool_backend device = {.struct_size = sizeof device,
+                                          .name = "slow",
+                                          .alignment = 256,
+                                          .alloc = take_chunk,
+                                          .free = free_chunk,
+                                          .synchronize = synchronize};
+    mtpool *pool = MUST(mtpool_create_custom(&device, NULL, "control=on"));
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 4 * MIB))));
+    int trimmer = connect_to(getpid());
+    CHECK_EQ(send(trimmer, "trim\0\0", 7, 0), 7);
+    CHECK_EVENTUALLY(is_synchronizing);
+    CHECK_CONTAINS(ASK(REPORT), "on slow");
+    device_is_done = true;
+    CHECK_CONTAINS(read_reply(trimmer), MTP_REPLY_OK);
+    CHECK_EQ(stats_of(pool).reserved, 0);
+    CHECK_CONTAINS(ASK("set\0slow#1\0control=off"), MTP_REPLY_OK);
 }
 
 static void ask_as_nobody(void *process)
@@ -242,8 +287,9 @@ static void names_that_print_alike_get_series_of_their_own(void)
 }
 
 TAP_MAIN(TAP_CASE(it_is_there_only_while_a_pool_asks_for_it), TAP_CASE(bad_requests_get_a_reason),
-         TAP_CASE(stuck_clients_hold_up_nobody), TAP_CASE(another_user_is_refused),
-         TAP_CASE(a_child_has_its_own_socket_and_leaves_none),
+         TAP_CASE(stuck_clients_hold_up_nobody),
+         TAP_CASE(a_trim_that_waits_for_a_device_holds_up_nobody),
+         TAP_CASE(another_user_is_refused), TAP_CASE(a_child_has_its_own_socket_and_leaves_none),
          TAP_CASE(it_survives_a_program_that_takes_its_descriptors),
          TAP_CASE(its_thread_keeps_no_process_alive), TAP_CASE(the_report_file_follows_the_pool),
          TAP_CASE(no_series_is_in_two_files),

@@ -174,18 +174,19 @@ redis_tells_the_truth() {
     # Redis reads the allocator's figures ten times a second.
     await() {
         for _ in {1..200}; do
-            if (($(info "$1" 2>/dev/null) + 0 $2)); then return; fi
+            value=$(info "$1" 2>/dev/null) || value=0
+            if test "${value:-0}" "$2" "$3"; then return; fi
             sleep 0.05
         done
-        fail "$1 is $(info "$1"), not $2"
+        fail "$1 is $(info "$1"), not $2 $3"
     }
     preloaded decay=never timeout 60 redis-server --port 0 --unixsocket redis.sock --save '' \
         --enable-debug-command yes >log &
     trap 'redis shutdown nosave' EXIT
-    await used_memory '> 0'
+    await used_memory -gt 0
     redis debug populate 100000 key 500
     used=$(info used_memory)
-    await allocator_allocated "> $used"
+    await allocator_allocated -gt "$used"
     check "$(info allocator_allocated) < used + 2000000"
     check "$(info allocator_allocated) <= $(info allocator_active)"
     check "$(info allocator_active) <= $(info allocator_resident)"
@@ -194,8 +195,8 @@ redis_tells_the_truth() {
     says out 'pool "malloc"'
     redis flushall sync
     [[ $(redis memory purge) == OK ]]
-    await allocator_resident '< 8000000'
-    await used_memory_rss "< $used / 2"
+    await allocator_resident -lt 8000000
+    await used_memory_rss -lt $((used / 2))
 }
 
 run_cases every_reader_finds_the_sites running_out_leaves_a_profile the_unwinder_may_allocate \

@@ -18,7 +18,8 @@ matches() {
 text_says_where_the_bytes_are() {
     run 0 reporter text other
     matches 'pool "gpu" on fake' 'pool "other" on host' 'limit 1.0 GiB' 'limit none' \
-        'allocated 170.0 MiB [0-9]+%' 'pending 460\.. MiB [0-9]+%' \
+        'allocated 170.0 MiB [0-9]+%' 'peak allocated 700\.. MiB' \
+        'pending 460\.. MiB [0-9]+%' \
         'free .* the largest [0-9.]+ MiB' 'refused: allocations 1, frees 2' \
         'up to 512 B 4 2.0 KiB' 'up to 128.0 MiB 2 170.0 MiB' 'up to 64 B 1000 62.5 KiB' \
         '1 90.0 MiB [0-9.]+ (Ki)?B attached, native 0x.*' '2 512 B 100.0 MiB attached, .*' \
