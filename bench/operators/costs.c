@@ -185,7 +185,8 @@ int main(void)
 {
     plain_pool = must(mtpool_create("host", NULL));
     sampling_pool = must(mtpool_create("host", "profile=on"));
-    pressed_pool = must(mtpool_create("host", "soft_limit=1M"));
+    pressed_pool = must(mtpool_create("host", "soft_limit=1G"));
+    must(mtpool_alloc(pressed_pool, 1024 * MIB));
     region = must(mtpool_region_create(plain_pool));
     for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
         request_sizes[i] = 16 + i * 37 % 497;
@@ -203,6 +204,8 @@ int main(void)
         request_sizes[i] = 32;
     compare("the same with 32 bytes each", request_in_region, request_in_malloc, 10000, "0.5");
     compare("a pair while sampling, a plain one", sampled_pair, plain_pair, 1000000, "");
-    compare("churn above a soft limit, without one", pressed_churn, plain_churn, 200000, "");
+    compare("churn above a soft limit of 1G, without one", pressed_churn, plain_churn, 200000, "");
+    mtpool_configure(pressed_pool, "soft_limit=64M");
+    compare("the same above one of 64M", pressed_churn, plain_churn, 200000, "");
     return EXIT_SUCCESS;
 }

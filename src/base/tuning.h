@@ -217,9 +217,10 @@ enum {
 /* ---- The soft limit ---- */
 
 enum {
-    /* Above the soft limit, what a thread may cache, and what may be freed before memory goes back:
-     * `make bench-operators`, above a soft limit. */
+    /* Above the soft limit, so much may be free before it goes back. A thread may cache as much, or
+     * this part of the limit: `make bench-operators`, churn. */
     MTP_SOFT_LIMIT_SLACK = 256 << 10,
+    MTP_PRESSED_BUDGET_DIVISOR = 64,
     /* Work that takes longer in a larger pool is repeated only after a change of this part of it.
      */
     MTP_SOFT_LIMIT_DIVISOR = 16

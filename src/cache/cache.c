@@ -40,8 +40,9 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
 {
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     size_t budget = load_relaxed(&caches->budget);
-    if (load_relaxed(&caches->is_pressed))
-        budget = min_size(budget, MTP_SOFT_LIMIT_SLACK);
+    size_t pressed_budget = load_relaxed(&caches->pressed_budget);
+    if (unlikely(pressed_budget))
+        budget = min_size(budget, pressed_budget);
     if (block_size > min_size(budget, caches->largest_block) ||
         mtp_traffic_is_watched(caches->traffic) || load_relaxed(&caches->is_paused))
         return 0;

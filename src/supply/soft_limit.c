@@ -41,7 +41,9 @@ static void relieve(mtpool *pool)
     if (!mtp_try_lock(&state->lock))
         return;
     store_relaxed(&state->freed, 0);
-    store_relaxed(&pool->caches.is_pressed, true);
+    store_relaxed(&pool->caches.pressed_budget,
+                  max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_PRESSED_BUDGET_DIVISOR,
+                           MTP_SOFT_LIMIT_SLACK));
     mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
     if (pool->has_device)
         mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
@@ -50,7 +52,7 @@ static void relieve(mtpool *pool)
     if (excess(pool))
         purge_if_due(pool, state);
     else
-        store_relaxed(&pool->caches.is_pressed, false);
+        store_relaxed(&pool->caches.pressed_budget, 0);
     store_relaxed(&state->reserved, load_relaxed(&pool->store.reserved));
     store_relaxed(&state->unused, mtp_unused_bytes(pool));
     store_relaxed(&state->spare, spare_bytes(pool));
@@ -62,7 +64,7 @@ void mtp_soft_limit_after_change(mtpool *pool)
     if (excess(pool))
         relieve(pool);
     else
-        store_relaxed(&pool->caches.is_pressed, false);
+        store_relaxed(&pool->caches.pressed_budget, 0);
 }
 
 void mtp_soft_limit_after_alloc(mtpool *pool)
@@ -71,7 +73,8 @@ void mtp_soft_limit_after_alloc(mtpool *pool)
     if (mtp_release_waits_for_device(pool) && mtp_option(pool, MTP_OOM_WAIT) < MTP_WAIT_DEVICE)
         return;
     bool is_above = excess(pool) != 0;
-    if (is_above != load_relaxed(&pool->caches.is_pressed) ||
+    bool is_pressed = load_relaxed(&pool->caches.pressed_budget) != 0;
+    if (is_above != is_pressed ||
         (is_above && (load_relaxed(&state->freed) >= MTP_SOFT_LIMIT_SLACK ||
                       load_relaxed(&pool->store.reserved) >
                           load_relaxed(&state->reserved) + large_change(pool))))
