@@ -8,9 +8,11 @@ typedef uint64_t __attribute__((may_alias)) word;
 static void copy_contents(void *to, const void *from, size_t size)
 {
     MTP_ASSERT(size % sizeof(word) == 0);
-    for (size_t i = sizeof(struct mtp_catalog_entry) / sizeof(word); i < size / sizeof(word); i++)
+    for (size_t i = sizeof(struct mtp_catalog_entry) / sizeof(word); i < size / sizeof(word); i++) {
+        mtp_race_point();
         __atomic_store_n((word *)to + i, __atomic_load_n((const word *)from + i, __ATOMIC_ACQUIRE),
                          __ATOMIC_RELEASE);
+    }
 }
 
 void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *draft,
@@ -44,7 +46,6 @@ bool mtp_catalog_next(struct mtp_catalog *catalog, struct mtp_link **cursor, voi
         uint64_t version = load_acquire(&record->version);
         if (version % 2 == 0)
             continue;
-        mtp_race_point();
         copy_contents(copy, record, size);
         if (load_relaxed(&record->version) == version)
             return true;

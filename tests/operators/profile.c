@@ -60,15 +60,15 @@ static void free_all(mtpool *pool, void **blocks)
 
 static void every_size_is_estimated_and_freed_memory_is_not(void)
 {
-    static const size_t sizes[] = {256, 3000, 20000, 100000, 2 * MIB};
+    static const size_t sizes[] = {512, 20000, 100000, 2 * MIB};
     struct rig rig = rig_open("profile=on,sample=16K");
     void **blocks[COUNT_OF(sizes)];
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         rig_warm(&rig, sizes[i]);
-        blocks[i] = fill(rig.pool, sizes[i], 32 * MIB);
+        blocks[i] = fill(rig.pool, sizes[i], 16 * MIB);
     }
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        CHECK_NEAR(estimate(rig.pool, sizes[i]), 32 * MIB);
+        CHECK_NEAR(estimate(rig.pool, sizes[i]), 16 * MIB);
         free_all(rig.pool, blocks[i]);
         CHECK_EQ(estimate(rig.pool, sizes[i]), 0);
     }

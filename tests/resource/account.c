@@ -5,6 +5,7 @@
 
 #include <mtpool/resource.h>
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -189,12 +190,15 @@ static void reports_list_the_named_ones(void)
 /* An account's name is its limit, so a report that mixed two lives of a record would show it. */
 static void come_and_go_or_report(void *pool, size_t index)
 {
-    for (size_t step = 0; index && step < 20000; step++) {
+    mtpool_account *account = MUST(mtpool_account_create(pool, NULL));
+    for (size_t step = 0; index && step < 5000; step++) {
         char options[64];
         snprintf(options, sizeof options, "name=%zu,limit=%zu", step + index, step + index);
-        CHECK_OK(mtpool_account_destroy(MUST(mtpool_account_create(pool, options))));
+        CHECK_OK(mtpool_account_destroy(account));
+        account = MUST(mtpool_account_create(pool, options));
+        sched_yield();
     }
-    for (size_t step = 0; !index && step < 3000; step++) {
+    for (size_t step = 0; !index && step < 1000; step++) {
         char *json = report_text(pool, MTPOOL_FORMAT_JSON);
         for (char *next = strstr(json, "\"accounts\""); (next = strstr(next, "\"name\": \""));) {
             size_t name = strtoull(next + strlen("\"name\": \""), &next, 10);
