@@ -62,7 +62,8 @@ static bool go_on(struct mtp_descriptor *listener)
 {
     bool is_last = is_last_thread();
     mtp_lock_until(&state.lock, MTP_NEVER);
-    bool goes_on = state.is_running = (state.thread_holders && !is_last) || mtp_server_is_busy();
+    bool goes_on = (state.thread_holders && !is_last) || mtp_server_is_busy();
+    state.is_running = goes_on;
     if (goes_on)
         listen_if_wanted();
     else

@@ -29,7 +29,7 @@ static int by_frames(const void *left, const void *right)
 static int by_falling_bytes(const void *left, const void *right)
 {
     double difference = ((const struct site *)right)->bytes - ((const struct site *)left)->bytes;
-    return difference ? (difference > 0) - (difference < 0) : by_frames(left, right);
+    return difference != 0 ? (difference > 0) - (difference < 0) : by_frames(left, right);
 }
 
 static size_t merge_and_sort(struct site *sites, size_t count)
