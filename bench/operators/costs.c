@@ -205,7 +205,7 @@ int main(void)
     compare("the same with 32 bytes each", request_in_region, request_in_malloc, 10000, "0.5");
     compare("a pair while sampling, a plain one", sampled_pair, plain_pair, 1000000, "");
     compare("churn above a soft limit of 1G, without one", pressed_churn, plain_churn, 200000, "");
-    mtpool_configure(pressed_pool, "soft_limit=64M");
-    compare("the same above one of 64M", pressed_churn, plain_churn, 200000, "");
+    mtpool_configure(pressed_pool, "soft_limit=8M");
+    compare("the same above one of 8M", pressed_churn, plain_churn, 200000, "");
     return EXIT_SUCCESS;
 }

@@ -89,8 +89,10 @@ static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t s
     if (mtp_check_stream(lane, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
     mtpool *pool = mtp_pool_of(lane);
-    return mtp_pool_switch_cache(pool, lane) ? mtpool_alloc_async(stream, size)
-                                             : alloc_slowly(pool, lane, size, NULL, NULL);
+    if (mtp_pool_switch_cache(pool, lane))
+        return mtpool_alloc_async(stream, size);
+    return unlikely(load_relaxed(&pool->is_observed)) ? alloc_observed(pool, lane, size, NULL, NULL)
+                                                      : mtp_serve_on_stream(lane, size);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)

@@ -56,7 +56,8 @@ void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
     pool->services = observers->services;
     store_release(&pool->profile_file, observers->profile_file);
     store_release(&pool->report_file, observers->report_file);
-    /* First, so that whoever frees a sample sees it. Pairs with the load in alloc_observed(). */
+    /* The flag comes first, so that whoever frees a sample sees it. The rate's store pairs with the
+     * load in alloc_observed(). */
     store_relaxed(&pool->is_observed, pool->trace || load_relaxed(&pool->samples) ||
                                           mtp_option(pool, MTP_SOFT_LIMIT) != MTP_NO_BOUND);
     store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE)

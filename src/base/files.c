@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 enum {
-    FIRST_QUIET_DESCRIPTOR = 200 /* above those that shells and daemons name by number */
+    /* Above those that programs name by number: scripts like 200 for flock, and bash takes 255. */
+    FIRST_QUIET_DESCRIPTOR = 700
 };
 
 struct mtp_descriptor mtp_descriptor_keep(int number)

@@ -130,7 +130,6 @@ static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *s
 
 MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
-    (void)size;
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
     mtp_shed_resume_caching(pool);
     if (!mtp_decay_is_on(pool))

@@ -205,11 +205,11 @@ static void it_survives_a_program_that_takes_its_descriptors(void)
     MUST(mtpool_create("host", "control=on"));
     int ends[2];
     CHECK(pipe2(ends, O_NONBLOCK) == 0 && write(ends[1], "mine", 4) == 4);
-    for (int number = 200; number < 210; number++)
+    for (int number = 700; number < 710; number++)
         CHECK_EQ(dup2(ends[0], number), number);
     CHECK_EVENTUALLY(strstr(ASK(REPORT), MTP_REPLY_OK));
     char text[8];
-    CHECK_EQ(read(200, text, sizeof text), 4);
+    CHECK_EQ(read(700, text, sizeof text), 4);
 }
 
 static void end_main_thread(void *unused)
