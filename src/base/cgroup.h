@@ -5,8 +5,7 @@
 #include <stddef.h>
 
 /* The lowest limit from its group up to the root, in either version of cgroups; SIZE_MAX for none.
- * It reads files, and allocates nothing. MTPOOL_CGROUP names a folder in place of /sys/fs/cgroup.
- */
+ * It reads files, and allocates nothing. MTPOOL_CGROUP may stand in for /sys/fs/cgroup. */
 size_t mtp_cgroup_memory_limit(void);
 
 #endif

@@ -9,8 +9,7 @@
  *   report    the argument is "text", "json" or "prometheus"
  *   profile, trim
  *   set       the argument is options
- *   top       lines of "NAME NUMBER", "band POWER BLOCKS BYTES" and "pool TITLE", then any profile
- */
+ *   top       lines of "NAME NUMBER", "band POWER BLOCKS BYTES" and "pool TITLE"; a profile */
 #ifndef MTP_CONTROL_PROTOCOL_H
 #define MTP_CONTROL_PROTOCOL_H
 

@@ -1,7 +1,6 @@
 /* The control socket and its clients. One thread serves them all, and never waits for any: it reads
  * and writes only what is ready, and keeps each reply in memory from the kernel until it has gone.
- * A command that may wait for a device runs aside, on a thread of its own.
- */
+ * A command that may wait for a device runs aside, on a thread of its own. */
 #ifndef MTP_CONTROL_SERVER_H
 #define MTP_CONTROL_SERVER_H
 

@@ -84,8 +84,7 @@ bool mtp_destinations_are_equal(const struct mtp_destination *a, const struct mt
 
 /* ---- Writing ---- */
 
-/* A forked worker leaves its parent's file alone. A daemon, whose parent has gone, takes it over.
- */
+/* A forked worker leaves its parent's file alone. A daemon outlives it, and takes over. */
 static bool is_ours(const struct mtp_destination *destination)
 {
     return strstr(destination->pattern, "%p") || destination->owner == getpid() ||

@@ -90,8 +90,7 @@ static MTP_NOINLINE void *refuse(mtpool_account *account, size_t size)
     return NULL;
 }
 
-/* A large block may have been rounded up for the thread's cache, which is no reason to refuse it.
- */
+/* A large block may have been rounded up for a cache, which is no reason to refuse it. */
 static MTP_NOINLINE void *shrink_or_refuse(mtpool_account *account, void *block, size_t size)
 {
     mtpool *pool = account->pool;

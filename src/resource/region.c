@@ -2,8 +2,7 @@
  *
  * The list of pieces is kept apart from them, as it is for any memory that may be a device's. A
  * reset frees them all, so an idle region holds nothing, and the thread's cache makes the next ones
- * cheap.
- */
+ * cheap. */
 #include "api/arguments.h"
 #include "pool/classes.h"
 
