@@ -18,7 +18,7 @@ TESTS =
 EXTRA_DIST = bootstrap docs
 CLEANFILES =
 
-pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h
+pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h include/mtpool/profile.h
 
 include src/core.am
 include src/tool/tool.am

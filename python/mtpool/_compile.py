@@ -47,7 +47,9 @@ def flags() -> list[str]:
 def _command(sources: list[Path]) -> list[str]:
     """One translation unit, since parsing PyTorch's headers takes most of the time."""
     runtime = f"libcudart.so.{str(torch.version.cuda).split('.')[0]}"
-    loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+    loaded = [
+        line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()
+    ]
     return [
         *shlex.split(os.environ.get("CXX", "c++")),
         *flags(),

@@ -11,6 +11,7 @@ FOLDER = Path(__file__).resolve().parent
 PATH = FOLDER / "libmtpool.so.0"
 OUT_OF_MEMORY, LIMIT_EXCEEDED = 2, 3
 FORMATS = ("text", "json", "prometheus")
+_WITHOUT_EFFECTS = ",reserve=0,trace=off,profile=off,report=off,control=off"
 
 _Writer = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
 _SIGNATURES: dict[str, tuple[type, list[type]]] = {
@@ -63,7 +64,7 @@ def combine_options(defaults: str, variable: str, given: str) -> str:
             raise ValueError(f"the options {origin} contain a NUL character")
         combined = ",".join(filter(None, (combined, text.strip().rstrip(","))))
         # A host pool reads the same text without starting the driver.
-        trial = c.mtpool_create(b"host", os.fsencode(combined + ",reserve=0,trace=off"))
+        trial = c.mtpool_create(b"host", os.fsencode(combined + _WITHOUT_EFFECTS))
         if not trial:
             cause = last_error().removeprefix("mtpool_create: ")
             raise ValueError(f"mtpool: the options {origin}: {cause}")

@@ -1,8 +1,10 @@
 """libmtpool as CuPy's allocator, in the order of the current stream."""
 
 import os
+import sys
 import threading
 import weakref
+from collections.abc import Callable
 from ctypes import c_size_t
 from typing import Any
 
@@ -22,26 +24,33 @@ _LEGACY, _PER_THREAD = 1, 2
 _LARGEST_SIZE = c_size_t(-1).value
 
 
-class _Block:
-    """The owner of an array's memory."""
-
-    __slots__ = ("address", "pool")
-
-    def __init__(self, pool: int, address: int) -> None:
-        self.pool, self.address = pool, address
-
-    # Bound now, because the module may be gone before the last array is.
-    def __del__(self, free: Any = c.mtpool_free) -> None:
-        free(self.pool, self.address)
+def _is_capturing(stream: Any) -> bool:
+    return bool(stream.ptr > _LEGACY and stream.is_capturing())
 
 
-class _Attachment:
-    def __init__(self, stream: int | None) -> None:
-        self.stream = stream or fail()
+def _outside_capture(pool: int, call: Callable[..., Any], *arguments: Any) -> Any:
+    """CuPy tells nobody of a capture, and any call may want to fence the whole device."""
+    if not _is_capturing(cupy.cuda.get_current_stream()):
+        return call(*arguments)
+    c.mtpool_capture_gate_close(pool)
+    try:
+        return call(*arguments)
+    finally:
+        c.mtpool_capture_gate_open(pool)
 
-    def __del__(self, detach: Any = c.mtpool_stream_detach) -> None:
-        if hasattr(self, "stream"):
-            detach(self.stream)
+
+class _Owner:
+    """Of a block, or of an attachment."""
+
+    __slots__ = ("arguments", "end", "pool")
+
+    def __init__(self, pool: int, end: Callable[..., int], *arguments: int) -> None:
+        self.pool, self.end, self.arguments = pool, end, arguments
+
+    # Bound now, because the modules may be gone before the last array is.
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():
+            _outside_capture(self.pool, self.end, *self.arguments)
 
 
 class _Device:
@@ -49,27 +58,25 @@ class _Device:
 
     def __init__(self, number: int, options: str) -> None:
         self.pool: int = c.mtpool_create(b"cuda:%d" % number, os.fsencode(options)) or fail()
-        self.by_handle: dict[int, _Attachment] = {}
+        self.by_handle: dict[int, _Owner] = {}
         self.by_thread = threading.local()
 
-    def attach(self, stream: Any) -> int:
+    def allocate(self, stream: Any, size: int) -> int | None:
         handle = stream.ptr or (_PER_THREAD if _default_is_per_thread else _LEGACY)
-        table: dict[Any, _Attachment]
+        table: dict[Any, _Owner]
         table = vars(self.by_thread) if handle == _PER_THREAD else self.by_handle
-        known = table.get(handle)
-        if not known:
-            known = table.setdefault(
-                handle,
-                _Attachment(
-                    c.mtpool_stream_attach(self.pool, handle)
-                    if handle in (_LEGACY, _PER_THREAD)
-                    else c.mtpool_stream_attach_unnamed(self.pool)
-                ),
+        if handle not in table:
+            attached = (
+                c.mtpool_stream_attach(self.pool, handle)
+                if handle in (_LEGACY, _PER_THREAD)
+                else c.mtpool_stream_attach_unnamed(self.pool)
             )
+            table.setdefault(handle, _Owner(self.pool, c.mtpool_stream_detach, attached or fail()))
             # The driver may give the handle to another stream while this one still has work.
             if handle > _PER_THREAD and isinstance(stream, cupy.cuda.Stream):
                 weakref.finalize(stream, lambda: table.pop(handle, None))
-        return known.stream
+        address: int | None = c.mtpool_alloc_async(table[handle].arguments[0], size)
+        return address
 
     def out_of_memory(self, size: int) -> Exception:
         figures = (c_size_t * 9)()
@@ -102,20 +109,15 @@ def _allocate(size: int) -> Any:
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
     device = _device(number)
     stream = cupy.cuda.get_current_stream()
-    # CuPy tells nobody when a graph ends, so its blocks are never freed.
-    is_captured = stream.ptr > _LEGACY and stream.is_capturing()
-    if is_captured:
-        c.mtpool_capture_gate_close(device.pool)
-    try:
-        address = c.mtpool_alloc_async(device.attach(stream), size)
-    finally:
-        if is_captured:
-            c.mtpool_capture_gate_open(device.pool)
+    address = _outside_capture(device.pool, device.allocate, stream, size)
     if not address:
         if c.mtpool_last_status() in (OUT_OF_MEMORY, LIMIT_EXCEEDED):
             raise device.out_of_memory(size)
         fail()
-    owner = None if is_captured else _Block(device.pool, address)
+    # Nor does CuPy say when a graph ends, so its blocks are never freed.
+    owner = (
+        None if _is_capturing(stream) else _Owner(device.pool, c.mtpool_free, device.pool, address)
+    )
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, number), 0)
 
 
@@ -134,5 +136,5 @@ def install(options: str = "") -> None:
 def empty_cache() -> None:
     """Gives unused memory back to the driver, as `free_all_blocks` does for CuPy's own pool."""
     for device in list(_devices.values()):
-        if c.mtpool_trim(device.pool, 0):
+        if _outside_capture(device.pool, c.mtpool_trim, device.pool, 0):
             fail()

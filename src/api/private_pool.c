@@ -1,10 +1,10 @@
 /* A private pool is an ordinary one on a back end that borrows from another pool: its streams and
  * fences always, and its chunks unless the caller has a source of them. */
+#include "api/alloc.h"
 #include "api/arguments.h"
 #include "api/create.h"
 #include "base/tuning.h"
 #include "supply/request.h"
-#include "supply/serve.h"
 
 struct lender {
     mtpool *parent;
@@ -23,13 +23,12 @@ static struct mtp_store *parent_store(void *context)
 /* ---- The parent as a source ---- */
 
 /* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. */
-static mtpool_status borrow(void *context, size_t size, void **base)
+static mtpool_status borrow(void *parent, size_t size, void **base)
 {
     static const mtpool_request choices[] = {{.flags = MTP_OWN_CHUNK},
                                              {.alignment = MTP_PRIVATE_PAGE}};
-    mtpool *parent = context;
     for (size_t i = 0; i < countof(choices); i++)
-        if ((*base = mtp_serve(parent, &parent->lanes.plain, size, &choices[i], NULL)))
+        if ((*base = mtp_alloc_as_wished(parent, size, &choices[i])))
             return MTPOOL_OK;
     return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
 }

@@ -1,8 +1,8 @@
 #include "base/error.h"
 
 #include "base/meta.h"
+#include "base/os.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -26,7 +26,7 @@ static struct texts *get_texts(void)
 {
     if (own_texts)
         return own_texts;
-    /* Set first: pthread_setspecific may call calloc, which may fail too. */
+    /* Set first: what follows may call calloc, which may fail too. */
     own_texts = mtp_meta_alloc(&mtp_process_meta, sizeof *own_texts);
     static mtp_exit_key key;
     if (own_texts)

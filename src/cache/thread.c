@@ -38,10 +38,6 @@ static _Atomic(struct mtp_link *) next_to_probe;
 static _Atomic size_t living MTP_OWN_LINE;
 static _Atomic uint32_t changes;
 
-static pthread_once_t key_once = PTHREAD_ONCE_INIT;
-static pthread_key_t exit_key;
-static bool has_key;
-
 struct mtp_thread *mtp_thread_self(void)
 {
     return self;
@@ -144,11 +140,6 @@ static void end_records_left_behind(void)
 
 /* ---- Being born ---- */
 
-static void create_key(void)
-{
-    has_key = pthread_key_create(&exit_key, end_thread) == 0;
-}
-
 static struct mtp_thread *new_record(void)
 {
     struct mtp_link *spare = mtp_stack_pop(&spare_threads);
@@ -176,10 +167,9 @@ static bool be_born(void)
     store_relaxed(&self->generation, mtp_process_generation());
     count_living(1);
     store_release(&self->id, mtp_os_thread_id());
-    /* Last, since pthread_setspecific may call calloc. */
-    pthread_once(&key_once, create_key);
-    if (has_key)
-        pthread_setspecific(exit_key, self);
+    /* Last, since it may call calloc. */
+    static mtp_exit_key key;
+    mtp_os_at_thread_exit(&key, end_thread, self);
     return true;
 }
 
@@ -187,6 +177,11 @@ void mtp_thread_enrol(void)
 {
     if (!self)
         be_born();
+}
+
+void mtp_thread_never_enrol(void)
+{
+    has_ended = true;
 }
 
 /* ---- Finding caches ---- */

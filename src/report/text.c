@@ -31,7 +31,8 @@ static void print_bytes(struct mtp_output *out, const mtpool_stats *stats)
         mtp_print(out, " in %zu block%s, the largest %s", stats->free_blocks,
                   plural(stats->free_blocks), SIZE(stats->largest_free));
     print_share(out, "unusable", stats->unusable, stats->reserved);
-    mtp_print(out, "\n  %-12s %10s\n", "metadata", SIZE(stats->metadata));
+    mtp_print(out, "\n  peak allocated %8s\n", SIZE(stats->peak_allocated));
+    mtp_print(out, "  %-12s %10s\n", "metadata", SIZE(stats->metadata));
 }
 
 static void print_counters(struct mtp_output *out, const mtpool_stats *stats)
@@ -81,6 +82,23 @@ static void print_streams(struct mtp_output *out, const struct mtp_snapshot *sna
         mtp_print(out, "    %-27s %12s\n", "graph pools", SIZE(pool->pending_in_graphs));
 }
 
+static void print_accounts(struct mtp_output *out, const struct mtp_snapshot *snapshot,
+                           const struct mtp_pool_snapshot *pool)
+{
+    if (pool->account_count)
+        mtp_print(out, "  %-8s %7s %12s %12s %9s\n", "accounts", "live", "peak", "limit",
+                  "refusals");
+    for (size_t i = 0; i < pool->account_count; i++) {
+        const struct mtp_account_snapshot *account =
+            mtp_snapshot_account(snapshot, pool->first_account + i);
+        mtp_print(out, "    %14s %12s %12s %9" PRIu64 "  ", SIZE(account->live),
+                  SIZE(account->peak), account->limit == SIZE_MAX ? "none" : SIZE(account->limit),
+                  account->refusals);
+        mtp_print_quoted(out, account->name, MTPOOL_FORMAT_TEXT);
+        mtp_print(out, "\n");
+    }
+}
+
 void mtp_report_text(struct mtp_output *out, const struct mtp_snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->pools.count; i++) {
@@ -92,5 +110,6 @@ void mtp_report_text(struct mtp_output *out, const struct mtp_snapshot *snapshot
         print_counters(out, &pool->stats);
         print_sizes(out, pool);
         print_streams(out, snapshot, pool);
+        print_accounts(out, snapshot, pool);
     }
 }

@@ -47,6 +47,12 @@ def test_a_script_and_its_children_run_unchanged(tmp_path):
     assert result.returncode == 7
 
 
+def test_a_module_gets_all_of_its_arguments(tmp_path, monkeypatch):
+    (tmp_path / "echo.py").write_text("import sys; print(*sys.argv[1:])")
+    monkeypatch.chdir(tmp_path)
+    assert run("-m", "echo", "a", "-o", "--", "--x").stdout == "a -o -- --x\n"
+
+
 def test_a_missing_script_is_named():
     result = run("absent.py")
     assert result.returncode == 1 and "absent.py: No such file" in result.stderr

@@ -64,6 +64,20 @@ def test_a_destroyed_stream_keeps_its_blocks():
     assert (copy.get() == 1).all() and (others[-1].get() == 2).all()
 
 
+def test_frees_do_not_ruin_a_capture():
+    other = cupy.cuda.Stream()
+    with other:
+        cupy.empty(8)
+    with cupy.cuda.Stream() as stream:
+        source, target = filled(5), filled(6)
+        earlier = [cupy.empty(1024) for _ in range(3000)]
+        stream.begin_capture()
+        del earlier, other
+        target.data.copy_from_device_async(source.data, source.nbytes)
+        stream.end_capture().launch()
+        assert (target.get() == 5).all()
+
+
 def test_running_out_raises_cupys_error():
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="Out of memory allocating"):
         cupy.empty(1 << 40, numpy.uint8)

@@ -1,4 +1,7 @@
 import gc
+import random
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -169,6 +172,27 @@ def test_running_out_in_a_capture_raises():
     assert holds(output, 8)
 
 
+RUINED_CAPTURE = """
+import contextlib, torch
+tensor = torch.zeros(1).cuda()
+with contextlib.suppress(Exception), torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()), contextlib.suppress(Exception):
+        torch.cuda.synchronize()
+for _ in range(100):
+    torch.empty(1 << 18, pin_memory=True).cuda(non_blocking=True)
+    torch.cuda.synchronize()
+print(torch.cuda.host_memory_stats()["allocated_bytes.current"])
+"""
+
+
+@pytest.mark.only("mtpool")
+def test_pinned_memory_is_reused_after_a_ruined_capture(tmp_path):
+    """In a process of its own, since PyTorch does not wholly recover."""
+    (tmp_path / "script.py").write_text(RUINED_CAPTURE)
+    command = [sys.executable, "-m", "mtpool", tmp_path / "script.py"]
+    assert int(subprocess.check_output(command).split()[-1]) <= 16 * MIB
+
+
 def test_a_graph_keeps_the_pinned_memory_that_it_reads():
     target, graph = empty(MIB), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="relaxed"):
@@ -178,22 +202,38 @@ def test_a_graph_keeps_the_pinned_memory_that_it_reads():
     assert holds(target, 1) and holds(others[-1], 2)
 
 
-def test_a_checkpoint_brings_back_the_same_addresses():
-    graph = torch.cuda.CUDAGraph()
+@pytest.mark.parametrize("seed", range(8))
+def test_a_checkpoint_brings_back_the_same_addresses(seed):
+    randomness, source = random.Random(seed), filled(1, 1)
+
+    def sizes():
+        return [int(2 ** randomness.uniform(8, 22)) for _ in range(5)] * 4
+
+    graph, later = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        tensors = [filled.clone() for filled in [empty(size) for size in SIZES * 3]]
+        tensors = [source.clone(), *map(empty, sizes())][::2]
     addresses = {tensor.data_ptr() for tensor in tensors}
     state = torch._C._cuda_getCheckpointState(0, graph.pool())
     tensors.clear()
-    later = torch.cuda.CUDAGraph()
     with torch.cuda.graph(later, pool=graph.pool()):
-        for size in (700, 5000, 100_000, 5 * MIB):
-            empty(size).clone()
+        source.clone()
+        for size in sizes() * 2:
+            empty(size)
     assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), set())
     torch._C._cuda_setCheckpointPoolState(0, state, [], [])
     assert torch._C._cuda_checkPoolLiveAllocations(0, graph.pool(), addresses)
     for address in addresses:
         torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+
+def test_a_replay_spares_eager_tensors_of_its_pool():
+    pool = torch.cuda.MemPool()
+    source = filled(3 * MIB, 1)
+    graph, output = capture_copies(source, pool.id)
+    with torch.cuda.use_mem_pool(pool):
+        others = [filled(3 * MIB, 2) for _ in range(8)]
+    graph.replay()
+    assert holds(output, 1) and all(holds(other, 2) for other in others)
 
 
 def test_cudagraph_trees_follow_a_branch():

@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 import torch
@@ -55,6 +56,17 @@ def test_a_process_on_mtpool_opens_our_tensors():
     check_sharing("")
 
 
+@pytest.mark.only("virtual")
+def test_tensors_in_one_piece_share_a_descriptor():
+    tensors = [filled(100, 1) for _ in range(200)]
+    handles = [tensors[0].untyped_storage()._share_cuda_()]
+    before = len(os.listdir("/proc/self/fd"))
+    handles += [tensor.untyped_storage()._share_cuda_() for tensor in tensors[1:]]
+    assert len(os.listdir("/proc/self/fd")) <= before + 2
+    for handle in handles:
+        torch.UntypedStorage._release_ipc_counter_cuda(*handle[4:6])
+
+
 def test_nccl(tmp_path):
     dist.init_process_group(
         "nccl",
@@ -63,7 +75,12 @@ def test_nccl(tmp_path):
         world_size=1,
         device_id=torch.device(0),
     )
-    tensor = filled(3 * MIB, 5)
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = filled(3 * MIB, 5)
+    backend = dist.group.WORLD._get_backend(torch.device(0))
+    backend.register_mem_pool(pool)
     dist.all_reduce(tensor, async_op=True).wait()
+    backend.deregister_mem_pool(pool)
     dist.destroy_process_group()
     assert holds(tensor, 5)

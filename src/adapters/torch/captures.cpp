@@ -6,37 +6,56 @@ namespace mtp::torch
 void captures::begin(MempoolId_t id, filter is_capturing)
 {
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    place &device = device_place(stream.device_index());
-    pool &main = device.main_pool();
-    /* The driver will not tell a capturing stream's device, so that would be taken for any. */
-    device.privates.pool_for(main, id, 1)->lane_for(stream_key::of(stream));
-    check(mtpool_capture_gate_close(main.handle));
+    check(mtpool_capture_gate_close(device_place(stream.device_index()).main_pool().handle));
     std::lock_guard locked(lock_);
-    open_.push_back({id, std::move(is_capturing), main.handle});
-    any_is_open_ = true;
+    open_.push_back({id, std::move(is_capturing), stream, std::this_thread::get_id()});
+    open_captures++;
+}
+
+void captures::open_gate(capture &ended)
+{
+    if (!std::exchange(ended.holds_gate, false))
+        return;
+    check(mtpool_capture_gate_open(device_place(ended.stream.device_index()).main_pool().handle));
+    open_captures--;
 }
 
 void captures::end(MempoolId_t id)
 {
+    /* Graphs of several devices may have the same id, and an abandoned one may still be listed. */
+    auto likeness = [&, device = c10::cuda::current_device()](const capture &each) {
+        return std::tuple{each.id == id, each.holds_gate, each.stream.device_index() == device};
+    };
     std::lock_guard locked(lock_);
-    /* Graphs of several devices may have the same id. */
-    const pool *main = device_place(c10::cuda::current_device()).main_pool_if_made();
-    auto ended = std::ranges::find_if(open_, [&](const capture &each) {
-        return each.id == id && main && each.gatekeeper == main->handle;
-    });
-    if (ended == open_.end())
-        ended = std::ranges::find(open_, id, &capture::id);
-    TORCH_CHECK(ended != open_.end(), "endAllocatePool: not currently recording to mempool_id");
-    check(mtpool_capture_gate_open(ended->gatekeeper));
+    auto ended = std::ranges::max_element(open_, {}, likeness);
+    TORCH_CHECK(ended != open_.end() && ended->id == id,
+                "endAllocatePool: not currently recording to mempool_id");
+    open_gate(*ended);
     open_.erase(ended);
-    any_is_open_ = !open_.empty();
+}
+
+static bool is_in_capture(c10::cuda::CUDAStream stream)
+{
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+    return status != cudaStreamCaptureStatusNone;
+}
+
+/* Another thread could be between begin() and the native begin. */
+[[gnu::noinline]] void captures::open_abandoned_gates()
+{
+    std::lock_guard locked(lock_);
+    for (capture &each : open_)
+        if (each.holds_gate && each.thread == std::this_thread::get_id() &&
+            !is_in_capture(each.stream))
+            open_gate(each);
 }
 
 bool captures::note_use(void *block, c10::Stream stream)
 {
     std::lock_guard locked(lock_);
     for (const capture &each : open_) {
-        if (each.is_capturing(stream)) {
+        if (each.holds_gate && each.is_capturing(stream)) {
             kept_[block].users.insert(each.id);
             return has_kept_ = true;
         }

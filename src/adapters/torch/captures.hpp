@@ -27,9 +27,11 @@ class captures
     /* When no graph of this memory pool is left. */
     void release(MempoolId_t id);
 
-    bool any_is_open() const
+    /* PyTorch 2.11 never says that a ruined capture has ended. Its own thread notices here. */
+    void notice_failures()
     {
-        return any_is_open_.load(std::memory_order_relaxed);
+        if (open_captures.load(std::memory_order_relaxed)) [[unlikely]]
+            open_abandoned_gates();
     }
 
     /* Keeps the block if the stream is capturing. */
@@ -45,7 +47,9 @@ class captures
     struct capture {
         MempoolId_t id;
         filter is_capturing;
-        mtpool *gatekeeper;
+        c10::cuda::CUDAStream stream;
+        std::thread::id thread;
+        bool holds_gate = true;
     };
 
     struct kept_block {
@@ -53,14 +57,17 @@ class captures
         bool is_freed = false;
     };
 
+    static void open_gate(capture &ended);
+    void open_abandoned_gates();
     bool postpone_free(void *block);
 
     std::mutex lock_;
     std::vector<capture> open_;
     std::unordered_map<void *, kept_block> kept_;
-    std::atomic<bool> any_is_open_{};
     std::atomic<bool> has_kept_{};
 };
+
+inline captures &graphs = *new captures;
 
 } // namespace mtp::torch
 

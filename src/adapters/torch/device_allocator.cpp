@@ -1,5 +1,5 @@
 /* PyTorch's CUDAAllocator, on a place for each device. */
-#include "faces.hpp"
+#include "captures.hpp"
 #include "sharing.hpp"
 #include "snapshot.hpp"
 
@@ -88,6 +88,7 @@ class device_allocator final : public CUDAAllocator
 
     [[gnu::flatten]] DataPtr allocate(std::size_t size) override
     {
+        graphs.notice_failures();
         c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
         DeviceIndex device = stream.device_index();
         return owning(size ? device_place(device).allocate(size, stream) : nullptr, device);
@@ -184,6 +185,7 @@ class device_allocator final : public CUDAAllocator
 
     void emptyCache(MempoolId_t id) override
     {
+        graphs.notice_failures();
         for (place *each : all_places())
             each->empty_cache(id);
     }

@@ -8,8 +8,6 @@
 namespace mtp::torch
 {
 
-static captures &graphs = *new captures;
-
 static void free_pinned(void *block)
 {
     graphs.free(block);
@@ -26,10 +24,11 @@ class host_allocator final : public at::HostAllocator
 
     c10::DataPtr allocate(std::size_t size) override
     {
+        graphs.notice_failures();
         void *block = size ? pinned_.allocate(size, stream_key{}) : nullptr;
         c10::DataPtr result(block, block, free_pinned, c10::kCPU);
         /* Not every kernel that is given pinned memory records that. */
-        if (block && graphs.any_is_open())
+        if (block && open_captures)
             graphs.note_use(block, c10::cuda::getCurrentCUDAStream());
         return result;
     }
@@ -48,7 +47,7 @@ class host_allocator final : public at::HostAllocator
     bool record_event(void *address, void *context, c10::Stream stream) override
     {
         void *block = is_block(context) ? context : block_around(address);
-        if (block && !(graphs.any_is_open() && graphs.note_use(block, stream)))
+        if (block && !(open_captures && graphs.note_use(block, stream)))
             place::record_use(block, stream_key::of(c10::cuda::CUDAStream(stream)));
         return block != nullptr;
     }

@@ -72,7 +72,7 @@ void *place::allocate(std::size_t size, const stream_key &key)
         give_up(size, key, "No device has that much.");
     pool &main = main_pool();
     std::shared_ptr<pool> routed =
-        privates.has_routes() ? privates.route(main, key.native, size) : nullptr;
+        privates.has_routes() ? privates.route(main, key, size) : nullptr;
     pool &target = routed ? *routed : main;
     void *block = try_in(target, size, key, {});
     return block ? block : recover(target, size, key);
@@ -93,15 +93,15 @@ void *place::allocate(std::size_t size, const stream_key &key)
 void *place::allocate_at(void *address, std::size_t size, const stream_key &key, MempoolId_t id)
 {
     pool &main = main_pool();
-    std::shared_ptr<pool> routed = id == MempoolId_t{} ? privates.route(main, key.native, size)
-                                                       : privates.pool_for(main, id, size);
+    std::shared_ptr<pool> routed = id == MempoolId_t{} ? privates.route(main, key, size)
+                                                       : privates.pool_for(main, id, key, size);
     pool &target = routed ? *routed : main;
     mtpool_request request{};
     request.flags = MTPOOL_NO_GROW;
     request.preferred = address;
     void *block = try_in(target, size, key, request);
     if (!block) {
-        /* Its addresses may be in a cache, an empty slab, or another stream's claim. */
+        /* Its addresses may be waiting for another stream, or be cached in the main pool. */
         target.trim(SIZE_MAX);
         block = try_in(target, size, key, request);
     }
@@ -134,7 +134,7 @@ void *place::allocate_at(void *address, std::size_t size, const stream_key &key,
     mtpool_request as_it_is{};
     as_it_is.flags = MTPOOL_NO_GROW;
     for (const auto &lender : privates.lenders())
-        if (!target.is_private())
+        if (!target.is_private() && lender->only_stream == key)
             if (void *block = try_in(*lender, size, key, as_it_is))
                 return block;
     give_up(size, key, cause);
@@ -257,8 +257,13 @@ static void count(StatArray &figures, std::size_t amount, bool is_added)
 void place::note_backing(const pool &changed, void *base, std::size_t size, bool is_backed)
 {
     std::unique_lock locked(lock_);
-    if (changed.is_private())
+    if (changed.is_private()) {
         count(backing_.bytes_by_pool[changed.id], size, is_backed);
+        if (is_backed)
+            private_chunks_[base] = private_chunks_ever_++;
+        else
+            private_chunks_.erase(base);
+    }
     if (changed.borrows())
         return;
     count(backing_.bytes, size, is_backed);
@@ -275,6 +280,13 @@ void place::note_backing(const pool &changed, void *base, std::size_t size, bool
             : is_backed ? TraceEntry::SEGMENT_ALLOC
                         : TraceEntry::SEGMENT_FREE,
             {base, size, nullptr, changed.is_private() || !is_backed ? changed.id : borrower});
+}
+
+std::int32_t place::number_of_private_chunk(const void *base)
+{
+    std::lock_guard locked(lock_);
+    auto found = private_chunks_.find(base);
+    return found == private_chunks_.end() ? -1 : found->second;
 }
 
 backing_figures place::backing()

@@ -98,6 +98,8 @@ class place
 
     void note_backing(const pool &changed, void *base, std::size_t size, bool is_backed);
     backing_figures backing();
+    /* In order of creation, which NCCL needs to be the same on every rank; -1 for none. */
+    std::int32_t number_of_private_chunk(const void *base);
     void reset_peaks();
     void reset_totals();
 
@@ -137,8 +139,10 @@ class place
     std::atomic<std::size_t> unmet_limit_{SIZE_MAX};
     static constexpr std::size_t largest_request = std::size_t{1} << 41; /* as the ledger holds */
 
-    std::mutex lock_; /* for these two */
+    std::mutex lock_; /* for the rest */
     backing_figures backing_;
+    std::unordered_map<const void *, std::int32_t> private_chunks_;
+    std::int32_t private_chunks_ever_ = 0;
     std::vector<OutOfMemoryObserver> observers_;
 };
 

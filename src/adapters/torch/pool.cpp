@@ -43,9 +43,9 @@ pool::pool(place &where, const std::string &name, const std::string &options) : 
 }
 
 pool::pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
-           std::size_t size_of_chunks)
-    : home(parent.home), id(std::move(private_id)), chunk_size(size_of_chunks),
-      source_(std::move(source))
+           const stream_key &its_stream, std::size_t size_of_chunks)
+    : home(parent.home), id(std::move(private_id)), only_stream(its_stream),
+      chunk_size(size_of_chunks), source_(std::move(source))
 {
     /* No exception may pass through the library. */
     const mtpool_source calls = {
@@ -97,9 +97,10 @@ mtpool_stream *pool::attach(const stream_key &key) const
     if (is_elsewhere)
         TORCH_CHECK(mtpool_stream_attach(handle, c10::cuda::getStreamFromPool(false, key.device)),
                     mtpool_last_error());
-    mtpool_stream *stream = key.is_external || is_elsewhere
-                                ? mtpool_stream_attach_unnamed(handle)
-                                : mtpool_stream_attach(handle, key.native);
+    /* A private pool's stream may be capturing, and the driver will then not tell its device. */
+    bool is_unnamed = key.is_external || is_elsewhere || (is_private() && key == only_stream);
+    mtpool_stream *stream = is_unnamed ? mtpool_stream_attach_unnamed(handle)
+                                       : mtpool_stream_attach(handle, key.native);
     TORCH_CHECK(stream, mtpool_last_error());
     return stream;
 }

@@ -48,6 +48,9 @@ struct lane {
 /* By number. A lane lasts as long as its pool, and so as long as its blocks. */
 inline constinit std::atomic<lane *> lanes[1 << 16];
 
+/* On any device. */
+inline constinit std::atomic<int> open_captures;
+
 /* Turns the failure of a C call into PyTorch's exception. */
 void check(mtpool_status status);
 
@@ -56,9 +59,9 @@ class pool
   public:
     /* A place's main pool. */
     pool(place &where, const std::string &name, const std::string &options);
-    /* A private one, on the memory of `source` if there is one. */
+    /* A private one for one stream, on the memory of `source` if there is one. */
     pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
-         std::size_t size_of_chunks);
+         const stream_key &its_stream, std::size_t size_of_chunks);
     ~pool();
 
     const lane &lane_for(const stream_key &key);
@@ -89,6 +92,7 @@ class pool
 
     place &home;
     const MempoolId_t id{};
+    const stream_key only_stream;     /* that allocates from a private pool */
     const std::size_t chunk_size = 0; /* if not 0, every block takes a whole chunk of this size */
     mtpool *handle = nullptr;
     /* Kept in a private pool alone, which may be destroyed when it is 0. It falls after the free.

@@ -75,25 +75,27 @@ void private_pools::end_route(MempoolId_t id)
     has_routes_ = !routes_.empty();
 }
 
-std::shared_ptr<pool> private_pools::route(pool &main, cudaStream_t stream, std::size_t size)
+std::shared_ptr<pool> private_pools::route(pool &main, const stream_key &key, std::size_t size)
 {
     std::lock_guard locked(lock_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route)
-        if (route->accepts(stream))
-            return pool_for(main, route->id, size);
+        if (route->accepts(key.native))
+            return pool_for(main, route->id, key, size);
     return nullptr;
 }
 
-std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, std::size_t size)
+std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, const stream_key &key,
+                                              std::size_t size)
 {
     constexpr std::size_t page = 2 << 20;
     std::lock_guard locked(lock_);
     family &wanted = known(id);
     std::size_t chunk_size = wanted.never_splits ? (size + page - 1) / page * page : 0;
-    if (!wanted.by_size.contains(chunk_size))
-        wanted.by_size.emplace(chunk_size,
-                               std::make_shared<pool>(main, id, wanted.source, chunk_size));
-    return wanted.by_size[chunk_size];
+    const std::pair index{key, chunk_size};
+    if (!wanted.members.contains(index))
+        wanted.members.emplace(index,
+                               std::make_shared<pool>(main, id, wanted.source, key, chunk_size));
+    return wanted.members[index];
 }
 
 /* ---- Visiting ---- */
@@ -104,7 +106,7 @@ template <class Predicate> private_pools::pool_list private_pools::select(Predic
     pool_list selected;
     for (auto &[id, candidate] : families_)
         if (is_wanted(id, candidate))
-            for (auto &[size, member] : candidate.by_size)
+            for (auto &[index, member] : candidate.members)
                 selected.push_back(member);
     return selected;
 }
@@ -126,11 +128,13 @@ bool private_pools::sweep(MempoolId_t id)
     });
     for (const auto &member : ended)
         member->trim(0);
+    if (open_captures) /* destroying waits for the device */
+        return !ended.empty();
 
     std::vector<family> emptied; /* destroyed after the lock is gone */
     std::lock_guard locked(lock_);
     for (auto next = families_.begin(); next != families_.end();) {
-        bool is_empty = std::ranges::all_of(next->second.by_size, [](const auto &member) {
+        bool is_empty = std::ranges::all_of(next->second.members, [](const auto &member) {
             mtpool_stats stats;
             mtpool_get_stats(member.second->handle, &stats, sizeof stats);
             return !stats.reserved && !member.second->live_count;

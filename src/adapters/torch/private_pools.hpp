@@ -1,5 +1,8 @@
 /* A place's private pools, for graphs and MemPools, and the routes that send requests to them.
  *
+ * A graph goes on using the blocks that its capture freed, and PyTorch keeps those from eager work
+ * by never giving a block to another stream. So each stream has a pool of its own under an id.
+ *
  * The lock is never held while a pool allocates or releases: that may call Python, and so wait for
  * a thread that is waiting here. */
 #ifndef MTP_TORCH_PRIVATE_POOLS_HPP
@@ -31,8 +34,9 @@ class private_pools
     void end_route(MempoolId_t id);
 
     /* Null if no route accepts the stream. */
-    std::shared_ptr<pool> route(pool &main, cudaStream_t stream, std::size_t size);
-    std::shared_ptr<pool> pool_for(pool &main, MempoolId_t id, std::size_t size);
+    std::shared_ptr<pool> route(pool &main, const stream_key &key, std::size_t size);
+    std::shared_ptr<pool> pool_for(pool &main, MempoolId_t id, const stream_key &key,
+                                   std::size_t size);
 
     /* Of one id, or of all. */
     pool_list pools(MempoolId_t id = {});
@@ -51,8 +55,8 @@ class private_pools
         bool lends_on_oom = false;
         bool never_splits = false;
         std::shared_ptr<CUDAAllocator> source;
-        /* One pool at size 0. A family that never splits has one for each size of chunk. */
-        std::map<std::size_t, std::shared_ptr<pool>> by_size;
+        /* By stream, and by size of chunk if it never splits. */
+        std::map<std::pair<stream_key, std::size_t>, std::shared_ptr<pool>> members;
     };
 
     struct open_route {

@@ -33,12 +33,14 @@ struct descriptors : std::vector<mtpool_piece> {
 };
 
 struct exported_block {
-    descriptors pieces;
+    std::vector<std::shared_ptr<descriptors>> pieces;
     c10::cuda::CUDACachingAllocator::ShareableHandle handle;
 };
 
 static std::mutex sharing_lock;
 static auto &exports = *new std::unordered_map<void *, exported_block>;
+/* By address. A thousand small tensors in one piece share its descriptor. */
+static auto &exported_pieces = *new std::unordered_map<const char *, std::weak_ptr<descriptors>>;
 
 static std::string bytes_of(const void *data, std::size_t size)
 {
@@ -77,11 +79,20 @@ static exported_block export_block(mtpool *owner, void *block, std::size_t size)
     check(mtpool_export(owner, block, size, pieces.data(), &count, &offset));
 
     exported_block result;
+    const char *address = static_cast<char *>(block) - offset;
+    for (mtpool_piece &piece : pieces) {
+        auto fresh = std::make_shared<descriptors>();
+        fresh->push_back(piece);
+        std::weak_ptr<descriptors> &known = exported_pieces[address];
+        if (known.expired())
+            known = fresh;
+        piece = result.pieces.emplace_back(known)->front();
+        address += piece.size;
+    }
     const export_header header = {getpid(), ++serial};
     result.handle = {static_cast<std::ptrdiff_t>(offset),
                      std::string{handle_version, virtual_kind} + bytes_of(&header, sizeof header) +
                          bytes_of(pieces.data(), count * sizeof(mtpool_piece))};
-    result.pieces.swap(pieces);
     return result;
 }
 
@@ -109,6 +120,8 @@ c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
     std::lock_guard locked(sharing_lock);
     exports.erase(block);
     has_exports = !exports.empty();
+    if (exports.empty())
+        exported_pieces.clear();
 }
 
 /* ---- The other side ---- */

@@ -61,6 +61,7 @@ static void add_segments(pool &owner, std::vector<SegmentInfo> &segments)
             SegmentInfo &added = segments.emplace_back();
             added.device = owner.home.device;
             added.address = address;
+            added.registration_counter = owner.home.number_of_private_chunk(extent.base);
             added.is_large = true;
             added.is_expandable = owner.is_virtual();
             added.owner_private_pool_id = owner.id;
