@@ -286,7 +286,19 @@ static void names_that_print_alike_get_series_of_their_own(void)
     free(metrics);
 }
 
-TAP_MAIN(TAP_CASE(it_is_there_only_while_a_pool_asks_for_it), TAP_CASE(bad_requests_get_a_reason),
+static void a_private_pool_is_left_alone(void)
+{
+    mtpool *parent = MUST(mtpool_create("host", "control=on"));
+    mtpool *pool = MUST(mtpool_create_private(parent, NULL, NULL, "name=graphs"));
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 8 * MIB))));
+    CHECK_CONTAINS(ASK("trim\0\0"), MTP_REPLY_OK);
+    CHECK_CONTAINS(ASK("trim\0graphs\0"), "is private");
+    CHECK_CONTAINS(ASK("set\0graphs\0limit=0"), "is private");
+    CHECK_GE(stats_of(pool).reserved, 8 * MIB);
+}
+
+TAP_MAIN(TAP_CASE(a_private_pool_is_left_alone),
+         TAP_CASE(it_is_there_only_while_a_pool_asks_for_it), TAP_CASE(bad_requests_get_a_reason),
          TAP_CASE(stuck_clients_hold_up_nobody),
          TAP_CASE(a_trim_that_waits_for_a_device_holds_up_nobody),
          TAP_CASE(another_user_is_refused), TAP_CASE(a_child_has_its_own_socket_and_leaves_none),

@@ -145,9 +145,12 @@ static void two_arenas_follow_a_brute_force_model(void)
 
         if (claimant && random_below(&random, 16) == 0)
             advance(claimant);
-        /* For others the model is too hopeful: spans that merge wait for the later epoch. */
-        if (step % 400 == 0)
+        /* For others the model is too hopeful: a claim that merges, or moves to another arena, may
+         * wait for a later epoch. */
+        if (step % 400 == 0) {
+            finish_open_epoch(&claimants[1]);
             check_longest_run(&claimants[0]);
+        }
         if (step % 16 == 0)
             check_invariants();
         steps_with_a_cut += arenas[0]->segments && arenas[1]->segments;

@@ -18,13 +18,14 @@ enum {
 static struct mtp_meta meta;
 static struct mtp_map map;
 static struct mtp_heap heap;
-static _Atomic uint64_t bitmaps[2][GRANULES / 64];
+static _Atomic uint64_t bitmaps[3][GRANULES / 64];
 static struct mtp_chunk chunk = {.base = BASE,
                                  .size = RANGE_SIZE,
                                  .usable = {BASE, BASE + RANGE_SIZE},
                                  .granule_bits = GRANULE_BITS,
                                  .warm = bitmaps[0],
-                                 .committed = bitmaps[1]};
+                                 .committed = bitmaps[1],
+                                 .joined = bitmaps[2]};
 static uint64_t random_state;
 
 static bool one_in(size_t cases)

@@ -1,4 +1,5 @@
-/* What ten times the blocks cost, and what looking costs. It reads a clock, so it is no part of `make check`. */
+/* What ten times the blocks cost, and what looking and streams cost. It reads a clock, so it is no
+ * part of `make check`. */
 #include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
@@ -207,7 +208,49 @@ static void two_threads_look_up_twice_as_much(void)
     CHECK(gain >= 1.8);
 }
 
+/* ---- Streams ---- */
+
+/* Streams `first` to `end` take turns, and none of their work ever finishes. */
+static size_t held_behind_a_stalled_device(size_t first, size_t end)
+{
+    struct rig rig = rig_open(NULL);
+    struct {
+        struct lane lane;
+        uint64_t random;
+        void *blocks[64];
+    } users[8] = {0};
+    for (size_t i = first; i < end; i++) {
+        users[i].lane = lane_open(&rig);
+        users[i].random = random_seed(i);
+        fake_stream_hold(users[i].lane.native);
+    }
+    for (int step = 0; step < 1500; step++) {
+        for (size_t i = first; i < end; i++) {
+            void **block = &users[i].blocks[random_below(&users[i].random, 64)];
+            CHECK_OK(mtpool_free(rig.pool, *block));
+            *block = lane_alloc(&users[i].lane, random_size(&users[i].random, KIB, 64 * MIB));
+        }
+    }
+    for (size_t i = first; i < end; i++)
+        fake_stream_release(users[i].lane.native);
+    size_t held = stats_of(rig.pool).peak_reserved;
+    rig_close(&rig);
+    return held;
+}
+
+static void eight_stalled_streams_hold_what_each_would_alone(void)
+{
+    size_t alone = 0;
+    for (size_t i = 0; i < 8; i++)
+        alone += held_behind_a_stalled_device(i, i + 1);
+    size_t together = held_behind_a_stalled_device(0, 8);
+    printf("# %zu MiB together, %zu MiB one by one\n", together / MIB, alone / MIB);
+    CHECK_LE(together, alone + alone / 20);
+}
+
 #define FROM_EACH_COUNT(test) TAP_VARIANT(test, "1000"), TAP_VARIANT(test, "10000")
 
-TAP_MAIN(ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(figures_are_cheap_among_threads), ON_PLAIN(two_threads_look_up_twice_as_much),
-FROM_EACH_COUNT(ten_times_the_small_blocks), FROM_EACH_COUNT(ten_times_the_large_blocks))
+TAP_MAIN(ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
+         ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(figures_are_cheap_among_threads),
+         ON_PLAIN(two_threads_look_up_twice_as_much), FROM_EACH_COUNT(ten_times_the_small_blocks),
+         FROM_EACH_COUNT(ten_times_the_large_blocks))

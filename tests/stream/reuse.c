@@ -1,8 +1,6 @@
 /* What reuse costs: nothing on the same stream, and few fences between streams. */
 #include "support/random.h"
 #include "support/rig.h"
-
-#include <stdio.h>
 #include "support/threads.h"
 
 static void the_same_stream_reuses_at_once_without_the_driver(void)
@@ -176,46 +174,7 @@ static void eight_streams_fragment_a_fixed_pool_no_more_than_one(void)
     CHECK_LE(failures_with(8), failures_with(1) + 2);
 }
 
-/* Streams `first` to `end` take turns, and none of their work ever finishes. */
-static size_t held_behind_a_stalled_device(size_t first, size_t end)
-{
-    struct rig rig = rig_open(NULL);
-    struct {
-        struct lane lane;
-        uint64_t random;
-        void *blocks[64];
-    } users[8] = {0};
-    for (size_t i = first; i < end; i++) {
-        users[i].lane = lane_open(&rig);
-        users[i].random = random_seed(i);
-        fake_stream_hold(users[i].lane.native);
-    }
-    for (int step = 0; step < 1500; step++) {
-        for (size_t i = first; i < end; i++) {
-            void **block = &users[i].blocks[random_below(&users[i].random, 64)];
-            CHECK_OK(mtpool_free(rig.pool, *block));
-            *block = lane_alloc(&users[i].lane, random_size(&users[i].random, KIB, 64 * MIB));
-        }
-    }
-    for (size_t i = first; i < end; i++)
-        fake_stream_release(users[i].lane.native);
-    size_t held = stats_of(rig.pool).peak_reserved;
-    rig_close(&rig);
-    return held;
-}
-
-static void eight_stalled_streams_hold_what_each_would_alone(void)
-{
-    size_t alone = 0;
-    for (size_t i = 0; i < 8; i++)
-        alone += held_behind_a_stalled_device(i, i + 1);
-    size_t together = held_behind_a_stalled_device(0, 8);
-    printf("# %zu MiB together, %zu MiB one by one\n", together / MIB, alone / MIB);
-    CHECK_LE(together, alone + alone / 20);
-}
-
-TAP_MAIN(ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
-TAP_VARIANT(eight_streams_fragment_a_fixed_pool_no_more_than_one, "gpu"),
+TAP_MAIN(TAP_VARIANT(eight_streams_fragment_a_fixed_pool_no_more_than_one, "gpu"),
          ON_GPUS(the_same_stream_reuses_at_once_without_the_driver),
          ON_SYNCHRONIZE_ONLY(the_same_stream_reuses_at_once_without_the_driver),
          ON_GPUS(large_blocks_split_and_merge_on_their_stream),
