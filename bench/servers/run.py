@@ -193,7 +193,7 @@ def compare(
             runs[name].append(work(scratch, allocator))
     print(f"\n{work.__name__:12}{'CPU s':>10}{'peak MiB':>10}{f'{IDLE_SECONDS} s later':>12}")
     for name, figures in runs.items():
-        cpu, peak, after = map(statistics.median, zip(*figures))
+        cpu, peak, after = map(statistics.median, zip(*figures, strict=True))
         print(f"{name:12}{cpu:10.2f}{peak:10.1f}{after:12.1f}", flush=True)
 
 

@@ -38,6 +38,7 @@ def flags() -> list[str]:
     return [
         "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        f"-I{FOLDER}",
         f"-I{FOLDER / 'include'}",
         *(f"-isystem{folder}" for folder in (TORCH / "include", *_cuda_headers())),
         f"-isystem{TORCH / 'include/torch/csrc/api/include'}",

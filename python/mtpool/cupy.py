@@ -53,18 +53,22 @@ class _Owner:
             _outside_capture(self.pool, self.end, *self.arguments)
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.by_handle: dict[int, _Owner] = {}
+
+
 class _Device:
     """CuPy destroys a stream without notice, so only the default ones are attached by name."""
 
     def __init__(self, number: int, options: str) -> None:
         self.pool: int = c.mtpool_create(b"cuda:%d" % number, os.fsencode(options)) or fail()
         self.by_handle: dict[int, _Owner] = {}
-        self.by_thread = threading.local()
+        self.by_thread = _PerThread()
 
     def allocate(self, stream: Any, size: int) -> int | None:
         handle = stream.ptr or (_PER_THREAD if _default_is_per_thread else _LEGACY)
-        table: dict[Any, _Owner]
-        table = vars(self.by_thread) if handle == _PER_THREAD else self.by_handle
+        table = self.by_thread.by_handle if handle == _PER_THREAD else self.by_handle
         if handle not in table:
             attached = (
                 c.mtpool_stream_attach(self.pool, handle)

@@ -158,8 +158,7 @@ static void threads_that_miss_together_add_one_large_chunk(void)
     rig_close(&crowd.rig);
 }
 
-TAP_MAIN(ON_PLAIN(aligned_buffers_fill_it_too),
-ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
+TAP_MAIN(ON_PLAIN(aligned_buffers_fill_it_too), ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
          ON_PLAIN(equal_buffers_fill_what_weights_leave),
          ON_PLAIN(memory_that_is_kept_holds_little_more),
          ON_PLAIN(sizes_just_under_the_least_chunk_hold_little_more),

@@ -53,7 +53,8 @@ static void rseq_denied(void)
 {
     restart_denied(__func__, SYS_rseq);
     struct rig rig = rig_open("cache=0");
-    churn(&rig, (struct churn_plan){.threads = 16, .steps = 10000, .slots = 32, .largest = 8 * MIB});
+    churn(&rig,
+          (struct churn_plan){.threads = 16, .steps = 10000, .slots = 32, .largest = 8 * MIB});
     rig_close(&rig);
 }
 

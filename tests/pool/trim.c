@@ -1,6 +1,5 @@
 /* Giving memory back on request. */
 #include "support/process.h"
-#include "support/process.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -121,8 +120,8 @@ static void descriptors_of_blocks_long_gone_go_back(void)
     CHECK_LE(process_figure("RssAnon") - before, grown / 4);
 }
 
-TAP_MAIN(TAP_CASE(descriptors_of_blocks_long_gone_go_back),
-ON_PLAIN(the_map_shrinks_with_the_pool), ON_MEMORIES(trimming_empties_every_threads_cache),
+TAP_MAIN(TAP_CASE(descriptors_of_blocks_long_gone_go_back), ON_PLAIN(the_map_shrinks_with_the_pool),
+         ON_MEMORIES(trimming_empties_every_threads_cache),
          ON_MEMORIES(trimming_stops_at_what_is_to_be_kept),
          ON_VIRTUAL(pages_between_live_blocks_go_back),
          TAP_VARIANT(the_kernel_gets_host_memory_back, "host"),

@@ -1,6 +1,6 @@
 #include "pool.hpp"
 
-#include "../thread_stream.hpp"
+#include "adapters/thread_stream.hpp"
 #include "place.hpp"
 
 #include <c10/cuda/CUDAGuard.h>
