@@ -18,21 +18,32 @@ enum {
 struct workload {
     char *name;
     const char *description;
-    char *interpreter, *script; /* of a real program; `serve` runs the others */
+    char *command[3]; /* of a real program; `serve` runs the others */
+    bool has_one_thread;
 };
 
 static const struct workload workloads[] = {
-    {"lifo", "small temporaries, freed last first", NULL, NULL},
-    {"store", "random replacement in a large working set, written and read", NULL, NULL},
-    {"handoff", "producer to consumer", NULL, NULL},
-    {"relay", "objects handed between short-lived threads", NULL, NULL},
-    {"buffers", "64 KiB to 16 MiB, written from end to end", NULL, NULL},
-    {"trees", "trees that grow by realloc", NULL, NULL},
-    {"python", "python3 serving JSON", "/usr/bin/python3", SCRIPTS "orders.py"},
-    {"perl", "perl indexing text", "/usr/bin/perl", SCRIPTS "index.pl"},
+    {.name = "lifo", "small temporaries, freed last first"},
+    {.name = "store", "random replacement in a large working set, written and read"},
+    {.name = "handoff", "producer to consumer"},
+    {.name = "relay", "objects handed between short-lived threads"},
+    {.name = "buffers", "64 KiB to 16 MiB, written from end to end"},
+    {.name = "trees", "trees that grow by realloc"},
+    {.name = "python", "python3 serving JSON", {"/usr/bin/python3", SCRIPTS "orders.py"}},
+    {.name = "perl", "perl indexing text", {"/usr/bin/perl", SCRIPTS "index.pl"}},
+    {.name = "bursts", "1,600 equal blocks at a time, on threads that share nothing"},
+    {.name = "shifts", "tables that pass from thread to thread, replaced unread"},
+    {.name = "neighbours", "threads that free each other's neighbours"},
+    {.name = "spread", "a few MiB over every size up to 16 kB"},
+    {.name = "list", "four million blocks of 8 bytes"},
+    {.name = "jq", "jq grouping JSON", {"/usr/bin/jq", "-nf", SCRIPTS "group.jq"}, true},
+    {.name = "sqlite",
+     "SQLite in memory",
+     {"/usr/bin/sqlite3", ":memory:", ".read '" SCRIPTS "ledger.sql'"},
+     true},
 };
 
-static const struct workload trivial = {"trivial", "one allocation", NULL, NULL};
+static const struct workload trivial = {.name = "trivial", "one allocation"};
 
 static struct field candidates = {
     5,
@@ -61,8 +72,8 @@ static void print_help(void)
          "  -r, --repetitions=N    figures are the median of N (5)\n"
          "Workloads:");
     for (size_t i = 0; i < COUNT_OF(workloads); i++)
-        printf("  %-9s %s\n", workloads[i].name, workloads[i].description);
-    printf("  %-9s %s\n", trivial.name, trivial.description);
+        printf("  %-10s %s\n", workloads[i].name, workloads[i].description);
+    printf("  %-10s %s\n", trivial.name, trivial.description);
 }
 
 static void add_library(char *argument)
@@ -160,14 +171,15 @@ static struct score race(const struct field *field, const struct workload *workl
     char count[16];
     snprintf(count, sizeof count, "%u", threads);
     char *model[] = {SERVE, workload->name, count, NULL};
-    char *program[] = {workload->interpreter, workload->script, count, NULL};
+    char *const *command = workload->command;
+    char *program[] = {command[0], command[1], workload->has_one_thread ? command[2] : count, NULL};
 
     struct series(*series)[FIGURE_COUNT] = zeroed_array(field->count, sizeof *series);
     struct process first = {0};
     for (size_t turn = 0; turn < repetitions * field->count; turn++) {
         size_t i = (turn + turn / field->count) % field->count;
         const struct allocator *allocator = &field->allocators[i];
-        struct process run = run_process(workload->script ? program : model, allocator->library);
+        struct process run = run_process(command[0] ? program : model, allocator->library);
         if (turn == 0)
             first = run;
         if (!run.succeeded || strcmp(run.output, first.output) != 0)
@@ -194,20 +206,22 @@ static void race_workloads(const struct field *field, const struct thread_counts
         const struct workload *workload = &workloads[i];
         if (!is_listed(settings.workloads, workload->name))
             continue;
-        if (workload->interpreter && access(workload->interpreter, X_OK) != 0) {
-            printf("Leaving out %s: there is no %s.\n", workload->name, workload->interpreter);
+        if (workload->command[0] && access(workload->command[0], X_OK) != 0) {
+            printf("Leaving out %s: there is no %s.\n", workload->name, workload->command[0]);
             continue;
         }
-        for (size_t j = 0; j < threads->count; j++, count++) {
+        for (size_t j = 0; j < threads->count; j++) {
+            if (workload->has_one_thread && threads->values[j] != 1)
+                continue;
             if (count == 0)
-                print_heading(field, "Time in ms, by workload and threads", "/ Debian");
+                print_heading(field, "Time in ms, by workload and threads", "/ best");
             scores[count] = race(field, workload, threads->values[j], settings.repetitions);
-            print_score(field, &scores[count], MILLISECONDS);
+            print_score(field, &scores[count++], MILLISECONDS);
         }
     }
     if (count == 0)
         return;
-    print_heading(field, "Peak resident MiB", "/ Debian");
+    print_heading(field, "Peak resident MiB", "/ best");
     for (size_t i = 0; i < count; i++)
         print_score(field, &scores[i], PEAK_MIB);
     print_summary(field, scores, count);
@@ -222,8 +236,8 @@ int main(int argc, char **argv)
     struct thread_counts threads = parse_thread_counts(settings.threads);
     struct field field = choose_field();
 
-    printf("Medians of %ju interleaved runs, on %u cores. \"/ Debian\" is mtpool over the best of"
-           " Debian's.\n",
+    printf("Medians of %ju interleaved runs, on %u cores. \"/ best\" is mtpool over the best of"
+           " the others.\n",
            (uintmax_t)settings.repetitions, core_count());
     race_workloads(&field, &threads);
     if (is_listed(settings.workloads, trivial.name)) {

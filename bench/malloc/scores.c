@@ -43,7 +43,7 @@ void print_score(const struct field *field, const struct score *score, enum figu
 {
     printf("%-*s%4u", LABEL - 4, score->workload, score->threads);
     print_figures(field, score->figures[figure], 1);
-    print_figure(COLUMN, 2, ours_over_best(field, score->figures[figure], DEBIAN));
+    print_figure(COLUMN, 2, ours_over_best(field, score->figures[figure], DEBIAN | NAMED));
     putchar('\n');
 }
 

@@ -39,7 +39,7 @@ struct score {
 };
 
 void print_heading(const struct field *field, const char *title, const char *last_column);
-/* Ends with ours over the best of Debian's. */
+/* Ends with ours over the best of the others. */
 void print_score(const struct field *field, const struct score *score, enum figure figure);
 void print_summary(const struct field *field, const struct score *scores, size_t count);
 /* What each allocator adds to a trivial program. */

@@ -18,10 +18,20 @@ static uint64_t serve_trivial(struct share share)
 static const struct {
     const char *name;
     server_fn *serve;
+    void (*prepare)(unsigned threads);
 } servers[] = {
-    {"lifo", serve_lifo},       {"store", serve_store},     {"handoff", serve_handoff},
-    {"relay", serve_relay},     {"buffers", serve_buffers}, {"trees", serve_trees},
-    {"trivial", serve_trivial},
+    {"lifo", serve_lifo, NULL},
+    {"store", serve_store, NULL},
+    {"handoff", serve_handoff, NULL},
+    {"relay", serve_relay, NULL},
+    {"buffers", serve_buffers, NULL},
+    {"trees", serve_trees, NULL},
+    {"bursts", serve_bursts, NULL},
+    {"shifts", serve_shifts, deal_records},
+    {"neighbours", serve_neighbours, deal_arguments},
+    {"spread", serve_spread, NULL},
+    {"list", serve_list, NULL},
+    {"trivial", serve_trivial, NULL},
 };
 
 struct job {
@@ -53,9 +63,13 @@ int main(int argc, char **argv)
     if (argc != 3)
         give_up("expected WORKLOAD THREADS");
     struct job job = {.threads = (unsigned)parse_count(argv[2], "threads", MAX_THREADS)};
-    for (size_t i = 0; i < COUNT_OF(servers); i++)
-        if (strcmp(servers[i].name, argv[1]) == 0)
-            job.serve = servers[i].serve;
+    for (size_t i = 0; i < COUNT_OF(servers); i++) {
+        if (strcmp(servers[i].name, argv[1]) != 0)
+            continue;
+        job.serve = servers[i].serve;
+        if (servers[i].prepare)
+            servers[i].prepare(job.threads);
+    }
     if (!job.serve)
         give_up("there is no workload named \"%s\"", argv[1]);
 

@@ -15,6 +15,11 @@ struct share {
 typedef uint64_t server_fn(struct share share);
 
 server_fn serve_lifo, serve_store, serve_handoff, serve_relay, serve_buffers, serve_trees;
+server_fn serve_bursts, serve_shifts, serve_neighbours, serve_spread, serve_list;
+
+/* By the main thread, before serve_shifts() and serve_neighbours(). */
+void deal_records(unsigned threads);
+void deal_arguments(unsigned threads);
 
 static inline void *granted(void *block)
 {
