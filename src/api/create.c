@@ -53,6 +53,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     const struct mtp_domain_settings settings = {
         .is_virtual = pool->is_virtual,
         .has_reserve = values[MTP_RESERVE],
+        .is_on_nodes = pool->is_host_memory && pool->is_virtual && !values[MTP_RESERVE],
         .slabs_apart = pool->is_host_memory && pool->is_virtual && values[MTP_HUGE_PAGES] &&
                        !values[MTP_RESERVE],
         .tracked =
@@ -61,6 +62,8 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     /* The tracked fast path knows a size only to 16 bytes. */
     pool->has_tiny_class = pool->serves_libc && values[MTP_ALIGNMENT] == MTP_TINY &&
                            !values[MTP_PADDING] && !settings.tracked;
+    if (pool->serves_libc && !settings.tracked)
+        mtp_map_open_window(&pool->store.map, &pool->meta);
     mtp_lanes_init(&pool->lanes, &pool->store, &pool->domain);
     pool->caches.slabs = &pool->domain.slabs;
     pool->caches.traffic = &pool->store.traffic;

@@ -28,7 +28,7 @@ static void recover_pool(mtpool *pool)
     }
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
         mtp_heap_after_fork(heap);
-    mtp_depot_after_fork(&pool->lanes.plain.depot);
+    mtp_trade_after_fork(&pool->domain.slabs);
 }
 
 /* Clears whatever a vanished thread held. */
@@ -72,6 +72,7 @@ __attribute__((constructor(101))) static void on_load(void)
 {
     int saved_errno = errno;
     mtp_notice_fork();
+    mtp_current_group();
     mtp_os_prepare_barrier();
     mtp_can_restart_others();
     pthread_atfork(NULL, NULL, in_child_of_fork);

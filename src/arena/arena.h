@@ -17,6 +17,7 @@ struct mtp_arena_settings {
     size_t alignment;    /* of every span's base and size */
     size_t granule;      /* in which pages come and go; 0 without virtual memory */
     size_t listed_below; /* see mtp_hole_is_returnable() */
+    bool is_on_nodes;    /* a page lies on the NUMA node of the thread that first touches it */
 };
 
 struct mtp_arena {
@@ -52,8 +53,6 @@ struct mtp_arena {
 
     struct mtp_log own_log MTP_OWN_LINE;
 };
-
-#define MTP_PEEK(hint) __atomic_load_n(&(hint), __ATOMIC_RELAXED)
 
 /* Whether any descriptor at all is one of the arena's spans. */
 MTP_ALWAYS_INLINE bool mtp_arena_has(const struct mtp_arena *arena, const struct mtp_span *span)

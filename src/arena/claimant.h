@@ -5,9 +5,10 @@
 #define MTP_ARENA_CLAIMANT_H
 
 #include "arena/span.h"
+#include "base/topology.h"
 
 enum {
-    MTP_MAX_ARENAS = 64
+    MTP_MAX_ARENAS = MTP_GROUPS
 };
 
 struct mtp_index;

@@ -117,6 +117,15 @@ MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_log *log, struct mtp_index *i
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
                                        bool as_lists, struct mtp_subdivision *empty);
 
+/* By the bitmaps alone, which anyone may peek at. */
+static inline bool mtp_index_may_reach(const struct mtp_index *index, size_t key)
+{
+    size_t bin = mtp_index_bin(key);
+    size_t row = bin / MTP_ROW_BINS;
+    return MTP_PEEK(index->rows_used) >> row >> 1 ||
+           MTP_PEEK(index->bins_used[row]) >> bin % MTP_ROW_BINS;
+}
+
 /* ---- Searching; each gives NULL for none ---- */
 
 /* The first span in the bins after this one. */

@@ -76,6 +76,8 @@ MTP_ALWAYS_INLINE bool mtp_log_has_room(const struct mtp_log *log)
 #define MTP_STORE_WORD(place, value) (*(__typeof__(place) volatile *)&(place) = (value))
 #endif
 
+#define MTP_PEEK(hint) __atomic_load_n(&(hint), __ATOMIC_RELAXED)
+
 #define PUT(log, place, value)                                                                     \
     do {                                                                                           \
         _Static_assert(sizeof(__typeof__(place)) == sizeof(uint64_t),                              \

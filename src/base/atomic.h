@@ -20,6 +20,14 @@
  * instruction that uses it, and never an atomic one. */
 #define load_stable(object) (*(__typeof__((void)0, *(object)) *)(object))
 
+/* The same for a word that others do write, where one comparison between two compiler barriers is
+ * its only use. */
+#ifdef MTP_THREAD_SANITIZER
+#define load_to_test(object) load_relaxed(object)
+#else
+#define load_to_test(object) load_stable(object)
+#endif
+
 #define compiler_barrier() atomic_signal_fence(memory_order_seq_cst)
 
 static inline void atomic_raise(_Atomic size_t *maximum, size_t value)

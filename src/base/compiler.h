@@ -15,6 +15,14 @@
 /* A late dlopen has about 1.5 KiB of initial-exec TLS for all libraries, so keep these few. */
 #define MTP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
+#if defined(__SANITIZE_THREAD__)
+#define MTP_THREAD_SANITIZER 1
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define MTP_THREAD_SANITIZER 1
+#endif
+#endif
+
 #define MTP_CACHE_LINE 64
 #define MTP_OWN_LINE __attribute__((aligned(MTP_CACHE_LINE)))
 

@@ -6,10 +6,10 @@
 #ifndef MTP_BASE_GAUGE_H
 #define MTP_BASE_GAUGE_H
 
-#include "base/atomic.h"
+#include "base/topology.h"
 
 enum {
-    MTP_GAUGE_SHARDS = 64
+    MTP_GAUGE_SHARDS = MTP_GROUPS
 };
 
 struct mtp_gauge_shard {

@@ -189,6 +189,16 @@ unsigned mtp_os_current_cpu(void)
     return (unsigned)(cpu < 0 ? mtp_os_thread_id() : cpu);
 }
 
+struct mtp_whereabouts mtp_os_whereabouts(void)
+{
+    int saved_errno = errno;
+    struct mtp_whereabouts here;
+    if (syscall(SYS_getcpu, &here.processor, &here.node, NULL) != 0)
+        here = (struct mtp_whereabouts){mtp_os_current_cpu(), 0};
+    errno = saved_errno;
+    return here;
+}
+
 /* The child of a raw clone would wait for ever in a pthread_once() that a vanished thread began. */
 void mtp_os_at_thread_exit(mtp_exit_key *key, void (*destructor)(void *), void *value)
 {

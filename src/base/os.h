@@ -55,6 +55,12 @@ enum {
 /* That the calling thread may run on. */
 size_t mtp_os_processor_count(void);
 unsigned mtp_os_current_cpu(void);
+/* The same with its NUMA node, at the cost of a system call. */
+struct mtp_whereabouts {
+    unsigned processor;
+    unsigned node;
+};
+struct mtp_whereabouts mtp_os_whereabouts(void);
 pid_t mtp_os_thread_id(void);
 bool mtp_os_thread_has_ended(pid_t thread);
 

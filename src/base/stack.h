@@ -18,14 +18,6 @@
 #define CK_USE_CC_BUILTINS 0
 #include <ck_stack.h>
 
-#if defined(__SANITIZE_THREAD__)
-#define MTP_THREAD_SANITIZER 1
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define MTP_THREAD_SANITIZER 1
-#endif
-#endif
-
 /* ThreadSanitizer cannot see through Concurrency Kit's assembly, so it is told of the hand-off. */
 #ifdef MTP_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>

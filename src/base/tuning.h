@@ -11,8 +11,14 @@ enum {
     /* A small bin trades half of its capacity at a time. Smaller ones trade more often (`make
      * bench-atomics`, producer to consumer); larger ones stay resident (`make bench-malloc`). */
     MTP_FEWEST_SMALL_A_BIN = 16,
-    MTP_MOST_SMALL_A_BIN = 256,
-    MTP_SMALL_BIN_BYTES = 320 << 10,
+    MTP_ONE_WAY_BIN_BLOCKS = 256,
+    MTP_ONE_WAY_BIN_BYTES = 320 << 10,
+    MTP_LONG_ONE_WAY_BIN_BYTES = 64 << 10,
+    /* For a bin that runs full and empty in turn: `make bench-malloc`, bursts. */
+    MTP_MOST_SMALL_A_BIN = 2048,
+    MTP_TURNING_BIN_BYTES = 4 << 20,
+    /* `make bench-malloc`, neighbours. */
+    MTP_FREES_TO_SEND_BACK = 2,
     /* `make bench-pool`, medium. */
     MTP_MOST_LARGE_A_BIN = 32,
     /* Times that a thread frees a large class and asks for it again, before that class is rounded
@@ -94,7 +100,9 @@ enum {
 /* ---- Before the pool grows ---- */
 
 enum {
-    /* Tidying visits every cache. The kernel's memory is cheap, so a host pool tidies only once for
+    /* A tidying visits so many caches, and the next goes on from there: `make check-scale`. */
+    MTP_CACHES_A_TIDYING = 64,
+    /* The kernel's memory is cheap, so a host pool tidies only once for
      * each such part of its size that it grows by: `make bench-malloc`, time against RSS. */
     MTP_TIDYING_DIVISOR = 32,
     MTP_LEAST_GROWTH_A_TIDYING = 1 << 20,

@@ -124,21 +124,6 @@ mtp_class_set mtp_bins_age(struct mtp_cache *cache, const struct mtp_slabs *slab
     return old;
 }
 
-size_t mtp_bin_next_capacity(unsigned size_class, size_t capacity)
-{
-    if (!mtp_class_is_small(size_class))
-        return min_size(capacity + 1 + capacity / 4, MTP_MOST_LARGE_A_BIN);
-    if (capacity >= MTP_MOST_SMALL_A_BIN)
-        return capacity;
-    /* The first batch is a whole line of states, or a whole slab, so that two threads seldom write
-     * to the same line. */
-    if (!capacity)
-        return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_A_LINE),
-                        MTP_FEWEST_SMALL_A_BIN);
-    size_t most = min_size(MTP_SMALL_BIN_BYTES / mtp_class_size(size_class), MTP_MOST_SMALL_A_BIN);
-    return max_size(capacity, min_size(2 * capacity, most));
-}
-
 bool mtp_bin_enlarge(struct mtp_cache *cache, unsigned size_class, size_t capacity)
 {
     size_t words = mtp_bin_words(cache, size_class);

@@ -43,8 +43,6 @@ static inline size_t mtp_bin_capacity(const struct mtp_cache *cache, unsigned si
            (words - 1);
 }
 
-/* The capacity that a bin would take next; its present one if it is as large as bins get. */
-size_t mtp_bin_next_capacity(unsigned size_class, size_t capacity);
 /* False for lack of metadata. */
 bool mtp_bin_enlarge(struct mtp_cache *cache, unsigned size_class, size_t capacity);
 

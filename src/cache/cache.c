@@ -13,7 +13,13 @@ enum {
     DEMAND_TO_CACHE = 2 * MTP_RETURNS_TO_CACHE
 };
 
-static bool enter(struct mtp_cache *cache)
+/* That of a small class counts its first few frees, and from then on names its last miss. */
+enum miss {
+    RAN_EMPTY = MTP_FREES_TO_SEND_BACK + 1,
+    RAN_FULL
+};
+
+static inline bool enter(struct mtp_cache *cache)
 {
     if (likely(mtp_cache_enter(cache) != MTP_KEY_CLOSED))
         return true;
@@ -26,7 +32,7 @@ static bool enter(struct mtp_cache *cache)
     return false;
 }
 
-static void leave(struct mtp_cache *cache)
+static inline void leave(struct mtp_cache *cache)
 {
     mtp_cache_leave(cache);
     if (unlikely(cache->refusals >= MTP_REFUSALS_A_FRESH_START)) {
@@ -59,15 +65,48 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     return room / block_size;
 }
 
-static void grow(struct mtp_cache *cache, unsigned size_class, size_t words)
+static MTP_NOINLINE void grow(struct mtp_cache *cache, unsigned size_class, size_t capacity,
+                              size_t wanted)
 {
-    size_t capacity = mtp_bin_capacity(cache, size_class, words);
-    size_t more = mtp_bin_next_capacity(size_class, capacity) - capacity;
+    size_t more = subtract_or_zero(wanted, capacity);
     if (more && (more = min_size(more, affordable(cache, mtp_class_size(size_class)))))
         mtp_bin_enlarge(cache, size_class, capacity + more);
 }
 
-static bool pop(struct mtp_cache *cache, unsigned size_class, size_t words, union mtp_word *entry)
+/* The first batch is a whole line of states, or a whole slab, so that two threads seldom write to
+ * the same line. */
+static size_t first_capacity(unsigned size_class)
+{
+    return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_A_LINE),
+                    MTP_FEWEST_SMALL_A_BIN);
+}
+
+/* Returns whether the last miss was the same, so that the next is likely to be too.
+ *
+ * A small bin doubles at each miss. If blocks only pass through it, as in a producer or a consumer,
+ * more room just makes the batches larger. If it runs full and empty in turn, more room may end the
+ * misses altogether, so it may have far more. */
+MTP_ALWAYS_INLINE bool note_small_miss(struct mtp_cache *cache, unsigned size_class, size_t words,
+                                       enum miss miss)
+{
+    size_t capacity = mtp_bin_capacity(cache, size_class, words);
+    size_t block_size = load_relaxed(&cache->caches)->slabs->map->block_sizes[size_class];
+    bool has_turned = cache->demand[size_class] == (miss == RAN_EMPTY ? RAN_FULL : RAN_EMPTY);
+    bool repeats = cache->demand[size_class] == miss;
+    cache->demand[size_class] = (uint8_t)miss;
+    size_t bytes = has_turned                          ? MTP_TURNING_BIN_BYTES
+                   : capacity < MTP_ONE_WAY_BIN_BLOCKS ? MTP_ONE_WAY_BIN_BYTES
+                                                       : MTP_LONG_ONE_WAY_BIN_BYTES;
+    if (unlikely(!capacity))
+        grow(cache, size_class, 0, first_capacity(size_class));
+    else if (unlikely(capacity < MTP_MOST_SMALL_A_BIN && (capacity + 1) * block_size <= bytes))
+        grow(cache, size_class, capacity,
+             min_size(min_size(2 * capacity, MTP_MOST_SMALL_A_BIN), bytes / block_size));
+    return repeats;
+}
+
+static inline bool pop(struct mtp_cache *cache, unsigned size_class, size_t words,
+                       union mtp_word *entry)
 {
     union mtp_word *top = load_relaxed(&cache->tops[size_class]) - words;
     if (!top->block)
@@ -78,8 +117,8 @@ static bool pop(struct mtp_cache *cache, unsigned size_class, size_t words, unio
     return true;
 }
 
-static bool push(struct mtp_cache *cache, unsigned size_class, size_t words,
-                 const union mtp_word *entry)
+static inline bool push(struct mtp_cache *cache, unsigned size_class, size_t words,
+                        const union mtp_word *entry)
 {
     union mtp_word *top = load_relaxed(&cache->tops[size_class]);
     if (top == cache->limits[size_class])
@@ -92,40 +131,46 @@ static bool push(struct mtp_cache *cache, unsigned size_class, size_t words,
 
 /* ---- Taking ---- */
 
-static size_t take_from_lane(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
-                             union mtp_word *entries, size_t wanted)
+/* Where a refill comes from: a span to make a new slab of, or else the lane. */
+struct source {
+    struct mtp_lane *lane;
+    struct mtp_span *fresh;
+    enum mtp_effort effort;
+};
+
+MTP_ALWAYS_INLINE size_t take_from(struct source source, unsigned size_class,
+                                   union mtp_word *entries, size_t wanted)
 {
-    return fresh ? mtp_lane_take_fresh(lane, size_class, fresh, entries, wanted)
-                 : mtp_lane_take(lane, size_class, entries, wanted);
+    return source.fresh
+               ? mtp_lane_take_fresh(source.lane, size_class, source.fresh, entries, wanted)
+               : mtp_lane_take(source.lane, size_class, entries, wanted, source.effort);
 }
 
-static bool take_one(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
-                     union mtp_word *entry)
+static bool take_one(struct source source, unsigned size_class, union mtp_word *entry)
 {
     entry[1].state = NULL;
-    return take_from_lane(lane, size_class, fresh, entry, 1) != 0;
+    return take_from(source, size_class, entry, 1) != 0;
 }
 
-static bool take_around_cache(struct mtp_lane *lane, unsigned size_class, struct mtp_span *fresh,
-                              union mtp_word *entry)
+static MTP_NOINLINE bool take_around_cache(struct source source, unsigned size_class,
+                                           union mtp_word *entry)
 {
     struct mtp_transit transit;
-    mtp_transit_begin(lane->lanes->store, &transit);
-    bool found = take_one(lane, size_class, fresh, entry);
+    mtp_transit_begin(source.lane->lanes->store, &transit);
+    bool found = take_one(source, size_class, entry);
     mtp_transit_end(&transit);
     return found;
 }
 
-static bool refill_and_pop(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                           struct mtp_span *fresh, union mtp_word *entry)
+MTP_ALWAYS_INLINE bool refill_and_pop(struct mtp_cache *cache, struct source source,
+                                      unsigned size_class, size_t words, bool wholly,
+                                      union mtp_word *entry)
 {
-    size_t words = mtp_bin_words(cache, size_class);
-    size_t room =
-        mtp_bin_capacity(cache, size_class, words) - mtp_bin_count(cache, size_class, words);
-    if (!room)
-        return take_one(lane, size_class, fresh, entry);
     union mtp_word *top = load_relaxed(&cache->tops[size_class]);
-    size_t taken = take_from_lane(lane, size_class, fresh, top, (room + 1) / 2);
+    size_t room = (size_t)(cache->limits[size_class] - top) >> (words - 1);
+    if (unlikely(!room))
+        return take_one(source, size_class, entry);
+    size_t taken = take_from(source, size_class, top, wholly ? room : (room + 1) / 2);
     store_relaxed(&cache->tops[size_class], top + taken * words);
     return taken && pop(cache, size_class, words, entry);
 }
@@ -138,25 +183,35 @@ static void note_large_miss(struct mtp_cache *cache, unsigned size_class)
     *demand = (uint8_t)min_size(*demand + 1U, DEMAND_TO_CACHE);
     if (*demand < DEMAND_TO_CACHE)
         return;
-    grow(cache, size_class, MTP_TRACKED_WORDS);
+    size_t capacity = mtp_bin_capacity(cache, size_class, MTP_TRACKED_WORDS);
+    grow(cache, size_class, capacity, min_size(capacity + 1 + capacity / 4, MTP_MOST_LARGE_A_BIN));
     if (!mtp_bin_capacity(cache, size_class, MTP_TRACKED_WORDS))
         *demand = 0;
 }
 
-bool mtp_cache_take(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                    union mtp_word *entry)
+bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                          enum mtp_effort effort, union mtp_word *entry)
 {
-    bool small = mtp_class_is_small(size_class);
-    if (!enter(cache))
-        return small && take_around_cache(lane, size_class, NULL, entry);
+    const struct source source = {lane, NULL, effort};
+    if (unlikely(!enter(cache)))
+        return take_around_cache(source, size_class, entry);
     size_t words = mtp_bin_words(cache, size_class);
     bool found = pop(cache, size_class, words, entry);
-    if (!found && small) {
-        grow(cache, size_class, words);
-        found = refill_and_pop(cache, lane, size_class, NULL, entry);
-    } else if (!found) {
-        note_large_miss(cache, size_class);
+    if (!found) {
+        bool repeats = note_small_miss(cache, size_class, words, RAN_EMPTY);
+        found = refill_and_pop(cache, source, size_class, words, repeats, entry);
     }
+    leave(cache);
+    return found;
+}
+
+bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, union mtp_word *entry)
+{
+    if (!enter(cache))
+        return false;
+    bool found = pop(cache, size_class, MTP_TRACKED_WORDS, entry);
+    if (!found)
+        note_large_miss(cache, size_class);
     leave(cache);
     return found;
 }
@@ -164,9 +219,11 @@ bool mtp_cache_take(struct mtp_cache *cache, struct mtp_lane *lane, unsigned siz
 bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry)
 {
+    const struct source source = {.lane = lane, .fresh = span};
     if (!enter(cache))
-        return take_around_cache(lane, size_class, span, entry);
-    bool found = refill_and_pop(cache, lane, size_class, span, entry);
+        return take_around_cache(source, size_class, entry);
+    bool found =
+        refill_and_pop(cache, source, size_class, mtp_bin_words(cache, size_class), false, entry);
     leave(cache);
     return found;
 }
@@ -199,13 +256,13 @@ void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class)
         cache->demand[size_class] |= 1;
 }
 
-/* The newer half is the warmer, so the older goes. */
-static size_t spill_half(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                         size_t words)
+/* Of two halves the newer is the warmer, so the older goes. */
+static size_t spill(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                    size_t words, bool wholly)
 {
     union mtp_word *bottom = load_relaxed(&cache->bottoms[size_class]);
     size_t count = mtp_bin_count(cache, size_class, words);
-    size_t spilled = (count + 1) / 2;
+    size_t spilled = wholly ? count : (count + 1) / 2;
     if (!spilled)
         return 0;
     mtp_lane_give(lane, size_class, bottom, spilled);
@@ -224,10 +281,16 @@ static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_c
         mtp_cache_note_uncached_free(cache, size_class);
         return false;
     }
-    grow(cache, size_class, words);
+    /* A thread that frees before it allocates was handed that block. Were it to reuse it, it might
+     * share a cache line for good with the thread that was handed the next one. */
+    if (unlikely(cache->demand[size_class] < MTP_FREES_TO_SEND_BACK)) {
+        cache->demand[size_class]++;
+        return false;
+    }
+    bool repeats = note_small_miss(cache, size_class, words, RAN_FULL);
     if (push(cache, size_class, words, entry))
         return true;
-    *spilled = spill_half(cache, lane, size_class, words);
+    *spilled = spill(cache, lane, size_class, words, repeats);
     return push(cache, size_class, words, entry);
 }
 

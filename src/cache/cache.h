@@ -49,14 +49,14 @@ struct mtp_caches {
     size_t budgets_in_all; /* how many of those all threads have between them; 0 for no bound */
     struct mtp_traffic *traffic;
     _Atomic(struct mtp_thread *) first_owner;
-    _Atomic bool is_shared;        /* a second thread has had one */
     _Atomic bool is_paused;        /* bins do not grow: see supply/shed.h */
     _Atomic size_t pressed_budget; /* a lower budget, or 0: see supply/soft_limit.h */
     struct mtp_roster members;
 
     struct mtp_stack spares MTP_OWN_LINE; /* members whose threads have ended */
     _Atomic size_t bound_count;
-    _Atomic size_t capacity_bytes; /* of all of them, if that has a bound */
+    _Atomic(struct mtp_cache *) last_tidied; /* a member, or NULL to start again */
+    _Atomic size_t capacity_bytes;           /* of all of them, if that has a bound */
 };
 
 /* What one thread's caches for one pool share. */
@@ -83,7 +83,7 @@ struct mtp_cache {
 
     /* The owner's alone. */
     uint16_t tag;                    /* the lane's */
-    uint8_t demand[MTP_CLASS_COUNT]; /* for large classes: see cache.c */
+    uint8_t demand[MTP_CLASS_COUNT]; /* see cache.c */
     unsigned refusals;               /* times that a bin could not grow within the budget */
     struct mtp_cache *next_in_bucket;
     struct mtp_cache *next_of_thread;
@@ -112,7 +112,7 @@ MTP_ALWAYS_INLINE uintptr_t mtp_cache_enter(struct mtp_cache *cache)
     store_relaxed(&cache->activity, MTP_BUSY);
     compiler_barrier(); /* pairs with the membarrier in mtp_caches_reclaim() */
     mtp_race_point();
-    return load_relaxed(&cache->key); /* only the owner opens it, so nothing is acquired */
+    return load_to_test(&cache->key); /* only the owner opens it, so nothing is acquired */
 }
 
 MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
@@ -124,9 +124,10 @@ MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
 /* ---- The owner's slow paths. They go around a cache that cannot be opened, never call the back
  * end, and never wait. `entry` has room for two words. ---- */
 
-/* Refills a small class's bin from the lane if it must. */
-bool mtp_cache_take(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                    union mtp_word *entry);
+/* Refills the bin from the lane if it must. */
+bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+                          enum mtp_effort effort, union mtp_word *entry);
+bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, union mtp_word *entry);
 /* As mtp_lane_take_fresh(). */
 bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry);

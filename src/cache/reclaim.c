@@ -133,7 +133,7 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
     struct mtp_thread *first = NULL;
     if (!compare_swap(&caches->first_owner, &first, mtp_thread_self()) &&
         first != mtp_thread_self())
-        store_relaxed(&caches->is_shared, true);
+        store_relaxed(&caches->slabs->is_shared, true);
     if (!load_relaxed(&cache->caches)) {
         atomic_store(&cache->caches, caches);
         mtp_roster_add(&caches->members, &cache->member_link);
@@ -208,7 +208,8 @@ static mtp_class_set classes_to_take(struct mtp_caches *caches, struct mtp_cache
         return has_been_idle(cache, 0) || is_above_share(caches, cache)
                    ? MTP_EVERY_CLASS
                    : mtp_bins_age(cache, caches->slabs);
-    if (is_own(cache) ? !load_relaxed(&caches->is_shared) : has_been_idle(cache, MTP_LONG_IDLE))
+    if (is_own(cache) ? !load_relaxed(&caches->slabs->is_shared)
+                      : has_been_idle(cache, MTP_LONG_IDLE))
         return MTP_EVERY_CLASS;
     return mtp_bins_with_room(cache) & MTP_LARGE_CLASSES;
 }
@@ -222,13 +223,38 @@ static bool await_rest(struct mtp_cache *cache, mtp_deadline deadline)
     return true;
 }
 
+/* A request pays for a tidying, so that takes a few caches at a time. It waits for no guard, and
+ * therefore need not start at the head of the list. */
+struct walk {
+    struct mtp_cache *last;
+    size_t left;
+};
+
+static struct walk begin_walk(struct mtp_caches *caches, enum mtp_victims victims)
+{
+    return victims == MTP_SPARE_BLOCKS
+               ? (struct walk){atomic_exchange(&caches->last_tidied, NULL), MTP_CACHES_A_TIDYING}
+               : (struct walk){NULL, SIZE_MAX};
+}
+
+static struct mtp_cache *next_in_walk(struct mtp_caches *caches, struct walk *walk)
+{
+    struct mtp_cache *next = next_member(caches, walk->last);
+    if (next && !walk->left--) {
+        atomic_store(&caches->last_tidied, walk->last);
+        return NULL;
+    }
+    return walk->last = next;
+}
+
 struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_lane *lane,
                                                enum mtp_victims victims, mtp_deadline deadline)
 {
     struct mtp_reclaimed_caches reclaimed = {0};
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
-    for (struct mtp_cache *cache = NULL; (cache = next_member(caches, cache));) {
+    struct walk walk = begin_walk(caches, victims);
+    for (struct mtp_cache *cache; (cache = next_in_walk(caches, &walk));) {
         mtp_class_set classes = serves(cache, lane) ? classes_to_take(caches, cache, victims) : 0;
         reclaimed.has_more |= load_relaxed(&cache->capacity_bytes) != 0;
         if (!classes)

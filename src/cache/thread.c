@@ -166,6 +166,7 @@ static bool be_born(void)
     self->in_buckets = 0;
     store_relaxed(&self->generation, mtp_process_generation());
     count_living(1);
+    mtp_current_group(); /* it may be the first on its node */
     store_release(&self->id, mtp_os_thread_id());
     /* Last, since it may call calloc. */
     static mtp_exit_key key;

@@ -21,6 +21,17 @@ void mtp_map_init(struct mtp_map *map)
         store_relaxed(&map->root[slot], &end_of_chain);
 }
 
+/* Linux maps downwards, from where the window itself has just landed. */
+void mtp_map_open_window(struct mtp_map *map, struct mtp_meta *meta)
+{
+    if (mtp_os_mappings_come_locked() ||
+        !(map->window = mtp_meta_alloc_sparse(meta, MTP_WINDOW_PAGES)))
+        return;
+    map->first_in_window = subtract_or_zero((uintptr_t)map->window >> MTP_PAGE_BITS,
+                                            MTP_WINDOW_PAGES - MTP_LEAF_PAGES);
+    map->window_pages = MTP_WINDOW_PAGES;
+}
+
 static struct mtp_leaf *find_in_chain(struct mtp_leaf_header *header, uintptr_t key)
 {
     while (header && header->key != key)

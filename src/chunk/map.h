@@ -5,7 +5,11 @@
  *   '------- leaf key --------'
  *
  * A root slot starts a chain of leaves, nearly always of one. Leaves are never freed while the
- * pool lives, so readers need no read-side section. The heap decides what the entries mean. */
+ * pool lives, so readers need no read-side section. The heap decides what the entries mean.
+ *
+ * free() needs only the class of a page, and the processor waits for it. So the pool of malloc
+ * also has a *window*: a flat copy of the classes for the addresses where the kernel is likely to
+ * map its memory, which takes one load in place of two. */
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
@@ -24,7 +28,8 @@ enum {
     /* Above the pages are coarser levels, each with cells 16 times as large as the last. */
     MTP_LEVEL_BITS = 4,
     MTP_FIRST_COARSE_BITS = MTP_PAGE_BITS + MTP_LEVEL_BITS,
-    MTP_LAST_COARSE_BITS = MTP_LEAF_BITS - 1
+    MTP_LAST_COARSE_BITS = MTP_LEAF_BITS - 1,
+    MTP_WINDOW_PAGES = 1 << 21 /* 64 GiB */
 };
 
 struct mtp_span;
@@ -45,14 +50,29 @@ struct mtp_leaf {
 };
 
 struct mtp_map {
+    _Atomic uint8_t *window;
+    size_t first_in_window; /* a page's number */
+    size_t window_pages;    /* 0 for none */
     _Atomic(struct mtp_leaf_header *) root[MTP_ROOT_SLOTS];
     uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
-    struct mtp_gauge handed_out;  /* bytes of blocks that are live, or in a thread's cache */
+    struct mtp_gauge
+        handed_out; /* bytes of blocks that are live, or in a cache or a shard's depot */
 };
 
 void mtp_map_init(struct mtp_map *map);
+
+/* Before any other call. A map that cannot have one is only slower. */
+void mtp_map_open_window(struct mtp_map *map, struct mtp_meta *meta);
+
+/* Whether the window has an address, and where. */
+MTP_ALWAYS_INLINE bool mtp_map_window_has(const struct mtp_map *map, uintptr_t address,
+                                          size_t *index)
+{
+    *index = (address >> MTP_PAGE_BITS) - map->first_in_window;
+    return *index < map->window_pages;
+}
 
 /* Makes the leaves for a range of addresses. False for lack of metadata. */
 bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);

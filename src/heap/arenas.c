@@ -25,6 +25,7 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map 
     heap->meta = heap->descriptors.meta = meta;
     heap->map = map;
     heap->settings.alignment = settings.alignment;
+    heap->settings.is_on_nodes = settings.is_on_nodes;
     /* Pages are committed in units that keep every span aligned. */
     heap->settings.granule =
         settings.granularity ? max_size(settings.granularity, settings.alignment) : 0;

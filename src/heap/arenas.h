@@ -1,7 +1,7 @@
 /* A heap's arenas, and running operations on them with what those need in stock.
  *
- * Arenas only spread contention. Every thread starts in arena 0, so uncontended use is true best
- * fit. */
+ * Arenas only spread contention, and keep NUMA nodes apart. Every thread of a node starts in the
+ * same one, so uncontended use is true best fit. */
 #ifndef MTP_HEAP_ARENAS_H
 #define MTP_HEAP_ARENAS_H
 
@@ -19,8 +19,15 @@ struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number);
 
 static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
 {
-    struct mtp_arena *arena = mtp_arena_at(heap, mtp_home_arena);
-    return likely(arena) ? arena : mtp_arena_open(heap, mtp_home_arena);
+    unsigned number = mtp_home_number(&heap->settings);
+    struct mtp_arena *arena = mtp_arena_at(heap, number);
+    return likely(arena) ? arena : mtp_arena_open(heap, number);
+}
+
+static inline bool mtp_arenas_may_trade(const struct mtp_arena *a, const struct mtp_arena *b,
+                                        enum mtp_effort effort)
+{
+    return mtp_group_is_in(mtp_groups_within(&a->settings, a->number, effort), b->number);
 }
 
 /* NULL starts and ends the walk. */

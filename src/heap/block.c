@@ -6,7 +6,7 @@ bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct 
     if (!mtp_slots_add(extras, meta, span))
         return false;
     store_release(&span->count, 1);
-    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
+    mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
     return true;
 }
 
@@ -17,9 +17,9 @@ void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size
     /* The old entry may stay, for readers that are on their way. It is checked like any other. */
     mtp_block_enter_coarsely(map, leaf, span->base, size, span);
     if (size > old_size)
-        mtp_gauge_add(&map->handed_out, mtp_home_arena, size - old_size);
+        mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), size - old_size);
     else
-        mtp_gauge_subtract(&map->handed_out, mtp_home_arena, old_size - size);
+        mtp_gauge_subtract(&map->handed_out, mtp_gauge_shard_for(span), old_size - size);
     store_release(&span->size_class, MTP_NO_CLASS);
     store_release(&span->block_size, size);
 }
@@ -29,6 +29,9 @@ static void enter_pages(struct mtp_map *map, struct mtp_range range, struct mtp_
 {
     for (uintptr_t page = range.start; page < range.end; page += MTP_PAGE) {
         struct mtp_leaf *leaf = mtp_map_leaf(map, page);
+        size_t index;
+        if (mtp_map_window_has(map, page, &index))
+            store_relaxed(&map->window[index], (uint8_t)size_class);
         store_relaxed(&leaf->classes[mtp_page_index(page)], (uint8_t)size_class);
         store_release(&leaf->spans[mtp_page_index(page)], span);
     }

@@ -13,7 +13,12 @@
 
 #include "arena/span.h"
 #include "chunk/map.h"
-#include "heap/hold.h"
+
+/* The gauge's shard for a taken span: threads that share it share an arena anyway. */
+static inline size_t mtp_gauge_shard_for(const struct mtp_span *span)
+{
+    return mtp_span_peek(span).arena - 1U;
+}
 
 /* A consistent copy of what a span had published, narrowed to one of its blocks. */
 struct mtp_block {
@@ -93,7 +98,7 @@ MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *m
         return mtp_block_publish_short(map, meta, span);
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     /* First, since an atomic update would wait for the map's lines. */
-    mtp_gauge_add(&map->handed_out, mtp_home_arena, span->size);
+    mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
     store_release(&span->count, 1);
     store_release(&leaf->spans[mtp_page_index(span->base)], span);
     mtp_block_enter_coarsely(map, leaf, span->base, span->size, span);
@@ -104,7 +109,7 @@ MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span 
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t page = mtp_page_index(span->base);
-    mtp_gauge_subtract(&map->handed_out, mtp_home_arena, load_stable(&span->block_size));
+    mtp_gauge_subtract(&map->handed_out, mtp_gauge_shard_for(span), load_stable(&span->block_size));
     mtp_span_retract(span);
     if (likely(load_relaxed(&leaf->spans[page]) == span))
         store_relaxed(&leaf->spans[page], NULL);

@@ -10,6 +10,7 @@
 #include "arena/operations.h"
 #include "chunk/map.h"
 #include "heap/descriptor.h"
+#include "heap/hold.h"
 
 struct mtp_heap {
     _Atomic(struct mtp_arena *) arenas[MTP_MAX_ARENAS];
@@ -29,6 +30,7 @@ struct mtp_heap_settings {
     size_t alignment;
     size_t granularity; /* 0 without virtual memory */
     bool has_reserve;
+    bool is_on_nodes;
 };
 
 /* `heap` is zeroed. False for lack of metadata. */

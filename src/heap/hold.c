@@ -61,20 +61,20 @@ static inline uint64_t own_flags(void)
 
 /* ---- Acquiring ---- */
 
-/* A thread that keeps colliding makes its processor's arena its home, and the kernel's balancing of
+/* A thread that keeps colliding makes its group's arena its home, and the kernel's balancing of
  * threads then balances the arenas. A collision now and then, as with a monitor, is forgotten. */
 static void note_collision(const struct mtp_arena *arena, uint64_t word)
 {
     static MTP_THREAD_LOCAL uint8_t collisions;
     static MTP_THREAD_LOCAL uint32_t commits_at_last;
     uint32_t commits = (uint32_t)(word / COMMIT);
-    if (arena->number != mtp_home_arena)
+    if (arena->number != mtp_home_number(&arena->settings))
         return;
     collisions = commits - commits_at_last < MTP_COMMITS_TO_FORGET ? (uint8_t)(collisions + 1) : 1;
     commits_at_last = commits;
     if (collisions == MTP_COLLISIONS_TO_MOVE) {
         collisions = 0;
-        mtp_home_arena = (uint8_t)(mtp_os_current_cpu() % MTP_MAX_ARENAS);
+        mtp_home_arena = (uint8_t)mtp_current_group();
     }
 }
 
@@ -217,6 +217,15 @@ enum mtp_result mtp_hold_both_and_run(struct mtp_arena *a, struct mtp_arena *b,
             return result;
         }
     }
+}
+
+/* The word is a sequence lock: an open one that has not changed shows that no operation ran. */
+bool mtp_surely_lacks_hole(struct mtp_arena *arena, size_t size)
+{
+    uint64_t word = load_acquire(&arena->hold); /* pairs with the swap in commit() */
+    bool lacks = !mtp_index_may_reach(&arena->holes, size);
+    ck_pr_fence_load(); /* pairs with the fence in acquire() */
+    return lacks && !(word & HELD) && load_relaxed(&arena->hold) == word;
 }
 
 void mtp_hold_irrevocably(struct mtp_arena *arena)

@@ -4,8 +4,27 @@
 
 #include "arena/operations.h"
 
-/* The arena that the calling thread tries first, in any heap. */
+/* An arena has the number of a group of processors. */
 extern MTP_THREAD_LOCAL uint8_t mtp_home_arena;
+
+static inline bool mtp_keeps_to_nodes(const struct mtp_arena_settings *settings)
+{
+    return mtp_has_nodes() && settings->is_on_nodes;
+}
+
+/* The arena that the calling thread tries first. */
+static inline unsigned mtp_home_number(const struct mtp_arena_settings *settings)
+{
+    return mtp_keeps_to_nodes(settings) ? mtp_group_on_this_node(mtp_home_arena) : mtp_home_arena;
+}
+
+/* The groups that a thread of this one may borrow from. */
+static inline mtp_group_set mtp_groups_within(const struct mtp_arena_settings *settings,
+                                              unsigned group, enum mtp_effort effort)
+{
+    return mtp_keeps_to_nodes(settings) && effort != MTP_EXHAUSTIVE ? mtp_groups_beside(group)
+                                                                    : MTP_EVERY_GROUP;
+}
 
 /* Runs an operation until it has been committed, which may take more than one try. */
 enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operation,
@@ -13,6 +32,9 @@ enum mtp_result mtp_hold_and_run(struct mtp_arena *arena, mtp_operation *operati
 /* The same with two arenas. The operation gets either. */
 enum mtp_result mtp_hold_both_and_run(struct mtp_arena *a, struct mtp_arena *b,
                                       mtp_operation *operation, void *arguments);
+
+/* Without a hold: true only if, at some moment during the call, no hole there had this size. */
+bool mtp_surely_lacks_hole(struct mtp_arena *arena, size_t size);
 
 /* For code that is outside the section, and changes nothing. Others wait until the end. */
 void mtp_hold_irrevocably(struct mtp_arena *arena);

@@ -55,11 +55,12 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
     return true;
 }
 
-static struct mtp_arena *fullest_arena(struct mtp_heap *heap)
+static struct mtp_arena *fullest_beside(struct mtp_heap *heap, struct mtp_arena *first)
 {
-    struct mtp_arena *fullest = mtp_arena_at(heap, 0);
+    struct mtp_arena *fullest = first;
     MTP_FOR_EACH_ARENA (arena, heap)
-        if (MTP_PEEK(arena->taken_bytes) > MTP_PEEK(fullest->taken_bytes))
+        if (mtp_arenas_may_trade(first, arena, MTP_THOROUGH) &&
+            MTP_PEEK(arena->taken_bytes) > MTP_PEEK(fullest->taken_bytes))
             fullest = arena;
     return fullest;
 }
@@ -82,20 +83,29 @@ static bool gather_from(struct mtp_heap *heap, struct mtp_arena *from, struct mt
     return found;
 }
 
+/* Each node's arenas gather in the fullest of them, which is chosen once. */
+static bool gather_all(struct mtp_heap *heap, struct mtp_arena **targets)
+{
+    bool found = false;
+    MTP_FOR_EACH_ARENA (arena, heap) {
+        struct mtp_arena **target =
+            &targets[lowest_bit(mtp_groups_within(&heap->settings, arena->number, MTP_THOROUGH))];
+        if (!*target)
+            *target = fullest_beside(heap, arena);
+        found |= arena != *target && gather_from(heap, arena, *target);
+    }
+    return found;
+}
+
 /* The flag stays up while anyone may be at work, so that a second gatherer helps rather than skips.
  */
 void mtp_heap_gather(struct mtp_heap *heap)
 {
     if (!atomic_load(&heap->has_cuts))
         return;
-    struct mtp_arena *fullest = fullest_arena(heap);
-    for (int round = 0; round < 2; round++) {
-        bool found = false;
-        if (round)
-            atomic_store(&heap->has_cuts, false);
-        MTP_FOR_EACH_ARENA (arena, heap)
-            found |= arena != fullest && gather_from(heap, arena, fullest);
-        if (round && found)
-            atomic_store(&heap->has_cuts, true);
-    }
+    struct mtp_arena *targets[MTP_MAX_ARENAS] = {0};
+    gather_all(heap, targets);
+    atomic_store(&heap->has_cuts, false);
+    if (gather_all(heap, targets))
+        atomic_store(&heap->has_cuts, true);
 }

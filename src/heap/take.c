@@ -23,6 +23,18 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
     return take_from(heap, mtp_arena_home(heap), mtp_arena_take_simple, &taking);
 }
 
+static bool has_claims_in(const struct mtp_arena *arena, struct mtp_claimant *claimant)
+{
+    return claimant && atomic_load(&claimant->has_used[arena->number]);
+}
+
+/* A pool that is growing misses again and again, and a hold would disturb the arena's threads. */
+static bool surely_lacks(struct mtp_arena *arena, const struct mtp_shape *shape)
+{
+    return !has_claims_in(arena, shape->claimant) && !has_claims_in(arena, shape->graph_claimant) &&
+           mtp_surely_lacks_hole(arena, shape->size);
+}
+
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort)
 {
@@ -35,10 +47,12 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
     if (span || effort == MTP_AT_HOME)
         return span;
     MTP_FOR_EACH_ARENA (arena, heap) {
-        if (arena != home && (span = take_from(heap, arena, mtp_arena_take, &taking))) {
+        if (arena == home || !mtp_arenas_may_trade(home, arena, effort) ||
+            surely_lacks(arena, shape) || !(span = take_from(heap, arena, mtp_arena_take, &taking)))
+            continue;
+        if (mtp_arenas_may_trade(home, arena, MTP_THOROUGH))
             mtp_heap_note_loan(heap, arena, home, span);
-            return span;
-        }
+        return span;
     }
     return NULL;
 }

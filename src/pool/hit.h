@@ -1,5 +1,5 @@
 /* The fast paths: a hit in the calling thread's cache. The public calls and the drop-in malloc all
- * inline mtp_hit_alloc() and mtp_hit_free(), with constant arguments. Each step gives NULL or
+ * inline these, with constant arguments. Each step gives NULL or
  * false, having changed nothing, when the slow path must decide. */
 #ifndef MTP_POOL_HIT_H
 #define MTP_POOL_HIT_H
@@ -19,17 +19,36 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(const struct mtp_class_tables *cla
     return block;
 }
 
+MTP_ALWAYS_INLINE size_t mtp_hit_class_for(const struct mtp_class_tables *classes,
+                                           size_t small_size)
+{
+    return load_relaxed(&classes->by_quanta[(small_size + MTP_TINY - 1) / MTP_TINY]);
+}
+
+MTP_ALWAYS_INLINE void *mtp_hit_pop(struct mtp_cache *cache, size_t size_class)
+{
+    union mtp_word *top = load_stable(&cache->tops[size_class]);
+    void *block = top[-MTP_UNTRACKED_WORDS].block;
+    if (likely(block))
+        store_relaxed(&cache->tops[size_class], top - MTP_UNTRACKED_WORDS);
+    return block;
+}
+
+MTP_ALWAYS_INLINE bool mtp_hit_push(struct mtp_cache *cache, size_t size_class, void *block)
+{
+    union mtp_word *top = load_stable(&cache->tops[size_class]);
+    if (unlikely(top == cache->limits[size_class]))
+        return false;
+    top->block = block;
+    store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
+    return true;
+}
+
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(const struct mtp_class_tables *classes,
                                                 struct mtp_cache *cache, size_t size)
 {
-    if (unlikely(size > MTP_MAX_SMALL))
-        return mtp_hit_alloc_tracked(classes, cache, size);
-    size_t size_class = load_relaxed(&classes->by_quanta[(size + MTP_TINY - 1) / MTP_TINY]);
-    union mtp_word *top = load_stable(&cache->tops[size_class]) - MTP_UNTRACKED_WORDS;
-    void *block = top->block;
-    if (likely(block))
-        store_relaxed(&cache->tops[size_class], top);
-    return block;
+    return likely(size <= MTP_MAX_SMALL) ? mtp_hit_pop(cache, mtp_hit_class_for(classes, size))
+                                         : mtp_hit_alloc_tracked(classes, cache, size);
 }
 
 /* The span of the block that starts at an address, if the first place to look has it. */
@@ -45,14 +64,13 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block,
     return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
 }
 
-/* The size of the slab's blocks around an address, or 0 if the first place to look has no slab. */
-MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
+/* The class of the slab around an address. None if the first place to look has no slab. */
+MTP_ALWAYS_INLINE size_t mtp_hit_small_class(mtpool *pool, const void *block)
 {
-    struct mtp_map *map = &pool->store.map;
     struct mtp_leaf *leaf;
-    return likely(mtp_map_first_leaf(map, (uintptr_t)block, &leaf))
-               ? map->block_sizes[load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)])]
-               : 0;
+    return likely(mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf))
+               ? load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)])
+               : MTP_NO_CLASS;
 }
 
 enum mtp_accepted_tags {
@@ -84,16 +102,9 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
 /* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *cache, void *block)
 {
-    struct mtp_leaf *leaf;
-    if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
-        return false;
-    size_t size_class = load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)]);
-    union mtp_word *top = load_stable(&cache->tops[size_class]);
-    if (unlikely(top == cache->limits[size_class]))
-        return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
-    top->block = block;
-    store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
-    return true;
+    size_t size_class = mtp_hit_small_class(pool, block);
+    return likely(mtp_hit_push(cache, size_class, block)) ||
+           (size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG));
 }
 
 /* ---- The whole sequence ---- */

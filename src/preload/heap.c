@@ -83,11 +83,10 @@ mtpool *mtp_malloc_pool(void)
 
 /* Small blocks may be less aligned than the pool. Huge ones start on a page, so that realloc can
  * move their pages from one to another. */
-static void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
+static inline void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
-    void *block = alignment ? NULL : mtp_malloc_hit(size, MTP_HIT_TRACKED);
-    if (block || alignment > MTP_LARGEST_UNIT)
-        return block;
+    if (alignment > MTP_LARGEST_UNIT)
+        return NULL;
     if (size >= MTP_SMALLEST_REMAP && pool->is_virtual)
         alignment = max_size(alignment, (size_t)getpagesize());
     return mtpool_private_alloc(pool, max_size(size, min_size(alignment, MTP_QUANTUM)), alignment,
@@ -121,25 +120,26 @@ static MTP_NOINLINE void *allocate_for(const void *caller, size_t size, size_t a
     return block;
 }
 
-/* While the pool is sampling every allocation comes here, so this part saves no register. */
-MTP_ALWAYS_INLINE void *hit_while_sampling(size_t size)
+/* The hits that are not inlined: of a large block, with check=on, and while the pool is sampling.
+ * This part saves no register. */
+MTP_ALWAYS_INLINE void *other_hit(size_t size)
 {
     mtpool *pool = &mtp_malloc_room.pool;
     uint64_t rate = load_relaxed(&pool->sampling_rate);
     return rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED,
                                         rate, size)
-                : NULL;
+                : mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size);
 }
 
 void *mtp_malloc_after_miss(size_t size, const void *return_address)
 {
-    void *block = hit_while_sampling(size);
+    void *block = other_hit(size);
     return block ? block : allocate_for(return_address, size, 0, NULL);
 }
 
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
 {
-    void *block = alignment ? NULL : hit_while_sampling(size);
+    void *block = alignment ? NULL : other_hit(size);
     return block ? block : allocate_for(NULL, size, alignment, fresh);
 }
 
@@ -168,14 +168,14 @@ void mtp_malloc_zero(char *block, size_t from, size_t until)
 }
 
 /* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
-void mtp_free_slowly(void *block, const void *return_address)
+static MTP_NOINLINE void free_slowly(void *block, const void *return_address)
 {
     if (unlikely(mtp_early_free(block)))
         return;
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
-    if (likely(pool) && !mtp_free_hit(block, MTP_HIT_TRACKED) &&
-        unlikely(mtpool_private_free(pool, block) != MTPOOL_OK) && mtp_option(pool, MTP_CHECK)) {
+    if (likely(pool) && unlikely(mtpool_private_free(pool, block) != MTPOOL_OK) &&
+        mtp_option(pool, MTP_CHECK)) {
         mtp_malloc_complain(mtpool_last_error(), "");
         abort();
     }
@@ -183,4 +183,11 @@ void mtp_free_slowly(void *block, const void *return_address)
     if (unlikely(!has_allocated) && !mtp_may_be_glibcs_free(return_address))
         free(mtp_malloc_slowly(1, 0, NULL));
     errno = saved_errno;
+}
+
+void mtp_free_after_miss(void *block, const void *return_address)
+{
+    if (!mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
+                      MTP_OWN_TAG, block))
+        free_slowly(block, return_address);
 }

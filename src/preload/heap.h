@@ -15,7 +15,7 @@ mtpool *mtp_malloc_pool(void);
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh);
 /* The first, for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
-void mtp_free_slowly(void *block, const void *return_address);
+void mtp_free_after_miss(void *block, const void *return_address);
 
 /* Part of a block, leaving alone the pages that are zero already. */
 void mtp_malloc_zero(char *block, size_t from, size_t until);
@@ -26,35 +26,66 @@ void mtp_malloc_complain(const char *text, const char *more);
 /* At a fixed address, so that the fast paths read its tables without first finding the cache. */
 extern struct mtp_supply mtp_malloc_room __attribute__((visibility("hidden")));
 
-/* With check=on the caches are tracked, and the inlined paths leave those to the slow ones. */
-MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size, enum mtp_hit_modes modes)
+/* ---- The commonest hits: of a small block, with checks off, in the map's window ---- */
+
+MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
-    return mtp_hit_alloc(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, modes, size);
+    if (unlikely(size > MTP_MAX_SMALL))
+        return NULL;
+    size_t size_class = mtp_hit_class_for(&mtp_malloc_room.pool.classes, size);
+    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
+    void *block =
+        likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) ? mtp_hit_pop(cache, size_class) : NULL;
+    mtp_cache_leave(cache);
+    return block;
 }
 
-MTP_ALWAYS_INLINE bool mtp_free_hit(void *block, enum mtp_hit_modes modes)
+/* Only a pool that exists, and checks no pointers, has a window. */
+MTP_ALWAYS_INLINE bool mtp_class_in_window(const void *block, size_t *size_class)
 {
-    return mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, modes, MTP_OWN_TAG,
-                        block);
+    struct mtp_map *map = &mtp_malloc_room.pool.store.map;
+    size_t index;
+    if (unlikely(!mtp_map_window_has(map, (uintptr_t)block, &index)))
+        return false;
+    *size_class = load_relaxed(&map->window[index]);
+    return true;
 }
+
+MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
+{
+    size_t size_class;
+    if (unlikely(!mtp_class_in_window(block, &size_class)))
+        return false;
+    struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
+    bool hit = likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) &&
+               mtp_hit_push(cache, size_class, block);
+    mtp_cache_leave(cache);
+    return hit;
+}
+
+/* ---- Whole calls ---- */
 
 MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 {
-    void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
+    void *block = mtp_malloc_hit(size);
     return likely(block) ? block : mtp_malloc_after_miss(size, __builtin_return_address(0));
 }
 
 MTP_ALWAYS_INLINE void mtp_free(void *block)
 {
-    if (unlikely(!mtp_free_hit(block, MTP_HIT_UNTRACKED)) && block)
-        mtp_free_slowly(block, __builtin_return_address(0));
+    /* The block is the next to be handed out, and then written. A list inside the blocks would have
+     * fetched it by now. */
+    if (likely(mtp_free_hit(block)))
+        __builtin_prefetch(block);
+    else if (block)
+        mtp_free_after_miss(block, __builtin_return_address(0));
 }
 
 /* `alignment` is a power of two. A size class keeps any alignment that divides its size. */
 MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
 {
     if (likely(size <= MTP_MAX_SMALL && alignment <= MTP_MAX_SMALL)) {
-        void *block = mtp_malloc_hit(align_up(size + !size, alignment), MTP_HIT_UNTRACKED);
+        void *block = mtp_malloc_hit(align_up(size + !size, alignment));
         /* Unless the pool adds padding. */
         if (likely(block && (uintptr_t)block % alignment == 0))
             return block;

@@ -47,8 +47,8 @@ static void *refuse_overflow(void)
 static MTP_NOINLINE void *calloc_slowly(size_t size)
 {
     struct mtp_range fresh = {0, 0};
-    char *block = size > MTP_SMALLEST_PAGE ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
-    if (!block && !(block = mtp_malloc_slowly(size, 0, &fresh)))
+    char *block = mtp_malloc_slowly(size, 0, &fresh);
+    if (!block)
         return NULL;
     if (size <= MTP_SMALLEST_PAGE)
         return memset(block, 0, size);
@@ -63,8 +63,7 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
 {
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse_overflow();
-    void *block =
-        likely(size <= MTP_SMALLEST_PAGE) ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
+    void *block = likely(size <= MTP_SMALLEST_PAGE) ? mtp_malloc_hit(size) : NULL;
     return likely(block) ? memset(block, 0, size) : calloc_slowly(size);
 }
 
@@ -81,13 +80,18 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
     return span ? load_relaxed(&span->block_size) : mtpool_usable_size(pool, block);
 }
 
-/* An untracked key shows that the pool exists, and that nobody wants the pointer checked. */
+/* 0 if it takes a closer look. */
+MTP_ALWAYS_INLINE size_t small_size(const void *block)
+{
+    size_t size_class;
+    return likely(mtp_class_in_window(block, &size_class))
+               ? mtp_malloc_room.pool.store.map.block_sizes[size_class]
+               : 0;
+}
+
 MTP_ALWAYS_INLINE size_t usable_size(void *block)
 {
-    size_t size =
-        likely(load_relaxed(&mtpool_private_recent[MTP_SLOT_MALLOC]->key) & MTP_KEY_UNTRACKED)
-            ? mtp_hit_small_size(&mtp_malloc_room.pool, block)
-            : 0;
+    size_t size = small_size(block);
     return likely(size) ? size : usable_size_slowly(block);
 }
 
@@ -150,10 +154,13 @@ static MTP_NOINLINE void *realloc_large(void *block, size_t old_size, size_t siz
     return block;
 }
 
-MTP_EXPORT void *realloc(void *block, size_t size)
+static MTP_NOINLINE void *enlarge_small(void *block, size_t old_size, size_t size)
 {
-    if (!block)
-        return mtp_malloc(size);
+    return move(block, mtp_malloc(size), old_size);
+}
+
+static MTP_NOINLINE void *realloc_slowly(void *block, size_t size)
+{
     if (unlikely(!size)) {
         mtp_free(block);
         return NULL;
@@ -169,10 +176,21 @@ MTP_EXPORT void *realloc(void *block, size_t size)
     if (unlikely(min_size(size, old_size) > MTP_MAX_SMALL))
         return realloc_large(block, old_size, size);
     if (size > old_size)
-        return move(block, mtp_malloc(size), old_size);
+        return enlarge_small(block, old_size, size);
     /* Shrinking cannot fail. */
     void *moved = old_size > MTP_QUANTUM ? move(block, mtp_malloc(size), size) : NULL;
     return moved ? moved : block;
+}
+
+MTP_EXPORT void *realloc(void *block, size_t size)
+{
+    if (!block)
+        return mtp_malloc(size);
+    size_t old_size = small_size(block);
+    if (size > old_size)
+        return likely(old_size) ? enlarge_small(block, old_size, size)
+                                : realloc_slowly(block, size);
+    return likely(size > old_size / 2) ? block : realloc_slowly(block, size);
 }
 
 MTP_EXPORT void *reallocarray(void *block, size_t count, size_t size)

@@ -31,7 +31,7 @@ static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment)
 
 void *new_plain(size_t size)
 {
-    void *block = mtp_malloc_hit(size, MTP_HIT_UNTRACKED);
+    void *block = mtp_malloc_hit(size);
     return likely(block) ? block : new_slowly(size, 0);
 }
 
@@ -125,15 +125,13 @@ static void *call_array(size_t size, size_t alignment UNUSED)
 
 void *try_plain(size_t size, void *tag UNUSED)
 {
-    void *block = likely(IS_OURS(new_plain)) ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED) : NULL;
+    void *block = likely(IS_OURS(new_plain)) ? mtp_malloc_hit(size) : NULL;
     return likely(block) ? block : mtp_null_if_throws(call_plain, size, 0);
 }
 
 void *try_array(size_t size, void *tag UNUSED)
 {
-    void *block = likely(IS_OURS(new_array) && IS_OURS(new_plain))
-                      ? mtp_malloc_hit(size, MTP_HIT_UNTRACKED)
-                      : NULL;
+    void *block = likely(IS_OURS(new_array) && IS_OURS(new_plain)) ? mtp_malloc_hit(size) : NULL;
     return likely(block) ? block : mtp_null_if_throws(call_array, size, 0);
 }
 

@@ -1,26 +1,21 @@
 /* A depot holds magazines: batches of free small blocks that one thread leaves and another takes,
- * each with one compare-and-swap. That is how blocks travel from a consumer back to a producer. */
+ * each with one compare-and-swap. Every shard has one, and so has every stream.
+ *
+ * A magazine belongs to whoever made or popped it, so its entries need no further ordering. */
 #ifndef MTP_SLAB_DEPOT_H
 #define MTP_SLAB_DEPOT_H
 
+#include "base/tuning.h"
 #include "slab/slab.h"
+
+#include <string.h>
 
 struct mtp_magazine {
     struct mtp_link link;
-    uint32_t allocated_size;
+    struct mtp_stack *spares; /* where it goes when it is empty */
     uint16_t count;
     uint8_t size_class;
-    union mtp_word entries[];
-};
-
-struct mtp_shelf {
-    struct mtp_stack magazines;
-    _Atomic size_t blocks; /* raised before a push, and lowered after a pop */
-} MTP_OWN_LINE;
-
-/* All zeroes is an empty one. */
-struct mtp_depot {
-    struct mtp_shelf shelves[MTP_LAST_SMALL_CLASS + 1];
+    union mtp_word entries[] MTP_OWN_LINE; /* which a taker only reads */
 };
 
 static inline struct mtp_magazine *mtp_magazine_of(struct mtp_link *link)
@@ -28,43 +23,112 @@ static inline struct mtp_magazine *mtp_magazine_of(struct mtp_link *link)
     return container_of(link, struct mtp_magazine, link);
 }
 
-static inline size_t mtp_magazine_bytes(const struct mtp_magazine *magazine)
+static inline size_t mtp_magazine_bytes(const struct mtp_slabs *slabs,
+                                        const struct mtp_magazine *magazine)
 {
-    return magazine->count * mtp_class_size(magazine->size_class);
+    return (size_t)magazine->count * slabs->map->block_sizes[magazine->size_class];
 }
 
+struct mtp_magazine *mtp_magazine_make(struct mtp_slabs *slabs, struct mtp_shard *shard,
+                                       unsigned layout);
+
 /* With room for `count` entries, which the caller writes. NULL for lack of metadata. */
-struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *slabs, unsigned size_class,
-                                         size_t count);
-void mtp_magazine_destroy(struct mtp_slabs *slabs, struct mtp_magazine *magazine);
+MTP_ALWAYS_INLINE struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *slabs,
+                                                           struct mtp_shard *shard,
+                                                           unsigned size_class, size_t count)
+{
+    unsigned layout = highest_bit(2 * count * mtp_entry_words(slabs, size_class) - 1);
+    MTP_ASSERT(layout < MTP_MAGAZINE_LAYOUTS);
+    struct mtp_link *spare = mtp_stack_pop(&shard->spare_magazines[layout]);
+    struct mtp_magazine *magazine =
+        likely(spare) ? mtp_magazine_of(spare) : mtp_magazine_make(slabs, shard, layout);
+    if (likely(magazine)) {
+        magazine->count = (uint16_t)count;
+        magazine->size_class = (uint8_t)size_class;
+    }
+    return magazine;
+}
+
+static inline void mtp_magazine_destroy(struct mtp_magazine *magazine)
+{
+    mtp_stack_push(magazine->spares, &magazine->link);
+}
+
 /* Returns its blocks to their slabs, and destroys it. */
 void mtp_magazine_dissolve(struct mtp_slabs *slabs, struct mtp_magazine *magazine);
 
-void mtp_depot_push(struct mtp_depot *depot, struct mtp_magazine *magazine);
-/* Pushes a copy of some entries. False for lack of metadata. */
-bool mtp_depot_put(struct mtp_depot *depot, struct mtp_slabs *slabs, unsigned size_class,
-                   const union mtp_word *entries, size_t count);
-/* Takes up to `wanted` entries from the latest magazine. */
-size_t mtp_depot_take(struct mtp_depot *depot, struct mtp_slabs *slabs, unsigned size_class,
-                      union mtp_word *entries, size_t wanted);
+MTP_ALWAYS_INLINE void mtp_depot_push(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                                      struct mtp_magazine *magazine)
+{
+    struct mtp_shelf *shelf = &depot->shelves[magazine->size_class];
+    atomic_fetch_add(&shelf->bytes, mtp_magazine_bytes(slabs, magazine));
+    mtp_stack_push(&shelf->magazines, &magazine->link);
+}
 
-/* The same from a magazine in the caller's hands, whose rest goes to the depot. */
-size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_slabs *slabs,
-                        struct mtp_magazine *magazine, union mtp_word *entries, size_t wanted);
+/* Pushes a copy of some entries, in a magazine of `shard`'s. False for lack of metadata. */
+MTP_ALWAYS_INLINE bool mtp_depot_put(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                                     struct mtp_shard *shard, unsigned size_class,
+                                     const union mtp_word *entries, size_t count)
+{
+    struct mtp_magazine *magazine = mtp_magazine_create(slabs, shard, size_class, count);
+    if (unlikely(!magazine))
+        return false;
+    memcpy(magazine->entries, entries,
+           count * mtp_entry_words(slabs, size_class) * sizeof *entries);
+    mtp_depot_push(depot, slabs, magazine);
+    return true;
+}
+
+/* The latest magazine of a class, or NULL. */
+MTP_ALWAYS_INLINE struct mtp_magazine *mtp_depot_pop(struct mtp_depot *depot,
+                                                     struct mtp_slabs *slabs, unsigned size_class)
+{
+    struct mtp_shelf *shelf = &depot->shelves[size_class];
+    struct mtp_link *link = atomic_load(&shelf->bytes) ? mtp_stack_pop(&shelf->magazines) : NULL;
+    if (!link)
+        return NULL;
+    sub_relaxed(&shelf->bytes, mtp_magazine_bytes(slabs, mtp_magazine_of(link)));
+    return mtp_magazine_of(link);
+}
+
+/* Takes up to `wanted` entries from a magazine in the caller's hands, and pushes the rest. */
+MTP_ALWAYS_INLINE size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                                          struct mtp_magazine *magazine, union mtp_word *entries,
+                                          size_t wanted)
+{
+    size_t words = mtp_entry_words(slabs, magazine->size_class);
+    size_t left = subtract_or_zero(magazine->count, wanted);
+    size_t taken = magazine->count - left;
+    memcpy(entries, magazine->entries + left * words, taken * words * sizeof *entries);
+    if (likely(!left)) {
+        mtp_magazine_destroy(magazine);
+    } else {
+        magazine->count = (uint16_t)left;
+        mtp_depot_push(depot, slabs, magazine);
+    }
+    return taken;
+}
+
 /* Takes one particular block, if it is here. */
 bool mtp_depot_take_block(struct mtp_depot *depot, struct mtp_slabs *slabs,
                           const struct mtp_block *block);
 
 /* Moves a class's magazines to a private list, and returns their bytes. */
-size_t mtp_depot_take_all(struct mtp_depot *depot, unsigned size_class, struct mtp_link **list);
-/* Dissolves every magazine, and returns their bytes. */
-size_t mtp_depot_flush(struct mtp_depot *depot, struct mtp_slabs *slabs);
+size_t mtp_depot_take_all(struct mtp_depot *depot, struct mtp_slabs *slabs, unsigned size_class,
+                          struct mtp_link **list);
 
 /* Whether a class has more than is worth keeping from the rest of the pool. */
-bool mtp_depot_is_crowded(struct mtp_depot *depot, unsigned size_class);
+static inline bool mtp_depot_is_crowded(struct mtp_depot *depot, const struct mtp_slabs *slabs,
+                                        unsigned size_class)
+{
+    size_t bytes = load_relaxed(&depot->shelves[size_class].bytes);
+    return bytes >= MTP_CROWDED_BYTES &&
+           bytes >= (size_t)MTP_FEWEST_CROWDED_BLOCKS * slabs->map->block_sizes[size_class];
+}
+
 size_t mtp_depot_bytes(struct mtp_depot *depot);
 
 /* Counts the blocks again, since vanished threads may have had some in hand. */
-void mtp_depot_after_fork(struct mtp_depot *depot);
+void mtp_depot_after_fork(struct mtp_depot *depot, struct mtp_slabs *slabs);
 
 #endif

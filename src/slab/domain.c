@@ -15,9 +15,9 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                 heap, store->meta, &store->map,
                 (struct mtp_heap_settings){store->alignment,
                                            settings.is_virtual ? store->backend.granularity : 0,
-                                           settings.has_reserve}))
+                                           settings.has_reserve, settings.is_on_nodes}))
             return false;
-    return true;
+    return mtp_shard_open(&domain->slabs, 0) != NULL;
 }
 
 void mtp_domain_gather(struct mtp_domain *domain)

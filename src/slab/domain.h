@@ -19,6 +19,7 @@ struct mtp_domain {
 struct mtp_domain_settings {
     bool is_virtual;
     bool has_reserve;
+    bool is_on_nodes;
     bool slabs_apart;
     bool tracked; /* small blocks keep states */
 };

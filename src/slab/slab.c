@@ -17,10 +17,13 @@ enum {
 struct mtp_slab {
     struct mtp_link link;
     _Atomic uint32_t status;
+    _Atomic uint8_t group;     /* of the shard that lists it */
+    _Atomic uint8_t next_word; /* where a taker starts to look; a hint */
     /* Fixed while the slab is alive. */
-    uint16_t blocks;
     uint8_t size_class;
+    uint16_t blocks;
     uint8_t layout;
+    uint8_t origin; /* the group of the shard that made the descriptor */
     struct mtp_span *span;
     uintptr_t base;
     mtp_state *states; /* after the bitmap, on lines of their own */
@@ -50,15 +53,43 @@ size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs)
 {
     size_t bytes = 0;
-    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++)
-        bytes += load_relaxed(&slabs->classes[size_class].idle_bytes);
+    MTP_FOR_EACH_SHARD (shard, slabs)
+        bytes += load_relaxed(&shard->idle_bytes);
     return bytes <= PTRDIFF_MAX ? bytes : 0;
 }
 
-static void count_idle(struct mtp_slabs *slabs, unsigned size_class, size_t added, size_t removed)
+/* `ended` bytes of slabs have gone back to the heap. */
+static void count_given(struct mtp_slabs *slabs, size_t given, size_t ended)
 {
-    if (added != removed)
-        add_relaxed(&slabs->classes[size_class].idle_bytes, added - removed);
+    struct mtp_shard *own = mtp_shard_here(slabs);
+    add_relaxed(&own->idle_bytes, given - ended);
+    mtp_gauge_subtract(&slabs->map->handed_out, own->group, given);
+}
+
+/* `begun` bytes of slabs have come from the heap. */
+static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t taken, size_t begun)
+{
+    add_relaxed(&own->idle_bytes, begun - taken);
+    mtp_gauge_add(&slabs->map->handed_out, own->group, taken);
+}
+
+static struct mtp_shard *shard_of(struct mtp_slabs *slabs, const struct mtp_slab *slab)
+{
+    return mtp_shard_at(slabs, load_acquire(&slab->group)); /* pairs with the store in adopt() */
+}
+
+static void list(struct mtp_slabs *slabs, struct mtp_slab *slab)
+{
+    mtp_stack_push(&shard_of(slabs, slab)->listed[slab->size_class], &slab->link);
+}
+
+/* A slab passes to the shard that uses it, but stays on the node of the group that it is `from`. */
+static void adopt(struct mtp_slabs *slabs, struct mtp_slab *slab, struct mtp_shard *own,
+                  unsigned from)
+{
+    bool is_near =
+        mtp_group_is_in(mtp_groups_within(&slabs->heap->settings, own->group, MTP_THOROUGH), from);
+    store_release(&slab->group, (is_near ? own : mtp_shard_of(slabs, from))->group);
 }
 
 /* ---- Descriptors ---- */
@@ -73,12 +104,13 @@ static size_t words_for(size_t blocks)
     return (blocks + WORD_BITS - 1) / WORD_BITS;
 }
 
-static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, size_t blocks)
+static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard *own,
+                                       size_t blocks)
 {
     size_t layout = 0;
     while (layout_capacity(layout) < blocks)
         layout++;
-    struct mtp_link *spare = mtp_stack_pop(&slabs->spare[layout]);
+    struct mtp_link *spare = mtp_stack_pop(&own->spare_slabs[layout]);
     if (spare)
         return container_of(spare, struct mtp_slab, link);
 
@@ -89,6 +121,7 @@ static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, size_t blocks)
         mtp_meta_alloc(slabs->meta, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
     if (slab) {
         slab->layout = (uint8_t)layout;
+        slab->origin = own->group;
         slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
     }
     return slab;
@@ -97,7 +130,7 @@ static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, size_t blocks)
 static void clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t flag)
 {
     if ((atomic_fetch_and(&slab->status, ~flag) & (ALIVE | LISTED)) == flag)
-        mtp_stack_push(&slabs->spare[slab->layout], &slab->link);
+        mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spare_slabs[slab->layout], &slab->link);
 }
 
 _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block)
@@ -138,7 +171,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
 
     if (!(new &DYING)) {
         if (!(old & LISTED))
-            mtp_stack_push(&slabs->classes[slab->size_class].listed, &slab->link);
+            list(slabs, slab);
         return 0;
     }
     size_t size = mtp_slab_size(slab->size_class);
@@ -154,53 +187,75 @@ static struct mtp_slab *slab_at(struct mtp_slabs *slabs, uintptr_t address)
     return load_relaxed(&load_relaxed(&leaf->spans[mtp_page_index(address)])->detail);
 }
 
-/* Blocks that follow each other in one slab share its atomic operations. */
+unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address)
+{
+    return load_acquire(&slab_at(slabs, address)->group); /* as in shard_of() */
+}
+
+/* Gives the leading entries that lie in one slab, which share its atomic operations, and returns
+ * how many. Those in one word of the bitmap are gathered in a register. */
+MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint64_t reciprocal,
+                                  const union mtp_word *entries, const union mtp_word *end,
+                                  size_t words)
+{
+    const uintptr_t base = slab->base;
+    const size_t extent = slab->blocks * block_size;
+    const size_t word_extent = WORD_BITS * block_size;
+    uint64_t bits[MOST_WORDS];
+    uint64_t words_touched = 0;
+    const union mtp_word *entry = entries;
+    for (size_t offset; entry < end && (offset = (uintptr_t)entry->block - base) < extent;) {
+        size_t word = (size_t)((unsigned __int128)offset * reciprocal >> 64) / WORD_BITS;
+        uintptr_t first = base + word * word_extent;
+        size_t reach = min_size(word_extent, extent - word * word_extent);
+        uint64_t gathered = words_touched >> word & 1 ? bits[word] : 0;
+        for (; entry < end && (offset = (uintptr_t)entry->block - first) < reach; entry += words)
+            gathered |= UINT64_C(1) << (unsigned)((unsigned __int128)offset * reciprocal >> 64);
+        bits[word] = gathered;
+        words_touched |= UINT64_C(1) << word;
+    }
+    for (; words_touched; words_touched &= words_touched - 1)
+        atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
+                        bits[lowest_bit(words_touched)]);
+    return (size_t)(entry - entries) >> (words - 1);
+}
+
 void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
                     size_t count)
 {
     const size_t words = mtp_entry_words(slabs, size_class);
-    const size_t block_size = mtp_class_size(size_class);
+    const size_t block_size = slabs->map->block_sizes[size_class];
     const uint64_t reciprocal = slabs->map->reciprocals[size_class];
-    const union mtp_word *end = entries + count * words;
     size_t ended_bytes = 0;
-
-    while (entries < end) {
+    for (const union mtp_word *end = entries + count * words; entries < end;) {
         struct mtp_slab *slab = slab_at(slabs, (uintptr_t)entries->block);
-        const uintptr_t base = slab->base;
-        const size_t extent = slab->blocks * block_size;
-        uint64_t bits[MOST_WORDS];
-        uint64_t words_touched = 0;
-        uint32_t blocks = 0;
-        for (; entries < end && (uintptr_t)entries->block - base < extent; entries += words) {
-            size_t index =
-                (size_t)((unsigned __int128)((uintptr_t)entries->block - base) * reciprocal >> 64);
-            size_t word = index / WORD_BITS;
-            bits[word] = (words_touched >> word & 1 ? bits[word] : 0) | UINT64_C(1)
-                                                                            << index % WORD_BITS;
-            words_touched |= UINT64_C(1) << word;
-            blocks++;
-        }
-        for (; words_touched; words_touched &= words_touched - 1)
-            atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
-                            bits[lowest_bit(words_touched)]);
-        ended_bytes += raise_count(slabs, slab, blocks, 0);
+        size_t blocks = set_bits(slab, block_size, reciprocal, entries, end, words);
+        entries += blocks * words;
+        ended_bytes += raise_count(slabs, slab, (uint32_t)blocks, 0);
     }
-    count_idle(slabs, size_class, count * block_size, ended_bytes);
+    count_given(slabs, count * block_size, ended_bytes);
 }
 
 /* ---- Taking ---- */
 
 /* Entries are written from the last, so that a bin hands out the lowest address first. */
-static inline void write_entry(const struct mtp_slab *slab, size_t block_size, size_t index,
-                               union mtp_word *entries, size_t position)
+static inline void write_tracked(const struct mtp_slab *slab, size_t block_size, size_t index,
+                                 union mtp_word *entries, size_t position)
 {
-    void *block = (void *)(slab->base + index * block_size);
-    if (slab->states) {
-        entries[position * MTP_TRACKED_WORDS].block = block;
-        entries[position * MTP_TRACKED_WORDS + 1].state = &slab->states[index];
-    } else {
-        entries[position].block = block;
-    }
+    entries[position * MTP_TRACKED_WORDS].block = (void *)(slab->base + index * block_size);
+    entries[position * MTP_TRACKED_WORDS + 1].state = &slab->states[index];
+}
+
+static void write_run(const struct mtp_slab *slab, size_t block_size, size_t first, size_t count,
+                      union mtp_word *entries)
+{
+    uintptr_t address = slab->base + (first + count) * block_size;
+    if (slab->states)
+        for (size_t position = 0; position < count; position++)
+            write_tracked(slab, block_size, first + count - 1 - position, entries, position);
+    else
+        for (size_t position = 0; position < count; position++)
+            entries[position].block = (void *)(address -= block_size);
 }
 
 static uint64_t lowest_bits(uint64_t bits, size_t count)
@@ -223,14 +278,26 @@ static inline uint64_t take_bits(struct mtp_slab *slab, size_t word, size_t most
     return bits & atomic_fetch_and(&slab->free_bits[word], ~bits);
 }
 
+/* Takers go round the slab, so that a block which has just come back rests for a while. Its
+ * neighbours in the cache line may be another thread's. */
 static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, size_t promised)
 {
     const size_t block_size = mtp_class_size(slab->size_class);
     const size_t words = words_for(slab->blocks);
-    for (size_t word = 0; promised; word = word + 1 < words ? word + 1 : 0) {
-        for (uint64_t bits = take_bits(slab, word, promised); bits; bits &= bits - 1)
-            write_entry(slab, block_size, word * WORD_BITS + lowest_bit(bits), entries, --promised);
+    size_t word = load_relaxed(&slab->next_word);
+    for (; promised; word++) {
+        word = word < words ? word : 0;
+        uint64_t bits = take_bits(slab, word, promised);
+        uintptr_t first = slab->base + word * WORD_BITS * block_size;
+        if (slab->states)
+            for (; bits; bits &= bits - 1)
+                write_tracked(slab, block_size, word * WORD_BITS + lowest_bit(bits), entries,
+                              --promised);
+        else
+            for (; bits; bits &= bits - 1)
+                entries[--promised].block = (void *)(first + lowest_bit(bits) * block_size);
     }
+    store_relaxed(&slab->next_word, (uint8_t)word);
 }
 
 /* Takes from a slab that the caller has popped, and lists it again if it has more. */
@@ -255,20 +322,24 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
     if (taken)
         collect_promised(slab, entries, taken);
     if (new &LISTED)
-        mtp_stack_push(&slabs->classes[slab->size_class].listed, &slab->link);
+        list(slabs, slab);
     return taken;
 }
 
-size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
-                      size_t wanted)
+size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *from,
+                      unsigned size_class, union mtp_word *entries, size_t wanted)
 {
     size_t words = mtp_entry_words(slabs, size_class);
     size_t taken = 0;
     for (struct mtp_link *link;
-         taken < wanted && (link = mtp_stack_pop(&slabs->classes[size_class].listed));)
-        taken += take_from_popped(slabs, container_of(link, struct mtp_slab, link),
-                                  entries + taken * words, wanted - taken);
-    count_idle(slabs, size_class, 0, taken * mtp_class_size(size_class));
+         taken < wanted && (link = mtp_stack_pop(&from->listed[size_class]));) {
+        struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
+        if (from != own)
+            adopt(slabs, slab, own, from->group);
+        taken += take_from_popped(slabs, slab, entries + taken * words, wanted - taken);
+    }
+    if (taken)
+        count_taken(slabs, own, taken * mtp_class_size(size_class), 0);
     return taken;
 }
 
@@ -292,9 +363,11 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t block_size = mtp_class_size(size_class);
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
-    struct mtp_slab *slab = new_descriptor(slabs, blocks);
+    struct mtp_shard *own = mtp_shard_here(slabs);
+    struct mtp_slab *slab = new_descriptor(slabs, own, blocks);
     if (!slab)
         return 0;
+    adopt(slabs, slab, own, mtp_span_peek(span).arena - 1U);
     slab->blocks = (uint16_t)blocks;
     slab->size_class = (uint8_t)size_class;
     slab->span = span;
@@ -306,17 +379,18 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
         uint64_t gone = bits_below(start + taken, first) & ~bits_below(start, first);
         store_relaxed(&slab->free_bits[first / WORD_BITS], bits_below(blocks, first) & ~gone);
     }
-    size_t index = min_size(hottest, start + taken - 1);
-    for (size_t position = taken; position-- > 0;
-         index = index + 1 < start + taken ? index + 1 : start)
-        write_entry(slab, block_size, index, entries, position);
+    size_t below = min_size(hottest - start, taken - 1);
+    write_run(slab, block_size, start, below, entries);
+    write_run(slab, block_size, start + below, taken - below,
+              entries + below * mtp_entry_words(slabs, size_class));
 
-    count_idle(slabs, size_class, span->size, taken * block_size);
+    store_relaxed(&slab->next_word, (uint8_t)words_for(start + taken));
+    count_taken(slabs, own, taken * block_size, span->size);
     uint32_t left = (uint32_t)(blocks - taken);
     store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
     mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
     if (left)
-        mtp_stack_push(&slabs->classes[size_class].listed, &slab->link);
+        list(slabs, slab);
     return taken;
 }
 
@@ -333,22 +407,20 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
     if (mtp_block_is_current(block) &&
         atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit) {
-        count_idle(slabs, block->size_class, 0, block->size);
-        mtp_gauge_add(&slabs->map->handed_out, mtp_home_arena, block->size);
+        count_taken(slabs, mtp_shard_here(slabs), block->size, 0);
         return true;
     }
-    unsigned size_class = slab->size_class;
-    count_idle(slabs, size_class, 0, raise_count(slabs, slab, 1, 0));
+    count_given(slabs, 0, raise_count(slabs, slab, 1, 0));
     return false;
 }
 
 /* ---- Going through the listed slabs ---- */
 
 /* They come out in the opposite order, so that pushing them back restores it. */
-static struct mtp_link *pop_living(struct mtp_slabs *slabs, unsigned size_class)
+static struct mtp_link *pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed)
 {
     struct mtp_link *living = NULL;
-    for (struct mtp_link *link; (link = mtp_stack_pop(&slabs->classes[size_class].listed));) {
+    for (struct mtp_link *link; (link = mtp_stack_pop(listed));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         if (atomic_load(&slab->status) & DYING)
             clear_flag(slabs, slab, LISTED);
@@ -360,10 +432,12 @@ static struct mtp_link *pop_living(struct mtp_slabs *slabs, unsigned size_class)
 
 void mtp_slabs_sweep(struct mtp_slabs *slabs)
 {
-    for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
-        struct mtp_link *living = pop_living(slabs, size_class);
-        for (struct mtp_link *link; (link = mtp_list_pop(&living));)
-            mtp_stack_push(&slabs->classes[size_class].listed, link);
+    MTP_FOR_EACH_SHARD (shard, slabs) {
+        for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
+            struct mtp_link *living = pop_living(slabs, &shard->listed[size_class]);
+            for (struct mtp_link *link; (link = mtp_list_pop(&living));)
+                mtp_stack_push(&shard->listed[size_class], link);
+        }
     }
 }
 
@@ -398,17 +472,20 @@ static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_v
     }
     for (size_t word = 0; word < words; word++)
         atomic_fetch_or(&slab->free_bits[word], held[word]);
-    count_idle(slabs, size_class, 0, raise_count(slabs, slab, old & COUNT_MASK, VISITED));
+    count_given(slabs, 0, raise_count(slabs, slab, old & COUNT_MASK, VISITED));
 }
 
 bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
                                void *context)
 {
-    struct mtp_link *living = pop_living(slabs, size_class);
-    bool has_any = living != NULL;
-    for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
-        visit_slab(slabs, container_of(link, struct mtp_slab, link), visit, context);
-        mtp_stack_push(&slabs->classes[size_class].listed, link);
+    bool has_any = false;
+    MTP_FOR_EACH_SHARD (shard, slabs) {
+        struct mtp_link *living = pop_living(slabs, &shard->listed[size_class]);
+        has_any |= living != NULL;
+        for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
+            visit_slab(slabs, container_of(link, struct mtp_slab, link), visit, context);
+            mtp_stack_push(&shard->listed[size_class], link);
+        }
     }
     return has_any;
 }

@@ -6,7 +6,7 @@
  *    at least as many bits as the count and all such promises together, so it finds them.
  *  - Whoever raises the count to all blocks sets DYING in the same step, and gives the span back.
  *    No promise can be outstanding then, and none is made afterwards.
- *  - LISTED means that the slab is on its class's stack, or in the hands of one who will put it
+ *  - LISTED means that the slab is on its shard's stack, or in the hands of one who will put it
  *    there. A stack cannot drop a node from its middle, so a dead slab stays until it is popped.
  *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
  *
@@ -16,38 +16,13 @@
 
 #include "base/os.h"
 #include "heap/block.h"
-#include "heap/heap.h"
-#include "slab/entry.h"
+#include "slab/shard.h"
 
 enum {
-    /* Descriptors come in sizes for 32, 64, ... 4096 blocks. */
-    MTP_SLAB_LAYOUTS = 8,
     MTP_STATES_A_LINE = MTP_CACHE_LINE / sizeof(mtp_state)
 };
 
 struct mtp_slab;
-
-struct mtp_slab_class {
-    struct mtp_stack listed;
-    _Atomic size_t idle_bytes; /* of its slabs, and not handed out; may lag below 0 */
-} MTP_OWN_LINE;
-
-struct mtp_slabs {
-    struct mtp_heap *heap;       /* for blocks of up to a page */
-    struct mtp_heap *other_heap; /* may be the same */
-    struct mtp_map *map;
-    struct mtp_meta *meta;
-    bool tracked; /* small blocks keep states */
-    struct mtp_slab_class classes[MTP_LAST_SMALL_CLASS + 1];
-    /* Never given to other uses, since a bad free may still be reading their states. */
-    struct mtp_stack spare[MTP_SLAB_LAYOUTS];
-};
-
-static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)
-{
-    return slabs->tracked || !mtp_class_is_small(size_class) ? MTP_TRACKED_WORDS
-                                                             : MTP_UNTRACKED_WORDS;
-}
 
 static inline struct mtp_heap *mtp_slabs_heap(const struct mtp_slabs *slabs, unsigned size_class)
 {
@@ -63,15 +38,19 @@ size_t mtp_slab_blocks(unsigned size_class);
 size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
                             union mtp_word *entries, size_t wanted);
 
-/* Takes up to `wanted` blocks from the slabs that have some. */
-size_t mtp_slabs_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
-                      size_t wanted);
+/* Takes up to `wanted` blocks from the slabs that `from` lists. Those of the taker's node pass to
+ * its own shard. */
+size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *from,
+                      unsigned size_class, union mtp_word *entries, size_t wanted);
 
 /* Takes one particular block, if it is free in its slab. */
 bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block);
 
 void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
                     size_t count);
+
+/* The group of the shard that has the slab around a block which the caller holds. */
+unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address);
 
 /* Recycles the descriptors of dead slabs that are still listed. */
 void mtp_slabs_sweep(struct mtp_slabs *slabs);

@@ -29,12 +29,8 @@ static void pass_on(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     struct mtp_lanes *lanes = lane->lanes;
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
-        struct mtp_magazine *magazine = mtp_magazine_of(link);
-        sub_relaxed(&lane->epoch_bytes, mtp_magazine_bytes(magazine));
-        if (magazine->count == 1 || mtp_depot_is_crowded(&lanes->plain.depot, magazine->size_class))
-            mtp_magazine_dissolve(lanes->slabs, magazine);
-        else
-            mtp_depot_push(&lanes->plain.depot, magazine);
+        sub_relaxed(&lane->epoch_bytes, mtp_magazine_bytes(lanes->slabs, mtp_magazine_of(link)));
+        mtp_trade_give_magazine(lanes->slabs, mtp_magazine_of(link));
     }
     mtp_waiters_wake(lanes, epoch->waiters);
     mtp_heap_finish_epoch(lanes->heap, &lane->claims, epoch->number);
@@ -105,7 +101,8 @@ static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 static void collect_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
-        size_t bytes = mtp_depot_take_all(&lane->depot, size_class, &epoch->magazines);
+        size_t bytes =
+            mtp_depot_take_all(&lane->depot, lane->lanes->slabs, size_class, &epoch->magazines);
         if (bytes)
             add_relaxed(&lane->epoch_bytes, bytes);
     }
@@ -268,7 +265,7 @@ void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class)
     size_t reserved = load_relaxed(&lane->lanes->store->reserved);
     bool is_due =
         mtp_class_is_small(size_class)
-            ? mtp_depot_is_crowded(&lane->depot, size_class)
+            ? mtp_depot_is_crowded(&lane->depot, lane->lanes->slabs, size_class)
             : load_relaxed(&lane->claims.backlog_bytes) > reserved / MTP_BACKLOG_DIVISOR &&
                   load_relaxed(&lane->claims.backlog_blocks) >= MTP_FEWEST_BLOCKS_A_FENCE;
     if (is_due && mtp_lane_can_fence(lane))
@@ -317,8 +314,9 @@ static void bypass(struct mtp_lane *lane, struct mtp_epoch **bypasses)
 static void put_back(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
-        sub_relaxed(&lane->epoch_bytes, mtp_magazine_bytes(mtp_magazine_of(link)));
-        mtp_depot_push(&lane->depot, mtp_magazine_of(link));
+        sub_relaxed(&lane->epoch_bytes,
+                    mtp_magazine_bytes(lane->lanes->slabs, mtp_magazine_of(link)));
+        mtp_depot_push(&lane->depot, lane->lanes->slabs, mtp_magazine_of(link));
     }
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->waiters));)
         mtp_inbox_push(&lane->waiters, link);

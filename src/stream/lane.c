@@ -99,41 +99,56 @@ void mtp_lane_retire(struct mtp_lane *lane)
 
 /* ---- Free blocks ---- */
 
-/* For after a push to the lane's depot. `blocks` are those that were not in it before. */
+/* For after a push to a stream's depot. `blocks` are those that were not in it before. */
 static void note_shelved(struct mtp_lane *lane, unsigned size_class, size_t blocks)
 {
     /* Orders the push before the look at `unfenced`; pairs with the store in take_frees(). */
     ck_pr_fence_atomic_load();
-    if (!mtp_lane_is_plain(lane))
-        mtp_claimant_note_given(&lane->claims, blocks, blocks * mtp_class_size(size_class));
+    mtp_claimant_note_given(&lane->claims, blocks, blocks * mtp_class_size(size_class));
 }
 
-/* Threads that use only small blocks never leave arena 0, so these go by the processor. */
-static size_t note_taken(struct mtp_lane *lane, unsigned size_class, size_t taken)
+/* Any amount may wait for a stalled stream, so that does not count as handed out. */
+static void count_waiting(struct mtp_slabs *slabs, const struct mtp_shard *own, unsigned size_class,
+                          size_t blocks)
 {
-    struct mtp_store *store = lane->lanes->store;
-    if (taken) {
-        mtp_gauge_add(&store->map.handed_out, mtp_os_current_cpu(),
-                      taken * mtp_class_size(size_class));
-        mtp_traffic_note_move(&store->traffic);
-    }
+    mtp_gauge_subtract(&slabs->map->handed_out, own->group, blocks * mtp_class_size(size_class));
+}
+
+static void count_no_longer_waiting(struct mtp_slabs *slabs, unsigned size_class, size_t blocks)
+{
+    mtp_gauge_add(&slabs->map->handed_out, mtp_shard_here(slabs)->group,
+                  blocks * mtp_class_size(size_class));
+}
+
+static inline size_t note_taken(struct mtp_lane *lane, size_t taken)
+{
+    if (taken)
+        mtp_traffic_note_move(&lane->lanes->store->traffic);
+    return taken;
+}
+
+static MTP_NOINLINE size_t take_from_stream(struct mtp_lane *lane, unsigned size_class,
+                                            union mtp_word *entries, size_t wanted)
+{
+    struct mtp_slabs *slabs = lane->lanes->slabs;
+    struct mtp_magazine *magazine = mtp_depot_pop(&lane->depot, slabs, size_class);
+    if (!magazine)
+        return 0;
+    size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
+    /* An epoch may have closed while the rest of the magazine was in our hands. */
+    note_shelved(lane, size_class, 0);
+    count_no_longer_waiting(slabs, size_class, taken);
     return taken;
 }
 
 size_t mtp_lane_take(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
-                     size_t wanted)
+                     size_t wanted, enum mtp_effort effort)
 {
-    struct mtp_lanes *lanes = lane->lanes;
-    size_t taken = mtp_depot_take(&lane->depot, lanes->slabs, size_class, entries, wanted);
-    if (taken) {
-        /* An epoch may have closed while the rest of the magazine was in our hands. */
-        note_shelved(lane, size_class, 0);
-        return note_taken(lane, size_class, taken);
-    }
-    if (!mtp_lane_is_plain(lane))
-        taken = mtp_depot_take(&lanes->plain.depot, lanes->slabs, size_class, entries, wanted);
-    return note_taken(lane, size_class,
-                      taken ? taken : mtp_slabs_take(lanes->slabs, size_class, entries, wanted));
+    size_t taken =
+        mtp_lane_is_plain(lane) ? 0 : take_from_stream(lane, size_class, entries, wanted);
+    if (!taken)
+        taken = mtp_trade_take(lane->lanes->slabs, size_class, entries, wanted, effort);
+    return note_taken(lane, taken);
 }
 
 size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mtp_span *span,
@@ -141,56 +156,77 @@ size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mt
 {
     struct mtp_slabs *slabs = lane->lanes->slabs;
     if (!span->claimant)
-        return note_taken(lane, size_class,
-                          mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
+        return note_taken(lane, mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
 
     /* The stream's work may still touch the span, so none of it may be left for others. */
     size_t blocks = mtp_slab_blocks(size_class);
-    struct mtp_magazine *magazine = mtp_magazine_create(slabs, size_class, blocks);
+    struct mtp_shard *own = mtp_shard_here(slabs);
+    struct mtp_magazine *magazine = mtp_magazine_create(slabs, own, size_class, blocks);
     if (!magazine)
         return 0;
+    size_t waiting = subtract_or_zero(blocks, wanted);
+    count_waiting(slabs, own, size_class, waiting); /* first, or the slab could set a record */
     if (!mtp_slabs_take_fresh(slabs, size_class, span, magazine->entries, blocks)) {
-        mtp_magazine_destroy(slabs, magazine);
+        count_no_longer_waiting(slabs, size_class, waiting);
+        mtp_magazine_destroy(magazine);
         return 0;
     }
     size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
     note_shelved(lane, size_class, 0);
-    return note_taken(lane, size_class, taken);
+    return note_taken(lane, taken);
 }
 
 bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block)
 {
-    bool found = mtp_depot_take_block(&lane->depot, lane->lanes->slabs, block);
-    note_shelved(lane, block->size_class, 0);
+    struct mtp_slabs *slabs = lane->lanes->slabs;
+    bool found;
+    if (mtp_lane_is_plain(lane)) {
+        found = mtp_trade_take_block(slabs, block);
+    } else {
+        found = mtp_depot_take_block(&lane->depot, slabs, block);
+        note_shelved(lane, block->size_class, 0);
+        count_no_longer_waiting(slabs, block->size_class, found);
+    }
     mtp_traffic_note_move(&lane->lanes->store->traffic);
-    return note_taken(lane, block->size_class, found);
+    return found;
+}
+
+static MTP_NOINLINE void give_to_stream(struct mtp_lane *lane, unsigned size_class,
+                                        const union mtp_word *entries, size_t count)
+{
+    struct mtp_slabs *slabs = lane->lanes->slabs;
+    struct mtp_shard *own = mtp_shard_here(slabs);
+    count_waiting(slabs, own, size_class, count);
+    if (mtp_depot_put(&lane->depot, slabs, own, size_class, entries, count)) {
+        note_shelved(lane, size_class, count);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        mtp_strand(lane->lanes, entries[i * MTP_TRACKED_WORDS + 1].state,
+                   mtp_class_size(size_class));
+}
+
+static MTP_NOINLINE void give_spans(struct mtp_lane *lane, const union mtp_word *entries,
+                                    size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        mtp_lane_give_span(lane, mtp_entry_span(entries + i * MTP_TRACKED_WORDS));
 }
 
 void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
                    size_t count)
 {
-    struct mtp_slabs *slabs = lane->lanes->slabs;
-    if (!mtp_class_is_small(size_class)) {
-        for (size_t i = 0; i < count; i++)
-            mtp_lane_give_span(lane, mtp_entry_span(entries + i * MTP_TRACKED_WORDS));
-        return;
-    }
-    mtp_gauge_subtract(&slabs->map->handed_out, mtp_os_current_cpu(),
-                       count * mtp_class_size(size_class));
-    if (mtp_lane_is_plain(lane)) {
-        if (count == 1 || mtp_depot_is_crowded(&lane->depot, size_class) ||
-            !mtp_depot_put(&lane->depot, slabs, size_class, entries, count))
-            mtp_slabs_give(slabs, size_class, entries, count);
-    } else if (mtp_depot_put(&lane->depot, slabs, size_class, entries, count)) {
-        note_shelved(lane, size_class, count);
-    } else {
-        for (size_t i = 0; i < count; i++)
-            mtp_strand(lane->lanes, entries[i * MTP_TRACKED_WORDS + 1].state,
-                       mtp_class_size(size_class));
-    }
+    if (!mtp_class_is_small(size_class))
+        give_spans(lane, entries, count);
+    else if (mtp_lane_is_plain(lane))
+        mtp_trade_give(lane->lanes->slabs, size_class, entries, count);
+    else
+        give_to_stream(lane, size_class, entries, count);
 }
 
 size_t mtp_lane_small_bytes(struct mtp_lane *lane)
 {
-    return mtp_depot_bytes(&lane->depot) + load_relaxed(&lane->epoch_bytes);
+    return mtp_lane_is_plain(lane)
+               ? mtp_trade_shelved_bytes(lane->lanes->slabs)
+               : mtp_depot_bytes(&lane->depot) + load_relaxed(&lane->epoch_bytes);
 }

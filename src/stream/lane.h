@@ -1,10 +1,10 @@
 /* A lane is where freed blocks go, by what their next owner has to wait for:
  *
- *   the plain lane      nothing; its depot is the pool's shared one
+ *   the plain lane      nothing; its small blocks go to the shards
  *   a stream's lane     that stream's work, unless the next owner is the same stream
  *   the deferred lane   all work on the device
  *
- * Small blocks wait in the lane's depot, large ones in the heap under the lane's claim, and blocks
+ * Small blocks wait in a lane's depot, large ones in the heap under the lane's claim, and blocks
  * that wait for several lanes leave a waiter in each. Whoever adds any of these marks the lane
  * unfenced afterwards; epoch.h moves them on.
  *
@@ -14,8 +14,8 @@
 #define MTP_STREAM_LANE_H
 
 #include "chunk/store.h"
-#include "slab/depot.h"
 #include "slab/domain.h"
+#include "slab/trade.h"
 
 enum mtp_lane_life {
     MTP_LANE_RETIRED, /* its last epoch is done: free for another stream */
@@ -130,12 +130,12 @@ void mtp_lane_retire(struct mtp_lane *lane);
 
 /* Takes up to `wanted` small blocks that this lane may use now. */
 size_t mtp_lane_take(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
-                     size_t wanted);
+                     size_t wanted, enum mtp_effort effort);
 /* The same, from a new slab made of `span`. For lack of metadata it gives 0, and the span is
  * still the caller's. */
 size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mtp_span *span,
                            union mtp_word *entries, size_t wanted);
-/* Takes one particular small block out of the lane's own depot. */
+/* Takes one particular small block that waits in this very lane. */
 bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block);
 
 /* For blocks of any class. It cannot fail. */
@@ -148,7 +148,7 @@ static inline void mtp_lane_give_span(struct mtp_lane *lane, struct mtp_span *sp
     mtp_heap_give(lane->lanes->heap, span, mtp_lane_claimant(lane));
 }
 
-/* The bytes of the small blocks that wait in a lane, in its depot or its epochs. */
+/* The bytes of a lane's small blocks that are in a depot or an epoch. */
 size_t mtp_lane_small_bytes(struct mtp_lane *lane);
 
 #endif

@@ -120,7 +120,7 @@ static void part(mtpool *pool)
     store_relaxed(&decay_of(pool)->has_second_user, false);
     if (pool->is_host_memory && mtp_option(pool, MTP_DECAY) <= MTP_LONGEST_DECAY_TO_CUT_SHORT) {
         mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
-        mtp_flush_depot(pool);
+        mtp_flush_depots(pool);
         release_all(pool, MTP_UNUSED_ANY);
     }
 }

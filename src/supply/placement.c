@@ -44,8 +44,7 @@ static bool take_kept_block(struct mtp_request *request, const struct mtp_block 
     mtpool *pool = request->pool;
     struct mtp_lane *plain = &pool->lanes.plain;
     if (!take_from_lane(pool, request->source, block) &&
-        (request->source == plain || !take_from_lane(pool, plain, block)) &&
-        !(block->slab && mtp_slabs_take_block(&pool->domain.slabs, block)))
+        (request->source == plain || !take_from_lane(pool, plain, block)))
         return false;
     /* Its slab may have been made anew since we looked, though for the same class. */
     struct mtp_block taken;

@@ -14,13 +14,18 @@ void mtp_unwatch_traffic(struct mtp_watch *watch)
     mtp_traffic_unwatch(&watch->pool->store.traffic);
 }
 
-void mtp_flush_depot(mtpool *pool)
+static void flush(mtpool *pool, enum mtp_shelves which)
 {
     struct mtp_transit transit;
     mtp_transit_begin(&pool->store, &transit);
-    if (mtp_depot_flush(&pool->lanes.plain.depot, &pool->domain.slabs))
+    if (mtp_trade_flush(&pool->domain.slabs, which))
         mtp_traffic_note_move(&pool->store.traffic);
     mtp_transit_end(&transit);
+}
+
+void mtp_flush_depots(mtpool *pool)
+{
+    flush(pool, MTP_ALL_SHELVES);
 }
 
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
@@ -28,7 +33,7 @@ void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
     if (watch->pool->has_device)
         watch->poll = mtp_lanes_advance(&watch->pool->lanes, advance, watch->deadline);
     if (advance == MTP_CLOSE_AND_COLLECT || watch->poll.finished)
-        mtp_flush_depot(watch->pool);
+        mtp_flush_depots(watch->pool);
 }
 
 void mtp_reclaim_all(struct mtp_watch *watch)
@@ -87,8 +92,8 @@ bool mtp_reclaim_idle(mtpool *pool)
             mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
         has_more |= poll.finished || mtp_poll_result_is_pending(&poll) || poll.error;
     }
-    mtp_flush_depot(pool);
-    return has_more;
+    flush(pool, MTP_STILL_SHELVES);
+    return has_more || mtp_lane_small_bytes(&pool->lanes.plain);
 }
 
 void mtp_reclaim_spare(struct mtp_lane *lane)
@@ -97,5 +102,5 @@ void mtp_reclaim_spare(struct mtp_lane *lane)
     if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS, MTP_AT_ONCE).bytes &&
         pool->has_device)
         mtp_lanes_advance_for(lane);
-    mtp_flush_depot(pool);
+    flush(pool, load_relaxed(&pool->domain.slabs.is_shared) ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
 }

@@ -29,9 +29,9 @@ void mtp_unwatch_traffic(struct mtp_watch *watch);
 
 /* Empties every cache, and then as mtp_collect(). */
 void mtp_reclaim_all(struct mtp_watch *watch);
-/* Finishes the epochs that are done, and empties the shared depot. */
+/* Finishes the epochs that are done, and empties the shards' depots. */
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance);
-void mtp_flush_depot(mtpool *pool);
+void mtp_flush_depots(mtpool *pool);
 
 /* Whether only mtp_wait_for_device() can bring the rest. */
 bool mtp_awaits_device(const struct mtp_watch *watch);

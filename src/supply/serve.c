@@ -1,6 +1,7 @@
 #include "supply/serve.h"
 
 #include "pool/classes.h"
+#include "pool/hit.h"
 #include "stream/epoch.h"
 #include "stream/graph.h"
 #include "stream/ticket.h"
@@ -64,7 +65,7 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
 
 /* ---- Filling it ---- */
 
-static bool take_new_slab(struct mtp_request *request)
+static bool find_slab(struct mtp_request *request)
 {
     struct mtp_transit transit;
     request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
@@ -74,7 +75,7 @@ static bool take_new_slab(struct mtp_request *request)
     request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
     bool found = request->span && mtp_request_cut_slab(request);
     mtp_transit_end(&transit);
-    return found;
+    return found || mtp_supply(request);
 }
 
 /* Best fit cannot see what other streams have freed, so it would cut up the largest holes. A pool
@@ -92,10 +93,12 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
         return true;
     if (request->size_class) {
         struct mtp_cache *cache = mtp_pool_cache(request->pool, request->source);
-        if (mtp_cache_take(cache, request->source, request->size_class, request->entry))
-            return true;
         if (mtp_class_is_small(request->size_class))
-            return take_new_slab(request) || mtp_supply(request);
+            return mtp_cache_take_small(cache, request->source, request->size_class, MTP_AT_HOME,
+                                        request->entry) ||
+                   find_slab(request);
+        if (mtp_cache_take_large(cache, request->size_class, request->entry))
+            return true;
         if (mtp_cache_wants(cache, request->size_class))
             request->shape.size = mtp_class_size(request->size_class);
         else
@@ -165,6 +168,14 @@ static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
     return NULL;
 }
 
+MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
+                                       const union mtp_word *entry, size_t size, uint64_t flags)
+{
+    if (entry[1].state)
+        store_relaxed(entry[1].state, load_relaxed(&user->tag));
+    return note_alloc(pool, entry[0].block, size, flags);
+}
+
 void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
                 struct mtp_range *fresh)
 {
@@ -178,9 +189,7 @@ void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_r
     if (request.span)
         return hand_out_span(pool, user, request.span, request.size_class, request.is_captured,
                              size, wishes->flags);
-    if (request.entry[1].state)
-        store_relaxed(request.entry[1].state, load_relaxed(&user->tag));
-    return note_alloc(pool, request.entry[0].block, size, wishes->flags);
+    return hand_out_entry(pool, user, request.entry, size, wishes->flags);
 }
 
 /* A small block can be had from a slab, so this takes none of the steps for a pool that has run
@@ -219,20 +228,52 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
                          wishes->flags);
 }
 
-/* A block too large for the caches comes this way every time, so its request is drawn up only if
- * the arena has no room. A lane that is not cacheable is capturing, or may not reuse its own. */
+/* ---- Requests with no wishes. Most are drawn up only if the first place to look has nothing. ----
+ */
+
+static MTP_NOINLINE void *serve_from_new_slab(mtpool *pool, struct mtp_lane *user, size_t size)
+{
+    struct mtp_request request = draw_up(pool, user, size, &no_wishes);
+    if (!mtp_class_is_small(request.size_class)) /* an option has just changed */
+        return mtp_serve(pool, user, size, &no_wishes, NULL);
+    if (!find_slab(&request))
+        return NULL;
+    return request.span ? hand_out_span(pool, user, request.span, request.size_class,
+                                        request.is_captured, size, 0)
+                        : hand_out_entry(pool, user, request.entry, size, 0);
+}
+
+MTP_ALWAYS_INLINE void *serve_small(mtpool *pool, struct mtp_lane *user, unsigned size_class,
+                                    size_t size)
+{
+    union mtp_word entry[MTP_TRACKED_WORDS];
+    return likely(mtp_cache_take_small(mtp_pool_cache(pool, user), user, size_class, MTP_AT_HOME,
+                                       entry))
+               ? hand_out_entry(pool, user, entry, size, 0)
+               : serve_from_new_slab(pool, user, size);
+}
+
+/* A stream's lane that is not cacheable is capturing, or may not reuse its own. */
 MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user,
                                              struct mtp_claimant *claimant, size_t size,
                                              struct mtp_range *fresh)
 {
-    struct mtp_span *span = NULL;
-    if (size > MTP_MAX_CACHED && size <= load_relaxed(&pool->largest_simple) &&
-        (!claimant || load_relaxed(&user->cacheable)))
-        span = mtp_heap_take_simple(mtp_pool_heap(pool),
-                                    mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
-                                    claimant);
-    return span ? hand_out_span(pool, user, span, MTP_NO_CLASS, false, size, 0)
-                : mtp_serve(pool, user, size, &no_wishes, fresh);
+    bool is_simple = !claimant || load_relaxed(&user->cacheable);
+    if (size > MTP_MAX_CACHED) {
+        struct mtp_span *span =
+            likely(is_simple && size <= load_relaxed(&pool->largest_simple))
+                ? mtp_heap_take_simple(mtp_pool_heap(pool),
+                                       mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
+                                       claimant)
+                : NULL;
+        if (likely(span))
+            return hand_out_span(pool, user, span, MTP_NO_CLASS, false, size, 0);
+    } else if (size - 1 < MTP_MAX_SMALL && is_simple && !pool->store.is_private) {
+        unsigned size_class = (unsigned)mtp_hit_class_for(&pool->classes, size);
+        if (likely(size_class))
+            return serve_small(pool, user, size_class, size);
+    }
+    return mtp_serve(pool, user, size, &no_wishes, fresh);
 }
 
 void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh)

@@ -62,7 +62,7 @@ static void shed(mtpool *pool, struct mtp_shedding *state, size_t live)
         store_relaxed(&pool->caches.is_paused, true);
         mtp_caches_reclaim(&pool->caches, NULL, MTP_OWN_CACHES, MTP_AT_ONCE);
     }
-    mtp_flush_depot(pool);
+    mtp_flush_depots(pool);
     /* This may be only a deep trough of the churn. If it is not, what is kept falls with the rest.
      */
     size_t kept = min_size(state->allowance, MTP_ALLOWANCE_OVER_LIVE * live);

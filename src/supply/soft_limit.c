@@ -47,7 +47,7 @@ static void relieve(mtpool *pool)
     mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
     if (pool->has_device)
         mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
-    mtp_flush_depot(pool);
+    mtp_flush_depots(pool);
     mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = excess(pool)});
     if (excess(pool))
         purge_if_due(pool, state);

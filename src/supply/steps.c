@@ -21,11 +21,11 @@ enum {
 
 /* ---- The ways to try a request ---- */
 
-static bool take_small_block(struct mtp_request *request)
+static bool take_small_block(struct mtp_request *request, enum mtp_effort effort)
 {
     return mtp_class_is_small(request->size_class) &&
-           mtp_cache_take(mtp_pool_cache(request->pool, request->source), request->source,
-                          request->size_class, request->entry);
+           mtp_cache_take_small(mtp_pool_cache(request->pool, request->source), request->source,
+                                request->size_class, effort, request->entry);
 }
 
 static bool take_span(struct mtp_request *request, enum mtp_effort effort)
@@ -45,7 +45,8 @@ static bool note_growth(struct mtp_search *search, mtpool_status status)
 
 static bool look(struct mtp_search *search)
 {
-    return take_small_block(search->request) || take_span(search->request, MTP_THOROUGH);
+    return take_small_block(search->request, MTP_THOROUGH) ||
+           take_span(search->request, MTP_THOROUGH);
 }
 
 static bool grow(struct mtp_search *search)
@@ -67,7 +68,7 @@ static bool try_everything(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
     if (request->size_class &&
-        (take_small_block(request) || look_or_grow(search, request, MTP_THOROUGH)))
+        (take_small_block(request, MTP_EXHAUSTIVE) || look_or_grow(search, request, MTP_THOROUGH)))
         return true;
     struct mtp_request exact = *request;
     exact.size_class = MTP_NO_CLASS;

@@ -12,7 +12,7 @@ static mtpool_status trim(struct mtp_watch *watch, size_t keep, bool waits_for_d
         mtpool_status status = mtp_wait_for_device(watch);
         if (status != MTPOOL_OK)
             return status;
-        mtp_flush_depot(pool);
+        mtp_flush_depots(pool);
     }
     mtp_slabs_sweep(&pool->domain.slabs);
     mtp_grace_await(&pool->store.transits, watch->deadline); /* such as a release by decay */

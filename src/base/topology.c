@@ -1,0 +1,96 @@
+/* Every word here is written once or only gains bits, so no thread waits for another, and a fork
+ * can at worst leave a group without a processor. */
+#include "base/topology.h"
+
+#include "base/os.h"
+
+enum {
+    MOST_PROCESSORS = 2048,
+    MOST_NODES = 64,
+    /* What is left over is for a node that is seen late. */
+    GROUPS_TO_FILL = MTP_GROUPS * 3 / 4,
+    GROUPS_TO_SPARE = MTP_GROUPS / 8
+};
+
+_Atomic bool mtp_has_seen_second_node MTP_OWN_LINE;
+
+static _Atomic uint8_t group_plus_one[MOST_PROCESSORS] MTP_OWN_LINE;
+static _Atomic uint8_t node_of_group[MTP_GROUPS];
+static _Atomic mtp_group_set groups_of_node[MOST_NODES];
+static _Atomic unsigned groups_opened;
+
+/* From the first caller's affinity, since later threads may be pinned. */
+static unsigned processors_a_group(void)
+{
+    static _Atomic unsigned width;
+    if (!load_relaxed(&width))
+        store_relaxed(&width,
+                      (unsigned)(mtp_os_processor_count() + GROUPS_TO_FILL - 1) / GROUPS_TO_FILL);
+    return load_relaxed(&width);
+}
+
+static bool find_neighbours_group(unsigned processor, mtp_group_set of_node, unsigned *group)
+{
+    unsigned width = processors_a_group();
+    for (unsigned offset = 0; offset < width; offset++) {
+        unsigned neighbour = processor - processor % width + offset;
+        *group = load_acquire(&group_plus_one[neighbour % MOST_PROCESSORS]) - 1U;
+        if (*group < MTP_GROUPS && mtp_group_is_in(of_node, *group))
+            return true;
+    }
+    return false;
+}
+
+static bool open_group(unsigned node, unsigned most, unsigned *group)
+{
+    *group = load_relaxed(&groups_opened);
+    do {
+        if (*group >= most)
+            return false;
+    } while (!compare_swap(&groups_opened, group, *group + 1));
+    store_relaxed(&node_of_group[*group], (uint8_t)node);
+    atomic_fetch_or(&groups_of_node[node], UINT64_C(1) << *group);
+    for (unsigned other = 0; other < MOST_NODES; other++)
+        if (other != node && atomic_load(&groups_of_node[other]))
+            atomic_store(&mtp_has_seen_second_node, true);
+    return true;
+}
+
+static unsigned any_of(mtp_group_set groups, unsigned processor)
+{
+    for (unsigned skip = processor % (unsigned)__builtin_popcountll(groups); skip; skip--)
+        groups &= groups - 1;
+    return lowest_bit(groups);
+}
+
+static MTP_NOINLINE unsigned join_a_group(void)
+{
+    struct mtp_whereabouts here = mtp_os_whereabouts();
+    unsigned node = here.node % MOST_NODES;
+    mtp_group_set of_node = atomic_load(&groups_of_node[node]);
+    unsigned group;
+    if (!find_neighbours_group(here.processor, of_node, &group) &&
+        !open_group(node, MTP_GROUPS - (of_node ? GROUPS_TO_SPARE : 0), &group))
+        group = any_of(of_node ? of_node : MTP_EVERY_GROUP, here.processor);
+    /* Pairs with the load in mtp_current_group(), whose caller may ask for the group's node. */
+    store_release(&group_plus_one[here.processor % MOST_PROCESSORS], (uint8_t)(group + 1));
+    return group;
+}
+
+unsigned mtp_current_group(void)
+{
+    unsigned known = load_acquire(&group_plus_one[mtp_os_current_cpu() % MOST_PROCESSORS]);
+    return likely(known) ? known - 1 : join_a_group();
+}
+
+mtp_group_set mtp_groups_beside(unsigned group)
+{
+    return load_relaxed(&groups_of_node[load_relaxed(&node_of_group[group])]) | UINT64_C(1)
+                                                                                    << group;
+}
+
+unsigned mtp_group_on_this_node(unsigned group)
+{
+    mtp_group_set near = mtp_groups_beside(mtp_current_group());
+    return mtp_group_is_in(near, group) ? group : lowest_bit(near);
+}
