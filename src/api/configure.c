@@ -4,6 +4,7 @@
 #include "api/arguments.h"
 #include "api/observers.h"
 #include "base/cgroup.h"
+#include "base/tuning.h"
 #include "pool/classes.h"
 #include "supply/decay.h"
 #include "supply/purge.h"
@@ -43,11 +44,19 @@ mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
     return MTPOOL_OK;
 }
 
+/* A thread that stalls inside its cache hides all of it, and its blocks cut up the rest. */
+static size_t cache_budget(const struct mtp_options *options)
+{
+    return min_size(
+        options->values[MTP_CACHE],
+        max_size(options->values[MTP_LIMIT] / MTP_BUDGETS_A_LIMIT, MTP_LEAST_LIMITED_BUDGET));
+}
+
 void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
 {
     for (size_t option = 0; option < MTP_FIRST_FIXED_OPTION; option++)
         store_relaxed(&pool->options[option], options->values[option]);
-    store_relaxed(&pool->caches.budget, options->values[MTP_CACHE]);
+    store_relaxed(&pool->caches.budget, cache_budget(options));
     mtp_tabulate_classes(pool);
 }
 
@@ -70,7 +79,7 @@ static mtpool_status configure(mtpool *pool, const char *text)
         return status;
     }
 
-    bool caches_shrink = values[MTP_CACHE] < mtp_option(pool, MTP_CACHE);
+    bool caches_shrink = cache_budget(&options) < load_relaxed(&pool->caches.budget);
     bool decay_changes = values[MTP_DECAY] != mtp_option(pool, MTP_DECAY) ||
                          values[MTP_BACKGROUND] != mtp_option(pool, MTP_BACKGROUND);
     mtp_adopt_options(pool, &options);

@@ -72,7 +72,7 @@ __attribute__((constructor(101))) static void on_load(void)
 {
     int saved_errno = errno;
     mtp_notice_fork();
-    mtp_current_group();
+    mtp_topology_prepare();
     mtp_os_prepare_barrier();
     mtp_can_restart_others();
     pthread_atfork(NULL, NULL, in_child_of_fork);

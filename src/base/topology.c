@@ -19,7 +19,6 @@ static _Atomic uint8_t node_of_group[MTP_GROUPS];
 static _Atomic mtp_group_set groups_of_node[MOST_NODES];
 static _Atomic unsigned groups_opened;
 
-/* From the first caller's affinity, since later threads may be pinned. */
 static unsigned processors_a_group(void)
 {
     static _Atomic unsigned width;
@@ -27,6 +26,11 @@ static unsigned processors_a_group(void)
         store_relaxed(&width,
                       (unsigned)(mtp_os_processor_count() + GROUPS_TO_FILL - 1) / GROUPS_TO_FILL);
     return load_relaxed(&width);
+}
+
+void mtp_topology_prepare(void)
+{
+    processors_a_group();
 }
 
 static bool find_neighbours_group(unsigned processor, mtp_group_set of_node, unsigned *group)

@@ -31,6 +31,9 @@ static inline bool mtp_group_is_in(mtp_group_set set, size_t group)
     return set >> group & 1;
 }
 
+/* Counts the processors, before the program can pin its threads. */
+void mtp_topology_prepare(void);
+
 /* Of the calling thread, a moment ago. The first processor to be seen gets group 0. */
 unsigned mtp_current_group(void);
 

@@ -17,6 +17,8 @@ enum {
     /* For a bin that runs full and empty in turn: `make bench-malloc`, bursts. */
     MTP_MOST_SMALL_A_BIN = 2048,
     MTP_TURNING_BIN_BYTES = 4 << 20,
+    /* While the thread has used less than this part of its budget: tests/proofs/stalls.test. */
+    MTP_TURNING_BUDGET_DIVISOR = 4,
     /* `make bench-malloc`, neighbours. */
     MTP_FREES_TO_SEND_BACK = 2,
     /* `make bench-pool`, medium. */
@@ -37,6 +39,9 @@ enum {
      * between them for each processor: tests/malloc/idle.c. */
     MTP_BUDGETS_A_PROCESSOR = 1,
     MTP_FEWEST_BUDGETS = 4,
+    /* Under a limit: tests/proofs/stalls.test, fresh pools. */
+    MTP_BUDGETS_A_LIMIT = 32,
+    MTP_LEAST_LIMITED_BUDGET = 4 << 20,
     /* A busy bin seldom has the same count at so many ticks: `make bench-malloc`, 16 threads. */
     MTP_TICKS_TO_AGE_A_BIN = 4
 };

@@ -81,28 +81,37 @@ static size_t first_capacity(unsigned size_class)
                     MTP_FEWEST_SMALL_A_BIN);
 }
 
-/* Returns whether the last miss was the same, so that the next is likely to be too.
- *
- * A small bin doubles at each miss. If blocks only pass through it, as in a producer or a consumer,
- * more room just makes the batches larger. If it runs full and empty in turn, more room may end the
- * misses altogether, so it may have far more. */
+static bool has_budget_to_spare(const struct mtp_cache *cache)
+{
+    return load_relaxed(&cache->account->capacity_bytes) <
+           load_relaxed(&load_relaxed(&cache->caches)->budget) / MTP_TURNING_BUDGET_DIVISOR;
+}
+
+/* If blocks only pass through a bin, as in a producer or a consumer, more room just makes the
+ * batches larger. If it runs full and empty in turn, more room may end the misses altogether. */
+static inline size_t most_bytes(const struct mtp_cache *cache, size_t capacity, bool has_turned)
+{
+    if (has_turned && has_budget_to_spare(cache))
+        return MTP_TURNING_BIN_BYTES;
+    return capacity < MTP_ONE_WAY_BIN_BLOCKS ? MTP_ONE_WAY_BIN_BYTES : MTP_LONG_ONE_WAY_BIN_BYTES;
+}
+
+/* Doubles the bin, within its bounds. Returns whether the last miss was the same, so that the next
+ * is likely to be too. */
 MTP_ALWAYS_INLINE bool note_small_miss(struct mtp_cache *cache, unsigned size_class, size_t words,
                                        enum miss miss)
 {
     size_t capacity = mtp_bin_capacity(cache, size_class, words);
     size_t block_size = load_relaxed(&cache->caches)->slabs->map->block_sizes[size_class];
-    bool has_turned = cache->demand[size_class] == (miss == RAN_EMPTY ? RAN_FULL : RAN_EMPTY);
-    bool repeats = cache->demand[size_class] == miss;
+    unsigned last = cache->demand[size_class];
     cache->demand[size_class] = (uint8_t)miss;
-    size_t bytes = has_turned                          ? MTP_TURNING_BIN_BYTES
-                   : capacity < MTP_ONE_WAY_BIN_BLOCKS ? MTP_ONE_WAY_BIN_BYTES
-                                                       : MTP_LONG_ONE_WAY_BIN_BYTES;
+    size_t bytes = most_bytes(cache, capacity, last >= RAN_EMPTY && last != miss);
     if (unlikely(!capacity))
         grow(cache, size_class, 0, first_capacity(size_class));
     else if (unlikely(capacity < MTP_MOST_SMALL_A_BIN && (capacity + 1) * block_size <= bytes))
         grow(cache, size_class, capacity,
              min_size(min_size(2 * capacity, MTP_MOST_SMALL_A_BIN), bytes / block_size));
-    return repeats;
+    return last == miss;
 }
 
 static inline bool pop(struct mtp_cache *cache, unsigned size_class, size_t words,

@@ -94,25 +94,27 @@ enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
     return try_if_moved(search);
 }
 
-/* Waits for the transits under way, and for a change of the limit. Either may itself be waiting for
- * the device, and that time does not count. */
+bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period)
+{
+    return mtp_grace_is_over(&store->transits, period) &&
+           atomic_load(&store->ceiling) == atomic_load(&store->limit);
+}
+
+/* A thread that seems to be waiting for the device may be stalled, so this too keeps to its slice.
+ */
 enum mtp_outcome mtp_step_await_threads(struct mtp_search *search)
 {
     struct mtp_watch *watch = &search->watch;
     struct mtp_store *store = &watch->pool->store;
-    struct mtp_grace_period period = mtp_grace_begin(&store->transits);
-    while (!mtp_grace_is_over(&store->transits, &period) ||
-           atomic_load(&store->ceiling) != atomic_load(&store->limit)) {
-        bool is_for_device = atomic_load(&watch->pool->lanes.synchronizers);
-        if (is_for_device && !mtp_request_may_wait(search->request, MTP_WAIT_DEVICE)) {
+    for (struct mtp_grace_period period = mtp_grace_begin(&store->transits);
+         !mtp_threads_are_done(store, &period);) {
+        if (atomic_load(&watch->pool->lanes.synchronizers) &&
+            !mtp_request_may_wait(search->request, MTP_WAIT_DEVICE)) {
             watch->poll.awaits_device = true;
             break;
         }
-        uint64_t began = mtp_os_coarse_time();
         if (!mtp_back_off_until(&search->running.round, watch->deadline))
             break;
-        if (is_for_device)
-            watch->deadline = mtp_deadline_put_off(watch->deadline, began);
     }
     return search->running.round ? MTP_TRY : try_if_moved(search);
 }

@@ -46,6 +46,9 @@ enum mtp_outcome mtp_step_make_way(struct mtp_search *search);
 
 /* ---- Once it has run out ---- */
 
+/* With the transits that were under way as the period began, and with any change of the limit. */
+bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period);
+
 enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search);
 enum mtp_outcome mtp_step_await_threads(struct mtp_search *search);
 enum mtp_outcome mtp_step_release_at_no_cost(struct mtp_search *search);

@@ -253,27 +253,47 @@ MTP_ALWAYS_INLINE void *serve_small(mtpool *pool, struct mtp_lane *user, unsigne
                : serve_from_new_slab(pool, user, size);
 }
 
+MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
+                                    struct mtp_claimant *claimant, unsigned size_class, size_t size,
+                                    struct mtp_range *fresh)
+{
+    if (size_class) {
+        union mtp_word entry[MTP_TRACKED_WORDS];
+        struct mtp_cache *cache = mtp_pool_cache(pool, user);
+        if (mtp_cache_take_large(cache, size_class, entry))
+            return hand_out_entry(pool, user, entry, size, 0);
+        size_class = mtp_cache_wants(cache, size_class) ? size_class : MTP_NO_CLASS;
+    }
+    struct mtp_span *span = mtp_heap_take_simple(
+        mtp_pool_heap(pool),
+        size_class ? mtp_class_size(size_class)
+                   : mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
+        claimant);
+    return likely(span) ? hand_out_span(pool, user, span, size_class, false, size, 0)
+                        : mtp_serve(pool, user, size, &no_wishes, fresh);
+}
+
+static inline unsigned tabulated_class(const mtpool *pool, size_t size)
+{
+    return size - 1 < MTP_MAX_SMALL ? (unsigned)mtp_hit_class_for(&pool->classes, size)
+                                    : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
+}
+
 /* A stream's lane that is not cacheable is capturing, or may not reuse its own. */
 MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user,
                                              struct mtp_claimant *claimant, size_t size,
                                              struct mtp_range *fresh)
 {
-    bool is_simple = !claimant || load_relaxed(&user->cacheable);
-    if (size > MTP_MAX_CACHED) {
-        struct mtp_span *span =
-            likely(is_simple && size <= load_relaxed(&pool->largest_simple))
-                ? mtp_heap_take_simple(mtp_pool_heap(pool),
-                                       mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
-                                       claimant)
-                : NULL;
-        if (likely(span))
-            return hand_out_span(pool, user, span, MTP_NO_CLASS, false, size, 0);
-    } else if (size - 1 < MTP_MAX_SMALL && is_simple && !pool->store.is_private) {
-        unsigned size_class = (unsigned)mtp_hit_class_for(&pool->classes, size);
-        if (likely(size_class))
-            return serve_small(pool, user, size_class, size);
-    }
-    return mtp_serve(pool, user, size, &no_wishes, fresh);
+    if (unlikely(claimant && !load_relaxed(&user->cacheable)))
+        return mtp_serve(pool, user, size, &no_wishes, fresh);
+    bool is_simple = size <= load_relaxed(&pool->largest_simple);
+    if (size > MTP_MAX_CACHED && is_simple)
+        return serve_large(pool, user, claimant, MTP_NO_CLASS, size, fresh);
+    unsigned size_class = pool->store.is_private ? MTP_NO_CLASS : tabulated_class(pool, size);
+    if (mtp_class_is_small(size_class))
+        return serve_small(pool, user, size_class, size);
+    return size_class && is_simple ? serve_large(pool, user, claimant, size_class, size, fresh)
+                                   : mtp_serve(pool, user, size, &no_wishes, fresh);
 }
 
 void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh)

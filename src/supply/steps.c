@@ -207,23 +207,37 @@ static uint64_t traffic_of_others(const struct mtp_search *search)
     return mtp_traffic_count(&search->request->pool->store.traffic) - mtp_own_traffic.moves;
 }
 
+/* Whether threads that had memory in hand before the request may be waiting for the device. */
+static bool awaits_device_through_others(const struct mtp_search *search,
+                                         struct mtp_grace_period *earlier)
+{
+    mtpool *pool = search->request->pool;
+    return !mtp_threads_are_done(&pool->store, earlier) &&
+           atomic_load(&pool->lanes.synchronizers) &&
+           mtp_request_may_wait(search->request, MTP_WAIT_DEVICE);
+}
+
 static bool run_passes(struct mtp_search *search)
 {
+    struct mtp_grace_period earlier = mtp_grace_begin(&search->request->pool->store.transits);
     struct mtp_watch *watch = &search->watch;
     mtp_deadline deadline = mtp_deadline_in(MTP_PATIENCE_WITH_THREADS);
     unsigned most_passes = mtp_is_in_transit(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
     for (uint64_t patience = MTP_PATIENCE_IN_A_PASS;; search->pass++) {
         uint64_t traffic = traffic_of_others(search);
+        uint64_t began = mtp_os_coarse_time();
         unsigned timeouts = mtp_own_timeouts();
         mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(patience), deadline);
         search->deadline = deadline;
         if (run_steps(search, RUN_OUT, countof(steps)))
             return true;
-        /* Only the first pass waits for device work from before the request. */
-        if (search->pass == 0)
+        /* Device work from before the request takes as long as it takes. */
+        if (awaits_device_through_others(search, &earlier))
+            deadline = mtp_deadline_put_off(deadline, began);
+        else if (search->pass == 0)
             deadline += watch->deadline - end_of_slice;
         bool was_held_up = timeouts != mtp_own_timeouts();
-        patience *= was_held_up ? 2 : 1;
+        patience = min_size(patience << was_held_up, MTP_PATIENCE_WITH_THREADS / 2);
         bool was_outrun = traffic != traffic_of_others(search) && search->pass + 1 < most_passes;
         if (search->trouble.status != MTPOOL_OK || !(was_held_up || was_outrun) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -125,6 +126,16 @@ static void print_results(const struct replay *replay)
         fprintf(stderr, "\n%s", replay->report);
 }
 
+/* A pool keeps small blocks by processor, so the figures would otherwise depend on the scheduler.
+ */
+static void stay_on_this_processor(void)
+{
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET((size_t)sched_getcpu(), &only);
+    sched_setaffinity(0, sizeof only, &only);
+}
+
 static int run_replay(int argc, char **argv)
 {
     /* A trace has no clock, so decay would only make runs differ. */
@@ -154,6 +165,7 @@ static int run_replay(int argc, char **argv)
     if (replay.wants_limit)
         replay.settings.limit = SIZE_MAX;
 
+    stay_on_this_processor();
     measure(&replay);
     if (replay.plot_path)
         plot(&replay);

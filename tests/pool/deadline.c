@@ -137,6 +137,34 @@ static void a_request_gives_up_on_a_stalled_release(void)
     rig_close(&rig);
 }
 
+static void stall_in_first_synchronize(void *context, enum fake_call call)
+{
+    (void)context;
+    for (bool stalls = call == FAKE_SYNCHRONIZE && !calls_begun++; stalls && !done;)
+        sleep_ms(1);
+}
+
+static void ask_for_8_mib(void *context, size_t index)
+{
+    (void)context, (void)index;
+    mtpool_alloc(rig.pool, 8 * MIB);
+}
+
+/* The other thread seems to be waiting for the device, with memory in its hands. */
+static void a_request_synchronizes_past_a_thread_stalled_in_doing_so(void)
+{
+    rig = rig_open("limit=14M,growth=0");
+    void *block = rig_alloc(&rig, 6 * MIB);
+    CHECK_OK(mtpool_free_idle(rig.pool, rig_alloc(&rig, 4 * MIB)));
+    fake_device_observe(rig.device, stall_in_first_synchronize, NULL);
+    struct sleeper *other = sleeper_start(ask_for_8_mib, NULL);
+    CHECK_EVENTUALLY(calls_begun);
+    CHECK_OK(mtpool_free_deferred(rig.pool, block));
+    CHECK(rig_alloc(&rig, 6 * MIB) == block);
+    done = true;
+    sleeper_join(other);
+}
+
 /* ---- Fences that keep coming ---- */
 
 static struct lane lanes[2];
@@ -230,7 +258,8 @@ static void the_figures_in_the_message_add_up_under_load(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_GPUS(a_request_that_can_never_fit_disturbs_nothing),
+TAP_MAIN(ON_SYNCHRONIZE_ONLY(a_request_synchronizes_past_a_thread_stalled_in_doing_so),
+         ON_GPUS(a_request_that_can_never_fit_disturbs_nothing),
          TAP_VARIANT(a_request_beyond_the_machine_disturbs_nothing, "host"),
          ON_MEMORIES(a_quiet_pool_fails_in_one_pass), ON_PLAIN(nothing_waits_for_an_idle_driver),
          ON_PLAIN(a_request_gives_up_on_a_stalled_release),

@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 enum {
-    PARKINGS = 2000, /* inside the allocator; others don't count */
     BYSTANDERS = 2,
     STEPS_A_TURN = 16,
     WARMING_STEPS = 2000,
@@ -134,11 +133,13 @@ static void play(void *context, size_t index)
 void park_a_thread_repeatedly(struct allocator allocator)
 {
     subject = allocator;
+    parkings = 0;
+    done = false;
     pthread_barrier_init(&all_warm, NULL, BYSTANDERS + 1);
     sem_init(&turn_ended, 0, 0);
     for (size_t i = 0; i < BYSTANDERS; i++)
         sem_init(&turn_begun[i], 0, 0);
     run_threads(BYSTANDERS + 1, play, NULL);
     for (size_t slot = 0; slot < SLOTS; slot++)
-        release(slots[slot], slot);
+        release(atomic_exchange(&slots[slot], NULL), slot);
 }

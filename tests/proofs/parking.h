@@ -8,6 +8,10 @@
 #include <stdint.h>
 
 /* `choice` is a random number. The memory must be writable. */
+enum {
+    PARKINGS = 2000 /* inside the allocator; others don't count */
+};
+
 struct allocator {
     void *(*allocate)(size_t size, uint64_t choice);
     void (*release)(void *block, uint64_t choice);

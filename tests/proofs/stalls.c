@@ -7,6 +7,10 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+enum {
+    FREEZES_IN_FIXED_POOLS = 20000
+};
+
 static mtpool *pool;
 static mtpool_stream *streams[2];
 
@@ -148,10 +152,26 @@ static void with_streams(void)
     park_and_empty((struct allocator){allocate_on_a_stream, release_in_any_way});
 }
 
+static void in_fresh_pools(void (*test)(void))
+{
+    for (int pools = 0; pools < FREEZES_IN_FIXED_POOLS / PARKINGS; pools++)
+        test();
+}
+
+static void fresh_pools_without_streams(void)
+{
+    in_fresh_pools(without_streams);
+}
+
+static void fresh_pools_with_streams(void)
+{
+    in_fresh_pools(with_streams);
+}
+
 /* The third keeps growth and release going all the time. The fixed pools are at most half full. */
 #define WITH_EACH_SETTING(test)                                                                    \
     TAP_CASE(test), TAP_VARIANT(test, "cache=0"), TAP_VARIANT(test, "decay=1ms,direct_above=3M"),  \
-        TAP_VARIANT(test, "reserve=128M,limit=128M"),                                              \
+        TAP_VARIANT(fresh_pools_##test, "reserve=128M,limit=128M"),                                \
         TAP_VARIANT(test, "reserve=128M,limit=128M,cache=0")
 
 TAP_MAIN(WITH_EACH_SETTING(without_streams), WITH_EACH_SETTING(with_streams),
