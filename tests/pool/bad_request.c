@@ -2,6 +2,7 @@
 #include "support/rig.h"
 #include "support/threads.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static void sizes_that_would_wrap_around(void)
@@ -142,7 +143,10 @@ static void every_status_has_its_own_name(void)
             CHECK(strcmp(mtpool_status_name((mtpool_status)status),
                          mtpool_status_name((mtpool_status)other)) != 0);
     CHECK(mtpool_status_name((mtpool_status)-1));
-    CHECK_EQ(strcmp(mtpool_version(), PACKAGE_VERSION), 0);
+    char of_headers[32];
+    snprintf(of_headers, sizeof of_headers, "%d.%d.%d", MTPOOL_VERSION / 10000,
+             MTPOOL_VERSION / 100 % 100, MTPOOL_VERSION % 100);
+    CHECK_EQ(strcmp(mtpool_version(), of_headers), 0);
 }
 
 TAP_MAIN(ON_MEMORIES(sizes_that_would_wrap_around), ON_MEMORIES(bad_alignments_and_flags),
