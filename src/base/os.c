@@ -193,7 +193,12 @@ struct mtp_whereabouts mtp_os_whereabouts(void)
 {
     int saved_errno = errno;
     struct mtp_whereabouts here;
-    if (syscall(SYS_getcpu, &here.processor, &here.node, NULL) != 0)
+#if __GLIBC_PREREQ(2, 29)
+    long failed = getcpu(&here.processor, &here.node); /* on x86-64 no sandbox even sees this */
+#else
+    long failed = syscall(SYS_getcpu, &here.processor, &here.node, NULL);
+#endif
+    if (failed)
         here = (struct mtp_whereabouts){mtp_os_current_cpu(), 0};
     errno = saved_errno;
     return here;

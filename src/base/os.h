@@ -55,7 +55,7 @@ enum {
 /* That the calling thread may run on. */
 size_t mtp_os_processor_count(void);
 unsigned mtp_os_current_cpu(void);
-/* The same with its NUMA node, at the cost of a system call. */
+/* The same with its NUMA node, which may take a system call. */
 struct mtp_whereabouts {
     unsigned processor;
     unsigned node;
