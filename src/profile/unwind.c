@@ -1,5 +1,6 @@
 #include "profile/unwind.h"
 
+#include "base/wait.h"
 #include "pool/sampling.h"
 
 #include <dlfcn.h>
@@ -23,6 +24,8 @@ static struct code our_code = {.prefix = "libmtpool"};
 static struct code unwinder_code = {.prefix = "libgcc_s"};
 static bool takes_loader_lock;
 
+static struct mtp_lock load_lock;
+static bool has_begun_loading; /* under that */
 static _Atomic bool is_usable;
 static _Atomic size_t threads_inside; /* counted only if it takes that lock */
 static MTP_THREAD_LOCAL bool is_inside;
@@ -58,13 +61,18 @@ static void load(void)
     dl_iterate_phdr(note_code, &unwinder_code);
     /* Since glibc 2.35 the unwinder finds a frame's table without a lock. */
     takes_loader_lock = !dlsym(RTLD_DEFAULT, "_dl_find_object") && dlerror();
-    store_release(&is_usable, is_loaded);
+    store_release(&is_usable, is_loaded); /* pairs with the load in mtp_unwind() */
 }
 
+/* The child of a raw clone would wait for ever in a pthread_once() that a vanished thread began. */
 void mtp_unwinder_load(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    mtp_lock_until(&load_lock, MTP_NEVER);
+    if (!has_begun_loading) {
+        has_begun_loading = true;
+        load();
+    }
+    mtp_unlock(&load_lock);
 }
 
 static size_t trace_back(void **frames, int most)
@@ -101,9 +109,11 @@ size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
     return max_size(count, 1);
 }
 
-/* A thread that vanished inside may have left the loader's lock taken. */
+/* A thread that vanished while loading or unwinding may have left the loader's lock taken, so the
+ * child then does neither. */
 void mtp_unwinder_after_fork(void)
 {
+    load_lock = (struct mtp_lock){0};
     if (atomic_exchange(&threads_inside, 0))
         store_relaxed(&is_usable, false);
 }
