@@ -10,7 +10,8 @@ extern struct mtp_lock mtp_first_use_lock;
 
 void mtp_get_process_ready(void);
 
-/* Every public call but a cache hit begins with this: see base/process.h. */
+/* A public call does this before it takes any lock or hold, which a cache hit never does: see
+ * base/process.h. */
 static inline void mtp_notice_fork(void)
 {
     if (unlikely(!mtp_process_is_ready()))

@@ -4,6 +4,7 @@
  * safe. To serve another stream, a slot frees its buffer and takes a new one, which leaves all
  * fencing to the pool. A thread owns a slot from the CAS that makes it BUSY until its next store to
  * `state`. Others pass a busy slot by, so nobody waits. */
+#include "api/process.h"
 #include "base/atomic.h"
 #include "base/error.h"
 #include "base/meta.h"
@@ -182,6 +183,7 @@ static void discard(struct mtp_attachment *attachment)
 
 mtpool_workspace *mtpool_workspace_create(mtpool *pool, unsigned copies)
 {
+    mtp_notice_fork();
     if (!pool) {
         mtp_fail(MTPOOL_INVALID_ARGUMENT, "the pool is NULL");
         return NULL;
@@ -256,6 +258,7 @@ mtpool_status mtpool_workspace_release(mtpool_workspace *workspace, void *buffer
 
 mtpool_status mtpool_workspace_destroy(mtpool_workspace *workspace)
 {
+    mtp_notice_fork();
     if (!workspace)
         return refuse_null();
     unsigned held = 0;
