@@ -161,6 +161,12 @@ void mtp_os_wake_all(_Atomic uint32_t *word)
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+void mtp_os_nap(uint64_t nanoseconds)
+{
+    _Atomic uint32_t nobody_wakes = 0;
+    mtp_os_sleep_on(&nobody_wakes, 0, nanoseconds);
+}
+
 void mtp_os_back_off(unsigned *round)
 {
     if (*round < MTP_ROUNDS_OF_SPINNING) {
@@ -169,9 +175,8 @@ void mtp_os_back_off(unsigned *round)
     } else if (*round < MTP_ROUNDS_OF_SPINNING + MTP_ROUNDS_OF_YIELDING) {
         sched_yield();
     } else {
-        _Atomic uint32_t nobody_wakes = 0;
         size_t doublings = min_size(*round / NAPS_A_DOUBLING, MOST_DOUBLINGS);
-        mtp_os_sleep_on(&nobody_wakes, 0, (uint64_t)FIRST_NAP << doublings);
+        mtp_os_nap((uint64_t)FIRST_NAP << doublings);
     }
     ++*round;
 }

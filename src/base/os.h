@@ -43,6 +43,7 @@ uint64_t mtp_os_coarse_time(void);
 /* Returns when `*word` is not `value`, on mtp_os_wake_all(), or after the time. */
 void mtp_os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint64_t nanoseconds);
 void mtp_os_wake_all(_Atomic uint32_t *word);
+void mtp_os_nap(uint64_t nanoseconds);
 
 /* One step of waiting for another thread: spins at first, then yields, then naps ever longer, since
  * a holder that was preempted runs again only once the waiters leave its processor. */

@@ -1,24 +1,22 @@
-/* Threads push events on one lock-free stack, and the order of the pushes is the order of the
+/* Threads push events into one lock-free inbox, and the order of the pushes is the order of the
  * trace. A block's address is its id. Since an allocation is pushed before anyone can free the
  * block, and a free before anyone can get the address again, that order replays.
  *
- * Whoever uses up a page of events takes the whole stack and writes it out, unless another
+ * Whoever uses up a page of events empties the inbox and writes it out, unless another
  * thread is doing so. A writer that stalls holds nobody up: events gather in further pages. */
 #include "record/trace.h"
 
 #include "base/error.h"
+#include "base/os.h"
+#include "base/stack.h"
 #include "record/trace_file.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <time.h>
 
 enum {
-    SMALLEST_PAGE = 4096,
-    PAGE_EVENTS = 2047, /* less than SMALLEST_PAGE: see `cursor` */
+    PAGE_EVENTS = 2047, /* less than MTP_SMALLEST_PAGE: see `cursor` */
     CROWDED_PAGES = 64,
     NAP_NANOSECONDS = 100 * 1000,
     LONGEST_LINE = 96,
@@ -26,7 +24,7 @@ enum {
 };
 
 struct event {
-    struct event *next;
+    struct mtp_link link;
     struct event_page *page;
     uint64_t id;
     uint64_t size;
@@ -41,8 +39,8 @@ struct event_page {
 };
 
 struct mtp_trace {
-    _Atomic uintptr_t cursor;       /* the open page's address plus its count of used events */
-    _Atomic(struct event *) newest; /* the stack */
+    _Atomic uintptr_t cursor; /* the open page's address plus its count of used events */
+    struct mtp_inbox events;
     atomic_size_t pages;
     _Atomic uint32_t writer; /* the number of the thread that is writing, or 0 */
     atomic_bool stopped;
@@ -57,9 +55,9 @@ struct mtp_trace {
 static uint32_t this_thread(void)
 {
     static _Atomic uint32_t threads_seen;
-    static _Thread_local uint32_t number __attribute__((tls_model("initial-exec")));
+    static MTP_THREAD_LOCAL uint32_t number;
     while (number == 0)
-        number = atomic_fetch_add_explicit(&threads_seen, 1, memory_order_relaxed) + 1;
+        number = add_relaxed(&threads_seen, 1) + 1;
     return number;
 }
 
@@ -85,16 +83,9 @@ static void restore_caller(struct caller_state caller)
 static void *map_zeroed(size_t size)
 {
     int error = errno;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *memory = mtp_os_map(size);
     errno = error;
-    return memory == MAP_FAILED ? NULL : memory;
-}
-
-static void nap(void)
-{
-    struct caller_state caller = shield_caller();
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    restore_caller(caller);
+    return memory;
 }
 
 /* ---- Writing ---- */
@@ -127,7 +118,7 @@ static size_t format_line(char line[LONGEST_LINE], const struct event *event)
 static void flush_text(struct mtp_trace *trace)
 {
     if (trace->text_length && !mtp_trace_file_append(&trace->file, trace->text, trace->text_length))
-        atomic_store_explicit(&trace->stopped, true, memory_order_relaxed);
+        store_relaxed(&trace->stopped, true);
     trace->text_length = 0;
 }
 
@@ -135,7 +126,8 @@ static void flush_text(struct mtp_trace *trace)
  * file. So from then on a blank line takes up the room in which a line would span two. */
 static void keep_within_page(struct mtp_trace *trace, size_t line_length)
 {
-    size_t room = SMALLEST_PAGE - ((size_t)trace->file.length + trace->text_length) % SMALLEST_PAGE;
+    size_t room =
+        MTP_SMALLEST_PAGE - ((size_t)trace->file.length + trace->text_length) % MTP_SMALLEST_PAGE;
     if (room >= line_length)
         return;
     memset(trace->text + trace->text_length, ' ', room - 1);
@@ -155,16 +147,12 @@ static void write_event(struct mtp_trace *trace, const struct event *event, bool
     trace->text_length += length;
 }
 
-static struct event *take_oldest_first(struct mtp_trace *trace)
+static struct mtp_link *take_oldest_first(struct mtp_trace *trace)
 {
-    struct event *oldest = NULL;
-    struct event *event = atomic_exchange(&trace->newest, NULL);
-    while (event) {
-        struct event *older = event->next;
-        event->next = oldest;
-        oldest = event;
-        event = older;
-    }
+    struct mtp_link *newest = mtp_inbox_take_all(&trace->events);
+    struct mtp_link *oldest = NULL;
+    for (struct mtp_link *link; (link = mtp_list_pop(&newest));)
+        mtp_list_push(&oldest, link);
     return oldest;
 }
 
@@ -172,8 +160,8 @@ static void retire_event(struct mtp_trace *trace, struct event *event)
 {
     struct event_page *page = event->page;
     if (++page->written == PAGE_EVENTS) {
-        munmap(page, sizeof *page);
-        atomic_fetch_sub_explicit(&trace->pages, 1, memory_order_relaxed);
+        mtp_os_unmap(page, sizeof *page);
+        sub_relaxed(&trace->pages, 1);
     }
 }
 
@@ -187,13 +175,14 @@ static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
         return writer == this_thread(); /* a signal handler cannot wait for its own thread */
 
     struct caller_state caller = shield_caller();
-    for (struct event *event = take_oldest_first(trace), *next; event; event = next) {
-        next = event->next;
+    struct mtp_link *events = take_oldest_first(trace);
+    for (struct mtp_link *link; (link = mtp_list_pop(&events));) {
+        struct event *event = container_of(link, struct event, link);
         write_event(trace, event, may_be_cut);
         retire_event(trace, event);
     }
     flush_text(trace);
-    atomic_store_explicit(&trace->writer, 0, memory_order_release);
+    store_release(&trace->writer, 0); /* pairs with the next writer's swap above */
     restore_caller(caller);
     return true;
 }
@@ -201,20 +190,20 @@ static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
 static void write_out(struct mtp_trace *trace, bool may_be_cut)
 {
     while (!try_write_out(trace, may_be_cut))
-        nap();
+        mtp_os_nap(NAP_NANOSECONDS);
 }
 
 /* ---- Recording ---- */
 
 static size_t events_used(uintptr_t cursor)
 {
-    return cursor % SMALLEST_PAGE;
+    return cursor % MTP_SMALLEST_PAGE;
 }
 
 static struct event_page *page_at(uintptr_t cursor)
 {
-    return (struct event_page *)(cursor -
-                                 events_used(cursor)); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (struct event_page *)(cursor - events_used(cursor));
 }
 
 /* The cursor says all there is to know, so it does no harm if a value of it comes back. Returns
@@ -232,21 +221,21 @@ static uintptr_t take_event(struct mtp_trace *trace)
         if (!fresh)
             return 0;
         if (atomic_compare_exchange_strong(&trace->cursor, &cursor, (uintptr_t)fresh + 1)) {
-            atomic_fetch_add_explicit(&trace->pages, 1, memory_order_relaxed);
+            add_relaxed(&trace->pages, 1);
             return (uintptr_t)fresh;
         }
-        munmap(fresh, sizeof *fresh);
+        mtp_os_unmap(fresh, sizeof *fresh);
     }
 }
 
 static void record(struct mtp_trace *trace, struct event what)
 {
-    if (atomic_load_explicit(&trace->stopped, memory_order_relaxed))
+    if (load_relaxed(&trace->stopped))
         return;
     uintptr_t cursor = take_event(trace);
     if (!cursor) {
         /* A trace with a gap would not replay. */
-        atomic_store_explicit(&trace->stopped, true, memory_order_relaxed);
+        store_relaxed(&trace->stopped, true);
         return;
     }
     struct event *event = &page_at(cursor)->events[events_used(cursor)];
@@ -255,18 +244,14 @@ static void record(struct mtp_trace *trace, struct event what)
     event->thread = this_thread();
 
     /* Sequentially consistent, like mtp_trace_finish(): it takes this event, or we see its flag. */
-    struct event *older = atomic_load_explicit(&trace->newest, memory_order_relaxed);
-    do
-        event->next = older;
-    while (!atomic_compare_exchange_weak(&trace->newest, &older, event));
+    mtp_inbox_push(&trace->events, &event->link);
 
     if (atomic_load(&trace->exiting))
         write_out(trace, true);
     else if (events_used(cursor) == PAGE_EVENTS - 1)
         try_write_out(trace, false);
-    else if (atomic_load_explicit(&trace->pages, memory_order_relaxed) > CROWDED_PAGES &&
-             !try_write_out(trace, false))
-        nap(); /* the file is slower than the program */
+    else if (load_relaxed(&trace->pages) > CROWDED_PAGES && !try_write_out(trace, false))
+        mtp_os_nap(NAP_NANOSECONDS); /* the file is slower than the program */
 }
 
 void mtp_trace_alloc(struct mtp_trace *trace, const void *block, size_t size, uint64_t stream)
@@ -298,7 +283,7 @@ mtpool_status mtp_trace_open(const char *path, struct mtp_trace **trace)
                     !mtp_trace_file_append(&opened->file, heading, sizeof heading - 1));
         *trace = opened;
     } else {
-        munmap(opened, sizeof *opened);
+        mtp_os_unmap(opened, sizeof *opened);
     }
     restore_caller(caller);
     return status;
@@ -311,8 +296,8 @@ void mtp_trace_close(struct mtp_trace *trace)
     mtp_trace_file_close(&trace->file);
     uintptr_t cursor = atomic_load(&trace->cursor);
     if (events_used(cursor) < PAGE_EVENTS)
-        munmap(page_at(cursor), sizeof(struct event_page));
-    munmap(trace, sizeof *trace);
+        mtp_os_unmap(page_at(cursor), sizeof(struct event_page));
+    mtp_os_unmap(trace, sizeof *trace);
     restore_caller(caller);
 }
 
@@ -327,7 +312,7 @@ void mtp_trace_forget(struct mtp_trace *trace)
     struct caller_state caller = shield_caller();
     atomic_store(&trace->stopped, true);
     /* Threads that vanished in the fork may have been anywhere, so their events are abandoned. */
-    atomic_store(&trace->newest, NULL);
+    mtp_inbox_take_all(&trace->events);
     atomic_store(&trace->writer, 0);
     mtp_trace_file_disown(&trace->file);
     restore_caller(caller);

@@ -43,9 +43,8 @@ static void *run(void *chore)
         if (!sleep && may_leave(rings))
             break;
         /* While threads come and go, each would otherwise pay for waking this one. */
-        _Atomic uint32_t nobody_wakes = 0;
         if (now - changed_at < MTP_CALM_BEFORE_PARTING)
-            mtp_os_sleep_on(&nobody_wakes, 0, min_size(sleep, MTP_CALM_BEFORE_PARTING / 2));
+            mtp_os_nap(min_size(sleep, MTP_CALM_BEFORE_PARTING / 2));
         else
             mtp_doorbell_listen(rings, sleep);
     }
