@@ -1,13 +1,14 @@
 #include "backend/driver.h"
 
 #include "base/error.h"
+#include "base/gate.h"
+#include "base/os.h"
 #include "base/process.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum stage {
     UNTRIED,
@@ -15,17 +16,14 @@ enum stage {
     FAILED
 };
 
-enum {
-    NAP_MICROSECONDS = 1000,
-    EXIT_NAPS = 1000
-};
+#define PATIENCE_AT_EXIT MTP_SECOND
 
-static atomic_bool exiting;
-static atomic_uint calls_in_flight;
+/* Every call into a driver is inside this, and exit closes it for good. */
+static struct mtp_gate calls;
 
 void mtp_drivers_after_fork(void)
 {
-    calls_in_flight = 0;
+    store_relaxed(&calls.inside, 0);
 }
 
 /* Differs from that of every ancestor, and is never 0. */
@@ -34,34 +32,27 @@ static unsigned this_process(void)
     return mtp_process_generation() + 1;
 }
 
-/* The wait is bounded, since a thread may be waiting for a kernel that never ends. Pairs with
- * mtp_driver_begin(): each writes its own word, then reads the other's. */
+/* The wait is bounded, since a thread may be waiting for a kernel that never ends. */
 static void note_exit(void)
 {
-    exiting = true;
-    for (int nap = 0; nap < EXIT_NAPS && calls_in_flight > 0; nap++)
-        usleep(NAP_MICROSECONDS);
+    mtp_gate_close_until(&calls, mtp_deadline_in(PATIENCE_AT_EXIT));
 }
 
 bool mtp_process_is_exiting(void)
 {
-    return exiting;
+    return mtp_gate_is_closed(&calls);
 }
 
 mtpool_status mtp_driver_begin(void)
 {
-    if (!exiting) {
-        calls_in_flight++;
-        if (!exiting)
-            return MTPOOL_OK;
-        calls_in_flight--;
-    }
+    if (mtp_gate_try_enter(&calls))
+        return MTPOOL_OK;
     return mtp_note_cause(MTPOOL_UNAVAILABLE, "the process is exiting");
 }
 
 mtpool_status mtp_driver_end(mtpool_status status)
 {
-    calls_in_flight--;
+    mtp_gate_leave(&calls);
     return status;
 }
 
@@ -113,7 +104,7 @@ static void load_once(const struct mtp_driver *driver)
     if (!atomic_compare_exchange_strong(&state->process, &nobody, this_process())) {
         /* No lock, which a fork could leave taken for good. */
         while (state->stage == UNTRIED && state->process == this_process())
-            usleep(NAP_MICROSECONDS);
+            mtp_os_nap(MTP_MILLISECOND);
         return;
     }
     bool loaded = load(driver) == MTPOOL_OK;

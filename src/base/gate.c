@@ -3,7 +3,6 @@
 #include "base/os.h"
 #include "base/testing.h"
 #include "base/tuning.h"
-#include "base/wait.h"
 
 bool mtp_gate_try_enter(struct mtp_gate *gate)
 {
@@ -35,18 +34,23 @@ void mtp_gate_close(struct mtp_gate *gate)
     mtp_gate_await_empty(gate);
 }
 
+bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline)
+{
+    atomic_fetch_add(&gate->closers, 1);
+    for (unsigned round = 0; atomic_load(&gate->inside);)
+        if (!mtp_back_off_until(&round, deadline))
+            return false;
+    return true;
+}
+
 void mtp_gate_close_in_turns(struct mtp_gate *gate)
 {
     for (uint64_t turn = MTP_FIRST_TURN_OF_CLOSING;; turn *= 2) {
-        atomic_fetch_add(&gate->closers, 1);
-        mtp_deadline deadline = mtp_deadline_in(turn);
-        unsigned round = 0;
-        do {
-            if (!atomic_load(&gate->inside))
-                return;
-        } while (mtp_back_off_until(&round, deadline));
+        if (mtp_gate_close_until(gate, mtp_deadline_in(turn)))
+            return;
         mtp_gate_open(gate);
-        for (deadline = mtp_deadline_in(turn); mtp_back_off_until(&round, deadline);)
+        mtp_deadline deadline = mtp_deadline_in(turn);
+        for (unsigned round = 0; mtp_back_off_until(&round, deadline);)
             continue;
     }
 }

@@ -7,6 +7,7 @@
 #define MTP_BASE_GATE_H
 
 #include "base/atomic.h"
+#include "base/wait.h"
 
 struct mtp_gate {
     _Atomic unsigned inside;
@@ -25,6 +26,8 @@ static inline bool mtp_gate_is_closed(struct mtp_gate *gate)
 
 /* Closings nest: the gate opens again after as many openings. */
 void mtp_gate_close(struct mtp_gate *gate);
+/* False, with the gate closed all the same, if a thread is still inside at the deadline. */
+bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline);
 void mtp_gate_open(struct mtp_gate *gate);
 
 /* Opens the gate again for a while each time that it fails to drain, so that a thread which is
