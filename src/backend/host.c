@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
 enum {
     HOST_ALIGNMENT = 16,
@@ -63,8 +62,7 @@ static mtpool_status host_memory_info(void *context, size_t *available, size_t *
 
 static size_t granularity(void)
 {
-    size_t page = (size_t)getpagesize();
-    return page > SMALLEST_GRANULE ? page : SMALLEST_GRANULE;
+    return max_size(mtp_os_page_size(), SMALLEST_GRANULE);
 }
 
 /* A range is writable from the start. Changing the protection of its parts would split it into as

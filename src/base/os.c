@@ -58,7 +58,7 @@ void mtp_os_unmap(void *base, size_t size)
 
 void mtp_os_discard_zeroes(void *start, size_t size)
 {
-    size_t page = (size_t)getpagesize();
+    size_t page = mtp_os_page_size();
     uintptr_t first = align_up((uintptr_t)start, page);
     uintptr_t end = align_down((uintptr_t)start + size, page);
     if (first < end)
@@ -122,7 +122,7 @@ size_t mtp_os_page_faults(void)
 
 bool mtp_os_mappings_come_locked(void)
 {
-    size_t size = (size_t)getpagesize();
+    size_t size = mtp_os_page_size();
     void *page = mtp_os_map(size);
     if (!page)
         return true;

@@ -4,7 +4,6 @@
 #include "base/os.h"
 #include "base/process.h"
 
-#include <pthread.h>
 #include <string.h>
 
 enum {

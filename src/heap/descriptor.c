@@ -3,19 +3,12 @@
 #include "base/os.h"
 #include "base/tuning.h"
 
-#include <unistd.h>
-
 /* Stands for empty pages in a row, which cannot hold a link themselves. */
 struct empty_pages {
     struct mtp_link link;
     char *first;
     size_t count;
 };
-
-static size_t page_size(void)
-{
-    return (size_t)getpagesize();
-}
 
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span)
 {
@@ -28,14 +21,15 @@ static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
     size_t size =
         align_up(load_relaxed(&descriptors->mapped_bytes) / 2 + 1, MTP_LEAST_DESCRIPTOR_REGION);
     struct empty_pages *pages = mtp_meta_alloc(descriptors->meta, sizeof *pages);
-    char *region = pages ? mtp_meta_alloc_sparse(descriptors->meta, size + page_size()) : NULL;
+    char *region =
+        pages ? mtp_meta_alloc_sparse(descriptors->meta, size + mtp_os_page_size()) : NULL;
     if (!region) {
         if (pages)
             mtp_meta_free(descriptors->meta, pages, sizeof *pages);
         return NULL;
     }
-    pages->first = (char *)align_up((uintptr_t)region, page_size());
-    pages->count = size / page_size();
+    pages->first = (char *)align_up((uintptr_t)region, mtp_os_page_size());
+    pages->count = size / mtp_os_page_size();
     add_relaxed(&descriptors->mapped_bytes, size);
     return pages;
 }
@@ -48,16 +42,16 @@ static struct mtp_span *open_page(struct mtp_descriptors *descriptors)
     if (!pages)
         return NULL;
     struct mtp_span *spans = (struct mtp_span *)(void *)pages->first;
-    pages->first += page_size();
+    pages->first += mtp_os_page_size();
     if (--pages->count)
         mtp_stack_push(&descriptors->empty_pages, &pages->link);
     else
         mtp_meta_free(descriptors->meta, pages, sizeof *pages);
-    add_relaxed(&descriptors->meta->bytes, page_size());
+    add_relaxed(&descriptors->meta->bytes, mtp_os_page_size());
 
     /* A reader may still have a generation from the page's last life, which must not come back. */
     uint32_t generation = (add_relaxed(&descriptors->pages_opened, 1) + 1) * UINT32_C(0x9e3779b9);
-    for (size_t i = page_size() / sizeof *spans; i-- > 0;) {
+    for (size_t i = mtp_os_page_size() / sizeof *spans; i-- > 0;) {
         store_relaxed(&spans[i].generation, generation);
         if (i)
             mtp_span_destroy(descriptors, &spans[i]);
@@ -85,19 +79,19 @@ struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors)
 
 static struct mtp_span *first_in_page(const struct mtp_link *spare)
 {
-    return (struct mtp_span *)align_down((uintptr_t)spare, page_size());
+    return (struct mtp_span *)align_down((uintptr_t)spare, mtp_os_page_size());
 }
 
 static void close_page(struct mtp_descriptors *descriptors, struct empty_pages *page)
 {
-    mtp_os_discard_zeroes(page->first, page_size());
-    sub_relaxed(&descriptors->meta->bytes, page_size());
+    mtp_os_discard_zeroes(page->first, mtp_os_page_size());
+    sub_relaxed(&descriptors->meta->bytes, mtp_os_page_size());
     mtp_stack_push(&descriptors->empty_pages, &page->link);
 }
 
 static void sweep(struct mtp_descriptors *descriptors, size_t most)
 {
-    const uint32_t whole_page = (uint32_t)(page_size() / sizeof(struct mtp_span));
+    const uint32_t whole_page = (uint32_t)(mtp_os_page_size() / sizeof(struct mtp_span));
     struct mtp_link *spares = NULL;
     for (struct mtp_span *span; most-- && (span = pop_spare(descriptors));) {
         first_in_page(&span->link)->tally = 0;

@@ -99,7 +99,7 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
 /* Takes the descriptors for one more chunk, before the back end is asked. False for lack of them.
  */
 bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares);
-void mtp_heap_unprepare(struct mtp_heap *heap, struct mtp_link **spares);
+void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares);
 
 /* Adds a chunk, and leases a shape from it if there is one. */
 enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,

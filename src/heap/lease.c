@@ -2,7 +2,7 @@
 #include "heap/arenas.h"
 #include "heap/block.h"
 
-static void drop_spares(struct mtp_heap *heap, struct mtp_link **spares)
+void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares)
 {
     for (struct mtp_link *link; (link = mtp_list_pop(spares));)
         mtp_span_destroy(&heap->descriptors, container_of(link, struct mtp_span, link));
@@ -12,7 +12,7 @@ static bool stock_spares(struct mtp_heap *heap, struct mtp_link **spares, size_t
 {
     for (struct mtp_span *spare; count; count--) {
         if (!(spare = mtp_span_create(&heap->descriptors))) {
-            drop_spares(heap, spares);
+            mtp_heap_drop_spares(heap, spares);
             return false;
         }
         mtp_list_push(spares, &spare->link);
@@ -64,7 +64,7 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
     } else {
         undo_lease(heap, lease);
     }
-    drop_spares(heap, &lease->spares);
+    mtp_heap_drop_spares(heap, &lease->spares);
     sub_relaxed(&heap->bytes_in_transit, mtp_range_size(lease->range));
 }
 
@@ -79,7 +79,7 @@ static enum mtp_lease_result lease_from(struct mtp_heap *heap, struct mtp_arena 
         result = mtp_arena_run(heap, arena, mtp_arena_lease, leasing);
     }
     if (result != MTP_DONE) {
-        drop_spares(heap, &spares);
+        mtp_heap_drop_spares(heap, &spares);
         return result == MTP_OVER_ROOM ? MTP_NO_ROOM : MTP_NO_SITE;
     }
     *lease =
@@ -133,11 +133,6 @@ bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares)
     return stock_spares(heap, spares, 6);
 }
 
-void mtp_heap_unprepare(struct mtp_heap *heap, struct mtp_link **spares)
-{
-    drop_spares(heap, spares);
-}
-
 /* A chunk comes in as a taken span, so nobody else can have the part that was asked for. */
 enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
                                    struct mtp_chunk *chunk, const struct mtp_shape *shape,
@@ -177,6 +172,6 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
             give_end(heap, lease, rests[side], is_vacant, NULL);
     sub_relaxed(&heap->bytes_in_transit, mtp_range_size(all) - mtp_range_size(lease->range));
     if (result != MTP_LEASED)
-        drop_spares(heap, &lease->spares);
+        mtp_heap_drop_spares(heap, &lease->spares);
     return result;
 }

@@ -1,7 +1,6 @@
 #include "stream/lane.h"
 
 #include "base/error.h"
-#include "base/os.h"
 #include "stream/stranded.h"
 
 void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_domain *domain)

@@ -106,7 +106,7 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
                                               : alloc_plain_chunk(pool, shape, appetite, &chunk);
     if (status != MTPOOL_OK) {
-        mtp_heap_unprepare(request->heap, &spares);
+        mtp_heap_drop_spares(request->heap, &spares);
         return status;
     }
     size_t added = mtp_chunk_is_virtual(chunk) ? 0 : chunk->size;

@@ -1,7 +1,6 @@
 #include "supply/shortage.h"
 
 #include "base/size_text.h"
-#include "base/tuning.h"
 #include "pool/census.h"
 
 #include <stdio.h>

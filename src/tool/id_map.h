@@ -2,7 +2,6 @@
 #ifndef TOOL_ID_MAP_H
 #define TOOL_ID_MAP_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

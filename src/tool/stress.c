@@ -1,3 +1,4 @@
+#include "base/compiler.h"
 #include "tool/command.h"
 #include "tool/results.h"
 #include "tool/units.h"
@@ -32,16 +33,11 @@ struct stress {
     uint64_t nanoseconds;
 };
 
-static size_t larger(size_t first, size_t second)
-{
-    return first > second ? first : second;
-}
-
 static struct peaks merge(struct peaks first, struct peaks second)
 {
-    return (struct peaks){larger(first.allocated, second.allocated),
-                          larger(first.reserved, second.reserved),
-                          larger(first.metadata, second.metadata)};
+    return (struct peaks){max_size(first.allocated, second.allocated),
+                          max_size(first.reserved, second.reserved),
+                          max_size(first.metadata, second.metadata)};
 }
 
 static struct peaks peaks_between(const struct stress *stress, size_t first, size_t end)
