@@ -1,6 +1,6 @@
 #include "tool/subject.h"
 
-#include "backend/place.h"
+#include "pool/attachment.h"
 #include "pool/pool.h"
 #include "tool/command.h"
 
@@ -24,25 +24,6 @@ static char *join_options(const struct subject *subject, const struct subject_se
     return limited;
 }
 
-static void note_abilities(struct subject *subject, const mtpool_backend *backend)
-{
-    subject->has_streams = backend->synchronize || backend->fence_record;
-    subject->cpu_access = backend->flags & MTPOOL_BACKEND_CPU_ACCESS;
-}
-
-/* The public interface does not tell what a place can do. */
-static void probe_place(struct subject *subject, const char *name)
-{
-    struct mtp_place_id id;
-    struct mtp_place place = {0};
-    if (mtp_place_resolve(name, &id) != MTPOOL_OK ||
-        id.kind->open(id.device, &(struct mtp_place_wishes){0}, &place) != MTPOOL_OK)
-        return;
-    note_abilities(subject, &place.backend);
-    if (place.close)
-        place.close(place.context);
-}
-
 bool subject_try_open(struct subject *subject, const struct subject_settings *settings)
 {
     *subject = (struct subject){.simulated = strcasecmp(settings->place, SIMULATED_PLACE) == 0};
@@ -54,16 +35,19 @@ bool subject_try_open(struct subject *subject, const struct subject_settings *se
     char *options = join_options(subject, settings);
     if (subject->simulated) {
         mtpool_backend backend = simulator_backend(&subject->device);
-        note_abilities(subject, &backend);
         subject->pool = mtpool_create_custom(&backend, &subject->device, options);
     } else {
-        probe_place(subject, settings->place);
         subject->pool = mtpool_create(settings->place, options);
     }
     free(options);
-    if (!subject->pool)
+    if (!subject->pool) {
         simulator_destroy(&subject->device);
-    return subject->pool != NULL;
+        return false;
+    }
+    /* The public interface does not tell these. */
+    subject->has_streams = subject->pool->has_device;
+    subject->cpu_access = mtp_pool_has_cpu_access(subject->pool);
+    return true;
 }
 
 void subject_open(struct subject *subject, const struct subject_settings *settings)

@@ -39,7 +39,7 @@ void subject_close(struct subject *subject);
 mtpool_stream *subject_attach(struct subject *subject, uint64_t number);
 
 mtpool_stats subject_stats(const struct subject *subject);
-/* Two of those, without a walk of the heap. */
+/* Two of those, cheap enough to read after every event. */
 size_t subject_reserved(const struct subject *subject);
 size_t subject_peak_reserved(const struct subject *subject);
 
