@@ -1,6 +1,6 @@
-/* Each lane replaces random blocks of its own in bursts, and trades some with other lanes. Within
- * a burst the pool's calls follow each other with none of the ledger's locks in between, which
- * would otherwise keep threads from meeting inside the pool. */
+/* Each worker replaces random blocks of its own in bursts, and trades some with other workers.
+ * Within a burst the pool's calls follow each other with none of the ledger's locks in between,
+ * which would otherwise keep threads from meeting inside the pool. */
 #include "tool/workload.h"
 
 #include "tool/ledger.h"
@@ -26,7 +26,7 @@ struct block {
     uint64_t stamp;
 };
 
-struct lane {
+struct worker {
     struct workload *workload;
     pthread_t thread;
     uint64_t random;
@@ -40,7 +40,7 @@ struct workload {
     struct subject *subject;
     size_t reserved_at_start;
     struct ledger *ledger;
-    struct lane *lanes;
+    struct worker *workers;
     _Atomic(struct block *) posts[TRADING_POSTS];
     atomic_uint shifts;
     atomic_bool stopping;
@@ -114,17 +114,17 @@ static void discharge(struct workload *workload, const struct block *block)
 
 /* ---- Making work ---- */
 
-static uint64_t below(struct lane *lane, uint64_t bound)
+static uint64_t below(struct worker *worker, uint64_t bound)
 {
-    return next_random(&lane->random) % bound;
+    return next_random(&worker->random) % bound;
 }
 
 /* Log-uniform. A soak's window is a quarter of that scale, and jumps about on it. */
-static size_t pick_size(struct lane *lane)
+static size_t pick_size(struct worker *worker)
 {
-    const struct workload *workload = lane->workload;
+    const struct workload *workload = worker->workload;
     struct size_range sizes = workload->settings.sizes;
-    double position = ldexp((double)(next_random(&lane->random) >> 11), -53);
+    double position = ldexp((double)(next_random(&worker->random) >> 11), -53);
     if (workload->settings.soak) {
         unsigned window = 3 * atomic_load_explicit(&workload->shifts, memory_order_relaxed);
         position = (position + 3.0 * (window % SIZE_WINDOWS) / (SIZE_WINDOWS - 1)) / 4;
@@ -133,16 +133,16 @@ static size_t pick_size(struct lane *lane)
     return (size_t)((double)sizes.smallest * pow(spread, position));
 }
 
-static void allocate(struct lane *lane, struct block *block)
+static void allocate(struct worker *worker, struct block *block)
 {
-    struct workload *workload = lane->workload;
+    struct workload *workload = worker->workload;
     mtpool *pool = workload->subject->pool;
     mtpool_request request = {.struct_size = sizeof request,
-                              .stream = below(lane, 2) ? lane->stream : NULL};
-    *block = (struct block){.requested = pick_size(lane), .stamp = next_random(&lane->random)};
-    if (below(lane, 16) == 0) {
+                              .stream = below(worker, 2) ? worker->stream : NULL};
+    *block = (struct block){.requested = pick_size(worker), .stamp = next_random(&worker->random)};
+    if (below(worker, 16) == 0) {
         block->alignment = request.alignment = (size_t)1
-                                               << below(lane, LARGEST_ALIGNMENT_SHIFT + 1);
+                                               << below(worker, LARGEST_ALIGNMENT_SHIFT + 1);
         block->extent.base = mtpool_alloc_with(pool, block->requested, &request);
     } else if (request.stream) {
         block->extent.base = mtpool_alloc_async(request.stream, block->requested);
@@ -158,56 +158,56 @@ static void allocate(struct lane *lane, struct block *block)
         note_error(workload, new_text("an allocation failed: %s", mtpool_last_error()));
 }
 
-static mtpool_status free_some_way(struct lane *lane, void *block)
+static mtpool_status free_some_way(struct worker *worker, void *block)
 {
-    mtpool *pool = lane->workload->subject->pool;
-    uint64_t way = lane->stream ? below(lane, 16) : UINT64_MAX;
+    mtpool *pool = worker->workload->subject->pool;
+    uint64_t way = worker->stream ? below(worker, 16) : UINT64_MAX;
     if (way == 0)
         return mtpool_free_deferred(pool, block);
     if (way == 1)
         return mtpool_free_idle(pool, block);
-    return way < 9 ? mtpool_free_async(lane->stream, block) : mtpool_free(pool, block);
+    return way < 9 ? mtpool_free_async(worker->stream, block) : mtpool_free(pool, block);
 }
 
 /* Returns how many of them held a block. */
-static size_t release(struct lane *lane, struct block **blocks, size_t count)
+static size_t release(struct worker *worker, struct block **blocks, size_t count)
 {
     size_t released = 0;
     for (size_t i = 0; i < count; i++)
         if (blocks[i]->extent.base)
-            discharge(lane->workload, blocks[i]);
+            discharge(worker->workload, blocks[i]);
     for (size_t i = 0; i < count; i++) {
         if (!blocks[i]->extent.base)
             continue;
-        if (free_some_way(lane, blocks[i]->extent.base) != MTPOOL_OK)
-            note_error(lane->workload, new_text("a free failed: %s", mtpool_last_error()));
+        if (free_some_way(worker, blocks[i]->extent.base) != MTPOOL_OK)
+            note_error(worker->workload, new_text("a free failed: %s", mtpool_last_error()));
         released++;
     }
     return released;
 }
 
-static void run_burst(struct lane *lane)
+static void run_burst(struct worker *worker)
 {
-    struct workload *workload = lane->workload;
+    struct workload *workload = worker->workload;
     size_t held = workload->settings.blocks;
-    size_t count = 1 + below(lane, held < LONGEST_BURST ? held : LONGEST_BURST);
+    size_t count = 1 + below(worker, held < LONGEST_BURST ? held : LONGEST_BURST);
     for (size_t i = 0; i < count; i++) {
-        struct block **other = &lane->blocks[i + below(lane, held - i)];
+        struct block **other = &worker->blocks[i + below(worker, held - i)];
         struct block *chosen = *other;
-        *other = lane->blocks[i];
-        lane->blocks[i] =
-            below(lane, 4) == 0
-                ? atomic_exchange(&workload->posts[below(lane, TRADING_POSTS)], chosen)
+        *other = worker->blocks[i];
+        worker->blocks[i] =
+            below(worker, 4) == 0
+                ? atomic_exchange(&workload->posts[below(worker, TRADING_POSTS)], chosen)
                 : chosen;
     }
 
-    size_t operations = release(lane, lane->blocks, count) + count;
+    size_t operations = release(worker, worker->blocks, count) + count;
     for (size_t i = 0; i < count; i++)
-        allocate(lane, lane->blocks[i]);
+        allocate(worker, worker->blocks[i]);
     for (size_t i = 0; i < count; i++)
-        if (lane->blocks[i]->extent.base)
-            admit(workload, lane->blocks[i]);
-    atomic_fetch_add_explicit(&lane->operations, operations, memory_order_relaxed);
+        if (worker->blocks[i]->extent.base)
+            admit(workload, worker->blocks[i]);
+    atomic_fetch_add_explicit(&worker->operations, operations, memory_order_relaxed);
     atomic_fetch_add_explicit(&workload->subject->device.now, operations, memory_order_relaxed);
 }
 
@@ -218,26 +218,26 @@ static bool is_stopping(const struct workload *workload)
 
 static void *live_one_life(void *argument)
 {
-    struct lane *lane = argument;
-    struct workload *workload = lane->workload;
+    struct worker *worker = argument;
+    struct workload *workload = worker->workload;
     atomic_fetch_add(&workload->threads_started, 1);
-    lane->stream = subject_attach(workload->subject, (uint64_t)(lane - workload->lanes) + 1);
+    worker->stream = subject_attach(workload->subject, (uint64_t)(worker - workload->workers) + 1);
     uint64_t bursts =
-        workload->settings.soak ? 1 + below(lane, BURSTS_OF_A_SHORT_LIFE) : UINT64_MAX;
+        workload->settings.soak ? 1 + below(worker, BURSTS_OF_A_SHORT_LIFE) : UINT64_MAX;
     do
-        run_burst(lane);
+        run_burst(worker);
     while (--bursts > 0 && !is_stopping(workload));
-    if (lane->stream && mtpool_stream_detach(lane->stream) != MTPOOL_OK)
+    if (worker->stream && mtpool_stream_detach(worker->stream) != MTPOOL_OK)
         note_error(workload, new_text("a detach failed: %s", mtpool_last_error()));
-    lane->stream = NULL;
+    worker->stream = NULL;
     return NULL;
 }
 
 static void *live_many_lives(void *argument)
 {
-    struct lane *lane = argument;
-    while (!is_stopping(lane->workload))
-        pthread_join(start_thread(live_one_life, lane), NULL);
+    struct worker *worker = argument;
+    while (!is_stopping(worker->workload))
+        pthread_join(start_thread(live_one_life, worker), NULL);
     return NULL;
 }
 
@@ -254,14 +254,15 @@ struct workload *workload_start(struct subject *subject, const struct workload_s
         atomic_init(&workload->posts[i], new_array(1, sizeof(struct block)));
 
     uint64_t seeds = settings->seed;
-    workload->lanes = new_array(settings->threads, sizeof *workload->lanes);
-    for (struct lane *lane = workload->lanes; lane < workload->lanes + settings->threads; lane++) {
-        lane->workload = workload;
-        lane->random = next_random(&seeds);
-        lane->blocks = new_array(settings->blocks, sizeof(struct block *));
+    workload->workers = new_array(settings->threads, sizeof *workload->workers);
+    for (struct worker *worker = workload->workers; worker < workload->workers + settings->threads;
+         worker++) {
+        worker->workload = workload;
+        worker->random = next_random(&seeds);
+        worker->blocks = new_array(settings->blocks, sizeof(struct block *));
         for (size_t i = 0; i < settings->blocks; i++)
-            lane->blocks[i] = new_array(1, sizeof(struct block));
-        lane->thread = start_thread(settings->soak ? live_many_lives : live_one_life, lane);
+            worker->blocks[i] = new_array(1, sizeof(struct block));
+        worker->thread = start_thread(settings->soak ? live_many_lives : live_one_life, worker);
     }
     return workload;
 }
@@ -276,13 +277,14 @@ static size_t block_count(const struct workload *workload)
     return TRADING_POSTS + workload->settings.threads * workload->settings.blocks;
 }
 
-/* Of those at the posts and in the lanes, once the threads have ended. */
+/* Of those at the posts and in the workers, once the threads have ended. */
 static struct block *nth_block(struct workload *workload, size_t nth)
 {
     if (nth < TRADING_POSTS)
         return atomic_load(&workload->posts[nth]);
     nth -= TRADING_POSTS;
-    return workload->lanes[nth / workload->settings.blocks].blocks[nth % workload->settings.blocks];
+    return workload->workers[nth / workload->settings.blocks]
+        .blocks[nth % workload->settings.blocks];
 }
 
 static void check_accounts(struct workload *workload, size_t held)
@@ -308,7 +310,7 @@ void workload_finish(struct workload *workload)
 {
     atomic_store(&workload->stopping, true);
     for (size_t i = 0; i < workload->settings.threads; i++)
-        pthread_join(workload->lanes[i].thread, NULL);
+        pthread_join(workload->workers[i].thread, NULL);
     if (atomic_load(&workload->errors) > 0)
         return;
 
@@ -321,7 +323,7 @@ void workload_finish(struct workload *workload)
     check_accounts(workload, held);
 
     for (size_t i = 0; i < block_count(workload); i++)
-        release(workload->lanes, (struct block *[]){nth_block(workload, i)}, 1);
+        release(workload->workers, (struct block *[]){nth_block(workload, i)}, 1);
     check_accounts(workload, 0);
 }
 
@@ -333,7 +335,7 @@ struct workload_figures workload_figures(const struct workload *workload)
         .errors = atomic_load(&workload->errors),
     };
     for (size_t i = 0; i < workload->settings.threads; i++)
-        figures.operations += atomic_load(&workload->lanes[i].operations);
+        figures.operations += atomic_load(&workload->workers[i].operations);
     return figures;
 }
 
@@ -348,8 +350,8 @@ void workload_destroy(struct workload *workload)
     for (size_t i = 0; i < block_count(workload); i++)
         free(nth_block(workload, i));
     for (size_t i = 0; i < workload->settings.threads; i++)
-        free(workload->lanes[i].blocks);
-    free(workload->lanes);
+        free(workload->workers[i].blocks);
+    free(workload->workers);
     free(workload->first_error);
     free(workload);
 }
