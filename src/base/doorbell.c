@@ -5,7 +5,6 @@
 static _Atomic uint32_t count;
 static _Atomic bool is_listening;
 
-/* Each side writes its own word and then reads the other's, so one of them notices. */
 void mtp_doorbell_ring(void)
 {
     atomic_fetch_add(&count, 1);

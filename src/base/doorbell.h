@@ -1,5 +1,8 @@
 /* The background thread sleeps until somebody rings. Ringing makes a system call only while it is
- * listening, so it can rest from frequent news by sleeping without that. */
+ * listening, so it can rest from frequent news by sleeping without that.
+ *
+ * A ringer moves the count on and then looks for a listener; the listener says that it is one and
+ * then looks at the count. All four are sequentially consistent, so no ring is slept through. */
 #ifndef MTP_BASE_DOORBELL_H
 #define MTP_BASE_DOORBELL_H
 

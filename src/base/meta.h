@@ -1,7 +1,8 @@
 /* Memory for the library's own records, straight from the kernel and lock-free.
  *
  * Nothing is unmapped before mtp_meta_destroy(), so a stale pointer to a record can always be
- * read. Records are whole cache lines, so two owners never share one. */
+ * read, which is also what a pop from the stacks of freed ones needs. A fresh record is cut from a
+ * region by one atomic add. Records are whole cache lines, so two owners never share one. */
 #ifndef MTP_BASE_META_H
 #define MTP_BASE_META_H
 

@@ -4,7 +4,10 @@
  *
  * An ended thread may still allocate and free, from later destructors; it goes around the caches.
  * A thread whose first call comes too late for the destructor leaves its record behind, so threads
- * that are born look for records whose thread no longer exists. */
+ * that are born look for records whose thread no longer exists.
+ *
+ * Records are type-stable, so anyone may read their ids. The rest of one belongs to its thread, and
+ * once the kernel says that the thread is gone, to whoever swaps its id for 0. */
 #ifndef MTP_CACHE_THREAD_H
 #define MTP_CACHE_THREAD_H
 

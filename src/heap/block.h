@@ -7,7 +7,11 @@
  * From an address inside a long block, that entry may be far back. So a block is also entered at
  * the coarsest level whose cells are no larger than it is. Only one such block can start in a cell,
  * and a search looks back 16 cells at each level. Those entries are never cleared: a search checks
- * what the descriptor says now. */
+ * what the descriptor says now.
+ *
+ * A descriptor may be put to a new use while a reader copies it. Descriptors stay mapped, and
+ * retracting one moves its generation on before any published field is reused. So a copy is of one
+ * life if `count` is not 0, and the generation is the same before and after. */
 #ifndef MTP_HEAP_BLOCK_H
 #define MTP_HEAP_BLOCK_H
 

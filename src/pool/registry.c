@@ -1,6 +1,6 @@
 #include "pool/registry.h"
 
-/* Listings are never freed, and new ones go at the end, so that reports keep their order. */
+/* New ones go at the end, so that reports keep their order. */
 struct mtp_listing {
     _Atomic(struct mtp_listing *) next;
     _Atomic bool is_taken;

@@ -1,5 +1,8 @@
-/* The list of live pools. Walking it takes no lock, and pins one pool at a time; destroying a pool
- * unlists it and waits for the pins. */
+/* The list of live pools. Walking it takes no lock, and pins one pool at a time.
+ *
+ * A pool may be destroyed under a walker, so the list is of listings, which are never freed. A
+ * walker pins a listing and then reads its pool; a destroyer clears that and then waits for the
+ * pins. All four are sequentially consistent, so the walker finds NULL or is waited for. */
 #ifndef MTP_POOL_REGISTRY_H
 #define MTP_POOL_REGISTRY_H
 

@@ -1,5 +1,6 @@
 /* Memory for calls that come back into malloc while it starts, as from a tracer whose mmap() or
- * getenv() allocates. It is a small static array that is never reused, but for its last block. */
+ * getenv() allocates. It is a small static array that is never reused, but for its last block. Its
+ * one word of state is the bytes used, and a compare-and-swap on that takes or returns a block. */
 #ifndef MTP_PRELOAD_EARLY_H
 #define MTP_PRELOAD_EARLY_H
 

@@ -1,4 +1,6 @@
-/* A pool's sampled blocks that are still live, by address. Nothing here takes a lock.
+/* A pool's sampled blocks that are still live, by address. Nothing here takes a lock: only a
+ * block's owner adds or removes its sample, and profiles copy samples out of a catalog
+ * (base/catalog.h).
  *
  * A sampled block has no size class. So no cache takes it, and a free that hits a cache need not
  * ask whether its block is a sample. */

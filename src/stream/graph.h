@@ -4,7 +4,11 @@
  *   a lane's capture_claims --its capture ends--> held --a first capture begins--> usable
  *
  * Only the stream that freed a span may reuse it within one capture, since the streams of a capture
- * are not ordered against each other. Graph pools are type-stable. */
+ * are not ordered against each other.
+ *
+ * A free takes no lock, so its capture or graph pool may be ending. Graph pools are type-stable.
+ * The free enters `frees` and then checks that neither has ended; whoever ends one says so and then
+ * waits for `frees`. So no span arrives after its claimant has passed everything on. */
 #ifndef MTP_STREAM_GRAPH_H
 #define MTP_STREAM_GRAPH_H
 
@@ -18,7 +22,6 @@ struct mtpool_graph_pool {
     bool alive;
     size_t captures;
 
-    /* Ending a capture or the graph pool waits for these, to be sure that nothing arrives later. */
     struct mtp_grace frees;
     _Atomic uint64_t generation; /* moves on when the graph pool ends */
     struct mtp_inbox waiters;    /* for that end */
