@@ -54,10 +54,11 @@ void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
 {
     mtp_services_release(pool->services);
     pool->services = observers->services;
+    /* These pair with the loads in profile/pprof.c and control/report_file.c. */
     store_release(&pool->profile_file, observers->profile_file);
     store_release(&pool->report_file, observers->report_file);
     /* The flag comes first, so that whoever frees a sample sees it. The rate's store pairs with the
-     * load in alloc_observed(). */
+     * loads in alloc_observed() and resize(), which then find the table of samples. */
     store_relaxed(&pool->is_observed, pool->trace || load_relaxed(&pool->samples) ||
                                           mtp_option(pool, MTP_SOFT_LIMIT) != MTP_NO_BOUND);
     store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE)

@@ -109,6 +109,6 @@ mtpool *mtpool_private_create_malloc_pool(const struct mtp_pool_role *role, cons
     mtpool_status status = create_from_environment(&id, variable, &options, role, &pool);
     if (status != MTPOOL_OK)
         mtp_fail(status, "%s", mtp_cause());
-    store_release(&malloc_pool, pool);
+    store_release(&malloc_pool, pool); /* pairs with the load in get_malloc_pool() */
     return pool;
 }

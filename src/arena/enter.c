@@ -24,7 +24,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_enter(struct mtp_hold hold, struct mtp_a
                                               mtp_operation *operation, void *arguments)
 {
     *arming.place = arming.value;
-    compiler_barrier();
+    compiler_barrier(); /* pairs with the membarrier in mtp_restart_others() */
     return recover(hold) ? operation(hold.arena, arguments) : MTP_ROBBED;
 }
 

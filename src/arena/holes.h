@@ -115,6 +115,7 @@ MTP_ALWAYS_INLINE struct mtp_claims *mtp_claims_of(const struct mtp_arena *arena
 MTP_ALWAYS_INLINE struct mtp_index *mtp_claims_index(const struct mtp_arena *arena,
                                                      struct mtp_claimant *claimant)
 {
+    /* Pairs with the swap in mtp_claims_open_index(). */
     return claimant ? load_acquire(&mtp_claims_of(arena, claimant)->index) : NULL;
 }
 

@@ -4,7 +4,8 @@
 
 typedef uint64_t __attribute__((may_alias)) word;
 
-/* A reader that acquires a word of a later life also sees that life's version. */
+/* A reader's loads here pair with a writer's stores, so one that gets a word of a later life also
+ * sees that the version has moved on. */
 static void copy_contents(void *to, const void *from, size_t size)
 {
     MTP_ASSERT(size % sizeof(word) == 0);
@@ -25,6 +26,7 @@ void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const 
     if (!record)
         return NULL;
     copy_contents(record, draft, size);
+    /* Pairs with the first load of the version in mtp_catalog_next(). */
     store_release(&record->version, load_relaxed(&record->version) + 1);
     if (!spare)
         mtp_roster_add(&catalog->records, &record->link);

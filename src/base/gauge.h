@@ -33,6 +33,7 @@ void mtp_gauge_share_out(struct mtp_gauge *gauge, size_t needy);
 static inline struct mtp_gauge_shard *mtp_gauge_shard(struct mtp_gauge *gauge, size_t number)
 {
     struct mtp_gauge_shard *shard = &gauge->shards[number % MTP_GAUGE_SHARDS];
+    /* Pairs with the store in mtp_gauge_open_shard(), so a shard in use is among `used_shards`. */
     if (unlikely(!load_acquire(&shard->is_used)))
         mtp_gauge_open_shard(gauge, number % MTP_GAUGE_SHARDS);
     return shard;
@@ -41,7 +42,7 @@ static inline struct mtp_gauge_shard *mtp_gauge_shard(struct mtp_gauge *gauge, s
 static inline void mtp_gauge_add(struct mtp_gauge *gauge, size_t number, size_t amount)
 {
     struct mtp_gauge_shard *shard = mtp_gauge_shard(gauge, number);
-    /* Pairs with the store of the ceiling, and the second look, in mtp_gauge_share_out(). */
+    /* Pairs with the store of the ceiling, and the second look, in set_ceilings(). */
     int64_t value = atomic_fetch_add(&shard->value, (int64_t)amount) + (int64_t)amount;
     if (unlikely(value > atomic_load(&shard->ceiling)))
         mtp_gauge_share_out(gauge, number % MTP_GAUGE_SHARDS);

@@ -57,6 +57,7 @@ static void *take_fresh(struct mtp_meta *meta, size_t size)
 {
     if (size > OWN_REGION_ABOVE)
         return take_own_region(meta, size);
+    /* Pairs with the swap below. */
     struct mtp_meta_region *region = load_acquire(&meta->current);
     for (;;) {
         if (region) {

@@ -14,6 +14,7 @@ static _Atomic uint32_t generation;
 static bool claim_mark(uint64_t busy)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
+        /* Both pair with the stores in mtp_process_get_ready(). */
         _Atomic uint64_t *mark = load_acquire(&mtp_process_mark);
         uint64_t seen = load_acquire(mark);
         if (seen == busy + MTP_PROCESS_IS_READY)
@@ -50,5 +51,6 @@ uint32_t mtp_process_generation(void)
 
 bool mtp_process_owns_its_memory(void)
 {
+    /* Pairs with the store of the page in mtp_process_get_ready(). */
     return load_relaxed(load_acquire(&mtp_process_mark)) / 2 == (uint64_t)getpid();
 }

@@ -37,7 +37,8 @@ static void add_to_sums(struct mtp_cache *cache, size_t bytes)
         add_relaxed(&caches->capacity_bytes, bytes);
 }
 
-/* The sums rise first and fall last, so that a fork never leaves them below their parts. */
+/* The sums rise first and fall last, so that a fork never leaves them below their parts. The
+ * release only keeps that order, and has no pair. */
 static void set_capacity_bytes(struct mtp_cache *cache, size_t bytes)
 {
     size_t old = load_relaxed(&cache->capacity_bytes);

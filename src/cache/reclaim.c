@@ -118,7 +118,7 @@ struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread 
         unbind(cache);
         mtp_roster_add(&all_caches, &cache->link);
     }
-    store_release(&cache->owner, owner);
+    store_release(&cache->owner, owner); /* pairs with the load in mtp_caches_keep_only() */
     return cache;
 }
 

@@ -61,6 +61,7 @@ static void count_living(int change)
 
 static bool is_inherited(const struct mtp_thread *thread)
 {
+    /* Pairs with the store in mtp_threads_keep_only_self(), which renews the id first. */
     return load_acquire(&thread->generation) != mtp_process_generation();
 }
 
@@ -110,6 +111,7 @@ static void end_thread(void *record)
 static bool proves_alive(struct mtp_link *link)
 {
     struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
+    /* Pairs with the thread's own stores of its id. */
     pid_t id = is_inherited(thread) ? 0 : load_acquire(&thread->id);
     if (!id || !mtp_os_thread_has_ended(id))
         return id != 0;
@@ -128,7 +130,7 @@ void mtp_threads_verify_count(void)
 
 static void end_records_left_behind(void)
 {
-    struct mtp_link *link = load_acquire(&next_to_probe);
+    struct mtp_link *link = load_acquire(&next_to_probe); /* pairs with the store below */
     for (unsigned probes = 0; probes < PROBES_A_BIRTH; probes++, link = link->next) {
         if (!link && !(link = mtp_roster_first(&all_threads)))
             return;
@@ -165,9 +167,9 @@ static bool be_born(void)
     self->in_buckets = 0;
     store_relaxed(&self->generation, mtp_process_generation());
     count_living(1);
-    mtp_current_group(); /* it may be the first on its node */
-    store_release(&self->id, mtp_os_thread_id());
-    /* Last, since it may call calloc. */
+    mtp_current_group();                          /* it may be the first on its node */
+    store_release(&self->id, mtp_os_thread_id()); /* pairs with the load in proves_alive() */
+                                                  /* Last, since it may call calloc. */
     static mtp_exit_key key;
     mtp_os_at_thread_exit(&key, end_thread, self);
     return true;
@@ -196,6 +198,7 @@ static struct mtp_cache **bucket_of(const struct mtp_lane *lane)
 
 static void file(struct mtp_cache *cache)
 {
+    /* Pairs with the store in mtp_caches_unbind(), after which the cache is ours to bind again. */
     struct mtp_lane *lane = load_acquire(&cache->lane);
     struct mtp_cache **list = lane ? bucket_of(lane) : &self->unbound;
     cache->next_in_bucket = *list;
@@ -235,7 +238,7 @@ static void make_room(void)
 static struct mtp_cache *search(const struct mtp_lane *lane)
 {
     struct mtp_cache *cache = *bucket_of(lane);
-    while (cache && load_acquire(&cache->lane) != lane)
+    while (cache && load_acquire(&cache->lane) != lane) /* as in file() */
         cache = cache->next_in_bucket;
     return cache;
 }
@@ -255,7 +258,8 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *l
     }
     bool is_bound = mtp_cache_bind(cache, caches, lane, sibling);
     file(cache);
-    /* Pairs with the swap in proves_alive(). */
+    /* If this thread leaves its record behind, whoever ends that must see the new cache. Pairs with
+     * the swap in proves_alive(). */
     store_release(&self->id, load_relaxed(&self->id));
     return is_bound ? cache : NULL;
 }
@@ -300,11 +304,14 @@ void mtp_threads_keep_only_self(void)
     mtp_caches_keep_only(self);
     if (self && is_inherited(self)) {
         count_living(1);
+        /* These pair with the loads in proves_alive() and is_inherited(). */
         store_release(&self->id, mtp_os_thread_id());
         store_release(&self->generation, mtp_process_generation());
     }
     for (struct mtp_link *link = mtp_roster_first(&all_threads); link; link = link->next) {
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
+        /* Pairs with the store in be_born(), so that a thread born here does not pass for
+         * inherited. */
         if (load_acquire(&thread->id) && is_inherited(thread) && atomic_exchange(&thread->id, 0))
             recycle(thread);
     }

@@ -42,13 +42,14 @@ static struct mtp_leaf *find_in_chain(struct mtp_leaf_header *header, uintptr_t 
 struct mtp_leaf *mtp_map_search_chain(struct mtp_map *map, uintptr_t address)
 {
     uintptr_t key = address >> MTP_LEAF_BITS;
+    /* Pairs with the compare-and-swap in make_leaf(). */
     return find_in_chain(load_acquire(&map->root[key % MTP_ROOT_SLOTS]), key);
 }
 
 static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, uintptr_t key)
 {
     _Atomic(struct mtp_leaf_header *) *slot = &map->root[key % MTP_ROOT_SLOTS];
-    struct mtp_leaf_header *first = load_acquire(slot);
+    struct mtp_leaf_header *first = load_acquire(slot); /* pairs with the swap below */
     struct mtp_leaf *fresh = NULL;
     for (;;) {
         /* A leaf that loses the race stays unused, and costs only address space. */

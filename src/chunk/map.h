@@ -91,7 +91,7 @@ MTP_ALWAYS_INLINE bool mtp_map_first_leaf(struct mtp_map *map, uintptr_t address
                                           struct mtp_leaf **leaf)
 {
     uintptr_t key = address >> MTP_LEAF_BITS;
-    /* Pairs with the compare-and-swap in mtp_map_cover(). */
+    /* Pairs with the compare-and-swap in make_leaf(). */
     struct mtp_leaf_header *header = load_acquire(&map->root[key % MTP_ROOT_SLOTS]);
     *leaf = (struct mtp_leaf *)header;
     return header->key == key;

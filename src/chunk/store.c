@@ -135,7 +135,7 @@ static mtpool_status register_chunk(struct mtp_store *store, struct mtp_chunk *c
                        (void *)chunk->base, mtpool_status_name(status));
         return mtp_store_check("chunk hook", status);
     }
-    store_release(&chunk->cookie, cookie); /* pairs with the load in mtpool_query() */
+    store_release(&chunk->cookie, cookie); /* pairs with the load in describe() */
     return MTPOOL_OK;
 }
 

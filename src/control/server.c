@@ -64,7 +64,7 @@ static void vacate(struct client *client)
     client->deadline = client->sent = client->received = 0;
 }
 
-/* The load pairs with the store in answer_aside(). */
+/* The load pairs with the store in answer_aside(), as do the others of that flag. */
 static bool needs_attention(const struct client *client)
 {
     return !load_acquire(&client->is_aside) && client->deadline;

@@ -33,6 +33,7 @@ static inline bool mtp_arenas_may_trade(const struct mtp_arena *a, const struct 
 /* NULL starts and ends the walk. */
 static inline struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *arena)
 {
+    /* Pairs with the update in mtp_arena_open(). */
     uint64_t later =
         load_acquire(&heap->open_arenas) & (arena ? (UINT64_MAX - 1) << arena->number : UINT64_MAX);
     struct mtp_arena *next = NULL;

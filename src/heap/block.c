@@ -5,7 +5,7 @@ bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct 
     struct mtp_roster *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
     if (!mtp_slots_add(extras, meta, span))
         return false;
-    store_release(&span->count, 1);
+    store_release(&span->count, 1); /* pairs with the load in mtp_span_view() */
     mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
     return true;
 }
@@ -20,6 +20,7 @@ void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size
         mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), size - old_size);
     else
         mtp_gauge_subtract(&map->handed_out, mtp_gauge_shard_for(span), old_size - size);
+    /* These pair with the loads in mtp_span_view(). */
     store_release(&span->size_class, MTP_NO_CLASS);
     store_release(&span->block_size, size);
 }
@@ -33,6 +34,7 @@ static void enter_pages(struct mtp_map *map, struct mtp_range range, struct mtp_
         if (mtp_map_window_has(map, page, &index))
             store_relaxed(&map->window[index], (uint8_t)size_class);
         store_relaxed(&leaf->classes[mtp_page_index(page)], (uint8_t)size_class);
+        /* Pairs with the loads in mtp_hit_span() and examine_page(). */
         store_release(&leaf->spans[mtp_page_index(page)], span);
     }
 }
@@ -41,7 +43,7 @@ void mtp_slab_publish(struct mtp_map *map, struct mtp_span *span, unsigned size_
                       uint32_t count, mtp_state *states, void *slab)
 {
     mtp_span_describe(span, mtp_class_size(size_class), size_class, states, slab);
-    store_release(&span->count, count);
+    store_release(&span->count, count); /* pairs with the load in mtp_span_view() */
     enter_pages(map, mtp_span_range(span), span, size_class);
 }
 
@@ -51,6 +53,8 @@ void mtp_slab_unpublish(struct mtp_map *map, struct mtp_span *span)
     enter_pages(map, mtp_span_range(span), NULL, MTP_NO_CLASS);
 }
 
+/* The loads pair with the stores in mtp_span_describe() and mtp_span_retract(), and with the fence
+ * in hold.c's acquire(). Each also keeps the second look at the generation after it. */
 bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
 {
     block->span = span;

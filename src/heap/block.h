@@ -69,6 +69,7 @@ static inline void mtp_span_describe(struct mtp_span *span, size_t block_size, u
 static inline void mtp_span_retract(struct mtp_span *span)
 {
     store_relaxed(&span->count, 0);
+    /* Pairs with the first load in mtp_span_view(), which then finds no count. */
     store_release(&span->generation, load_relaxed(&span->generation) + 1);
 }
 
@@ -88,7 +89,7 @@ MTP_ALWAYS_INLINE void mtp_block_enter_coarsely(struct mtp_map *map, struct mtp_
         bits = MTP_LAST_COARSE_BITS;
         atomic_raise(&map->longest_block, size);
     }
-    store_release(mtp_coarse_entry(leaf, base, bits), span);
+    store_release(mtp_coarse_entry(leaf, base, bits), span); /* pairs with examine_level() */
 }
 
 bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span);
@@ -103,6 +104,8 @@ MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *m
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     /* First, since an atomic update would wait for the map's lines. */
     mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
+    /* The first pairs with the load in mtp_span_view(), and the second with those in mtp_hit_span()
+     * and examine_page(). */
     store_release(&span->count, 1);
     store_release(&leaf->spans[mtp_page_index(span->base)], span);
     mtp_block_enter_coarsely(map, leaf, span->base, span->size, span);
@@ -145,6 +148,7 @@ struct mtp_span *mtp_span_next_in_map(struct mtp_map *map, uintptr_t address, si
 /* A block whose slab keeps no states passes for a live one. */
 static inline unsigned mtp_block_state(const struct mtp_block *block)
 {
+    /* States are stored relaxed. The acquire only keeps the look at the generation after this. */
     unsigned state = block->state ? load_acquire(block->state) : MTP_TAG_PLAIN;
     return mtp_block_is_current(block) ? state : MTP_STATE_FREE;
 }

@@ -64,7 +64,8 @@ struct mtpool {
     struct mtp_attachment *attachments;
     unsigned services; /* that it holds: see control/service.h */
 
-    /* Set under the control lock. What they point to lasts as long as the pool. */
+    /* Set under the control lock. What they point to lasts as long as the pool. Readers' acquires
+     * pair with the stores in mtp_samples_prepare() and mtp_observers_adopt(). */
     _Atomic(struct mtp_samples *) samples; /* NULL until `profile` is first on */
     _Atomic(const struct mtp_destination *) profile_file;
     _Atomic(const struct mtp_destination *) report_file;

@@ -31,6 +31,7 @@ mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor)
 {
     for (;;) {
         mtp_registry_unpin(cursor);
+        /* Pairs with the swap in mtp_registry_add(). */
         cursor->listing = load_acquire(cursor->listing ? &cursor->listing->next : &first_listing);
         if (!cursor->listing)
             return NULL;
@@ -62,7 +63,7 @@ mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selectio
 bool mtp_registry_add(mtpool *pool)
 {
     for (_Atomic(struct mtp_listing *) *place = &first_listing;;) {
-        struct mtp_listing *listing = load_acquire(place);
+        struct mtp_listing *listing = load_acquire(place); /* pairs with the swap below */
         if (!listing) {
             struct mtp_listing *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
             if (!fresh)

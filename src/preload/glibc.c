@@ -64,6 +64,7 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
  * glibc apart from us. */
 __attribute__((constructor)) static void find_glibc(void)
 {
+    /* Pairs with the load in mtp_may_be_glibcs_free(). */
     store_release(&callers_are_known, dl_iterate_phdr(note_code, NULL) == 0 && code_count);
 }
 

@@ -15,7 +15,7 @@ bool mtp_samples_prepare(mtpool *pool)
     if (!samples ||
         !(samples->buckets = mtp_meta_alloc(&pool->meta, sizeof *samples->buckets << BUCKET_BITS)))
         return false;
-    store_release(&pool->samples, samples);
+    store_release(&pool->samples, samples); /* pairs with the loads below, and in pprof.c */
     return true;
 }
 

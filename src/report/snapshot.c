@@ -106,6 +106,7 @@ static size_t count_live(struct survey *survey, const struct mtp_block *first, u
         return subtract_or_zero(first->count, mtp_slab_free_blocks(first->slab));
     size_t live = 0;
     for (size_t i = 0; i < first->count; i++) {
+        /* States are stored relaxed. The acquire only keeps the look-up of the tag after this. */
         unsigned tag = mtp_state_tag(load_acquire(&first->state[i]));
         if (!mtp_state_is_tag(tag))
             continue;

@@ -34,6 +34,8 @@ struct sequence {
 static struct stamped global_seed;
 static struct sequence *_Atomic sequences;
 
+/* A seeding never comes back, so a value read between two equal ones is that seeding's. The
+ * acquires only keep the three loads in order: replace() writes both words at once. */
 static struct stamped load(const struct stamped *pair)
 {
     struct stamped seen;

@@ -41,6 +41,7 @@ static mtpool_status choose_tag(struct mtp_lanes *lanes)
     }
     for (unsigned tries = 0; tries < MTP_TAG_LAST; tries++) {
         lanes->last_tag = lanes->last_tag < MTP_TAG_LAST ? lanes->last_tag + 1 : MTP_TAG_PLAIN + 1;
+        /* Pairs with the store in mtp_lane_retire(). */
         if (!load_acquire(&by_tag[lanes->last_tag]))
             return MTPOOL_OK;
     }
@@ -85,6 +86,7 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnam
     atomic_store(&lane->life, MTP_LANE_ATTACHED);
     atomic_store(&lane->cacheable, lane->claims.reuses);
     mtp_unlock(&lane->lock);
+    /* Pairs with the load in mtp_lane_of_tag(). */
     store_release(&load_relaxed(&lanes->by_tag)[lanes->last_tag], lane);
     *opened = lane;
     return MTPOOL_OK;
@@ -92,6 +94,7 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnam
 
 void mtp_lane_retire(struct mtp_lane *lane)
 {
+    /* The load and the store pair with those in choose_tag(), which may then reuse the tag. */
     store_release(&load_acquire(&lane->lanes->by_tag)[load_relaxed(&lane->tag)], NULL);
     atomic_store(&lane->life, MTP_LANE_RETIRED);
 }

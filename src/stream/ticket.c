@@ -50,7 +50,7 @@ static struct mtp_ticket *ticket_for(struct mtp_lanes *lanes, const struct mtp_b
     _Atomic(void *) *slot = mtp_block_uses(lanes->slabs, block);
     if (!slot)
         return NULL;
-    void *ticket = load_acquire(slot);
+    void *ticket = load_acquire(slot); /* pairs with the swap below */
     if (!ticket) {
         struct mtp_ticket *fresh = mtp_meta_alloc(lanes->store->meta, sizeof *fresh);
         if (!fresh)

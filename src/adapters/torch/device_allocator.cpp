@@ -25,6 +25,7 @@ static constinit std::atomic<DeviceIndex> device_count;
 
 place &device_place(DeviceIndex device)
 {
+    /* Pairs with the increment in init(). */
     if (device < 0 || device >= device_count.load(std::memory_order_acquire))
         refuse_device(device);
     return *devices[device];

@@ -83,6 +83,7 @@ class ledger
     leaf *leaf_of(const void *block)
     {
         std::size_t index = leaf_index(block);
+        /* Pairs with the swap in add_leaf(). */
         return index < leaf_count ? leaves_[index].load(std::memory_order_acquire) : nullptr;
     }
 
