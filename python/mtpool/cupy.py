@@ -83,7 +83,7 @@ class _Device:
         return address
 
     def out_of_memory(self, size: int) -> Exception:
-        figures = (c_size_t * 9)()
+        figures = (c_size_t * 9)()  # mtpool_stats, from `reserved` to `limit`
         c.mtpool_get_stats(self.pool, figures, 9 * 8)
         reserved, limit = figures[0], figures[8]
         error: Exception = cupy.cuda.memory.OutOfMemoryError(

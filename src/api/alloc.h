@@ -1,3 +1,4 @@
+/* Allocating on behalf of another pool, whose wishes may have flags that are not public. */
 #ifndef MTP_API_ALLOC_H
 #define MTP_API_ALLOC_H
 

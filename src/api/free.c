@@ -184,6 +184,7 @@ static MTP_NOINLINE mtpool_status free_to_lane(mtpool *pool, struct mtp_lane *la
                                                enum manner manner, const char *call)
 {
     mtp_notice_fork();
+    /* Spelled so that the compiler drops the code for BY_TAG. */
     return free_block(pool, lane, block, manner == IDLE ? IDLE : ON_LANE, call);
 }
 

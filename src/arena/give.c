@@ -2,7 +2,7 @@
 #include "arena/holes.h"
 #include "arena/operations.h"
 
-/* Its holder may have used its link. */
+/* Its holder may have used `link`, which overlays `children`, and an index needs those NULL. */
 MTP_ALWAYS_INLINE void take_back(struct mtp_arena *arena, struct mtp_span *span)
 {
     MTP_TRAP_UNLESS(mtp_span_kind(span) == MTP_SPAN_TAKEN && !load_relaxed(&span->count));
@@ -52,8 +52,9 @@ MTP_ALWAYS_INLINE void start_claim(struct mtp_arena *arena, struct mtp_span *spa
     PUT(log, list->newest, span);
 }
 
-/* The same for a claim. A neighbour in the open epoch grows over the span, and so keeps its place
- * in the list. False, having changed nothing, beside one of an earlier epoch. */
+/* What mtp_span_free() does for a claim, in fewer steps. A neighbour in the open epoch grows over
+ * the span, and so keeps its place in the list. False, having changed nothing, beside one of an
+ * earlier epoch. */
 MTP_ALWAYS_INLINE bool free_for_claimant(struct mtp_arena *arena, struct mtp_span *span,
                                          struct mtp_claimant *claimant)
 {

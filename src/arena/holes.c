@@ -64,7 +64,7 @@ MTP_REVOCABLE void mtp_span_unlist(struct mtp_arena *arena, struct mtp_span *spa
 
 /* ---- Filing ---- */
 
-/* `sign` is 1 or -1. */
+/* `sign` is 1, or SIZE_MAX for -1. */
 MTP_ALWAYS_INLINE void count(struct mtp_arena *arena, const struct mtp_span *span, size_t sign)
 {
     unsigned kind = mtp_span_kind(span);
@@ -84,7 +84,7 @@ MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_arena *arena, const str
                                       : NULL;
 }
 
-/* A claim that is cut in two stays listed, to keep its place. */
+/* The span may be listed already: a claim that is cut in two stays so, to keep its place. */
 MTP_REVOCABLE void mtp_span_file(struct mtp_arena *arena, struct mtp_span *span,
                                  struct mtp_span *older)
 {

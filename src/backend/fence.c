@@ -144,8 +144,8 @@ static mtpool_status record_stream(struct mtp_device_place *place, const struct 
     return status;
 }
 
-/* It is never destroyed and cannot capture, so it needs no relay. But each green context has one of
- * its own under the same handle, and only a device fence covers them all. */
+/* The default stream is never destroyed and cannot capture, so it needs no relay. But each green
+ * context has one of its own under the same handle, and only a device fence covers them all. */
 static mtpool_status record_default(struct mtp_device_place *place, const struct mtp_visit *visit,
                                     struct mtp_fence *part, void *stream)
 {

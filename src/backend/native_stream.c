@@ -68,8 +68,8 @@ static void notice_green_context(struct mtp_device_place *place, mtp_device_set 
     mtp_driver_end(MTPOOL_OK);
 }
 
-/* Any use of it ruins a capture on a blocking stream, and a declared one may begin at any moment.
- */
+/* Any use of the default stream ruins a capture on a blocking stream, and a declared capture may
+ * begin at any moment. */
 static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
 {
     mtp_device_set devices = devices_of_default_stream(place);

@@ -20,7 +20,8 @@ void *mtp_os_map(size_t size);
 /* The same, and zero again in the child of any fork. */
 void *mtp_os_map_wiped_on_fork(size_t size);
 void mtp_os_unmap(void *base, size_t size);
-/* Gives up the whole pages inside a range of zeroes. */
+/* Gives up the whole pages inside a range. The kernel may refuse, so it must not matter whether
+ * they read as zero afterwards or as before. */
 void mtp_os_discard_zeroes(void *start, size_t size);
 void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
 /* For a page whose contents are no longer needed: splits the huge page around it, if there is one.
@@ -31,7 +32,7 @@ bool mtp_os_discard(uintptr_t start, size_t size);
 /* Moves whole pages without copying; the old ones read as zero. False if it has changed nothing. */
 bool mtp_os_move_pages(uintptr_t to, uintptr_t from, size_t size);
 size_t mtp_os_page_size(void);
-/* Of the whole process, that needed no disk. */
+/* The whole process's minor faults. */
 size_t mtp_os_page_faults(void);
 /* As after mlockall(MCL_FUTURE), when the kernel fills every mapping at once. */
 bool mtp_os_mappings_come_locked(void);
@@ -53,7 +54,7 @@ enum {
     MTP_ROUNDS_OF_YIELDING = 2
 };
 
-/* That the calling thread may run on. */
+/* The processors that the calling thread may run on. */
 size_t mtp_os_processor_count(void);
 unsigned mtp_os_current_cpu(void);
 /* The same with its NUMA node, at the cost of a system call. */
@@ -78,7 +79,7 @@ void mtp_os_prepare_barrier(void);
 /* Makes every running thread of the process pass a full memory barrier. Where membarrier is
  * denied it fails, unless `at_any_cost`. */
 bool mtp_os_barrier_all_threads(bool at_any_cost);
-/* That way: it runs on every processor in turn. */
+/* What `at_any_cost` falls back on: the calling thread runs on every processor in turn. */
 bool mtp_os_preempt_all_threads(void);
 
 #endif

@@ -74,7 +74,8 @@ enum {
     MTP_COMMITS_TO_FORGET = 1024,
     MTP_LOANS_A_HANDOVER = 16,
     MTP_HANDOVER_DIVISOR = 8,
-    MTP_SPANS_VISITED_A_LOAN = 8, /* in the same time */
+    /* A gathering moves this many spans in the time that one loan takes. */
+    MTP_SPANS_VISITED_A_LOAN = 8,
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
     /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */

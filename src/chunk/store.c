@@ -461,8 +461,8 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                      : MTPOOL_OUT_OF_MEMORY;
         if (status != MTPOOL_OK)
             break;
-        count_taken(store,
-                    size); /* first, so that the child of a fork never has too little counted */
+        /* First, so that the child of a fork never has too little counted. */
+        count_taken(store, size);
         mtp_chunk_set_committed(chunk, run, true);
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);

@@ -97,7 +97,7 @@ static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 
 /* ---- Closing; the lane is held ---- */
 
-/* This much needs no lock. */
+/* This much needs no lock, so bypass() can do it too. */
 static void collect_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
@@ -339,7 +339,7 @@ static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
     if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
     struct mtp_epoch *bypasses = NULL;
-    struct mtp_transit transit; /* those hide their blocks */
+    struct mtp_transit transit; /* bypasses hide their blocks from searches */
     mtp_transit_begin(lanes->store, &transit);
     for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
         if (mtp_lock_until(&lane->lock, deadline)) {

@@ -23,8 +23,8 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
 
-/* This is a ticket without a block, with a waiter in every stream. NULL for lack of
- * metadata. */
+/* Stands in for a fence on the whole device, where the back end has none: a ticket without a block,
+ * with a waiter in every stream. NULL for lack of metadata. */
 struct mtp_ticket *mtp_all_streams_wait_create(struct mtp_lanes *lanes);
 bool mtp_all_streams_wait_is_over(struct mtp_ticket *ticket);
 void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket);

@@ -86,8 +86,8 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
                       : max_size(max_size(MTP_GRANULES_A_RANGE * granule, 4 * least), 2 * held);
     if (pool->is_host_memory && mtp_os_mappings_come_locked())
         size = max_size(held / MTP_LOCKED_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
-    /* What is left at the end of a range counts against the limit, so equal blocks leave nothing.
-     */
+    /* The unused end of a range counts against RLIMIT_AS, so the range is a whole number of
+     * requests. */
     size_t most =
         mtp_os_address_space_limit() / (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : 16);
     if (size > most)

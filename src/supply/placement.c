@@ -86,7 +86,7 @@ bool mtp_take_preferred(struct mtp_request *request, const void *preferred)
 /* Nothing says yet which work the block's free will wait for, so the tail waits for all of it. */
 static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
 {
-    /* A block that reaches the end of its first page must go on doing so: see block.h. */
+    /* A block that reaches the end of its first page must go on doing so: see heap/block.h. */
     size = max_size(size, align_up(mtp_page_end(block->address) - block->address, pool->alignment));
     if (block->slab || size >= block->size || mtp_block_state(block) & MTP_STATE_HAS_USES ||
         mtp_store_is_capturing(&pool->store))

@@ -3,8 +3,8 @@
  *
  *   serve.c        the thread's cache, then the best fit in its arena
  *   steps.c        everything else, from the cheapest step to the dearest
- *   shortage.c     explains a failure
  *   search.c       what each step does, with tidy.c, neighbours.c and trim.c
+ *   shortage.c     explains a failure
  *   grow.c         asks the back end, for as much as chunk_size.c says
  *   release.c      gives memory to the back end
  *   reclaim.c      brings it to the heap

@@ -102,7 +102,7 @@ void mtp_soft_limit_after_free(mtpool *pool, size_t bytes, bool may_release)
         !(bytes >= MTP_SOFT_LIMIT_SLACK || (is_time_to_look && has_piled_up(pool, state)) ||
           mtp_unused_bytes(pool) >= load_relaxed(&state->unused) + MTP_SOFT_LIMIT_SLACK))
         return;
-    /* So no cache keeps one of those, until the program allocates again. */
+    /* A cached block would keep its slab, so bins stay empty until the program allocates again. */
     store_relaxed(&pool->caches.is_paused, true);
     relieve(pool);
 }

@@ -1,5 +1,5 @@
-/* A pool together with what this folder's files remember about it. Each file touches its own
- * member alone. */
+/* A pool together with what this folder's files remember about it. Each file writes only its own
+ * member, and reports read a few counters. */
 #ifndef MTP_SUPPLY_STATE_H
 #define MTP_SUPPLY_STATE_H
 
