@@ -169,7 +169,8 @@ static bool be_born(void)
     count_living(1);
     mtp_current_group();                          /* it may be the first on its node */
     store_release(&self->id, mtp_os_thread_id()); /* pairs with the load in proves_alive() */
-                                                  /* Last, since it may call calloc. */
+
+    /* Last, since it may call calloc. */
     static mtp_exit_key key;
     mtp_os_at_thread_exit(&key, end_thread, self);
     return true;

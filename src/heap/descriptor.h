@@ -1,7 +1,6 @@
 /* The memory for span descriptors. It stays mapped, since any thread may read a stale pointer to
  * one. But a page with none in use goes back to the kernel, and reads as spares. The sweeper
- * closes a page only when it has popped every descriptor in it, so nobody can take one meanwhile.
- */
+ * closes a page only when it has popped all its descriptors, so nobody can take one meanwhile. */
 #ifndef MTP_HEAP_DESCRIPTOR_H
 #define MTP_HEAP_DESCRIPTOR_H
 

@@ -1,6 +1,5 @@
 /* A pool's sampled blocks that are still live, by address. Nothing here takes a lock: only a
- * block's owner adds or removes its sample, and profiles copy samples out of a catalog
- * (base/catalog.h).
+ * block's owner adds or removes its sample, and profiles copy samples out of a catalog.
  *
  * A sampled block has no size class. So no cache takes it, and a free that hits a cache need not
  * ask whether its block is a sample. */

@@ -56,8 +56,7 @@ void mtp_shift_between_heaps(const struct mtp_request *request)
                                                                               : slab_heap});
 }
 
-/* Growing to end contention costs memory, so it is done only if little is free beside the request.
- */
+/* Growing to end contention costs memory, so only if little is free beside the request. */
 bool mtp_would_rather_grow(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
