@@ -346,8 +346,12 @@ static void the_background_thread_keeps_no_process_alive(void)
     pthread_exit(NULL);
 }
 
+static _Atomic size_t threads_churning;
+
 static void *churn_for_ever(void *unused)
 {
+    churn_briefly(NULL, 0);
+    threads_churning++;
     while (!unused)
         churn_briefly(NULL, 0);
     return unused;
@@ -359,7 +363,7 @@ static void exit_with_threads_allocating_is_clean(void)
     pthread_t threads[3];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         CHECK(pthread_create(&threads[i], NULL, churn_for_ever, NULL) == 0);
-    sleep_ms(50);
+    CHECK_EVENTUALLY(threads_churning == COUNT_OF(threads));
     exit(EXIT_SUCCESS);
 }
 

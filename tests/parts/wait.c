@@ -46,10 +46,12 @@ enum {
 };
 
 static struct mtp_lock lock;
+static _Atomic unsigned arrivals;
 static _Atomic unsigned turns_taken;
 
 static void *work_or_share(void *unused)
 {
+    arrivals++;
     if (mtp_lock_or_share(&lock, MTP_NEVER)) {
         turns_taken++;
         mtp_unlock(&lock);
@@ -65,6 +67,8 @@ static void a_turn_that_began_earlier_is_not_shared(void)
     CHECK(!mtp_lock_until(&lock, mtp_deadline_in(1000000)));
     for (size_t i = 0; i < CROWD; i++)
         CHECK_EQ(pthread_create(&threads[i], NULL, work_or_share, NULL), 0);
+    while (arrivals < CROWD)
+        usleep(1000);
     usleep(20000);
     CHECK_EQ(turns_taken, 0);
     mtp_unlock(&lock);
