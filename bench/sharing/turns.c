@@ -12,45 +12,55 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MOST_THREADS = 4,
-    BLOCKS_A_TURN = 5000, /* more than any bin holds */
+    MOST_BLOCKS = 4096,
+    MOST_BYTES = 768 << 10, /* a burst beyond a depot's room ends slabs, in the shared heap */
     WARMING_ROUNDS = 4,
-    COUNTED_ROUNDS = 4,
+    COUNTED_ROUNDS = 3,
+    /* For the last thread to fall asleep, or its stores would count as the next one's. */
+    SETTLING_MICROSECONDS = 30000,
     NOBODY = MTP_GROUPS
 };
 
 static volatile char marks[NOBODY + 1] __attribute__((aligned(256)));
 static sem_t turns[MOST_THREADS];
-static void *blocks[MOST_THREADS][BLOCKS_A_TURN] MTP_OWN_LINE;
+static void *blocks[MOST_THREADS][MOST_BLOCKS] MTP_OWN_LINE;
 
 struct plan {
     mtpool *pool;
     size_t size;
+    size_t count; /* of blocks in a turn */
     unsigned threads;
     bool hands_over; /* thread 0 allocates, and thread 1 frees */
     bool crosses_nodes;
 };
 
-static void work(const struct plan *plan, unsigned thread)
+/* Every thread allocates before any frees, as threads that really ran together would. */
+static void work(const struct plan *plan, unsigned thread, bool frees)
 {
     void **held = blocks[plan->hands_over ? 0 : thread];
-    for (size_t i = 0; i < BLOCKS_A_TURN && (!plan->hands_over || thread == 0); i++)
-        if (!(held[i] = mtpool_alloc(plan->pool, plan->size)))
+    if (plan->hands_over && thread != frees)
+        return;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (frees)
+            mtpool_free(plan->pool, held[i]);
+        else if (!(held[i] = mtpool_alloc(plan->pool, plan->size)))
             give_up("%s", mtpool_last_error());
-    for (size_t i = 0; i < BLOCKS_A_TURN && (!plan->hands_over || thread == 1); i++)
-        mtpool_free(plan->pool, held[i]);
+    }
 }
 
 static void take_turns(void *context, unsigned thread)
 {
     const struct plan *plan = context;
     fake_processor = fake_processor_on(plan->crosses_nodes ? thread % FAKE_NODES : 0, 20 * thread);
-    for (unsigned round = 0; round < WARMING_ROUNDS + COUNTED_ROUNDS; round++) {
+    for (unsigned turn = 0; turn < 2 * (WARMING_ROUNDS + COUNTED_ROUNDS); turn++) {
         sem_wait(&turns[thread]);
-        marks[round < WARMING_ROUNDS ? NOBODY : mtp_current_group()] = 1;
-        work(plan, thread);
+        usleep(SETTLING_MICROSECONDS);
+        marks[turn < 2 * WARMING_ROUNDS ? NOBODY : mtp_current_group()] = 1;
+        work(plan, thread, turn % 2);
         marks[NOBODY] = 1;
         sem_post(&turns[(thread + 1) % plan->threads]);
     }
@@ -70,11 +80,12 @@ int main(int argc, char **argv)
     };
     if (!plan.pool)
         give_up("%s", mtpool_last_error());
+    plan.count = min_size(MOST_BLOCKS, MOST_BYTES / plan.size);
     plan.threads = plan.hands_over ? 2 : MOST_THREADS;
     for (unsigned thread = 0; thread < plan.threads; thread++)
         sem_init(&turns[thread], 0, thread == 0);
-    fprintf(stderr, "marks %08jx calls %u\n", (uintmax_t)(uintptr_t)marks,
-            2 * BLOCKS_A_TURN * COUNTED_ROUNDS * (plan.hands_over ? 1 : plan.threads));
+    fprintf(stderr, "marks %08jx calls %zu\n", (uintmax_t)(uintptr_t)marks,
+            2 * plan.count * COUNTED_ROUNDS * (plan.hands_over ? 1 : plan.threads));
     run_team(plan.threads, take_turns, &plan);
     return 0;
 }

@@ -54,7 +54,7 @@ static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, 
 static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_lane *lane, unsigned size_class,
                                          void *block, mtp_state *state)
 {
-    const union mtp_word entry[] = {{.block = block}, {.state = state}};
+    union mtp_word entry[] = {{.block = block}, {.state = state}};
     size_t bytes = mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
     mtp_shed_after_free(pool, bytes);
     return bytes;

@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "chunk/directory.h"
 #include "supply/decay.h"
+#include "supply/reclaim.h"
 
 size_t mtpool_usable_size(mtpool *pool, const void *block)
 {
@@ -97,7 +98,6 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
     if (!stats)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
     mtpool_stats figures = mtp_census_between_passes(pool);
-    figures.page_size = pool->is_virtual ? pool->store.backend.granularity : 0;
     mtp_write_struct(stats, stats_size, &figures, sizeof figures);
     return MTPOOL_OK;
 }
@@ -123,6 +123,7 @@ mtpool_status mtpool_reset_peaks(mtpool *pool)
     struct mtp_store *store = &pool->store;
     atomic_store(&store->peak_reserved, 0);
     atomic_raise(&store->peak_reserved, atomic_load(&store->reserved));
+    mtp_flush_depots(pool); /* their blocks count as handed out */
     mtp_gauge_reset_peak(&store->map.handed_out);
     return MTPOOL_OK;
 }

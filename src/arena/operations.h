@@ -15,9 +15,10 @@ struct mtp_shape {
 };
 
 enum mtp_effort {
-    MTP_AT_HOME,    /* the best fit in the thread's own arena */
-    MTP_THOROUGH,   /* every arena on its node, and the likeliest runs of claims and holes */
-    MTP_EXHAUSTIVE, /* every node, every run, and every hole that may be aligned */
+    MTP_AT_HOME,     /* the best fit in the thread's own arena */
+    MTP_THOROUGH,    /* every arena on its node, and the likeliest runs of claims and holes */
+    MTP_ON_ANY_NODE, /* the same on every node */
+    MTP_EXHAUSTIVE, /* every run too, and every hole that is long enough, for one that is aligned */
 };
 
 enum mtp_result {

@@ -115,11 +115,6 @@ static inline struct mtp_range mtp_span_range(const struct mtp_span *span)
     return (struct mtp_range){span->base, mtp_span_end(span)};
 }
 
-static inline struct mtp_chunk *mtp_span_chunk(const struct mtp_span *span)
-{
-    return span->chunk;
-}
-
 MTP_ALWAYS_INLINE unsigned mtp_span_kind(const struct mtp_span *span)
 {
     return span->status.kind;

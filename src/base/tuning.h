@@ -58,6 +58,10 @@ enum {
     MTP_SLAB_WASTE_DIVISOR = 48,
     /* Between the first blocks of neighbouring classes: `make bench-malloc`, small temporaries. */
     MTP_COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
+    /* What each shard may keep to itself: `make bench-sharing`, against tests/parts/topology.test,
+     * a thread that moves. */
+    MTP_IDLE_BYTES_A_SHARD = 1 << 20,
+    MTP_RECORD_BYTES_A_SHARD = 256 << 10,
     /* A shelf with this much goes back to the slabs, or behind a fence. Less means more fences
      * (tests/stream/reuse.test); more stays resident (`make bench-malloc`, producer to consumer).
      */
@@ -160,7 +164,9 @@ enum {
     MTP_FIRST_HOST_RANGE = 512 << 10,
     MTP_LOCKED_RANGE_DIVISOR = 8,
     /* Under RLIMIT_AS, the most that a range takes beyond its request: tests/malloc/guest.c. */
-    MTP_LIMITED_RANGE_DIVISOR = 64
+    MTP_LIMITED_RANGE_DIVISOR = 64,
+    /* The same for a device: `.ci/run cross`. */
+    MTP_LIMITED_DEVICE_RANGE_DIVISOR = 16
 };
 
 /* ---- Giving host memory back ---- */

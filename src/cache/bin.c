@@ -32,7 +32,7 @@ static void note_room(struct mtp_cache *cache, mtp_class_set classes)
 static void add_to_sums(struct mtp_cache *cache, size_t bytes)
 {
     struct mtp_caches *caches = load_relaxed(&cache->caches);
-    add_relaxed(&cache->account->capacity_bytes, bytes);
+    add_relaxed(&cache->spending->capacity_bytes, bytes);
     if (caches->budgets_in_all)
         add_relaxed(&caches->capacity_bytes, bytes);
 }

@@ -2,7 +2,6 @@
 #include "base/tuning.h"
 #include "cache/bin.h"
 #include "cache/reclaim.h"
-#include "cache/thread.h"
 
 #include <string.h>
 
@@ -52,14 +51,14 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     if (block_size > min_size(budget, caches->largest_block) ||
         mtp_traffic_is_watched(caches->traffic) || load_relaxed(&caches->is_paused))
         return 0;
-    size_t used = load_relaxed(&cache->account->capacity_bytes);
+    size_t used = load_relaxed(&cache->spending->capacity_bytes);
     /* Threads that come late to a pool at its bound still get their share. */
     size_t room =
         max_size(mtp_caches_room(caches), subtract_or_zero(mtp_caches_share(caches), used));
     room = min_size(room, subtract_or_zero(budget, used));
     cache->refusals += room < block_size;
     /* A thread with thousands of streams needs a little for each, more than a lot for the first. */
-    size_t part = room / MTP_GROWTH_STEPS_A_BUDGET / load_relaxed(&cache->account->caches);
+    size_t part = room / MTP_GROWTH_STEPS_A_BUDGET / load_relaxed(&cache->spending->caches);
     room = min_size(room, max_size(part, block_size));
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
     return room / block_size;
@@ -83,7 +82,7 @@ static size_t first_capacity(unsigned size_class)
 
 static bool has_budget_to_spare(const struct mtp_cache *cache)
 {
-    return load_relaxed(&cache->account->capacity_bytes) <
+    return load_relaxed(&cache->spending->capacity_bytes) <
            load_relaxed(&load_relaxed(&cache->caches)->budget) / MTP_TURNING_BUDGET_DIVISOR;
 }
 
@@ -304,7 +303,7 @@ static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_c
 }
 
 size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                      const union mtp_word *entry)
+                      union mtp_word *entry)
 {
     bool kept = false;
     size_t spilled = 0;

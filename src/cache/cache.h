@@ -59,8 +59,8 @@ struct mtp_caches {
     _Atomic size_t capacity_bytes;           /* of all of them, if that has a bound */
 };
 
-/* What one thread's caches for one pool share. */
-struct mtp_account {
+/* How much of its budget one thread has spent, over all its caches for one pool. */
+struct mtp_spending {
     _Atomic size_t capacity_bytes;
     _Atomic size_t caches; /* the last one frees it */
 };
@@ -91,7 +91,7 @@ struct mtp_cache {
     _Atomic unsigned guard MTP_OWN_LINE;
     _Atomic(struct mtp_caches *) caches; /* of which it is a member, or NULL */
     _Atomic(struct mtp_lane *) lane;     /* NULL while it is unbound */
-    struct mtp_account *account;
+    struct mtp_spending *spending;
     _Atomic(struct mtp_thread *) owner;
     _Atomic bool emptied;      /* and not opened since */
     _Atomic bool is_inherited; /* from the parent process, by an owner that may not be here */
@@ -135,7 +135,7 @@ bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsign
 bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block);
 /* Returns the bytes that went on to the lane. */
 size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
-                      const union mtp_word *entry);
+                      union mtp_word *entry);
 
 /* Large blocks are rounded to their class, and cached, only once the thread keeps freeing and
  * asking for that class. */

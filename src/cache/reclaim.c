@@ -47,15 +47,15 @@ static bool try_guard(struct mtp_cache *cache)
 
 static void unbind(struct mtp_cache *cache)
 {
-    struct mtp_account *account = cache->account;
-    cache->account = NULL;
+    struct mtp_spending *spending = cache->spending;
+    cache->spending = NULL;
     store_relaxed(&cache->key, MTP_KEY_CLOSED);
     store_relaxed(&cache->emptied, true);
-    if (account) {
+    if (spending) {
         struct mtp_caches *caches = load_relaxed(&cache->caches);
         sub_relaxed(&caches->bound_count, 1);
-        if (atomic_fetch_sub(&account->caches, 1) == 1)
-            mtp_meta_free(caches->slabs->meta, account, sizeof *account);
+        if (atomic_fetch_sub(&spending->caches, 1) == 1)
+            mtp_meta_free(caches->slabs->meta, spending, sizeof *spending);
     }
 }
 
@@ -126,9 +126,9 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
                     const struct mtp_cache *sibling)
 {
     MTP_ASSERT(!serves(cache, NULL));
-    struct mtp_account *account =
-        sibling ? sibling->account : mtp_meta_alloc(caches->slabs->meta, sizeof *account);
-    if (!account)
+    struct mtp_spending *spending =
+        sibling ? sibling->spending : mtp_meta_alloc(caches->slabs->meta, sizeof *spending);
+    if (!spending)
         return false;
     struct mtp_thread *first = NULL;
     if (!compare_swap(&caches->first_owner, &first, mtp_thread_self()) &&
@@ -139,9 +139,9 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
         mtp_roster_add(&caches->members, &cache->member_link);
     }
     MTP_ASSERT(load_relaxed(&cache->caches) == caches);
-    atomic_fetch_add(&account->caches, 1);
+    atomic_fetch_add(&spending->caches, 1);
     add_relaxed(&caches->bound_count, 1);
-    cache->account = account;
+    cache->spending = spending;
     cache->refusals = 0;
     atomic_store(&cache->lane, lane);
     mtp_cache_reopen(cache);

@@ -265,9 +265,10 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *l
     return is_bound ? cache : NULL;
 }
 
-/* A thread's first cache for a pool is the plain lane's, through which the others find its account.
+/* A thread's first cache for a pool is the plain lane's, through which the others find its
+ * spending.
  */
-static struct mtp_cache *add_with_account(struct mtp_caches *caches, struct mtp_lane *lane)
+static struct mtp_cache *add_with_spending(struct mtp_caches *caches, struct mtp_lane *lane)
 {
     struct mtp_lane *plain = &lane->lanes->plain;
     struct mtp_cache *first = search(plain);
@@ -282,7 +283,7 @@ struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_la
     if (!load_relaxed(&lane->cacheable) || (!self && !be_born()))
         return &mtp_no_cache;
     struct mtp_cache *cache = search(lane);
-    if (!cache && !(cache = add_with_account(caches, lane)))
+    if (!cache && !(cache = add_with_spending(caches, lane)))
         return &mtp_no_cache;
     /* Every fast path writes to the cache in its slot, even to miss, and all threads share
      * mtp_no_cache. So any cache of our own is better there, except in the slot of malloc, whose

@@ -22,7 +22,7 @@ static inline unsigned mtp_home_number(const struct mtp_arena_settings *settings
 static inline mtp_group_set mtp_groups_within(const struct mtp_arena_settings *settings,
                                               unsigned group, enum mtp_effort effort)
 {
-    return mtp_keeps_to_nodes(settings) && effort != MTP_EXHAUSTIVE ? mtp_groups_beside(group)
+    return mtp_keeps_to_nodes(settings) && effort < MTP_ON_ANY_NODE ? mtp_groups_beside(group)
                                                                     : MTP_EVERY_GROUP;
 }
 

@@ -52,6 +52,7 @@ mtpool_stats mtp_take_census(mtpool *pool)
     stats.synchronizations = load_relaxed(&store->synchronizations);
     stats.failed_allocs = load_relaxed(&pool->failed_allocs);
     stats.bad_frees = load_relaxed(&pool->bad_frees);
+    stats.page_size = pool->is_virtual ? store->backend.granularity : 0;
     return stats;
 }
 

@@ -70,7 +70,7 @@ static MTP_NOINLINE mtpool *create_pool(void)
     mtpool *pool = load_relaxed(&the_pool);
     if (!pool && !(pool = create_from_environment()))
         pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, NULL);
-    store_release(&the_pool, pool);
+    store_release(&the_pool, pool); /* pairs with each load outside the lock */
     pthread_mutex_unlock(&first_use);
     return pool;
 }

@@ -1,19 +1,22 @@
 #include "slab/depot.h"
 
-struct mtp_magazine *mtp_magazine_make(struct mtp_slabs *slabs, struct mtp_shard *shard,
-                                       unsigned layout)
-{
-    struct mtp_magazine *magazine =
-        mtp_meta_alloc_dirty(slabs->meta, sizeof *magazine + (sizeof(union mtp_word) << layout));
-    if (magazine)
-        magazine->spares = &shard->spare_magazines[layout];
-    return magazine;
-}
-
 void mtp_magazine_dissolve(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
 {
     mtp_slabs_give(slabs, magazine->size_class, magazine->entries, magazine->count);
     mtp_magazine_destroy(magazine);
+}
+
+/* Later ones may bury it, and a shelf is bounded only in blocks. So a small rest moves house. */
+void mtp_depot_push_rest(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                         struct mtp_magazine *magazine)
+{
+    size_t words = magazine->count * mtp_entry_words(slabs, magazine->size_class);
+    if (words <= (size_t)1 << magazine->layout >> 2 &&
+        mtp_depot_put(depot, slabs, mtp_shard_here(slabs), magazine->size_class, magazine->entries,
+                      magazine->count))
+        mtp_magazine_destroy(magazine);
+    else
+        mtp_depot_push(depot, slabs, magazine);
 }
 
 bool mtp_depot_take_block(struct mtp_depot *depot, struct mtp_slabs *slabs,
@@ -42,7 +45,9 @@ size_t mtp_depot_take_all(struct mtp_depot *depot, struct mtp_slabs *slabs, unsi
                           struct mtp_link **list)
 {
     size_t bytes = 0;
-    for (struct mtp_magazine *magazine; (magazine = mtp_depot_pop(depot, slabs, size_class));) {
+    struct mtp_shelf *shelf = &depot->shelves[size_class];
+    for (struct mtp_magazine *magazine; (magazine = mtp_shelf_pop(shelf));) {
+        sub_relaxed(&shelf->bytes, mtp_magazine_bytes(slabs, magazine));
         bytes += mtp_magazine_bytes(slabs, magazine);
         mtp_list_push(list, &magazine->link);
     }

@@ -12,9 +12,10 @@
 
 struct mtp_magazine {
     struct mtp_link link;
-    struct mtp_stack *spares; /* where it goes when it is empty */
+    struct mtp_shard *origin; /* where it goes when it is empty */
     uint16_t count;
     uint8_t size_class;
+    uint8_t layout;
     union mtp_word entries[] MTP_OWN_LINE; /* which a taker only reads */
 };
 
@@ -29,9 +30,6 @@ static inline size_t mtp_magazine_bytes(const struct mtp_slabs *slabs,
     return (size_t)magazine->count * slabs->map->block_sizes[magazine->size_class];
 }
 
-struct mtp_magazine *mtp_magazine_make(struct mtp_slabs *slabs, struct mtp_shard *shard,
-                                       unsigned layout);
-
 /* With room for `count` entries, which the caller writes. NULL for lack of metadata. */
 MTP_ALWAYS_INLINE struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *slabs,
                                                            struct mtp_shard *shard,
@@ -39,19 +37,22 @@ MTP_ALWAYS_INLINE struct mtp_magazine *mtp_magazine_create(struct mtp_slabs *sla
 {
     unsigned layout = highest_bit(2 * count * mtp_entry_words(slabs, size_class) - 1);
     MTP_ASSERT(layout < MTP_MAGAZINE_LAYOUTS);
-    struct mtp_link *spare = mtp_stack_pop(&shard->spare_magazines[layout]);
-    struct mtp_magazine *magazine =
-        likely(spare) ? mtp_magazine_of(spare) : mtp_magazine_make(slabs, shard, layout);
-    if (likely(magazine)) {
-        magazine->count = (uint16_t)count;
-        magazine->size_class = (uint8_t)size_class;
-    }
+    struct mtp_link *record =
+        mtp_shard_take_record(slabs, shard, MTP_SLAB_LAYOUTS + layout,
+                              sizeof(struct mtp_magazine) + (sizeof(union mtp_word) << layout));
+    if (unlikely(!record))
+        return NULL;
+    struct mtp_magazine *magazine = mtp_magazine_of(record);
+    magazine->origin = shard;
+    magazine->count = (uint16_t)count;
+    magazine->size_class = (uint8_t)size_class;
+    magazine->layout = (uint8_t)layout;
     return magazine;
 }
 
 static inline void mtp_magazine_destroy(struct mtp_magazine *magazine)
 {
-    mtp_stack_push(magazine->spares, &magazine->link);
+    mtp_stack_push(&magazine->origin->spares[MTP_SLAB_LAYOUTS + magazine->layout], &magazine->link);
 }
 
 /* Returns its blocks to their slabs, and destroys it. */
@@ -79,17 +80,9 @@ MTP_ALWAYS_INLINE bool mtp_depot_put(struct mtp_depot *depot, struct mtp_slabs *
     return true;
 }
 
-/* The latest magazine of a class, or NULL. */
-MTP_ALWAYS_INLINE struct mtp_magazine *mtp_depot_pop(struct mtp_depot *depot,
-                                                     struct mtp_slabs *slabs, unsigned size_class)
-{
-    struct mtp_shelf *shelf = &depot->shelves[size_class];
-    struct mtp_link *link = atomic_load(&shelf->bytes) ? mtp_stack_pop(&shelf->magazines) : NULL;
-    if (!link)
-        return NULL;
-    sub_relaxed(&shelf->bytes, mtp_magazine_bytes(slabs, mtp_magazine_of(link)));
-    return mtp_magazine_of(link);
-}
+/* For the rest of a magazine that has been unloaded in part. */
+void mtp_depot_push_rest(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                         struct mtp_magazine *magazine);
 
 /* Takes up to `wanted` entries from a magazine in the caller's hands, and pushes the rest. */
 MTP_ALWAYS_INLINE size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_slabs *slabs,
@@ -104,8 +97,29 @@ MTP_ALWAYS_INLINE size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_sl
         mtp_magazine_destroy(magazine);
     } else {
         magazine->count = (uint16_t)left;
-        mtp_depot_push(depot, slabs, magazine);
+        mtp_depot_push_rest(depot, slabs, magazine);
     }
+    return taken;
+}
+
+static inline struct mtp_magazine *mtp_shelf_pop(struct mtp_shelf *shelf)
+{
+    struct mtp_link *link = atomic_load(&shelf->bytes) ? mtp_stack_pop(&shelf->magazines) : NULL;
+    return link ? mtp_magazine_of(link) : NULL;
+}
+
+/* The same from a shelf's latest magazine. Its bytes are lowered last, or a taker that was
+ * preempted would make them look live. */
+MTP_ALWAYS_INLINE size_t mtp_depot_take(struct mtp_depot *for_rest, struct mtp_slabs *slabs,
+                                        struct mtp_shelf *shelf, union mtp_word *entries,
+                                        size_t wanted)
+{
+    struct mtp_magazine *magazine = mtp_shelf_pop(shelf);
+    if (!magazine)
+        return 0;
+    size_t bytes = mtp_magazine_bytes(slabs, magazine);
+    size_t taken = mtp_depot_unload(for_rest, slabs, magazine, entries, wanted);
+    sub_relaxed(&shelf->bytes, bytes);
     return taken;
 }
 

@@ -15,3 +15,15 @@ struct mtp_shard *mtp_shard_open(struct mtp_slabs *slabs, unsigned group)
         mtp_meta_free(slabs->meta, shard, sizeof *shard);
     return earlier ? earlier : shard;
 }
+
+struct mtp_link *mtp_shard_find_record(struct mtp_slabs *slabs, struct mtp_shard *own,
+                                       unsigned kind, size_t size)
+{
+    struct mtp_link *record;
+    MTP_FOR_EACH_SHARD_IN (other, slabs, mtp_shard_has_its_records(own) ? MTP_EVERY_GROUP : 0)
+        if ((record = mtp_stack_pop(&other->spares[kind])))
+            return record;
+    if ((record = mtp_meta_alloc(slabs->meta, size)))
+        add_relaxed(&own->record_bytes, size);
+    return record;
+}

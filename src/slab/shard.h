@@ -2,12 +2,14 @@
  * processors, so that threads which share no blocks write to no common line. A thread gives to its
  * own shard, and takes from another only when its own has nothing.
  *
- * Records go back to the shard that made them. Otherwise a producer's shard would collect all the
- * spare ones, while its consumer's made more for ever. */
+ * What one shard keeps, another may have to make again, and threads move between processors. So a
+ * shard has an allowance of slabs and of records, and beyond it uses the others' first. A record
+ * goes back to the shard that took it, or a producer's would collect all the spare ones. */
 #ifndef MTP_SLAB_SHARD_H
 #define MTP_SLAB_SHARD_H
 
 #include "base/topology.h"
+#include "base/tuning.h"
 #include "heap/heap.h"
 #include "slab/entry.h"
 
@@ -16,7 +18,8 @@ enum {
     /* Slabs' descriptors come in sizes for 32, 64, ... 4096 blocks. */
     MTP_SLAB_LAYOUTS = 8,
     /* Magazines have room for 1, 2, ... 8192 words. */
-    MTP_MAGAZINE_LAYOUTS = 14
+    MTP_MAGAZINE_LAYOUTS = 14,
+    MTP_KINDS_OF_RECORD = MTP_SLAB_LAYOUTS + MTP_MAGAZINE_LAYOUTS
 };
 
 /* One class's magazines: see depot.h. */
@@ -34,11 +37,11 @@ struct mtp_depot {
 
 struct mtp_shard {
     struct mtp_depot depot;
-    struct mtp_stack spare_magazines[MTP_MAGAZINE_LAYOUTS];
+    /* Never given to other uses, since a bad free may still be reading a slab's states. */
+    struct mtp_stack spares[MTP_KINDS_OF_RECORD];
 
     struct mtp_stack listed[MTP_SMALL_CLASSES] MTP_OWN_LINE; /* slabs that have free blocks */
-    /* Never given to other uses, since a bad free may still be reading their states. */
-    struct mtp_stack spare_slabs[MTP_SLAB_LAYOUTS];
+    _Atomic size_t record_bytes;                             /* that it has made */
     _Atomic size_t idle_bytes; /* in slabs; only the sum over all shards means anything */
 
     uint8_t group MTP_OWN_LINE;
@@ -90,6 +93,22 @@ static inline struct mtp_shard *mtp_shard_here(struct mtp_slabs *slabs)
 {
     bool follows = load_relaxed(&slabs->is_shared) || mtp_slabs_keep_to_nodes(slabs);
     return mtp_shard_of(slabs, follows ? mtp_current_group() : 0);
+}
+
+/* A record that begins with its link: a spare one, or else zeroes. NULL for lack of metadata. */
+struct mtp_link *mtp_shard_find_record(struct mtp_slabs *slabs, struct mtp_shard *own,
+                                       unsigned kind, size_t size);
+
+static inline struct mtp_link *mtp_shard_take_record(struct mtp_slabs *slabs, struct mtp_shard *own,
+                                                     unsigned kind, size_t size)
+{
+    struct mtp_link *spare = mtp_stack_pop(&own->spares[kind]);
+    return likely(spare) ? spare : mtp_shard_find_record(slabs, own, kind, size);
+}
+
+static inline bool mtp_shard_has_its_records(const struct mtp_shard *shard)
+{
+    return load_relaxed(&shard->record_bytes) >= MTP_RECORD_BYTES_A_SHARD;
 }
 
 /* Takes the first open shard out of a set, or gives NULL. */

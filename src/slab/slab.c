@@ -23,7 +23,7 @@ struct mtp_slab {
     uint8_t size_class;
     uint16_t blocks;
     uint8_t layout;
-    uint8_t origin; /* the group of the shard that made the descriptor */
+    uint8_t origin; /* the group of the shard that the descriptor goes back to */
     struct mtp_span *span;
     uintptr_t base;
     mtp_state *states; /* after the bitmap, on lines of their own */
@@ -107,30 +107,27 @@ static size_t words_for(size_t blocks)
 static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard *own,
                                        size_t blocks)
 {
-    size_t layout = 0;
+    unsigned layout = 0;
     while (layout_capacity(layout) < blocks)
         layout++;
-    struct mtp_link *spare = mtp_stack_pop(&own->spare_slabs[layout]);
-    if (spare)
-        return container_of(spare, struct mtp_slab, link);
-
     size_t capacity = layout_capacity(layout);
     size_t head =
         align_up(sizeof(struct mtp_slab) + words_for(capacity) * sizeof(uint64_t), MTP_CACHE_LINE);
-    struct mtp_slab *slab =
-        mtp_meta_alloc(slabs->meta, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
-    if (slab) {
-        slab->layout = (uint8_t)layout;
-        slab->origin = own->group;
-        slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
-    }
+    struct mtp_link *record = mtp_shard_take_record(
+        slabs, own, layout, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
+    if (!record)
+        return NULL;
+    struct mtp_slab *slab = container_of(record, struct mtp_slab, link);
+    slab->layout = (uint8_t)layout;
+    slab->origin = own->group;
+    slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
     return slab;
 }
 
 static void clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t flag)
 {
     if ((atomic_fetch_and(&slab->status, ~flag) & (ALIVE | LISTED)) == flag)
-        mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spare_slabs[slab->layout], &slab->link);
+        mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
 }
 
 _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block)
@@ -138,7 +135,7 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
     struct mtp_slab *slab = block->slab;
     if (!slab)
         return &block->span->detail;
-    _Atomic(void *) *uses = load_acquire(&slab->uses);
+    _Atomic(void *) *uses = load_acquire(&slab->uses); /* pairs with the swap below */
     if (!uses) {
         size_t size = layout_capacity(slab->layout) * sizeof *uses;
         _Atomic(void *) *fresh = mtp_meta_alloc(slabs->meta, size);
@@ -387,6 +384,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     store_relaxed(&slab->next_word, (uint8_t)words_for(start + taken));
     count_taken(slabs, own, taken * block_size, span->size);
     uint32_t left = (uint32_t)(blocks - taken);
+    /* Pairs with the swap in mtp_slabs_take_block(), which may come by a stale pointer. */
     store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
     mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
     if (left)
@@ -464,7 +462,7 @@ static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_v
         if (end < slab->blocks && held[end / WORD_BITS] >> end % WORD_BITS & 1)
             continue;
         if (first < end)
-            visit(context, mtp_span_chunk(slab->span),
+            visit(context, slab->span->chunk,
                   (struct mtp_range){slab->base + first * size,
                                      end == slab->blocks ? slab->base + mtp_slab_size(size_class)
                                                          : slab->base + end * size});

@@ -14,13 +14,13 @@ MTP_ALWAYS_INLINE size_t take_magazine(struct mtp_slabs *slabs, struct mtp_shard
                                        struct mtp_shard *from, unsigned size_class,
                                        union mtp_word *entries, size_t wanted)
 {
-    struct mtp_magazine *magazine = mtp_depot_pop(&from->depot, slabs, size_class);
-    if (!magazine)
-        return 0;
     struct mtp_shelf *shelf = &from->depot.shelves[size_class];
-    set_hint(&shelf->is_moving, true);
-    set_hint(&shelf->is_drawn_on, from == own);
-    return mtp_depot_unload(&own->depot, slabs, magazine, entries, wanted);
+    size_t taken = mtp_depot_take(&own->depot, slabs, shelf, entries, wanted);
+    if (taken) {
+        set_hint(&shelf->is_moving, true);
+        set_hint(&shelf->is_drawn_on, from == own);
+    }
+    return taken;
 }
 
 static size_t borrow(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *lender,
@@ -30,17 +30,27 @@ static size_t borrow(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_
     if (effort == MTP_AT_HOME && load_relaxed(&lender->depot.shelves[size_class].is_drawn_on))
         return 0;
     size_t taken = take_magazine(slabs, own, lender, size_class, entries, wanted);
-    if (taken && effort != MTP_EXHAUSTIVE &&
+    if (taken && effort < MTP_ON_ANY_NODE &&
         load_relaxed(&own->lenders[size_class]) != lender->group)
-        store_relaxed(&own->lenders[size_class], lender->group);
+        store_release(&own->lenders[size_class], lender->group); /* see take_elsewhere() */
     return taken;
+}
+
+/* The caller would cut a new slab next. The others may list free blocks, and dead slabs whose
+ * descriptors come free as they are popped. */
+static bool has_had_its_allowance(struct mtp_slabs *slabs, const struct mtp_shard *own)
+{
+    size_t shards = (size_t)__builtin_popcountll(load_relaxed(&slabs->open_shards));
+    return shards > 1 && (mtp_shard_has_its_records(own) ||
+                          mtp_slabs_idle_bytes(slabs) > shards * MTP_IDLE_BYTES_A_SHARD);
 }
 
 static MTP_NOINLINE size_t take_elsewhere(struct mtp_slabs *slabs, struct mtp_shard *own,
                                           unsigned size_class, union mtp_word *entries,
                                           size_t wanted, enum mtp_effort effort)
 {
-    struct mtp_shard *last = mtp_shard_at(slabs, load_relaxed(&own->lenders[size_class]));
+    /* Pairs with the store in borrow(), so that the shard is seen to be open. */
+    struct mtp_shard *last = mtp_shard_at(slabs, load_acquire(&own->lenders[size_class]));
     size_t taken =
         last == own ? 0 : borrow(slabs, own, last, size_class, entries, wanted, MTP_AT_HOME);
     if (taken || (taken = mtp_slabs_take(slabs, own, own, size_class, entries, wanted)))
@@ -48,9 +58,10 @@ static MTP_NOINLINE size_t take_elsewhere(struct mtp_slabs *slabs, struct mtp_sh
 
     mtp_group_set others = mtp_groups_within(&slabs->heap->settings, own->group, effort) &
                            ~(UINT64_C(1) << own->group);
+    bool takes_slabs = effort != MTP_AT_HOME || has_had_its_allowance(slabs, own);
     MTP_FOR_EACH_SHARD_IN (lender, slabs, others)
         if ((taken = borrow(slabs, own, lender, size_class, entries, wanted, effort)) ||
-            (effort != MTP_AT_HOME &&
+            (takes_slabs &&
              (taken = mtp_slabs_take(slabs, own, lender, size_class, entries, wanted))))
             return taken;
     return 0;
@@ -80,52 +91,54 @@ static inline bool is_worth_shelving(struct mtp_slabs *slabs, struct mtp_shard *
     return count > 1 && !mtp_depot_is_crowded(&shard->depot, slabs, size_class);
 }
 
-static void shelve(struct mtp_slabs *slabs, struct mtp_shard *shard, struct mtp_magazine *magazine)
+static inline void give_to(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *shard,
+                           unsigned size_class, const union mtp_word *entries, size_t count)
 {
-    if (is_worth_shelving(slabs, shard, magazine->size_class, magazine->count))
-        mtp_depot_push(&shard->depot, slabs, magazine);
-    else
-        mtp_magazine_dissolve(slabs, magazine);
+    if (!is_worth_shelving(slabs, shard, size_class, count) ||
+        !mtp_depot_put(&shard->depot, slabs, own, size_class, entries, count))
+        mtp_slabs_give(slabs, size_class, entries, count);
 }
 
-/* One magazine for each node that has blocks among them. */
+/* Moves the entries whose slabs are in these groups to the front, and returns how many they are. */
+static size_t partition(struct mtp_slabs *slabs, mtp_group_set groups, union mtp_word *entries,
+                        size_t count, size_t words)
+{
+    union mtp_word *end_of_front = entries;
+    for (union mtp_word *entry = entries; entry < entries + count * words; entry += words) {
+        if (!mtp_group_is_in(groups, mtp_slab_group_at(slabs, (uintptr_t)entry->block)))
+            continue;
+        for (size_t word = 0; word < words; word++) {
+            union mtp_word displaced = *end_of_front;
+            *end_of_front++ = entry[word];
+            entry[word] = displaced;
+        }
+    }
+    return (size_t)(end_of_front - entries) / words;
+}
+
+/* One batch for each node. A slab may pass to a group that has only just opened, so the first entry
+ * goes without being asked again. */
 static MTP_NOINLINE void send_home(struct mtp_slabs *slabs, struct mtp_shard *own,
-                                   unsigned size_class, const union mtp_word *entries, size_t count)
+                                   unsigned size_class, union mtp_word *entries, size_t count)
 {
     const size_t words = mtp_entry_words(slabs, size_class);
-    struct mtp_magazine *for_node[MTP_GROUPS];
-    struct mtp_shard *shards[MTP_GROUPS];
-    mtp_group_set nodes = 0; /* each by its first group */
-    for (const union mtp_word *entry = entries; entry < entries + count * words; entry += words) {
-        unsigned group = mtp_slab_group_at(slabs, (uintptr_t)entry->block);
-        mtp_group_set beside = mtp_groups_beside(group);
-        unsigned node = lowest_bit(beside);
-        if (!mtp_group_is_in(nodes, node)) {
-            if (!(for_node[node] = mtp_magazine_create(slabs, own, size_class, count))) {
-                mtp_slabs_give(slabs, size_class, entry, 1);
-                continue;
-            }
-            for_node[node]->count = 0;
-            shards[node] = mtp_group_is_in(beside, own->group) ? own : mtp_shard_at(slabs, group);
-            nodes |= UINT64_C(1) << node;
-        }
-        union mtp_word *copy = for_node[node]->entries + for_node[node]->count++ * words;
-        copy[0] = entry[0];
-        copy[words - 1] = entry[words - 1];
+    for (size_t batch; count; count -= batch, entries += batch * words) {
+        unsigned group = mtp_slab_group_at(slabs, (uintptr_t)entries->block);
+        mtp_group_set node = mtp_groups_beside(group);
+        batch = 1 + partition(slabs, node, entries + words, count - 1, words);
+        give_to(slabs, own, mtp_group_is_in(node, own->group) ? own : mtp_shard_at(slabs, group),
+                size_class, entries, batch);
     }
-    for (; nodes; nodes &= nodes - 1)
-        shelve(slabs, shards[lowest_bit(nodes)], for_node[lowest_bit(nodes)]);
 }
 
-void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
+void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
                     size_t count)
 {
     struct mtp_shard *own = mtp_shard_here(slabs);
     if (mtp_slabs_keep_to_nodes(slabs) && count > 1)
         send_home(slabs, own, size_class, entries, count);
-    else if (!is_worth_shelving(slabs, own, size_class, count) ||
-             !mtp_depot_put(&own->depot, slabs, own, size_class, entries, count))
-        mtp_slabs_give(slabs, size_class, entries, count);
+    else
+        give_to(slabs, own, own, size_class, entries, count);
 }
 
 void mtp_trade_give_magazine(struct mtp_slabs *slabs, struct mtp_magazine *magazine)

@@ -1,13 +1,12 @@
-/* Trading small blocks that anyone may use, between threads' caches and the shards. A taker looks
- * in these places, as far as its effort goes:
+/* Trading small blocks that anyone may use, between threads' caches and the shards.
  *
- *   at home      its own depot; the depot that lent last time; its own slabs; any depot on its node
- *                whose own threads are not drawing on it, which is how a producer finds a
- * consumer's thorough     every depot and slab on its node, before the pool grows exhaustive those
- * of other nodes too, once it cannot
+ * A taker looks in its own depot, in the one that lent last time, and in its own slabs. Before it
+ * cuts a new slab, it tries each depot on its node whose own threads are not drawing on it, which
+ * is how a producer finds a consumer's. It takes from the others' slabs only beyond its allowance,
+ * or before the pool grows, and from other nodes only once the pool cannot.
  *
  * A taker hides more blocks for a moment than it takes, so it is inside its cache, or in transit.
- */
+ * The shelves' flags only steer the search: a thorough one ignores them. */
 #ifndef MTP_SLAB_TRADE_H
 #define MTP_SLAB_TRADE_H
 
@@ -19,7 +18,7 @@ size_t mtp_trade_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_wo
 bool mtp_trade_take_block(struct mtp_slabs *slabs, const struct mtp_block *block);
 
 /* Blocks from another node go back there. It cannot fail. */
-void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
+void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
                     size_t count);
 /* For blocks that have been waiting for a stream, and so do not count as handed out. */
 void mtp_trade_give_magazine(struct mtp_slabs *slabs, struct mtp_magazine *magazine);

@@ -133,10 +133,10 @@ static MTP_NOINLINE size_t take_from_stream(struct mtp_lane *lane, unsigned size
                                             union mtp_word *entries, size_t wanted)
 {
     struct mtp_slabs *slabs = lane->lanes->slabs;
-    struct mtp_magazine *magazine = mtp_depot_pop(&lane->depot, slabs, size_class);
-    if (!magazine)
+    size_t taken =
+        mtp_depot_take(&lane->depot, slabs, &lane->depot.shelves[size_class], entries, wanted);
+    if (!taken)
         return 0;
-    size_t taken = mtp_depot_unload(&lane->depot, slabs, magazine, entries, wanted);
     /* An epoch may have closed while the rest of the magazine was in our hands. */
     note_shelved(lane, size_class, 0);
     count_no_longer_waiting(slabs, size_class, taken);
@@ -215,7 +215,7 @@ static MTP_NOINLINE void give_spans(struct mtp_lane *lane, const union mtp_word 
         mtp_lane_give_span(lane, mtp_entry_span(entries + i * MTP_TRACKED_WORDS));
 }
 
-void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
+void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
                    size_t count)
 {
     if (!mtp_class_is_small(size_class))

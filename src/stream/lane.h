@@ -138,8 +138,8 @@ size_t mtp_lane_take_fresh(struct mtp_lane *lane, unsigned size_class, struct mt
 /* Takes one particular small block that waits in this very lane. */
 bool mtp_lane_take_block(struct mtp_lane *lane, const struct mtp_block *block);
 
-/* For blocks of any class. It cannot fail. */
-void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, const union mtp_word *entries,
+/* For blocks of any class. It cannot fail, and may reorder the entries. */
+void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, union mtp_word *entries,
                    size_t count);
 
 static inline void mtp_lane_give_span(struct mtp_lane *lane, struct mtp_span *span)

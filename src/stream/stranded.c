@@ -31,8 +31,8 @@ static void free_seen(void *context, const struct mtp_span_copy *span)
         atomic_store(&first.state[i], MTP_STATE_FREE);
         atomic_fetch_sub(&lanes->stranded_bytes, first.size);
         mtp_gauge_restore(&lanes->store->map.handed_out, mtp_current_group(), first.size);
-        const union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
-                                        {.state = &first.state[i]}};
+        union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
+                                  {.state = &first.state[i]}};
         mtp_lane_give(&lanes->plain, first.size_class, entry, 1);
     }
 }

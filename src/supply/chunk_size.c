@@ -71,8 +71,9 @@ size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
             size = mtp_chunk_size_within(pool, shape, size);
         size = min_size(max_size(size, min_chunk), most);
     }
-    return max_size(least, align_down(min_size(size, mtp_store_room(store)),
-                                      min_size(pool->alignment, store->backend.alignment)));
+    size_t unit = store->is_private ? MTP_PRIVATE_PAGE /* or the store would round it up */
+                                    : min_size(pool->alignment, store->backend.alignment);
+    return max_size(least, align_down(min_size(size, mtp_store_room(store)), unit));
 }
 
 /* Address space is cheap, and a block can grow in place only within its range. But the kernel fills
@@ -89,7 +90,8 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
     /* The unused end of a range counts against RLIMIT_AS, so the range is a whole number of
      * requests. */
     size_t most =
-        mtp_os_address_space_limit() / (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : 16);
+        mtp_os_address_space_limit() /
+        (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : MTP_LIMITED_DEVICE_RANGE_DIVISOR);
     if (size > most)
         size = most - most % least;
     return max_size(least, align_down(size, granule));

@@ -17,7 +17,7 @@ size_t mtp_bytes_ever_added(mtpool *pool)
 mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,
                                struct mtp_range *fresh)
 {
-    struct mtp_chunk *chunk = mtp_span_chunk(lease->span);
+    struct mtp_chunk *chunk = lease->span->chunk;
     mtpool_status status = mtp_store_commit(&pool->store, chunk, lease->range, fresh);
     if (status == MTPOOL_OK) {
         mtp_huge_pages_after_commit(pool, heap, lease->span, *fresh);
@@ -149,7 +149,7 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
         status = mtp_commit_lease(pool, request->heap, &lease, &committed);
     if (status != MTPOOL_OK)
         return status;
-    struct mtp_chunk *chunk = mtp_span_chunk(lease.span);
+    struct mtp_chunk *chunk = lease.span->chunk;
     request->fresh = mtp_chunk_is_virtual(chunk) ? committed : chunk->usable;
     request->span = lease.span;
     return MTPOOL_OK;

@@ -151,7 +151,7 @@ void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp
                                  struct mtp_range fresh)
 {
     struct mtp_huge_pages *state = state_of(pool);
-    struct mtp_chunk *chunk = mtp_span_chunk(span);
+    struct mtp_chunk *chunk = span->chunk;
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_chunk_is_virtual(chunk) ||
         !mtp_range_size(fresh))
         return;

@@ -51,9 +51,9 @@ static void give_back(struct batch *batch)
             mtp_keep_first_failure(&batch->failure, mtp_store_release(store, chunk));
         for (struct mtp_link *link = unused->spans; link; link = link->next) {
             struct mtp_span *span = container_of(link, struct mtp_span, link);
-            mtp_huge_pages_break_up(mtp_span_chunk(span), mtp_span_range(span));
-            mtp_keep_first_failure(&batch->failure, mtp_store_decommit(store, mtp_span_chunk(span),
-                                                                       mtp_span_range(span)));
+            mtp_huge_pages_break_up(span->chunk, mtp_span_range(span));
+            mtp_keep_first_failure(&batch->failure,
+                                   mtp_store_decommit(store, span->chunk, mtp_span_range(span)));
         }
     }
     restore(batch);

@@ -19,7 +19,6 @@
 
 struct mtp_request {
     mtpool *pool;
-    struct mtp_lane *user;   /* that will use the block; the plain lane for no stream */
     struct mtp_lane *source; /* whose freed blocks will do */
     size_t asked;
     uint64_t flags;

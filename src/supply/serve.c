@@ -39,12 +39,12 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
                                          const mtpool_request *wishes)
 {
     struct mtp_lane *plain = &pool->lanes.plain;
+    /* Pairs with the store that begins the capture. */
     mtpool_graph_pool *graph = user == plain ? NULL : load_acquire(&user->capture);
     struct mtp_lane *source = user != plain && user->claims.reuses && !graph ? user : plain;
     size_t padding = wishes->padding ? wishes->padding : mtp_option(pool, MTP_PADDING);
     struct mtp_request request = {
         .pool = pool,
-        .user = user,
         .source = source,
         .asked = size,
         .flags = wishes->flags,

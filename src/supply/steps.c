@@ -67,8 +67,8 @@ static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
 static bool try_everything(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
-    if (request->size_class &&
-        (take_small_block(request, MTP_EXHAUSTIVE) || look_or_grow(search, request, MTP_THOROUGH)))
+    if (request->size_class && (take_small_block(request, MTP_ON_ANY_NODE) ||
+                                look_or_grow(search, request, MTP_ON_ANY_NODE)))
         return true;
     struct mtp_request exact = *request;
     exact.size_class = MTP_NO_CLASS;

@@ -113,6 +113,14 @@ static void fill(void *context, size_t index)
         turn->blocks[i] = take_local(turn->size);
 }
 
+static void fill_and_free(void *context, size_t index)
+{
+    struct turn *turn = context;
+    fill(turn, index);
+    for (size_t i = 0; i < BATCH; i++)
+        CHECK_OK(mtpool_free(pool, turn->blocks[i]));
+}
+
 static void free_two_shuffled_together(void *context, size_t index)
 {
     (void)index;
@@ -168,15 +176,35 @@ static void another_node_lends_once_the_pool_cannot_grow(void)
     }
 }
 
-/* ---- Groups of one node ---- */
-
-static void fill_and_free(void *context, size_t index)
+static void another_nodes_holes_become_slabs(void)
 {
-    struct turn *turn = context;
-    fill(turn, index);
-    for (size_t i = 0; i < BATCH; i++)
-        CHECK_OK(mtpool_free(pool, turn->blocks[i]));
+    open_pool(NULL);
+    run_threads(1, fill_and_free, &(struct turn){.size = 64});
+    fake_processor = fake_processor_on(1, 0);
+    const mtpool_request request = {sizeof request, .flags = MTPOOL_NO_GROW};
+    for (int i = 0; i < 1000; i++)
+        MUST(mtpool_alloc_with(pool, 32, &request));
 }
+
+static void a_few_strays_take_little_metadata(void)
+{
+    open_pool("check=off");
+    static struct turn strays = {.size = 16};
+    static void *own[5000];
+    run_threads(1, fill, &strays);
+    fake_processor = fake_processor_on(1, 0);
+    for (size_t stray = 0; stray < 600; stray += 2) {
+        for (size_t i = 0; i < COUNT_OF(own); i++)
+            own[i] = MUST(mtpool_alloc(pool, strays.size));
+        CHECK_OK(mtpool_free(pool, strays.blocks[stray]));
+        CHECK_OK(mtpool_free(pool, strays.blocks[stray + 1]));
+        for (size_t i = 0; i < COUNT_OF(own); i++)
+            CHECK_OK(mtpool_free(pool, own[i]));
+    }
+    CHECK_LE(stats_of(pool).metadata, MIB);
+}
+
+/* ---- Groups of one node ---- */
 
 static void free_all(void *context, size_t index)
 {
@@ -228,6 +256,32 @@ static void a_producer_finds_what_a_consumer_has_freed(void)
     }
 }
 
+static void *many[1 << 17];
+
+/* Holes that large blocks leave must not all become slabs, one processor's worth at a time. */
+static void a_thread_that_moves_leaves_little_behind(void)
+{
+    for (size_t size = 16; size <= 8 * KIB; size *= 400) {
+        open_pool("huge_pages=off");
+        run_threads(1, fill_and_free, &(struct turn){.size = size});
+        mtpool_stats first = {0};
+        for (unsigned round = 0; round < 12; round++) {
+            fake_processor = fake_processor_on(0, 8 * round);
+            size_t count = size == 16 ? COUNT_OF(many) : 16 * MIB / size;
+            for (size_t i = 0; i < count; i++)
+                many[i] = MUST(mtpool_alloc(pool, size));
+            for (size_t i = 0; i < count; i++)
+                if (size == 16 || i % 16)
+                    CHECK_OK(mtpool_free(pool, many[i]));
+            CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 16 * MIB))));
+            first = round ? first : stats_of(pool);
+        }
+        CHECK_LE(stats_of(pool).reserved, first.reserved + 40 * MIB);
+        CHECK_LE(stats_of(pool).metadata, first.metadata + 8 * MIB);
+        CHECK_OK(mtpool_destroy(pool));
+    }
+}
+
 static void trade_gift_for_own(void *gift, size_t index)
 {
     (void)index;
@@ -257,6 +311,7 @@ TAP_MAIN(BOTH_NUMBERINGS(groups_are_small_and_never_span_nodes),
          BOTH_NUMBERINGS(wandering_threads_get_pages_of_their_node),
          BOTH_NUMBERINGS(freed_blocks_go_home),
          TAP_CASE(another_node_lends_once_the_pool_cannot_grow),
-         TAP_CASE(groups_keep_their_own_blocks),
+         TAP_CASE(another_nodes_holes_become_slabs), TAP_CASE(a_few_strays_take_little_metadata),
+         TAP_CASE(a_thread_that_moves_leaves_little_behind), TAP_CASE(groups_keep_their_own_blocks),
          TAP_CASE(a_producer_finds_what_a_consumer_has_freed),
          TAP_CASE(threads_given_neighbours_end_up_on_different_lines))

@@ -58,6 +58,27 @@ static void a_reset_starts_from_the_present(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(the_peak_is_exact_without_caches),
+static void fill_the_depot(void *context, size_t index)
+{
+    (void)context, (void)index;
+    static void *blocks[4096];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = rig_alloc(&rig, SMALL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+}
+
+static void a_reset_forgets_what_ended_threads_have_freed(void)
+{
+    rig = rig_open(NULL);
+    run_threads(1, fill_the_depot, NULL);
+    CHECK_GE(stats_of(rig.pool).peak_allocated, 4096 * SMALL);
+    CHECK_OK(mtpool_reset_peaks(rig.pool));
+    CHECK_EQ(stats_of(rig.pool).peak_allocated, 0);
+    rig_close(&rig);
+}
+
+TAP_MAIN(ON_PLAIN(a_reset_forgets_what_ended_threads_have_freed),
+         ON_MEMORIES(the_peak_is_exact_without_caches),
          ON_MEMORIES(threads_that_take_turns_do_not_add_up),
          ON_MEMORIES(a_reset_starts_from_the_present))

@@ -108,6 +108,8 @@ static void descriptors_of_blocks_long_gone_go_back(void)
     enum {
         BLOCKS = 200000
     };
+    if (UNDER_THREAD_SANITIZER)
+        tap_skip("its shadow memory stays resident");
     static void *blocks[BLOCKS];
     mtpool *pool = MUST(mtpool_create("host", "decay=never,huge_pages=off"));
     size_t before = process_figure("RssAnon");

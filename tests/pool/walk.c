@@ -72,6 +72,7 @@ static void bad_arguments(void)
     CHECK_OK(mtpool_on_backing(rig.pool, count_backing, NULL));
     CHECK_FAILS(mtpool_on_backing(rig.pool, count_backing, NULL), MTPOOL_INVALID_ARGUMENT,
                 "already");
+    rig_close(&rig);
 }
 
 TAP_MAIN(ON_MEMORIES(the_walk_and_the_news_agree_with_the_figures), ON_PLAIN(bad_arguments))

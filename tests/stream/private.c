@@ -11,6 +11,12 @@ static struct rig private_within(const struct rig *parent)
     return rig;
 }
 
+static void close_both(const struct rig *rig, const struct rig *parent)
+{
+    CHECK_OK(mtpool_destroy(rig->pool));
+    rig_close(parent);
+}
+
 static void its_chunks_are_blocks_of_the_parent(void)
 {
     struct rig parent = rig_open("limit=64M");
@@ -18,6 +24,7 @@ static void its_chunks_are_blocks_of_the_parent(void)
     size_t before = STATS_AT_REST(parent.pool).allocated;
     struct rig rig = private_within(&parent);
     void *inside = rig_alloc(&rig, SMALL);
+    CHECK_EQ(STATS_AT_REST(rig.pool).reserved, PAGE);
     rig_alloc(&rig, 5 * MIB + 1);
 
     mtpool_block_info info;
@@ -41,6 +48,7 @@ static void it_keeps_no_chunk_of_the_parents_in_use(void)
     rig_alloc(&rig, SMALL);
     CHECK_OK(mtpool_trim(parent.pool, 0));
     CHECK_LE(STATS_AT_REST(parent.pool).reserved, 2 * PAGE);
+    close_both(&rig, &parent);
 }
 
 static void it_takes_a_hole_of_a_full_parent(void)
@@ -48,6 +56,7 @@ static void it_takes_a_hole_of_a_full_parent(void)
     struct rig parent = rig_open("reserve=64M,limit=64M");
     struct rig rig = private_within(&parent);
     CHECK_EQ((uintptr_t)rig_alloc(&rig, 40 * MIB) % PAGE, 0);
+    close_both(&rig, &parent);
 }
 
 static void only_its_own_trim_takes_its_free_memory(void)
@@ -66,6 +75,8 @@ static void only_its_own_trim_takes_its_free_memory(void)
 
     CHECK_OK(mtpool_trim(rig.pool, 0));
     rig_alloc(&sibling, 40 * MIB);
+    CHECK_OK(mtpool_destroy(sibling.pool));
+    close_both(&rig, &parent);
 }
 
 static void its_streams_wait_as_the_parents_do(void)
@@ -76,6 +87,7 @@ static void its_streams_wait_as_the_parents_do(void)
     for (SMALL_AND_LARGE(size))
         for (int i = 0; i < 200; i++)
             CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[i % 2], size)));
+    close_both(&rig, &parent);
 }
 
 static void no_block_changes_streams_while_the_gate_is_closed(void)
@@ -90,6 +102,7 @@ static void no_block_changes_streams_while_the_gate_is_closed(void)
     CHECK_NE(MUST(mtpool_alloc_async(other.stream, 8 * MIB)), block);
     CHECK_OK(mtpool_capture_gate_open(parent.pool));
     CHECK_EQ(MUST(mtpool_alloc_async(other.stream, 8 * MIB)), block);
+    close_both(&rig, &parent);
 }
 
 static void closings_of_the_gate_nest(void)
@@ -163,12 +176,14 @@ static void unnamed_streams_reuse_their_own_and_wait_for_others(void)
     lane_close(&lanes[0]);
     CHECK_OK(mtpool_free(rig.pool, survivor));
     rig_alloc(&rig, 10 * MIB);
+    rig_close(&rig);
 }
 
 static void unnamed_streams_need_a_wait_for_the_device(void)
 {
-    CHECK_NULL(mtpool_stream_attach_unnamed(rig_open(NULL).pool), MTPOOL_INVALID_ARGUMENT,
-               "whole device");
+    struct rig rig = rig_open(NULL);
+    CHECK_NULL(mtpool_stream_attach_unnamed(rig.pool), MTPOOL_INVALID_ARGUMENT, "whole device");
+    rig_close(&rig);
 }
 
 TAP_MAIN(ON_GPUS(its_chunks_are_blocks_of_the_parent),
