@@ -51,7 +51,7 @@ static mtpool_status choose_tag(struct mtp_lanes *lanes)
 
 static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes, bool is_unnamed)
 {
-    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED && lane->is_unnamed == is_unnamed)
             return lane;
 
