@@ -147,6 +147,7 @@ static mtpool_status read_source(const mtpool_source *given, mtpool_source *sour
 static mtpool_status create(struct lender wanted, const char *text, mtpool **pool)
 {
     struct mtp_options options = mtp_default_options;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): mtp_check_pool() has refused NULL */
     options.values[MTP_ALIGNMENT] = wanted.parent->alignment;
     options.values[MTP_PADDING] = mtp_option(wanted.parent, MTP_PADDING);
     mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, &options);
