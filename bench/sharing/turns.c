@@ -17,7 +17,7 @@
 enum {
     MOST_THREADS = 4,
     MOST_BLOCKS = 4096,
-    MOST_BYTES = 768 << 10, /* a burst beyond a depot's room ends slabs, in the shared heap */
+    MOST_BYTES = 512 << 10, /* a burst beyond a depot's room ends slabs, in the shared heap */
     WARMING_ROUNDS = 4,
     COUNTED_ROUNDS = 3,
     /* For the last thread to fall asleep, or its stores would count as the next one's. */

@@ -62,10 +62,11 @@ enum {
      * a thread that moves. */
     MTP_IDLE_BYTES_A_SHARD = 1 << 20,
     MTP_RECORD_BYTES_A_SHARD = 256 << 10,
-    /* A shelf with this much goes back to the slabs, or behind a fence. Less means more fences
-     * (tests/stream/reuse.test); more stays resident (`make bench-malloc`, producer to consumer).
-     */
-    MTP_CROWDED_BYTES = 1 << 20,
+    /* A shard's shelf with this much overflows to the slabs: `make bench-malloc`, RSS of handoff
+     * and trees against the time of bursts. */
+    MTP_BYTES_A_SHELF = 512 << 10,
+    /* A stream's goes behind a fence, so less means more of those: tests/stream/reuse.test. */
+    MTP_BYTES_A_STREAMS_SHELF = 1 << 20,
     MTP_FEWEST_CROWDED_BLOCKS = 128
 };
 

@@ -80,19 +80,20 @@ static size_t first_capacity(unsigned size_class)
                     MTP_FEWEST_SMALL_A_BIN);
 }
 
-static bool has_budget_to_spare(const struct mtp_cache *cache)
-{
-    return load_relaxed(&cache->spending->capacity_bytes) <
-           load_relaxed(&load_relaxed(&cache->caches)->budget) / MTP_TURNING_BUDGET_DIVISOR;
-}
-
 /* If blocks only pass through a bin, as in a producer or a consumer, more room just makes the
- * batches larger. If it runs full and empty in turn, more room may end the misses altogether. */
-static inline size_t most_bytes(const struct mtp_cache *cache, size_t capacity, bool has_turned)
+ * batches larger. If it runs full and empty in turn, more room may end the misses altogether. Both
+ * count for less where many threads share a processor, since only one of them runs. */
+static size_t most_bytes(const struct mtp_cache *cache, size_t capacity, bool has_turned)
 {
-    if (has_turned && has_budget_to_spare(cache))
-        return MTP_TURNING_BIN_BYTES;
-    return capacity < MTP_ONE_WAY_BIN_BLOCKS ? MTP_ONE_WAY_BIN_BYTES : MTP_LONG_ONE_WAY_BIN_BYTES;
+    struct mtp_caches *caches = load_relaxed(&cache->caches);
+    size_t halvings = mtp_caches_crowding(caches);
+    bool has_budget_to_spare = load_relaxed(&cache->spending->capacity_bytes) <
+                               load_relaxed(&caches->budget) / MTP_TURNING_BUDGET_DIVISOR >>
+                               halvings;
+    size_t bytes = has_turned && has_budget_to_spare   ? MTP_TURNING_BIN_BYTES
+                   : capacity < MTP_ONE_WAY_BIN_BLOCKS ? MTP_ONE_WAY_BIN_BYTES
+                                                       : MTP_LONG_ONE_WAY_BIN_BYTES;
+    return bytes >> halvings;
 }
 
 /* Doubles the bin, within its bounds. Returns whether the last miss was the same, so that the next

@@ -59,6 +59,15 @@ size_t mtp_caches_metadata(struct mtp_caches *caches);
 size_t mtp_caches_room(struct mtp_caches *caches);
 size_t mtp_caches_share(struct mtp_caches *caches);
 
+/* The logarithm of how many threads there are to each budget of that bound; 0 with no bound. */
+static inline unsigned mtp_caches_crowding(struct mtp_caches *caches)
+{
+    size_t threads = load_relaxed(&caches->bound_count);
+    return caches->budgets_in_all && threads > caches->budgets_in_all
+               ? highest_bit(threads) - highest_bit(caches->budgets_in_all)
+               : 0;
+}
+
 /* ---- In the child of a fork. Any inherited cache may be that of the thread which forked, and in
  * use, until that thread says which are its own. ---- */
 
