@@ -50,12 +50,12 @@ struct mtp_leaf {
 };
 
 struct mtp_map {
-    _Atomic uint8_t *window;
-    size_t first_in_window; /* a page's number */
-    size_t window_pages;    /* 0 for none */
     _Atomic(struct mtp_leaf_header *) root[MTP_ROOT_SLOTS];
     uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
+    _Atomic uint8_t *window;
+    size_t first_in_window;       /* a page's number */
+    size_t window_pages;          /* 0 for none */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
     struct mtp_gauge
         handed_out; /* bytes of blocks that are live, or in a cache or a shard's depot */

@@ -64,13 +64,14 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block,
     return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
 }
 
-/* The class of the slab around an address. None if the first place to look has no slab. */
-MTP_ALWAYS_INLINE size_t mtp_hit_small_class(mtpool *pool, const void *block)
+/* The size of the slab's blocks around an address, or 0 if the first place to look has no slab. */
+MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
 {
+    struct mtp_map *map = &pool->store.map;
     struct mtp_leaf *leaf;
-    return likely(mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf))
-               ? load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)])
-               : MTP_NO_CLASS;
+    return likely(mtp_map_first_leaf(map, (uintptr_t)block, &leaf))
+               ? map->block_sizes[load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)block)])]
+               : 0;
 }
 
 enum mtp_accepted_tags {
@@ -102,9 +103,13 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
 /* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *cache, void *block)
 {
-    size_t size_class = mtp_hit_small_class(pool, block);
-    return likely(mtp_hit_push(cache, size_class, block)) ||
-           (size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG));
+    struct mtp_leaf *leaf;
+    if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
+        return false;
+    size_t size_class = load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)]);
+    if (likely(mtp_hit_push(cache, size_class, block)))
+        return true;
+    return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
 }
 
 /* ---- The whole sequence ---- */

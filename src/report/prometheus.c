@@ -29,6 +29,7 @@ static const struct metric pool_metrics[] = {
      "Alignment slack, and what the back end failed to take back."},
     {"metadata_bytes", AT(stats.metadata), "Host memory for the pool's own records."},
     {"limit_bytes", AT(stats.limit), "The most memory that the pool may hold."},
+    {"page_size_bytes", AT(stats.page_size), "The unit of virtual memory, or 0 for plain chunks."},
     {"chunks", AT(stats.chunks), "Chunks held from the back end."},
     {"free_blocks", AT(stats.free_blocks), "Holes in the shared pool."},
     {"smallest_free_bytes", AT(stats.smallest_free), "The smallest hole."},

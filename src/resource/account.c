@@ -65,7 +65,7 @@ size_t mtpool_account_peak(const mtpool_account *account)
 /* 0 if it is surely no live block. */
 MTP_ALWAYS_INLINE size_t usable_size(mtpool *pool, const void *block)
 {
-    size_t size = pool->store.map.block_sizes[mtp_hit_small_class(pool, block)];
+    size_t size = mtp_hit_small_size(pool, block);
     return likely(size) ? size - pool->store.red_zone : mtpool_usable_size(pool, block);
 }
 

@@ -126,6 +126,12 @@ static struct mtp_range grant(struct mtp_huge_pages *state, size_t size, struct 
     frames.end = min_size(frames.end, frames.start + align_up(most, MTP_HUGE_PAGE));
     store_relaxed(&state->credit, subtract_or_zero(credit, mtp_range_size(frames)));
 
+    /* A trial that began before the credit ran out would judge the past, and earn a program that
+     * has turned sparse a second one. */
+    if (load_relaxed(&state->credit)) {
+        store_relaxed(&state->trial_bytes, 0);
+        return frames;
+    }
     if (!load_relaxed(&state->trial_bytes)) {
         state->faults_before_trial = mtp_os_page_faults();
         store_relaxed(&state->other_bytes, 0);
