@@ -14,8 +14,11 @@ static void skip_unless_locked(int result)
 static void a_freed_locked_page_goes_back_with_the_rest(void)
 {
     struct rig rig = rig_open("limit=100M");
-    void *neighbour = rig_alloc(&rig, 2 * MIB);
+    /* A neighbour in the same range, which is therefore never unmapped as a whole. */
+    char *neighbour = rig_alloc(&rig, 6 * MIB);
+    CHECK_OK(mtpool_resize(rig.pool, neighbour, 2 * MIB));
     char *block = rig_alloc(&rig, 4 * MIB);
+    CHECK(block == neighbour + 2 * MIB);
     block[MIB] = 1;
     skip_unless_locked(mlock(block + MIB, 1));
     CHECK_OK(mtpool_free(rig.pool, block));
