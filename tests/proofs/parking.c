@@ -25,6 +25,7 @@ enum {
 };
 
 static struct allocator subject;
+static bool parks_inside;
 static _Atomic(uint64_t *) slots[SLOTS];
 static pthread_barrier_t all_warm;
 static sem_t turn_begun[BYSTANDERS];
@@ -70,12 +71,8 @@ static void begin_turn(void)
 
 /* The signal is the test's own and never lands in the C library's semaphores. */
 /* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c) */
-static void park(int signal_number)
+static void wait_for_a_turn(void)
 {
-    (void)signal_number;
-    timer_has_fired = true;
-    if (!is_inside)
-        return;
     int saved_errno = errno;
     struct timespec deadline = {.tv_sec = time(NULL) + SECONDS_UNTIL_BLOCKED};
     begin_turn();
@@ -85,6 +82,14 @@ static void park(int signal_number)
                      (int)parkings);
     parkings++;
     errno = saved_errno;
+}
+
+static void park(int signal_number)
+{
+    (void)signal_number;
+    timer_has_fired = true;
+    if (is_inside && parks_inside)
+        wait_for_a_turn();
 }
 /* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
@@ -101,6 +106,8 @@ static void be_the_victim(uint64_t *random)
         CHECK_EQ(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL), 0);
         while (!timer_has_fired)
             replace_a_block(random);
+        if (!parks_inside)
+            wait_for_a_turn();
     }
     timer_delete(timer);
     done = true;
@@ -130,7 +137,7 @@ static void play(void *context, size_t index)
         be_the_victim(&random);
 }
 
-void park_a_thread_repeatedly(struct allocator allocator)
+static void work(struct allocator allocator)
 {
     subject = allocator;
     parkings = 0;
@@ -142,4 +149,16 @@ void park_a_thread_repeatedly(struct allocator allocator)
     run_threads(BYSTANDERS + 1, play, NULL);
     for (size_t slot = 0; slot < SLOTS; slot++)
         release(atomic_exchange(&slots[slot], NULL), slot);
+}
+
+void park_a_thread_repeatedly(struct allocator allocator)
+{
+    parks_inside = true;
+    work(allocator);
+}
+
+void work_without_parking(struct allocator allocator)
+{
+    parks_inside = false;
+    work(allocator);
 }

@@ -7,16 +7,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* `choice` is a random number. The memory must be writable. */
 enum {
-    PARKINGS = 2000 /* inside the allocator; others don't count */
+    PARKINGS = 2000, /* a run; those outside the allocator don't count */
+    PARKINGS_IN_FRESH_POOLS = 10 * PARKINGS
 };
 
+/* `choice` is a random number. The memory must be writable. */
 struct allocator {
     void *(*allocate)(size_t size, uint64_t choice);
     void (*release)(void *block, uint64_t choice);
 };
 
 void park_a_thread_repeatedly(struct allocator allocator);
+/* The same work, but the others have their turns between the thread's calls. */
+void work_without_parking(struct allocator allocator);
 
 #endif

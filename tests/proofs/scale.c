@@ -1,5 +1,6 @@
-/* What ten times the blocks cost, and what looking and streams cost. It reads a clock, so it is no
- * part of `make check`. */
+/* What ten times the blocks cost, and what looking, streams and stalls cost. It reads a clock and
+ * compares random runs, so it is no part of `make check`. */
+#include "parking.h"
 #include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
@@ -248,9 +249,46 @@ static void eight_stalled_streams_hold_what_each_would_alone(void)
     CHECK_LE(together, alone + alone / 20);
 }
 
+/* ---- Stalls ---- */
+
+static void *allocate(size_t size, uint64_t choice)
+{
+    (void)choice;
+    return MUST(mtpool_alloc(shared_pool, size));
+}
+
+static void release(void *block, uint64_t choice)
+{
+    (void)choice;
+    CHECK_OK(mtpool_free(shared_pool, block));
+}
+
+/* The number of calls depends on a timer, and so does the peak of what is handed out. */
+static double held_over_handed_out(void (*work)(struct allocator))
+{
+    shared_pool = MUST(mtpool_create("host", tap_variant()));
+    work((struct allocator){allocate, release});
+    mtpool_stats stats = stats_of(shared_pool);
+    CHECK_OK(mtpool_destroy(shared_pool));
+    return (double)stats.peak_reserved / (double)stats.peak_allocated;
+}
+
+static void freezes_add_a_tenth_at_most(void)
+{
+    double without = 0;
+    double with = 0;
+    for (int freezes = 0; freezes < PARKINGS_IN_FRESH_POOLS; freezes += PARKINGS) {
+        without += held_over_handed_out(work_without_parking);
+        with += held_over_handed_out(park_a_thread_repeatedly);
+    }
+    printf("# %.3f times the bytes\n", with / without);
+    CHECK(with <= 1.1 * without);
+}
+
 #define FROM_EACH_COUNT(test) TAP_VARIANT(test, "1000"), TAP_VARIANT(test, "10000")
 
-TAP_MAIN(ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
+TAP_MAIN(TAP_CASE(freezes_add_a_tenth_at_most), TAP_VARIANT(freezes_add_a_tenth_at_most, "cache=0"),
+         ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
          ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(figures_are_cheap_among_threads),
          ON_PLAIN(two_threads_look_up_twice_as_much), FROM_EACH_COUNT(ten_times_the_small_blocks),
          FROM_EACH_COUNT(ten_times_the_large_blocks))

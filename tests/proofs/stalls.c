@@ -7,10 +7,6 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-enum {
-    FREEZES_IN_FIXED_POOLS = 20000
-};
-
 static mtpool *pool;
 static mtpool_stream *streams[2];
 
@@ -154,7 +150,7 @@ static void with_streams(void)
 
 static void in_fresh_pools(void (*test)(void))
 {
-    for (int pools = 0; pools < FREEZES_IN_FIXED_POOLS / PARKINGS; pools++)
+    for (int pools = 0; pools < PARKINGS_IN_FRESH_POOLS / PARKINGS; pools++)
         test();
 }
 
