@@ -33,16 +33,7 @@ class BuildWithMake(build_py):
     def run(self) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(scratch)
-            for name in (
-                "build-aux",
-                "m4",
-                "include",
-                "src",
-                "python",
-                "examples",
-                "tests",
-                "bench",
-            ):
+            for name in ("m4", "include", "src", "python", "examples", "tests", "bench"):
                 shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("*.*o"))
             for name in ("configure.ac", "Makefile.am"):
                 shutil.copy(ROOT / name, copy)

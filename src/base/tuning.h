@@ -250,8 +250,8 @@ enum {
      * this part of the limit: `make bench-operators`, churn. */
     MTP_SOFT_LIMIT_SLACK = 256 << 10,
     MTP_PRESSED_BUDGET_DIVISOR = 64,
-    /* Work that takes longer in a larger pool is repeated only after a change of this part of it.
-     */
+    /* Work that takes longer in a larger pool is repeated only after a change of this part of it:
+     * the same, above a limit of 1 GiB. */
     MTP_SOFT_LIMIT_DIVISOR = 16
 };
 
