@@ -52,7 +52,6 @@ struct mtp_lease_terms {
     size_t room;            /* the most vacant bytes that it may have */
     size_t ahead;           /* vacant bytes to take beyond the block, where they are free */
     size_t ahead_alignment; /* a power of two that the end of those rounds up to */
-    uintptr_t in_chunk_at;  /* the base of a chunk to try first, or 0 */
 };
 
 /* How much of the vacant addresses `beyond` a lease it takes too. */

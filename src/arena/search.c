@@ -209,18 +209,6 @@ MTP_REVOCABLE bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_s
            place_around(mtp_index_largest(index), shape, site);
 }
 
-MTP_REVOCABLE bool mtp_search_vacant_in(struct mtp_arena *arena, const struct mtp_shape *shape,
-                                        uintptr_t chunk_base, struct mtp_site *site)
-{
-    struct mtp_span *vacant = mtp_index_largest(&arena->vacant);
-    for (unsigned tries = 0; vacant && tries < 2 * MTP_MOST_STREAM_RANGES; tries++) {
-        if (vacant->chunk->base == chunk_base)
-            return place_around(vacant, shape, site);
-        vacant = mtp_index_previous(&arena->vacant, vacant);
-    }
-    return false;
-}
-
 /* ---- From an address to its span. No index is kept for that, which every split and merge would
  * pay for. The caller has looked in the address map for a block not far above. If there is none,
  * the address is near the end of its segment, or in one of the few spans that are very large. ----

@@ -40,10 +40,6 @@ MTP_REVOCABLE bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_s
 MTP_REVOCABLE bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_shape *shape,
                                      struct mtp_site *site);
 
-/* The same in the largest vacant span of the chunk with this base, if that is among the largest. */
-MTP_REVOCABLE bool mtp_search_vacant_in(struct mtp_arena *arena, const struct mtp_shape *shape,
-                                        uintptr_t chunk_base, struct mtp_site *site);
-
 /* The site, vacant or not, that starts at `address`. `anchor` is as in mtp_leasing. */
 MTP_REVOCABLE bool mtp_search_at(struct mtp_arena *arena, struct mtp_span *anchor,
                                  const struct mtp_shape *shape, uintptr_t address,

@@ -161,8 +161,6 @@ enum {
     /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
      */
     MTP_GRANULES_A_RANGE = 32768,
-    /* Streams that get a range of their own: `make check-scale`, eight stalled streams. */
-    MTP_MOST_STREAM_RANGES = 16,
     /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
     MTP_LOCKED_RANGE_DIVISOR = 8,

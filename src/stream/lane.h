@@ -43,8 +43,6 @@ struct mtp_lane {
     uint64_t thread;             /* whose default stream it is, or 0 */
     mtp_device_set gates_closed; /* by its capture */
 
-    _Atomic uintptr_t own_range; /* the base of the range where it grows, or 0: see supply/grow.c */
-
     /* Locking the lane owns its epochs, and keeps `life` and `capture` still. Allocating and
      * freeing only try, so a stalled holder delays this lane's memory alone. */
     struct mtp_lock lock MTP_OWN_LINE;

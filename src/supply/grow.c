@@ -120,26 +120,13 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
 static struct mtp_lease_terms terms_for(const struct mtp_request *request, enum appetite appetite)
 {
     mtpool *pool = request->pool;
-    struct mtp_lease_terms terms = {.room = mtp_store_room(&pool->store),
-                                    .ahead_alignment = 1,
-                                    .in_chunk_at = load_relaxed(&request->source->own_range)};
+    struct mtp_lease_terms terms = {.room = mtp_store_room(&pool->store), .ahead_alignment = 1};
     if (appetite == FOR_LATER && pool->is_host_memory)
         terms.ahead_alignment = mtp_huge_pages_commit_unit(pool, request->heap);
     else if (appetite == FOR_LATER)
         terms.ahead = min_size(load_relaxed(&pool->store.reserved) / MTP_AHEAD_DIVISOR,
                                mtp_option(pool, MTP_MAX_OVERHEAD));
     return terms;
-}
-
-/* A stream can reuse only its own claims, and those merge only if they are neighbours. So streams
- * that the device does not keep up with would cut each other's memory up, were they all to grow at
- * one end. Address space is cheap, so the first few get a range each. */
-static bool earns_own_range(const struct mtp_request *request)
-{
-    _Atomic size_t *given = &mtp_supply_of(request->pool)->growth.stream_ranges;
-    return request->streams_are_behind && !mtp_lane_is_plain(request->source) &&
-           !load_relaxed(&request->source->own_range) &&
-           add_relaxed(given, 1) < MTP_MOST_STREAM_RANGES;
 }
 
 static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
@@ -150,10 +137,8 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
     mtp_forget_cause();
     struct mtp_lease_terms terms = terms_for(request, appetite);
     struct mtp_lease lease;
-    bool leases = pool->is_virtual && !request->is_direct;
-    bool moves_out = leases && appetite == FOR_LATER && earns_own_range(request);
     enum mtp_lease_result result =
-        leases && !moves_out
+        pool->is_virtual && !request->is_direct
             ? mtp_heap_lease(request->heap, &request->shape, &terms, effort, &lease)
             : MTP_NO_SITE;
     mtpool_status status = result == MTP_NO_SITE
@@ -165,8 +150,6 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
     if (status != MTPOOL_OK)
         return status;
     struct mtp_chunk *chunk = lease.span->chunk;
-    if (moves_out)
-        store_relaxed(&request->source->own_range, chunk->base);
     request->fresh = mtp_chunk_is_virtual(chunk) ? committed : chunk->usable;
     request->span = lease.span;
     return MTPOOL_OK;

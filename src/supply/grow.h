@@ -10,7 +10,6 @@ struct mtp_growth {
     struct mtp_lock lock;              /* of the one thread that may take more than it needs */
     struct mtp_growth_history history; /* that thread's */
     _Atomic size_t bytes;              /* ever added */
-    _Atomic size_t stream_ranges;
 };
 
 /* Both leave a span in the request. The first takes more for later requests. */

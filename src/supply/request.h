@@ -33,7 +33,6 @@ struct mtp_request {
     struct mtp_shape exact;
 
     size_t bytes_added_before; /* to the pool ever, when the search began */
-    bool streams_are_behind;   /* it has waited briefly for a fence, in vain */
 
     /* The result: a span, or else a small block. */
     struct mtp_span *span;

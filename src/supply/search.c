@@ -51,7 +51,6 @@ enum mtp_outcome mtp_step_poll_briefly(struct mtp_search *search)
         if (poll.finished)
             return MTP_TRY_AND_GO_ON;
     }
-    search->request->streams_are_behind = true;
     return MTP_NO_CHANGE;
 }
 

@@ -174,31 +174,7 @@ static void eight_streams_fragment_a_fixed_pool_no_more_than_one(void)
     CHECK_LE(failures_with(8), failures_with(1) + 2);
 }
 
-/* Were they to grow by turns at one end, no two blocks of a stream would be neighbours. */
-static void stalled_streams_merge_what_they_free(void)
-{
-    struct rig rig = rig_open(NULL);
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
-    void *blocks[8][COUNT_OF(lanes)];
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        fake_stream_hold(lanes[i].native);
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[i], 2 * MIB)));
-    }
-    for (size_t turn = 0; turn < COUNT_OF(blocks); turn++)
-        for (size_t i = 0; i < COUNT_OF(lanes); i++)
-            blocks[turn][i] = lane_alloc(&lanes[i], 8 * MIB);
-    size_t reserved = stats_of(rig.pool).reserved;
-    for (size_t turn = 0; turn < COUNT_OF(blocks); turn++)
-        CHECK_OK(mtpool_free(rig.pool, blocks[turn][0]));
-    lane_alloc(&lanes[0], 48 * MIB);
-    CHECK_EQ(stats_of(rig.pool).reserved, reserved);
-    for (size_t i = 0; i < COUNT_OF(lanes); i++)
-        fake_stream_release(lanes[i].native);
-    rig_close(&rig);
-}
-
-TAP_MAIN(TAP_VARIANT(stalled_streams_merge_what_they_free, "virtual-gpu"),
-         TAP_VARIANT(eight_streams_fragment_a_fixed_pool_no_more_than_one, "gpu"),
+TAP_MAIN(TAP_VARIANT(eight_streams_fragment_a_fixed_pool_no_more_than_one, "gpu"),
          ON_GPUS(the_same_stream_reuses_at_once_without_the_driver),
          ON_SYNCHRONIZE_ONLY(the_same_stream_reuses_at_once_without_the_driver),
          ON_GPUS(large_blocks_split_and_merge_on_their_stream),
