@@ -48,10 +48,10 @@ static mtpool_status refuse_limit(mtpool *pool, size_t limit)
                           limit, stats.reserved, stats.allocated);
 }
 
-/* Threads that have been preempted show no traffic, so it gives them time to. */
+/* Threads that have been preempted or throttled show no traffic, so it gives them time to. */
 static bool has_traffic_since(struct mtp_store *store, uint64_t traffic)
 {
-    mtp_deadline quiet = mtp_deadline_in(MTP_LONGEST_PREEMPTION);
+    mtp_deadline quiet = mtp_deadline_in(MTP_LONG_IDLE);
     for (unsigned round = 0; traffic == mtp_traffic_count(&store->traffic);)
         if (!mtp_back_off_until(&round, quiet))
             return false;

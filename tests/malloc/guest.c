@@ -139,9 +139,11 @@ static void a_small_program_reserves_little(void)
         return;
     }
     size_t before = address_space();
-    filled_block(100, 1);
+    uintptr_t first = (uintptr_t)filled_block(100, 1);
     filled_block(20 * KIB, 1);
-    CHECK_LE(address_space(), before + 7 * MIB);
+    /* The address map has a leaf for each 4 GiB that the heap reaches into. */
+    bool is_at_a_boundary = (first - 8 * MIB) / (4 * GIB) != (first + 8 * MIB) / (4 * GIB);
+    CHECK_LE(address_space(), before + 7 * MIB + (is_at_a_boundary ? 3 * MIB : 0));
 }
 
 static void check_fills_the_limit(size_t size, size_t limit)

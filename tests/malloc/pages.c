@@ -21,13 +21,13 @@ static size_t huge_bytes(void)
 
 static void skip_without_huge_pages(void)
 {
-    char *room =
-        mmap(NULL, 4 * HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    madvise(room, 4 * HUGE_PAGE, MADV_HUGEPAGE);
-    memset(room, 1, 4 * HUGE_PAGE);
-    if (!huge_bytes())
-        tap_skip("the kernel gives no huge pages");
-    munmap(room, 4 * HUGE_PAGE);
+    const size_t size = 192 * MIB; /* the most that a case here fills */
+    char *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(room, size, MADV_HUGEPAGE);
+    memset(room, 1, size);
+    if (huge_bytes() < size - 2 * HUGE_PAGE)
+        tap_skip("the kernel has too few huge pages");
+    munmap(room, size);
 }
 
 static void in_child(void (*check)(size_t), size_t size)

@@ -83,7 +83,7 @@ static void check_threads_use_both(mtpool *pool)
 {
     use_by_turns(pool, 0);
     run_threads(4, use_by_turns, pool);
-    CHECK_EQ(stats_of(pool).allocated, 0);
+    CHECK_EVENTUALLY(stats_of(pool).allocated == 0); /* decay blurs the figures */
     CHECK_OK(mtpool_destroy(pool));
     free(MUST(malloc(100)));
 }

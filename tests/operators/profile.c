@@ -258,7 +258,7 @@ static void no_sample_outlives_its_block_among_threads(void)
     for (size_t i = 0; i < COUNT_OF(trade.slots); i++)
         CHECK_OK(mtpool_free(trade.pool, trade.slots[i]));
     CHECK_EQ(estimate(trade.pool, 0), 0);
-    CHECK_EQ(stats_of(trade.pool).allocated, 0);
+    CHECK_EVENTUALLY(stats_of(trade.pool).allocated == 0); /* decay blurs the figures */
     CHECK_OK(mtpool_destroy(trade.pool));
 }
 

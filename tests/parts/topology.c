@@ -15,28 +15,43 @@ enum {
 
 static mtpool *pool;
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over the chunks that have been seen */
+static uintptr_t chunks[MOST_CHUNKS];
+static unsigned nodes[MOST_CHUNKS];
+static size_t chunk_count;
+
+/* The kernel may give a chunk's addresses to another. */
+static void forget_released(void *context, void *base, size_t size, int is_backed)
+{
+    (void)context;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < chunk_count; i++)
+        if (!is_backed && chunks[i] - (uintptr_t)base < size)
+            chunks[i] = 0;
+    pthread_mutex_unlock(&lock);
+}
+
 static void open_pool(const char *options)
 {
     fake_nodes_alternate = strcmp(tap_variant(), "alternating") == 0;
     pool = MUST(mtpool_create("host", options));
     CHECK_OK(mtpool_configure(pool, "decay=never"));
+    CHECK_OK(mtpool_on_backing(pool, forget_released, NULL));
 }
 
 /* The kernel would put a page on the node that first touches it. So if each chunk is only ever
  * handed to one node, every thread has pages of its own. */
 static void check_is_local(const void *block)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static const void *chunks[MOST_CHUNKS];
-    static unsigned nodes[MOST_CHUNKS];
     mtpool_block_info info;
     CHECK_OK(mtpool_query(pool, block, &info, sizeof info));
     pthread_mutex_lock(&lock);
     size_t i = 0;
-    for (; chunks[i] && chunks[i] != info.chunk_base; i++)
-        CHECK_LE(i + 2, MOST_CHUNKS);
-    if (!chunks[i]) {
-        chunks[i] = info.chunk_base;
+    while (i < chunk_count && chunks[i] != (uintptr_t)info.chunk_base)
+        i++;
+    if (i == chunk_count) {
+        CHECK_LE(++chunk_count, MOST_CHUNKS);
+        chunks[i] = (uintptr_t)info.chunk_base;
         nodes[i] = fake_node_of(fake_processor);
     }
     CHECK_EQ(nodes[i], fake_node_of(fake_processor));
@@ -91,6 +106,11 @@ static void swap_blocks(void *context, size_t index)
 static void wandering_threads_get_pages_of_their_node(void)
 {
     open_pool("cache=0");
+    /* Until the library has seen a second node, a large block's path does not ask for the first. */
+    for (unsigned node = 0; node < FAKE_NODES; node++) {
+        fake_processor = fake_processor_on(node, 0);
+        mtp_current_group();
+    }
     run_threads(8, swap_blocks, NULL);
     for (size_t i = 0; i < COUNT_OF(mailboxes); i++)
         CHECK_OK(mtpool_free(pool, mailboxes[i]));

@@ -132,14 +132,25 @@ enum {
 
 struct crowd {
     struct rig rig;
+    atomic_uint calls;
     atomic_uint arrived;
 };
+
+static void arrive(struct crowd *crowd)
+{
+    static __thread bool has_arrived;
+    crowd->arrived += !has_arrived;
+    has_arrived = true;
+}
 
 /* The first call ends only once every other thread has been served, or has made its own. */
 static void stall_first_alloc(void *context, enum fake_call call)
 {
     struct crowd *crowd = context;
-    if (call == FAKE_ALLOC && crowd->arrived++ == 0)
+    if (call != FAKE_ALLOC)
+        return;
+    arrive(crowd);
+    if (crowd->calls++ == 0)
         CHECK_EVENTUALLY(crowd->arrived >= CROWD);
 }
 
@@ -147,6 +158,7 @@ static void take_one(void *crowd, size_t index)
 {
     (void)index;
     rig_alloc(&((struct crowd *)crowd)->rig, 3 * MIB);
+    arrive(crowd);
 }
 
 static void threads_that_miss_together_add_one_large_chunk(void)

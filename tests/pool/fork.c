@@ -102,6 +102,7 @@ static void reclaim_and_decay(void *generations_left)
 {
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_EQ(stats_of(rig.pool).reserved, 0);
+    CHECK_OK(mtpool_configure(rig.pool, "decay=100ms"));
     warm_both(NULL, 0);
     run_threads(1, warm_both, NULL);
     CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
@@ -112,7 +113,8 @@ static void reclaim_and_decay(void *generations_left)
 static void a_child_gets_the_sleepers_caches_and_its_own_background_thread(void)
 {
     skip_if_children_cannot_have_threads();
-    rig.pool = MUST(mtpool_create("host", "decay=100ms"));
+    /* No tick may be under way at the fork, since what it had in hand would be lost. */
+    rig.pool = MUST(mtpool_create("host", "decay=3600s"));
     warm_both(NULL, 0);
     struct sleeper *sleeper = sleeper_start(warm_both, NULL);
     sleeper_await(sleeper);

@@ -1,6 +1,7 @@
 /* Nobody waits for a stalled thread. */
 #include "parking.h"
 #include "support/checks.h"
+#include "support/threads.h"
 
 #include <mtpool/backend.h>
 
@@ -14,7 +15,7 @@ static void park_and_empty(struct allocator allocator)
 {
     park_a_thread_repeatedly(allocator);
     CHECK_OK(mtpool_configure(pool, "decay=never"));
-    CHECK_EQ(stats_of(pool).allocated, 0);
+    CHECK_EVENTUALLY(stats_of(pool).allocated == 0); /* a last pass may still blur the figures */
     CHECK_OK(mtpool_destroy(pool));
 }
 

@@ -115,7 +115,7 @@ static void compete(void *context, size_t index)
 
 static void threads_never_pass_the_limit(void)
 {
-    mtpool *pool = MUST(mtpool_create("host", NULL));
+    mtpool *pool = MUST(mtpool_create("host", "decay=never"));
     struct crowd crowd = {.account = MUST(mtpool_account_create(pool, "limit=1536"))};
     run_threads(THREADS, compete, &crowd);
     CHECK_EQ(mtpool_account_live(crowd.account), 0);
