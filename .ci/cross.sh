@@ -19,6 +19,14 @@ LEFT_OUT=(
     %/destroy.test %/query.test %/thread_life.test # thousands of mappings or threads take minutes
     %/own_rcu.test %/trim.test                     # their bounds on metadata need addresses reused
 )
+SKIPPED_CASES=(
+    a_request_beyond_the_machine_disturbs_nothing # qemu runs out of memory for its records
+    equal_buffers_fill_a_device_or_a_limit        # the same
+    equal_buffers_fill_what_weights_leave         # the same
+    caches_serve_one_pool_after_another           # those records count as resident
+    a_freed_locked_page_goes_back_with_the_rest   # qemu accepts MADV_DONTNEED_LOCKED and ignores it
+)
+export TAP_SKIP=${SKIPPED_CASES[*]}
 JOBS=${JOBS:-$(nproc)}
 
 build=$PWD/build-aarch64

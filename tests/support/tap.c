@@ -66,12 +66,24 @@ static int wait_or_kill(pid_t child)
     return status;
 }
 
+static bool is_left_out(const struct tap_case *test)
+{
+    const char *names = getenv("TAP_SKIP");
+    size_t length = strcspn(test->name, "/");
+    for (; names && *names; names += strcspn(names, " "), names += strspn(names, " "))
+        if (strcspn(names, " ") == length && strncmp(names, test->name, length) == 0)
+            return true;
+    return false;
+}
+
 static bool run_case(const struct tap_case *test, size_t number)
 {
     fflush(stdout);
     pid_t child = fork();
     if (child == 0) {
         running = test;
+        if (is_left_out(test))
+            tap_skip("TAP_SKIP names it");
         test->run();
         exit(EXIT_SUCCESS);
     }

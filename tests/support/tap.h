@@ -15,7 +15,8 @@ struct tap_case {
     void (*run)(void);
 };
 
-/* Runs the cases whose names contain argv[1], or all of them. */
+/* Runs the cases whose names contain argv[1], or all of them. Those that the environment's
+ * TAP_SKIP names, with spaces between and no variants, are skipped. */
 int tap_main(const struct tap_case *cases, size_t count, int argc, char **argv);
 
 /* The running case's variant, as given to TAP_VARIANT; "" if it has none. */
