@@ -68,7 +68,10 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
 MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 {
     void *block = mtp_malloc_hit(size);
-    return likely(block) ? block : mtp_malloc_after_miss(size, __builtin_return_address(0));
+    if (unlikely(!block))
+        return mtp_malloc_after_miss(size, __builtin_return_address(0));
+    __asm__("" : "+r"(block)); /* so that gcc loads it straight into the result's register */
+    return block;
 }
 
 MTP_ALWAYS_INLINE void mtp_free(void *block)
