@@ -1,8 +1,11 @@
 /* A sum that many threads change, and its peak, without a line that they all write.
  *
- * The sum is kept in shards, and each has a ceiling. The ceilings add up to the peak, so no shard
- * that stays under its own can set a record. One that passes it adds up all the shards, raises the
- * peak if need be, and shares out the headroom again. */
+ * The sum is kept in shards, and each has a ceiling. The ceilings add up to no more than the peak,
+ * so no shard that stays under its own can set a record. One that passes its ceiling raises it,
+ * with one update of their total, and touches no other shard. Only if that total passes the peak
+ * does it *recount*: it adds up all the shards, raises the peak if need be, and lowers each ceiling
+ * to its shard's value. So shards that each rise and fall within their own bounds soon share
+ * nothing. */
 #ifndef MTP_BASE_GAUGE_H
 #define MTP_BASE_GAUGE_H
 
@@ -22,12 +25,12 @@ struct mtp_gauge_shard {
 struct mtp_gauge {
     _Atomic uint64_t used_shards;
     _Atomic size_t peak;
-    _Atomic uint64_t sharings;
+    _Atomic int64_t all_ceilings;
     struct mtp_gauge_shard shards[MTP_GAUGE_SHARDS];
 };
 
 void mtp_gauge_open_shard(struct mtp_gauge *gauge, size_t number);
-void mtp_gauge_share_out(struct mtp_gauge *gauge, size_t needy);
+void mtp_gauge_raise_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard);
 
 /* Any number will do for a shard; threads that run together should give different ones. */
 static inline struct mtp_gauge_shard *mtp_gauge_shard(struct mtp_gauge *gauge, size_t number)
@@ -42,10 +45,10 @@ static inline struct mtp_gauge_shard *mtp_gauge_shard(struct mtp_gauge *gauge, s
 static inline void mtp_gauge_add(struct mtp_gauge *gauge, size_t number, size_t amount)
 {
     struct mtp_gauge_shard *shard = mtp_gauge_shard(gauge, number);
-    /* Pairs with the store of the ceiling, and the second look, in set_ceilings(). */
+    /* Pairs with the swap of the ceiling, and the second look, in lower_ceiling(). */
     int64_t value = atomic_fetch_add(&shard->value, (int64_t)amount) + (int64_t)amount;
     if (unlikely(value > atomic_load(&shard->ceiling)))
-        mtp_gauge_share_out(gauge, number % MTP_GAUGE_SHARDS);
+        mtp_gauge_raise_ceiling(gauge, shard);
 }
 
 static inline void mtp_gauge_subtract(struct mtp_gauge *gauge, size_t number, size_t amount)
@@ -53,7 +56,7 @@ static inline void mtp_gauge_subtract(struct mtp_gauge *gauge, size_t number, si
     sub_relaxed(&mtp_gauge_shard(gauge, number)->value, (int64_t)amount);
 }
 
-/* Adds what is about to be subtracted a second time, so it sets no record. */
+/* Adds what is about to be subtracted from this shard a second time, so it sets no record. */
 static inline void mtp_gauge_restore(struct mtp_gauge *gauge, size_t number, size_t amount)
 {
     add_relaxed(&mtp_gauge_shard(gauge, number)->value, (int64_t)amount);

@@ -29,6 +29,15 @@ static inline struct mtp_heap *mtp_slabs_heap(const struct mtp_slabs *slabs, uns
     return mtp_class_size(size_class) <= MTP_SMALLEST_PAGE ? slabs->heap : slabs->other_heap;
 }
 
+/* The gauge's shard that this thread's giving of a block will lower. `span` matters only for a
+ * large one. */
+static inline size_t mtp_gauge_shard_for_block(struct mtp_slabs *slabs, unsigned size_class,
+                                               const struct mtp_span *span)
+{
+    return mtp_class_is_small(size_class) ? mtp_shard_here(slabs)->group
+                                          : mtp_gauge_shard_for(span);
+}
+
 /* The size of a class's slabs, which start on a page, and the blocks in each. */
 size_t mtp_slab_size(unsigned size_class);
 size_t mtp_slab_blocks(unsigned size_class);

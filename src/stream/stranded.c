@@ -30,7 +30,9 @@ static void free_seen(void *context, const struct mtp_span_copy *span)
             continue;
         atomic_store(&first.state[i], MTP_STATE_FREE);
         atomic_fetch_sub(&lanes->stranded_bytes, first.size);
-        mtp_gauge_restore(&lanes->store->map.handed_out, mtp_current_group(), first.size);
+        mtp_gauge_restore(&lanes->store->map.handed_out,
+                          mtp_gauge_shard_for_block(lanes->slabs, first.size_class, first.span),
+                          first.size);
         union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
                                   {.state = &first.state[i]}};
         mtp_lane_give(&lanes->plain, first.size_class, entry, 1);

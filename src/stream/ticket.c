@@ -109,7 +109,10 @@ static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)
 static void pass_on(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
 {
     sub_relaxed(&lanes->ticket_bytes, ticket->size);
-    mtp_gauge_restore(&lanes->store->map.handed_out, mtp_current_group(), ticket->size);
+    mtp_gauge_restore(
+        &lanes->store->map.handed_out,
+        mtp_gauge_shard_for_block(lanes->slabs, ticket->size_class, mtp_entry_span(ticket->entry)),
+        ticket->size);
     if (ticket->home.graph)
         mtp_graph_give(ticket->home, mtp_entry_span(ticket->entry));
     else
@@ -206,6 +209,13 @@ void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *blo
     store_relaxed(block->state, MTP_STATE_FREE);
 }
 
+static void count_waiting(struct mtp_lanes *lanes, const struct mtp_block *block)
+{
+    mtp_gauge_subtract(&lanes->store->map.handed_out,
+                       mtp_gauge_shard_for_block(lanes->slabs, block->size_class, block->span),
+                       block->size);
+}
+
 bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle)
 {
     struct mtp_lanes *lanes = lane->lanes;
@@ -216,7 +226,7 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
         if (ticket)
             destroy_ticket(lanes, ticket);
         if (!noted) {
-            mtp_gauge_subtract(&lanes->store->map.handed_out, mtp_current_group(), block->size);
+            count_waiting(lanes, block);
             mtp_strand(lanes, block->state, block->size);
         }
         return !noted;
@@ -237,7 +247,7 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     ticket->size = block->size;
     ticket->size_class = block->size_class;
     add_relaxed(&lanes->ticket_bytes, block->size);
-    mtp_gauge_subtract(&lanes->store->map.handed_out, mtp_current_group(), block->size);
+    count_waiting(lanes, block);
     store_relaxed(&ticket->holders, 1);
     hand_out_waiters(lane, ticket, idle);
     if (!only_captured && !mtp_lane_is_plain(lane))

@@ -3,6 +3,8 @@
 #include "support/rig.h"
 #include "support/threads.h"
 
+#include <sched.h>
+
 static struct rig rig;
 
 static void the_peak_is_exact_without_caches(void)
@@ -43,6 +45,42 @@ static void threads_that_take_turns_do_not_add_up(void)
     rig_close(&rig);
 }
 
+/* Each is in a group of its own, as far as there are groups. */
+static void move_to_next_processor(const cpu_set_t *allowed)
+{
+    size_t next = (size_t)sched_getcpu();
+    do
+        next = (next + 1) % CPU_SETSIZE;
+    while (!CPU_ISSET(next, allowed));
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(next, &one);
+    CHECK_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+}
+
+/* Such a block is counted out at its free, and once more when the other stream lets it go. Were
+ * that in different shards, the next block could pass the peak unseen. */
+static void a_block_that_two_streams_used_hides_no_record(void)
+{
+    rig = rig_open("cache=0");
+    struct lane user = lane_open(&rig);
+    cpu_set_t allowed;
+    CHECK_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    for (int round = 0; round < 8; round++) {
+        move_to_next_processor(&allowed);
+        void *block = rig_alloc(&rig, 8 * MIB);
+        fake_stream_hold(user.native);
+        CHECK_OK(mtpool_record_use(user.stream, block));
+        CHECK_OK(mtpool_free(rig.pool, block));
+        CHECK_OK(mtpool_reset_peaks(rig.pool));
+        fake_stream_release(user.native);
+        CHECK_OK(mtpool_trim(rig.pool, 0));
+        CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 4 * MIB)));
+        CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, 4 * MIB);
+    }
+    rig_close(&rig);
+}
+
 static void a_reset_starts_from_the_present(void)
 {
     rig = rig_open("growth=0");
@@ -78,7 +116,8 @@ static void a_reset_forgets_what_ended_threads_have_freed(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_PLAIN(a_reset_forgets_what_ended_threads_have_freed),
+TAP_MAIN(ON_GPUS(a_block_that_two_streams_used_hides_no_record),
+         ON_PLAIN(a_reset_forgets_what_ended_threads_have_freed),
          ON_MEMORIES(the_peak_is_exact_without_caches),
          ON_MEMORIES(threads_that_take_turns_do_not_add_up),
          ON_MEMORIES(a_reset_starts_from_the_present))

@@ -1,0 +1,126 @@
+/* The peak of a sum in shards, and how often its shards disturb each other. */
+#include "base/gauge.h"
+#include "support/checks.h"
+#include "support/random.h"
+#include "support/tap.h"
+#include "support/threads.h"
+
+#include <stdio.h>
+
+enum {
+    BLOCKS = 64,
+    STEPS = 200000
+};
+
+static struct mtp_gauge gauge;
+static size_t sizes[MTP_GAUGE_SHARDS][BLOCKS];
+
+/* As the large mix of `make bench-pool`. Returns the change of the sum. */
+static int64_t replace_a_block(size_t owner, size_t freer, uint64_t *random)
+{
+    size_t *size = &sizes[owner][random_below(random, BLOCKS)];
+    size_t old = *size;
+    mtp_gauge_subtract(&gauge, freer, old);
+    *size = random_size(random, MIB, 64 * MIB);
+    mtp_gauge_add(&gauge, owner, *size);
+    return (int64_t)*size - (int64_t)old;
+}
+
+static void the_peak_is_exact_over_any_shards(void)
+{
+    uint64_t random = random_seed(0);
+    size_t shards = strtoul(tap_variant(), NULL, 10);
+    int64_t sum = 0;
+    int64_t peak = 0;
+    for (int step = 1; step <= STEPS; step++) {
+        size_t owner = random_below(&random, shards);
+        sum += replace_a_block(owner, step % 4 ? owner : random_below(&random, shards), &random);
+        peak = sum > peak ? sum : peak;
+        CHECK_EQ(mtp_gauge_peak(&gauge), peak);
+        if (step % 5000 == 0) {
+            mtp_gauge_reset_peak(&gauge);
+            peak = sum;
+        }
+    }
+}
+
+/* Each such write costs every processor a cache miss, and two cores do not show it. */
+static void shards_seldom_write_to_shared_lines(void)
+{
+    uint64_t random = random_seed(0);
+    size_t shards = strtoul(tap_variant(), NULL, 10);
+    for (size_t step = 0; step < STEPS; step++)
+        replace_a_block(step % shards, step % shards, &random);
+    size_t to_the_total = 0;
+    size_t to_other_shards = 0;
+    for (size_t step = 0; step < STEPS; step++) {
+        int64_t total = gauge.all_ceilings;
+        int64_t ceilings[MTP_GAUGE_SHARDS];
+        for (size_t i = 0; i < shards; i++)
+            ceilings[i] = gauge.shards[i].ceiling;
+        replace_a_block(step % shards, step % shards, &random);
+        to_the_total += gauge.all_ceilings != total;
+        for (size_t i = 0; i < shards; i++)
+            to_other_shards += i != step % shards && gauge.shards[i].ceiling != ceilings[i];
+    }
+    printf("# a pair writes the total %.4f times, and other shards %.4f\n",
+           (double)to_the_total / STEPS, (double)to_other_shards / STEPS);
+    CHECK_LE(to_the_total, STEPS / 2);
+    CHECK_LE(to_other_shards, STEPS / 5);
+}
+
+/* As threads that each take a buffer for a request, at the very peak. */
+static void shards_within_their_own_bounds_write_to_none(void)
+{
+    uint64_t random = random_seed(0);
+    size_t shards = strtoul(tap_variant(), NULL, 10);
+    for (size_t i = 0; i < shards; i++)
+        mtp_gauge_add(&gauge, i, sizes[i][0] = MIB);
+    int64_t total = gauge.all_ceilings;
+    for (size_t step = 0; step < STEPS; step++) {
+        size_t shard = random_below(&random, shards);
+        (sizes[shard][0] ? mtp_gauge_subtract : mtp_gauge_add)(&gauge, shard, MIB);
+        sizes[shard][0] ^= MIB;
+        CHECK_EQ(gauge.all_ceilings, total);
+    }
+}
+
+enum {
+    THREADS = 8
+};
+
+static void churn(void *context, size_t index)
+{
+    (void)context;
+    uint64_t random = random_seed(index);
+    for (int step = 0; step < STEPS; step++) {
+        size_t size = random_size(&random, MIB, 64 * MIB);
+        mtp_gauge_add(&gauge, random_below(&random, 4), size);
+        mtp_gauge_subtract(&gauge, random_below(&random, 4), size);
+        if (index == 0 && step % 64 == 0)
+            mtp_gauge_reset_peak(&gauge);
+    }
+}
+
+static void racing_threads_leave_the_ceilings_in_order(void)
+{
+    run_threads(THREADS, churn, NULL);
+    int64_t total = 0;
+    for (size_t i = 0; i < MTP_GAUGE_SHARDS; i++) {
+        CHECK(gauge.shards[i].value <= gauge.shards[i].ceiling);
+        total += gauge.shards[i].ceiling;
+    }
+    CHECK_EQ(gauge.all_ceilings, total);
+    mtp_gauge_reset_peak(&gauge);
+    CHECK_EQ(mtp_gauge_peak(&gauge), 0);
+    mtp_gauge_add(&gauge, 0, 1);
+    CHECK_EQ(mtp_gauge_peak(&gauge), 1);
+}
+
+#define OVER_SHARDS(test)                                                                          \
+    TAP_VARIANT(test, "1"), TAP_VARIANT(test, "2"), TAP_VARIANT(test, "16"), TAP_VARIANT(test, "64")
+
+TAP_MAIN(OVER_SHARDS(the_peak_is_exact_over_any_shards),
+         OVER_SHARDS(shards_seldom_write_to_shared_lines),
+         OVER_SHARDS(shards_within_their_own_bounds_write_to_none),
+         TAP_CASE(racing_threads_leave_the_ceilings_in_order))
