@@ -33,7 +33,7 @@ void make_room_for_peers(char **argv)
     if (others && strstr(others, setting))
         return;
     char tunables[1024];
-    snprintf(tunables, sizeof tunables, "%s:%s", setting, others ? others : "");
+    snprintf(tunables, sizeof tunables, "%s%s%s", others ? others : "", others ? ":" : "", setting);
     setenv("GLIBC_TUNABLES", tunables, 1);
     execv("/proc/self/exe", argv);
     give_up("cannot restart: %s", strerror(errno));

@@ -20,6 +20,7 @@ void churn(c10::Allocator *allocator, c10::cuda::CUDAStream stream, unsigned see
            double most, std::size_t pairs, const std::function<void()> &meet)
 {
     c10::cuda::CUDAStreamGuard on(stream);
+    stream.synchronize(); /* gives the thread a context, as its first kernel would */
     std::mt19937 random(seed);
     std::uniform_real_distribution<> logarithm(std::log(least), std::log(most));
     std::vector<std::pair<std::size_t, std::size_t>> requests(request_count);
