@@ -29,64 +29,85 @@ static bool move_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard,
     return has_moved;
 }
 
-/* Raises a ceiling to its shard's value. False if there was no need. */
-static bool cover(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard)
+/* Raises a ceiling to its shard's value, if that has passed it. */
+static void cover(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard)
 {
-    for (bool was_passed = false;; was_passed = true) {
-        int64_t ceiling = atomic_load(&shard->ceiling);
-        int64_t value = atomic_load(&shard->value); /* pairs with the update in mtp_gauge_add() */
-        if (value <= ceiling || move_ceiling(gauge, shard, ceiling, value))
-            return was_passed || value > ceiling;
-    }
+    int64_t ceiling;
+    int64_t value;
+    do {
+        ceiling = atomic_load(&shard->ceiling);
+        value = atomic_load(&shard->value); /* pairs with the update in mtp_gauge_add() */
+    } while (value > ceiling && !move_ceiling(gauge, shard, ceiling, value));
+}
+
+/* A thread may add meanwhile and still see the old ceiling, so this looks again. */
+static void lower_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard)
+{
+    int64_t ceiling = atomic_load(&shard->ceiling);
+    int64_t value = atomic_load(&shard->value);
+    if (ceiling > value && move_ceiling(gauge, shard, ceiling, value))
+        cover(gauge, shard);
 }
 
 /* An amount may leave one shard and come back in another between two reads. The lower of two reads
- * of each never counts it twice. */
-static int64_t read_shards(struct mtp_gauge *gauge, uint64_t used, int64_t *values)
+ * of each never counts it twice. Nor may the shard that it left be one that opened meanwhile. */
+static int64_t add_up(struct mtp_gauge *gauge)
 {
-    int64_t sum = 0;
-    for (uint64_t rest = used; rest; rest &= rest - 1)
-        values[lowest_bit(rest)] = atomic_load(&gauge->shards[lowest_bit(rest)].value);
-    for (uint64_t rest = used; rest; rest &= rest - 1) {
-        int64_t *value = &values[lowest_bit(rest)];
-        int64_t again = atomic_load(&gauge->shards[lowest_bit(rest)].value);
-        sum += *value = again < *value ? again : *value;
-    }
+    int64_t values[MTP_GAUGE_SHARDS];
+    int64_t sum;
+    uint64_t used;
+    do {
+        sum = 0;
+        used = atomic_load(&gauge->used_shards);
+        mtp_race_point();
+        for (uint64_t rest = used; rest; rest &= rest - 1)
+            values[lowest_bit(rest)] = atomic_load(&gauge->shards[lowest_bit(rest)].value);
+        for (uint64_t rest = used; rest; rest &= rest - 1) {
+            int64_t first = values[lowest_bit(rest)];
+            int64_t again = atomic_load(&gauge->shards[lowest_bit(rest)].value);
+            sum += again < first ? again : first;
+        }
+    } while (used != atomic_load(&gauge->used_shards));
     return sum;
 }
 
-/* False if the shard has risen since it had that value, perhaps while it still saw the old ceiling.
- */
-static bool lower_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard, int64_t value)
+static bool is_overdrawn(struct mtp_gauge *gauge)
 {
-    int64_t ceiling = atomic_load(&shard->ceiling);
-    return ceiling <= value || (move_ceiling(gauge, shard, ceiling, value) && !cover(gauge, shard));
+    return atomic_load(&gauge->all_ceilings) > (int64_t)atomic_load(&gauge->peak);
 }
 
-static void recount(struct mtp_gauge *gauge)
+/* Lowered ceilings are soon passed, which brings more recounts. So of the threads that recount
+ * together, those that find the total back under the peak lower nothing. */
+static void recount_if_overdrawn(struct mtp_gauge *gauge)
 {
-    bool is_settled = false;
-    for (int recounts = 0; recounts < MOST_RECOUNTS && !is_settled; recounts++) {
-        int64_t values[MTP_GAUGE_SHARDS];
-        uint64_t used = atomic_load(&gauge->used_shards);
-        int64_t sum = read_shards(gauge, used, values);
+    for (int recounts = 0; recounts < MOST_RECOUNTS && is_overdrawn(gauge); recounts++) {
+        int64_t sum = add_up(gauge);
         atomic_raise(&gauge->peak, sum > 0 ? (size_t)sum : 0);
-        is_settled = true;
-        for (; used; used &= used - 1)
-            is_settled &=
-                lower_ceiling(gauge, &gauge->shards[lowest_bit(used)], values[lowest_bit(used)]);
+        if (!is_overdrawn(gauge))
+            return;
+        for (uint64_t rest = atomic_load(&gauge->used_shards); rest; rest &= rest - 1)
+            lower_ceiling(gauge, &gauge->shards[lowest_bit(rest)]);
     }
 }
 
 void mtp_gauge_raise_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard)
 {
     cover(gauge, shard);
-    if (atomic_load(&gauge->all_ceilings) > (int64_t)atomic_load(&gauge->peak))
-        recount(gauge);
+    recount_if_overdrawn(gauge);
 }
 
 void mtp_gauge_reset_peak(struct mtp_gauge *gauge)
 {
     atomic_store(&gauge->peak, 0);
-    recount(gauge);
+    recount_if_overdrawn(gauge);
+}
+
+void mtp_gauge_after_fork(struct mtp_gauge *gauge)
+{
+    for (uint64_t rest = load_relaxed(&gauge->used_shards); rest; rest &= rest - 1) {
+        struct mtp_gauge_shard *shard = &gauge->shards[lowest_bit(rest)];
+        store_relaxed(&shard->ceiling, load_relaxed(&shard->value));
+    }
+    store_relaxed(&gauge->all_ceilings, add_up(gauge));
+    recount_if_overdrawn(gauge);
 }

@@ -69,4 +69,7 @@ static inline size_t mtp_gauge_peak(struct mtp_gauge *gauge)
 
 void mtp_gauge_reset_peak(struct mtp_gauge *gauge);
 
+/* A vanished thread may have been between a value, its ceiling and their total. */
+void mtp_gauge_after_fork(struct mtp_gauge *gauge);
+
 #endif

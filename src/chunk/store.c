@@ -34,6 +34,7 @@ void mtp_store_after_fork(struct mtp_store *store)
     store_relaxed(&store->traffic.watchers, 0);
     store_relaxed(&store->ceiling, load_relaxed(&store->limit));
     store_relaxed(&store->charged, load_relaxed(&store->reserved));
+    mtp_gauge_after_fork(&store->map.handed_out);
 }
 
 /* ---- Transits ---- */

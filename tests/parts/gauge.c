@@ -117,10 +117,41 @@ static void racing_threads_leave_the_ceilings_in_order(void)
     CHECK_EQ(mtp_gauge_peak(&gauge), 1);
 }
 
+static void a_fork_mends_what_vanished_threads_left_half_done(void)
+{
+    mtp_gauge_shard(&gauge, 0)->value += 8; /* before it raised the ceiling */
+    gauge.all_ceilings += 100;              /* between the total and a ceiling */
+    mtp_gauge_after_fork(&gauge);
+    CHECK_EQ(gauge.all_ceilings, 8);
+    mtp_gauge_add(&gauge, 1, 4);
+    CHECK_EQ(mtp_gauge_peak(&gauge), 12);
+}
+
+/* Each thread has one unit out at most, and gives it back in a shard that may be new. */
+static void open_shards(void *context, size_t index)
+{
+    (void)context;
+    for (size_t shard = 1; shard < MTP_GAUGE_SHARDS; shard++) {
+        mtp_gauge_add(&gauge, 0, 1);
+        mtp_gauge_subtract(&gauge, (shard + index) % MTP_GAUGE_SHARDS, 1);
+    }
+}
+
+static void a_shard_that_opens_during_a_recount_is_counted(void)
+{
+    for (int round = 0; round < 200; round++) {
+        gauge = (struct mtp_gauge){0};
+        run_threads(4, open_shards, NULL);
+        CHECK_LE(mtp_gauge_peak(&gauge), 4);
+    }
+}
+
 #define OVER_SHARDS(test)                                                                          \
     TAP_VARIANT(test, "1"), TAP_VARIANT(test, "2"), TAP_VARIANT(test, "16"), TAP_VARIANT(test, "64")
 
 TAP_MAIN(OVER_SHARDS(the_peak_is_exact_over_any_shards),
          OVER_SHARDS(shards_seldom_write_to_shared_lines),
          OVER_SHARDS(shards_within_their_own_bounds_write_to_none),
+         TAP_CASE(a_fork_mends_what_vanished_threads_left_half_done),
+         TAP_CASE(a_shard_that_opens_during_a_recount_is_counted),
          TAP_CASE(racing_threads_leave_the_ceilings_in_order))
