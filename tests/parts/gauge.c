@@ -74,6 +74,7 @@ static void shards_within_their_own_bounds_write_to_none(void)
 {
     uint64_t random = random_seed(0);
     size_t shards = strtoul(tap_variant(), NULL, 10);
+    CHECK_GE(shards, 1);
     for (size_t i = 0; i < shards; i++)
         mtp_gauge_add(&gauge, i, sizes[i][0] = MIB);
     int64_t total = gauge.all_ceilings;
