@@ -24,6 +24,7 @@ struct client {
     _Atomic bool is_aside; /* meanwhile the rest is the command's thread's */
     struct mtp_descriptor socket;
     mtp_deadline deadline;
+    uint64_t arrival;         /* 1 for the first client, and so on */
     struct mtp_records reply; /* of bytes */
     size_t sent;
     size_t received;
@@ -32,6 +33,7 @@ struct client {
 };
 
 static struct client clients[MOST_CLIENTS];
+static uint64_t arrivals;
 static bool lacks_descriptors; /* so a waiting client would wake the thread at once, for ever */
 
 mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
@@ -201,12 +203,19 @@ static bool is_trusted(int socket)
            (peer.uid == 0 || (peer.uid == real && peer.uid == effective && peer.uid == saved));
 }
 
-/* An empty one, or else that of the client which has been silent longest. NULL if all are aside. */
+/* The clock is coarse, so a whole burst of clients can have one deadline. */
+static bool is_due_before(const struct client *client, const struct client *other)
+{
+    return client->deadline != other->deadline ? client->deadline < other->deadline
+                                               : client->arrival < other->arrival;
+}
+
+/* An empty one, or else that of the client which is due to go first. NULL if all are aside. */
 static struct client *choose_seat(void)
 {
     struct client *seat = NULL;
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (!load_acquire(&client->is_aside) && (!seat || client->deadline < seat->deadline))
+        if (!load_acquire(&client->is_aside) && (!seat || is_due_before(client, seat)))
             seat = client;
     return seat;
 }
@@ -228,6 +237,7 @@ static void admit(int listener)
     hang_up(client);
     client->socket = mtp_descriptor_keep(socket);
     client->deadline = mtp_deadline_in(PATIENCE_WITH_REQUEST);
+    client->arrival = ++arrivals;
 }
 
 void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds)

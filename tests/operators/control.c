@@ -101,6 +101,8 @@ static void stuck_clients_hold_up_nobody(void)
         CHECK(connect_to(getpid()) >= 0);
     int slow = connect_to(getpid());
     CHECK_EQ(send(slow, "tri", 3, 0), 3);
+    for (size_t i = 0; i < 20; i++) /* they take the seats of older ones, however close in time */
+        CHECK(connect_to(getpid()) >= 0);
     CHECK_CONTAINS(ASK(REPORT), "tenant"); /* and leaves before the end */
     CHECK_EQ(send(slow, "m\0\0", 4, 0), 4);
     CHECK_CONTAINS(read_reply(slow), MTP_REPLY_OK);
