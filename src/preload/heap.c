@@ -137,10 +137,11 @@ void *mtp_malloc_after_miss(size_t size, const void *return_address)
     return block ? block : allocate_for(return_address, size, 0, NULL);
 }
 
-void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh)
+void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
+                        const void *return_address)
 {
     void *block = alignment ? NULL : other_hit(size);
-    return block ? block : allocate_for(NULL, size, alignment, fresh);
+    return block ? block : allocate_for(return_address, size, alignment, fresh);
 }
 
 /* The first allocation may come too early to load an unwinder or start a thread. */
@@ -149,7 +150,7 @@ __attribute__((constructor)) static void finish_applying_options(void)
     if (!secure_getenv(VARIABLE))
         return;
     int saved_errno = errno;
-    free(mtp_malloc_slowly(1, 0, NULL));
+    free(mtp_malloc_slowly(1, 0, NULL, NULL));
     if (mtpool_configure(mtp_malloc_pool(), NULL) != MTPOOL_OK)
         mtp_malloc_complain(mtpool_last_error(), "");
     errno = saved_errno;
@@ -181,7 +182,7 @@ static MTP_NOINLINE void free_slowly(void *block, const void *return_address)
     }
     /* Only allocations start the background thread, and a thread that only frees needs it too. */
     if (unlikely(!has_allocated) && !mtp_may_be_glibcs_free(return_address))
-        free(mtp_malloc_slowly(1, 0, NULL));
+        free(mtp_malloc_slowly(1, 0, NULL, NULL));
     errno = saved_errno;
 }
 

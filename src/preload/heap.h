@@ -11,8 +11,10 @@
 /* Made on first use. NULL only while that fails, or is under way in the calling thread. */
 mtpool *mtp_malloc_pool(void);
 
-/* These leave errno alone, except that a failure to allocate sets ENOMEM. */
-void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh);
+/* These leave errno alone, except that a failure to allocate sets ENOMEM. A profile puts a block
+ * down to the return address where it cannot unwind the stack. */
+void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
+                        const void *return_address);
 /* The first, for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
 void mtp_free_after_miss(void *block, const void *return_address);
@@ -94,7 +96,7 @@ MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
             return block;
         mtp_free(block);
     }
-    return mtp_malloc_slowly(size, alignment, NULL);
+    return mtp_malloc_slowly(size, alignment, NULL, __builtin_return_address(0));
 }
 
 #endif

@@ -44,10 +44,10 @@ static void *refuse_overflow(void)
     return NULL;
 }
 
-static MTP_NOINLINE void *calloc_slowly(size_t size)
+static MTP_NOINLINE void *calloc_slowly(size_t size, const void *return_address)
 {
     struct mtp_range fresh = {0, 0};
-    char *block = mtp_malloc_slowly(size, 0, &fresh);
+    char *block = mtp_malloc_slowly(size, 0, &fresh, return_address);
     if (!block)
         return NULL;
     if (size <= MTP_SMALLEST_PAGE)
@@ -64,7 +64,8 @@ MTP_EXPORT void *calloc(size_t count, size_t size)
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
         return refuse_overflow();
     void *block = likely(size <= MTP_SMALLEST_PAGE) ? mtp_malloc_hit(size) : NULL;
-    return likely(block) ? memset(block, 0, size) : calloc_slowly(size);
+    return likely(block) ? memset(block, 0, size)
+                         : calloc_slowly(size, __builtin_return_address(0));
 }
 
 /* ---- Resizing ---- */
@@ -135,7 +136,7 @@ static void *enlarge(void *block, size_t old_size, size_t size)
         if (mtpool_private_try_resize(pool, block, roomy) ||
             (roomy > size && mtpool_private_try_resize(pool, block, size)))
             return block;
-        void *moved = mtp_malloc_slowly(roomy, 0, NULL);
+        void *moved = mtp_malloc_slowly(roomy, 0, NULL, __builtin_return_address(0));
         if (moved || roomy == size)
             return move_large(block, moved, old_size);
     }

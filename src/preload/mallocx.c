@@ -52,12 +52,13 @@ MTP_ALWAYS_INLINE void *allocate(size_t size, size_t alignment)
     if (unlikely(size > MTP_MAX_SMALL))
         return mtp_malloc_slowly(
             size, max_size(alignment, 2 * max_size(mtp_malloc_room.pool.alignment, MTP_QUANTUM)),
-            NULL);
+            NULL, __builtin_return_address(0));
     if (alignment <= MTP_QUANTUM)
         return mtp_malloc(max_size(size, alignment));
     /* The fast path would align the size before it is padded, and nallocx() does so after. */
-    return mtp_option(&mtp_malloc_room.pool, MTP_PADDING) ? mtp_malloc_slowly(size, alignment, NULL)
-                                                          : mtp_malloc_aligned(size, alignment);
+    return mtp_option(&mtp_malloc_room.pool, MTP_PADDING)
+               ? mtp_malloc_slowly(size, alignment, NULL, __builtin_return_address(0))
+               : mtp_malloc_aligned(size, alignment);
 }
 
 void *mallocx(size_t size, int flags)

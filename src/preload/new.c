@@ -19,10 +19,10 @@ void delete_array_aligned(void *block, size_t alignment) NAMED(_ZdaPvSt11align_v
 
 /* ---- Failure ---- */
 
-static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment)
+static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment, const void *return_address)
 {
     void *block;
-    while (unlikely(!(block = mtp_malloc_slowly(size, alignment, NULL))))
+    while (unlikely(!(block = mtp_malloc_slowly(size, alignment, NULL, return_address))))
         mtp_run_new_handler_or_throw();
     return block;
 }
@@ -32,13 +32,13 @@ static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment)
 void *new_plain(size_t size)
 {
     void *block = mtp_malloc_hit(size);
-    return likely(block) ? block : new_slowly(size, 0);
+    return likely(block) ? block : new_slowly(size, 0, __builtin_return_address(0));
 }
 
 void *new_aligned(size_t size, size_t alignment)
 {
     void *block = mtp_malloc_aligned(size, alignment);
-    return likely(block) ? block : new_slowly(size, alignment);
+    return likely(block) ? block : new_slowly(size, alignment, __builtin_return_address(0));
 }
 
 void delete_plain(void *block)

@@ -54,6 +54,20 @@ the_unwinder_may_allocate() {
     timeout -s KILL 20 env LD_PRELOAD="$library" MTPOOL_MALLOC=profile=on,sample=1 "$holder" jit
 }
 
+# The loader calls malloc and calloc while it loads the unwinder, so those samples have one frame.
+a_sample_without_a_stack_names_its_caller() {
+    preloaded profile=heap,sample=1 "$holder" jit
+    local frames frame start end
+    frames=$(sed -n 's/.* @ \(0x[0-9a-f]*\)$/\1/p' heap)
+    [[ $frames ]] || fail 'no sample has one frame'
+    says heap libmtpool
+    while IFS='- ' read -r start end _; do
+        for frame in $frames; do
+            check "$frame < 0x$start || $frame >= 0x$end"
+        done
+    done < <(grep libmtpool heap)
+}
+
 the_unwinder_is_loaded_only_when_needed() {
     start_holder control=on
     if grep libgcc_s "/proc/$pid/maps"; then fail 'it is there too soon'; fi
@@ -200,7 +214,7 @@ redis_tells_the_truth() {
 }
 
 run_cases every_reader_finds_the_sites running_out_leaves_a_profile the_unwinder_may_allocate \
-    the_unwinder_is_loaded_only_when_needed ctl_reports_sets_and_trims ctl_explains_its_refusals \
-    a_set_user_id_program_has_no_socket \
+    a_sample_without_a_stack_names_its_caller the_unwinder_is_loaded_only_when_needed \
+    ctl_reports_sets_and_trims ctl_explains_its_refusals a_set_user_id_program_has_no_socket \
     top_shows_states_sizes_and_sites top_fits_a_terminal_and_quits jemallocs_calls_work \
     jemalloc_itself_passes_those_cases redis_tells_the_truth
