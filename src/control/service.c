@@ -19,16 +19,26 @@ static struct {
     size_t socket_holders;
     _Atomic bool is_running; /* also read without the lock, at exit */
     struct mtp_descriptor listener;
+    /* The listener that the thread uses outside the lock. Only the thread closes that one, since
+     * the program could be given its number at once. */
+    struct mtp_descriptor watched;
 } state;
 
 static struct mtp_lock work_lock; /* comes before the other */
 
+static bool is_listener_watched(void)
+{
+    return state.watched.inode == state.listener.inode;
+}
+
 static void close_listener(void)
 {
-    /* Closing alone would not end the thread's poll(), which keeps the socket open. */
+    /* This refuses new clients, and ends the thread's poll(). */
     if (mtp_descriptor_is_ours(&state.listener))
         shutdown(state.listener.number, SHUT_RDWR);
-    mtp_descriptor_close(&state.listener);
+    if (!is_listener_watched())
+        mtp_descriptor_close(&state.listener);
+    state.listener = (struct mtp_descriptor){0};
 }
 
 /* A daemon closes every descriptor that it does not know, ours too. */
@@ -58,17 +68,19 @@ static bool is_last_thread(void)
 }
 
 /* False if the thread is to end. */
-static bool go_on(struct mtp_descriptor *listener)
+static bool go_on(void)
 {
     bool is_last = is_last_thread();
     mtp_lock_until(&state.lock, MTP_NEVER);
     bool goes_on = (state.thread_holders && !is_last) || mtp_server_is_busy();
     state.is_running = goes_on;
+    if (!is_listener_watched())
+        mtp_descriptor_close(&state.watched);
     if (goes_on)
         listen_if_wanted();
     else
         mtp_server_hang_up(); /* under the lock, before the next thread can start */
-    *listener = state.listener;
+    state.watched = goes_on ? state.listener : (struct mtp_descriptor){0};
     mtp_unlock(&state.lock);
     return goes_on;
 }
@@ -77,11 +89,10 @@ static void *run(void *unused)
 {
     mtp_thread_never_enrol();
     pthread_setname_np(pthread_self(), "mtpool-control");
-    struct mtp_descriptor listener;
-    for (uint64_t sleep = FIRST_SLEEP; go_on(&listener);) {
-        mtp_server_wait(&listener, sleep);
+    for (uint64_t sleep = FIRST_SLEEP; go_on();) {
+        mtp_server_wait(&state.watched, sleep);
         mtp_lock_until(&work_lock, MTP_NEVER);
-        mtp_server_serve(&listener);
+        mtp_server_serve(&state.watched);
         sleep = min_size(mtp_report_files_refresh(), LONGEST_SLEEP);
         mtp_unlock(&work_lock);
     }
@@ -137,6 +148,7 @@ void mtp_services_after_fork(void)
     if (state.is_running)
         mtp_server_after_fork();
     mtp_descriptor_close(&state.listener);
+    mtp_descriptor_close(&state.watched);
     state.lock = work_lock = (struct mtp_lock){0};
     state.is_running = false;
 }
