@@ -7,6 +7,7 @@
 #include "base/tuning.h"
 #include "pool/classes.h"
 #include "supply/decay.h"
+#include "supply/limit.h"
 #include "supply/purge.h"
 #include "supply/reclaim.h"
 #include "supply/soft_limit.h"

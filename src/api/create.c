@@ -12,7 +12,7 @@
 #include "pool/attachment.h"
 #include "pool/registry.h"
 #include "record/trace.h"
-#include "supply/trim.h"
+#include "supply/limit.h"
 
 #include <stdio.h>
 #include <string.h>

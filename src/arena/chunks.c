@@ -173,3 +173,15 @@ MTP_REVOCABLE enum mtp_result mtp_arena_find_unused(struct mtp_arena *arena, voi
     look_at_hole(arena, hole, finding);
     return MTP_UNFINISHED;
 }
+
+MTP_REVOCABLE enum mtp_result mtp_arena_withhold(struct mtp_arena *arena, void *arguments)
+{
+    const struct mtp_withholding *withholding = arguments;
+    struct mtp_span *span = withholding->span;
+    if (!mtp_arena_has(arena, span) || mtp_span_kind(span) != MTP_SPAN_HOLE ||
+        span->base >= withholding->range.end || mtp_span_end(span) <= withholding->range.start)
+        return MTP_NOT_FOUND;
+    mtp_span_unfile(arena, span);
+    mtp_span_free(arena, span, withholding->claimant);
+    return MTP_DONE;
+}

@@ -45,6 +45,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_walk(struct mtp_arena *arena, void *argu
             (struct mtp_range){segment->chunk->base, segment->chunk->base + segment->chunk->size};
         copy->claimant = mtp_span_is_claimed(span) ? span->claimant : NULL;
         copy->kind = mtp_span_kind(span);
+        copy->chunk_use = segment->chunk->use;
         address = copy->range.end;
     }
     walking->next.address = address;

@@ -153,6 +153,15 @@ struct mtp_finding_unused {
 
 MTP_REVOCABLE mtp_operation mtp_arena_find_unused;
 
+/* Parks a hole with a claimant. */
+struct mtp_withholding {
+    struct mtp_span *span;  /* any descriptor */
+    struct mtp_range range; /* where the hole was seen */
+    struct mtp_claimant *claimant;
+};
+
+MTP_REVOCABLE mtp_operation mtp_arena_withhold;
+
 /* Forgets a chunk that is one taken span. */
 MTP_REVOCABLE mtp_operation mtp_arena_remove;
 
@@ -232,6 +241,7 @@ struct mtp_span_copy {
     struct mtp_range chunk;
     struct mtp_claimant *claimant;
     enum mtp_span_kind kind;
+    enum mtp_chunk_use chunk_use;
 };
 
 enum {

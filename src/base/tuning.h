@@ -219,6 +219,9 @@ enum {
 /* ---- Running out ---- */
 
 enum {
+    /* A pool is drained in so many parts at most, so that each has two turns within
+     * MTP_PATIENCE_WITH_LOWERING: tests/pool/lowering.test. */
+    MTP_WINDOWS_A_POOL = 4,
     /* For a request that others keep outrunning: tests/pool/churn.test, just enough. */
     MTP_MOST_PASSES = 48,
     /* For one from a back end, as the pool that asked may repeat it: the same, nested pools. */
@@ -234,7 +237,7 @@ enum {
 /* Polling serves whichever stream finishes first, so it comes before a synchronize, for this long:
  * tests/stream/reuse.test. */
 #define MTP_PATIENCE_WITH_FENCES (100 * MTP_MILLISECOND)
-/* For chunks that working threads keep in use by turns: tests/pool/lowering.test. */
+/* For draining chunks that working threads keep in use: tests/pool/lowering.test. */
 #define MTP_PATIENCE_WITH_LOWERING (2 * MTP_SECOND)
 /* For figures, while a pass of decay blurs them: tests/pool/decay.test. */
 #define MTP_PATIENCE_WITH_DECAY (50 * MTP_MILLISECOND)

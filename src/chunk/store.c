@@ -33,6 +33,7 @@ void mtp_store_after_fork(struct mtp_store *store)
     store->hooks_gate = (struct mtp_gate){0};
     store_relaxed(&store->traffic.watchers, 0);
     store_relaxed(&store->ceiling, load_relaxed(&store->limit));
+    store_relaxed(&store->is_changing_limit, false);
     store_relaxed(&store->charged, load_relaxed(&store->reserved));
     mtp_gauge_after_fork(&store->map.handed_out);
 }
@@ -76,6 +77,13 @@ size_t mtp_store_capacity(struct mtp_store *store)
         store_relaxed(&store->capacity, total);
     total = load_relaxed(&store->capacity);
     return total ? total : SIZE_MAX;
+}
+
+void mtp_store_set_ceiling(struct mtp_store *store, size_t ceiling)
+{
+    ceiling = min_size(ceiling, load_relaxed(&store->limit));
+    if (atomic_exchange(&store->ceiling, ceiling) < ceiling)
+        mtp_traffic_note_move(&store->traffic);
 }
 
 static void refund(struct mtp_store *store, size_t size)

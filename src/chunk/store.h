@@ -39,9 +39,10 @@ struct mtp_store {
     struct mtp_inbox refused; /* chunks that the back end failed to take back */
 
     _Atomic size_t limit;
-    _Atomic size_t ceiling;  /* for growth: the limit, or a lower one that is being tried */
-    _Atomic size_t capacity; /* of the place, once the back end has told it; 0 until then */
-    _Atomic size_t charged;  /* reserved, plus calls in flight */
+    _Atomic size_t ceiling;         /* for growth: the limit, or a lower one that is being tried */
+    _Atomic bool is_changing_limit; /* a request that runs out meanwhile awaits the outcome */
+    _Atomic size_t capacity;        /* of the place, once the back end has told it; 0 until then */
+    _Atomic size_t charged;         /* reserved, plus calls in flight */
     _Atomic size_t reserved;
     _Atomic size_t peak_reserved;
     _Atomic size_t unusable;
@@ -104,6 +105,9 @@ static inline size_t mtp_store_room(struct mtp_store *store)
 {
     return subtract_or_zero(atomic_load(&store->ceiling), atomic_load(&store->charged));
 }
+
+/* It never goes above the limit. */
+void mtp_store_set_ceiling(struct mtp_store *store, size_t ceiling);
 
 /* The bytes that the place has in all, or SIZE_MAX if the back end will not say. It asks once. */
 size_t mtp_store_capacity(struct mtp_store *store);

@@ -24,6 +24,7 @@ struct mtp_heap {
     _Atomic uint32_t searches;       /* for unused memory */
     _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
     _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
+    struct mtp_claimant withheld;    /* see mtp_heap_withhold() */
 };
 
 struct mtp_heap_settings {
@@ -123,6 +124,11 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused);
 /* Puts back the rest. Spans that have been decommitted meanwhile are vacant from then on. */
 void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused);
+
+/* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
+/* Makes holes of all those again. Any thread may do so. */
+void mtp_heap_stop_withholding(struct mtp_heap *heap);
 
 /* ---- Arenas ---- */
 

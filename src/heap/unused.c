@@ -110,3 +110,16 @@ void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused)
     restore(heap, &unused->spans);
     restore(heap, &unused->chunks);
 }
+
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)
+{
+    struct mtp_withholding withholding = {hole->span, hole->range, &heap->withheld};
+    unsigned arena = mtp_span_peek(hole->span).arena; /* none, if it is a spare by now */
+    return arena && mtp_arena_run(heap, mtp_arena_at(heap, arena - 1), mtp_arena_withhold,
+                                  &withholding) == MTP_DONE;
+}
+
+void mtp_heap_stop_withholding(struct mtp_heap *heap)
+{
+    mtp_heap_finish_epoch(heap, &heap->withheld, mtp_claimant_close_epoch(&heap->withheld));
+}

@@ -78,6 +78,19 @@ mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
     return status;
 }
 
+mtpool_status mtp_reclaim_for_release(struct mtp_watch *watch, bool waits_for_device)
+{
+    mtp_reclaim_all(watch);
+    if (waits_for_device && mtp_awaits_device(watch)) {
+        mtpool_status status = mtp_wait_for_device(watch);
+        if (status != MTPOOL_OK)
+            return status;
+        mtp_flush_depots(watch->pool);
+    }
+    mtp_slabs_sweep(&watch->pool->domain.slabs);
+    return MTPOOL_OK;
+}
+
 bool mtp_is_synchronized(const struct mtp_watch *watch)
 {
     return watch && watch->is_synchronized &&

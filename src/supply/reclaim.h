@@ -37,7 +37,9 @@ void mtp_flush_depots(mtpool *pool);
 bool mtp_awaits_device(const struct mtp_watch *watch);
 /* As mtp_lanes_wait_for_device(). The time that the device takes puts off the deadline. */
 mtpool_status mtp_wait_for_device(struct mtp_watch *watch);
-/* Whether that synchronize came after every free so far. Takes NULL too. */
+/* mtp_reclaim_all(), that wait if it is allowed and needed, and then the empty slabs. */
+mtpool_status mtp_reclaim_for_release(struct mtp_watch *watch, bool waits_for_device);
+/* Whether the watch's synchronize came after every free so far. Takes NULL too. */
 bool mtp_is_synchronized(const struct mtp_watch *watch);
 
 /* These two wait for nothing. The first says whether caches or lanes may have more later. The

@@ -89,6 +89,11 @@ static enum mtp_outcome try_if_moved(const struct mtp_search *search)
 
 enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
 {
+    mtpool *pool = search->watch.pool;
+    if (atomic_load(&pool->store.is_changing_limit)) { /* a request comes before a drain */
+        mtp_heap_stop_withholding(mtp_pool_heap(pool));
+        mtp_traffic_note_move(&pool->store.traffic);
+    }
     mtp_reclaim_all(&search->watch);
     note_poll(search);
     return try_if_moved(search);
@@ -96,8 +101,7 @@ enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
 
 bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period)
 {
-    return mtp_grace_is_over(&store->transits, period) &&
-           atomic_load(&store->ceiling) == atomic_load(&store->limit);
+    return mtp_grace_is_over(&store->transits, period) && !atomic_load(&store->is_changing_limit);
 }
 
 /* A thread that seems to be waiting for the device may be stalled, so this too keeps to its slice.

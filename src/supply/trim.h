@@ -8,7 +8,4 @@
  * only until the deadline. */
 mtpool_status mtp_trim(mtpool *pool, size_t keep, bool waits_for_device, mtp_deadline deadline);
 
-/* Under the control lock. A failure leaves the limit as it was. */
-mtpool_status mtp_set_limit(mtpool *pool, size_t limit);
-
 #endif

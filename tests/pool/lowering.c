@@ -53,6 +53,7 @@ static void no_request_fails_on_a_limit_that_is_refused(void)
 enum {
     THREADS = 4,
     BLOCKS = 16,
+    CHUNKS = 3,
     LARGEST = 250000
 };
 
@@ -90,7 +91,118 @@ static void it_succeeds_under_load_when_the_live_bytes_fit(void)
     rig_close(&rig);
 }
 
+/* Each block is replaced while the others keep the chunk in use, and no other chunk has room. */
+static void a_chunk_that_is_never_empty_is_drained(void)
+{
+    rig = rig_open(NULL);
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    struct sleeper *thread = sleeper_start(replace_blocks, NULL);
+    CHECK_EVENTUALLY(steps > 1000);
+    CHECK_GE(stats_of(rig.pool).reserved, 64 * MIB);
+    CHECK_OK(mtpool_configure(rig.pool, "limit=16M"));
+    CHECK_LE(stats_of(rig.pool).reserved, 16 * MIB);
+    done = true;
+    sleeper_join(thread);
+    rig_close(&rig);
+}
+
+/* On a device, only a synchronize brings these blocks back. */
+static void replace_large_blocks(void *blocks, size_t index)
+{
+    (void)index;
+    for (; !done; steps++) {
+        void **block = (void **)blocks + steps % BLOCKS;
+        CHECK_OK(mtpool_free_deferred(rig.pool, *block));
+        *block = rig_alloc(&rig, LARGEST);
+    }
+}
+
+/* Of three chunks, two have a block that stays, and one has the blocks that are being replaced.
+ * Returns the thread that replaces them. */
+static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t working_chunk)
+{
+    void *fillers[CHUNKS];
+    for (size_t i = 0; i < CHUNKS; i++)
+        fillers[i] = rig_alloc(&rig, 32 * MIB);
+    for (size_t i = 0; i < CHUNKS; i++) {
+        CHECK_OK(mtpool_free(rig.pool, fillers[i]));
+        size_t kept = i == working_chunk ? BLOCKS : 1;
+        for (size_t j = 0; j < kept; j++) {
+            void *block = rig_alloc(&rig, LARGEST);
+            if (i == working_chunk)
+                blocks[j] = block;
+        }
+        fillers[i] = rig_alloc(&rig, stats_of(rig.pool).largest_free);
+    }
+    for (size_t i = 0; i < CHUNKS; i++)
+        CHECK_OK(mtpool_free(rig.pool, fillers[i]));
+    CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
+    return sleeper_start(replace_large_blocks, blocks);
+}
+
+static void chunks_whose_blocks_stay_are_passed_over(void)
+{
+    for (size_t working_chunk = 0; working_chunk < CHUNKS; working_chunk++) {
+        rig = rig_open("growth=0,cache=0");
+        void *blocks[BLOCKS];
+        done = false;
+        struct sleeper *thread = pin_chunks(blocks, working_chunk);
+        CHECK_OK(mtpool_configure(rig.pool, "limit=80M"));
+        CHECK_LE(stats_of(rig.pool).reserved, 80 * MIB);
+        done = true;
+        sleeper_join(thread);
+        rig_close(&rig);
+    }
+}
+
+static _Thread_local bool is_lowering;
+static atomic_bool was_served;
+
+static void take_what_is_withheld(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    void *block = rig_alloc(&rig, 16 * MIB);
+    was_served = true;
+    CHECK_OK(mtpool_free(rig.pool, block));
+}
+
+/* Stops the drain in a synchronize, with every large hole withheld. */
+static void ask_during_the_drain(void *unused, enum fake_call call)
+{
+    (void)unused;
+    if (!is_lowering || call != FAKE_SYNCHRONIZE || grower ||
+        stats_of(rig.pool).largest_free >= 16 * MIB)
+        return;
+    grower = sleeper_start(take_what_is_withheld, NULL);
+    CHECK_EVENTUALLY(was_served);
+}
+
+/* The old limit leaves no room to grow, and the new one cannot be met. */
+static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
+{
+    rig = rig_open("growth=0,cache=0,limit=96M");
+    void *blocks[BLOCKS];
+    struct sleeper *thread = pin_chunks(blocks, 0);
+    is_lowering = true;
+    fake_device_observe(rig.device, ask_during_the_drain, NULL);
+    CHECK_STATUS(mtpool_configure(rig.pool, "limit=8M"), MTPOOL_LIMIT_EXCEEDED);
+    is_lowering = false;
+    CHECK(was_served);
+    sleeper_join(grower);
+    done = true;
+    sleeper_join(thread);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    mtpool_stats stats = stats_of(rig.pool);
+    CHECK_EQ(stats.limit, 96 * MIB);
+    CHECK_EQ(stats.pending, 0);
+    rig_close(&rig);
+}
+
 TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_FAKES(no_request_fails_on_a_limit_that_is_refused),
          ON_MEMORIES(it_succeeds_under_load_when_the_live_bytes_fit),
-         ON_GPUS(it_succeeds_under_load_when_the_live_bytes_fit))
+         ON_GPUS(it_succeeds_under_load_when_the_live_bytes_fit),
+         ON_PLAIN(a_chunk_that_is_never_empty_is_drained),
+         TAP_VARIANT(a_chunk_that_is_never_empty_is_drained, "gpu"),
+         ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
+         TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))

@@ -1,0 +1,78 @@
+#include "supply/limit.h"
+
+#include "base/tuning.h"
+#include "pool/census.h"
+#include "supply/drain.h"
+#include "supply/trim.h"
+
+static bool fits(struct mtp_store *store, size_t limit)
+{
+    return atomic_load(&store->charged) <= limit; /* pairs with the swap in charge() */
+}
+
+static mtpool_status refuse_limit(mtpool *pool, size_t limit)
+{
+    mtpool_stats stats = mtp_take_census(pool);
+    return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
+                          "the limit cannot be %zu bytes: even after a trim the pool holds %zu, "
+                          "for %zu in live blocks",
+                          limit, stats.reserved, stats.allocated);
+}
+
+/* Threads that have been preempted or throttled show no traffic, so it gives them time to. */
+static bool has_traffic_since(struct mtp_store *store, uint64_t traffic)
+{
+    mtp_deadline quiet = mtp_deadline_in(MTP_LONG_IDLE);
+    for (unsigned round = 0; traffic == mtp_traffic_count(&store->traffic);)
+        if (!mtp_back_off_until(&round, quiet))
+            return false;
+    return true;
+}
+
+/* The ceiling is already down, so whatever goes back stays back. Trims do for a pool that comes to
+ * rest. Where threads still work after two, the chunks that they keep in use are drained. */
+static mtpool_status shrink_to(mtpool *pool, size_t limit)
+{
+    struct mtp_store *store = &pool->store;
+    mtp_deadline deadline = MTP_NEVER;
+    uintptr_t cursor = 0;
+    while (!fits(store, limit)) {
+        uint64_t traffic = mtp_traffic_count(&store->traffic);
+        struct mtp_first_failure failure = {0};
+        mtp_keep_first_failure(&failure, mtp_trim(pool, 0, true, MTP_NEVER));
+        if (fits(store, limit))
+            break;
+        /* A chunk that the back end will not take back may leave others to trim. */
+        if (failure.status == MTPOOL_NOT_READY || !mtp_live_bytes_fit(pool, limit) ||
+            !has_traffic_since(store, traffic) || mtp_deadline_has_passed(deadline))
+            return failure.status ? mtp_recall_failure(&failure) : refuse_limit(pool, limit);
+        if (deadline == MTP_NEVER)
+            deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING);
+        else
+            mtp_drain(pool, limit, &cursor, deadline);
+    }
+    return MTPOOL_OK;
+}
+
+/* Under load the pool would grow again between a trim and the change. So growth is held to the new
+ * limit first, and a request that this refuses waits for the outcome. */
+mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
+{
+    struct mtp_store *store = &pool->store;
+    if (!fits(store, limit) && !mtp_live_bytes_fit(pool, limit)) {
+        /* The census is surer with the caches empty, and nobody is refused meanwhile. */
+        mtpool_status trimmed = mtp_trim(pool, 0, true, MTP_NEVER);
+        if (!mtp_live_bytes_fit(pool, limit))
+            return trimmed == MTPOOL_DRIVER_ERROR ? trimmed : refuse_limit(pool, limit);
+    }
+    mtp_traffic_watch(&store->traffic);
+    atomic_store(&store->is_changing_limit, true);
+    mtp_store_set_ceiling(store, limit);
+    mtpool_status status = shrink_to(pool, limit);
+    if (status == MTPOOL_OK)
+        atomic_store(&store->limit, limit);
+    mtp_store_set_ceiling(store, SIZE_MAX);
+    atomic_store(&store->is_changing_limit, false);
+    mtp_traffic_unwatch(&store->traffic);
+    return status;
+}
