@@ -112,8 +112,8 @@ MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_log *log, struct mtp_index *i
 }
 
 /* `empty` is zeroed. False, leaving it so, if the key's bin needs none or is too large by now.
- * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address or
- * downwards. */
+ * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address.
+ * A search downwards meets only the first span of each. */
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
                                        bool as_lists, struct mtp_subdivision *empty);
 

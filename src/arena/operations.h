@@ -18,7 +18,7 @@ enum mtp_effort {
     MTP_AT_HOME,     /* the best fit in the thread's own arena */
     MTP_THOROUGH,    /* every arena on its node, and the likeliest runs of claims and holes */
     MTP_ON_ANY_NODE, /* the same on every node */
-    MTP_EXHAUSTIVE, /* every run too, and every hole that is long enough, for one that is aligned */
+    MTP_EXHAUSTIVE,  /* many more runs, and many holes that are long enough, for an aligned one */
 };
 
 enum mtp_result {

@@ -124,7 +124,7 @@ MTP_REVOCABLE_STATIC bool search_runs(struct mtp_index *claims, const struct mtp
                                       enum mtp_effort effort, struct mtp_site *site)
 {
     size_t best_size = SIZE_MAX;
-    size_t tries = effort == MTP_EXHAUSTIVE ? SIZE_MAX : MTP_RUNS_TO_TRY;
+    size_t tries = effort == MTP_EXHAUSTIVE ? MTP_TRIES_BEFORE_FAILING : MTP_RUNS_TO_TRY;
     for (struct mtp_span *span = claims ? mtp_index_largest(claims) : NULL; span && tries--;
          span = mtp_index_previous(claims, span)) {
         struct mtp_span *first = mtp_span_kind(span->prev) == MTP_SPAN_HOLE ? span->prev : span;
@@ -139,11 +139,20 @@ MTP_REVOCABLE_STATIC bool search_runs(struct mtp_index *claims, const struct mtp
     return best_size != SIZE_MAX;
 }
 
-MTP_REVOCABLE_STATIC bool search_every_hole(struct mtp_index *holes, const struct mtp_shape *shape,
-                                            struct mtp_site *site)
+/* The index knows nothing of alignment, and a request that fails must not walk the heap. So this
+ * tries both ends: the tightest holes may have held just such a block, and the largest are the
+ * likeliest to hold one by chance. */
+MTP_REVOCABLE_STATIC bool search_for_alignment(struct mtp_index *holes,
+                                               const struct mtp_shape *shape, struct mtp_site *site)
 {
-    for (struct mtp_span *hole = mtp_index_from(holes, shape->size, 0); hole;
+    struct mtp_span *hole = mtp_index_from(holes, shape->size, 0);
+    for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && tries--;
          hole = mtp_index_next(holes, hole))
+        if (place(hole, mtp_span_range(hole), shape, site))
+            return true;
+    hole = hole ? mtp_index_largest(holes) : NULL;
+    for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && hole->size >= shape->size && tries--;
+         hole = mtp_index_previous(holes, hole))
         if (place(hole, mtp_span_range(hole), shape, site))
             return true;
     return false;
@@ -157,7 +166,7 @@ MTP_REVOCABLE bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_s
     return effort != MTP_AT_HOME &&
            (search_runs(mtp_claims_index(arena, shape->claimant), shape, effort, site) ||
             search_runs(mtp_claims_index(arena, shape->graph_claimant), shape, effort, site) ||
-            (effort == MTP_EXHAUSTIVE && search_every_hole(&arena->holes, shape, site)));
+            (effort == MTP_EXHAUSTIVE && search_for_alignment(&arena->holes, shape, site)));
 }
 
 /* ---- Sites that may be vacant ---- */

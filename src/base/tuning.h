@@ -87,6 +87,8 @@ enum {
     MTP_OFFERED_HOLES_TO_SKIP = 32,
     /* Runs of claims and holes to try before the pool grows: the same. */
     MTP_RUNS_TO_TRY = 64,
+    /* Runs, or holes that may be misaligned, to try once it has run out: `make check-scale`. */
+    MTP_TRIES_BEFORE_FAILING = 1024,
     /* `make check-scale`: holes, and preferred blocks. */
     MTP_DEPTH_TO_SUBDIVIDE = 3,
     MTP_REACH_FOR_AN_ANCHOR = 64 << 20,

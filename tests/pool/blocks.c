@@ -128,7 +128,36 @@ static void a_block_may_exceed_four_gigabytes(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(size_zero_gives_distinct_smallest_blocks),
+/* The pool is full but for more misaligned holes than a search tries, and one that is aligned. */
+static void check_finds_the_aligned_hole(size_t hole_size)
+{
+    const size_t size = 2 * MIB;
+    const size_t alignment = 8 * MIB;
+    struct rig rig = rig_open("cache=0,reserve=16G,limit=16G");
+    char *blocks[8 * 2048];
+    size_t count = 0;
+    while ((blocks[count] = mtpool_alloc_with(rig.pool, MIB, REQUEST(.alignment = MIB))) &&
+           ++count < COUNT_OF(blocks))
+        continue;
+    size_t first = -(uintptr_t)blocks[0] % alignment / MIB;
+    for (size_t at = first + 8; at + 8 < count; at += 8)
+        for (size_t i = 1; i <= 3; i++)
+            CHECK_OK(mtpool_free(rig.pool, blocks[at + i]));
+    CHECK(!mtpool_alloc_with(rig.pool, size, REQUEST(.alignment = alignment)));
+    for (size_t i = 0; i < hole_size / MIB; i++)
+        CHECK_OK(mtpool_free(rig.pool, blocks[first + i]));
+    CHECK_EQ(mtpool_alloc_with(rig.pool, size, REQUEST(.alignment = alignment)), blocks[first]);
+    rig_close(&rig);
+}
+
+static void a_full_pool_finds_its_smallest_or_largest_hole_aligned(void)
+{
+    check_finds_the_aligned_hole(2 * MIB);
+    check_finds_the_aligned_hole(4 * MIB);
+}
+
+TAP_MAIN(ON_PLAIN(a_full_pool_finds_its_smallest_or_largest_hole_aligned),
+         ON_MEMORIES(size_zero_gives_distinct_smallest_blocks),
          ON_MEMORIES(blocks_are_aligned_disjoint_and_tight), TAP_CASE(host_blocks_keep_their_bytes),
          ON_MEMORIES(every_free_works_without_streams),
          ON_MEMORIES(a_request_sets_its_own_alignment),

@@ -173,6 +173,34 @@ static void no_call_scans_the_blocks(void)
     }
 }
 
+static void fail_to_align(size_t step)
+{
+    (void)step;
+    CHECK(!mtpool_alloc_with(shared_pool, 2 * MIB,
+                             REQUEST(.alignment = 4 * MIB, .flags = MTPOOL_NO_GROW)));
+}
+
+static double cost_among_misaligned_holes(size_t count)
+{
+    fill(count, "reserve=200G");
+    while (mtpool_alloc_with(shared_pool, 4 * MIB, REQUEST(.flags = MTPOOL_NO_GROW)))
+        continue;
+    for (size_t i = 1; i + 1 < count; i++)
+        if ((uintptr_t)blocks[i] % (4 * MIB) >= 2 * MIB)
+            CHECK_OK(mtpool_free(shared_pool, blocks[i]));
+    double nanoseconds = nanoseconds_a_call(fail_to_align, 100);
+    CHECK_OK(mtpool_destroy(shared_pool));
+    return nanoseconds;
+}
+
+static void an_aligned_request_fails_without_a_walk(void)
+{
+    double few = cost_among_misaligned_holes(MOST_BLOCKS / FACTOR);
+    double many = cost_among_misaligned_holes(MOST_BLOCKS);
+    printf("# %.0f and %.0f microseconds\n", few / 1000, many / 1000);
+    CHECK(many <= 2 * few);
+}
+
 static void use_every_size(void *context, size_t index)
 {
     (void)context, (void)index;
@@ -289,6 +317,6 @@ static void freezes_add_a_tenth_at_most(void)
 
 TAP_MAIN(TAP_CASE(freezes_add_a_tenth_at_most), TAP_VARIANT(freezes_add_a_tenth_at_most, "cache=0"),
          ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
-         ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(figures_are_cheap_among_threads),
-         ON_PLAIN(two_threads_look_up_twice_as_much), FROM_EACH_COUNT(ten_times_the_small_blocks),
-         FROM_EACH_COUNT(ten_times_the_large_blocks))
+         ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(an_aligned_request_fails_without_a_walk),
+         ON_PLAIN(figures_are_cheap_among_threads), ON_PLAIN(two_threads_look_up_twice_as_much),
+         FROM_EACH_COUNT(ten_times_the_small_blocks), FROM_EACH_COUNT(ten_times_the_large_blocks))
