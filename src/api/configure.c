@@ -5,6 +5,7 @@
 #include "api/observers.h"
 #include "base/cgroup.h"
 #include "base/tuning.h"
+#include "chunk/hooks.h"
 #include "pool/classes.h"
 #include "supply/decay.h"
 #include "supply/limit.h"

@@ -2,6 +2,7 @@
 #include "base/tuning.h"
 #include "cache/bin.h"
 #include "cache/reclaim.h"
+#include "chunk/transit.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "chunk/store.h"
 
-#include "base/assert.h"
-#include "base/process.h"
 #include "base/tuning.h"
+#include "chunk/charge.h"
 #include "chunk/directory.h"
+#include "chunk/hooks.h"
 
 #include <limits.h>
 
@@ -38,36 +38,6 @@ void mtp_store_after_fork(struct mtp_store *store)
     mtp_gauge_after_fork(&store->map.handed_out);
 }
 
-/* ---- Transits ---- */
-
-static MTP_THREAD_LOCAL struct mtp_transit *innermost;
-
-void mtp_transit_begin(struct mtp_store *store, struct mtp_transit *transit)
-{
-    *transit = (struct mtp_transit){store, innermost, mtp_grace_enter(&store->transits),
-                                    mtp_process_generation()};
-    innermost = transit;
-}
-
-void mtp_transit_end(struct mtp_transit *transit)
-{
-    MTP_ASSERT(innermost == transit);
-    innermost = transit->outer;
-    /* If a back end has forked, the child's count has begun afresh. */
-    if (transit->generation == mtp_process_generation())
-        mtp_grace_leave(&transit->store->transits, transit->side);
-}
-
-bool mtp_is_in_transit(const struct mtp_store *store)
-{
-    const struct mtp_transit *transit = innermost;
-    while (transit && store && transit->store != store)
-        transit = transit->outer;
-    return transit != NULL;
-}
-
-/* ---- The limit ---- */
-
 size_t mtp_store_capacity(struct mtp_store *store)
 {
     size_t available;
@@ -77,125 +47,6 @@ size_t mtp_store_capacity(struct mtp_store *store)
         store_relaxed(&store->capacity, total);
     total = load_relaxed(&store->capacity);
     return total ? total : SIZE_MAX;
-}
-
-void mtp_store_set_ceiling(struct mtp_store *store, size_t ceiling)
-{
-    ceiling = min_size(ceiling, load_relaxed(&store->limit));
-    if (atomic_exchange(&store->ceiling, ceiling) < ceiling)
-        mtp_traffic_note_move(&store->traffic);
-}
-
-static void refund(struct mtp_store *store, size_t size)
-{
-    __attribute__((unused)) size_t charged = atomic_fetch_sub(&store->charged, size);
-    MTP_ASSERT(charged >= size);
-}
-
-/* Whoever lowers the ceiling then reads `charged`. So either it sees this charge, or the second
- * look here sees the new ceiling. */
-static bool charge(struct mtp_store *store, size_t size)
-{
-    size_t charged = load_relaxed(&store->charged);
-    do {
-        if (size > subtract_or_zero(atomic_load(&store->ceiling), charged))
-            return false;
-        mtp_race_point();
-    } while (!compare_swap(&store->charged, &charged, charged + size));
-    if (charged + size <= atomic_load(&store->ceiling))
-        return true;
-    refund(store, size);
-    return false;
-}
-
-static void count_taken(struct mtp_store *store, size_t size)
-{
-    mtp_traffic_note_move(&store->traffic);
-    add_relaxed(&store->allocs, 1);
-    atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
-}
-
-static void count_returned(struct mtp_store *store, size_t size)
-{
-    mtp_traffic_note_move(&store->traffic);
-    add_relaxed(&store->frees, 1);
-    sub_relaxed(&store->reserved, size);
-    refund(store, size);
-}
-
-/* ---- Hooks ---- */
-
-static void announce(struct mtp_store *store, uintptr_t base, size_t size, bool is_backed)
-{
-    mtpool_backing_fn *on_backing = load_acquire(&store->on_backing);
-    if (on_backing)
-        on_backing(store->backing_context, (void *)base, size, is_backed);
-}
-
-static mtpool_status register_chunk(struct mtp_store *store, struct mtp_chunk *chunk)
-{
-    if (!store->hooks.add)
-        return MTPOOL_OK;
-    void *cookie = NULL;
-    mtpool_status status =
-        store->hooks.add(store->hooks_context, (void *)chunk->base, chunk->size, &cookie);
-    if (status != MTPOOL_OK) {
-        mtp_note_cause(status, "the chunk hook refused %zu bytes at %p with %s", chunk->size,
-                       (void *)chunk->base, mtpool_status_name(status));
-        return mtp_store_check("chunk hook", status);
-    }
-    store_release(&chunk->cookie, cookie); /* pairs with the load in describe() */
-    return MTPOOL_OK;
-}
-
-static void unregister_chunk(struct mtp_store *store, struct mtp_chunk *chunk)
-{
-    if (store->hooks.remove)
-        store->hooks.remove(store->hooks_context, (void *)chunk->base, chunk->size,
-                            atomic_exchange(&chunk->cookie, NULL));
-}
-
-static void unregister_before(struct mtp_store *store, const struct mtp_chunk *stop)
-{
-    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
-    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor)) != stop;)
-        unregister_chunk(store, chunk);
-    store->hooks = (mtpool_chunk_hooks){0};
-}
-
-static mtpool_status register_all(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
-                                  void *context)
-{
-    if (store->hooks.add)
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                              "the pool already has chunk hooks; set NULL first to remove them");
-    store->hooks = *hooks;
-    store->hooks_context = context;
-    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
-    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));) {
-        mtpool_status status = register_chunk(store, chunk);
-        if (status != MTPOOL_OK) {
-            unregister_before(store, chunk);
-            return status;
-        }
-    }
-    return MTPOOL_OK;
-}
-
-mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
-                                  void *context)
-{
-    mtpool_status status = MTPOOL_OK;
-    struct mtp_transit transit; /* so that a pool which a hook uses does not trim this one */
-    mtp_transit_begin(store, &transit);
-    mtp_gate_close_in_turns(&store->hooks_gate);
-    if (hooks)
-        status = register_all(store, hooks, context);
-    else
-        unregister_before(store, NULL);
-    mtp_gate_open(&store->hooks_gate);
-    mtp_transit_end(&transit);
-    return status;
 }
 
 /* ---- Giving back ---- */
@@ -232,15 +83,15 @@ mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chun
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
         MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
-        announce(store, run.start, mtp_range_size(run), false);
+        mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
         mtpool_status status =
             MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
         if (status != MTPOOL_OK) {
-            announce(store, run.start, mtp_range_size(run), true);
+            mtp_hooks_announce(store, run.start, mtp_range_size(run), true);
             return status;
         }
         mtp_chunk_set_committed(chunk, run, false);
-        count_returned(store, mtp_range_size(run));
+        mtp_store_count_returned(store, mtp_range_size(run));
         range.start = run.end;
     }
     return MTPOOL_OK;
@@ -256,12 +107,12 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    : status;
     }
     MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(chunk->base, chunk->size));
-    announce(store, chunk->base, chunk->size, false);
+    mtp_hooks_announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
-        count_returned(store, chunk->size);
+        mtp_store_count_returned(store, chunk->size);
     else
-        announce(store, chunk->base, chunk->size, true);
+        mtp_hooks_announce(store, chunk->base, chunk->size, true);
     return status;
 }
 
@@ -286,7 +137,7 @@ static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     mtp_gate_enter(&store->hooks_gate);
-    unregister_chunk(store, chunk);
+    mtp_hooks_unregister(store, chunk);
     mtp_table_withdraw(chunk);
     mtp_directory_remove(chunk);
     mtp_gate_leave(&store->hooks_gate);
@@ -341,8 +192,8 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         if (chunk->base < fresh->base + fresh->size && fresh->base < chunk->base + chunk->size) {
             sub_relaxed(&store->unusable, held_bytes(chunk));
-            announce(store, chunk->base, held_bytes(chunk), false);
-            count_returned(store, held_bytes(chunk));
+            mtp_hooks_announce(store, chunk->base, held_bytes(chunk), false);
+            mtp_store_count_returned(store, held_bytes(chunk));
             discard(store, chunk);
         } else {
             mtp_inbox_push(&store->refused, link);
@@ -355,11 +206,11 @@ static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtp
 {
     forget_refusals_under(store, chunk);
     if (!mtp_chunk_is_virtual(chunk))
-        announce(store, chunk->base, chunk->size, true);
+        mtp_hooks_announce(store, chunk->base, chunk->size, true);
     mtp_gate_enter(&store->hooks_gate);
     if (status == MTPOOL_OK && !mtp_directory_add(chunk))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
-    if (status == MTPOOL_OK && (status = register_chunk(store, chunk)) != MTPOOL_OK)
+    if (status == MTPOOL_OK && (status = mtp_hooks_register(store, chunk)) != MTPOOL_OK)
         mtp_directory_remove(chunk);
     if (status == MTPOOL_OK) {
         add_relaxed(&store->chunks, 1);
@@ -391,7 +242,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 {
     if (store->is_private)
         size = align_up(size, MTP_PRIVATE_PAGE);
-    if (!charge(store, size))
+    if (!mtp_store_charge(store, size))
         return MTPOOL_LIMIT_EXCEEDED;
     void *base = NULL;
     struct mtp_chunk *chunk = new_chunk(store, size, use);
@@ -399,10 +250,10 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
     if (status != MTPOOL_OK) {
         if (chunk)
             discard(store, chunk);
-        refund(store, size);
+        mtp_store_refund(store, size);
         return status;
     }
-    count_taken(store, size);
+    mtp_store_count_taken(store, size);
     MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
@@ -456,7 +307,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
 {
     *fresh = (struct mtp_range){0, 0};
     size_t missing = mtp_chunk_bytes_in(chunk, MTP_VACANT, range);
-    if (missing && !charge(store, missing))
+    if (missing && !mtp_store_charge(store, missing))
         return MTPOOL_LIMIT_EXCEEDED;
 
     mtpool_status status = MTPOOL_OK;
@@ -471,17 +322,17 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (status != MTPOOL_OK)
             break;
         /* First, so that the child of a fork never has too little counted. */
-        count_taken(store, size);
+        mtp_store_count_taken(store, size);
         mtp_chunk_set_committed(chunk, run, true);
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);
-        announce(store, run.start, size, true);
+        mtp_hooks_announce(store, run.start, size, true);
         MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;
         range.start = run.end;
     }
-    refund(store, missing);
+    mtp_store_refund(store, missing);
     return status;
 }

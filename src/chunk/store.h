@@ -27,7 +27,7 @@ struct mtp_store {
     struct mtp_table table;
 
     struct mtp_traffic traffic MTP_OWN_LINE;
-    struct mtp_grace transits MTP_OWN_LINE; /* see mtp_transit */
+    struct mtp_grace transits MTP_OWN_LINE; /* see chunk/transit.h */
 
     /* Entered while a chunk comes or goes. The hooks change only while it is closed. */
     struct mtp_gate hooks_gate;
@@ -82,33 +82,6 @@ static inline bool mtp_store_is_capturing(const struct mtp_store *store)
     return mtp_gate_is_closed(mtp_store_capture_gate(store));
 }
 
-/* ---- Transits ----
- * A thread is in transit while it has free memory in its hands outside its own cache, where no
- * search can find it, or is getting or returning memory. A request waits for the transits that are
- * under way before it fails. A back end may call another pool, so a thread's transits nest. */
-
-struct mtp_transit {
-    struct mtp_store *store;
-    struct mtp_transit *outer;
-    unsigned side;
-    uint32_t generation; /* of the process */
-};
-
-void mtp_transit_begin(struct mtp_store *store, struct mtp_transit *transit);
-void mtp_transit_end(struct mtp_transit *transit);
-/* Whether the calling thread is in one for this store or, with NULL, for any. */
-bool mtp_is_in_transit(const struct mtp_store *store);
-
-/* ---- The limit ---- */
-
-static inline size_t mtp_store_room(struct mtp_store *store)
-{
-    return subtract_or_zero(atomic_load(&store->ceiling), atomic_load(&store->charged));
-}
-
-/* It never goes above the limit. */
-void mtp_store_set_ceiling(struct mtp_store *store, size_t ceiling);
-
 /* The bytes that the place has in all, or SIZE_MAX if the back end will not say. It asks once. */
 size_t mtp_store_capacity(struct mtp_store *store);
 
@@ -135,10 +108,6 @@ mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chun
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk);
 mtpool_status mtp_store_retry_refused(struct mtp_store *store);
 mtpool_status mtp_store_release_all(struct mtp_store *store);
-
-/* Registers every chunk with the new hooks, or none; NULL removes the hooks. */
-mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
-                                  void *context);
 
 void mtp_store_after_fork(struct mtp_store *store);
 

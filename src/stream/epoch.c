@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "base/tuning.h"
+#include "chunk/transit.h"
 #include "stream/stranded.h"
 #include "stream/ticket.h"
 

@@ -5,6 +5,7 @@
 #include "supply/chunk_size.h"
 
 #include "base/tuning.h"
+#include "chunk/charge.h"
 
 size_t mtp_exact_chunk_size(const mtpool *pool, const struct mtp_shape *shape)
 {

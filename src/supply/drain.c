@@ -8,6 +8,7 @@
 #include "supply/drain.h"
 
 #include "base/tuning.h"
+#include "chunk/charge.h"
 #include "supply/release.h"
 
 struct drain {

@@ -1,6 +1,8 @@
 #include "supply/grow.h"
 
 #include "base/tuning.h"
+#include "chunk/charge.h"
+#include "chunk/transit.h"
 #include "supply/state.h"
 
 /* How much beyond the request one growth takes. */

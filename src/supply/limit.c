@@ -1,13 +1,14 @@
 #include "supply/limit.h"
 
 #include "base/tuning.h"
+#include "chunk/charge.h"
 #include "pool/census.h"
 #include "supply/drain.h"
 #include "supply/trim.h"
 
 static bool fits(struct mtp_store *store, size_t limit)
 {
-    return atomic_load(&store->charged) <= limit; /* pairs with the swap in charge() */
+    return atomic_load(&store->charged) <= limit; /* pairs with mtp_store_charge() */
 }
 
 static mtpool_status refuse_limit(mtpool *pool, size_t limit)

@@ -3,6 +3,7 @@
  * waiting for it. */
 #include "supply/neighbours.h"
 
+#include "chunk/transit.h"
 #include "pool/registry.h"
 #include "stream/epoch.h"
 #include "supply/trim.h"

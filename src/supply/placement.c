@@ -1,5 +1,7 @@
 #include "supply/placement.h"
 
+#include "chunk/charge.h"
+#include "chunk/transit.h"
 #include "pool/classes.h"
 #include "record/trace.h"
 #include "supply/decay.h"

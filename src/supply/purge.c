@@ -1,6 +1,7 @@
 #include "supply/purge.h"
 
 #include "base/tuning.h"
+#include "chunk/transit.h"
 #include "supply/pages.h"
 #include "supply/state.h"
 

@@ -1,6 +1,7 @@
 #include "supply/reclaim.h"
 
 #include "base/os.h"
+#include "chunk/transit.h"
 #include "supply/state.h"
 
 struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)

@@ -1,5 +1,6 @@
 #include "supply/release.h"
 
+#include "chunk/transit.h"
 #include "supply/huge_pages.h"
 
 /* What has been taken out of each heap. */

@@ -1,5 +1,7 @@
 #include "supply/serve.h"
 
+#include "chunk/charge.h"
+#include "chunk/transit.h"
 #include "pool/classes.h"
 #include "pool/hit.h"
 #include "stream/epoch.h"

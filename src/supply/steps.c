@@ -9,6 +9,7 @@
 #include "supply/steps.h"
 
 #include "base/tuning.h"
+#include "chunk/transit.h"
 #include "pool/census.h"
 #include "supply/release.h"
 #include "supply/search.h"
