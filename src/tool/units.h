@@ -9,6 +9,7 @@ struct size_text {
     char text[24];
 };
 
+/* Not the options' parser: the command's flags also take what strtod() does, such as 1e6. */
 bool parse_size(const char *text, size_t length, size_t *size);
 struct size_text format_size(size_t size);
 
