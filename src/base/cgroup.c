@@ -9,14 +9,14 @@
 #include <string.h>
 
 struct hierarchy {
-    const char *line; /* what comes before the group's path in /proc/self/cgroup */
+    const char *controller; /* as /proc/self/cgroup names it */
     const char *folder;
     const char *file;
 };
 
 static const struct hierarchy hierarchies[] = {
-    {"\n0::", "", "memory.max"},
-    {":memory:", "/memory", "memory.limit_in_bytes"},
+    {"", "", "memory.max"},
+    {"memory", "/memory", "memory.limit_in_bytes"},
 };
 
 /* Version 2 writes "max" for none. */
@@ -28,12 +28,31 @@ static size_t read_limit(const char *path)
                : SIZE_MAX;
 }
 
+static bool is_listed(const char *name, const char *list, const char *end)
+{
+    for (size_t length; list <= end; list += length + 1) {
+        length = strcspn(list, ",:");
+        if (length == strlen(name) && !strncmp(list, name, length))
+            return true;
+    }
+    return false;
+}
+
+/* The path in the line "id:controller,controller:path" that has this one, or "". */
+static const char *group_under(const char *controller, const char *groups)
+{
+    for (const char *list, *end; (list = strchr(groups, ':')) && (end = strchr(list + 1, ':'));
+         groups = strchrnul(end, '\n'))
+        if (is_listed(controller, list + 1, end))
+            return end + 1;
+    return "";
+}
+
 /* A container may see the host's path for its group, and have that group mounted as the root. So
  * folders on the way up may be missing. */
 static size_t lowest_limit(const char *root, const struct hierarchy *hierarchy, const char *groups)
 {
-    const char *line = strstr(groups, hierarchy->line);
-    const char *group = line ? line + strlen(hierarchy->line) : "";
+    const char *group = group_under(hierarchy->controller, groups);
     size_t lowest = SIZE_MAX;
     for (const char *end = strchrnul(group, '\n'); end;
          end = memrchr(group, '/', (size_t)(end - group))) {
@@ -45,14 +64,18 @@ static size_t lowest_limit(const char *root, const struct hierarchy *hierarchy, 
     return lowest;
 }
 
+size_t mtp_cgroup_limit_under(const char *root, const char *groups)
+{
+    size_t lowest = SIZE_MAX;
+    for (size_t i = 0; i < countof(hierarchies); i++)
+        lowest = min_size(lowest, lowest_limit(root, &hierarchies[i], groups));
+    return lowest;
+}
+
 size_t mtp_cgroup_memory_limit(void)
 {
     const char *root = secure_getenv("MTPOOL_CGROUP");
-    char groups[4096] = "\n";
-    mtp_read_text("/proc/self/cgroup", groups + 1, sizeof groups - 1);
-    size_t lowest = SIZE_MAX;
-    for (size_t i = 0; i < countof(hierarchies); i++)
-        lowest =
-            min_size(lowest, lowest_limit(root ? root : "/sys/fs/cgroup", &hierarchies[i], groups));
-    return lowest;
+    char groups[4096] = "";
+    mtp_read_text("/proc/self/cgroup", groups, sizeof groups);
+    return mtp_cgroup_limit_under(root ? root : "/sys/fs/cgroup", groups);
 }

@@ -8,4 +8,7 @@
  * It reads files, and allocates nothing. MTPOOL_CGROUP may stand in for /sys/fs/cgroup. */
 size_t mtp_cgroup_memory_limit(void);
 
+/* The same, from the text of /proc/self/cgroup. */
+size_t mtp_cgroup_limit_under(const char *root, const char *groups);
+
 #endif

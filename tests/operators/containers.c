@@ -11,12 +11,6 @@
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
-static void write_file(const char *path, const char *text)
-{
-    FILE *file = fopen(path, "we");
-    CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
 static size_t limit_with(const char *place, const char *options)
 {
     mtpool *pool = MUST(mtpool_create(place, options));

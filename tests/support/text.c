@@ -67,3 +67,9 @@ void enter_scratch_folder(void)
     scratch_owner = getpid();
     atexit(remove_scratch);
 }
+
+void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "we");
+    CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}

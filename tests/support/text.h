@@ -12,4 +12,6 @@ char *file_text(const char *path);
 /* Enters a new folder, which goes with all that is in it when the process exits. */
 void enter_scratch_folder(void);
 
+void write_file(const char *path, const char *text);
+
 #endif
