@@ -29,7 +29,7 @@ static void recover_pool(mtpool *pool)
     }
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
         mtp_heap_after_fork(heap);
-    mtp_heap_stop_withholding(mtp_pool_heap(pool));
+    mtp_domain_stop_withholding(&pool->domain);
     mtp_trade_after_fork(&pool->domain.slabs);
 }
 

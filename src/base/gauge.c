@@ -50,7 +50,8 @@ static void lower_ceiling(struct mtp_gauge *gauge, struct mtp_gauge_shard *shard
 }
 
 /* An amount may leave one shard and come back in another between two reads. The lower of two reads
- * of each never counts it twice. Nor may the shard that it left be one that opened meanwhile. */
+ * of each counts it twice only if it moves three times meanwhile. The shard that it left must not
+ * be one that opened meanwhile, either. */
 static int64_t add_up(struct mtp_gauge *gauge)
 {
     int64_t values[MTP_GAUGE_SHARDS];

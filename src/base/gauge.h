@@ -1,11 +1,11 @@
 /* A sum that many threads change, and its peak, without a line that they all write.
  *
- * The sum is kept in shards, and each has a ceiling. The ceilings add up to no more than the peak,
- * so no shard that stays under its own can set a record. One that passes its ceiling raises it,
- * with one update of their total, and touches no other shard. Only if that total passes the peak
- * does it *recount*: it adds up all the shards, raises the peak if need be, and lowers each ceiling
- * to its shard's value. So shards that each rise and fall within their own bounds soon share
- * nothing. */
+ * The sum is kept in shards, and each has a ceiling. Unless a recount was outrun, the ceilings add
+ * up to no more than the peak, so no shard that stays under its own can set a record. One that
+ * passes its ceiling raises it, with one update of their total, and touches no other shard. Only if
+ * that total passes the peak does it *recount*: it adds up all the shards, raises the peak if need
+ * be, and lowers each ceiling to its shard's value. So shards that each rise and fall within their
+ * own bounds soon share nothing. */
 #ifndef MTP_BASE_GAUGE_H
 #define MTP_BASE_GAUGE_H
 
@@ -56,7 +56,7 @@ static inline void mtp_gauge_subtract(struct mtp_gauge *gauge, size_t number, si
     sub_relaxed(&mtp_gauge_shard(gauge, number)->value, (int64_t)amount);
 }
 
-/* Adds what is about to be subtracted from this shard a second time, so it sets no record. */
+/* Adds what is about to be subtracted from this shard a second time, without a recount. */
 static inline void mtp_gauge_restore(struct mtp_gauge *gauge, size_t number, size_t amount)
 {
     add_relaxed(&mtp_gauge_shard(gauge, number)->value, (int64_t)amount);

@@ -95,7 +95,8 @@ static void note_claimed(struct survey *survey, const struct mtp_span_copy *span
         stream->pending += bytes;
     else if (is_part_of_lane(span->claimant, (uintptr_t)&survey->lanes->deferred))
         survey->found.pending_deferred += bytes;
-    else if (load_relaxed(&survey->lanes->live_graphs) > 0)
+    else if (load_relaxed(&survey->lanes->live_graphs) > 0 &&
+             span->claimant != &survey->lanes->heap->withheld)
         survey->found.pending_in_graphs += bytes;
 }
 

@@ -1,5 +1,7 @@
 #include "slab/domain.h"
 
+#include "slab/lists.h"
+
 #include <stdio.h>
 
 bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
@@ -24,6 +26,13 @@ void mtp_domain_gather(struct mtp_domain *domain)
 {
     MTP_FOR_EACH_HEAP (heap, domain)
         mtp_heap_gather(heap);
+}
+
+void mtp_domain_stop_withholding(struct mtp_domain *domain)
+{
+    mtp_slabs_stop_withholding(&domain->slabs);
+    MTP_FOR_EACH_HEAP (heap, domain)
+        mtp_heap_stop_withholding(heap);
 }
 
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain)

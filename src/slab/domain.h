@@ -44,6 +44,8 @@ static inline bool mtp_domain_has_slabs_apart(const struct mtp_domain *domain)
 
 /* Merges holes across arenas. */
 void mtp_domain_gather(struct mtp_domain *domain);
+/* Offers again the holes and slabs that a drain has set aside. */
+void mtp_domain_stop_withholding(struct mtp_domain *domain);
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain);
 
 /* With --enable-debug, aborts unless every heap passes its check. */

@@ -60,6 +60,7 @@ struct mtp_slabs {
     _Atomic bool is_shared;
     _Atomic mtp_group_set open_shards;
     _Atomic(struct mtp_shard *) shards[MTP_GROUPS];
+    struct mtp_stack withheld; /* slabs: see lists.h */
 };
 
 static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)

@@ -1,34 +1,12 @@
 #include "slab/slab.h"
 
 #include "base/tuning.h"
+#include "slab/descriptor.h"
+#include "slab/lists.h"
 
 enum {
     WORD_BITS = 64,
-
-    COUNT_MASK = 0xffff,
-    LISTED = 1 << 16,
-    ALIVE = 1 << 17,
-    DYING = 1 << 18,
-    VISITED = 1 << 19,
-
     MOST_WORDS = MTP_PAGE / MTP_TINY / WORD_BITS
-};
-
-struct mtp_slab {
-    struct mtp_link link;
-    _Atomic uint32_t status;
-    _Atomic uint8_t group;     /* of the shard that lists it */
-    _Atomic uint8_t next_word; /* where a taker starts to look; a hint */
-    /* Fixed while the slab is alive. */
-    uint8_t size_class;
-    uint16_t blocks;
-    uint8_t layout;
-    uint8_t origin; /* the group of the shard that the descriptor goes back to */
-    struct mtp_span *span;
-    uintptr_t base;
-    mtp_state *states; /* after the bitmap, on lines of their own */
-    _Atomic(_Atomic(void *) *) uses;
-    _Atomic uint64_t free_bits[];
 };
 
 size_t mtp_slab_size(unsigned size_class)
@@ -47,7 +25,7 @@ size_t mtp_slab_blocks(unsigned size_class)
 
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
 {
-    return load_relaxed(&slab->status) & COUNT_MASK;
+    return load_relaxed(&slab->status) & MTP_SLAB_COUNT_MASK;
 }
 
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs)
@@ -71,16 +49,6 @@ static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t t
 {
     add_relaxed(&own->idle_bytes, begun - taken);
     mtp_gauge_add(&slabs->map->handed_out, own->group, taken);
-}
-
-static struct mtp_shard *shard_of(struct mtp_slabs *slabs, const struct mtp_slab *slab)
-{
-    return mtp_shard_at(slabs, load_acquire(&slab->group)); /* pairs with the store in adopt() */
-}
-
-static void list(struct mtp_slabs *slabs, struct mtp_slab *slab)
-{
-    mtp_stack_push(&shard_of(slabs, slab)->listed[slab->size_class], &slab->link);
 }
 
 /* A slab passes to the shard that uses it, but stays on the node of the group that it is `from`. */
@@ -124,12 +92,6 @@ static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard
     return slab;
 }
 
-static void clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t flag)
-{
-    if ((atomic_fetch_and(&slab->status, ~flag) & (ALIVE | LISTED)) == flag)
-        mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
-}
-
 _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block)
 {
     struct mtp_slab *slab = block->slab;
@@ -158,23 +120,23 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
 {
     uint32_t all = slab->blocks;
     uint32_t old = load_relaxed(&slab->status);
-    uint32_t new;
+    uint32_t next;
     do {
-        MTP_ASSERT(old & ALIVE && (old & COUNT_MASK) + blocks <= all);
-        new = ((old & ~(uint32_t)VISITED) + blocks) | (old & visited) |
-              ((old & COUNT_MASK) + blocks == all ? DYING : LISTED);
+        MTP_ASSERT(old & MTP_SLAB_ALIVE && (old & MTP_SLAB_COUNT_MASK) + blocks <= all);
+        next = ((old & ~(uint32_t)MTP_SLAB_VISITED) + blocks) | (old & visited) |
+               ((old & MTP_SLAB_COUNT_MASK) + blocks == all ? MTP_SLAB_DYING : MTP_SLAB_LISTED);
         mtp_race_point();
-    } while (!compare_swap(&slab->status, &old, new));
+    } while (!compare_swap(&slab->status, &old, next));
 
-    if (!(new &DYING)) {
-        if (!(old & LISTED))
-            list(slabs, slab);
+    if (!(next & MTP_SLAB_DYING)) {
+        if (!(old & MTP_SLAB_LISTED))
+            mtp_slab_list(slabs, slab);
         return 0;
     }
     size_t size = mtp_slab_size(slab->size_class);
     mtp_slab_unpublish(slabs->map, slab->span);
     mtp_heap_give(mtp_slabs_heap(slabs, slab->size_class), slab->span, NULL);
-    clear_flag(slabs, slab, ALIVE);
+    mtp_slab_clear_flag(slabs, slab, MTP_SLAB_ALIVE);
     return size;
 }
 
@@ -186,7 +148,7 @@ static struct mtp_slab *slab_at(struct mtp_slabs *slabs, uintptr_t address)
 
 unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address)
 {
-    return load_acquire(&slab_at(slabs, address)->group); /* as in shard_of() */
+    return load_acquire(&slab_at(slabs, address)->group); /* as in mtp_slab_list() */
 }
 
 /* Gives the leading entries that lie in one slab, which share its atomic operations, and returns
@@ -302,24 +264,24 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
                                union mtp_word *entries, size_t wanted)
 {
     uint32_t old = load_relaxed(&slab->status);
-    uint32_t new;
+    uint32_t next;
     uint32_t taken;
     do {
-        if (old & DYING) {
-            clear_flag(slabs, slab, LISTED);
+        if (old & MTP_SLAB_DYING) {
+            mtp_slab_clear_flag(slabs, slab, MTP_SLAB_LISTED);
             return 0;
         }
-        taken = (uint32_t)min_size(old & COUNT_MASK, wanted);
-        new = old - taken;
-        if (!(new &COUNT_MASK))
-            new &= ~(uint32_t)LISTED;
+        taken = (uint32_t)min_size(old & MTP_SLAB_COUNT_MASK, wanted);
+        next = old - taken;
+        if (!(next & MTP_SLAB_COUNT_MASK))
+            next &= ~(uint32_t)MTP_SLAB_LISTED;
         mtp_race_point();
-    } while (!compare_swap(&slab->status, &old, new));
+    } while (!compare_swap(&slab->status, &old, next));
 
     if (taken)
         collect_promised(slab, entries, taken);
-    if (new &LISTED)
-        list(slabs, slab);
+    if (next & MTP_SLAB_LISTED)
+        mtp_slab_list(slabs, slab);
     return taken;
 }
 
@@ -385,10 +347,10 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     count_taken(slabs, own, taken * block_size, span->size);
     uint32_t left = (uint32_t)(blocks - taken);
     /* Pairs with the swap in mtp_slabs_take_block(), which may come by a stale pointer. */
-    store_release(&slab->status, ALIVE | left | (left ? LISTED : 0));
+    store_release(&slab->status, MTP_SLAB_ALIVE | left | (left ? MTP_SLAB_LISTED : 0));
     mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
     if (left)
-        list(slabs, slab);
+        mtp_slab_list(slabs, slab);
     return taken;
 }
 
@@ -397,7 +359,7 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     struct mtp_slab *slab = block->slab;
     uint32_t old = load_relaxed(&slab->status);
     do {
-        if (old & DYING || !(old & COUNT_MASK))
+        if (old & MTP_SLAB_DYING || !(old & MTP_SLAB_COUNT_MASK))
             return false;
     } while (!compare_swap(&slab->status, &old, old - 1));
 
@@ -412,32 +374,7 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     return false;
 }
 
-/* ---- Going through the listed slabs ---- */
-
-/* They come out in the opposite order, so that pushing them back restores it. */
-static struct mtp_link *pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed)
-{
-    struct mtp_link *living = NULL;
-    for (struct mtp_link *link; (link = mtp_stack_pop(listed));) {
-        struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
-        if (atomic_load(&slab->status) & DYING)
-            clear_flag(slabs, slab, LISTED);
-        else
-            mtp_list_push(&living, link);
-    }
-    return living;
-}
-
-void mtp_slabs_sweep(struct mtp_slabs *slabs)
-{
-    MTP_FOR_EACH_SHARD (shard, slabs) {
-        for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
-            struct mtp_link *living = pop_living(slabs, &shard->listed[size_class]);
-            for (struct mtp_link *link; (link = mtp_list_pop(&living));)
-                mtp_stack_push(&shard->listed[size_class], link);
-        }
-    }
-}
+/* ---- Visiting free blocks ---- */
 
 /* Takes all the free blocks as any taker would, and gives them back as any giver would. */
 static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_visitor *visit,
@@ -445,13 +382,15 @@ static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_v
 {
     uint32_t old = load_relaxed(&slab->status);
     do {
-        if (old & (DYING | VISITED) || !(old & COUNT_MASK))
+        if (old & (MTP_SLAB_DYING | MTP_SLAB_VISITED) || !(old & MTP_SLAB_COUNT_MASK))
             return;
-    } while (!compare_swap(&slab->status, &old, (old & ~(uint32_t)COUNT_MASK) | VISITED));
+    } while (!compare_swap(&slab->status, &old,
+                           (old & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_VISITED));
 
     const size_t words = words_for(slab->blocks);
     uint64_t held[MOST_WORDS] = {0};
-    for (size_t word = 0, promised = old & COUNT_MASK; promised; word = (word + 1) % words) {
+    for (size_t word = 0, promised = old & MTP_SLAB_COUNT_MASK; promised;
+         word = (word + 1) % words) {
         uint64_t bits = take_bits(slab, word, promised);
         held[word] |= bits;
         promised -= (size_t)__builtin_popcountll(bits);
@@ -470,7 +409,7 @@ static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_v
     }
     for (size_t word = 0; word < words; word++)
         atomic_fetch_or(&slab->free_bits[word], held[word]);
-    count_given(slabs, 0, raise_count(slabs, slab, old & COUNT_MASK, VISITED));
+    count_given(slabs, 0, raise_count(slabs, slab, old & MTP_SLAB_COUNT_MASK, MTP_SLAB_VISITED));
 }
 
 bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
@@ -478,7 +417,7 @@ bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp
 {
     bool has_any = false;
     MTP_FOR_EACH_SHARD (shard, slabs) {
-        struct mtp_link *living = pop_living(slabs, &shard->listed[size_class]);
+        struct mtp_link *living = mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
         has_any |= living != NULL;
         for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
             visit_slab(slabs, container_of(link, struct mtp_slab, link), visit, context);

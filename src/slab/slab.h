@@ -61,9 +61,6 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
 /* The group of the shard that has the slab around a block which the caller holds. */
 unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address);
 
-/* Recycles the descriptors of dead slabs that are still listed. */
-void mtp_slabs_sweep(struct mtp_slabs *slabs);
-
 /* Visits each run of free blocks in the slabs that have been given some since their last visit. The
  * run is out of its slab meanwhile. False if the class has no slab with free blocks. */
 typedef void mtp_run_visitor(void *context, struct mtp_chunk *chunk, struct mtp_range run);

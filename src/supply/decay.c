@@ -9,6 +9,7 @@
 #include "base/tuning.h"
 #include "pool/census.h"
 #include "pool/registry.h"
+#include "slab/lists.h"
 #include "supply/background.h"
 #include "supply/purge.h"
 #include "supply/release.h"

@@ -1,95 +1,138 @@
 /* A chunk can go back only when all of it is free. Under load that may never happen, though each of
- * its blocks is short-lived, because best fit keeps putting new ones into its holes. So the holes
- * in a window of addresses are withheld as they appear, and new blocks go elsewhere.
+ * its blocks is short-lived, because new ones keep going into its holes and slabs. So the free
+ * memory in a window of addresses is withheld as it appears, and new blocks go elsewhere.
  *
  * Withheld bytes do not count against the new limit, or a pool of one large chunk would have
- * nowhere to put those blocks. The old limit still holds. Nobody can tell which blocks will stay,
- * so a window that stops emptying is given up for the next. */
+ * nowhere to put those blocks. But a new chunk may itself lie in the window, so that allowance has
+ * a cap. Nobody can tell which blocks will stay, so a window that stops emptying is given up for
+ * the next. */
 #include "supply/drain.h"
 
 #include "base/tuning.h"
 #include "chunk/charge.h"
+#include "slab/lists.h"
 #include "supply/release.h"
 
-struct drain {
-    mtpool *pool;
-    struct mtp_range window;
-    size_t wanted; /* free bytes that the window is to have */
-    size_t free;   /* in the window, at the last walk; withheld ones too */
-    size_t busy;   /* and the rest */
-};
+struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
+{
+    return (struct mtp_drain){.pool = pool,
+                              .limit = limit,
+                              .most_held = atomic_load(&pool->store.charged) + limit,
+                              .deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING)};
+}
 
 static bool has_returnable_memory(const struct mtp_span_copy *span)
 {
     return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_SPAN_VACANT;
 }
 
-/* Full chunks count for nothing, so no time is spent on a model's weights. */
+/* ---- Choosing a window ---- */
+
+struct choice {
+    const struct mtp_drain *drain;
+    size_t wanted; /* free bytes */
+    size_t found;
+    struct mtp_range window;
+};
+
+/* Only free bytes count, so that a model's weights do not use up a turn. */
 static void widen_window(void *context, const struct mtp_span_copy *span)
 {
-    struct drain *drain = context;
-    if (!has_returnable_memory(span) || span->kind == MTP_SPAN_TAKEN ||
-        span->range.end <= drain->window.start || drain->free >= drain->wanted)
+    struct choice *choice = context;
+    if (!has_returnable_memory(span) || span->range.end <= choice->drain->cursor ||
+        choice->found >= choice->wanted)
         return;
-    drain->free += mtp_range_size(span->range);
-    drain->window.end =
-        max_size(drain->window.end, drain->pool->is_virtual ? span->range.end : span->chunk.end);
+    struct mtp_range unit = choice->drain->pool->is_virtual ? span->range : span->chunk;
+    choice->window.start = min_size(choice->window.start, unit.start);
+    choice->window.end = max_size(choice->window.end, unit.end);
+    choice->found += span->kind == MTP_SPAN_TAKEN ? 0 : mtp_range_size(span->range);
 }
+
+static struct choice choose_window(struct mtp_drain *drain)
+{
+    mtpool *pool = drain->pool;
+    struct mtp_store *store = &pool->store;
+    struct choice choice = {
+        .drain = drain,
+        .wanted = max_size(subtract_or_zero(atomic_load(&store->charged), drain->limit),
+                           mtp_unused_bytes(pool) / MTP_WINDOWS_A_POOL),
+        .window.start = UINTPTR_MAX,
+    };
+    MTP_FOR_EACH_HEAP (heap, &pool->domain)
+        mtp_heap_visit(heap, widen_window, &choice);
+    drain->cursor = choice.found >= choice.wanted ? choice.window.end : 0;
+    if (pool->is_virtual) /* the last piece can go back only whole */
+        choice.window.end += max_size(store->backend.piece_size, store->backend.granularity);
+    return choice;
+}
+
+/* ---- Emptying it ---- */
+
+struct pass {
+    struct mtp_range window;
+    struct mtp_heap *heap;
+    size_t withheld; /* bytes in the window */
+    size_t busy;     /* and the rest */
+};
 
 static void withhold_if_in_window(void *context, const struct mtp_span_copy *span)
 {
-    struct drain *drain = context;
-    struct mtp_heap *heap = mtp_pool_heap(drain->pool);
-    if (!has_returnable_memory(span) || span->range.end <= drain->window.start ||
-        span->range.start >= drain->window.end)
+    struct pass *pass = context;
+    if (!has_returnable_memory(span) || span->range.end <= pass->window.start ||
+        span->range.start >= pass->window.end)
         return;
-    bool is_withheld = span->kind == MTP_SPAN_HOLE ? mtp_heap_withhold(heap, span)
-                                                   : span->claimant == &heap->withheld;
-    *(is_withheld ? &drain->free : &drain->busy) += mtp_range_size(span->range);
+    bool is_withheld = span->kind == MTP_SPAN_HOLE ? mtp_heap_withhold(pass->heap, span)
+                                                   : span->claimant == &pass->heap->withheld;
+    *(is_withheld ? &pass->withheld : &pass->busy) += mtp_range_size(span->range);
 }
 
-static void empty_window(struct drain *drain, size_t limit, struct mtp_watch *watch)
+static struct pass withhold_window(struct mtp_domain *domain, struct mtp_range window)
 {
-    mtpool *pool = drain->pool;
-    const mtp_deadline deadline = watch->deadline;
-    size_t most_free = 0;
+    struct pass pass = {.window = window};
+    MTP_FOR_EACH_HEAP (heap, domain) {
+        pass.heap = heap;
+        mtp_heap_visit(heap, withhold_if_in_window, &pass);
+    }
+    size_t in_slabs = mtp_slabs_withhold(&domain->slabs, window);
+    pass.withheld += in_slabs;
+    pass.busy -= min_size(in_slabs, pass.busy);
+    return pass;
+}
+
+static void allow_for(const struct mtp_drain *drain, size_t withheld)
+{
+    mtp_store_set_ceiling(&drain->pool->store, min_size(drain->limit + withheld, drain->most_held));
+}
+
+static void empty_window(const struct mtp_drain *drain, struct choice choice,
+                         struct mtp_watch *watch)
+{
+    size_t most_withheld = choice.found;
     size_t least_busy = SIZE_MAX;
     mtp_deadline stuck = MTP_NEVER;
+    allow_for(drain, most_withheld); /* before the holes go, or a request would find no room */
     for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
-        /* Before the holes go, so that no request finds neither them nor room. */
-        most_free = max_size(most_free, drain->free);
-        mtp_store_set_ceiling(&pool->store, limit + most_free);
         if (mtp_reclaim_for_release(watch, true) != MTPOOL_OK)
             return;
-        drain->free = drain->busy = 0;
-        mtp_heap_visit(mtp_pool_heap(pool), withhold_if_in_window, drain);
-        if (drain->busy < least_busy) {
-            least_busy = drain->busy;
-            stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), deadline);
+        struct pass pass = withhold_window(&drain->pool->domain, choice.window);
+        most_withheld = max_size(most_withheld, pass.withheld);
+        allow_for(drain, most_withheld);
+        if (pass.busy < least_busy) {
+            least_busy = pass.busy;
+            stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);
             round = 0;
         }
     }
 }
 
-void mtp_drain(mtpool *pool, size_t limit, uintptr_t *cursor, mtp_deadline deadline)
+void mtp_drain_next_window(struct mtp_drain *drain)
 {
-    struct mtp_store *store = &pool->store;
-    struct drain drain = {
-        .pool = pool,
-        .window = {*cursor, *cursor},
-        .wanted = max_size(subtract_or_zero(atomic_load(&store->charged), limit),
-                           mtp_unused_bytes(pool) / MTP_WINDOWS_A_POOL),
-    };
-    mtp_heap_visit(mtp_pool_heap(pool), widen_window, &drain);
-    *cursor = drain.free >= drain.wanted ? drain.window.end : 0;
-    if (pool->is_virtual) /* the last piece can go back only whole */
-        drain.window.end += max_size(store->backend.piece_size, store->backend.granularity);
-
-    struct mtp_watch watch = mtp_watch_traffic(pool, deadline);
-    empty_window(&drain, limit, &watch);
+    mtpool *pool = drain->pool;
+    struct mtp_watch watch = mtp_watch_traffic(pool, drain->deadline);
+    empty_window(drain, choose_window(drain), &watch);
     mtp_domain_gather(&pool->domain);
-    mtp_store_set_ceiling(store, limit);
-    mtp_heap_stop_withholding(mtp_pool_heap(pool));
+    allow_for(drain, 0);
+    mtp_domain_stop_withholding(&pool->domain);
     /* At once, since the threads will soon find those holes again. */
     mtp_release(
         pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = &watch});

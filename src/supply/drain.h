@@ -4,10 +4,19 @@
 
 #include "pool/pool.h"
 
-/* Drains one stretch of addresses and releases what that emptied. It starts at `*cursor`, which is
- * 0 at first, and leaves there where the next should start. The caller has lowered the ceiling to
- * `limit`, and finds it there again. What fails here is left for the caller's next trim to report.
- */
-void mtp_drain(mtpool *pool, size_t limit, uintptr_t *cursor, mtp_deadline deadline);
+struct mtp_drain {
+    mtpool *pool;
+    size_t limit;     /* the new one */
+    size_t most_held; /* meanwhile */
+    mtp_deadline deadline;
+    uintptr_t cursor; /* where the next window starts */
+};
+
+struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit);
+
+/* Drains one window of addresses, and releases what that emptied. The caller has lowered the
+ * ceiling to the new limit, and finds it there again. What fails is left for its next trim to
+ * report. */
+void mtp_drain_next_window(struct mtp_drain *drain);
 
 #endif

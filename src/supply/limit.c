@@ -35,8 +35,7 @@ static bool has_traffic_since(struct mtp_store *store, uint64_t traffic)
 static mtpool_status shrink_to(mtpool *pool, size_t limit)
 {
     struct mtp_store *store = &pool->store;
-    mtp_deadline deadline = MTP_NEVER;
-    uintptr_t cursor = 0;
+    struct mtp_drain drain = {.deadline = MTP_NEVER};
     while (!fits(store, limit)) {
         uint64_t traffic = mtp_traffic_count(&store->traffic);
         struct mtp_first_failure failure = {0};
@@ -45,12 +44,12 @@ static mtpool_status shrink_to(mtpool *pool, size_t limit)
             break;
         /* A chunk that the back end will not take back may leave others to trim. */
         if (failure.status == MTPOOL_NOT_READY || !mtp_live_bytes_fit(pool, limit) ||
-            !has_traffic_since(store, traffic) || mtp_deadline_has_passed(deadline))
+            !has_traffic_since(store, traffic) || mtp_deadline_has_passed(drain.deadline))
             return failure.status ? mtp_recall_failure(&failure) : refuse_limit(pool, limit);
-        if (deadline == MTP_NEVER)
-            deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING);
+        if (drain.pool)
+            mtp_drain_next_window(&drain);
         else
-            mtp_drain(pool, limit, &cursor, deadline);
+            drain = mtp_drain_begin(pool, limit);
     }
     return MTPOOL_OK;
 }

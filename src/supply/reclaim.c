@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "chunk/transit.h"
+#include "slab/lists.h"
 #include "supply/state.h"
 
 struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)

@@ -91,7 +91,7 @@ enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
 {
     mtpool *pool = search->watch.pool;
     if (atomic_load(&pool->store.is_changing_limit)) { /* a request comes before a drain */
-        mtp_heap_stop_withholding(mtp_pool_heap(pool));
+        mtp_domain_stop_withholding(&pool->domain);
         mtp_traffic_note_move(&pool->store.traffic);
     }
     mtp_reclaim_all(&search->watch);

@@ -91,19 +91,42 @@ static void it_succeeds_under_load_when_the_live_bytes_fit(void)
     rig_close(&rig);
 }
 
+static void replace_small_blocks(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    uint64_t random = random_seed(0);
+    void *blocks[1024] = {0};
+    for (; !done; steps++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        CHECK_OK(mtpool_free(rig.pool, *block));
+        *block = rig_alloc(&rig, 1 + random_below(&random, KIB));
+    }
+}
+
 /* Each block is replaced while the others keep the chunk in use, and no other chunk has room. */
-static void a_chunk_that_is_never_empty_is_drained(void)
+static void check_drains_one_chunk(thread_body *replace)
 {
     rig = rig_open(NULL);
     CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
-    struct sleeper *thread = sleeper_start(replace_blocks, NULL);
-    CHECK_EVENTUALLY(steps > 1000);
-    CHECK_GE(stats_of(rig.pool).reserved, 64 * MIB);
+    struct sleeper *thread = sleeper_start(replace, NULL);
+    CHECK_EVENTUALLY(steps > 10000);
+    CHECK_EQ(stats_of(rig.pool).reserved, 64 * MIB);
     CHECK_OK(mtpool_configure(rig.pool, "limit=16M"));
     CHECK_LE(stats_of(rig.pool).reserved, 16 * MIB);
+    CHECK_LE(stats_of(rig.pool).peak_reserved, (64 + 16) * MIB);
     done = true;
     sleeper_join(thread);
     rig_close(&rig);
+}
+
+static void a_chunk_that_is_never_empty_is_drained(void)
+{
+    check_drains_one_chunk(replace_blocks);
+}
+
+static void slabs_that_are_never_empty_are_drained(void)
+{
+    check_drains_one_chunk(replace_small_blocks);
 }
 
 /* On a device, only a synchronize brings these blocks back. */
@@ -137,7 +160,10 @@ static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t working_chunk)
     for (size_t i = 0; i < CHUNKS; i++)
         CHECK_OK(mtpool_free(rig.pool, fillers[i]));
     CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
-    return sleeper_start(replace_large_blocks, blocks);
+    unsigned before = steps;
+    struct sleeper *thread = sleeper_start(replace_large_blocks, blocks);
+    CHECK_EVENTUALLY(steps != before);
+    return thread;
 }
 
 static void chunks_whose_blocks_stay_are_passed_over(void)
@@ -204,5 +230,6 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_GPUS(it_succeeds_under_load_when_the_live_bytes_fit),
          ON_PLAIN(a_chunk_that_is_never_empty_is_drained),
          TAP_VARIANT(a_chunk_that_is_never_empty_is_drained, "gpu"),
+         ON_PLAIN(slabs_that_are_never_empty_are_drained),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))

@@ -1,5 +1,5 @@
 /* A machine of 2 nodes and 192 processors, for a program that links the core itself, with
- * $(FAKE_TOPOLOGY_LDFLAGS). Each thread says where it runs. */
+ * $(FAKE_TOPOLOGY_LINK). Each thread says where it runs. */
 #ifndef TESTS_FAKE_TOPOLOGY_H
 #define TESTS_FAKE_TOPOLOGY_H
 

@@ -1,0 +1,45 @@
+/* A slab's descriptor, for this folder alone. slab.h has the rules for its status word. */
+#ifndef MTP_SLAB_DESCRIPTOR_H
+#define MTP_SLAB_DESCRIPTOR_H
+
+#include "slab/slab.h"
+
+enum {
+    MTP_SLAB_COUNT_MASK = 0xffff,
+    MTP_SLAB_LISTED = 1 << 16,
+    MTP_SLAB_ALIVE = 1 << 17,
+    MTP_SLAB_DYING = 1 << 18,
+    MTP_SLAB_VISITED = 1 << 19
+};
+
+struct mtp_slab {
+    struct mtp_link link;
+    _Atomic uint32_t status;
+    _Atomic uint8_t group;     /* of the shard that lists it */
+    _Atomic uint8_t next_word; /* where a taker starts to look; a hint */
+    /* Fixed while the slab is alive. */
+    uint8_t size_class;
+    uint16_t blocks;
+    uint8_t layout;
+    uint8_t origin; /* the group of the shard that the descriptor goes back to */
+    struct mtp_span *span;
+    uintptr_t base;
+    mtp_state *states; /* after the bitmap, on lines of their own */
+    _Atomic(_Atomic(void *) *) uses;
+    _Atomic uint64_t free_bits[];
+};
+
+static inline void mtp_slab_list(struct mtp_slabs *slabs, struct mtp_slab *slab)
+{
+    unsigned group = load_acquire(&slab->group); /* pairs with the store in adopt() */
+    mtp_stack_push(&mtp_shard_at(slabs, group)->listed[slab->size_class], &slab->link);
+}
+
+static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab,
+                                       uint32_t flag)
+{
+    if ((atomic_fetch_and(&slab->status, ~flag) & (MTP_SLAB_ALIVE | MTP_SLAB_LISTED)) == flag)
+        mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
+}
+
+#endif

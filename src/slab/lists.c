@@ -1,0 +1,57 @@
+#include "slab/lists.h"
+
+#include "slab/descriptor.h"
+
+struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed)
+{
+    struct mtp_link *living = NULL;
+    for (struct mtp_link *link; (link = mtp_stack_pop(listed));) {
+        struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
+        if (atomic_load(&slab->status) & MTP_SLAB_DYING)
+            mtp_slab_clear_flag(slabs, slab, MTP_SLAB_LISTED);
+        else
+            mtp_list_push(&living, link);
+    }
+    return living;
+}
+
+void mtp_slabs_sweep(struct mtp_slabs *slabs)
+{
+    MTP_FOR_EACH_SHARD (shard, slabs) {
+        for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
+            struct mtp_link *living = mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
+            for (struct mtp_link *link; (link = mtp_list_pop(&living));)
+                mtp_stack_push(&shard->listed[size_class], link);
+        }
+    }
+}
+
+static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list,
+                            struct mtp_range window)
+{
+    size_t bytes = 0;
+    struct mtp_link *living = mtp_slabs_pop_living(slabs, list);
+    for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
+        struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
+        bool is_inside = slab->base - window.start < mtp_range_size(window);
+        bytes += is_inside ? mtp_slab_free_blocks(slab) * mtp_class_size(slab->size_class) : 0;
+        mtp_stack_push(is_inside ? &slabs->withheld : list, link);
+    }
+    return bytes;
+}
+
+size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window)
+{
+    size_t bytes = withhold_from(slabs, &slabs->withheld, window);
+    MTP_FOR_EACH_SHARD (shard, slabs)
+        for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
+            bytes += withhold_from(slabs, &shard->listed[size_class], window);
+    return bytes;
+}
+
+void mtp_slabs_stop_withholding(struct mtp_slabs *slabs)
+{
+    struct mtp_link *living = mtp_slabs_pop_living(slabs, &slabs->withheld);
+    for (struct mtp_link *link; (link = mtp_list_pop(&living));)
+        mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
+}

@@ -1,0 +1,21 @@
+/* Going through the shards' lists of slabs. Whoever pops a slab answers for its LISTED flag until
+ * it is on a list again: no thread takes its blocks meanwhile, but all can still give them back. */
+#ifndef MTP_SLAB_LISTS_H
+#define MTP_SLAB_LISTS_H
+
+#include "slab/shard.h"
+
+/* Empties a list, and recycles the descriptors of its dead slabs. The others come out in the
+ * opposite order, so that pushing them back restores it. */
+struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed);
+
+/* Recycles the descriptors of dead slabs that are still listed. */
+void mtp_slabs_sweep(struct mtp_slabs *slabs);
+
+/* Keeps the listed slabs in a window off their lists, so that they can only empty. Returns the free
+ * bytes in all that are withheld. */
+size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window);
+/* Lists them again. Any thread may do so. */
+void mtp_slabs_stop_withholding(struct mtp_slabs *slabs);
+
+#endif
