@@ -35,15 +35,17 @@ struct choice {
     struct mtp_range window;
 };
 
-/* Only free bytes count, so that a model's weights do not use up a turn. */
+/* Only free bytes count, so that a model's weights do not use up a turn. The arenas are visited
+ * one after another, so a later one may have spans that belong at the window's start. */
 static void widen_window(void *context, const struct mtp_span_copy *span)
 {
     struct choice *choice = context;
-    if (!has_returnable_memory(span) || span->range.end <= choice->drain->cursor ||
-        choice->found >= choice->wanted)
+    if (!has_returnable_memory(span) || span->range.end <= choice->drain->cursor)
         return;
     struct mtp_range unit = choice->drain->pool->is_virtual ? span->range : span->chunk;
     choice->window.start = min_size(choice->window.start, unit.start);
+    if (choice->found >= choice->wanted)
+        return;
     choice->window.end = max_size(choice->window.end, unit.end);
     choice->found += span->kind == MTP_SPAN_TAKEN ? 0 : mtp_range_size(span->range);
 }

@@ -91,15 +91,15 @@ static void it_succeeds_under_load_when_the_live_bytes_fit(void)
     rig_close(&rig);
 }
 
+/* Left alone, each new block would be the one just freed. */
 static void replace_small_blocks(void *unused, size_t index)
 {
     (void)unused, (void)index;
-    uint64_t random = random_seed(0);
-    void *blocks[1024] = {0};
+    void *blocks[128] = {0};
     for (; !done; steps++) {
-        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        void **block = &blocks[steps % COUNT_OF(blocks)];
         CHECK_OK(mtpool_free(rig.pool, *block));
-        *block = rig_alloc(&rig, 1 + random_below(&random, KIB));
+        *block = rig_alloc(&rig, KIB);
     }
 }
 
