@@ -24,8 +24,8 @@ enum {
     /* `make bench-pool`, medium. */
     MTP_MOST_LARGE_A_BIN = 32,
     /* Times that a thread frees a large class and asks for it again, before that class is rounded
-     * up and cached: `make bench-traces`, bytes held. */
-    MTP_RETURNS_TO_CACHE = 2,
+     * up and cached: `make bench-traces`, bytes held, which is nearly flat from 2 to 4. */
+    MTP_RETURNS_TO_CACHE = 3,
     /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
      * a cache is resident: `make bench-malloc`, RSS of buffers. */
     MTP_LARGEST_CACHED_BY_MALLOC = 256 << 10,
