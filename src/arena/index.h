@@ -112,8 +112,7 @@ MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_log *log, struct mtp_index *i
 }
 
 /* `empty` is zeroed. False, leaving it so, if the key's bin needs none or is too large by now.
- * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address.
- * A search downwards meets only the first span of each. */
+ * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address. */
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
                                        bool as_lists, struct mtp_subdivision *empty);
 
@@ -166,9 +165,12 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_index_next(const struct mtp_index *index,
     return mtp_index_from(index, span->key, span->base + 1);
 }
 
+/* A list is walked from its head in either direction. */
 MTP_ALWAYS_INLINE struct mtp_span *mtp_index_previous(const struct mtp_index *index,
                                                       const struct mtp_span *span)
 {
+    if (span->children[0] && mtp_index_has_in_list(index, span->key))
+        return span->children[0];
     return mtp_index_before(index, span->key, span->base);
 }
 

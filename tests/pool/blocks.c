@@ -128,35 +128,47 @@ static void a_block_may_exceed_four_gigabytes(void)
     rig_close(&rig);
 }
 
-/* The pool is full but for more misaligned holes than a search tries, and one that is aligned. */
-static void check_finds_the_aligned_hole(size_t hole_size)
+/* The pool is full but for more misaligned holes than a search tries, and one that is aligned. A
+ * few of the misaligned ones have its size, and are filed after it. */
+static void check_finds_the_aligned_hole(size_t size, size_t misfit_size, size_t hole_size)
 {
-    const size_t size = 2 * MIB;
-    const size_t alignment = 8 * MIB;
-    struct rig rig = rig_open("cache=0,reserve=16G,limit=16G");
-    char *blocks[8 * 2048];
-    size_t count = 0;
-    while ((blocks[count] = mtpool_alloc_with(rig.pool, MIB, REQUEST(.alignment = MIB))) &&
-           ++count < COUNT_OF(blocks))
+    enum {
+        HOLES = 1500,
+        OF_ITS_SIZE = 100
+    };
+    const size_t stride = 128 * KIB;
+    const mtpool_request *aligned = REQUEST(.alignment = stride, .flags = MTPOOL_NO_GROW);
+    struct rig rig = rig_open("cache=0,reserve=200M");
+    char *holes[HOLES];
+    holes[0] = MUST(mtpool_alloc_with(rig.pool, hole_size, aligned));
+    MUST(mtpool_alloc_with(rig.pool, stride - hole_size,
+                           REQUEST(.preferred = holes[0] + hole_size)));
+    for (size_t i = 1; i < HOLES; i++) {
+        size_t own_size = i <= OF_ITS_SIZE ? hole_size : misfit_size;
+        char *start = holes[0] + i * stride;
+        MUST(mtpool_alloc_with(rig.pool, stride - own_size, REQUEST(.preferred = start)));
+        holes[i] = start + stride - own_size;
+        CHECK_EQ(mtpool_alloc_with(rig.pool, own_size, REQUEST(.preferred = holes[i])), holes[i]);
+    }
+    while (mtpool_alloc_with(rig.pool, size, REQUEST(.flags = MTPOOL_NO_GROW)))
         continue;
-    size_t first = -(uintptr_t)blocks[0] % alignment / MIB;
-    for (size_t at = first + 8; at + 8 < count; at += 8)
-        for (size_t i = 1; i <= 3; i++)
-            CHECK_OK(mtpool_free(rig.pool, blocks[at + i]));
-    CHECK(!mtpool_alloc_with(rig.pool, size, REQUEST(.alignment = alignment)));
-    for (size_t i = 0; i < hole_size / MIB; i++)
-        CHECK_OK(mtpool_free(rig.pool, blocks[first + i]));
-    CHECK_EQ(mtpool_alloc_with(rig.pool, size, REQUEST(.alignment = alignment)), blocks[first]);
+    for (size_t i = 0; i < HOLES; i++)
+        CHECK_OK(mtpool_free(rig.pool, holes[i]));
+    CHECK_EQ(mtpool_alloc_with(rig.pool, size, aligned), holes[0]);
+    CHECK(!mtpool_alloc_with(rig.pool, size, aligned));
     rig_close(&rig);
 }
 
-static void a_full_pool_finds_its_smallest_or_largest_hole_aligned(void)
+/* Equal holes under 64 KiB are in lists, and larger ones in trees. */
+static void a_full_pool_finds_an_aligned_hole_among_its_smallest_or_largest(void)
 {
-    check_finds_the_aligned_hole(2 * MIB);
-    check_finds_the_aligned_hole(4 * MIB);
+    check_finds_the_aligned_hole(36 * KIB, 44 * KIB, 40 * KIB);
+    check_finds_the_aligned_hole(36 * KIB, 40 * KIB, 44 * KIB);
+    check_finds_the_aligned_hole(72 * KIB, 88 * KIB, 80 * KIB);
+    check_finds_the_aligned_hole(72 * KIB, 80 * KIB, 88 * KIB);
 }
 
-TAP_MAIN(ON_PLAIN(a_full_pool_finds_its_smallest_or_largest_hole_aligned),
+TAP_MAIN(ON_PLAIN(a_full_pool_finds_an_aligned_hole_among_its_smallest_or_largest),
          ON_MEMORIES(size_zero_gives_distinct_smallest_blocks),
          ON_MEMORIES(blocks_are_aligned_disjoint_and_tight), TAP_CASE(host_blocks_keep_their_bytes),
          ON_MEMORIES(every_free_works_without_streams),
