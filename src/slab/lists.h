@@ -1,5 +1,5 @@
 /* Going through the shards' lists of slabs. Whoever pops a slab answers for its LISTED flag until
- * it is on a list again: no thread takes its blocks meanwhile, but all can still give them back. */
+ * it is on a list again: meanwhile its blocks are taken only by address, but can be given back. */
 #ifndef MTP_SLAB_LISTS_H
 #define MTP_SLAB_LISTS_H
 
@@ -12,7 +12,7 @@ struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack 
 /* Recycles the descriptors of dead slabs that are still listed. */
 void mtp_slabs_sweep(struct mtp_slabs *slabs);
 
-/* Keeps the listed slabs in a window off their lists, so that they can only empty. Returns the free
+/* Keeps the listed slabs in a window off their lists, so that they empty. Returns the free
  * bytes in all that are withheld. */
 size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window);
 /* Lists them again. Any thread may do so. */

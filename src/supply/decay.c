@@ -9,7 +9,6 @@
 #include "base/tuning.h"
 #include "pool/census.h"
 #include "pool/registry.h"
-#include "slab/lists.h"
 #include "supply/background.h"
 #include "supply/purge.h"
 #include "supply/release.h"
@@ -45,7 +44,7 @@ static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
 
 static void release_all(mtpool *pool, enum mtp_unused_choice choice)
 {
-    mtp_slabs_sweep(&pool->domain.slabs);
+    mtp_sweep_slabs(pool);
     mtp_release(pool, (struct mtp_release){.choice = choice, .wanted = SIZE_MAX});
 }
 

@@ -134,7 +134,7 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     empty_window(drain, choose_window(drain), &watch);
     mtp_domain_gather(&pool->domain);
     allow_for(drain, 0);
-    mtp_domain_stop_withholding(&pool->domain);
+    mtp_stop_withholding(pool);
     /* At once, since the threads will soon find those holes again. */
     mtp_release(
         pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = &watch});

@@ -20,11 +20,11 @@ static mtpool_status refuse_limit(mtpool *pool, size_t limit)
                           limit, stats.reserved, stats.allocated);
 }
 
-/* Threads that have been preempted or throttled show no traffic, so it gives them time to. */
-static bool has_traffic_since(struct mtp_store *store, uint64_t traffic)
+/* Threads that have been preempted or throttled free nothing, so it gives them time to. */
+static bool has_frees_since(struct mtp_store *store, uint64_t frees)
 {
     mtp_deadline quiet = mtp_deadline_in(MTP_LONG_IDLE);
-    for (unsigned round = 0; traffic == mtp_traffic_count(&store->traffic);)
+    for (unsigned round = 0; frees == atomic_load(&store->traffic.frees);)
         if (!mtp_back_off_until(&round, quiet))
             return false;
     return true;
@@ -37,14 +37,14 @@ static mtpool_status shrink_to(mtpool *pool, size_t limit)
     struct mtp_store *store = &pool->store;
     struct mtp_drain drain = {.deadline = MTP_NEVER};
     while (!fits(store, limit)) {
-        uint64_t traffic = mtp_traffic_count(&store->traffic);
+        uint64_t frees = atomic_load(&store->traffic.frees);
         struct mtp_first_failure failure = {0};
         mtp_keep_first_failure(&failure, mtp_trim(pool, 0, true, MTP_NEVER));
         if (fits(store, limit))
             break;
         /* A chunk that the back end will not take back may leave others to trim. */
         if (failure.status == MTPOOL_NOT_READY || !mtp_live_bytes_fit(pool, limit) ||
-            !has_traffic_since(store, traffic) || mtp_deadline_has_passed(drain.deadline))
+            !has_frees_since(store, frees) || mtp_deadline_has_passed(drain.deadline))
             return failure.status ? mtp_recall_failure(&failure) : refuse_limit(pool, limit);
         if (drain.pool)
             mtp_drain_next_window(&drain);

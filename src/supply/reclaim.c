@@ -30,6 +30,24 @@ void mtp_flush_depots(mtpool *pool)
     flush(pool, MTP_ALL_SHELVES);
 }
 
+void mtp_sweep_slabs(mtpool *pool)
+{
+    struct mtp_transit transit; /* the living slabs are off their lists meanwhile */
+    mtp_transit_begin(&pool->store, &transit);
+    mtp_slabs_sweep(&pool->domain.slabs);
+    mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
+void mtp_stop_withholding(mtpool *pool)
+{
+    struct mtp_transit transit;
+    mtp_transit_begin(&pool->store, &transit);
+    mtp_domain_stop_withholding(&pool->domain);
+    mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
 {
     if (watch->pool->has_device)
@@ -89,7 +107,7 @@ mtpool_status mtp_reclaim_for_release(struct mtp_watch *watch, bool waits_for_de
             return status;
         mtp_flush_depots(watch->pool);
     }
-    mtp_slabs_sweep(&watch->pool->domain.slabs);
+    mtp_sweep_slabs(watch->pool);
     return MTPOOL_OK;
 }
 

@@ -32,6 +32,9 @@ void mtp_reclaim_all(struct mtp_watch *watch);
 /* Finishes the epochs that are done, and empties the shards' depots. */
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance);
 void mtp_flush_depots(mtpool *pool);
+/* As mtp_slabs_sweep() and mtp_domain_stop_withholding(), so that no request fails meanwhile. */
+void mtp_sweep_slabs(mtpool *pool);
+void mtp_stop_withholding(mtpool *pool);
 
 /* Whether only mtp_wait_for_device() can bring the rest. */
 bool mtp_awaits_device(const struct mtp_watch *watch);

@@ -18,7 +18,8 @@ static void take_and_free(void *size, size_t index)
     CHECK_OK(mtpool_free(rig.pool, block));
 }
 
-/* The request is refused room at once, and then waits to learn which limit holds. */
+/* If the live bytes fit, the request is refused room at once, and then waits to learn which limit
+ * holds. */
 static void grow_during_the_trim(void *size, enum fake_call call)
 {
     if ((call != FAKE_FREE && call != FAKE_DECOMMIT) || grower)
@@ -27,12 +28,14 @@ static void grow_during_the_trim(void *size, enum fake_call call)
     CHECK_EVENTUALLY(rig_step_runs(&rig, "every_hole") || sleeper_is_asleep(grower));
 }
 
-static void lower_with_a_request_under_way(size_t live, mtpool_status outcome)
+/* The live block lies at the start of a chunk. */
+static void lower_with_a_request_under_way(size_t chunk, size_t live, mtpool_status outcome)
 {
     size_t size = 32 * MIB;
     rig = rig_open("growth=0");
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, chunk)));
     rig_alloc(&rig, live);
-    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 16 * MIB)));
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 18 * MIB)));
     fake_device_observe(rig.device, grow_during_the_trim, &size);
     CHECK_STATUS(mtpool_configure(rig.pool, "limit=16M"), outcome);
     sleeper_join(grower);
@@ -42,12 +45,17 @@ static void lower_with_a_request_under_way(size_t live, mtpool_status outcome)
 
 static void the_pool_does_not_grow_behind_the_trim(void)
 {
-    lower_with_a_request_under_way(8 * MIB, MTPOOL_OK);
+    lower_with_a_request_under_way(8 * MIB, 8 * MIB, MTPOOL_OK);
 }
 
 static void no_request_fails_on_a_limit_that_is_refused(void)
 {
-    lower_with_a_request_under_way(24 * MIB, MTPOOL_LIMIT_EXCEEDED);
+    lower_with_a_request_under_way(24 * MIB, 24 * MIB, MTPOOL_LIMIT_EXCEEDED);
+}
+
+static void a_request_waits_to_learn_that_a_limit_is_refused(void)
+{
+    lower_with_a_request_under_way(24 * MIB, 8 * MIB, MTPOOL_LIMIT_EXCEEDED);
 }
 
 enum {
@@ -226,6 +234,7 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
 
 TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_FAKES(no_request_fails_on_a_limit_that_is_refused),
+         ON_PLAIN(a_request_waits_to_learn_that_a_limit_is_refused),
          ON_MEMORIES(it_succeeds_under_load_when_the_live_bytes_fit),
          ON_GPUS(it_succeeds_under_load_when_the_live_bytes_fit),
          ON_PLAIN(a_chunk_that_is_never_empty_is_drained),
