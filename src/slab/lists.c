@@ -12,6 +12,8 @@ struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack 
         else
             mtp_list_push(&living, link);
     }
+    if (living)
+        mtp_race_point();
     return living;
 }
 

@@ -140,7 +140,8 @@ static void check_finds_the_aligned_hole(size_t size, size_t misfit_size, size_t
     const mtpool_request *aligned = REQUEST(.alignment = stride, .flags = MTPOOL_NO_GROW);
     struct rig rig = rig_open("cache=0,reserve=200M");
     char *holes[HOLES];
-    holes[0] = MUST(mtpool_alloc_with(rig.pool, hole_size, aligned));
+    holes[0] = (char *)MUST(mtpool_alloc_with(rig.pool, stride, aligned)) + stride;
+    CHECK_EQ(mtpool_alloc_with(rig.pool, hole_size, REQUEST(.preferred = holes[0])), holes[0]);
     MUST(mtpool_alloc_with(rig.pool, stride - hole_size,
                            REQUEST(.preferred = holes[0] + hole_size)));
     for (size_t i = 1; i < HOLES; i++) {

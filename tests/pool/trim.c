@@ -3,7 +3,6 @@
 #include "support/rig.h"
 #include "support/threads.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 static void warm_both(void *rig, size_t index)
@@ -123,32 +122,7 @@ static void descriptors_of_blocks_long_gone_go_back(void)
     CHECK_LE(process_figure("RssAnon") - before, grown / 4);
 }
 
-static atomic_uint trims_left;
-
-static void trim_or_allocate(void *rig, size_t index)
-{
-    mtpool *pool = ((struct rig *)rig)->pool;
-    for (; trims_left; trims_left -= index == 0)
-        CHECK_OK(index == 0 ? mtpool_trim(pool, 0) : mtpool_free(pool, rig_alloc(rig, SMALL)));
-}
-
-/* All that is free lies in slabs, which a trim takes off their lists to sweep out the dead ones. */
-static void a_trim_hides_no_slab_from_a_request(void)
-{
-    struct rig rig = rig_open("limit=8M,cache=0");
-    static void *blocks[8 * MIB / SMALL];
-    size_t count = 0;
-    while (count < COUNT_OF(blocks) && (blocks[count] = mtpool_alloc(rig.pool, SMALL)))
-        count++;
-    for (size_t i = 0; i < count; i += 2)
-        CHECK_OK(mtpool_free(rig.pool, blocks[i]));
-    trims_left = 1000;
-    run_threads(2, trim_or_allocate, &rig);
-    rig_close(&rig);
-}
-
-TAP_MAIN(ON_MEMORIES(a_trim_hides_no_slab_from_a_request),
-         TAP_CASE(descriptors_of_blocks_long_gone_go_back), ON_PLAIN(the_map_shrinks_with_the_pool),
+TAP_MAIN(TAP_CASE(descriptors_of_blocks_long_gone_go_back), ON_PLAIN(the_map_shrinks_with_the_pool),
          ON_MEMORIES(trimming_empties_every_threads_cache),
          ON_MEMORIES(trimming_stops_at_what_is_to_be_kept),
          ON_VIRTUAL(pages_between_live_blocks_go_back),

@@ -1,0 +1,47 @@
+/* A trim is stopped at each of its race points in turn, in a full pool whose only free memory is in
+ * one slab. A request must wait for what the trim has in its hands, and not fail. */
+#include "hooks.h"
+#include "support/rig.h"
+#include "support/threads.h"
+
+static struct rig rig;
+
+static void trim(void *skip, size_t index)
+{
+    (void)index;
+    race_points_stop_self_after(*(uint64_t *)skip);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    race_points_stop_self_after(UINT64_MAX);
+}
+
+static void ask(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    rig_alloc(&rig, SMALL);
+}
+
+static void a_trim_hides_no_slab_from_a_request(void)
+{
+    race_points_stop_yielding();
+    bool stopped = true;
+    for (uint64_t skip = 0; stopped; skip++) {
+        rig = rig_open("limit=2M,cache=0");
+        void *first = rig_alloc(&rig, SMALL);
+        while (mtpool_alloc(rig.pool, SMALL))
+            continue;
+        CHECK_OK(mtpool_free(rig.pool, first));
+
+        struct sleeper *trimmer = sleeper_start(trim, &skip);
+        CHECK_EVENTUALLY(race_points_have_stopped_a_thread() || sleeper_is_asleep(trimmer));
+        stopped = race_points_have_stopped_a_thread();
+        struct sleeper *asker = sleeper_start(ask, NULL);
+        for (int waited = 0; waited < 20 && !sleeper_is_asleep(asker); waited++)
+            sleep_ms(1); /* time to fail, if it would */
+        race_points_resume();
+        sleeper_join(asker);
+        sleeper_join(trimmer);
+        rig_close(&rig);
+    }
+}
+
+TAP_MAIN(ON_FAKES(a_trim_hides_no_slab_from_a_request))
