@@ -92,5 +92,6 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
         mtp_hold_irrevocably(arena);
         mtp_end_irrevocable_hold(arena);
     }
+    store_relaxed(&heap->window_size, 0);
     heap->descriptors.sweeping = (struct mtp_lock){0};
 }

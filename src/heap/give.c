@@ -8,7 +8,8 @@ static inline void prepare_claim(struct mtp_heap *heap, const struct mtp_span *s
         mtp_claims_prepare(heap, claimant, mtp_arena_of(heap, span));
 }
 
-void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
+MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
+                            struct mtp_claimant *claimant)
 {
     struct mtp_giving giving;
     giving.span = span;
@@ -18,6 +19,26 @@ void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_clai
     mtp_arena_run_for(heap, span, mtp_arena_give, &giving);
     if (claimant)
         mtp_claimant_note_given(claimant, 1, size);
+}
+
+/* The drain closes the window and then stops withholding. So either that finds this span, or the
+ * second look here finds the window closed. */
+static MTP_NOINLINE void give_beside_window(struct mtp_heap *heap, struct mtp_span *span)
+{
+    bool is_inside =
+        span->base - load_relaxed(&heap->window_start) < load_relaxed(&heap->window_size) &&
+        span->chunk->use == MTP_CHUNK_SHARED;
+    give(heap, span, is_inside ? &heap->withheld : NULL);
+    if (is_inside && !atomic_load(&heap->window_size))
+        mtp_heap_stop_withholding(heap);
+}
+
+void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
+{
+    if (unlikely(load_relaxed(&heap->window_size)) && !claimant)
+        give_beside_window(heap, span);
+    else
+        give(heap, span, claimant);
 }
 
 void mtp_heap_give_part(struct mtp_heap *heap, struct mtp_giving giving)

@@ -18,6 +18,8 @@ struct mtp_heap {
     struct mtp_arena_settings settings;
     struct mtp_meta *meta;
     struct mtp_map *map;
+    _Atomic uintptr_t window_start; /* see mtp_heap_set_window() */
+    _Atomic size_t window_size;
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
     _Atomic size_t bytes_in_transit; /* taken, but leased or on their way to the back end */
@@ -127,6 +129,10 @@ void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused);
 
 /* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
 bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
+/* From now on, spans that are given back for anyone in this window are withheld at once: their
+ * thread might take the hole again before any visit saw it. Set an empty one before the last stop.
+ */
+void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window);
 /* Makes holes of all those again. Any thread may do so. */
 void mtp_heap_stop_withholding(struct mtp_heap *heap);
 

@@ -119,6 +119,13 @@ bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)
                                   &withholding) == MTP_DONE;
 }
 
+/* A giver that sees parts of two windows only withholds a span too many or too few. */
+void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window)
+{
+    store_relaxed(&heap->window_start, window.start);
+    atomic_store(&heap->window_size, mtp_range_size(window)); /* pairs with give_beside_window() */
+}
+
 void mtp_heap_stop_withholding(struct mtp_heap *heap)
 {
     mtp_heap_finish_epoch(heap, &heap->withheld, mtp_claimant_close_epoch(&heap->withheld));

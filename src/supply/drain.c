@@ -106,6 +106,12 @@ static void allow_for(const struct mtp_drain *drain, size_t withheld)
     mtp_store_set_ceiling(&drain->pool->store, min_size(drain->limit + withheld, drain->most_held));
 }
 
+static void set_window(struct mtp_domain *domain, struct mtp_range window)
+{
+    MTP_FOR_EACH_HEAP (heap, domain)
+        mtp_heap_set_window(heap, window);
+}
+
 static void empty_window(const struct mtp_drain *drain, struct choice choice,
                          struct mtp_watch *watch)
 {
@@ -113,6 +119,7 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
     size_t least_busy = SIZE_MAX;
     mtp_deadline stuck = MTP_NEVER;
     allow_for(drain, most_withheld); /* before the holes go, or a request would find no room */
+    set_window(&drain->pool->domain, choice.window);
     for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
         if (mtp_reclaim_for_release(watch, true) != MTPOOL_OK)
             return;
@@ -132,6 +139,7 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     mtpool *pool = drain->pool;
     struct mtp_watch watch = mtp_watch_traffic(pool, drain->deadline);
     empty_window(drain, choose_window(drain), &watch);
+    set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_domain_gather(&pool->domain);
     allow_for(drain, 0);
     mtp_stop_withholding(pool);
