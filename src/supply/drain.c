@@ -139,9 +139,9 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     mtpool *pool = drain->pool;
     struct mtp_watch watch = mtp_watch_traffic(pool, drain->deadline);
     empty_window(drain, choose_window(drain), &watch);
-    set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_domain_gather(&pool->domain);
     allow_for(drain, 0);
+    set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_stop_withholding(pool);
     /* At once, since the threads will soon find those holes again. */
     mtp_release(
