@@ -129,9 +129,9 @@ void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused);
 
 /* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
 bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
-/* From now on, spans that are given back for anyone in this window are withheld at once: their
- * thread might take the hole again before any visit saw it. Set an empty one before the last stop.
- */
+/* From now on, a span in this window that is given back without a claimant is withheld at once,
+ * since its thread might take the hole again before any visit saw it. Set an empty window before
+ * the last call to mtp_heap_stop_withholding(). */
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window);
 /* Makes holes of all those again. Any thread may do so. */
 void mtp_heap_stop_withholding(struct mtp_heap *heap);

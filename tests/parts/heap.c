@@ -203,5 +203,27 @@ static void a_moved_claim_does_not_wait_behind_a_later_one(void)
     CHECK(take(UNITS, NULL, MTP_AT_HOME));
 }
 
+static void a_span_freed_in_a_window_is_withheld_at_once(void)
+{
+    open_heap();
+    struct mtp_span *inside = take(UNITS / 2, NULL, MTP_AT_HOME);
+    struct mtp_span *outside = take(UNITS / 2, NULL, MTP_AT_HOME);
+    uintptr_t outside_base = outside->base;
+    mtp_heap_set_window(&heap, (struct mtp_range){inside->base, mtp_span_end(inside)});
+    give(inside, NULL);
+    give(outside, NULL);
+    check_invariants();
+
+    outside = take(UNITS / 2, NULL, MTP_EXHAUSTIVE);
+    CHECK(outside && outside->base == outside_base);
+    CHECK(!take(1, NULL, MTP_EXHAUSTIVE));
+
+    give(outside, NULL);
+    mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
+    mtp_heap_stop_withholding(&heap);
+    CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
+}
+
 TAP_MAIN(TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
+         TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
          TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))
