@@ -29,6 +29,7 @@ struct mtp_arena {
     struct mtp_arena_settings settings;
     uint8_t number;
     struct mtp_span *spares;
+    struct mtp_span *strays; /* spares of another origin, which wait to go back there */
     size_t taken_bytes;
     size_t hole_count;
     size_t claimed_bytes; /* and spent ones */
@@ -40,7 +41,7 @@ struct mtp_arena {
 
     /* Hints. They are not logged, and anyone may peek at them. */
     size_t bytes_ever_freed;
-    size_t spare_count;
+    size_t spare_count;              /* with the strays */
     struct mtp_index *crowded_index; /* has a bin to subdivide */
     size_t crowded_key;
 

@@ -35,8 +35,8 @@ MTP_REVOCABLE enum mtp_result mtp_arena_remove(struct mtp_arena *arena, void *ar
     mtp_span_unfile(arena, span);
     mtp_treap_remove(arena->log, &arena->segments, segment);
     MTP_COUNT(arena, total_bytes, 0, span->size);
-    mtp_arena_push_spare(arena, segment);
-    mtp_arena_push_spare(arena, span);
+    mtp_arena_retire(arena, segment);
+    mtp_arena_retire(arena, span);
     return MTP_DONE;
 }
 

@@ -73,7 +73,7 @@ MTP_ALWAYS_INLINE bool free_for_claimant(struct mtp_arena *arena, struct mtp_spa
         PUT(log, upper->base, span->base);
         PUT(log, upper->size, upper->size + span->size);
         mtp_span_link(log, span->prev, upper);
-        mtp_arena_push_spare(arena, span);
+        mtp_arena_retire(arena, span);
         span = upper;
     }
     if (lower) {

@@ -46,20 +46,41 @@ MTP_ALWAYS_INLINE bool mtp_arena_has_spares(const struct mtp_arena *arena, unsig
     return spare != NULL;
 }
 
-MTP_ALWAYS_INLINE struct mtp_span *mtp_arena_pop_spare(struct mtp_arena *arena)
+/* `list` is the arena's spares or its strays. */
+MTP_ALWAYS_INLINE struct mtp_span *mtp_arena_pop(struct mtp_arena *arena, struct mtp_span **list)
 {
-    struct mtp_span *spare = arena->spares;
-    PUT(arena->log, arena->spares, spare->next_spare);
+    struct mtp_span *spare = *list;
+    PUT(arena->log, *list, spare->next_spare);
     MTP_STORE_WORD(arena->spare_count, arena->spare_count - 1);
     return spare;
 }
 
-MTP_ALWAYS_INLINE void mtp_arena_push_spare(struct mtp_arena *arena, struct mtp_span *span)
+MTP_ALWAYS_INLINE void mtp_arena_push(struct mtp_arena *arena, struct mtp_span **list,
+                                      struct mtp_span *span)
 {
     PUT(arena->log, span->status.word, 0);
-    PUT(arena->log, span->next_spare, arena->spares);
-    PUT(arena->log, arena->spares, span);
+    PUT(arena->log, span->next_spare, *list);
+    PUT(arena->log, *list, span);
     MTP_STORE_WORD(arena->spare_count, arena->spare_count + 1);
+}
+
+MTP_ALWAYS_INLINE struct mtp_span *mtp_arena_pop_spare(struct mtp_arena *arena)
+{
+    return mtp_arena_pop(arena, &arena->spares);
+}
+
+MTP_ALWAYS_INLINE void mtp_arena_push_spare(struct mtp_arena *arena, struct mtp_span *span)
+{
+    mtp_arena_push(arena, &arena->spares, span);
+}
+
+/* For a descriptor whose span is gone. The operation cannot count on it as a spare. */
+MTP_ALWAYS_INLINE void mtp_arena_retire(struct mtp_arena *arena, struct mtp_span *span)
+{
+    if (likely(span->origin == arena->number))
+        mtp_arena_push_spare(arena, span);
+    else
+        mtp_arena_push(arena, &arena->strays, span);
 }
 
 /* A spare, made into an unfiled span that is in no ring. */
@@ -82,7 +103,7 @@ MTP_ALWAYS_INLINE void mtp_span_absorb_next(struct mtp_arena *arena, struct mtp_
     MTP_TRAP_UNLESS(upper->base == mtp_span_end(span) && !upper->status.is_listed);
     PUT(arena->log, span->size, span->size + upper->size);
     mtp_span_link(arena->log, span, upper->next);
-    mtp_arena_push_spare(arena, upper);
+    mtp_arena_retire(arena, upper);
 }
 
 /* ---- Lists.

@@ -97,7 +97,7 @@ MTP_REVOCABLE_STATIC void heal_after(struct mtp_arena *arena, struct mtp_span *s
     mtp_span_link(log, upper->prev, segment);
     PUT(log, segment->size, segment->size + upper->size);
     mtp_treap_remove(log, &arena->segments, upper);
-    mtp_arena_push_spare(arena, upper);
+    mtp_arena_retire(arena, upper);
     mtp_span_unfile(arena, first);
     mtp_span_merge_in(arena, first);
 }
@@ -127,7 +127,7 @@ MTP_REVOCABLE_STATIC bool move_first_span(struct mtp_moving *moving, struct mtp_
     mtp_span_unfile(from, span);
     if (is_last) {
         mtp_treap_remove(log, &from->segments, source);
-        mtp_arena_push_spare(from, source);
+        mtp_arena_retire(from, source);
     } else {
         mtp_span_link(log, source, span->next);
         PUT(log, source->base, source->base + span->size);

@@ -94,6 +94,7 @@ struct mtp_span {
     struct mtp_claimant *claimant; /* of a claim; of a taken span, if it had one in it */
     mtp_state own_state;
     _Atomic uint8_t size_class;
+    uint8_t origin; /* the number of the arena that it was issued to: see heap/descriptor.h */
     uint32_t tally; /* for heap/descriptor.c */
 } MTP_OWN_LINE;
 

@@ -13,10 +13,14 @@ MTP_REVOCABLE enum mtp_result mtp_arena_stock(struct mtp_arena *arena, void *arg
 MTP_REVOCABLE enum mtp_result mtp_arena_shed(struct mtp_arena *arena, void *arguments)
 {
     struct mtp_spares *spares = arguments;
-    for (spares->count = 0; arena->spares && spares->count < MTP_SPARES_A_BATCH; spares->count++)
-        spares->spans[spares->count] = mtp_arena_pop_spare(arena);
-    if (!arena->spares)
-        MTP_STORE_WORD(arena->spare_count, 0); /* operations that were undone make it drift */
+    for (spares->count = 0; spares->count < MTP_SPARES_A_BATCH; spares->count++) {
+        struct mtp_span **list = arena->strays ? &arena->strays : &arena->spares;
+        if (!*list) {
+            MTP_STORE_WORD(arena->spare_count, 0); /* operations that were undone make it drift */
+            break;
+        }
+        spares->spans[spares->count] = mtp_arena_pop(arena, list);
+    }
     return MTP_DONE;
 }
 

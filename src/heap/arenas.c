@@ -35,11 +35,21 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map 
     return mtp_arena_open(heap, 0) != NULL;
 }
 
+static void shed_spares(struct mtp_heap *heap, struct mtp_arena *arena)
+{
+    struct mtp_spares spares;
+    mtp_hold_and_run(arena, mtp_arena_shed, &spares);
+    for (size_t i = 0; i < spares.count; i++)
+        mtp_span_destroy(&heap->descriptors, spares.spans[i]);
+}
+
 bool mtp_arena_restock(struct mtp_heap *heap, struct mtp_arena *arena)
 {
+    if (MTP_PEEK(arena->strays))
+        shed_spares(heap, arena);
     struct mtp_spares spares = {0};
     while (spares.count < MTP_SPARES_A_BATCH / 2 &&
-           (spares.spans[spares.count] = mtp_span_create(&heap->descriptors)))
+           (spares.spans[spares.count] = mtp_span_create(&heap->descriptors, arena->number)))
         spares.count++;
     mtp_hold_and_run(arena, mtp_arena_stock, &spares);
     return spares.count > 0;
@@ -47,12 +57,8 @@ bool mtp_arena_restock(struct mtp_heap *heap, struct mtp_arena *arena)
 
 void mtp_arena_tend(struct mtp_heap *heap, struct mtp_arena *arena)
 {
-    if (MTP_PEEK(arena->spare_count) > MTP_MOST_SPARE_SPANS) {
-        struct mtp_spares spares;
-        mtp_hold_and_run(arena, mtp_arena_shed, &spares);
-        for (size_t i = 0; i < spares.count; i++)
-            mtp_span_destroy(&heap->descriptors, spares.spans[i]);
-    }
+    if (MTP_PEEK(arena->spare_count) > MTP_MOST_SPARE_SPANS)
+        shed_spares(heap, arena);
     struct mtp_subdivision *parts =
         MTP_PEEK(arena->crowded_index) ? mtp_meta_alloc(heap->meta, sizeof *parts) : NULL;
     if (parts && mtp_hold_and_run(arena, mtp_arena_subdivide, parts) != MTP_DONE)

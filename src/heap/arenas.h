@@ -45,6 +45,12 @@ static inline struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const stru
 #define MTP_FOR_EACH_ARENA(each, heap)                                                             \
     for (struct mtp_arena * (each) = NULL; ((each) = mtp_arena_next(heap, each));)
 
+/* A descriptor for the caller to bring to an operation, or NULL for lack of metadata. */
+static inline struct mtp_span *mtp_heap_create_spare(struct mtp_heap *heap)
+{
+    return mtp_span_create(&heap->descriptors, mtp_home_number(&heap->settings));
+}
+
 /* False for lack of metadata. */
 bool mtp_arena_restock(struct mtp_heap *heap, struct mtp_arena *arena);
 void mtp_arena_tend(struct mtp_heap *heap, struct mtp_arena *arena);

@@ -13,7 +13,7 @@ struct empty_pages {
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span)
 {
     add_relaxed(&descriptors->spare_count, 1);
-    mtp_stack_push(&descriptors->spare, &span->link);
+    mtp_stack_push(&descriptors->spares[span->origin], &span->link);
 }
 
 static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
@@ -34,7 +34,7 @@ static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
     return pages;
 }
 
-static struct mtp_span *open_page(struct mtp_descriptors *descriptors)
+static struct mtp_span *open_page(struct mtp_descriptors *descriptors, unsigned origin)
 {
     struct mtp_link *link = mtp_stack_pop(&descriptors->empty_pages);
     struct empty_pages *pages =
@@ -53,25 +53,42 @@ static struct mtp_span *open_page(struct mtp_descriptors *descriptors)
     uint32_t generation = (add_relaxed(&descriptors->pages_opened, 1) + 1) * UINT32_C(0x9e3779b9);
     for (size_t i = mtp_os_page_size() / sizeof *spans; i-- > 0;) {
         store_relaxed(&spans[i].generation, generation);
+        spans[i].origin = (uint8_t)origin;
         if (i)
             mtp_span_destroy(descriptors, &spans[i]);
     }
     return spans;
 }
 
-static struct mtp_span *pop_spare(struct mtp_descriptors *descriptors)
+static struct mtp_span *pop_spare(struct mtp_descriptors *descriptors, unsigned origin)
 {
-    struct mtp_link *link = mtp_stack_pop(&descriptors->spare);
+    struct mtp_link *link = mtp_stack_pop(&descriptors->spares[origin]);
     if (!link)
         return NULL;
     sub_relaxed(&descriptors->spare_count, 1);
     return container_of(link, struct mtp_span, link);
 }
 
-struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors)
+static struct mtp_span *adopt_spare(struct mtp_descriptors *descriptors, unsigned origin)
 {
-    struct mtp_span *span = pop_spare(descriptors);
-    return span ? span : open_page(descriptors);
+    for (unsigned other = 0; other < MTP_MAX_ARENAS; other++) {
+        struct mtp_span *span = pop_spare(descriptors, other);
+        if (span) {
+            span->origin = (uint8_t)origin;
+            return span;
+        }
+    }
+    return NULL;
+}
+
+struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned origin)
+{
+    struct mtp_span *span = pop_spare(descriptors, origin);
+    if (!span && load_relaxed(&descriptors->spare_count) >= MTP_SPARES_TO_SWEEP)
+        span = adopt_spare(descriptors, origin);
+    if (!span)
+        span = open_page(descriptors, origin);
+    return span ? span : adopt_spare(descriptors, origin);
 }
 
 /* ---- Sweeping. It counts the spares that it holds in each page, in the `tally` of the page's
@@ -93,9 +110,11 @@ static void sweep(struct mtp_descriptors *descriptors, size_t most)
 {
     const uint32_t whole_page = (uint32_t)(mtp_os_page_size() / sizeof(struct mtp_span));
     struct mtp_link *spares = NULL;
-    for (struct mtp_span *span; most-- && (span = pop_spare(descriptors));) {
-        first_in_page(&span->link)->tally = 0;
-        mtp_list_push(&spares, &span->link);
+    for (unsigned origin = 0; origin < MTP_MAX_ARENAS; origin++) {
+        for (struct mtp_span *span; most && (span = pop_spare(descriptors, origin)); most--) {
+            first_in_page(&span->link)->tally = 0;
+            mtp_list_push(&spares, &span->link);
+        }
     }
     struct mtp_link *empty = NULL;
     for (struct mtp_link *link = spares; link; link = link->next) {

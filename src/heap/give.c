@@ -58,8 +58,7 @@ bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_sp
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
                       struct mtp_claimant *claimant)
 {
-    struct mtp_span *spare =
-        mtp_span_peek(span).is_direct ? NULL : mtp_span_create(&heap->descriptors);
+    struct mtp_span *spare = mtp_span_peek(span).is_direct ? NULL : mtp_heap_create_spare(heap);
     if (spare)
         mtp_heap_give_part(heap,
                            (struct mtp_giving){.span = span,

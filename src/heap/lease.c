@@ -11,7 +11,7 @@ void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares)
 static bool stock_spares(struct mtp_heap *heap, struct mtp_link **spares, size_t count)
 {
     for (struct mtp_span *spare; count; count--) {
-        if (!(spare = mtp_span_create(&heap->descriptors))) {
+        if (!(spare = mtp_heap_create_spare(heap))) {
             mtp_heap_drop_spares(heap, spares);
             return false;
         }

@@ -21,7 +21,7 @@ static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct 
 {
     size_t size = mtp_range_size(part);
     struct mtp_span *spare = NULL;
-    if (size && size < span->size && !(spare = mtp_span_create(&heap->descriptors)))
+    if (size && size < span->size && !(spare = mtp_heap_create_spare(heap)))
         return false;
     if (size)
         mtp_heap_give_part(heap, (struct mtp_giving){.span = span, .part = part, .spare = spare});
@@ -86,9 +86,8 @@ static void restore_span(struct mtp_heap *heap, struct mtp_span *span)
     struct mtp_range backed;
     if (!mtp_chunk_find_run(span->chunk, MTP_COMMITTED, all, &backed))
         backed.start = all.end;
-    struct mtp_span *spare = backed.start > all.start && backed.start < all.end
-                                 ? mtp_span_create(&heap->descriptors)
-                                 : NULL;
+    struct mtp_span *spare =
+        backed.start > all.start && backed.start < all.end ? mtp_heap_create_spare(heap) : NULL;
     if (spare)
         mtp_heap_give_part(
             heap,
