@@ -93,7 +93,8 @@ enum {
     MTP_DEPTH_TO_SUBDIVIDE = 3,
     MTP_REACH_FOR_AN_ANCHOR = 64 << 20,
     MTP_STEPS_FROM_AN_ANCHOR = 512,
-    /* Spare descriptors that an arena keeps, and that the heap does: tests/pool/trim.test. */
+    /* Spare descriptors that an arena keeps, and that the heap does before it sweeps them or lets
+     * another arena adopt them: tests/pool/trim.test. */
     MTP_MOST_SPARE_SPANS = 256,
     MTP_SPARES_TO_SWEEP = 2048,
     MTP_LEAST_DESCRIPTOR_REGION = 128 << 10,

@@ -224,6 +224,64 @@ static void a_span_freed_in_a_window_is_withheld_at_once(void)
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
-TAP_MAIN(TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
+static uintptr_t page_of(const struct mtp_span *descriptor)
+{
+    return (uintptr_t)descriptor / mtp_os_page_size();
+}
+
+static void move_to_second_arena(struct mtp_span *first)
+{
+    struct mtp_moving moving = {.from = arenas[0],
+                                .to = arenas[1],
+                                .range = {first->base, chunk.usable.end},
+                                .first = first};
+    for (; moving.range.start < moving.range.end; moving.range.start = moving.reached) {
+        CHECK(mtp_arena_restock(&heap, arenas[0]) && mtp_arena_restock(&heap, arenas[1]));
+        CHECK_NE(mtp_hold_both_and_run(arenas[0], arenas[1], mtp_arena_move, &moving),
+                 MTP_NOT_FOUND);
+    }
+}
+
+/* Two threads begin in one arena, and then one takes its blocks to another. */
+static void arenas_soon_share_no_page_of_descriptors(void)
+{
+    struct mtp_span *kept[40];
+    struct mtp_span *moved[40];
+    open_heap();
+    for (size_t i = 0; i < countof(kept); i++)
+        kept[i] = take(1, NULL, MTP_AT_HOME);
+    for (size_t i = 0; i < countof(moved); i++)
+        moved[i] = take(1, NULL, MTP_AT_HOME);
+    move_to_second_arena(moved[0]);
+
+    mtp_home_arena = arenas[1]->number;
+    for (size_t i = 0; i < countof(moved); i++)
+        give(moved[i], NULL);
+    check_invariants();
+    for (size_t i = 0; i < 4 * countof(moved); i++) {
+        struct mtp_span *span = take(1, NULL, MTP_AT_HOME);
+        CHECK(span);
+        for (size_t j = 0; j < countof(kept); j++)
+            CHECK_NE(page_of(span), page_of(kept[j]));
+    }
+    CHECK(!arenas[1]->strays);
+}
+
+static void arenas_in_turn_do_not_each_keep_their_descriptors(void)
+{
+    static struct mtp_span *spans[4 * MTP_SPARES_TO_SWEEP];
+    open_heap();
+    for (unsigned origin = 0; origin < MTP_MAX_ARENAS; origin++) {
+        for (size_t i = 0; i < countof(spans); i++)
+            CHECK((spans[i] = mtp_span_create(&heap.descriptors, origin)));
+        for (size_t i = 0; i < countof(spans); i++)
+            mtp_span_destroy(&heap.descriptors, spans[i]);
+    }
+    CHECK_LE(heap.descriptors.spare_count, countof(spans) + (size_t)2 * MTP_SPARES_TO_SWEEP);
+}
+
+TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
+         TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
+         TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
          TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))
