@@ -212,7 +212,8 @@ struct mtp_spares {
     struct mtp_span *spans[MTP_SPARES_A_BATCH];
 };
 
-/* The batch is the input of the first, and the output of the second, strays first. */
+/* The batch is the input of the first, and the output of the second, which sheds strays before
+ * spares. */
 MTP_REVOCABLE mtp_operation mtp_arena_stock;
 MTP_REVOCABLE mtp_operation mtp_arena_shed;
 

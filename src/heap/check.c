@@ -136,7 +136,8 @@ static const char *check_arena(const struct mtp_arena *arena)
                     bytes[MTP_SPAN_CLAIMED] + bytes[MTP_SPAN_PARKED] + bytes[MTP_SPAN_SPENT],
             "the counts are right");
     for (const struct mtp_span *spare = arena->spares; spare; spare = spare->next_spare)
-        REQUIRE(mtp_span_kind(spare) == MTP_SPAN_SPARE, "spares are not in use");
+        REQUIRE(mtp_span_kind(spare) == MTP_SPAN_SPARE && spare->origin == arena->number,
+                "spares are the arena's own, and not in use");
     for (const struct mtp_span *stray = arena->strays; stray; stray = stray->next_spare)
         REQUIRE(mtp_span_kind(stray) == MTP_SPAN_SPARE && stray->origin != arena->number,
                 "strays are spares of another arena");

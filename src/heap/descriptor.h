@@ -4,8 +4,9 @@
  *
  * A processor prefetches the neighbours of a line, so two threads slow each other down if their
  * descriptors merely share a page. Each page is therefore opened for one arena, the `origin` of its
- * descriptors. One that has moved to another arena with its span goes back once that span is gone.
- * Only when many are spare does an arena adopt those of others. */
+ * descriptors. One whose span ends in another arena waits among that arena's strays, and goes back
+ * when it next sheds. To bound the metadata, an arena adopts the spares of others while many are
+ * spare, or if no page can be opened. Those pages are then shared until a sweep closes them. */
 #ifndef MTP_HEAP_DESCRIPTOR_H
 #define MTP_HEAP_DESCRIPTOR_H
 
