@@ -83,12 +83,29 @@ MTP_REVOCABLE_STATIC void take_chunk(struct mtp_arena *arena, struct mtp_span *s
     mtp_span_file(arena, span, NULL);
 }
 
+/* Best fit fills holes from below, so the top of a run is the least missed. */
+MTP_REVOCABLE_STATIC void take_top_of_run(struct mtp_arena *arena, struct mtp_span *span,
+                                          struct mtp_range run, struct mtp_finding_unused *finding)
+{
+    if (mtp_range_size(run) > finding->wanted)
+        run.start = align_down(run.end - finding->wanted, arena->settings.granule);
+    finding->span = mtp_span_carve(arena, span, run, NULL);
+}
+
+MTP_ALWAYS_INLINE struct mtp_range whole_granules(const struct mtp_arena *arena,
+                                                  const struct mtp_span *span)
+{
+    size_t granule = arena->settings.granule;
+    return (struct mtp_range){align_up(span->base, granule),
+                              align_down(mtp_span_end(span), granule)};
+}
+
 /* Takes a hole's first run of pages that are due. Decay cools the pages that it passes over. */
 MTP_REVOCABLE_STATIC void take_pages(struct mtp_arena *arena, struct mtp_span *hole,
                                      struct mtp_finding_unused *finding)
 {
     size_t granule = arena->settings.granule;
-    struct mtp_range all = {align_up(hole->base, granule), align_down(mtp_span_end(hole), granule)};
+    struct mtp_range all = whole_granules(arena, hole);
     struct mtp_range run = all;
     if (finding->choice == MTP_UNUSED_STALE) {
         uintptr_t stale = seek(hole->chunk, all, false);
@@ -97,10 +114,7 @@ MTP_REVOCABLE_STATIC void take_pages(struct mtp_arena *arena, struct mtp_span *h
     }
     struct mtp_range passed = {all.start, run.start};
     if (run.start < run.end) {
-        /* Best fit fills holes from below, so the top of a run is the least missed. */
-        if (mtp_range_size(run) > finding->wanted)
-            run.start = align_down(run.end - finding->wanted, granule);
-        finding->span = mtp_span_carve(arena, hole, run, NULL);
+        take_top_of_run(arena, hole, run, finding);
         finding->next.rest = run.end < all.end ? finding->span->next : NULL;
     }
     if (hole != finding->span && hole->status.is_listed) {
@@ -149,6 +163,36 @@ MTP_REVOCABLE_STATIC struct mtp_span *next_hole(struct mtp_arena *arena,
     return hole;
 }
 
+/* It is taken as it is. Were it made a hole first, a request might get there before us. */
+MTP_REVOCABLE_STATIC void look_at_withheld(struct mtp_arena *arena, struct mtp_span *span,
+                                           struct mtp_finding_unused *finding)
+{
+    if (arena->settings.granule) {
+        struct mtp_range run = whole_granules(arena, span);
+        if (run.start < run.end)
+            take_top_of_run(arena, span, run, finding);
+    } else if (mtp_span_is_whole_chunk(span)) {
+        finding->span = mtp_span_carve(arena, span, mtp_span_range(span), NULL);
+        finding->is_chunk = true;
+    }
+}
+
+/* It starts again if another thread has removed the span that was next. */
+MTP_REVOCABLE_STATIC struct mtp_span *next_withheld(struct mtp_arena *arena,
+                                                    struct mtp_finding_unused *finding)
+{
+    struct mtp_unused_cursor *cursor = &finding->next;
+    if (!finding->withheld || cursor->is_past_withheld)
+        return NULL;
+    struct mtp_span *span = cursor->next_withheld;
+    if (!span || !mtp_arena_has(arena, span) || !mtp_span_is_claimed(span) ||
+        span->claimant != finding->withheld)
+        span = mtp_claims_of(arena, finding->withheld)->by_epoch.oldest;
+    cursor->next_withheld = span ? span->newer : NULL;
+    cursor->is_past_withheld = !cursor->next_withheld;
+    return span;
+}
+
 MTP_REVOCABLE enum mtp_result mtp_arena_find_unused(struct mtp_arena *arena, void *arguments)
 {
     struct mtp_finding_unused *finding = arguments;
@@ -167,10 +211,13 @@ MTP_REVOCABLE enum mtp_result mtp_arena_find_unused(struct mtp_arena *arena, voi
         return MTP_DONE;
     if (arena->settings.granule && !mtp_arena_has_spares(arena, 2))
         return MTP_NEEDS_SPARES;
-    struct mtp_span *hole = next_hole(arena, finding);
-    if (!hole)
+    struct mtp_span *span;
+    if ((span = next_withheld(arena, finding)))
+        look_at_withheld(arena, span, finding);
+    else if ((span = next_hole(arena, finding)))
+        look_at_hole(arena, span, finding);
+    else
         return MTP_DONE;
-    look_at_hole(arena, hole, finding);
     return MTP_UNFINISHED;
 }
 
@@ -179,7 +226,8 @@ MTP_REVOCABLE enum mtp_result mtp_arena_withhold(struct mtp_arena *arena, void *
     const struct mtp_withholding *withholding = arguments;
     struct mtp_span *span = withholding->span;
     if (!mtp_arena_has(arena, span) || mtp_span_kind(span) != MTP_SPAN_HOLE ||
-        span->base >= withholding->range.end || mtp_span_end(span) <= withholding->range.start)
+        span->base >= withholding->range.end || mtp_span_end(span) <= withholding->range.start ||
+        span->chunk->use != MTP_CHUNK_SHARED)
         return MTP_NOT_FOUND;
     mtp_span_unfile(arena, span);
     mtp_span_free(arena, span, withholding->claimant);

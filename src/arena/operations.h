@@ -133,6 +133,8 @@ struct mtp_unused_cursor {
     size_t listed_seen;
     size_t most_listed;    /* other threads may keep adding to the list */
     struct mtp_span *rest; /* of the hole that it was in */
+    struct mtp_span *next_withheld;
+    bool is_past_withheld;
     size_t key;
     uintptr_t base;
 };
@@ -142,7 +144,8 @@ struct mtp_unused_cursor {
 struct mtp_finding_unused {
     enum mtp_unused_choice choice;
     size_t wanted;
-    uint32_t search; /* tells it from recent others; not 0 */
+    uint32_t search;               /* tells it from recent others; not 0 */
+    struct mtp_claimant *withheld; /* whose claims are unused too; may be NULL */
     struct mtp_unused_cursor from;
 
     struct mtp_unused_cursor next;

@@ -57,9 +57,12 @@ void mtp_bins_reset(struct mtp_cache *cache)
     set_capacity_bytes(cache, 0);
 }
 
+/* A freed record serves only its own size again, so each size keeps as many as it ever needed at
+ * once. Capacities differ from class to class, and a size for each would pile up for hours. */
 static size_t storage_size(size_t capacity, size_t words)
 {
-    return (capacity + 1) * words * sizeof(union mtp_word);
+    size_t room = (size_t)1 << highest_bit(2 * capacity * words - 1);
+    return (room + MTP_TRACKED_WORDS) * sizeof(union mtp_word);
 }
 
 static void free_storage(struct mtp_cache *cache, unsigned size_class, size_t words)

@@ -119,7 +119,8 @@ struct mtp_unused {
     size_t found; /* bytes with memory behind them */
 };
 
-/* It looks only at holes that have something to give back. */
+/* It looks only at holes that have something to give back and, for MTP_UNUSED_ANY, at what is
+ * withheld. */
 void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
                           struct mtp_unused *unused);
 /* Gives the next whole chunk of a batch, and forgets it. */

@@ -50,7 +50,11 @@ static bool keep_whole_pieces(struct mtp_heap *heap, struct mtp_span *span,
 void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
                           struct mtp_unused *unused)
 {
-    struct mtp_finding_unused finding = {.choice = choice, .search = 1};
+    struct mtp_finding_unused finding = {
+        .choice = choice,
+        .search = 1,
+        .withheld = choice == MTP_UNUSED_ANY ? &heap->withheld : NULL,
+    };
     if (choice >= MTP_UNUSED_STALE) {
         finding.search = add_relaxed(&heap->searches, 2) | 1;
         mtp_descriptors_sweep(&heap->descriptors);

@@ -141,10 +141,10 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     empty_window(drain, choose_window(drain), &watch);
     mtp_domain_gather(&pool->domain);
     allow_for(drain, 0);
-    set_window(&pool->domain, (struct mtp_range){0, 0});
-    mtp_stop_withholding(pool);
-    /* At once, since the threads will soon find those holes again. */
     mtp_release(
         pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = &watch});
+    /* Only now, or a thread might move back in before the release. */
+    set_window(&pool->domain, (struct mtp_range){0, 0});
+    mtp_stop_withholding(pool);
     mtp_unwatch_traffic(&watch);
 }

@@ -224,6 +224,31 @@ static void a_span_freed_in_a_window_is_withheld_at_once(void)
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
+static size_t unused_bytes(enum mtp_unused_choice choice)
+{
+    struct mtp_unused unused = {.wanted = SIZE_MAX};
+    mtp_heap_take_unused(&heap, choice, &unused);
+    check_invariants();
+    size_t found = unused.found;
+    mtp_heap_restore_unused(&heap, &unused);
+    return found;
+}
+
+static void a_withheld_chunk_is_unused_once_it_is_whole(void)
+{
+    open_heap();
+    struct mtp_span *first = take(UNITS / 2, NULL, MTP_AT_HOME);
+    struct mtp_span *second = take(UNITS / 2, NULL, MTP_AT_HOME);
+    mtp_heap_set_window(&heap, chunk.usable);
+    give(first, NULL);
+    CHECK_EQ(unused_bytes(MTP_UNUSED_ANY), 0);
+    CHECK(!take(1, NULL, MTP_EXHAUSTIVE));
+    give(second, NULL);
+    CHECK_EQ(unused_bytes(MTP_UNUSED_STALE), 0);
+    CHECK_EQ(unused_bytes(MTP_UNUSED_ANY), CHUNK_SIZE);
+    check_invariants();
+}
+
 static uintptr_t page_of(const struct mtp_span *descriptor)
 {
     return (uintptr_t)descriptor / mtp_os_page_size();
@@ -284,4 +309,5 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
+         TAP_CASE(a_withheld_chunk_is_unused_once_it_is_whole),
          TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))

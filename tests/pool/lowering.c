@@ -1,13 +1,27 @@
-/* Lowering the limit while other threads work. */
+/* Lowering the limit while other threads work. How long it goes on trying is a matter of time, so
+ * these cases run on a clock of their own. */
+#include "supply/release.h"
+#include "support/fake_clock.h"
 #include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 static struct rig rig;
 static atomic_bool done;
 static struct sleeper *grower;
+
+mtpool_status __real_mtp_release(mtpool *pool, struct mtp_release release);
+
+/* The lowering thread is preempted at the worst moment, every time. */
+mtpool_status __wrap_mtp_release(mtpool *pool, struct mtp_release release)
+{
+    if (gettid() == getpid())
+        fake_clock_give_turn();
+    return __real_mtp_release(pool, release);
+}
 
 static void take_and_free(void *size, size_t index)
 {
@@ -67,12 +81,21 @@ enum {
 
 static atomic_uint steps;
 
+static bool goes_on(void)
+{
+    fake_clock_note_step();
+    if (!done)
+        return true;
+    fake_clock_leave();
+    return false;
+}
+
 static void replace_blocks(void *seed, size_t index)
 {
     (void)index;
     uint64_t random = random_seed((uintptr_t)seed);
     void *blocks[BLOCKS] = {0};
-    for (; !done; steps++) {
+    for (; goes_on(); steps++) {
         void **block = &blocks[random_below(&random, BLOCKS)];
         CHECK_OK(mtpool_free(rig.pool, *block));
         *block = rig_alloc(&rig, 1 + random_below(&random, LARGEST));
@@ -104,7 +127,7 @@ static void replace_small_blocks(void *unused, size_t index)
 {
     (void)unused, (void)index;
     void *blocks[128] = {0};
-    for (; !done; steps++) {
+    for (; goes_on(); steps++) {
         void **block = &blocks[steps % COUNT_OF(blocks)];
         CHECK_OK(mtpool_free(rig.pool, *block));
         *block = rig_alloc(&rig, KIB);
@@ -141,11 +164,19 @@ static void slabs_that_are_never_empty_are_drained(void)
 static void replace_large_blocks(void *blocks, size_t index)
 {
     (void)index;
-    for (; !done; steps++) {
+    for (; goes_on(); steps++) {
         void **block = (void **)blocks + steps % BLOCKS;
         CHECK_OK(mtpool_free_deferred(rig.pool, *block));
         *block = rig_alloc(&rig, LARGEST);
     }
+}
+
+static struct sleeper *start_replacing(void *blocks[BLOCKS])
+{
+    unsigned before = steps;
+    struct sleeper *thread = sleeper_start(replace_large_blocks, blocks);
+    CHECK_EVENTUALLY(steps != before);
+    return thread;
 }
 
 /* Of three chunks, two have a block that stays, and one has the blocks that are being replaced.
@@ -168,10 +199,7 @@ static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t working_chunk)
     for (size_t i = 0; i < CHUNKS; i++)
         CHECK_OK(mtpool_free(rig.pool, fillers[i]));
     CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
-    unsigned before = steps;
-    struct sleeper *thread = sleeper_start(replace_large_blocks, blocks);
-    CHECK_EVENTUALLY(steps != before);
-    return thread;
+    return start_replacing(blocks);
 }
 
 static void chunks_whose_blocks_stay_are_passed_over(void)
@@ -189,13 +217,37 @@ static void chunks_whose_blocks_stay_are_passed_over(void)
     }
 }
 
+/* The hole in the pinned chunk is the larger, so the thread would be back in its own chunk with its
+ * first request after the drain. */
+static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
+{
+    rig = rig_open("growth=0,cache=0");
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    rig_alloc(&rig, LARGEST);
+    void *filler = rig_alloc(&rig, stats_of(rig.pool).largest_free);
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 32 * MIB)));
+    void *blocks[BLOCKS];
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = rig_alloc(&rig, LARGEST);
+    CHECK_OK(mtpool_free(rig.pool, filler));
+    struct sleeper *thread = start_replacing(blocks);
+    CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
+    CHECK_OK(mtpool_configure(rig.pool, "limit=80M"));
+    CHECK_LE(stats_of(rig.pool).reserved, 80 * MIB);
+    done = true;
+    sleeper_join(thread);
+    rig_close(&rig);
+}
+
 static _Thread_local bool is_lowering;
 static atomic_bool was_served;
 
 static void take_what_is_withheld(void *unused, size_t index)
 {
     (void)unused, (void)index;
+    fake_clock_note_step();
     void *block = rig_alloc(&rig, 16 * MIB);
+    fake_clock_leave();
     was_served = true;
     CHECK_OK(mtpool_free(rig.pool, block));
 }
@@ -208,7 +260,7 @@ static void ask_during_the_drain(void *unused, enum fake_call call)
         stats_of(rig.pool).largest_free >= 16 * MIB)
         return;
     grower = sleeper_start(take_what_is_withheld, NULL);
-    CHECK_EVENTUALLY(was_served);
+    CHECK_EVENTUALLY((fake_clock_tick(), was_served));
 }
 
 /* The old limit leaves no room to grow, and the new one cannot be met. */
@@ -241,4 +293,5 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          TAP_VARIANT(a_chunk_that_is_never_empty_is_drained, "gpu"),
          ON_PLAIN(slabs_that_are_never_empty_are_drained),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
+         ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
