@@ -115,7 +115,8 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
         tell_observers(pool, lane, span, block);
     note_free(pool, span, block, manner);
 
-    if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture)) &&
+    if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture) ||
+                 mtp_ticket_helps_drain(lane, (uintptr_t)block)) &&
         free_with_ticket(lane, block, manner))
         return MTPOOL_OK;
     if (state)

@@ -21,15 +21,11 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
         mtp_claimant_note_given(claimant, 1, size);
 }
 
-/* The drain closes the window and then stops withholding. So either that finds this span, or the
- * second look here finds the window closed. */
 static MTP_NOINLINE void give_beside_window(struct mtp_heap *heap, struct mtp_span *span)
 {
-    bool is_inside =
-        span->base - load_relaxed(&heap->window_start) < load_relaxed(&heap->window_size) &&
-        span->chunk->use == MTP_CHUNK_SHARED;
+    bool is_inside = mtp_heap_window_has(heap, span->base) && span->chunk->use == MTP_CHUNK_SHARED;
     give(heap, span, is_inside ? &heap->withheld : NULL);
-    if (is_inside && !atomic_load(&heap->window_size))
+    if (is_inside && mtp_heap_window_has_closed(heap))
         mtp_heap_stop_withholding(heap);
 }
 

@@ -134,6 +134,17 @@ bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
  * since its thread might take the hole again before any visit saw it. Set an empty window before
  * the last call to mtp_heap_stop_withholding(). */
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window);
+
+/* A caller that sees parts of two windows only withholds a block too many or too few. */
+static inline bool mtp_heap_window_has(const struct mtp_heap *heap, uintptr_t address)
+{
+    size_t size = load_relaxed(&heap->window_size);
+    return unlikely(size) && address - load_relaxed(&heap->window_start) < size;
+}
+
+/* For one who has just withheld something. The drain closes the window and then stops withholding,
+ * so either that finds the thing, or this is true. */
+bool mtp_heap_window_has_closed(struct mtp_heap *heap);
 /* Makes holes of all those again. Any thread may do so. */
 void mtp_heap_stop_withholding(struct mtp_heap *heap);
 

@@ -122,11 +122,16 @@ bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)
                                   &withholding) == MTP_DONE;
 }
 
-/* A giver that sees parts of two windows only withholds a span too many or too few. */
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window)
 {
     store_relaxed(&heap->window_start, window.start);
-    atomic_store(&heap->window_size, mtp_range_size(window)); /* pairs with give_beside_window() */
+    atomic_exchange(&heap->window_size, mtp_range_size(window)); /* pairs with the update below */
+}
+
+/* An update, since a load could pass the caller's push to a stack. */
+bool mtp_heap_window_has_closed(struct mtp_heap *heap)
+{
+    return !atomic_fetch_add(&heap->window_size, 0);
 }
 
 void mtp_heap_stop_withholding(struct mtp_heap *heap)

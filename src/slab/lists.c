@@ -51,6 +51,16 @@ size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window)
     return bytes;
 }
 
+void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab)
+{
+    mtp_stack_push(&slabs->withheld, &slab->link);
+    /* Each latecomer takes one off again, which need not be its own. */
+    struct mtp_link *link =
+        mtp_heap_window_has_closed(slabs->heap) ? mtp_stack_pop(&slabs->withheld) : NULL;
+    if (link)
+        mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
+}
+
 void mtp_slabs_stop_withholding(struct mtp_slabs *slabs)
 {
     struct mtp_link *living = mtp_slabs_pop_living(slabs, &slabs->withheld);

@@ -3,7 +3,7 @@
 #ifndef MTP_SLAB_LISTS_H
 #define MTP_SLAB_LISTS_H
 
-#include "slab/shard.h"
+#include "slab/slab.h"
 
 /* Empties a list, and recycles the descriptors of its dead slabs. The others come out in the
  * opposite order, so that pushing them back restores it. */
@@ -15,6 +15,9 @@ void mtp_slabs_sweep(struct mtp_slabs *slabs);
 /* Keeps the listed slabs in a window off their lists, so that they empty. Returns the free
  * bytes in all that are withheld. */
 size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window);
+/* For a slab in the heap's window that was full until now. On a list, it might be full again before
+ * the call above saw it. */
+void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab);
 /* Lists them again. Any thread may do so. */
 void mtp_slabs_stop_withholding(struct mtp_slabs *slabs);
 

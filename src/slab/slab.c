@@ -129,7 +129,11 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     } while (!compare_swap(&slab->status, &old, next));
 
     if (!(next & MTP_SLAB_DYING)) {
-        if (!(old & MTP_SLAB_LISTED))
+        if (old & MTP_SLAB_LISTED)
+            return 0;
+        if (mtp_heap_window_has(slabs->heap, slab->base))
+            mtp_slab_withhold(slabs, slab);
+        else
             mtp_slab_list(slabs, slab);
         return 0;
     }

@@ -7,8 +7,8 @@
  *  - Whoever raises the count to all blocks sets DYING in the same step, and gives the span back.
  *    No promise can be outstanding then, and none is made afterwards.
  *  - LISTED means that the slab is on its shard's stack, or withheld, or in the hands of one who
- *    will put it there. A stack cannot drop a node from its middle, so a dead slab stays until it
- * is popped.
+ *    will put it there. A stack cannot drop a node from its middle, so a dead slab stays until
+ *    it is popped.
  *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
  *
  * A fourth flag, VISITED, is only a hint: see mtp_slabs_visit_free_runs(). */

@@ -221,8 +221,9 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     struct mtp_lanes *lanes = lane->lanes;
     bool capturing = atomic_load(&lane->capture) != NULL;
     bool noted = !capturing || mtp_ticket_add_use(lane, block, false);
+    bool is_drained = mtp_ticket_helps_drain(lane, block->address) && ticket_for(lanes, block);
     struct mtp_ticket *ticket = take_ticket(lanes, block);
-    if (!noted || !ticket || !matters_beyond(lane, ticket, idle)) {
+    if (!noted || !ticket || !(is_drained || matters_beyond(lane, ticket, idle))) {
         if (ticket)
             destroy_ticket(lanes, ticket);
         if (!noted) {

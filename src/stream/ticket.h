@@ -17,8 +17,15 @@ bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bo
 /* For a block that will not be handed out after all. */
 void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
 
-/* Frees a block that has uses, or whose lane is capturing. With `idle`, only graphs count. False
- * if it turns out that `lane` alone matters: the caller then frees it as usual. */
+/* A stream would take its own block again and again, and so never let a chunk be drained. With a
+ * ticket, the block waits for the lane out of everyone's reach, and is then withheld. */
+static inline bool mtp_ticket_helps_drain(const struct mtp_lane *lane, uintptr_t address)
+{
+    return !mtp_lane_is_plain(lane) && mtp_heap_window_has(lane->lanes->heap, address);
+}
+
+/* Frees such a block, one that has uses, or one whose lane is capturing. With `idle`, only graphs
+ * count. False if it turns out that `lane` alone matters: the caller then frees it as usual. */
 bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle);
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);

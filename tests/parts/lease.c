@@ -75,6 +75,14 @@ static void decommit(enum mtp_unused_choice choice, size_t wanted, bool may_fail
     mtp_heap_restore_unused(&heap, &unused);
 }
 
+static void move_window(void)
+{
+    uintptr_t start = BASE + random_below(&random_state, RANGE_SIZE / 2);
+    mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
+    mtp_heap_stop_withholding(&heap);
+    mtp_heap_set_window(&heap, (struct mtp_range){start, start + RANGE_SIZE / 4});
+}
+
 static void check_heap(void)
 {
     const char *broken = mtp_heap_check(&heap);
@@ -105,17 +113,43 @@ static void pages_come_and_go_without_loss(void)
         }
         if (one_in(8))
             mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
+        if (one_in(64))
+            move_window();
         if (one_in(8))
             decommit(one_in(2) ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
                      random_size(&random_state, 1, RANGE_SIZE), true);
         check_heap();
     }
+    mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
+    mtp_heap_stop_withholding(&heap);
     for (size_t i = 0; i < SLOTS; i++)
         if (slots[i])
             mtp_heap_give(&heap, slots[i], NULL);
     mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
     decommit(MTP_UNUSED_ANY, SIZE_MAX, false);
     CHECK_EQ(chunk.committed_bytes, 0);
+    check_heap();
+}
+
+/* Every other block stays, and each is a granule and a half. */
+static void withheld_granules_are_unused(void)
+{
+    const struct mtp_shape shape = {.size = 3 * GRANULE / 2, .alignment = UNIT};
+    struct mtp_span *spans[SLOTS];
+    random_state = random_seed(0);
+    open_heap();
+    for (size_t i = 0; i < SLOTS; i++)
+        while (!(spans[i] = take_or_commit(&shape)))
+            continue;
+    decommit(MTP_UNUSED_ANY, SIZE_MAX, false);
+    size_t committed = chunk.committed_bytes;
+    mtp_heap_set_window(&heap, chunk.usable);
+    for (size_t i = 0; i < SLOTS; i += 2)
+        mtp_heap_give(&heap, spans[i], NULL);
+    decommit(MTP_UNUSED_ANY, SIZE_MAX, false);
+    CHECK_EQ(committed - chunk.committed_bytes, SLOTS / 2 * GRANULE);
+    CHECK(!mtp_heap_take(&heap, &(struct mtp_shape){.size = UNIT, .alignment = UNIT},
+                         MTP_EXHAUSTIVE));
     check_heap();
 }
 
@@ -134,4 +168,5 @@ static void the_checker_names_what_is_broken(void)
     CHECK_CONTAINS(mtp_heap_check(&heap), "have memory behind");
 }
 
-TAP_MAIN(TAP_CASE(pages_come_and_go_without_loss), TAP_CASE(the_checker_names_what_is_broken))
+TAP_MAIN(TAP_CASE(pages_come_and_go_without_loss), TAP_CASE(withheld_granules_are_unused),
+         TAP_CASE(the_checker_names_what_is_broken))

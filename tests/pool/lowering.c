@@ -134,6 +134,33 @@ static void replace_small_blocks(void *unused, size_t index)
     }
 }
 
+/* A stream gets its own blocks back without a fence, so these would never be free for anyone. */
+static void replace_on_a_stream(size_t size)
+{
+    struct lane lane = lane_open(&rig);
+    void *blocks[128] = {0};
+    for (; goes_on(); steps++) {
+        void **block = &blocks[steps % COUNT_OF(blocks)];
+        CHECK_OK(mtpool_free_async(lane.stream, *block));
+        *block = lane_alloc(&lane, size);
+        if (block == blocks)
+            fake_stream_finish(lane.native);
+    }
+    lane_close(&lane);
+}
+
+static void replace_small_blocks_on_a_stream(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    replace_on_a_stream(KIB);
+}
+
+static void replace_large_blocks_on_a_stream(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    replace_on_a_stream(40 * KIB);
+}
+
 /* Each block is replaced while the others keep the chunk in use, and no other chunk has room. */
 static void check_drains_one_chunk(thread_body *replace)
 {
@@ -158,6 +185,16 @@ static void a_chunk_that_is_never_empty_is_drained(void)
 static void slabs_that_are_never_empty_are_drained(void)
 {
     check_drains_one_chunk(replace_small_blocks);
+}
+
+static void small_blocks_that_a_stream_reuses_are_drained(void)
+{
+    check_drains_one_chunk(replace_small_blocks_on_a_stream);
+}
+
+static void large_blocks_that_a_stream_reuses_are_drained(void)
+{
+    check_drains_one_chunk(replace_large_blocks_on_a_stream);
 }
 
 /* On a device, only a synchronize brings these blocks back. */
@@ -239,6 +276,24 @@ static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
     rig_close(&rig);
 }
 
+/* No pass of the drain comes between the free and the request. */
+static void a_full_slab_in_a_window_is_withheld_by_its_first_free(void)
+{
+    rig = rig_open("cache=0");
+    void *first = rig_alloc(&rig, KIB);
+    for (size_t i = 1; i < mtp_slab_blocks(mtp_class_of(KIB)); i++)
+        rig_alloc(&rig, KIB);
+    struct mtp_heap *heap = rig.pool->domain.slabs.heap;
+    mtp_heap_set_window(heap,
+                        (struct mtp_range){(uintptr_t)first - MTP_PAGE, (uintptr_t)first + 1});
+    CHECK_OK(mtpool_free(rig.pool, first));
+    CHECK(rig_alloc(&rig, KIB) != first);
+    mtp_heap_set_window(heap, (struct mtp_range){0, 0});
+    mtp_stop_withholding(rig.pool);
+    CHECK(rig_alloc(&rig, KIB) == first);
+    rig_close(&rig);
+}
+
 static _Thread_local bool is_lowering;
 static atomic_bool was_served;
 
@@ -292,6 +347,12 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_PLAIN(a_chunk_that_is_never_empty_is_drained),
          TAP_VARIANT(a_chunk_that_is_never_empty_is_drained, "gpu"),
          ON_PLAIN(slabs_that_are_never_empty_are_drained),
+         TAP_VARIANT(small_blocks_that_a_stream_reuses_are_drained, "gpu"),
+         ON_PINNED(small_blocks_that_a_stream_reuses_are_drained),
+         TAP_VARIANT(large_blocks_that_a_stream_reuses_are_drained, "gpu"),
+         ON_FENCES_ONLY(large_blocks_that_a_stream_reuses_are_drained),
+         ON_SYNCHRONIZE_ONLY(large_blocks_that_a_stream_reuses_are_drained),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
          ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
+         ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
