@@ -54,6 +54,30 @@ static void a_thousand_threads_at_once(void)
     rig_close(&rig);
 }
 
+static void fill_a_bin(void *context, size_t size)
+{
+    const struct rig *rig = context;
+    void *blocks[512];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = rig_alloc(rig, size);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_OK(mtpool_free(rig->pool, blocks[i]));
+    CHECK_OK(mtpool_trim(rig->pool, 0));
+}
+
+/* Each class's bin grows to a capacity of its own. A size of record for each takes 170 KiB. */
+static void bins_of_other_classes_need_little_more_metadata(void)
+{
+    struct rig rig = rig_open(NULL);
+    for (size_t size = 16; size <= 32 * KIB; size *= 2)
+        fill_a_bin(&rig, size);
+    size_t early = STATS_AT_REST(rig.pool).metadata;
+    for (size_t size = 16; size <= 32 * KIB; size += 16 + size / 16)
+        fill_a_bin(&rig, size);
+    CHECK_LE(STATS_AT_REST(rig.pool).metadata - early, 96 * KIB);
+    rig_close(&rig);
+}
+
 static void warm_large(void *rig, size_t index)
 {
     (void)index;
@@ -101,5 +125,6 @@ static void destructors_may_use_the_pool(void)
 }
 
 TAP_MAIN(ON_PLAIN(ten_thousand_threads_in_turn), TAP_VARIANT(a_thousand_threads_at_once, "host"),
+         TAP_VARIANT(bins_of_other_classes_need_little_more_metadata, "host"),
          ON_MEMORIES(an_ended_threads_blocks_serve_the_next),
          ON_MEMORIES(destructors_may_use_the_pool))
