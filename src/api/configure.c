@@ -103,9 +103,9 @@ mtpool_status mtpool_configure(mtpool *pool, const char *options)
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status != MTPOOL_OK)
         return status;
-    pthread_mutex_lock(&pool->control);
+    pthread_mutex_lock(&pool->configuring);
     status = configure(pool, options);
-    pthread_mutex_unlock(&pool->control);
+    pthread_mutex_unlock(&pool->configuring);
     return mtp_conclude(pool, __func__, status);
 }
 

@@ -43,6 +43,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->is_virtual = backend.granularity && values[MTP_VIRTUAL] != MTP_OFF;
     for (size_t option = MTP_FIRST_FIXED_OPTION; option < MTP_OPTION_COUNT; option++)
         store_relaxed(&pool->options[option], values[option]);
+    pthread_mutex_init(&pool->configuring, NULL);
     pthread_mutex_init(&pool->control, NULL);
 
     mtp_store_init(&pool->store, &pool->meta, &backend, place->context, pool->alignment);

@@ -116,7 +116,7 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
     note_free(pool, span, block, manner);
 
     if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture) ||
-                 mtp_ticket_helps_drain(lane, (uintptr_t)block)) &&
+                 mtp_ticket_may_help_drain(lane)) &&
         free_with_ticket(lane, block, manner))
         return MTPOOL_OK;
     if (state)

@@ -17,6 +17,7 @@ struct mtp_lock mtp_first_use_lock;
 
 static void recover_pool(mtpool *pool)
 {
+    pthread_mutex_init(&pool->configuring, NULL);
     pthread_mutex_init(&pool->control, NULL);
     pool->lanes.gate_closings = 0; /* the child's gates are all open */
     mtp_store_after_fork(&pool->store);

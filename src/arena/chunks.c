@@ -177,7 +177,7 @@ MTP_REVOCABLE_STATIC void look_at_withheld(struct mtp_arena *arena, struct mtp_s
     }
 }
 
-/* It starts again if another thread has removed the span that was next. */
+/* It starts again if the span that was next is gone, or has merged and so lost its place. */
 MTP_REVOCABLE_STATIC struct mtp_span *next_withheld(struct mtp_arena *arena,
                                                     struct mtp_finding_unused *finding)
 {
@@ -186,10 +186,11 @@ MTP_REVOCABLE_STATIC struct mtp_span *next_withheld(struct mtp_arena *arena,
         return NULL;
     struct mtp_span *span = cursor->next_withheld;
     if (!span || !mtp_arena_has(arena, span) || !mtp_span_is_claimed(span) ||
-        span->claimant != finding->withheld)
+        span->claimant != finding->withheld || span->size != cursor->next_withheld_size)
         span = mtp_claims_of(arena, finding->withheld)->by_epoch.oldest;
     cursor->next_withheld = span ? span->newer : NULL;
     cursor->is_past_withheld = !cursor->next_withheld;
+    cursor->next_withheld_size = cursor->next_withheld ? cursor->next_withheld->size : 0;
     return span;
 }
 

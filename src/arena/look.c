@@ -46,6 +46,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_walk(struct mtp_arena *arena, void *argu
         copy->claimant = mtp_span_is_claimed(span) ? span->claimant : NULL;
         copy->kind = mtp_span_kind(span);
         copy->chunk_use = segment->chunk->use;
+        copy->chunk_birth = segment->chunk->birth;
         address = copy->range.end;
     }
     walking->next.address = address;

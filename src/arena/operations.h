@@ -134,6 +134,7 @@ struct mtp_unused_cursor {
     size_t most_listed;    /* other threads may keep adding to the list */
     struct mtp_span *rest; /* of the hole that it was in */
     struct mtp_span *next_withheld;
+    size_t next_withheld_size;
     bool is_past_withheld;
     size_t key;
     uintptr_t base;
@@ -246,6 +247,7 @@ struct mtp_span_copy {
     struct mtp_claimant *claimant;
     enum mtp_span_kind kind;
     enum mtp_chunk_use chunk_use;
+    uint32_t chunk_birth;
 };
 
 enum {

@@ -45,6 +45,7 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
+    uint32_t birth; /* its heap's `window_number` when it was added */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */

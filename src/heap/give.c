@@ -23,7 +23,7 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
 
 static MTP_NOINLINE void give_beside_window(struct mtp_heap *heap, struct mtp_span *span)
 {
-    bool is_inside = mtp_heap_window_has(heap, span->base) && span->chunk->use == MTP_CHUNK_SHARED;
+    bool is_inside = mtp_heap_window_has_span(heap, span);
     give(heap, span, is_inside ? &heap->withheld : NULL);
     if (is_inside && mtp_heap_window_has_closed(heap))
         mtp_heap_stop_withholding(heap);

@@ -20,6 +20,7 @@ struct mtp_heap {
     struct mtp_map *map;
     _Atomic uintptr_t window_start; /* see mtp_heap_set_window() */
     _Atomic size_t window_size;
+    _Atomic uint32_t window_number;
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
     _Atomic size_t bytes_in_transit; /* taken, but leased or on their way to the back end */
@@ -135,11 +136,22 @@ bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
  * the last call to mtp_heap_stop_withholding(). */
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window);
 
-/* A caller that sees parts of two windows only withholds a block too many or too few. */
-static inline bool mtp_heap_window_has(const struct mtp_heap *heap, uintptr_t address)
+/* A chunk that has been added since is no part of the window, though it may lie in a gap there: it
+ * is where the blocks are to go. A caller that sees parts of two windows only withholds a block too
+ * many or too few. */
+static inline bool mtp_heap_window_has(const struct mtp_heap *heap, uintptr_t address,
+                                       uint32_t chunk_birth)
 {
-    size_t size = load_relaxed(&heap->window_size);
-    return unlikely(size) && address - load_relaxed(&heap->window_start) < size;
+    return address - load_relaxed(&heap->window_start) < load_relaxed(&heap->window_size) &&
+           chunk_birth != load_relaxed(&heap->window_number);
+}
+
+/* For a taken span. */
+static inline bool mtp_heap_window_has_span(const struct mtp_heap *heap,
+                                            const struct mtp_span *span)
+{
+    return span->chunk->use == MTP_CHUNK_SHARED &&
+           mtp_heap_window_has(heap, span->base, span->chunk->birth);
 }
 
 /* For one who has just withheld something. The drain closes the window and then stops withholding,

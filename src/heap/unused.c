@@ -125,6 +125,7 @@ bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window)
 {
     store_relaxed(&heap->window_start, window.start);
+    add_relaxed(&heap->window_number, 1);
     atomic_exchange(&heap->window_size, mtp_range_size(window)); /* pairs with the update below */
 }
 

@@ -2,7 +2,7 @@
  * memory comes and goes, and keeps its own state after this struct.
  *
  * Locks are taken in this order, and none is held while the program's pressure callback runs:
- *   control > the sweep of caches > a cache's guard > a lane > arenas, by number */
+ *   configuring or control > the sweep of caches > a cache's guard > a lane > arenas, by number */
 #ifndef MTP_POOL_POOL_H
 #define MTP_POOL_POOL_H
 
@@ -59,12 +59,14 @@ struct mtpool {
     _Atomic uint64_t failed_allocs MTP_OWN_LINE;
     _Atomic uint64_t bad_frees;
 
-    /* The control lock orders the calls that may wait: configuring, attaching, capturing. */
+    /* These order the calls that may wait. Lowering a limit needs other threads to go on working,
+     * so attaching, capturing and the rest have a lock of their own. */
+    pthread_mutex_t configuring;
     pthread_mutex_t control;
     struct mtp_attachment *attachments;
     unsigned services; /* that it holds: see control/service.h */
 
-    /* Set under the control lock. What they point to lasts as long as the pool. Readers' acquires
+    /* Set while configuring. What they point to lasts as long as the pool. Readers' acquires
      * pair with the stores in mtp_samples_prepare() and mtp_observers_adopt(). */
     _Atomic(struct mtp_samples *) samples; /* NULL until `profile` is first on */
     _Atomic(const struct mtp_destination *) profile_file;

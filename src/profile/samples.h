@@ -25,7 +25,7 @@ struct mtp_samples {
     _Atomic bool has_run_out;   /* so the profile of that moment has been written */
 };
 
-/* Under the control lock. False for lack of metadata. */
+/* Under the lock for configuring. False for lack of metadata. */
 bool mtp_samples_prepare(mtpool *pool);
 
 /* By the block's owner. A block with a class is left out, as is any for lack of metadata. `entry`

@@ -22,6 +22,7 @@ struct mtp_slab {
     uint16_t blocks;
     uint8_t layout;
     uint8_t origin; /* the group of the shard that the descriptor goes back to */
+    uint32_t chunk_birth;
     struct mtp_span *span;
     uintptr_t base;
     mtp_state *states; /* after the bitmap, on lines of their own */
@@ -33,6 +34,14 @@ static inline void mtp_slab_list(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
     unsigned group = load_acquire(&slab->group); /* pairs with the store in adopt() */
     mtp_stack_push(&mtp_shard_at(slabs, group)->listed[slab->size_class], &slab->link);
+}
+
+/* For whoever answers for its LISTED flag. */
+static inline bool mtp_slab_is_in_window(const struct mtp_slabs *slabs, const struct mtp_slab *slab)
+{
+    return unlikely(load_relaxed(&slabs->heap->window_size)) &&
+           mtp_heap_window_has(mtp_slabs_heap(slabs, slab->size_class), slab->base,
+                               slab->chunk_birth);
 }
 
 static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab *slab,

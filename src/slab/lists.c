@@ -28,26 +28,25 @@ void mtp_slabs_sweep(struct mtp_slabs *slabs)
     }
 }
 
-static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list,
-                            struct mtp_range window)
+static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list)
 {
     size_t bytes = 0;
     struct mtp_link *living = mtp_slabs_pop_living(slabs, list);
     for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
-        bool is_inside = slab->base - window.start < mtp_range_size(window);
+        bool is_inside = mtp_slab_is_in_window(slabs, slab);
         bytes += is_inside ? mtp_slab_free_blocks(slab) * mtp_class_size(slab->size_class) : 0;
         mtp_stack_push(is_inside ? &slabs->withheld : list, link);
     }
     return bytes;
 }
 
-size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window)
+size_t mtp_slabs_withhold(struct mtp_slabs *slabs)
 {
-    size_t bytes = withhold_from(slabs, &slabs->withheld, window);
+    size_t bytes = withhold_from(slabs, &slabs->withheld);
     MTP_FOR_EACH_SHARD (shard, slabs)
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
-            bytes += withhold_from(slabs, &shard->listed[size_class], window);
+            bytes += withhold_from(slabs, &shard->listed[size_class]);
     return bytes;
 }
 

@@ -12,10 +12,10 @@ struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack 
 /* Recycles the descriptors of dead slabs that are still listed. */
 void mtp_slabs_sweep(struct mtp_slabs *slabs);
 
-/* Keeps the listed slabs in a window off their lists, so that they empty. Returns the free
+/* Keeps the listed slabs in the heaps' window off their lists, so that they empty. Returns the free
  * bytes in all that are withheld. */
-size_t mtp_slabs_withhold(struct mtp_slabs *slabs, struct mtp_range window);
-/* For a slab in the heap's window that was full until now. On a list, it might be full again before
+size_t mtp_slabs_withhold(struct mtp_slabs *slabs);
+/* For a slab in that window which was full until now. On a list, it might be full again before
  * the call above saw it. */
 void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab);
 /* Lists them again. Any thread may do so. */

@@ -131,7 +131,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     if (!(next & MTP_SLAB_DYING)) {
         if (old & MTP_SLAB_LISTED)
             return 0;
-        if (mtp_heap_window_has(slabs->heap, slab->base))
+        if (mtp_slab_is_in_window(slabs, slab))
             mtp_slab_withhold(slabs, slab);
         else
             mtp_slab_list(slabs, slab);
@@ -335,6 +335,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->size_class = (uint8_t)size_class;
     slab->span = span;
     slab->base = span->base;
+    slab->chunk_birth = span->chunk->birth;
 
     size_t hottest = first_to_hand_out(size_class);
     size_t start = min_size(align_down(hottest, MTP_STATES_A_LINE), blocks - taken);

@@ -69,6 +69,7 @@ struct mtp_lanes {
     struct mtp_heap *heap;
     struct mtp_slabs *slabs;
     struct mtp_roster streams;
+    _Atomic size_t drain_allowance; /* see mtp_tickets_allow_for_drain() */
     _Atomic(_Atomic(struct mtp_lane *) *) by_tag;
 
     /* Under the pool's control lock. */

@@ -216,12 +216,23 @@ static void count_waiting(struct mtp_lanes *lanes, const struct mtp_block *block
                        block->size);
 }
 
+static bool helps_drain(const struct mtp_lane *lane, const struct mtp_block *block)
+{
+    const struct mtp_lanes *lanes = lane->lanes;
+    return !mtp_lane_is_plain(lane) &&
+           load_relaxed(&lanes->ticket_bytes) + block->size <=
+               load_relaxed(&lanes->drain_allowance) &&
+           mtp_heap_window_has_span(block->slab ? mtp_slabs_heap(lanes->slabs, block->size_class)
+                                                : lanes->heap,
+                                    block->span);
+}
+
 bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle)
 {
     struct mtp_lanes *lanes = lane->lanes;
     bool capturing = atomic_load(&lane->capture) != NULL;
     bool noted = !capturing || mtp_ticket_add_use(lane, block, false);
-    bool is_drained = mtp_ticket_helps_drain(lane, block->address) && ticket_for(lanes, block);
+    bool is_drained = helps_drain(lane, block) && ticket_for(lanes, block);
     struct mtp_ticket *ticket = take_ticket(lanes, block);
     if (!noted || !ticket || !(is_drained || matters_beyond(lane, ticket, idle))) {
         if (ticket)

@@ -18,14 +18,22 @@ bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bo
 void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
 
 /* A stream would take its own block again and again, and so never let a chunk be drained. With a
- * ticket, the block waits for the lane out of everyone's reach, and is then withheld. */
-static inline bool mtp_ticket_helps_drain(const struct mtp_lane *lane, uintptr_t address)
+ * ticket, a block in the window waits for its lane out of everyone's reach, and is then withheld.
+ * A request may be unable to wait for that, so the drain bounds the bytes in tickets by a part of
+ * what it could hand back at once. */
+static inline void mtp_tickets_allow_for_drain(struct mtp_lanes *lanes, size_t bytes)
 {
-    return !mtp_lane_is_plain(lane) && mtp_heap_window_has(lane->lanes->heap, address);
+    store_relaxed(&lanes->drain_allowance, bytes);
 }
 
-/* Frees such a block, one that has uses, or one whose lane is capturing. With `idle`, only graphs
- * count. False if it turns out that `lane` alone matters: the caller then frees it as usual. */
+static inline bool mtp_ticket_may_help_drain(const struct mtp_lane *lane)
+{
+    return load_relaxed(&lane->lanes->drain_allowance) && !mtp_lane_is_plain(lane);
+}
+
+/* Frees a block that has uses, or whose lane is capturing or may help a drain. With `idle`, only
+ * graphs count. False if it turns out that `lane` alone matters: the caller then frees it as usual.
+ */
 bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle);
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);

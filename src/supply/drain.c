@@ -3,7 +3,7 @@
  * memory in a window of addresses is withheld as it appears, and new blocks go elsewhere.
  *
  * Withheld bytes do not count against the new limit, or a pool of one large chunk would have
- * nowhere to put those blocks. But a new chunk may itself lie in the window, so that allowance has
+ * nowhere to put those blocks. A new chunk may be drained in its turn, so that allowance has
  * a cap. Nobody can tell which blocks will stay, so a window that stops emptying is given up for
  * the next. */
 #include "supply/drain.h"
@@ -11,6 +11,7 @@
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "slab/lists.h"
+#include "stream/ticket.h"
 #include "supply/release.h"
 
 struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
@@ -81,7 +82,8 @@ static void withhold_if_in_window(void *context, const struct mtp_span_copy *spa
 {
     struct pass *pass = context;
     if (!has_returnable_memory(span) || span->range.end <= pass->window.start ||
-        span->range.start >= pass->window.end)
+        !mtp_heap_window_has(pass->heap, max_size(span->range.start, pass->window.start),
+                             span->chunk_birth))
         return;
     bool is_withheld = span->kind == MTP_SPAN_HOLE ? mtp_heap_withhold(pass->heap, span)
                                                    : span->claimant == &pass->heap->withheld;
@@ -95,7 +97,7 @@ static struct pass withhold_window(struct mtp_domain *domain, struct mtp_range w
         pass.heap = heap;
         mtp_heap_visit(heap, withhold_if_in_window, &pass);
     }
-    size_t in_slabs = mtp_slabs_withhold(&domain->slabs, window);
+    size_t in_slabs = mtp_slabs_withhold(&domain->slabs);
     pass.withheld += in_slabs;
     pass.busy -= min_size(in_slabs, pass.busy);
     return pass;
@@ -126,6 +128,7 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
         struct pass pass = withhold_window(&drain->pool->domain, choice.window);
         most_withheld = max_size(most_withheld, pass.withheld);
         allow_for(drain, most_withheld);
+        mtp_tickets_allow_for_drain(&drain->pool->lanes, pass.withheld / 2);
         if (pass.busy < least_busy) {
             least_busy = pass.busy;
             stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);

@@ -4,7 +4,7 @@
 
 #include "pool/pool.h"
 
-/* Under the control lock. A failure notes its cause, and leaves the limit as it was. */
+/* Under the lock for configuring. A failure notes its cause, and leaves the limit as it was. */
 mtpool_status mtp_set_limit(mtpool *pool, size_t limit);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "chunk/transit.h"
 #include "slab/lists.h"
+#include "stream/ticket.h"
 #include "supply/state.h"
 
 struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
@@ -43,6 +44,7 @@ void mtp_stop_withholding(mtpool *pool)
 {
     struct mtp_transit transit;
     mtp_transit_begin(&pool->store, &transit);
+    mtp_tickets_allow_for_drain(&pool->lanes, 0);
     mtp_domain_stop_withholding(&pool->domain);
     mtp_traffic_note_move(&pool->store.traffic);
     mtp_transit_end(&transit);

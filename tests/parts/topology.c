@@ -1,5 +1,6 @@
 /* Where blocks go on a machine of 2 nodes and 192 processors. */
 #include "base/topology.h"
+#include "proofs/hooks.h"
 #include "support/checks.h"
 #include "support/fake_topology.h"
 #include "support/random.h"
@@ -208,6 +209,7 @@ static void another_nodes_holes_become_slabs(void)
 
 static void a_few_strays_take_little_metadata(void)
 {
+    race_points_stop_yielding();
     open_pool("check=off");
     static struct turn strays = {.size = 16};
     static void *own[5000];
@@ -281,6 +283,7 @@ static void *many[1 << 17];
 /* Holes that large blocks leave must not all become slabs, one processor's worth at a time. */
 static void a_thread_that_moves_leaves_little_behind(void)
 {
+    race_points_stop_yielding();
     for (size_t size = 16; size <= 8 * KIB; size *= 400) {
         open_pool("huge_pages=off");
         run_threads(1, fill_and_free, &(struct turn){.size = size});

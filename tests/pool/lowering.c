@@ -134,6 +134,8 @@ static void replace_small_blocks(void *unused, size_t index)
     }
 }
 
+static bool attaches_streams;
+
 /* A stream gets its own blocks back without a fence, so these would never be free for anyone. */
 static void replace_on_a_stream(size_t size)
 {
@@ -145,6 +147,10 @@ static void replace_on_a_stream(size_t size)
         *block = lane_alloc(&lane, size);
         if (block == blocks)
             fake_stream_finish(lane.native);
+        if (block == blocks && attaches_streams) {
+            struct lane other = lane_open(&rig);
+            lane_close(&other);
+        }
     }
     lane_close(&lane);
 }
@@ -194,6 +200,12 @@ static void small_blocks_that_a_stream_reuses_are_drained(void)
 
 static void large_blocks_that_a_stream_reuses_are_drained(void)
 {
+    check_drains_one_chunk(replace_large_blocks_on_a_stream);
+}
+
+static void a_thread_that_attaches_streams_is_not_held_up(void)
+{
+    attaches_streams = true;
     check_drains_one_chunk(replace_large_blocks_on_a_stream);
 }
 
@@ -276,6 +288,31 @@ static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
     rig_close(&rig);
 }
 
+/* Two chunks are at work, and the device would put the next one between them. */
+static void a_new_chunk_in_a_gap_of_the_window_is_not_drained(void)
+{
+    rig = rig_open_bounded(256 * MIB, "growth=0,cache=0");
+    void *fillers[] = {rig_alloc(&rig, 16 * MIB), rig_alloc(&rig, 64 * MIB),
+                       rig_alloc(&rig, 64 * MIB)};
+    void *blocks[BLOCKS];
+    for (size_t i = 0; i < 2; i++) {
+        CHECK_OK(mtpool_free(rig.pool, fillers[2 * i]));
+        for (size_t j = i; j < BLOCKS; j += 2)
+            blocks[j] = rig_alloc(&rig, LARGEST);
+        fillers[2 * i] = rig_alloc(&rig, stats_of(rig.pool).largest_free);
+    }
+    for (size_t i = 0; i < COUNT_OF(fillers); i++)
+        CHECK_OK(mtpool_free(rig.pool, fillers[i]));
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_EQ(stats_of(rig.pool).reserved, 80 * MIB);
+    CHECK_OK(mtpool_configure(rig.pool, "growth=auto"));
+    struct sleeper *thread = start_replacing(blocks);
+    CHECK_OK(mtpool_configure(rig.pool, "limit=14M"));
+    done = true;
+    sleeper_join(thread);
+    rig_close(&rig);
+}
+
 /* No pass of the drain comes between the free and the request. */
 static void a_full_slab_in_a_window_is_withheld_by_its_first_free(void)
 {
@@ -339,6 +376,49 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
     rig_close(&rig);
 }
 
+/* Lets the worker go through all of the pool while the device is busy. */
+static void stall_the_drain(void *unused, enum fake_call call)
+{
+    (void)unused;
+    if (!is_lowering || call != FAKE_SYNCHRONIZE || !rig.pool->lanes.drain_allowance)
+        return;
+    is_lowering = false;
+    for (unsigned before = steps; steps - before < 4096;)
+        fake_clock_tick();
+    was_served = true;
+}
+
+static void replace_without_waiting(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    struct lane lane = lane_open(&rig);
+    void *blocks[BLOCKS] = {0};
+    for (; goes_on(); steps++) {
+        void **block = &blocks[steps % BLOCKS];
+        CHECK_OK(mtpool_free_async(lane.stream, *block));
+        *block = MUST(mtpool_alloc_with(rig.pool, LARGEST,
+                                        REQUEST(.stream = lane.stream, .flags = MTPOOL_NO_WAIT)));
+        lane_use_new(&lane, *block);
+    }
+    lane_close(&lane);
+}
+
+/* The pool cannot grow, so the new limit cannot be met. */
+static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
+{
+    rig = rig_open("limit=64M");
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    struct sleeper *thread = sleeper_start(replace_without_waiting, NULL);
+    CHECK_EVENTUALLY(steps > BLOCKS);
+    is_lowering = true;
+    fake_device_observe(rig.device, stall_the_drain, NULL);
+    CHECK_STATUS(mtpool_configure(rig.pool, "limit=16M"), MTPOOL_LIMIT_EXCEEDED);
+    CHECK(was_served);
+    done = true;
+    sleeper_join(thread);
+    rig_close(&rig);
+}
+
 TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_FAKES(no_request_fails_on_a_limit_that_is_refused),
          ON_PLAIN(a_request_waits_to_learn_that_a_limit_is_refused),
@@ -354,5 +434,8 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_SYNCHRONIZE_ONLY(large_blocks_that_a_stream_reuses_are_drained),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
          ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
+         TAP_VARIANT(a_thread_that_attaches_streams_is_not_held_up, "gpu"),
+         ON_PLAIN(a_new_chunk_in_a_gap_of_the_window_is_not_drained),
+         TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),
          ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))

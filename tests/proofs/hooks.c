@@ -46,7 +46,8 @@ void mtp_race_point(void)
     static __thread uint64_t random;
     if (!random)
         random = random_seed(add_relaxed(&threads_seen, 1) + 1);
-    if (random_below(&random, POINTS_A_YIELD) == 0 && !load_relaxed(&is_calm))
+    if (random_below(&random, POINTS_A_YIELD) == 0 && !load_relaxed(&is_calm) &&
+        load_relaxed(&threads_seen) > 1)
         sched_yield();
 }
 
