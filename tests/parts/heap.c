@@ -249,6 +249,24 @@ static void a_withheld_chunk_is_unused_once_it_is_whole(void)
     check_invariants();
 }
 
+static void a_chunk_added_in_a_gap_is_no_part_of_the_window(void)
+{
+    static struct mtp_chunk added = {.usable = {BASE + CHUNK_SIZE, BASE + 2 * CHUNK_SIZE}};
+    const struct mtp_range window = {BASE, BASE + 3 * CHUNK_SIZE};
+    const struct mtp_shape whole = {.size = CHUNK_SIZE, .alignment = UNIT};
+    open_heap();
+    CHECK(take(UNITS, NULL, MTP_AT_HOME));
+    mtp_heap_set_window(&heap, window);
+    add_chunk(&added);
+    mtp_heap_give(&heap, mtp_heap_take(&heap, &whole, MTP_AT_HOME), NULL);
+    struct mtp_span *span = mtp_heap_take(&heap, &whole, MTP_AT_HOME);
+    CHECK(span);
+
+    mtp_heap_set_window(&heap, window);
+    mtp_heap_give(&heap, span, NULL);
+    CHECK(!mtp_heap_take(&heap, &whole, MTP_EXHAUSTIVE));
+}
+
 static uintptr_t page_of(const struct mtp_span *descriptor)
 {
     return (uintptr_t)descriptor / mtp_os_page_size();
@@ -309,5 +327,6 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
+         TAP_CASE(a_chunk_added_in_a_gap_is_no_part_of_the_window),
          TAP_CASE(a_withheld_chunk_is_unused_once_it_is_whole),
          TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))

@@ -288,31 +288,6 @@ static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
     rig_close(&rig);
 }
 
-/* Two chunks are at work, and the device would put the next one between them. */
-static void a_new_chunk_in_a_gap_of_the_window_is_not_drained(void)
-{
-    rig = rig_open_bounded(256 * MIB, "growth=0,cache=0");
-    void *fillers[] = {rig_alloc(&rig, 16 * MIB), rig_alloc(&rig, 64 * MIB),
-                       rig_alloc(&rig, 64 * MIB)};
-    void *blocks[BLOCKS];
-    for (size_t i = 0; i < 2; i++) {
-        CHECK_OK(mtpool_free(rig.pool, fillers[2 * i]));
-        for (size_t j = i; j < BLOCKS; j += 2)
-            blocks[j] = rig_alloc(&rig, LARGEST);
-        fillers[2 * i] = rig_alloc(&rig, stats_of(rig.pool).largest_free);
-    }
-    for (size_t i = 0; i < COUNT_OF(fillers); i++)
-        CHECK_OK(mtpool_free(rig.pool, fillers[i]));
-    CHECK_OK(mtpool_trim(rig.pool, 0));
-    CHECK_EQ(stats_of(rig.pool).reserved, 80 * MIB);
-    CHECK_OK(mtpool_configure(rig.pool, "growth=auto"));
-    struct sleeper *thread = start_replacing(blocks);
-    CHECK_OK(mtpool_configure(rig.pool, "limit=14M"));
-    done = true;
-    sleeper_join(thread);
-    rig_close(&rig);
-}
-
 /* No pass of the drain comes between the free and the request. */
 static void a_full_slab_in_a_window_is_withheld_by_its_first_free(void)
 {
@@ -435,7 +410,6 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
          ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
          TAP_VARIANT(a_thread_that_attaches_streams_is_not_held_up, "gpu"),
-         ON_PLAIN(a_new_chunk_in_a_gap_of_the_window_is_not_drained),
          TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),
          ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
