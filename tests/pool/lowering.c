@@ -351,6 +351,8 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
     rig_close(&rig);
 }
 
+static struct lane busy_lane;
+
 /* Lets the worker go through all of the pool while the device is busy. */
 static void stall_the_drain(void *unused, enum fake_call call)
 {
@@ -358,24 +360,24 @@ static void stall_the_drain(void *unused, enum fake_call call)
     if (!is_lowering || call != FAKE_SYNCHRONIZE || !rig.pool->lanes.drain_allowance)
         return;
     is_lowering = false;
+    fake_stream_hold(busy_lane.native);
     for (unsigned before = steps; steps - before < 4096;)
         fake_clock_tick();
+    fake_stream_release(busy_lane.native);
     was_served = true;
 }
 
 static void replace_without_waiting(void *unused, size_t index)
 {
     (void)unused, (void)index;
-    struct lane lane = lane_open(&rig);
     void *blocks[BLOCKS] = {0};
     for (; goes_on(); steps++) {
         void **block = &blocks[steps % BLOCKS];
-        CHECK_OK(mtpool_free_async(lane.stream, *block));
-        *block = MUST(mtpool_alloc_with(rig.pool, LARGEST,
-                                        REQUEST(.stream = lane.stream, .flags = MTPOOL_NO_WAIT)));
-        lane_use_new(&lane, *block);
+        CHECK_OK(mtpool_free_async(busy_lane.stream, *block));
+        *block = MUST(mtpool_alloc_with(
+            rig.pool, LARGEST, REQUEST(.stream = busy_lane.stream, .flags = MTPOOL_NO_WAIT)));
+        lane_use_new(&busy_lane, *block);
     }
-    lane_close(&lane);
 }
 
 /* The pool cannot grow, so the new limit cannot be met. */
@@ -383,6 +385,7 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
 {
     rig = rig_open("limit=64M");
     CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    busy_lane = lane_open(&rig);
     struct sleeper *thread = sleeper_start(replace_without_waiting, NULL);
     CHECK_EVENTUALLY(steps > BLOCKS);
     is_lowering = true;
@@ -391,6 +394,7 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
     CHECK(was_served);
     done = true;
     sleeper_join(thread);
+    lane_close(&busy_lane);
     rig_close(&rig);
 }
 
