@@ -274,6 +274,17 @@ void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class)
         mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE, &(struct mtp_poll_result){0});
 }
 
+bool mtp_lane_recall_from_drain(struct mtp_lane *lane, mtp_deadline deadline)
+{
+    if (!mtp_lock_until(&lane->lock, deadline))
+        return false;
+    bool found = false;
+    for (struct mtp_epoch *epoch = lane->oldest; epoch; epoch = epoch->next)
+        found |= mtp_waiters_recall(lane, &epoch->waiters);
+    mtp_unlock(&lane->lock);
+    return found;
+}
+
 mtpool_status mtp_lane_detach(struct mtp_lane *lane)
 {
     mtp_lock_until(&lane->lock, MTP_NEVER);

@@ -45,6 +45,10 @@ bool mtp_lanes_backlog_is_due(struct mtp_lane *own);
  * that one new fence, and it would grow again and again. */
 void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class);
 
+/* Lets a stream reuse the blocks in its closed epochs that wait only for a drain's sake. The caller
+ * is in transit. False if it found none. */
+bool mtp_lane_recall_from_drain(struct mtp_lane *lane, mtp_deadline deadline);
+
 /* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
 mtpool_status mtp_lane_detach(struct mtp_lane *lane);
 

@@ -69,7 +69,6 @@ struct mtp_lanes {
     struct mtp_heap *heap;
     struct mtp_slabs *slabs;
     struct mtp_roster streams;
-    _Atomic size_t drain_allowance; /* see mtp_tickets_allow_for_drain() */
     _Atomic(_Atomic(struct mtp_lane *) *) by_tag;
 
     /* Under the pool's control lock. */
@@ -85,6 +84,7 @@ struct mtp_lanes {
     _Atomic unsigned synchronizers;
 
     _Atomic size_t ticket_bytes MTP_OWN_LINE;
+    _Atomic size_t drain_tickets; /* see mtp_lane_recall_from_drain() */
     _Atomic size_t stranded_bytes;
     struct mtp_lock recovery; /* one thread at a time looks for stranded blocks */
 };

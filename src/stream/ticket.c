@@ -21,7 +21,10 @@ struct mtp_ticket {
     size_t size; /* 0 in a wait for all streams */
     unsigned size_class;
     bool then_deferred;
+    bool is_for_drain; /* and for no other reason */
+    /* Where the block goes in the end. */
     struct mtp_graph_ref home;
+    struct mtp_lane *lane; /* without a home */
 };
 
 static struct use *use_of(struct mtp_link *link)
@@ -109,6 +112,8 @@ static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)
 static void pass_on(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
 {
     sub_relaxed(&lanes->ticket_bytes, ticket->size);
+    if (ticket->is_for_drain)
+        sub_relaxed(&lanes->drain_tickets, 1);
     mtp_gauge_restore(
         &lanes->store->map.handed_out,
         mtp_gauge_shard_for_block(lanes->slabs, ticket->size_class, mtp_entry_span(ticket->entry)),
@@ -116,7 +121,7 @@ static void pass_on(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
     if (ticket->home.graph)
         mtp_graph_give(ticket->home, mtp_entry_span(ticket->entry));
     else
-        mtp_lane_give(&lanes->plain, ticket->size_class, ticket->entry, 1);
+        mtp_lane_give(ticket->lane, ticket->size_class, ticket->entry, 1);
 }
 
 void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
@@ -140,6 +145,24 @@ void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters)
         destroy_use(lanes, use_of(link));
         mtp_ticket_drop(lanes, ticket);
     }
+}
+
+bool mtp_waiters_recall(struct mtp_lane *lane, struct mtp_link **waiters)
+{
+    bool found = false;
+    while (*waiters) {
+        struct mtp_ticket *ticket = use_of(*waiters)->ticket;
+        if (ticket->is_for_drain) {
+            MTP_ASSERT(*waiters == &ticket->own.link);
+            mtp_list_pop(waiters);
+            ticket->lane = lane;
+            mtp_ticket_drop(lane->lanes, ticket);
+            found = true;
+        } else {
+            waiters = &(*waiters)->next;
+        }
+    }
+    return found;
 }
 
 /* ---- Freeing ---- */
@@ -219,9 +242,7 @@ static void count_waiting(struct mtp_lanes *lanes, const struct mtp_block *block
 static bool helps_drain(const struct mtp_lane *lane, const struct mtp_block *block)
 {
     const struct mtp_lanes *lanes = lane->lanes;
-    return !mtp_lane_is_plain(lane) &&
-           load_relaxed(&lanes->ticket_bytes) + block->size <=
-               load_relaxed(&lanes->drain_allowance) &&
+    return mtp_ticket_may_help_drain(lane) &&
            mtp_heap_window_has_span(block->slab ? mtp_slabs_heap(lanes->slabs, block->size_class)
                                                 : lanes->heap,
                                     block->span);
@@ -234,7 +255,8 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     bool noted = !capturing || mtp_ticket_add_use(lane, block, false);
     bool is_drained = helps_drain(lane, block) && ticket_for(lanes, block);
     struct mtp_ticket *ticket = take_ticket(lanes, block);
-    if (!noted || !ticket || !(is_drained || matters_beyond(lane, ticket, idle))) {
+    bool matters = ticket && matters_beyond(lane, ticket, idle);
+    if (!noted || !ticket || !(matters || is_drained)) {
         if (ticket)
             destroy_ticket(lanes, ticket);
         if (!noted) {
@@ -258,6 +280,10 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     ticket->entry[1].state = block->state;
     ticket->size = block->size;
     ticket->size_class = block->size_class;
+    ticket->lane = &lanes->plain;
+    ticket->is_for_drain = !matters;
+    if (ticket->is_for_drain)
+        add_relaxed(&lanes->drain_tickets, 1);
     add_relaxed(&lanes->ticket_bytes, block->size);
     count_waiting(lanes, block);
     store_relaxed(&ticket->holders, 1);

@@ -19,16 +19,10 @@ void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *blo
 
 /* A stream would take its own block again and again, and so never let a chunk be drained. With a
  * ticket, a block in the window waits for its lane out of everyone's reach, and is then withheld.
- * A request may be unable to wait for that, so the drain bounds the bytes in tickets by a part of
- * what it could hand back at once. */
-static inline void mtp_tickets_allow_for_drain(struct mtp_lanes *lanes, size_t bytes)
-{
-    store_relaxed(&lanes->drain_allowance, bytes);
-}
-
+ */
 static inline bool mtp_ticket_may_help_drain(const struct mtp_lane *lane)
 {
-    return load_relaxed(&lane->lanes->drain_allowance) && !mtp_lane_is_plain(lane);
+    return !mtp_lane_is_plain(lane) && load_relaxed(&lane->lanes->heap->window_size);
 }
 
 /* Frees a block that has uses, or whose lane is capturing or may help a drain. With `idle`, only
@@ -37,6 +31,9 @@ static inline bool mtp_ticket_may_help_drain(const struct mtp_lane *lane)
 bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle);
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
+/* Takes the blocks that wait only for a drain's sake out of a list of the lane's waiters, and frees
+ * them on the lane as usual. False if there are none. */
+bool mtp_waiters_recall(struct mtp_lane *lane, struct mtp_link **waiters);
 
 /* Stands in for a fence on the whole device, where the back end has none: a ticket without a block,
  * with a waiter in every stream. NULL for lack of metadata. */

@@ -11,7 +11,6 @@
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "slab/lists.h"
-#include "stream/ticket.h"
 #include "supply/release.h"
 
 struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
@@ -128,7 +127,6 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
         struct pass pass = withhold_window(&drain->pool->domain, choice.window);
         most_withheld = max_size(most_withheld, pass.withheld);
         allow_for(drain, most_withheld);
-        mtp_tickets_allow_for_drain(&drain->pool->lanes, pass.withheld / 2);
         if (pass.busy < least_busy) {
             least_busy = pass.busy;
             stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);

@@ -3,7 +3,6 @@
 #include "base/os.h"
 #include "chunk/transit.h"
 #include "slab/lists.h"
-#include "stream/ticket.h"
 #include "supply/state.h"
 
 struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
@@ -44,10 +43,24 @@ void mtp_stop_withholding(mtpool *pool)
 {
     struct mtp_transit transit;
     mtp_transit_begin(&pool->store, &transit);
-    mtp_tickets_allow_for_drain(&pool->lanes, 0);
     mtp_domain_stop_withholding(&pool->domain);
     mtp_traffic_note_move(&pool->store.traffic);
     mtp_transit_end(&transit);
+}
+
+void mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
+{
+    mtpool *pool = watch->pool;
+    /* Tickets may outlast the drain. */
+    if (load_relaxed(&pool->lanes.drain_tickets) && !mtp_lane_is_plain(lane)) {
+        struct mtp_transit transit;
+        mtp_transit_begin(&pool->store, &transit);
+        if (mtp_lane_recall_from_drain(lane, watch->deadline))
+            mtp_traffic_note_move(&pool->store.traffic);
+        mtp_transit_end(&transit);
+    }
+    if (atomic_load(&pool->store.is_changing_limit))
+        mtp_stop_withholding(pool);
 }
 
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)

@@ -89,10 +89,8 @@ static enum mtp_outcome try_if_moved(const struct mtp_search *search)
 
 enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
 {
-    mtpool *pool = search->watch.pool;
     mtp_reclaim_all(&search->watch);
-    if (atomic_load(&pool->store.is_changing_limit)) /* a request comes before a drain */
-        mtp_stop_withholding(pool);
+    mtp_undo_drain(&search->watch, search->request->source);
     note_poll(search);
     return try_if_moved(search);
 }

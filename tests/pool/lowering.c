@@ -209,6 +209,30 @@ static void a_thread_that_attaches_streams_is_not_held_up(void)
     check_drains_one_chunk(replace_large_blocks_on_a_stream);
 }
 
+static void replace_a_huge_block_on_a_stream(void *unused, size_t index)
+{
+    (void)unused, (void)index;
+    struct lane lane = lane_open(&rig);
+    for (void *block = NULL; goes_on(); steps++) {
+        CHECK_OK(mtpool_free_async(lane.stream, block));
+        block = lane_alloc(&lane, 24 * MIB);
+    }
+    lane_close(&lane);
+}
+
+static void a_block_of_over_a_third_of_its_chunk_is_drained(void)
+{
+    rig = rig_open("growth=0");
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    struct sleeper *thread = sleeper_start(replace_a_huge_block_on_a_stream, NULL);
+    CHECK_EVENTUALLY(steps > BLOCKS);
+    CHECK_OK(mtpool_configure(rig.pool, "limit=56M"));
+    CHECK_LE(stats_of(rig.pool).reserved, 56 * MIB);
+    done = true;
+    sleeper_join(thread);
+    rig_close(&rig);
+}
+
 /* On a device, only a synchronize brings these blocks back. */
 static void replace_large_blocks(void *blocks, size_t index)
 {
@@ -357,7 +381,7 @@ static struct lane busy_lane;
 static void stall_the_drain(void *unused, enum fake_call call)
 {
     (void)unused;
-    if (!is_lowering || call != FAKE_SYNCHRONIZE || !rig.pool->lanes.drain_allowance)
+    if (!is_lowering || call != FAKE_SYNCHRONIZE || !rig.pool->lanes.heap->window_size)
         return;
     is_lowering = false;
     fake_stream_hold(busy_lane.native);
@@ -398,6 +422,46 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
     rig_close(&rig);
 }
 
+static void open_a_window_over_everything(void)
+{
+    MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
+        mtp_heap_set_window(heap, (struct mtp_range){0, UINTPTR_MAX});
+}
+
+/* No other memory can serve the request, and the device is stuck. A block that another stream has
+ * used must go on waiting. */
+static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
+{
+    for (size_t size = KIB; size <= MIB; size *= KIB) {
+        rig = rig_open("limit=4M,cache=0");
+        struct lane own = lane_open(&rig);
+        struct lane other = lane_open(&rig);
+        const mtpool_request *at_once = REQUEST(.stream = own.stream, .flags = MTPOOL_NO_WAIT);
+        fake_stream_hold(own.native);
+        fake_stream_hold(other.native);
+        void *drained = lane_alloc(&own, size);
+        void *shared = lane_alloc(&own, size);
+        CHECK_OK(mtpool_record_use(other.stream, shared));
+        while (mtpool_alloc_with(rig.pool, size, at_once))
+            continue;
+        open_a_window_over_everything();
+        CHECK_OK(mtpool_free_async(own.stream, shared));
+        CHECK_OK(mtpool_free_async(own.stream, drained));
+        CHECK_EQ(rig.pool->lanes.drain_tickets, 1);
+        CHECK(!mtpool_alloc_with(rig.pool, size,
+                                 REQUEST(.stream = other.stream, .flags = MTPOOL_NO_WAIT)));
+        CHECK(mtpool_alloc_with(rig.pool, size, at_once) == drained);
+        CHECK(!mtpool_alloc_with(rig.pool, size, at_once));
+        CHECK_EQ(rig.pool->lanes.drain_tickets, 0);
+        CHECK_EQ(stats_of(rig.pool).pending, size);
+        fake_stream_release(own.native);
+        fake_stream_release(other.native);
+        lane_close(&own);
+        lane_close(&other);
+        rig_close(&rig);
+    }
+}
+
 TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_FAKES(no_request_fails_on_a_limit_that_is_refused),
          ON_PLAIN(a_request_waits_to_learn_that_a_limit_is_refused),
@@ -415,5 +479,7 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
          TAP_VARIANT(a_thread_that_attaches_streams_is_not_held_up, "gpu"),
          TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),
+         TAP_VARIANT(a_block_of_over_a_third_of_its_chunk_is_drained, "gpu"),
+         TAP_VARIANT(a_stream_that_runs_out_gets_its_drained_blocks_back, "gpu"),
          ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
