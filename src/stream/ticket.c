@@ -287,7 +287,10 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     add_relaxed(&lanes->ticket_bytes, block->size);
     count_waiting(lanes, block);
     store_relaxed(&ticket->holders, 1);
-    hand_out_waiters(lane, ticket, idle);
+    /* A drain's ticket waits in this lane alone, even if a stale use's tag has a new owner by now.
+     */
+    if (matters)
+        hand_out_waiters(lane, ticket, idle);
     if (!only_captured && !mtp_lane_is_plain(lane))
         wait_in_lane(lane, &ticket->own);
     mtp_ticket_drop(lanes, ticket);

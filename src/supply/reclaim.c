@@ -48,19 +48,22 @@ void mtp_stop_withholding(mtpool *pool)
     mtp_transit_end(&transit);
 }
 
-void mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
+bool mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
 {
     mtpool *pool = watch->pool;
+    bool has_recalled = false;
     /* Tickets may outlast the drain. */
     if (load_relaxed(&pool->lanes.drain_tickets) && !mtp_lane_is_plain(lane)) {
         struct mtp_transit transit;
         mtp_transit_begin(&pool->store, &transit);
-        if (mtp_lane_recall_from_drain(lane, watch->deadline))
+        has_recalled = mtp_lane_recall_from_drain(lane, watch->deadline);
+        if (has_recalled)
             mtp_traffic_note_move(&pool->store.traffic);
         mtp_transit_end(&transit);
     }
     if (atomic_load(&pool->store.is_changing_limit))
         mtp_stop_withholding(pool);
+    return has_recalled;
 }
 
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)

@@ -36,8 +36,8 @@ void mtp_flush_depots(mtpool *pool);
 void mtp_sweep_slabs(mtpool *pool);
 void mtp_stop_withholding(mtpool *pool);
 /* A request comes before a drain. This gives one on `lane` all that a drain keeps from it, with no
- * wait for the device. Call mtp_reclaim_all() first. */
-void mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane);
+ * wait for the device. Call mtp_reclaim_all() first. True if blocks have lost their fence. */
+bool mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane);
 
 /* Whether only mtp_wait_for_device() can bring the rest. */
 bool mtp_awaits_device(const struct mtp_watch *watch);

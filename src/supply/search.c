@@ -90,7 +90,7 @@ static enum mtp_outcome try_if_moved(const struct mtp_search *search)
 enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
 {
     mtp_reclaim_all(&search->watch);
-    mtp_undo_drain(&search->watch, search->request->source);
+    search->needs_fence = mtp_undo_drain(&search->watch, search->request->source);
     note_poll(search);
     return try_if_moved(search);
 }
@@ -192,6 +192,8 @@ enum mtp_outcome mtp_step_await_fences(struct mtp_search *search)
             can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
         if (search->pass > 0)
             search->end_of_polling = min_size(search->end_of_polling, search->deadline);
+        if (search->needs_fence)
+            fence_everything(search);
         search->last_awaited_epoch = atomic_load(&pool->lanes.closings);
         running->beginnings = 1;
     }

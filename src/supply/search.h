@@ -26,6 +26,7 @@ struct mtp_search {
     mtp_deadline deadline; /* the watch has this pass's slice of it */
     struct mtp_watch watch;
     uint64_t traffic_when_tried;
+    bool needs_fence; /* for blocks that it recalled from a drain */
     uint64_t last_awaited_epoch;
     mtp_deadline end_of_polling;
 };

@@ -422,10 +422,14 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
     rig_close(&rig);
 }
 
-static void open_a_window_over_everything(void)
+/* As if a drain had ended right afterwards. */
+static void free_in_a_window(const struct lane *lane, void *block)
 {
     MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
         mtp_heap_set_window(heap, (struct mtp_range){0, UINTPTR_MAX});
+    CHECK_OK(mtpool_free_async(lane->stream, block));
+    MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
+        mtp_heap_set_window(heap, (struct mtp_range){0, 0});
 }
 
 /* No other memory can serve the request, and the device is stuck. A block that another stream has
@@ -444,9 +448,8 @@ static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
         CHECK_OK(mtpool_record_use(other.stream, shared));
         while (mtpool_alloc_with(rig.pool, size, at_once))
             continue;
-        open_a_window_over_everything();
-        CHECK_OK(mtpool_free_async(own.stream, shared));
-        CHECK_OK(mtpool_free_async(own.stream, drained));
+        free_in_a_window(&own, shared);
+        free_in_a_window(&own, drained);
         CHECK_EQ(rig.pool->lanes.drain_tickets, 1);
         CHECK(!mtpool_alloc_with(rig.pool, size,
                                  REQUEST(.stream = other.stream, .flags = MTPOOL_NO_WAIT)));
@@ -460,6 +463,19 @@ static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
         lane_close(&other);
         rig_close(&rig);
     }
+}
+
+/* The request needs the block's chunk released, and so its work finished. */
+static void a_block_that_is_taken_back_is_still_waited_for(void)
+{
+    rig = rig_open("growth=0,limit=32M");
+    struct lane lane = lane_open(&rig);
+    free_in_a_window(&lane, lane_alloc(&lane, 16 * MIB));
+    CHECK_EQ(rig.pool->lanes.drain_tickets, 1);
+    lane_alloc(&lane, 24 * MIB);
+    CHECK_EQ(stats_of(rig.pool).pending, 0);
+    lane_close(&lane);
+    rig_close(&rig);
 }
 
 TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
@@ -481,5 +497,8 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),
          TAP_VARIANT(a_block_of_over_a_third_of_its_chunk_is_drained, "gpu"),
          TAP_VARIANT(a_stream_that_runs_out_gets_its_drained_blocks_back, "gpu"),
+         TAP_VARIANT(a_block_that_is_taken_back_is_still_waited_for, "gpu"),
+         ON_FENCES_ONLY(a_block_that_is_taken_back_is_still_waited_for),
+         ON_SYNCHRONIZE_ONLY(a_block_that_is_taken_back_is_still_waited_for),
          ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
          TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
