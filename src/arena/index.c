@@ -154,6 +154,36 @@ MTP_REVOCABLE struct mtp_span *mtp_index_before(const struct mtp_index *index, s
     return bin_before(index->bins[row * MTP_ROW_BINS + highest_bit(bins)], SIZE_MAX, UINTPTR_MAX);
 }
 
+MTP_ALWAYS_INLINE void set_subdivision(struct mtp_log *log, struct mtp_index *index, size_t bin,
+                                       struct mtp_subdivision *parts)
+{
+    size_t row = bin / MTP_ROW_BINS;
+    PUT(log, index->bins[bin],
+        parts ? (struct mtp_span *)((uintptr_t)parts + MTP_SUBDIVIDED) : NULL);
+    PUT(log, index->bins_subdivided[row],
+        index->bins_subdivided[row] ^ UINT64_C(1) << bin % MTP_ROW_BINS);
+}
+
+/* Given time, every bin is crowded once by chance, so they cannot all keep their subdivisions. Nor
+ * can a bin give its own up whenever it empties, as a busy one would be divided again and again.
+ * The largest sizes are the least often crowded. */
+MTP_REVOCABLE_STATIC struct mtp_subdivision *take_idle_subdivision(struct mtp_log *log,
+                                                                   struct mtp_index *index)
+{
+    if (index->subdivisions < MTP_SUBDIVISIONS_KEPT)
+        return NULL;
+    for (size_t row = MTP_ROWS; row--;) {
+        uint64_t idle = index->bins_subdivided[row] & ~index->bins_used[row];
+        if (idle) {
+            size_t bin = row * MTP_ROW_BINS + highest_bit(idle);
+            struct mtp_subdivision *parts = mtp_subdivision_in(index->bins[bin]);
+            set_subdivision(log, index, bin, NULL);
+            return parts;
+        }
+    }
+    return NULL;
+}
+
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
                                        bool as_lists, struct mtp_subdivision *empty)
 {
@@ -169,17 +199,20 @@ MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *in
         spans[count++] = span;
     }
 
-    PUT(log, empty->has_lists, as_lists);
+    struct mtp_subdivision *idle = take_idle_subdivision(log, index);
+    struct mtp_subdivision *parts = idle ? idle : empty;
+    PUT(log, index->subdivisions, index->subdivisions + !idle);
+    PUT(log, parts->has_lists, as_lists);
     while (as_lists && count--) {
-        push(log, &empty->roots[part_of(spans[count]->key)], spans[count]);
-        PUT(log, empty->used, empty->used | UINT64_C(1) << part_of(spans[count]->key));
+        push(log, &parts->roots[part_of(spans[count]->key)], spans[count]);
+        PUT(log, parts->used, parts->used | UINT64_C(1) << part_of(spans[count]->key));
     }
     while (!as_lists && *bin) {
         size_t lowest = mtp_treap_from(*bin, 0, 0)->key;
         size_t next_part = ((lowest >> part_bits(lowest)) + 1) << part_bits(lowest);
-        mtp_treap_split(log, *bin, next_part, 0, &empty->roots[part_of(lowest)], bin);
-        PUT(log, empty->used, empty->used | UINT64_C(1) << part_of(lowest));
+        mtp_treap_split(log, *bin, next_part, 0, &parts->roots[part_of(lowest)], bin);
+        PUT(log, parts->used, parts->used | UINT64_C(1) << part_of(lowest));
     }
-    PUT(log, *bin, (struct mtp_span *)((uintptr_t)empty + MTP_SUBDIVIDED));
-    return true;
+    set_subdivision(log, index, mtp_index_bin(key), parts);
+    return !idle;
 }

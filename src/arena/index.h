@@ -35,6 +35,8 @@ struct mtp_index {
     uint64_t rows_used;
     uint64_t bins_used[MTP_ROWS];
     struct mtp_span *bins[MTP_BINS];
+    uint64_t bins_subdivided[MTP_ROWS];
+    size_t subdivisions;
 };
 
 MTP_ALWAYS_INLINE size_t mtp_index_bin(size_t key)
@@ -111,7 +113,8 @@ MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_log *log, struct mtp_index *i
     mtp_index_unmark(log, index, bin);
 }
 
-/* `empty` is zeroed. False, leaving it so, if the key's bin needs none or is too large by now.
+/* Subdivides the key's bin, unless it needs none or is too large by now. `empty` is zeroed, and
+ * the result says whether the index has kept it: it may reuse an empty bin's subdivision instead.
  * Lists are for multiples of 8 under 64 KiB, in an index that is never searched by address. */
 MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *index, size_t key,
                                        bool as_lists, struct mtp_subdivision *empty);

@@ -1,5 +1,6 @@
 /* The heap's index, against a search of every hole. */
 #include "arena/index.h"
+#include "base/tuning.h"
 #include "support/random.h"
 #include "support/tap.h"
 
@@ -14,6 +15,7 @@ typedef size_t size_picker(uint64_t *random);
 static struct mtp_index index_of_holes;
 static struct mtp_span holes[CROWD];
 
+static size_t subdivisions_made;
 static bool slivers_go_in_lists;
 static struct mtp_log changes = {.end = changes.entries};
 
@@ -31,8 +33,8 @@ static void file(struct mtp_span *hole, uintptr_t base, size_t size)
     hole->status.kind = MTP_SPAN_HOLE;
     changes.end = changes.entries;
     if (mtp_index_insert(&changes, &index_of_holes, hole, size))
-        mtp_index_subdivide(&changes, &index_of_holes, size, slivers_go_in_lists,
-                            &subdivisions[mtp_index_bin(size)]);
+        subdivisions_made += mtp_index_subdivide(
+            &changes, &index_of_holes, size, slivers_go_in_lists, &subdivisions[subdivisions_made]);
 }
 
 static void unfile(struct mtp_span *hole)
@@ -223,7 +225,32 @@ static void a_crowded_bin_stays_shallow(void)
     check_walk(CROWD / 2);
 }
 
+/* Each bin in turn is crowded and then emptied, except that a few keep a hole. */
+static void bins_that_were_crowded_once_share_their_subdivisions(void)
+{
+    enum {
+        IN_A_CROWD = 16,
+        KEEPERS = 8
+    };
+    uint64_t random = random_seed(0);
+    size_t kept = 0;
+    for (size_t round = 0; round < 1000; round++) {
+        size_t size = random_size(&random, 1 << 10, (size_t)1 << 36);
+        for (size_t i = kept; i < kept + IN_A_CROWD; i++)
+            file(&holes[i], (round * HOLES + i) << 12, size);
+        check_best_fit(size);
+        check_best_fit(size + 1);
+        check_walk(kept + IN_A_CROWD);
+        size_t end = kept + IN_A_CROWD;
+        kept += kept < KEEPERS;
+        for (size_t i = kept; i < end; i++)
+            unfile(&holes[i]);
+    }
+    CHECK_EQ(subdivisions_made, MTP_SUBDIVISIONS_KEPT);
+}
+
 TAP_MAIN(TAP_CASE(sizes_of_every_scale), TAP_CASE(equal_sizes_go_by_address),
          TAP_CASE(sizes_that_share_bins), TAP_CASE(slivers_go_by_size_alone),
          TAP_CASE(sizes_at_the_ends_of_rows), TAP_CASE(bins_rise_with_size_and_skip_none),
-         TAP_CASE(a_crowded_bin_stays_shallow))
+         TAP_CASE(a_crowded_bin_stays_shallow),
+         TAP_CASE(bins_that_were_crowded_once_share_their_subdivisions))
