@@ -164,14 +164,12 @@ MTP_ALWAYS_INLINE void set_subdivision(struct mtp_log *log, struct mtp_index *in
         index->bins_subdivided[row] ^ UINT64_C(1) << bin % MTP_ROW_BINS);
 }
 
-/* Given time, every bin is crowded once by chance, so they cannot all keep their subdivisions. Nor
- * can a bin give its own up whenever it empties, as a busy one would be divided again and again.
- * The largest sizes are the least often crowded. */
+/* Given time, every bin is crowded once by chance, so they cannot all keep their subdivisions. An
+ * empty bin keeps its own only until another needs one, which costs a removal nothing. The largest
+ * sizes are the least often crowded, so they lose theirs first. */
 MTP_REVOCABLE_STATIC struct mtp_subdivision *take_idle_subdivision(struct mtp_log *log,
                                                                    struct mtp_index *index)
 {
-    if (index->subdivisions < MTP_SUBDIVISIONS_KEPT)
-        return NULL;
     for (size_t row = MTP_ROWS; row--;) {
         uint64_t idle = index->bins_subdivided[row] & ~index->bins_used[row];
         if (idle) {
@@ -201,7 +199,6 @@ MTP_REVOCABLE bool mtp_index_subdivide(struct mtp_log *log, struct mtp_index *in
 
     struct mtp_subdivision *idle = take_idle_subdivision(log, index);
     struct mtp_subdivision *parts = idle ? idle : empty;
-    PUT(log, index->subdivisions, index->subdivisions + !idle);
     PUT(log, parts->has_lists, as_lists);
     while (as_lists && count--) {
         push(log, &parts->roots[part_of(spans[count]->key)], spans[count]);

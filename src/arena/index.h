@@ -36,7 +36,6 @@ struct mtp_index {
     uint64_t bins_used[MTP_ROWS];
     struct mtp_span *bins[MTP_BINS];
     uint64_t bins_subdivided[MTP_ROWS];
-    size_t subdivisions;
 };
 
 MTP_ALWAYS_INLINE size_t mtp_index_bin(size_t key)

@@ -91,8 +91,6 @@ enum {
     MTP_TRIES_BEFORE_FAILING = 1024,
     /* `make check-scale`: holes, and preferred blocks. */
     MTP_DEPTH_TO_SUBDIVIDE = 3,
-    /* By an index, though their bins are empty: `make soak`, and the medium mix. */
-    MTP_SUBDIVISIONS_KEPT = 32,
     MTP_REACH_FOR_AN_ANCHOR = 64 << 20,
     MTP_STEPS_FROM_AN_ANCHOR = 512,
     /* Spare descriptors that an arena keeps, and that the heap does before it sweeps them or lets
