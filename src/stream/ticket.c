@@ -287,8 +287,7 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     add_relaxed(&lanes->ticket_bytes, block->size);
     count_waiting(lanes, block);
     store_relaxed(&ticket->holders, 1);
-    /* A drain's ticket waits in this lane alone, even if a stale use's tag has a new owner by now.
-     */
+    /* A drain's ticket waits in this lane alone, even if a stale use's tag has a new owner. */
     if (matters)
         hand_out_waiters(lane, ticket, idle);
     if (!only_captured && !mtp_lane_is_plain(lane))

@@ -18,8 +18,7 @@ bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bo
 void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
 
 /* A stream would take its own block again and again, and so never let a chunk be drained. With a
- * ticket, a block in the window waits for its lane out of everyone's reach, and is then withheld.
- */
+ * ticket, a block in the window waits for its lane out of reach, and is then withheld. */
 static inline bool mtp_ticket_may_help_drain(const struct mtp_lane *lane)
 {
     return !mtp_lane_is_plain(lane) && load_relaxed(&lane->lanes->heap->window_size);

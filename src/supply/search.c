@@ -12,8 +12,7 @@ static enum mtp_outcome try_if(bool changed)
 
 /* ---- Before the pool grows ---- */
 
-/* A request can use its own lane's blocks as they are, but never a direct chunk that waits there.
- */
+/* A request can use its own lane's blocks as they are, but no direct chunk that waits there. */
 static struct mtp_lane *lane_of_use(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
