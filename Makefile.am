@@ -15,7 +15,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 dist_man_MANS = man/libmtpool.3
 TESTS =
-EXTRA_DIST = CONTRIBUTING.md bootstrap docs
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md bootstrap docs
 CLEANFILES =
 
 pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h include/mtpool/profile.h

@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#ifdef MTPOOL_VERSION
-#error "these are not the first release's headers"
+#if defined(MTPOOL_VERSION) && MTPOOL_VERSION > 200
+#error "these are today's headers, and not those of a release"
 #endif
 
 #define MIB ((size_t)1 << 20)
