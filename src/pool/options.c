@@ -49,33 +49,53 @@ struct grammar {
 };
 
 #define WORDS(...) ((const struct word[]){__VA_ARGS__, {NULL, 0}})
-#define PREFIX(letter, bits)                                                                       \
-    {letter, UINT64_C(1) << (bits)}, {letter "b", UINT64_C(1) << (bits)},                          \
+
+/* clang-format off */
+/* Wherever an option can be turned on or off, it takes all of the usual words for that. */
+#define YES(value) \
+    {"on", value}, {"yes", value}, {"y", value}, {"true", value}, {"enable", value}, \
+    {"enabled", value}, {"always", value}
+#define NO(value) \
+    {"off", value}, {"no", value}, {"n", value}, {"false", value}, {"disable", value}, \
+    {"disabled", value}, {"never", value}, {"none", value}
+#define PREFIX(letter, bits) \
+    {letter, UINT64_C(1) << (bits)}, {letter "b", UINT64_C(1) << (bits)}, \
+    {letter "i", UINT64_C(1) << (bits)}, {letter "ib", UINT64_C(1) << (bits)}
+
+static const struct word bytes[] = {
+    {"", 1}, {"b", 1}, PREFIX("k", 10), PREFIX("m", 20), PREFIX("g", 30), PREFIX("t", 40), {NULL, 0}};
+static const struct word nanoseconds[] = {
+    {"ns", 1}, {"us", 1000}, {"ms", MTP_MILLISECOND}, {"s", MTP_SECOND}, {"sec", MTP_SECOND},
+    {"m", 60 * MTP_SECOND}, {"min", 60 * MTP_SECOND}, {"h", 3600 * MTP_SECOND}, {NULL, 0}};
+static const struct word unbounded[] = {NO(MTP_NO_BOUND), {"unlimited", MTP_NO_BOUND}, {NULL, 0}};
+/* clang-format on */
+
+#define ON_OR_OFF                                                                                  \
+    YES(MTP_ON), {"1", MTP_ON}, NO(MTP_OFF),                                                       \
     {                                                                                              \
-        letter "ib", UINT64_C(1) << (bits)                                                         \
+        "0", MTP_OFF                                                                               \
     }
 
-static const struct word bytes[] = {{"", 1},         {"b", 1},        PREFIX("k", 10),
-                                    PREFIX("m", 20), PREFIX("g", 30), PREFIX("t", 40),
-                                    {NULL, 0}};
-
 static const struct grammar a_size = {NULL, bytes, "a size such as 4096, 64K or 1.5G"};
-static const struct grammar a_limit = {WORDS({"none", MTP_NO_BOUND}), bytes,
+static const struct grammar an_amount = {WORDS(NO(0)), bytes,
+                                         "a size such as 64K or 1.5G, or none"};
+static const struct grammar a_limit = {unbounded, bytes,
                                        "a size such as 1.5G, a percentage up to 100%, or none"};
 static const struct grammar a_share = {NULL, WORDS({"%", MTP_MILLION / 100}), NULL};
-static const struct grammar a_threshold = {WORDS({"off", MTP_NO_BOUND}), bytes,
-                                           "a size such as 64M, or off"};
+static const struct grammar a_threshold = {unbounded, bytes, "a size such as 64M, or off"};
 static const struct grammar a_factor = {WORDS({"auto", MTP_NO_BOUND}), WORDS({"", MTP_MILLION}),
                                         "a number such as 0.25, or auto"};
-static const struct grammar a_time = {WORDS({"never", MTP_NO_BOUND}, {"0", 0}),
-                                      WORDS({"ms", MTP_MILLISECOND}, {"s", MTP_SECOND}),
-                                      "a time such as 500ms or 10s, or never"};
-static const struct grammar a_switch = {WORDS({"on", MTP_ON}, {"true", MTP_ON}, {"1", MTP_ON},
-                                              {"off", MTP_OFF}, {"false", MTP_OFF}, {"0", MTP_OFF}),
-                                        NULL, "on or off"};
-static const struct grammar a_wait = {WORDS({"none", MTP_WAIT_NONE}, {"fences", MTP_WAIT_FENCES},
+static const struct grammar a_time = {WORDS(NO(MTP_NO_BOUND), {"0", 0}), nanoseconds,
+                                      "a time such as 500ms, 10s or 1m, or never"};
+static const struct grammar a_switch = {WORDS(ON_OR_OFF), NULL, "on or off"};
+static const struct grammar a_choice = {WORDS(ON_OR_OFF, {"auto", MTP_AUTOMATIC}), NULL,
+                                        "on, off or auto"};
+static const struct grammar a_wait = {WORDS(NO(MTP_WAIT_NONE), {"fences", MTP_WAIT_FENCES},
                                             {"device", MTP_WAIT_DEVICE}, {"all", MTP_WAIT_ALL}),
                                       NULL, "none, fences, device or all"};
+/* These look like settings, so a file is never named after them. */
+static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
+                                            {"null", 0}, {"unlimited", 0}, {NULL, 0}};
 
 static const struct {
     const char *name;
@@ -84,12 +104,12 @@ static const struct {
     [MTP_LIMIT] = {"limit", &a_limit},
     [MTP_MIN_CHUNK] = {"min_chunk", &a_size},
     [MTP_GROWTH] = {"growth", &a_factor},
-    [MTP_MAX_OVERHEAD] = {"max_overhead", &a_size},
+    [MTP_MAX_OVERHEAD] = {"max_overhead", &an_amount},
     [MTP_DIRECT_ABOVE] = {"direct_above", &a_threshold},
-    [MTP_MAX_ALLOC] = {"max_alloc", &a_size},
-    [MTP_CACHE] = {"cache", &a_size},
+    [MTP_MAX_ALLOC] = {"max_alloc", &a_threshold},
+    [MTP_CACHE] = {"cache", &an_amount},
     [MTP_DECAY] = {"decay", &a_time},
-    [MTP_BACKGROUND] = {"background", &a_switch},
+    [MTP_BACKGROUND] = {"background", &a_choice},
     [MTP_OOM_WAIT] = {"oom_wait", &a_wait},
     [MTP_SOFT_LIMIT] = {"soft_limit", &a_limit},
     [MTP_PROFILE] = {"profile", NULL},
@@ -98,9 +118,9 @@ static const struct {
     [MTP_REPORT] = {"report", NULL},
     [MTP_REPORT_INTERVAL] = {"report_interval", &a_time},
     [MTP_NAME] = {"name", NULL},
-    [MTP_RESERVE] = {"reserve", &a_size},
+    [MTP_RESERVE] = {"reserve", &an_amount},
     [MTP_ALIGNMENT] = {"alignment", &a_size},
-    [MTP_PADDING] = {"padding", &a_size},
+    [MTP_PADDING] = {"padding", &an_amount},
     [MTP_VIRTUAL] = {"virtual", &a_switch},
     [MTP_PEERS] = {"peers", &a_switch},
     [MTP_CHECK] = {"check", &a_switch},
@@ -122,6 +142,15 @@ static struct text trimmed(const char *start, const char *end)
     while (start < end && is_space(end[-1]))
         end--;
     return (struct text){start, (size_t)(end - start)};
+}
+
+/* Files of environment variables, such as Docker's, pass quotes on as a part of the value. */
+static struct text unquoted(struct text text)
+{
+    bool is_quoted =
+        text.length >= 2 && (*text.start == '"' || *text.start == '\'') &&
+        memchr(text.start + 1, *text.start, text.length - 1) == text.start + text.length - 1;
+    return is_quoted ? trimmed(text.start + 1, text.start + text.length - 1) : text;
 }
 
 static bool spells(struct text text, const char *lower_case)
@@ -195,21 +224,22 @@ static mtpool_status set_text(enum mtp_option option, struct text value, char *r
     if (!value.length || value.length >= size)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s takes 1 to %zu bytes, not %zu",
                               known[option].name, size - 1, value.length);
-    if (option == MTP_TRACE && spells(value, "off"))
-        value.length = 0;
     memcpy(room, value.start, value.length);
     room[value.length] = '\0';
     return MTPOOL_OK;
 }
 
-/* A switch, or a file, which also turns it on. */
-static mtpool_status set_switch_or_file(struct mtp_options *options, enum mtp_option option,
-                                        struct text text, char file[MTP_PATH_SIZE])
+/* Naming a file turns the option on. Only a profile can be on without one. */
+static mtpool_status set_file(struct mtp_options *options, enum mtp_option option, struct text text,
+                              char file[MTP_PATH_SIZE])
 {
     uint64_t *value = &options->values[option];
+    const char *expected = option == MTP_PROFILE ? "a file, on or off" : "a file, or off";
     *file = '\0';
     if (look_up(text, a_switch.words, value))
-        return option == MTP_REPORT && *value ? refuse(option, text, "a file, or off") : MTPOOL_OK;
+        return *value && option != MTP_PROFILE ? refuse(option, text, expected) : MTPOOL_OK;
+    if (look_up(text, no_file_names, value))
+        return refuse(option, text, expected);
     *value = MTP_ON;
     return set_text(option, text, file, MTP_PATH_SIZE);
 }
@@ -220,10 +250,11 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
     if (option == MTP_NAME)
         return set_text(option, text, options->name, sizeof options->name);
     if (option == MTP_TRACE)
-        return set_text(option, text, options->trace, sizeof options->trace);
-    if (option == MTP_PROFILE || option == MTP_REPORT)
-        return set_switch_or_file(options, option, text,
-                                  option == MTP_PROFILE ? options->profile : options->report);
+        return set_file(options, option, text, options->trace);
+    if (option == MTP_PROFILE)
+        return set_file(options, option, text, options->profile);
+    if (option == MTP_REPORT)
+        return set_file(options, option, text, options->report);
 
     const struct grammar *grammar = known[option].grammar;
     uint64_t *value = &options->values[option];
@@ -232,8 +263,11 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
         options->shares |= mtp_option_bit(option);
         return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
     }
-    if (look_up(text, grammar->words, value))
+    if (look_up(text, grammar->words, value)) {
+        /* A request is padded and aligned after it has passed max_alloc, and must not overflow. */
+        *value = option == MTP_MAX_ALLOC ? MTP_LARGEST_SIZE : *value;
         return MTPOOL_OK;
+    }
     if (!read_quantity(text, grammar->units, value))
         return refuse(option, text, grammar->expected);
 
@@ -272,19 +306,22 @@ static mtpool_status parse_item(struct text item, enum mtp_options_time time,
                               "option %s is for pools; an account takes name and limit",
                               known[option].name);
     options->given |= mtp_option_bit(option);
-    return set_option(options, option, trimmed(equals + 1, end));
+    return set_option(options, option, unquoted(trimmed(equals + 1, end)));
 }
 
 mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
                                 struct mtp_options *options)
 {
-    while (text && *text) {
-        const char *end = strchrnul(text, ',');
-        struct text item = trimmed(text, end);
+    if (!text)
+        return MTPOOL_OK;
+    struct text all = unquoted(trimmed(text, strchr(text, '\0')));
+    for (const char *start = all.start, *end = start + all.length; start < end;) {
+        const char *comma = memchr(start, ',', (size_t)(end - start));
+        struct text item = trimmed(start, comma ? comma : end);
         mtpool_status status = item.length ? parse_item(item, time, options) : MTPOOL_OK;
         if (status != MTPOOL_OK)
             return status;
-        text = *end ? end + 1 : end;
+        start = comma ? comma + 1 : end;
     }
     return MTPOOL_OK;
 }

@@ -50,7 +50,7 @@ enum mtp_option {
 enum mtp_switch {
     MTP_OFF,
     MTP_ON,
-    MTP_AUTOMATIC /* a default that the pool decides; it cannot be written */
+    MTP_AUTOMATIC /* the pool decides */
 };
 
 enum mtp_oom_wait {

@@ -1,6 +1,9 @@
 /* The grammar of options. What each one does is tested with its subject. */
+#include "pool/options.h"
+#include "base/os.h"
 #include "support/rig.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static void sizes_are_binary_in_every_spelling(void)
@@ -15,6 +18,13 @@ static void sizes_are_binary_in_every_spelling(void)
         {"limit=4096KiB", 4 * MIB},
         {"limit=7m", 7 * MIB},
         {"limit=7mib", 7 * MIB},
+        {"limit=512Mi", 512 * MIB},
+        {"limit=2Gi", 2 * GIB},
+        {"\"cache=0,limit=5M\"\r\n", 5 * MIB},
+        {"limit='6M'", 6 * MIB},
+        {"limit=off", SIZE_MAX},
+        {"limit=No", SIZE_MAX},
+        {"limit=unlimited", SIZE_MAX},
         {"limit=1.5G", 1536 * MIB},
         {"limit=0.25GB", 256 * MIB},
         {"limit=2T", 2048 * GIB},
@@ -31,6 +41,53 @@ static void sizes_are_binary_in_every_spelling(void)
         CHECK_EQ(stats_of(pool).limit, limits[i].bytes);
         CHECK_OK(mtpool_destroy(pool));
     }
+}
+
+static uint64_t value_of(const char *text, enum mtp_option option)
+{
+    struct mtp_options options = mtp_default_options;
+    options.values[option] = 12345;
+    CHECK_OK(mtp_options_parse(text, MTP_AT_CREATION, &options));
+    return options.values[option];
+}
+
+static void times_and_switches_are_read_as_people_type_them(void)
+{
+    CHECK_EQ(value_of("decay=1m", MTP_DECAY), 60 * MTP_SECOND);
+    CHECK_EQ(value_of("decay=1.5 min", MTP_DECAY), 90 * MTP_SECOND);
+    CHECK_EQ(value_of("decay=2h", MTP_DECAY), 7200 * MTP_SECOND);
+    CHECK_EQ(value_of("decay=500us", MTP_DECAY), MTP_MILLISECOND / 2);
+    CHECK_EQ(value_of("decay=none", MTP_DECAY), MTP_NO_BOUND);
+    CHECK_EQ(value_of("cache=1m", MTP_CACHE), MIB);
+    CHECK_EQ(value_of("cache=off", MTP_CACHE), 0);
+    CHECK_EQ(value_of("max_alloc=none", MTP_MAX_ALLOC), MTP_LARGEST_SIZE);
+    CHECK_EQ(value_of("check=Yes", MTP_CHECK), MTP_ON);
+    CHECK_EQ(value_of("huge_pages=no", MTP_HUGE_PAGES), MTP_OFF);
+    CHECK_EQ(value_of("background=auto", MTP_BACKGROUND), MTP_AUTOMATIC);
+    CHECK_EQ(value_of("oom_wait=no", MTP_OOM_WAIT), MTP_WAIT_NONE);
+    CHECK_EQ(value_of("profile=yes", MTP_PROFILE), MTP_ON);
+    CHECK_EQ(value_of("profile=none", MTP_PROFILE), MTP_OFF);
+}
+
+static void a_word_for_a_setting_never_names_a_file(void)
+{
+    static const char *const names[] = {"profile", "report", "trace"};
+    static const char *const off[] = {"no", "None", "OFF", "false", "0", "disabled", "\"never\""};
+    static const char *const others[] = {"on", "yes", "true", "1", "enabled", "auto", "default"};
+    for (size_t i = 0; i < COUNT_OF(names) * COUNT_OF(off) * 2; i++) {
+        size_t word = i / 2 % COUNT_OF(off);
+        char text[64];
+        snprintf(text, sizeof text, "%s=%s", names[i / 2 / COUNT_OF(off)],
+                 i % 2 ? others[word] : off[word]);
+        struct mtp_options options = mtp_default_options;
+        mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, &options);
+        CHECK(i % 2 || status == MTPOOL_OK);
+        CHECK(!*options.profile && !*options.report && !*options.trace);
+    }
+    CHECK_NULL(mtpool_create("host", "trace=on"), MTPOOL_INVALID_ARGUMENT, "a file");
+    struct mtp_options options = mtp_default_options;
+    CHECK_OK(mtp_options_parse("trace=./no", MTP_AT_CREATION, &options));
+    CHECK_CONTAINS(options.trace, "./no");
 }
 
 static const char *const adjustable[] = {
@@ -82,7 +139,7 @@ static void bad_names_and_values_are_named(void)
     static const char *const bad[] = {
         "colour=red",   "lim=1M",        "limits=1M",       "limit",
         "limit=",       "limit=M",       "limit=-1",        "limit=1X",
-        "limit=1MM",    "limit=1Mi",     "limit=1.2.3M",    "limit=0x10",
+        "limit=1MM",    "limit=1iM",     "limit=1.2.3M",    "limit=0x10",
         "limit=nan",    "limit=101%",    "limit=16777216T", "limit=18446744073709551616",
         "limit=1 2",    "cache=50%",     "growth=-1",       "growth=fast",
         "decay=soon",   "decay=-1s",     "decay=5",         "background=maybe",
@@ -125,6 +182,8 @@ static void configuring_applies_all_or_nothing(void)
 }
 
 TAP_MAIN(TAP_CASE(sizes_are_binary_in_every_spelling),
+         TAP_CASE(times_and_switches_are_read_as_people_type_them),
+         TAP_CASE(a_word_for_a_setting_never_names_a_file),
          TAP_CASE(adjustable_options_apply_at_any_time),
          TAP_CASE(fixed_options_apply_only_at_creation), TAP_CASE(bad_names_and_values_are_named),
          TAP_CASE(very_long_words_are_refused), ON_MEMORIES(configuring_applies_all_or_nothing))
