@@ -95,6 +95,8 @@ static mtpool_status configure(mtpool *pool, const char *text)
     }
     if (decay_changes)
         mtp_decay_restart(pool);
+    if (decay_changes || mtp_decay_is_on(pool))
+        mtp_decay_update_thread();
     return MTPOOL_OK;
 }
 

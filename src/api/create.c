@@ -6,7 +6,7 @@
 #include "api/configure.h"
 #include "api/observers.h"
 #include "backend/host.h"
-#include "base/doorbell.h"
+#include "base/cancellation.h"
 #include "base/tuning.h"
 #include "control/service.h"
 #include "pool/attachment.h"
@@ -92,9 +92,12 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
     mtp_observers_adopt(pool, &observers);
     if (status == MTPOOL_OK && !mtp_registry_add(pool))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
-    if (status == MTPOOL_OK)
-        mtp_decay_restart(pool);
-    return status;
+    if (status != MTPOOL_OK)
+        return status;
+    mtp_decay_restart(pool);
+    if (mtp_decay_is_on(pool) && !pool->serves_libc) /* which is made inside the first malloc() */
+        mtp_decay_update_thread();
+    return MTPOOL_OK;
 }
 
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
@@ -215,7 +218,8 @@ static mtpool_status take_apart(mtpool *pool)
         mtp_domain_assert_sound(&pool->domain);
     mtp_observers_finish(pool);
     mtp_registry_remove(pool);
-    mtp_doorbell_ring(); /* it may have been the last to want the background thread */
+    if (mtp_decay_is_on(pool)) /* it may have been the last to want the background thread */
+        mtp_decay_update_thread();
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
     mtpool_status status = MTPOOL_OK;

@@ -30,7 +30,7 @@ MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_span *span, void *bloc
     if (!mtp_decay_is_on(pool))
         return;
     if (may_release(pool, manner))
-        mtp_decay_before_free(pool);
+        mtp_decay_tend(pool);
     else
         mtp_decay_stir(pool);
 }

@@ -16,6 +16,14 @@ void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct m
 mtpool_status mtpool_private_free(mtpool *pool, void *block);
 /* As mtpool_resize(), for a live block, without the cost of a message. */
 bool mtpool_private_try_resize(mtpool *pool, void *block, size_t size);
+/* As pthread_create(), given libc's own. */
+typedef int mtp_thread_creator(pthread_t *thread, const pthread_attr_t *attributes,
+                               void *(*run)(void *), void *argument);
+int mtpool_private_create_thread(mtp_thread_creator *create, pthread_t *thread,
+                                 const pthread_attr_t *attributes, void *(*run)(void *),
+                                 void *argument);
+/* Before a call that needs the process to have one thread. */
+void mtpool_private_await_own_threads(void);
 /* See supply/pages.h. */
 void mtpool_private_zero(mtpool *pool, void *block, struct mtp_range range);
 void mtpool_private_move(mtpool *pool, void *to, void *from, size_t size);

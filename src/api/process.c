@@ -2,6 +2,8 @@
 
 #include "api/observers.h"
 #include "backend/driver.h"
+#include "base/cancellation.h"
+#include "base/daemon.h"
 #include "base/os.h"
 #include "control/service.h"
 #include "heap/restart.h"
@@ -54,7 +56,8 @@ static void recover_in_child(void)
 void mtp_get_process_ready(void)
 {
     int saved_errno = errno;
-    mtp_process_get_ready(recover_in_child);
+    MTP_POSTPONE_CANCELLATION();
+    mtp_process_get_ready(mtp_daemons_prepare, recover_in_child);
     /* The thread that forked is the child's first. If another gets here instead and no handler
      * runs, the inherited caches just keep their owners. */
     if (mtp_os_thread_id() == getpid())
@@ -65,8 +68,10 @@ void mtp_get_process_ready(void)
 static void in_child_of_fork(void)
 {
     int saved_errno = errno;
+    MTP_POSTPONE_CANCELLATION();
     mtp_get_process_ready();
     mtp_services_resume();
+    mtp_decay_resume_after_fork();
     errno = saved_errno;
 }
 
@@ -84,6 +89,7 @@ __attribute__((constructor(101))) static void on_load(void)
 
 __attribute__((destructor(101))) static void on_exit_or_unload(void)
 {
+    MTP_POSTPONE_CANCELLATION();
     mtp_notice_fork();
     mtp_decay_stop();
     mtp_services_stop();

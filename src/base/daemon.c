@@ -1,33 +1,120 @@
 #include "base/daemon.h"
 
-#include <pthread.h>
+#include "base/os.h"
+
+#include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 
 enum {
     STACK_SIZE = 256 << 10
 };
 
-static int create_thread(void *(*run)(void *), void *argument, size_t stack_size)
+static struct {
+    cpu_set_t processors;
+    bool has_filter; /* of system calls */
+    bool must_keep_policy;
+} at_start;
+
+static MTP_THREAD_LOCAL bool is_starting;
+
+/* ---- Scheduling ----
+ *
+ * A seccomp filter may kill the process for a call that changes how a thread is scheduled. So under
+ * a filter we undo only those changes that the program has itself made under it. If the program has
+ * installed the filter, we know nothing about it, and do not even ask. */
+
+static bool has_filter(void)
+{
+    return prctl(PR_GET_SECCOMP) > 0;
+}
+
+static bool is_real_time(void)
+{
+    int policy = sched_getscheduler(0);
+    return policy == SCHED_FIFO || policy == SCHED_RR;
+}
+
+void mtp_daemons_prepare(void)
+{
+    sched_getaffinity(0, sizeof at_start.processors, &at_start.processors);
+    at_start.has_filter = has_filter();
+    at_start.must_keep_policy = at_start.has_filter && is_real_time();
+}
+
+/* The new thread cannot do this for itself, since it might never get to run. */
+static void ask_for_ordinary_scheduling(pthread_attr_t *attributes)
+{
+    if (has_filter() != at_start.has_filter)
+        return;
+    if (!at_start.must_keep_policy && is_real_time()) {
+        pthread_attr_setinheritsched(attributes, PTHREAD_EXPLICIT_SCHED);
+        pthread_attr_setschedpolicy(attributes, SCHED_OTHER);
+        pthread_attr_setschedparam(attributes, &(struct sched_param){0});
+    }
+    cpu_set_t own;
+    if (sched_getaffinity(0, sizeof own, &own) == 0 && !CPU_EQUAL(&own, &at_start.processors))
+        pthread_attr_setaffinity_np(attributes, sizeof own, &at_start.processors);
+}
+
+/* ---- Starting ---- */
+
+enum wishes {
+    SMALL_STACK = 1,
+    ORDINARY_SCHEDULING = 2
+};
+
+static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread, unsigned wishes)
 {
     pthread_attr_t attributes;
-    pthread_t thread;
+    pthread_t detached;
     pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (stack_size)
-        pthread_attr_setstacksize(&attributes, stack_size);
-    int error = pthread_create(&thread, &attributes, run, argument);
+    if (!thread)
+        pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (wishes & SMALL_STACK)
+        pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    if (wishes & ORDINARY_SCHEDULING)
+        ask_for_ordinary_scheduling(&attributes);
+    is_starting = true;
+    int error = pthread_create(thread ? thread : &detached, &attributes, run, argument);
+    is_starting = false;
     pthread_attr_destroy(&attributes);
     return error;
 }
 
-int mtp_start_daemon(void *(*run)(void *), void *argument)
+int mtp_start_daemon(void *(*run)(void *), void *argument, pthread_t *thread)
 {
+    /* The program's thread-local variables come out of the stack, and may not fit a small one. The
+     * kernel refuses the affinity if the process has lost all of those processors. */
+    static const unsigned attempts[] = {SMALL_STACK | ORDINARY_SCHEDULING, ORDINARY_SCHEDULING, 0};
     sigset_t all;
     sigset_t original;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &original);
-    /* The program's thread-local variables come out of the stack, and may not fit a small one. */
-    int error = create_thread(run, argument, STACK_SIZE) ? create_thread(run, argument, 0) : 0;
+    int error = -1;
+    for (size_t i = 0; error && i < countof(attempts); i++)
+        error = create_thread(run, argument, thread, attempts[i]);
     pthread_sigmask(SIG_SETMASK, &original, NULL);
     return error;
+}
+
+bool mtp_is_starting_daemon(void)
+{
+    return is_starting;
+}
+
+/* ---- Ending ---- */
+
+static void *outlive(void *daemon)
+{
+    mtp_os_await_end_of_thread((pid_t)(intptr_t)daemon);
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    return NULL;
+}
+
+void mtp_daemon_hand_over_exit(void)
+{
+    create_thread(outlive, (void *)(intptr_t)mtp_os_thread_id(), NULL, 0);
 }

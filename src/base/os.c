@@ -29,7 +29,8 @@ enum {
     PAUSES_A_SPIN = 4,
     FIRST_NAP = 50000, /* nanoseconds */
     NAPS_A_DOUBLING = 32,
-    MOST_DOUBLINGS = 5
+    MOST_DOUBLINGS = 5,
+    ROUNDS_FOR_AN_EXIT = 750 /* about a second */
 };
 
 void *mtp_os_map(size_t size)
@@ -232,6 +233,14 @@ pid_t mtp_os_thread_id(void)
 bool mtp_os_thread_has_ended(pid_t thread)
 {
     return syscall(SYS_tgkill, getpid(), thread, 0) != 0 && errno == ESRCH;
+}
+
+void mtp_os_await_end_of_thread(pid_t thread)
+{
+    /* A debugger can keep a dead thread for as long as it likes. */
+    for (unsigned round = 0;
+         round < ROUNDS_FOR_AN_EXIT && syscall(SYS_tgkill, getpid(), thread, 0) == 0;)
+        mtp_os_back_off(&round);
 }
 
 const char *mtp_os_describe_error(int error)

@@ -65,6 +65,9 @@ struct mtp_whereabouts {
 struct mtp_whereabouts mtp_os_whereabouts(void);
 pid_t mtp_os_thread_id(void);
 bool mtp_os_thread_has_ended(pid_t thread);
+/* For a thread that is on its way out. The kernel counts it for a little longer than pthread_join()
+ * waits. */
+void mtp_os_await_end_of_thread(pid_t thread);
 
 /* Has `destructor` called with `value` when this thread ends, if there is a key to be had. `key` is
  * static, and goes with one destructor. This may call calloc. */

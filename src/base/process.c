@@ -24,7 +24,7 @@ static bool claim_mark(uint64_t busy)
     }
 }
 
-void mtp_process_get_ready(void (*recover)(void))
+void mtp_process_get_ready(void (*prepare)(void), void (*recover)(void))
 {
     const uint64_t busy = (uint64_t)getpid() * 2;
     /* Before the mark says busy, since a tracer's mmap() may allocate and so come back here. */
@@ -35,9 +35,9 @@ void mtp_process_get_ready(void (*recover)(void))
             mtp_os_unmap((void *)page, sizeof *page);
         return;
     }
-    if (add_relaxed(&generation, 1) > 0) {
-        recover();
-    } else if (page) {
+    bool is_child = add_relaxed(&generation, 1) > 0;
+    (is_child ? recover : prepare)();
+    if (page && !is_child) {
         store_relaxed(page, busy);
         store_release(&mtp_process_mark, page);
     }

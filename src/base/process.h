@@ -22,9 +22,9 @@ static inline bool mtp_process_is_ready(void)
     return load_acquire(load_acquire(&mtp_process_mark)) & MTP_PROCESS_IS_READY;
 }
 
-/* In a child, the first caller runs `recover` while any others wait. Meanwhile the thread that
- * forked may be making cache hits, and no thread is doing more. */
-void mtp_process_get_ready(void (*recover)(void));
+/* The first caller runs `prepare`, or in a child `recover`, while any others wait. Meanwhile the
+ * thread that forked may be making cache hits, and no thread is doing more. */
+void mtp_process_get_ready(void (*prepare)(void), void (*recover)(void));
 
 /* Moves on in each child. */
 uint32_t mtp_process_generation(void);

@@ -175,10 +175,14 @@ enum {
 
 /* ---- Giving host memory back ---- */
 
-/* The background thread outlasts the gap between one short-lived thread and the next: `make
- * bench-malloc`, relay. As it leaves it cuts the default decay short, but no longer one. */
-#define MTP_CALM_BEFORE_PARTING (80 * MTP_MILLISECOND)
+/* When a process is down to one thread, its unused memory goes back at once, unless the program has
+ * asked for a longer decay than the default. */
 #define MTP_LONGEST_DECAY_TO_CUT_SHORT MTP_SECOND
+/* But a program that keeps starting and joining teams of threads would fault it all in again. After
+ * so many such teams, the background thread waits for the next one: `make bench-malloc`, relay. */
+#define MTP_LONGEST_BRIEF_TEAM (250 * MTP_MILLISECOND)
+#define MTP_BRIEF_TEAMS_TO_LINGER 3
+#define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {
     /* A step of shedding: `make bench-servers`, PostgreSQL. */

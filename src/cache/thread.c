@@ -1,6 +1,5 @@
 #include "cache/thread.h"
 
-#include "base/doorbell.h"
 #include "base/os.h"
 #include "base/process.h"
 
@@ -35,7 +34,7 @@ static struct mtp_roster all_threads;
 static struct mtp_stack spare_threads;
 static _Atomic(struct mtp_link *) next_to_probe;
 static _Atomic size_t living MTP_OWN_LINE;
-static _Atomic uint32_t changes;
+static _Atomic(mtp_thread_end_hook *) end_hook;
 
 struct mtp_thread *mtp_thread_self(void)
 {
@@ -47,16 +46,14 @@ size_t mtp_threads_count(void)
     return atomic_load(&living);
 }
 
-uint32_t mtp_threads_changes(void)
+void mtp_threads_adjust_count(int change)
 {
-    return atomic_load(&changes);
+    atomic_fetch_add(&living, (size_t)change);
 }
 
-static void count_living(int change)
+void mtp_threads_set_end_hook(mtp_thread_end_hook *hook)
 {
-    atomic_fetch_add(&changes, 1);
-    atomic_fetch_add(&living, (size_t)change);
-    mtp_doorbell_ring();
+    atomic_store(&end_hook, hook);
 }
 
 static bool is_inherited(const struct mtp_thread *thread)
@@ -91,7 +88,7 @@ static void end_record(struct mtp_thread *thread)
     }
     free_table(thread);
     if (!is_inherited(thread))
-        count_living(-1);
+        mtp_threads_adjust_count(-1);
     recycle(thread);
 }
 
@@ -104,28 +101,43 @@ static void end_thread(void *record)
         mtpool_private_recent[slot] = &mtp_no_cache;
     atomic_store(&thread->id, 0);
     end_record(thread);
+    mtp_thread_end_hook *hook = atomic_load(&end_hook);
+    if (hook)
+        hook();
 }
+
+enum finding {
+    UNUSED,
+    ALIVE,
+    ENDED_NOW
+};
 
 /* Ends the record if its thread is gone. An inherited record's id means nothing here, and it may be
  * that of the thread which forked. */
-static bool proves_alive(struct mtp_link *link)
+static enum finding probe(struct mtp_link *link)
 {
     struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
     /* Pairs with the thread's own stores of its id. */
     pid_t id = is_inherited(thread) ? 0 : load_acquire(&thread->id);
-    if (!id || !mtp_os_thread_has_ended(id))
-        return id != 0;
-    if (compare_swap(&thread->id, &id, 0))
-        end_record(thread);
-    return false;
+    if (id && !mtp_os_thread_has_ended(id))
+        return ALIVE;
+    if (!id || !compare_swap(&thread->id, &id, 0))
+        return UNUSED;
+    end_record(thread);
+    return ENDED_NOW;
 }
 
-void mtp_threads_verify_count(void)
+bool mtp_threads_verify_count(void)
 {
     size_t alive = 0;
+    size_t ended = 0;
     for (struct mtp_link *link = mtp_roster_first(&all_threads); link && alive < 2;
-         link = link->next)
-        alive += proves_alive(link);
+         link = link->next) {
+        enum finding finding = probe(link);
+        alive += finding == ALIVE;
+        ended += finding == ENDED_NOW;
+    }
+    return ended != 0;
 }
 
 static void end_records_left_behind(void)
@@ -134,7 +146,7 @@ static void end_records_left_behind(void)
     for (unsigned probes = 0; probes < PROBES_A_BIRTH; probes++, link = link->next) {
         if (!link && !(link = mtp_roster_first(&all_threads)))
             return;
-        proves_alive(link);
+        probe(link);
     }
     store_release(&next_to_probe, link);
 }
@@ -166,9 +178,9 @@ static bool be_born(void)
     self->bucket_bits = FIRST_BUCKET_BITS;
     self->in_buckets = 0;
     store_relaxed(&self->generation, mtp_process_generation());
-    count_living(1);
+    mtp_threads_adjust_count(1);
     mtp_current_group();                          /* it may be the first on its node */
-    store_release(&self->id, mtp_os_thread_id()); /* pairs with the load in proves_alive() */
+    store_release(&self->id, mtp_os_thread_id()); /* pairs with the load in probe() */
 
     /* Last, since it may call calloc. */
     static mtp_exit_key key;
@@ -260,7 +272,7 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *l
     bool is_bound = mtp_cache_bind(cache, caches, lane, sibling);
     file(cache);
     /* If this thread leaves its record behind, whoever ends that must see the new cache. Pairs with
-     * the swap in proves_alive(). */
+     * the swap in probe(). */
     store_release(&self->id, load_relaxed(&self->id));
     return is_bound ? cache : NULL;
 }
@@ -305,8 +317,8 @@ void mtp_threads_keep_only_self(void)
 {
     mtp_caches_keep_only(self);
     if (self && is_inherited(self)) {
-        count_living(1);
-        /* These pair with the loads in proves_alive() and is_inherited(). */
+        mtp_threads_adjust_count(1);
+        /* These pair with the loads in probe() and is_inherited(). */
         store_release(&self->id, mtp_os_thread_id());
         store_release(&self->generation, mtp_process_generation());
     }

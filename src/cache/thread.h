@@ -1,6 +1,6 @@
 /* A thread's life, and how it finds its caches.
  *
- *   new --first slow path--> living --key destructor--> ended
+ *   new --enrolled, or first slow path--> living --key destructor--> ended
  *
  * An ended thread may still allocate and free, from later destructors; it goes around the caches.
  * A thread whose first call comes too late for the destructor leaves its record behind, so threads
@@ -46,10 +46,14 @@ void mtp_thread_never_enrol(void);
 
 /* Living threads, and any that have left their records behind. */
 size_t mtp_threads_count(void);
-/* Ends such records, until the count is right or is surely above 1. */
-void mtp_threads_verify_count(void);
-/* Moves on at each birth and each end, which also ring the doorbell. */
-uint32_t mtp_threads_changes(void);
+/* Ends such records, until the count is right or is surely above 1. True if it ended any. */
+bool mtp_threads_verify_count(void);
+/* For counting a thread from before it is created until it has enrolled. */
+void mtp_threads_adjust_count(int change);
+
+/* Each thread calls this as it ends, once it is no longer counted. The process has one. */
+typedef void mtp_thread_end_hook(void);
+void mtp_threads_set_end_hook(mtp_thread_end_hook *hook);
 
 /* In the child of a fork, by any thread. */
 void mtp_threads_after_fork(void);

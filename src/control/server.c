@@ -126,7 +126,7 @@ static void begin_answer(struct client *client)
 {
     if (mtp_command_may_wait(client->command)) {
         store_relaxed(&client->is_aside, true);
-        if (mtp_start_daemon(answer_aside, client) == 0)
+        if (mtp_start_daemon(answer_aside, client, NULL) == 0)
             return;
         store_relaxed(&client->is_aside, false);
     }

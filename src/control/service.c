@@ -96,6 +96,8 @@ static void *run(void *unused)
         sleep = min_size(mtp_report_files_refresh(), LONGEST_SLEEP);
         mtp_unlock(&work_lock);
     }
+    if (is_last_thread())
+        mtp_daemon_hand_over_exit();
     return unused;
 }
 
@@ -105,7 +107,7 @@ static mtpool_status start_what_is_held(void)
     mtpool_status status = listen_if_wanted();
     if (status != MTPOOL_OK || state.is_running || !state.thread_holders)
         return status;
-    int error = mtp_start_daemon(run, NULL);
+    int error = mtp_start_daemon(run, NULL, NULL);
     state.is_running = !error;
     return error ? mtp_note_cause(MTPOOL_UNAVAILABLE,
                                   "cannot start a thread for control or report: %s",

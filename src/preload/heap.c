@@ -26,7 +26,6 @@ static const struct mtp_pool_role role = {
 };
 
 static _Atomic(mtpool *) the_pool;
-static MTP_THREAD_LOCAL bool has_allocated;
 static MTP_THREAD_LOCAL bool is_starting; /* in the call that makes the pool */
 
 void mtp_malloc_complain(const char *text, const char *more)
@@ -111,7 +110,6 @@ static MTP_NOINLINE void *allocate_for(const void *caller, size_t size, size_t a
 {
     int saved_errno = errno;
     mtpool *pool = load_acquire(&the_pool);
-    has_allocated = true;
     mtpool_private_sampler.caller = caller;
     void *block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
                                                : allocate_while_starting(size, alignment, fresh);
@@ -169,7 +167,7 @@ void mtp_malloc_zero(char *block, size_t from, size_t until)
 }
 
 /* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
-static MTP_NOINLINE void free_slowly(void *block, const void *return_address)
+static MTP_NOINLINE void free_slowly(void *block)
 {
     if (unlikely(mtp_early_free(block)))
         return;
@@ -180,15 +178,12 @@ static MTP_NOINLINE void free_slowly(void *block, const void *return_address)
         mtp_malloc_complain(mtpool_last_error(), "");
         abort();
     }
-    /* Only allocations start the background thread, and a thread that only frees needs it too. */
-    if (unlikely(!has_allocated) && !mtp_may_be_glibcs_free(return_address))
-        free(mtp_malloc_slowly(1, 0, NULL, NULL));
     errno = saved_errno;
 }
 
-void mtp_free_after_miss(void *block, const void *return_address)
+void mtp_free_after_miss(void *block)
 {
     if (!mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
                       MTP_OWN_TAG, block))
-        free_slowly(block, return_address);
+        free_slowly(block);
 }

@@ -17,7 +17,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
                         const void *return_address);
 /* The first, for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
-void mtp_free_after_miss(void *block, const void *return_address);
+void mtp_free_after_miss(void *block);
 
 /* Part of a block, leaving alone the pages that are zero already. */
 void mtp_malloc_zero(char *block, size_t from, size_t until);
@@ -83,7 +83,7 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
     if (likely(mtp_free_hit(block)))
         __builtin_prefetch(block);
     else if (block)
-        mtp_free_after_miss(block, __builtin_return_address(0));
+        mtp_free_after_miss(block);
 }
 
 /* `alignment` is a power of two. A size class keeps any alignment that divides its size. */

@@ -1,79 +1,222 @@
+/* The thread is started and ended under one lock. A thread that changes what the job wants does not
+ * always get that lock, or ask for it. So the holder asks the job again after unlocking. All these
+ * accesses are sequentially consistent, so either the holder sees the change, or the other thread
+ * sees what the holder has done. */
 #include "supply/background.h"
 
+#include "base/cancellation.h"
 #include "base/daemon.h"
 #include "base/doorbell.h"
 #include "base/tuning.h"
 #include "cache/thread.h"
 
-#include <pthread.h>
+#include <errno.h>
 
-enum state {
-    ABSENT,
-    RUNNING,
-    IMPOSSIBLE /* it could not be started, or the process is exiting */
-};
+/* So that a process which may have no more threads does not try at each allocation. */
+#define PAUSE_AFTER_FAILURE (10 * MTP_MILLISECOND)
 
-static _Atomic uint32_t state;
-
-static bool switch_state(uint32_t from, uint32_t to)
-{
-    return compare_swap(&state, &from, to);
-}
-
-/* Whoever rang in between saw the thread running, and started no other. */
-static bool may_leave(uint32_t rings)
-{
-    return !switch_state(RUNNING, ABSENT) || mtp_doorbell_rings() == rings ||
-           !switch_state(ABSENT, RUNNING);
-}
-
-static void *run(void *chore)
-{
-    pthread_setname_np(pthread_self(), "mtpool-decay");
-    uint32_t changes = mtp_threads_changes();
-    for (uint64_t changed_at = mtp_os_coarse_time(); mtp_background_is_running();) {
-        uint32_t rings = mtp_doorbell_rings();
-        mtp_threads_verify_count();
-        uint64_t now = mtp_os_coarse_time();
-        if (changes != mtp_threads_changes()) {
-            changes = mtp_threads_changes();
-            changed_at = now;
-        }
-        uint64_t sleep = ((mtp_chore *)chore)(now - changed_at);
-        if (!sleep && may_leave(rings))
-            break;
-        /* While threads come and go, each would otherwise pay for waking this one. */
-        if (now - changed_at < MTP_CALM_BEFORE_PARTING)
-            mtp_os_nap(min_size(sleep, MTP_CALM_BEFORE_PARTING / 2));
-        else
-            mtp_doorbell_listen(rings, sleep);
-    }
-    return NULL;
-}
-
-void mtp_background_start(mtp_chore *chore)
-{
-    if (switch_state(ABSENT, RUNNING) && mtp_start_daemon(run, (void *)chore) != 0)
-        mtp_background_stop();
-}
+static struct mtp_lock lock;
+static pthread_t thread; /* under the lock */
+static _Atomic pid_t thread_id;
+static _Atomic(const struct mtp_background_job *) the_job;
+static _Atomic bool is_running; /* cleared to tell the thread to end */
+static _Atomic bool is_exiting;
+static _Atomic mtp_deadline end_of_pause;
+static _Atomic uint64_t lingers_until; /* 0 if it does not linger */
+static MTP_THREAD_LOCAL bool is_background_thread;
 
 bool mtp_background_is_running(void)
 {
-    return atomic_load(&state) == RUNNING;
+    return atomic_load(&is_running) && !atomic_load(&is_exiting);
 }
 
-bool mtp_background_can_start(void)
+size_t mtp_background_clients(void)
 {
-    return atomic_load(&state) == ABSENT;
+    size_t threads = mtp_threads_count();
+    return threads == 1 && atomic_load(&lingers_until) ? 2 : threads;
 }
+
+/* ---- The thread ---- */
+
+/* True when the time is up. Until then it shortens the thread's sleep. */
+static bool has_lingered_enough(uint64_t *sleep)
+{
+    uint64_t until = atomic_load(&lingers_until);
+    uint64_t now = mtp_os_coarse_time();
+    if (until && now >= until && compare_swap(&lingers_until, &until, 0))
+        return true;
+    if (until)
+        *sleep = min_size(*sleep, max_size(subtract_or_zero(until, now), MTP_MILLISECOND));
+    return false;
+}
+
+static void *run(void *unused);
+
+/* The caller has the lock, here and in end(). */
+static void start(void)
+{
+    atomic_store(&is_running, true);
+    if (mtp_start_daemon(run, NULL, &thread) == 0)
+        return;
+    atomic_store(&is_running, false);
+    store_relaxed(&end_of_pause, mtp_deadline_in(PAUSE_AFTER_FAILURE));
+}
+
+/* The lock's holder may be waiting for this thread to end, so the lock is only tried. */
+static bool leave_if_unwanted(const struct mtp_background_job *job)
+{
+    for (unsigned round = 0; !mtp_try_lock(&lock); mtp_os_back_off(&round))
+        if (!mtp_background_is_running())
+            return true;
+    bool stays = job->is_wanted();
+    if (!stays) {
+        atomic_store(&is_running, false);
+        pthread_detach(pthread_self());
+    }
+    mtp_unlock(&lock);
+    if (stays)
+        return false;
+    if (job->is_wanted() && mtp_try_lock(&lock)) {
+        if (!atomic_load(&is_running))
+            start();
+        mtp_unlock(&lock);
+    } else if (!mtp_threads_count()) {
+        mtp_daemon_hand_over_exit();
+    }
+    return true;
+}
+
+static void *run(void *unused)
+{
+    const struct mtp_background_job *job = atomic_load(&the_job);
+    is_background_thread = true;
+    mtp_thread_never_enrol();
+    atomic_store(&thread_id, mtp_os_thread_id());
+    pthread_setname_np(pthread_self(), "mtpool-decay");
+    for (;;) {
+        uint32_t rings = mtp_doorbell_rings();
+        if (!mtp_background_is_running())
+            return unused;
+        uint64_t sleep = job->work();
+        /* A thread of the program can also end without notice: see cache/thread.h. */
+        bool has_lost_a_thread = mtp_threads_verify_count();
+        if ((has_lingered_enough(&sleep) || has_lost_a_thread) && mtp_background_clients() <= 1) {
+            job->finish();
+            if (leave_if_unwanted(job))
+                return unused;
+        }
+        mtp_doorbell_listen(rings, sleep);
+    }
+}
+
+/* ---- The program's threads ---- */
+
+static void await_exit(void)
+{
+    pid_t id = atomic_exchange(&thread_id, 0);
+    if (id)
+        mtp_os_await_end_of_thread(id);
+}
+
+static void end(void)
+{
+    MTP_POSTPONE_CANCELLATION();
+    atomic_store(&is_running, false);
+    mtp_doorbell_ring();
+    pthread_join(thread, NULL);
+    await_exit();
+}
+
+/* The background thread itself gets here if a back end that it calls uses another pool. */
+static bool lock_until(mtp_deadline deadline)
+{
+    return !is_background_thread && !atomic_load(&is_exiting) && mtp_lock_until(&lock, deadline);
+}
+
+static void update(const struct mtp_background_job *job, mtp_deadline deadline)
+{
+    int saved_errno = errno;
+    for (bool is_done = false; !is_done && lock_until(deadline);) {
+        bool is_wanted = job->is_wanted();
+        if (is_wanted && !atomic_load(&is_running))
+            start();
+        else if (!is_wanted && atomic_load(&is_running))
+            end();
+        else if (!is_wanted)
+            await_exit(); /* it may just have left by itself */
+        mtp_unlock(&lock);
+        is_done = job->is_wanted() == is_wanted;
+    }
+    errno = saved_errno;
+}
+
+void mtp_background_stop_lingering(void)
+{
+    const struct mtp_background_job *job = atomic_load(&the_job);
+    if (!job || mtp_threads_count() > 1)
+        return;
+    atomic_store(&lingers_until, 0);
+    bool was_running = mtp_background_is_running();
+    update(job, MTP_NEVER);
+    if (was_running)
+        job->finish();
+}
+
+/* Notes that the program is down to one thread. Threads that race here may lose a count. */
+static bool keeps_joining_its_threads(uint64_t now)
+{
+    static _Atomic uint64_t last_time;
+    static _Atomic unsigned times_in_a_row;
+    if (now - atomic_exchange(&last_time, now) > MTP_LONGEST_BRIEF_TEAM)
+        store_relaxed(&times_in_a_row, 0);
+    return add_relaxed(&times_in_a_row, 1) >= MTP_BRIEF_TEAMS_TO_LINGER;
+}
+
+static void after_thread_ends(void)
+{
+    bool has_company = mtp_background_is_running();
+    if (has_company)
+        mtp_threads_verify_count();
+    uint64_t now = mtp_os_coarse_time();
+    if (!has_company || mtp_threads_count() != 1 || !keeps_joining_its_threads(now))
+        mtp_background_stop_lingering();
+    else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING))
+        mtp_doorbell_ring();
+}
+
+void mtp_background_update(const struct mtp_background_job *job, mtp_deadline deadline)
+{
+    if (deadline == MTP_AT_ONCE && !mtp_deadline_has_passed(load_relaxed(&end_of_pause)))
+        return;
+    atomic_store(&the_job, job);
+    mtp_threads_set_end_hook(after_thread_ends);
+    update(job, deadline);
+}
+
+bool mtp_background_end(void)
+{
+    if (!lock_until(MTP_NEVER))
+        return false;
+    bool was_running = atomic_load(&is_running);
+    if (was_running)
+        end();
+    mtp_unlock(&lock);
+    return was_running;
+}
+
+/* ---- The process ---- */
 
 void mtp_background_after_fork(void)
 {
-    store_relaxed(&state, ABSENT);
+    lock = (struct mtp_lock){0};
+    store_relaxed(&thread_id, 0);
+    store_relaxed(&is_running, false);
+    store_relaxed(&is_exiting, false);
+    store_relaxed(&lingers_until, 0);
 }
 
 void mtp_background_stop(void)
 {
-    atomic_store(&state, IMPOSSIBLE);
+    atomic_store(&is_exiting, true);
     mtp_doorbell_ring();
 }

@@ -15,9 +15,7 @@
 #include "supply/state.h"
 
 enum {
-    TICKS_A_DECAY = 4,
-    /* Ample for caches to empty and fences to pass, and for one quiet period. */
-    DECAYS_TO_SETTLE = 4
+    TICKS_A_DECAY = 4
 };
 
 #define SHORTEST_SLEEP (4 * MTP_MILLISECOND)
@@ -64,23 +62,21 @@ static bool tick(mtpool *pool, uint64_t now, bool may_wait)
 
 /* ---- The background thread ---- */
 
+/* By default a single-threaded program has no background thread. A device's driver has threads of
+ * its own, so there it would gain nothing if ours left early. */
 static bool wants_thread(mtpool *pool, size_t threads)
 {
     uint64_t background = mtp_option(pool, MTP_BACKGROUND);
-    return mtp_decay_is_on(pool) && !pool->is_forked_away &&
-           (background == MTP_AUTOMATIC
-                ? threads > 1 && load_relaxed(&decay_of(pool)->has_second_user)
-                : threads > 0 && background);
+    if (!mtp_decay_is_on(pool) || pool->is_forked_away || !threads)
+        return false;
+    if (background != MTP_AUTOMATIC)
+        return background == MTP_ON;
+    bool is_shared = pool->serves_libc || load_relaxed(&decay_of(pool)->has_second_user);
+    return is_shared && (threads > 1 || pool->has_device);
 }
 
-struct round {
-    uint64_t calm;
-    size_t threads;
-    uint64_t sleep;
-};
-
 /* Returns whether the pool stays awake. */
-static bool tick_in_background(mtpool *pool, struct round *round)
+static bool tick_in_background(mtpool *pool, uint64_t *sleep)
 {
     struct mtp_decay *decay = decay_of(pool);
     uint64_t now = mtp_os_coarse_time();
@@ -100,52 +96,37 @@ static bool tick_in_background(mtpool *pool, struct round *round)
         }
     }
     uint64_t wait = subtract_or_zero(load_relaxed(&decay->next_tick), now);
-    round->sleep = min_size(round->sleep, max_size(wait, SHORTEST_SLEEP));
+    *sleep = min_size(*sleep, max_size(wait, SHORTEST_SLEEP));
     return true;
 }
 
-/* The program is down to one thread, and must soon be able to count on that. The kernel's memory is
- * cheap to get again, so it goes early. A device's is waited for, unless that would keep a process
- * alive that has no thread of its own left. */
-static bool must_part(mtpool *pool, const struct round *round)
-{
-    return !wants_thread(pool, round->threads) && round->calm >= MTP_CALM_BEFORE_PARTING &&
-           (pool->is_host_memory || !round->threads ||
-            round->calm / DECAYS_TO_SETTLE >= mtp_option(pool, MTP_DECAY));
-}
-
-static void part(mtpool *pool)
-{
-    store_relaxed(&decay_of(pool)->first_user, NULL);
-    store_relaxed(&decay_of(pool)->has_second_user, false);
-    if (pool->is_host_memory && mtp_option(pool, MTP_DECAY) <= MTP_LONGEST_DECAY_TO_CUT_SHORT) {
-        mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
-        mtp_flush_depots(pool);
-        release_all(pool, MTP_UNUSED_ANY);
-    }
-}
-
-static bool visit(mtpool *pool, void *round)
+static bool visit(mtpool *pool, void *sleep)
 {
     struct mtp_decay *decay = decay_of(pool);
-    bool is_ours = wants_thread(pool, SIZE_MAX) && mtp_background_is_running();
-    bool parts = is_ours && must_part(pool, round);
-    atomic_fetch_add(&decay->background_passes, 1);
-    if (parts)
-        part(pool);
-    bool stays_awake = is_ours && !parts && tick_in_background(pool, round);
-    atomic_fetch_add(&decay->background_passes, 1);
-    if (parts || !is_ours) {
+    if (!wants_thread(pool, SIZE_MAX)) {
         atomic_store(&decay->is_stirred, false);
-        /* Whoever has wanted the thread since then may have found the pool still stirred. */
-        if (wants_thread(pool, mtp_threads_count()))
-            mtp_decay_stir(pool);
+        mtp_decay_stir(pool); /* whoever has wanted the thread since then found the pool stirred */
+        return false;
     }
+    /* The pool stays awake for the next background thread. */
+    if (!mtp_background_is_running())
+        return true;
+    atomic_fetch_add(&decay->background_passes, 1);
+    bool stays_awake = tick_in_background(pool, sleep);
+    atomic_fetch_add(&decay->background_passes, 1);
     return stays_awake;
 }
 
-static bool is_wanted_by_any_pool(size_t threads)
+static uint64_t visit_awake_pools(void)
 {
+    uint64_t sleep = MTP_UNTIL_RUNG;
+    mtp_registry_visit_awake(visit, &sleep);
+    return sleep;
+}
+
+static bool is_wanted_by_any_pool(void)
+{
+    size_t threads = mtp_background_clients();
     struct mtp_pool_cursor cursor = {0};
     mtpool *pool;
     while ((pool = mtp_registry_next(&cursor)) && !wants_thread(pool, threads))
@@ -154,15 +135,29 @@ static bool is_wanted_by_any_pool(size_t threads)
     return pool != NULL;
 }
 
-static uint64_t visit_awake_pools(uint64_t calm)
+/* The one thread that is left may sleep for good, so what the others have freed goes back now. */
+static void release_for_single_thread(mtpool *pool)
 {
-    struct round round = {.calm = calm, .threads = mtp_threads_count(), .sleep = MTP_UNTIL_RUNG};
-    mtp_registry_visit_awake(visit, &round);
-    return round.sleep != MTP_UNTIL_RUNG || calm < MTP_CALM_BEFORE_PARTING ||
-                   is_wanted_by_any_pool(round.threads)
-               ? round.sleep
-               : 0;
+    store_relaxed(&decay_of(pool)->first_user, NULL);
+    store_relaxed(&decay_of(pool)->has_second_user, false);
+    if (mtp_option(pool, MTP_DECAY) > MTP_LONGEST_DECAY_TO_CUT_SHORT)
+        return;
+    mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
+    mtp_flush_depots(pool);
+    release_all(pool, MTP_UNUSED_ANY);
 }
+
+static void release_shared_pools(void)
+{
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *pool; mtp_background_clients() <= 1 && (pool = mtp_registry_next(&cursor));)
+        if (wants_thread(pool, 2) && !wants_thread(pool, 1))
+            release_for_single_thread(pool);
+    mtp_registry_unpin(&cursor);
+}
+
+static const struct mtp_background_job job = {is_wanted_by_any_pool, visit_awake_pools,
+                                              release_shared_pools};
 
 /* ---- The program's own calls ---- */
 
@@ -178,7 +173,7 @@ static void note_user(mtpool *pool)
 
 bool mtp_decay_is_in_background(mtpool *pool)
 {
-    return mtp_background_is_running() && wants_thread(pool, mtp_threads_count());
+    return mtp_background_is_running() && wants_thread(pool, mtp_background_clients());
 }
 
 void mtp_decay_stir(mtpool *pool)
@@ -190,13 +185,14 @@ void mtp_decay_stir(mtpool *pool)
     mtp_doorbell_ring();
 }
 
-static inline void tend(mtpool *pool, bool may_start_thread)
+void mtp_decay_tend(mtpool *pool)
 {
     note_user(pool);
     mtp_decay_stir(pool);
-    if (wants_thread(pool, mtp_threads_count())) {
-        if (unlikely(mtp_background_can_start()) && may_start_thread)
-            mtp_background_start(visit_awake_pools);
+    if (wants_thread(pool, mtp_background_clients())) {
+        /* Only the drop-in malloc is told when the program creates a thread. */
+        if (unlikely(!mtp_background_is_running()) && !pool->serves_libc)
+            mtp_background_update(&job, MTP_AT_ONCE);
         if (mtp_background_is_running())
             return;
     }
@@ -208,16 +204,6 @@ static inline void tend(mtpool *pool, bool may_start_thread)
     if (lateness >= mtp_option(pool, MTP_DECAY))
         release_all(pool, MTP_UNUSED_ANY);
     tick(pool, now, false);
-}
-
-void mtp_decay_before_free(mtpool *pool)
-{
-    tend(pool, !pool->serves_libc);
-}
-
-void mtp_decay_after_alloc(mtpool *pool)
-{
-    tend(pool, true);
 }
 
 /* A pass that is waiting for the device is not waited for. */
@@ -243,15 +229,14 @@ void mtp_decay_restart(mtpool *pool)
         store_relaxed(&decay_of(pool)->first_user, this_thread());
     store_relaxed(&decay_of(pool)->next_tick, mtp_os_coarse_time());
     store_relaxed(&decay_of(pool)->next_release, 0);
-    /* The drop-in malloc's pool is made too early for this; its next slow path does it. */
-    if (pool->serves_libc)
-        return;
-    if (mtp_decay_is_on(pool))
-        mtp_thread_enrol();
     mtp_decay_stir(pool);
     mtp_doorbell_ring();
-    if (wants_thread(pool, mtp_threads_count()))
-        mtp_background_start(visit_awake_pools);
+}
+
+void mtp_decay_update_thread(void)
+{
+    mtp_thread_enrol();
+    mtp_background_update(&job, MTP_NEVER);
 }
 
 void mtp_decay_after_fork(void)
@@ -264,6 +249,15 @@ void mtp_decay_after_fork(void)
         store_relaxed(&decay_of(pool)->is_stirred, false);
         store_relaxed(&decay_of(pool)->background_passes, 0);
     }
+}
+
+/* Any other pool starts the thread again at its next slow path, but malloc() must not. */
+void mtp_decay_resume_after_fork(void)
+{
+    struct mtp_pool_cursor cursor = {0};
+    for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
+        if (pool->serves_libc && wants_thread(pool, 1))
+            mtp_decay_update_thread();
 }
 
 void mtp_decay_stop(void)

@@ -22,10 +22,8 @@ static inline bool mtp_decay_is_on(const mtpool *pool)
     return mtp_option(pool, MTP_DECAY) != MTP_NO_BOUND;
 }
 
-/* For slow paths while decay is on. In the drop-in malloc only an allocation starts the thread:
- * glibc frees memory while it holds locks that pthread_create needs. */
-void mtp_decay_after_alloc(mtpool *pool);
-void mtp_decay_before_free(mtpool *pool);
+/* For slow paths while decay is on. It never starts a thread for the drop-in malloc's pool. */
+void mtp_decay_tend(mtpool *pool);
 /* For any other call that may leave memory unused. It never waits, or calls the back end. */
 void mtp_decay_stir(mtpool *pool);
 
@@ -37,8 +35,13 @@ mtpool_stats mtp_census_between_passes(mtpool *pool);
 
 /* After creation, and after a change of options. */
 void mtp_decay_restart(mtpool *pool);
+/* Starts or ends the background thread, after a change of the pools, their options or the program's
+ * threads. It must not be called from inside malloc() or free(). */
+void mtp_decay_update_thread(void);
 
 void mtp_decay_after_fork(void);
+/* Then, where a thread may be started. */
+void mtp_decay_resume_after_fork(void);
 /* The process is exiting, and back ends may be gone. */
 void mtp_decay_stop(void);
 

@@ -145,7 +145,7 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint6
     if (flags)
         mtp_decay_stir(pool);
     else
-        mtp_decay_after_alloc(pool);
+        mtp_decay_tend(pool);
     return block;
 }
 

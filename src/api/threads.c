@@ -1,0 +1,56 @@
+/* The drop-in malloc's pthread_create(). It counts each of the program's threads from the start,
+ * and it is where the background thread begins, since the caller is creating a thread anyway. */
+#include "api/private.h"
+#include "api/process.h"
+#include "base/daemon.h"
+#include "supply/background.h"
+#include "supply/decay.h"
+
+#include <errno.h>
+
+struct start {
+    void *(*run)(void *);
+    void *argument;
+};
+
+/* A thread that never allocates must also be seen to end, so it enrols here. */
+static void *enrol_and_run(void *record)
+{
+    struct start start = *(struct start *)record;
+    mtp_meta_free(&mtp_process_meta, record, sizeof start);
+    mtp_thread_enrol();
+    mtp_threads_adjust_count(-1);
+    return start.run(start.argument);
+}
+
+int mtpool_private_create_thread(mtp_thread_creator *create, pthread_t *thread,
+                                 const pthread_attr_t *attributes, void *(*run)(void *),
+                                 void *argument)
+{
+    if (mtp_is_starting_daemon())
+        return create(thread, attributes, run, argument);
+    mtp_notice_fork();
+    struct start *start = mtp_meta_alloc(&mtp_process_meta, sizeof *start);
+    if (!start)
+        return create(thread, attributes, run, argument);
+    *start = (struct start){run, argument};
+    mtp_thread_enrol();
+    mtp_threads_adjust_count(1);
+    int error = create(thread, attributes, enrol_and_run, start);
+    /* Under a limit on threads, the program's come before ours. */
+    if (error == EAGAIN && mtp_background_end())
+        error = create(thread, attributes, enrol_and_run, start);
+    if (error) {
+        mtp_threads_adjust_count(-1);
+        mtp_meta_free(&mtp_process_meta, start, sizeof *start);
+    }
+    mtp_decay_update_thread();
+    return error;
+}
+
+void mtpool_private_await_own_threads(void)
+{
+    mtp_notice_fork();
+    if (mtp_process_owns_its_memory())
+        mtp_background_stop_lingering();
+}
