@@ -7,6 +7,7 @@
 #include "profile/pprof.h"
 #include "profile/samples.h"
 #include "record/trace.h"
+#include "supply/request.h"
 #include "supply/serve.h"
 #include "supply/soft_limit.h"
 
@@ -46,7 +47,7 @@ static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_lane *lane, si
         mtp_samples_add(pool, block, size, __builtin_return_address(0));
     if (pool->trace)
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&lane->serial));
-    if (!flags)
+    if (mtp_flags_allow_chores(flags))
         mtp_soft_limit_after_alloc(pool);
     return block;
 }
@@ -62,6 +63,35 @@ MTP_ALWAYS_INLINE void *alloc_slowly(mtpool *pool, struct mtp_lane *lane, size_t
 void *mtp_alloc_as_wished(mtpool *pool, size_t size, const mtpool_request *wishes)
 {
     return alloc_slowly(pool, &pool->lanes.plain, size, wishes, NULL);
+}
+
+static MTP_NOINLINE void *speculate(mtpool *pool, struct mtp_lane *lane, size_t size,
+                                    mtpool_request wishes)
+{
+    struct mtp_last_error earlier;
+    mtp_save_last_error(&earlier);
+    wishes.flags |= MTP_SPECULATIVE;
+    void *block = (lane == &pool->lanes.plain ? mtp_check_pool(pool, __func__)
+                                              : mtp_check_stream(lane, __func__)) == MTPOOL_OK
+                      ? alloc_slowly(pool, lane, size, &wishes, NULL)
+                      : NULL;
+    if (!block)
+        mtp_restore_last_error(&earlier);
+    return block;
+}
+
+void *mtp_try_alloc(mtpool *pool, mtpool_stream *stream, size_t size)
+{
+    struct mtp_lane *lane = stream ? mtp_lane_of(stream) : &pool->lanes.plain;
+    void *block = stream ? mtp_hit_alloc(lane, MTP_SLOT_STREAM, MTP_HIT_TRACKED, size)
+                         : mtp_hit_alloc(lane, MTP_SLOT_POOL, MTP_HIT_EITHER, size);
+    return likely(block) ? block : speculate(pool, lane, size, (mtpool_request){0});
+}
+
+void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping)
+{
+    return speculate(pool, &pool->lanes.plain, size,
+                     (mtpool_request){.flags = wants_own_mapping ? MTP_OWN_CHUNK : 0});
 }
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)

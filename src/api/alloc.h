@@ -7,4 +7,8 @@
 /* As mtpool_alloc_with(), with no stream, for wishes that need no checking. */
 void *mtp_alloc_as_wished(mtpool *pool, size_t size, const mtpool_request *wishes);
 
+/* As mtpool_alloc() or, with a stream, mtpool_alloc_async(), for a caller that has another way to
+ * go. A failure leaves no trace, and the pressure callback is not called. */
+void *mtp_try_alloc(mtpool *pool, mtpool_stream *stream, size_t size);
+
 #endif

@@ -9,10 +9,10 @@
 #include "pool/classes.h"
 #include "supply/decay.h"
 #include "supply/limit.h"
+#include "supply/pressure.h"
 #include "supply/purge.h"
 #include "supply/reclaim.h"
 #include "supply/soft_limit.h"
-#include "supply/steps.h"
 #include "supply/trim.h"
 
 /* What a percentage is of. */
@@ -105,6 +105,7 @@ mtpool_status mtpool_configure(mtpool *pool, const char *options)
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status != MTPOOL_OK)
         return status;
+    MTP_POSTPONE_CANCELLATION();
     pthread_mutex_lock(&pool->configuring);
     status = configure(pool, options);
     pthread_mutex_unlock(&pool->configuring);

@@ -155,6 +155,7 @@ struct mtp_options mtp_options_of_place(const struct mtp_place_id *id)
 mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp_options *options,
                                  const struct mtp_pool_role *role, mtpool **pool)
 {
+    MTP_POSTPONE_CANCELLATION();
     const struct mtp_place_wishes wishes = {.virtual_memory =
                                                 options->values[MTP_VIRTUAL] == MTP_ON,
                                             .peers = options->values[MTP_PEERS]};
@@ -172,6 +173,7 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
 mtpool_status mtp_pool_create_on(const struct mtp_place *place, const struct mtp_options *options,
                                  mtpool **pool)
 {
+    MTP_POSTPONE_CANCELLATION();
     mtpool_status status = create(place, options, &mtp_ordinary_role, NULL, pool);
     if (status != MTPOOL_OK && place->close)
         place->close(place->context);
@@ -246,6 +248,7 @@ mtpool_status mtpool_destroy(mtpool *pool)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT,
                         "%s: pool \"%s\" has private pools; destroy those first", __func__,
                         pool->name);
+    MTP_POSTPONE_CANCELLATION();
     if (!pool->has_device || pool->is_forked_away)
         return take_apart(pool);
 

@@ -12,6 +12,8 @@ mtpool *mtpool_private_create_malloc_pool(const struct mtp_pool_role *role, cons
 /* The slow path of mtpool_alloc(), with an alignment. `fresh`, which may be NULL, may get addresses
  * that have only now come from the back end. */
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh);
+/* As mtp_try_alloc(). */
+void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping);
 /* The slow path of mtpool_free(). */
 mtpool_status mtpool_private_free(mtpool *pool, void *block);
 /* As mtpool_resize(), for a live block, without the cost of a message. */

@@ -22,11 +22,13 @@ static struct mtp_store *parent_store(void *context)
 
 /* ---- The parent as a source ---- */
 
-/* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. */
+/* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. The
+ * private pool may go on to ask for less, and reports the failure if there is one in the end. */
 static mtpool_status borrow(void *parent, size_t size, void **base)
 {
-    static const mtpool_request choices[] = {{.flags = MTP_OWN_CHUNK},
-                                             {.alignment = MTP_PRIVATE_PAGE}};
+    static const mtpool_request choices[] = {
+        {.flags = MTP_OWN_CHUNK | MTP_SPECULATIVE},
+        {.flags = MTP_SPECULATIVE, .alignment = MTP_PRIVATE_PAGE}};
     for (size_t i = 0; i < countof(choices); i++)
         if ((*base = mtp_alloc_as_wished(parent, size, &choices[i])))
             return MTPOOL_OK;
@@ -159,7 +161,10 @@ static mtpool_status create(struct lender wanted, const char *text, mtpool **poo
     *lender = wanted;
     atomic_fetch_add(&wanted.parent->store.borrowers, 1);
     const struct mtp_place place = place_within(wanted.parent, lender);
-    return mtp_pool_create_on(&place, &options, pool);
+    status = mtp_pool_create_on(&place, &options, pool);
+    if (status == MTPOOL_OK && wanted.source.alloc == borrow)
+        (*pool)->lender = wanted.parent;
+    return status;
 }
 
 mtpool *mtpool_create_private(mtpool *parent, const mtpool_source *source, void *context,

@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "profile/pprof.h"
 #include "report/formats.h"
+#include "report/records.h"
 
 #include <mtpool/profile.h>
 
@@ -22,10 +23,28 @@ mtpool_status mtpool_report(mtpool *pool, mtpool_format format, mtpool_write_fn 
     return status;
 }
 
+/* Printing a profile pins pools and opens a file, so the caller's function gets the text
+ * afterwards.
+ */
+static mtpool_status print_profile(mtpool *pool, struct mtp_records *text)
+{
+    MTP_POSTPONE_CANCELLATION();
+    mtpool_status status = mtp_profile_print(mtp_select_pool(pool), mtp_records_add_text, text);
+    return text->is_incomplete
+               ? mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for the profile")
+               : status;
+}
+
 mtpool_status mtpool_write_profile(mtpool *pool, mtpool_write_fn *write, void *context)
 {
     mtpool_status status = check(pool, write, __func__);
-    if (status == MTPOOL_OK && (status = mtp_profile_print(mtp_select_pool(pool), write, context)))
+    if (status != MTPOOL_OK)
+        return status;
+    struct mtp_records text = {.record_size = 1};
+    if ((status = print_profile(pool, &text)) == MTPOOL_OK)
+        write(context, text.items, text.count);
+    else
         mtp_fail(status, "%s: %s", __func__, mtp_cause());
+    mtp_records_destroy(&text);
     return status;
 }

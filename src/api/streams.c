@@ -101,7 +101,7 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
     bool is_per_thread = store->backend.stream_is_per_thread &&
-                         store->backend.stream_is_per_thread(store->context, native);
+                         MTP_BACKEND_CALL(store, stream_is_per_thread, native);
     uint64_t thread = is_per_thread ? thread_serial() : 0;
     if ((*lane = find_attached(&pool->lanes, native, thread))) {
         (*lane)->attachments++;

@@ -2,6 +2,7 @@
 
 #include "backend/host.h"
 #include "backend/vendors.h"
+#include "base/cancellation.h"
 #include "base/error.h"
 
 #include <ctype.h>
@@ -78,6 +79,7 @@ mtpool_status mtp_place_resolve(const char *text, struct mtp_place_id *id)
             return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                                   "place \"%.64s\": a device number must follow the colon", text);
     } else if (numbered) {
+        MTP_POSTPONE_CANCELLATION(); /* the driver is loaded under a lock */
         mtpool_status status = id->kind->current_device(&id->device);
         if (status != MTPOOL_OK)
             return status;

@@ -4,20 +4,33 @@
 #include "base/os.h"
 #include "base/testing.h"
 
+/* A waiting thread reads the clock at least once in MTP_LONGEST_WAITING_SLEEP. So a much longer gap
+ * between two readings means that nobody was waiting, or that nobody could run. */
+uint64_t mtp_waiting_time(void)
+{
+    static _Atomic uint64_t last_reading;
+    static _Atomic uint64_t time;
+    uint64_t now = mtp_os_coarse_time();
+    uint64_t last = load_relaxed(&last_reading);
+    if (now > last && compare_swap(&last_reading, &last, now))
+        add_relaxed(&time, min_size(now - last, 2 * MTP_LONGEST_WAITING_SLEEP));
+    return load_relaxed(&time);
+}
+
 mtp_deadline mtp_deadline_in(uint64_t nanoseconds)
 {
-    return mtp_os_coarse_time() + nanoseconds;
+    return mtp_waiting_time() + nanoseconds;
 }
 
 bool mtp_deadline_has_passed(mtp_deadline deadline)
 {
-    return deadline == MTP_AT_ONCE || (deadline != MTP_NEVER && mtp_os_coarse_time() >= deadline);
+    return deadline == MTP_AT_ONCE || (deadline != MTP_NEVER && mtp_waiting_time() >= deadline);
 }
 
 mtp_deadline mtp_deadline_put_off(mtp_deadline deadline, uint64_t since)
 {
     bool is_fixed = deadline == MTP_AT_ONCE || deadline == MTP_NEVER;
-    return is_fixed ? deadline : deadline + (mtp_os_coarse_time() - since);
+    return is_fixed ? deadline : deadline + (mtp_waiting_time() - since);
 }
 
 static MTP_THREAD_LOCAL unsigned timeouts;
@@ -59,9 +72,11 @@ static bool await_change(struct mtp_lock *lock, uint32_t seen, unsigned *round,
         return true;
     if (*round < MTP_ROUNDS_OF_SPINNING)
         return mtp_back_off_until(round, deadline);
-    uint64_t left = subtract_or_zero(deadline, mtp_os_coarse_time());
+    uint64_t left = subtract_or_zero(deadline, mtp_waiting_time());
     if (left && compare_swap(&lock->word, &seen, seen | HAS_SLEEPERS))
-        mtp_os_sleep_on(&lock->word, seen | HAS_SLEEPERS, left);
+        mtp_os_sleep_on(&lock->word, seen | HAS_SLEEPERS,
+                        deadline == MTP_NEVER ? MTP_NO_TIMEOUT
+                                              : min_size(left, MTP_LONGEST_WAITING_SLEEP));
     timeouts += !left && deadline != MTP_AT_ONCE;
     return left != 0;
 }

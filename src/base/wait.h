@@ -4,8 +4,15 @@
 #define MTP_BASE_WAIT_H
 
 #include "base/atomic.h"
+#include "base/os.h"
 
-/* A moment on the scale of mtp_os_coarse_time(). */
+/* The clock of deadlines, in nanoseconds. It nearly stands still while the whole process is
+ * stopped, as by a debugger or a container's freezer, since the awaited threads cannot run then
+ * either. A thread that has a deadline must not sleep for longer than the constant at a time. */
+uint64_t mtp_waiting_time(void);
+#define MTP_LONGEST_WAITING_SLEEP (50 * MTP_MILLISECOND)
+
+/* A moment on that clock. */
 typedef uint64_t mtp_deadline;
 
 #define MTP_AT_ONCE ((mtp_deadline)0)

@@ -5,14 +5,17 @@
 void mtp_hooks_announce(struct mtp_store *store, uintptr_t base, size_t size, bool is_backed)
 {
     mtpool_backing_fn *on_backing = load_acquire(&store->on_backing);
-    if (on_backing)
-        on_backing(store->backing_context, (void *)base, size, is_backed);
+    if (!on_backing)
+        return;
+    MTP_POSTPONE_CANCELLATION();
+    on_backing(store->backing_context, (void *)base, size, is_backed);
 }
 
 mtpool_status mtp_hooks_register(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     if (!store->hooks.add)
         return MTPOOL_OK;
+    MTP_POSTPONE_CANCELLATION();
     void *cookie = NULL;
     mtpool_status status =
         store->hooks.add(store->hooks_context, (void *)chunk->base, chunk->size, &cookie);
@@ -27,6 +30,7 @@ mtpool_status mtp_hooks_register(struct mtp_store *store, struct mtp_chunk *chun
 
 void mtp_hooks_unregister(struct mtp_store *store, struct mtp_chunk *chunk)
 {
+    MTP_POSTPONE_CANCELLATION();
     if (store->hooks.remove)
         store->hooks.remove(store->hooks_context, (void *)chunk->base, chunk->size,
                             atomic_exchange(&chunk->cookie, NULL));

@@ -5,6 +5,7 @@
 #ifndef MTP_CHUNK_STORE_H
 #define MTP_CHUNK_STORE_H
 
+#include "base/cancellation.h"
 #include "base/capture_gate.h"
 #include "base/error.h"
 #include "base/traffic.h"
@@ -60,9 +61,16 @@ void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool
  * it is a status. Call mtp_forget_cause() before the back end. */
 mtpool_status mtp_store_check(const char *call, mtpool_status status);
 
+/* Every call to a back end goes through this, since its caller holds locks or memory. */
+#define MTP_BACKEND_CALL(store, function, ...)                                                     \
+    ({                                                                                             \
+        MTP_POSTPONE_CANCELLATION();                                                               \
+        (store)->backend.function((store)->context, ##__VA_ARGS__);                                \
+    })
+
 #define MTP_STORE_CALL(store, function, ...)                                                       \
     (mtp_forget_cause(),                                                                           \
-     mtp_store_check(#function, (store)->backend.function((store)->context, ##__VA_ARGS__)))
+     mtp_store_check(#function, MTP_BACKEND_CALL(store, function, ##__VA_ARGS__)))
 
 /* ---- Captures ---- */
 

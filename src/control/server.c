@@ -96,17 +96,12 @@ static void refuse(struct client *client, const char *reason)
     hang_up(client);
 }
 
-static void add_to_reply(void *reply, const char *text, size_t length)
-{
-    mtp_records_add_many(reply, text, length);
-}
-
 static void answer(struct client *client)
 {
     client->reply.record_size = 1;
-    add_to_reply(&client->reply, MTP_REPLY_OK, strlen(MTP_REPLY_OK));
-    mtpool_status status = mtp_command_run(client->command, add_to_reply, &client->reply);
-    add_to_reply(&client->reply, "", 1);
+    mtp_records_add_text(&client->reply, MTP_REPLY_OK, strlen(MTP_REPLY_OK));
+    mtpool_status status = mtp_command_run(client->command, mtp_records_add_text, &client->reply);
+    mtp_records_add_text(&client->reply, "", 1);
     client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
     if (status != MTPOOL_OK)
         refuse(client, mtpool_last_error());
@@ -242,16 +237,19 @@ static void admit(int listener)
 
 void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds)
 {
-    int milliseconds =
-        mtp_server_is_busy() ? MILLISECONDS_A_LOOK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
     struct pollfd watched[1 + MOST_CLIENTS];
     nfds_t count = 0;
     if (!lacks_descriptors && mtp_descriptor_is_ours(listener))
         watched[count++] = (struct pollfd){.fd = listener->number, .events = POLLIN};
-    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (needs_attention(client))
-            watched[count++] = (struct pollfd){.fd = client->socket.number,
-                                               .events = client->reply.count ? POLLOUT : POLLIN};
+    for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
+        if (!needs_attention(client))
+            continue;
+        watched[count++] = (struct pollfd){.fd = client->socket.number,
+                                           .events = client->reply.count ? POLLOUT : POLLIN};
+        nanoseconds = min_size(nanoseconds, MTP_LONGEST_WAITING_SLEEP); /* it has a deadline */
+    }
+    int milliseconds =
+        mtp_server_is_busy() ? MILLISECONDS_A_LOOK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
     /* It refuses more descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. */
     if (poll(watched, count, milliseconds) < 0)
         poll(NULL, 0, milliseconds);

@@ -44,6 +44,7 @@ struct mtpool {
     bool is_on_host;     /* the same, or locked: the process's cgroup pays for it */
     bool is_forked_away; /* a device pool in a child process */
     bool is_permanent;
+    mtpool *lender; /* the parent of a private pool that gets its chunks there, or NULL */
     struct mtp_trace *trace;
     _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
     _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */

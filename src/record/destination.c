@@ -1,12 +1,12 @@
 #include "record/destination.h"
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -129,8 +129,7 @@ void mtp_destination_write(const struct mtp_destination *destination, const char
                            mtp_author *author, const void *subject)
 {
     int saved_errno = errno;
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    MTP_POSTPONE_CANCELLATION();
     char path[PATH_SIZE];
     mtp_expand_path(destination->pattern, path, sizeof path);
     if (is_ours(destination) && !is_stream(path)) {
@@ -139,6 +138,5 @@ void mtp_destination_write(const struct mtp_destination *destination, const char
     } else if (is_ours(destination) && !*suffix) {
         write_file(path, 0, author, subject);
     }
-    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }

@@ -50,6 +50,11 @@ void mtp_records_add(struct mtp_records *records, const void *record)
     mtp_records_add_many(records, record, 1);
 }
 
+void mtp_records_add_text(void *records, const char *text, size_t length)
+{
+    mtp_records_add_many(records, text, length);
+}
+
 static uint64_t key_at(const struct mtp_records *records, size_t index)
 {
     uint64_t key;

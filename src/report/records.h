@@ -18,6 +18,8 @@ struct mtp_records {
 /* Copies one record in. The others may move. */
 void mtp_records_add(struct mtp_records *records, const void *record);
 void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count);
+/* An mtpool_write_fn, for records of one byte. */
+void mtp_records_add_text(void *records, const char *text, size_t length);
 void mtp_records_destroy(struct mtp_records *records);
 
 /* Both work on the records from index `first` on. */

@@ -3,6 +3,7 @@
  * The list of pieces is kept apart from them, as it is for any memory that may be a device's. A
  * reset frees them all, so an idle region holds nothing, and the thread's cache makes the next ones
  * cheap. */
+#include "api/alloc.h"
 #include "api/arguments.h"
 #include "pool/classes.h"
 
@@ -63,8 +64,10 @@ static void free_list(mtpool_region *region)
         mtp_meta_free(&region->pool->meta, region->pieces, region->capacity * sizeof(void *));
 }
 
-static bool lengthen_list(mtpool_region *region)
+static bool make_room_in_list(mtpool_region *region)
 {
+    if (region->count < region->capacity)
+        return true;
     void **pieces =
         mtp_meta_alloc_dirty(&region->pool->meta, 2 * region->capacity * sizeof(void *));
     if (!pieces)
@@ -79,7 +82,7 @@ static bool lengthen_list(mtpool_region *region)
 static void *take_piece(mtpool_region *region, size_t size, size_t alignment)
 {
     mtpool *pool = region->pool;
-    if (region->count == region->capacity && !lengthen_list(region)) {
+    if (!make_room_in_list(region)) {
         mtp_conclude(pool, "mtpool_region_alloc", MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
@@ -99,16 +102,12 @@ static bool start_piece(mtpool_region *region, size_t least)
     while (region->piece_size < least)
         region->piece_size *= 2;
     size_t size = region->piece_size;
-    if (size > mtp_option(region->pool, MTP_MAX_ALLOC))
-        return false;
-    struct mtp_last_error earlier;
-    mtp_save_last_error(&earlier);
-    void *piece = take_piece(region, size, 0);
+    void *piece = make_room_in_list(region) ? mtp_try_alloc(region->pool, NULL, size) : NULL;
     if (!piece) {
-        mtp_restore_last_error(&earlier);
         region->piece_size = FIRST_PIECE;
         return false;
     }
+    region->pieces[region->count++] = piece;
     region->next = (uintptr_t)piece;
     region->end = region->next + align_down(size, region->pool->alignment);
     region->piece_size = min_size(2 * size, LARGEST_PIECE);

@@ -4,6 +4,7 @@
  * safe. To serve another stream, a slot frees its buffer and takes a new one, which leaves all
  * fencing to the pool. A thread owns a slot from the CAS that makes it BUSY until its next store to
  * `state`. Others pass a busy slot by, so nobody waits. */
+#include "api/alloc.h"
 #include "api/process.h"
 #include "base/atomic.h"
 #include "base/error.h"
@@ -92,15 +93,20 @@ static mtpool_status empty(mtpool *pool, struct slot *slot)
     return mtpool_free(pool, buffer);
 }
 
-static bool fill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user, size_t size)
+static void keep(struct slot *slot, void *buffer, mtpool_stream *stream, uint64_t user, size_t size)
 {
-    slot->buffer = stream ? mtpool_alloc_async(stream, size) : mtpool_alloc(pool, size);
-    if (!slot->buffer)
-        return false;
+    slot->buffer = buffer;
     slot->stream = stream;
     slot->capacity = size;
     store_relaxed(&slot->user, user);
-    return true;
+}
+
+static bool fill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user, size_t size)
+{
+    void *buffer = mtp_try_alloc(pool, stream, size);
+    if (buffer)
+        keep(slot, buffer, stream, user, size);
+    return buffer != NULL;
 }
 
 /* The old buffer goes first, so that a full pool can use its room for the new one. If that is
@@ -158,6 +164,21 @@ static struct slot *take_loan(mtpool_workspace *workspace)
         loan->next = first;
     while (!compare_swap(loans, &first, loan));
     return loan;
+}
+
+/* The last try, which reports its failure. It holds no slot, since the pressure callback may never
+ * return. */
+static void *lend(mtpool_workspace *workspace, mtpool_stream *stream, uint64_t user, size_t size)
+{
+    void *buffer = stream ? mtpool_alloc_async(stream, size) : mtpool_alloc(workspace->pool, size);
+    struct slot *loan = buffer ? take_loan(workspace) : NULL;
+    if (!loan) {
+        mtpool_free(workspace->pool, buffer);
+        return NULL;
+    }
+    keep(loan, buffer, stream, user, size);
+    leave(loan, (uintptr_t)buffer);
+    return buffer;
 }
 
 /* A graph keeps the addresses that it captured, and the CPU writes ahead of stream order. */
@@ -223,14 +244,12 @@ void *mtpool_workspace_acquire(mtpool_workspace *workspace, mtpool_stream *strea
 
     struct slot *slot = may_reuse_on(pool, stream) ? take_from_ring(workspace, user) : NULL;
     if (!slot)
-        slot = take_loan(workspace);
-    if (!slot)
-        return NULL;
+        return lend(workspace, stream, user, size);
 
     bool fits = user_of(slot) == user && slot->capacity >= size;
     void *buffer = fits || refill(pool, slot, stream, user, size) ? slot->buffer : NULL;
     leave(slot, buffer ? (uintptr_t)buffer : IDLE);
-    return buffer;
+    return buffer ? buffer : lend(workspace, stream, user, size);
 }
 
 mtpool_status mtpool_workspace_release(mtpool_workspace *workspace, void *buffer)

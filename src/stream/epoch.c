@@ -49,7 +49,7 @@ static void finish_oldest(struct mtp_lane *lane)
     if (epoch->all_streams)
         mtp_ticket_drop(lane->lanes, epoch->all_streams);
     else if (epoch->fenced)
-        store->backend.fence_destroy(store->context, epoch->fence);
+        MTP_BACKEND_CALL(store, fence_destroy, epoch->fence);
     mtp_meta_free(store->meta, epoch, sizeof *epoch);
 }
 
@@ -57,7 +57,7 @@ static mtpool_status query(struct mtp_store *store, const struct mtp_epoch *epoc
 {
     if (epoch->all_streams)
         return mtp_all_streams_wait_is_over(epoch->all_streams) ? MTPOOL_OK : MTPOOL_NOT_READY;
-    mtpool_status status = store->backend.fence_query(store->context, epoch->fence);
+    mtpool_status status = MTP_BACKEND_CALL(store, fence_query, epoch->fence);
     return status == MTPOOL_OK || status == MTPOOL_NOT_READY
                ? status
                : mtp_store_check("fence_query", status);
@@ -424,5 +424,5 @@ void mtp_lanes_destroy_fences(struct mtp_lanes *lanes)
     for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
         for (struct mtp_epoch *epoch = lane->oldest; epoch; epoch = epoch->next)
             if (epoch->fenced && !epoch->all_streams)
-                lanes->store->backend.fence_destroy(lanes->store->context, epoch->fence);
+                MTP_BACKEND_CALL(lanes->store, fence_destroy, epoch->fence);
 }

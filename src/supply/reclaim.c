@@ -105,7 +105,7 @@ mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
     mtpool_status status = MTPOOL_OK;
     /* A block of an ended graph waits for its streams, and only then for the device. */
     for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
-        uint64_t began = mtp_os_coarse_time();
+        uint64_t began = mtp_waiting_time();
         watch->frees = atomic_load(&lanes->store->traffic.frees);
         status = mtp_lanes_wait_for_device(lanes, watch->deadline);
         watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;

@@ -16,6 +16,14 @@
 
 /* Beside the public flags: as for a request above `direct_above`. */
 #define MTP_OWN_CHUNK ((uint64_t)1 << 63)
+/* The caller has another way to go, so a failure is not counted or reported to the program. */
+#define MTP_SPECULATIVE ((uint64_t)1 << 62)
+
+/* Any other flag keeps a request from doing the pool's chores, which may wait. */
+static inline bool mtp_flags_allow_chores(uint64_t flags)
+{
+    return !(flags & ~MTP_SPECULATIVE);
+}
 
 struct mtp_request {
     mtpool *pool;

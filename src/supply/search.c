@@ -124,7 +124,7 @@ static enum mtp_outcome release(struct mtp_search *search)
     if (!mtp_request_may_release(search->request, pool))
         return MTP_NO_CHANGE;
     mtp_domain_gather(&pool->domain);
-    uint64_t began = mtp_os_coarse_time();
+    uint64_t began = mtp_waiting_time();
     mtp_keep_first_failure(&search->trouble,
                            mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY,
                                                                   .wanted = SIZE_MAX,
@@ -162,12 +162,12 @@ static void fence_everything(struct mtp_search *search)
 static bool poll_for_a_fence(struct mtp_search *search)
 {
     struct mtp_watch *watch = &search->watch;
-    uint64_t began = mtp_os_coarse_time();
+    uint64_t began = mtp_waiting_time();
     bool finished = false;
     for (unsigned round = 0; !finished && awaits_earlier_fence(search) &&
                              mtp_back_off_until(&round, search->end_of_polling);) {
         watch->deadline = mtp_deadline_put_off(watch->deadline, began);
-        began = mtp_os_coarse_time();
+        began = mtp_waiting_time();
         mtp_collect(watch, MTP_COLLECT);
         note_poll(search);
         finished = watch->poll.finished || !awaits_earlier_fence(search);

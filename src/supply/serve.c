@@ -126,10 +126,11 @@ static MTP_NOINLINE bool join_graph(struct mtp_lane *user, struct mtp_span *span
     return false;
 }
 
-static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *span, size_t size)
+static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *span, size_t size,
+                                       uint64_t flags)
 {
     mtpool *pool = mtp_pool_of(user);
-    struct mtp_request request = draw_up(pool, user, size, &(mtpool_request){0});
+    struct mtp_request request = draw_up(pool, user, size, &(mtpool_request){.flags = flags});
     mtp_heap_give(mtp_pool_heap(pool), span, span->claimant);
     mtp_explain_shortage(&request, MTPOOL_OUT_OF_MEMORY, false);
     return NULL;
@@ -142,10 +143,10 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint6
     if (!mtp_decay_is_on(pool))
         return block;
     /* Decay may wait for the device, and calls the back end. */
-    if (flags)
-        mtp_decay_stir(pool);
-    else
+    if (mtp_flags_allow_chores(flags))
         mtp_decay_tend(pool);
+    else
+        mtp_decay_stir(pool);
     return block;
 }
 
@@ -156,15 +157,15 @@ MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struc
 {
     if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class) ||
                  (is_captured && !join_graph(user, span))))
-        return give_up_span(user, span, size);
+        return give_up_span(user, span, size, flags);
     store_relaxed(&span->own_state,
                   load_relaxed(&user->tag) | (is_captured ? MTP_STATE_HAS_USES : 0));
     return note_alloc(pool, (void *)span->base, size, flags);
 }
 
-static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size)
+static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size, uint64_t flags)
 {
-    add_relaxed(&pool->failed_allocs, 1);
+    add_relaxed(&pool->failed_allocs, !(flags & MTP_SPECULATIVE));
     mtp_fail(MTPOOL_LIMIT_EXCEEDED, "pool \"%s\" refuses %zu bytes: its max_alloc is %zu",
              pool->name, size, (size_t)mtp_option(pool, MTP_MAX_ALLOC));
     return NULL;
@@ -182,7 +183,7 @@ void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_r
                 struct mtp_range *fresh)
 {
     if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
-        return refuse_size(pool, size);
+        return refuse_size(pool, size, wishes->flags);
     struct mtp_request request = draw_up(pool, user, size, wishes);
     if (unlikely(!find_memory(&request, wishes)))
         return NULL;
@@ -216,7 +217,7 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
                               const mtpool_request *wishes, struct mtp_range *fresh)
 {
     if (size > mtp_option(pool, MTP_MAX_ALLOC))
-        return refuse_size(pool, size);
+        return refuse_size(pool, size, wishes->flags);
     struct mtp_request request = draw_up(pool, user, size, wishes);
     bool is_small = mtp_class_is_small(request.size_class);
     if (is_small) /* the caller may count on the room that its class gives */

@@ -6,6 +6,7 @@
 #include "supply/decay.h"
 #include "supply/grow.h"
 #include "supply/huge_pages.h"
+#include "supply/pressure.h"
 #include "supply/purge.h"
 #include "supply/reclaim.h"
 #include "supply/shed.h"
@@ -23,6 +24,7 @@ struct mtp_supply {
     struct mtp_shedding shedding;
     struct mtp_purging purging;
     struct mtp_relief relief;
+    struct mtp_pressure_callback pressure;
     struct mtp_steps steps MTP_OWN_LINE;
 };
 
@@ -33,7 +35,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
 
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
-    supply->growth.lock = supply->sweep.lock = supply->steps.callback_lock = (struct mtp_lock){0};
+    supply->growth.lock = supply->sweep.lock = supply->pressure.lock = (struct mtp_lock){0};
     supply->shedding.lock = supply->huge_pages.lock = supply->relief.lock = (struct mtp_lock){0};
 }
 

@@ -16,10 +16,6 @@
 #include "supply/shortage.h"
 #include "supply/state.h"
 
-enum {
-    MOST_PRESSURE_CALLS = 16 /* mtpool.h promises this */
-};
-
 /* ---- The ways to try a request ---- */
 
 static bool take_small_block(struct mtp_request *request, enum mtp_effort effort)
@@ -226,7 +222,7 @@ static bool run_passes(struct mtp_search *search)
     unsigned most_passes = mtp_is_in_transit(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
     for (uint64_t patience = MTP_PATIENCE_IN_A_PASS;; search->pass++) {
         uint64_t traffic = traffic_of_others(search);
-        uint64_t began = mtp_os_coarse_time();
+        uint64_t began = mtp_waiting_time();
         unsigned timeouts = mtp_own_timeouts();
         mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(patience), deadline);
         search->deadline = deadline;
@@ -296,37 +292,6 @@ static mtpool_status verdict(const struct mtp_search *search)
                                                                           : status;
 }
 
-void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *callback, void *context)
-{
-    struct mtp_steps *state = &mtp_supply_of(pool)->steps;
-    mtp_lock_until(&state->callback_lock, MTP_NEVER);
-    state->on_pressure = callback;
-    state->pressure_context = context;
-    mtp_unlock(&state->callback_lock);
-}
-
-static bool ask_program(const struct mtp_request *request, mtpool_status cause, unsigned attempt)
-{
-    static MTP_THREAD_LOCAL bool is_in_callback;
-    if (is_in_callback || request->flags || attempt == MOST_PRESSURE_CALLS ||
-        cause == MTPOOL_DRIVER_ERROR)
-        return false;
-    struct mtp_steps *state = &mtp_supply_of(request->pool)->steps;
-    mtp_lock_until(&state->callback_lock, MTP_NEVER);
-    mtpool_pressure_fn *callback = state->on_pressure;
-    void *context = state->pressure_context;
-    mtp_unlock(&state->callback_lock);
-    if (!callback)
-        return false;
-
-    const mtpool_pressure pressure = {sizeof pressure, request->pool, request->asked, cause,
-                                      attempt};
-    is_in_callback = true;
-    bool again = callback(context, &pressure) != 0;
-    is_in_callback = false;
-    return again;
-}
-
 bool mtp_supply(struct mtp_request *request)
 {
     struct mtp_last_error earlier;
@@ -337,7 +302,7 @@ bool mtp_supply(struct mtp_request *request)
             mtp_restore_last_error(&earlier);
             return true;
         }
-        if (!ask_program(request, verdict(&search), attempt)) {
+        if (!mtp_report_pressure(request, verdict(&search), attempt)) {
             mtp_explain_shortage(request, verdict(&search), has_pending(&search));
             return false;
         }

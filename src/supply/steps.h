@@ -10,16 +10,10 @@ enum {
 
 struct mtp_steps {
     _Atomic uint64_t runs[MTP_SUPPLY_STEPS]; /* that had something to do */
-
-    struct mtp_lock callback_lock;
-    mtpool_pressure_fn *on_pressure;
-    void *pressure_context;
 };
 
 /* True with a result in the request. Otherwise the failure is the thread's latest. */
 bool mtp_supply(struct mtp_request *request);
-
-void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *callback, void *context);
 
 /* For reports. */
 const char *mtp_step_name(size_t step);
