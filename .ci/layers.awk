@@ -9,8 +9,8 @@ BEGIN {
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state huge_pages pages purge chunk_size reclaim release background " \
-        "decay shed soft_limit trim drain limit grow placement tidy neighbours shortage pressure search " \
-        "steps serve", files)
+        "decay shed soft_limit trim drain limit remap grow placement tidy neighbours shortage pressure search " \
+        "steps serve salvage", files)
     for (i = 1; i <= count; i++)
         rank[files[i]] = i
 }

@@ -10,6 +10,7 @@
 #include "pool/registry.h"
 #include "profile/unwind.h"
 #include "record/trace.h"
+#include "supply/salvage.h"
 #include "supply/state.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ struct mtp_lock mtp_first_use_lock;
 
 static void recover_pool(mtpool *pool)
 {
+    bool needs_salvage = mtp_needs_salvage(pool);
     pthread_mutex_init(&pool->configuring, NULL);
     pthread_mutex_init(&pool->control, NULL);
     pool->lanes.gate_closings = 0; /* the child's gates are all open */
@@ -34,6 +36,8 @@ static void recover_pool(mtpool *pool)
         mtp_heap_after_fork(heap);
     mtp_domain_stop_withholding(&pool->domain);
     mtp_trade_after_fork(&pool->domain.slabs);
+    if (needs_salvage)
+        mtp_salvage(pool);
 }
 
 /* Clears whatever a vanished thread held. */

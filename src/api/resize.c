@@ -1,30 +1,65 @@
-/* The calls that resize a block in place, and those for malloc's work on whole pages. */
+/* The calls that resize a block, and those for malloc's work on whole pages. */
 #include "api/arguments.h"
 #include "api/private.h"
 #include "pool/sampling.h"
 #include "profile/samples.h"
+#include "record/trace.h"
 #include "supply/pages.h"
 #include "supply/placement.h"
+#include "supply/remap.h"
 #include "supply/soft_limit.h"
 
 /* To a profile, a block that has changed its size is a new one. It has no class by then. */
+static void note_new_size(mtpool *pool, void *block, size_t old_size, size_t new_size, size_t asked,
+                          const void *entry)
+{
+    uint64_t rate = load_acquire(&pool->sampling_rate);
+    if (rate && mtp_sampler_picks(rate, asked))
+        mtp_samples_add(pool, block, asked, entry);
+    if (new_size > old_size)
+        mtp_soft_limit_after_alloc(pool);
+    else
+        mtp_soft_limit_after_free(pool, old_size - new_size, !mtp_release_waits_for_device(pool));
+}
+
 static mtpool_status resize(mtpool *pool, const struct mtp_block *block, size_t size,
                             const void *entry)
 {
     mtpool_status status = mtp_resize(pool, block, size);
     size_t new_size = load_relaxed(&block->span->block_size);
-    if (!load_relaxed(&pool->is_observed) || new_size == block->size)
-        return status;
-    mtp_samples_remove(pool, (void *)block->address);
-    uint64_t rate = load_acquire(&pool->sampling_rate);
-    if (rate && mtp_sampler_picks(rate, size))
-        mtp_samples_add(pool, (void *)block->address, size, entry);
-    if (new_size > block->size)
-        mtp_soft_limit_after_alloc(pool);
-    else
-        mtp_soft_limit_after_free(pool, block->size - new_size,
-                                  !mtp_release_waits_for_device(pool));
+    if (load_relaxed(&pool->is_observed) && new_size != block->size) {
+        mtp_samples_remove(pool, (void *)block->address);
+        note_new_size(pool, (void *)block->address, block->size, new_size, size, entry);
+    }
     return status;
+}
+
+bool mtpool_private_has_own_mapping(mtpool *pool, void *block)
+{
+    struct mtp_block found;
+    return mtp_block_find(&pool->store.map, (uintptr_t)block, &found) &&
+           mtp_can_remap(pool, &found);
+}
+
+/* Observers hear of the free first, since another thread may get the old address at once. So to
+ * them the block is a new one even if it stays as it was. */
+void *mtpool_private_remap(mtpool *pool, void *block, size_t size)
+{
+    struct mtp_block found;
+    mtp_notice_fork();
+    mtp_block_find(&pool->store.map, (uintptr_t)block, &found);
+    if (!load_relaxed(&pool->is_observed))
+        return mtp_remap(pool, &found, size);
+    mtp_samples_remove(pool, block);
+    if (pool->trace)
+        mtp_trace_free(pool->trace, block, 0);
+    void *moved = mtp_remap(pool, &found, size);
+    block = moved ? moved : block;
+    size = moved ? size : found.size;
+    if (pool->trace)
+        mtp_trace_alloc(pool->trace, block, size, 0);
+    note_new_size(pool, block, found.size, size, size, __builtin_return_address(0));
+    return moved;
 }
 
 void mtpool_private_zero(mtpool *pool, void *block, struct mtp_range range)

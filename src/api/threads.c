@@ -54,3 +54,9 @@ void mtpool_private_await_own_threads(void)
     if (mtp_process_owns_its_memory())
         mtp_background_stop_lingering();
 }
+
+bool mtpool_private_decays_in_background(mtpool *pool)
+{
+    mtp_notice_fork();
+    return mtp_decay_is_in_background(pool);
+}

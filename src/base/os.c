@@ -21,9 +21,6 @@
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
 #endif
-#ifndef MREMAP_DONTUNMAP
-#define MREMAP_DONTUNMAP 4
-#endif
 
 enum {
     PAUSES_A_SPIN = 4,
@@ -86,28 +83,17 @@ bool mtp_os_discard(uintptr_t start, size_t size)
            madvise((void *)start, size, MADV_DONTNEED_LOCKED) == 0;
 }
 
-static bool has_locked_page(uintptr_t start, size_t size)
+void *mtp_os_remap(void *base, size_t old_size, size_t size)
 {
-    return syscall(SYS_msync, start, size, MS_ASYNC | MS_INVALIDATE) != 0;
+    void *moved = mremap(base, old_size, size, MREMAP_MAYMOVE);
+    return moved == MAP_FAILED ? NULL : moved;
 }
 
-/* A move to a fixed address unmaps what is there before it checks the source, which must lie in one
- * of the kernel's mappings. A refusal would leave a hole for another thread's mmap() to take. So
- * the pages first go wherever the kernel likes, which makes them one mapping or fails harmlessly.
- * Moving locked pages would unlock their neighbours. */
-bool mtp_os_move_pages(uintptr_t to, uintptr_t from, size_t size)
+bool mtp_os_is_unmapped(const void *address)
 {
-    void *between = has_locked_page(from, size) || has_locked_page(to, size)
-                        ? MAP_FAILED
-                        : mremap((void *)from, size, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
-    if (between == MAP_FAILED)
-        return false;
-    /* Only the limit on mappings stops this now, and that is checked first. */
-    if (mremap(between, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)to) == MAP_FAILED) {
-        memcpy((void *)to, between, size);
-        munmap(between, size);
-    }
-    return true;
+    size_t page = mtp_os_page_size();
+    return madvise((void *)align_down((uintptr_t)address, page), page, MADV_WILLNEED) != 0 &&
+           errno == ENOMEM;
 }
 
 size_t mtp_os_page_size(void)

@@ -29,8 +29,9 @@ void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted);
 void mtp_os_split_huge_page(uintptr_t page);
 /* Whole pages, which read as zero afterwards. False, with errno set, if the kernel refuses. */
 bool mtp_os_discard(uintptr_t start, size_t size);
-/* Moves whole pages without copying; the old ones read as zero. False if it has changed nothing. */
-bool mtp_os_move_pages(uintptr_t to, uintptr_t from, size_t size);
+/* Resizes a mapping, and moves its pages if it must. NULL, with errno set, leaves it as it was. */
+void *mtp_os_remap(void *base, size_t old_size, size_t size);
+bool mtp_os_is_unmapped(const void *address);
 size_t mtp_os_page_size(void);
 /* The whole process's minor faults. */
 size_t mtp_os_page_faults(void);

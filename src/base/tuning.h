@@ -217,10 +217,13 @@ enum {
      * tests/malloc/pages.c. */
     MTP_ZERO_PAGES_TO_DISCARD = 8,
     MTP_FIRST_DISCARD = 256 << 10,
-    /* A moved page splits the kernel's mappings, so smaller blocks are copied: `make bench-malloc`,
+    /* A block of this size that realloc has to move gets a mapping of its own: `make bench-malloc`,
      * trees. */
     MTP_SMALLEST_REMAP = 4 << 20,
-    MTP_LARGEST_REMAP = 64 << 20
+    MTP_MOST_GROWTH_FOR_HUGE_PAGES = 3,
+    /* So does any block above this part of RLIMIT_AS, for which there may be no room to copy it:
+     * tests/malloc/growing.c. */
+    MTP_ADDRESS_LIMIT_DIVISOR_TO_REMAP = 32
 };
 
 /* ---- Running out ---- */

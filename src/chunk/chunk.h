@@ -36,6 +36,7 @@ enum {
     MTP_CHUNK_BITMAPS = 4
 };
 
+struct mtp_heap;
 struct mtp_table;
 struct mtp_table_slot;
 
@@ -45,7 +46,8 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
-    uint32_t birth; /* its heap's `window_number` when it was added */
+    struct mtp_heap *heap; /* that it has been added to */
+    uint32_t birth;        /* its heap's `window_number` when it was added */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */

@@ -46,7 +46,36 @@ struct mtp_leaf *mtp_map_search_chain(struct mtp_map *map, uintptr_t address)
     return find_in_chain(load_acquire(&map->root[key % MTP_ROOT_SLOTS]), key);
 }
 
-static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, uintptr_t key)
+/* A spare leaf is all zeroes but for a link in its header. */
+static struct mtp_leaf *new_leaf(struct mtp_meta *meta, struct mtp_link **spares)
+{
+    return spares ? (struct mtp_leaf *)mtp_list_pop(spares)
+                  : mtp_meta_alloc_sparse(meta, sizeof(struct mtp_leaf));
+}
+
+bool mtp_map_take_spares(struct mtp_map *map, struct mtp_meta *meta, size_t size,
+                         struct mtp_link **spares)
+{
+    *spares = NULL;
+    for (size_t count = (size >> MTP_LEAF_BITS) + 2; count; count--) {
+        struct mtp_link *leaf = mtp_stack_pop(&map->spare_leaves);
+        if (!leaf && !(leaf = (struct mtp_link *)new_leaf(meta, NULL))) {
+            mtp_map_return_spares(map, spares);
+            return false;
+        }
+        mtp_list_push(spares, leaf);
+    }
+    return true;
+}
+
+void mtp_map_return_spares(struct mtp_map *map, struct mtp_link **spares)
+{
+    for (struct mtp_link *leaf; (leaf = mtp_list_pop(spares));)
+        mtp_stack_push(&map->spare_leaves, leaf);
+}
+
+static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, uintptr_t key,
+                                  struct mtp_link **spares)
 {
     _Atomic(struct mtp_leaf_header *) *slot = &map->root[key % MTP_ROOT_SLOTS];
     struct mtp_leaf_header *first = load_acquire(slot); /* pairs with the swap below */
@@ -56,7 +85,7 @@ static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, ui
         struct mtp_leaf *leaf = find_in_chain(first, key);
         if (leaf)
             return leaf;
-        if (!fresh && !(fresh = mtp_meta_alloc_sparse(meta, sizeof *fresh)))
+        if (!fresh && !(fresh = new_leaf(meta, spares)))
             return NULL;
         fresh->header = (struct mtp_leaf_header){.key = key, .next = first};
         mtp_race_point();
@@ -70,11 +99,12 @@ static _Atomic bool *counted_flag(struct mtp_leaf *leaf, uintptr_t address)
     return &leaf->counted[mtp_page_index(address) / MTP_SECTION_PAGES];
 }
 
-bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end)
+bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end,
+                   struct mtp_link **spares)
 {
     for (size_t section = start / SECTION_SIZE; section <= (end - 1) / SECTION_SIZE; section++) {
         uintptr_t address = section * SECTION_SIZE;
-        struct mtp_leaf *leaf = make_leaf(map, meta, address >> MTP_LEAF_BITS);
+        struct mtp_leaf *leaf = make_leaf(map, meta, address >> MTP_LEAF_BITS, spares);
         if (!leaf)
             return false;
         _Atomic bool *counted = counted_flag(leaf, address);

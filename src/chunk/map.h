@@ -9,7 +9,8 @@
  *
  * free() needs only the class of a page, and the processor waits for it. So the pool of malloc
  * also has a *window*: a flat copy of the classes for the addresses where the kernel is likely to
- * map its memory, which takes one load in place of two. */
+ * map its memory, which takes one load in place of two. It has no class for a page whose blocks
+ * free() must look at more closely: those that keep states, and those that have been purged. */
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
@@ -57,6 +58,7 @@ struct mtp_map {
     size_t first_in_window;       /* a page's number */
     size_t window_pages;          /* 0 for none */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
+    struct mtp_stack spare_leaves;
     struct mtp_gauge
         handed_out; /* bytes of blocks that are live, or in a cache or a shard's depot */
 };
@@ -74,8 +76,24 @@ MTP_ALWAYS_INLINE bool mtp_map_window_has(const struct mtp_map *map, uintptr_t a
     return *index < map->window_pages;
 }
 
-/* Makes the leaves for a range of addresses. False for lack of metadata. */
-bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);
+static inline void mtp_map_set_window_class(struct mtp_map *map, uintptr_t address,
+                                            unsigned size_class)
+{
+    size_t index;
+    if (mtp_map_window_has(map, address, &index))
+        store_relaxed(
+            &map->window[index],
+            (uint8_t)(mtp_class_may_be_untracked(size_class) ? size_class : MTP_NO_CLASS));
+}
+
+/* Makes the leaves for a range of addresses. False for lack of metadata, which cannot happen with
+ * `spares`. That may be NULL. */
+bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end,
+                   struct mtp_link **spares);
+/* Sets aside enough leaves to cover `size` bytes at any address. False for lack of metadata. */
+bool mtp_map_take_spares(struct mtp_map *map, struct mtp_meta *meta, size_t size,
+                         struct mtp_link **spares);
+void mtp_map_return_spares(struct mtp_map *map, struct mtp_link **spares);
 
 /* For a range with no block in it, that is still the pool's: returns the memory behind its whole
  * sections. A reader finds the same zeroes there as before. */

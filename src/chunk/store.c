@@ -1,10 +1,12 @@
 #include "chunk/store.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/directory.h"
 #include "chunk/hooks.h"
 
+#include <errno.h>
 #include <limits.h>
 
 void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool_backend *backend,
@@ -134,7 +136,15 @@ static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk
     return status;
 }
 
-mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
+static void publish(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    add_relaxed(&store->chunks, 1);
+    add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
+    add_relaxed(&store->unusable, slack_of(chunk));
+    mtp_table_publish(chunk);
+}
+
+static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     mtp_gate_enter(&store->hooks_gate);
     mtp_hooks_unregister(store, chunk);
@@ -145,6 +155,11 @@ mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk
     sub_relaxed(&store->chunks, 1);
     sub_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
     sub_relaxed(&store->unusable, slack_of(chunk));
+}
+
+mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
+{
+    withdraw(store, chunk);
     return give_back_or_keep(store, chunk);
 }
 
@@ -166,6 +181,33 @@ mtpool_status mtp_store_release_all(struct mtp_store *store)
     for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
         mtp_store_release(store, chunk);
     return mtp_store_retry_refused(store);
+}
+
+void mtp_store_recount(struct mtp_store *store)
+{
+    size_t refused = 0;
+    struct mtp_link *links = mtp_inbox_take_all(&store->refused);
+    for (struct mtp_link *link; (link = mtp_list_pop(&links));) {
+        refused += held_bytes(container_of(link, struct mtp_chunk, link));
+        mtp_inbox_push(&store->refused, link);
+    }
+    store_relaxed(&store->reserved, refused);
+    store_relaxed(&store->unusable, refused);
+    store_relaxed(&store->chunks, 0);
+    store_relaxed(&store->direct_chunks, 0);
+    struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
+    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));) {
+        if (!chunk->heap) {
+            mtp_table_withdraw(chunk);
+            mtp_directory_remove(chunk);
+            continue;
+        }
+        const struct mtp_range all = {chunk->base, chunk->base + chunk->size};
+        store_relaxed(&chunk->committed_bytes, mtp_chunk_bytes_in(chunk, MTP_COMMITTED, all));
+        add_relaxed(&store->reserved, held_bytes(chunk));
+        publish(store, chunk);
+    }
+    store_relaxed(&store->charged, load_relaxed(&store->reserved));
 }
 
 /* ---- Taking ---- */
@@ -212,12 +254,8 @@ static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtp
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     if (status == MTPOOL_OK && (status = mtp_hooks_register(store, chunk)) != MTPOOL_OK)
         mtp_directory_remove(chunk);
-    if (status == MTPOOL_OK) {
-        add_relaxed(&store->chunks, 1);
-        add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
-        add_relaxed(&store->unusable, slack_of(chunk));
-        mtp_table_publish(chunk);
-    }
+    if (status == MTPOOL_OK)
+        publish(store, chunk);
     mtp_gate_leave(&store->hooks_gate);
     if (status == MTPOOL_OK)
         return status;
@@ -258,7 +296,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
-        !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size))
+        !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size, NULL))
         status = MTPOOL_OUT_OF_MEMORY;
     *result = chunk;
     return admit(store, chunk, status);
@@ -286,6 +324,57 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     *result = chunk;
     return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
 }
+
+/* ---- Resizing a mapping of the host ---- */
+
+mtpool_status mtp_store_prepare_remap(struct mtp_store *store, struct mtp_chunk *chunk, size_t size,
+                                      struct mtp_remap *remap)
+{
+    MTP_ASSERT(chunk->use == MTP_CHUNK_DIRECT && !mtp_chunk_is_virtual(chunk) && !store->hooks.add);
+    size_t growth = subtract_or_zero(size, chunk->size);
+    if (growth && !mtp_store_charge(store, growth))
+        return MTPOOL_LIMIT_EXCEEDED;
+    *remap = (struct mtp_remap){.from = chunk, .to = new_chunk(store, size, chunk->use)};
+    if (remap->to &&
+        mtp_map_take_spares(&store->map, store->meta, max_size(size, chunk->size), &remap->leaves))
+        return MTPOOL_OK;
+    if (remap->to)
+        discard(store, remap->to);
+    mtp_store_refund(store, growth);
+    return MTPOOL_OUT_OF_MEMORY;
+}
+
+/* Another thread may map the old addresses as soon as the pages have left them, so the chunk is
+ * withdrawn first. */
+mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap)
+{
+    struct mtp_chunk *from = remap->from;
+    struct mtp_chunk *to = remap->to;
+    withdraw(store, from);
+    mtp_hooks_announce(store, from->base, from->size, false);
+    void *base = mtp_os_remap((void *)from->base, from->size, to->size);
+    mtpool_status status = base              ? MTPOOL_OK
+                           : errno == ENOMEM ? MTPOOL_OUT_OF_MEMORY
+                                             : MTPOOL_DRIVER_ERROR;
+    if (!base) {
+        mtp_store_refund(store, subtract_or_zero(to->size, from->size));
+        to->size = from->size;
+    } else if (to->size > from->size) {
+        mtp_store_count_taken(store, to->size - from->size);
+    } else {
+        mtp_store_count_returned(store, from->size - to->size);
+    }
+    set_base(store, to, base ? base : (void *)from->base, store->backend.alignment);
+    discard(store, from);
+    mtp_map_cover(&store->map, store->meta, to->base, to->base + to->size, &remap->leaves);
+    mtp_map_return_spares(&store->map, &remap->leaves);
+    mtp_hooks_announce(store, to->base, to->size, true);
+    mtp_directory_add(to); /* a failure only hides the chunk from mtpool_owner() */
+    publish(store, to);
+    return status;
+}
+
+/* ---- Virtual memory ---- */
 
 void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, size_t alignment)
 {
@@ -316,7 +405,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (piece < store->backend.piece_size)
             run.end = min_size(run.end, run.start + piece);
         size_t size = mtp_range_size(run);
-        status = mtp_map_cover(&store->map, store->meta, run.start, run.end)
+        status = mtp_map_cover(&store->map, store->meta, run.start, run.end, NULL)
                      ? MTP_STORE_CALL(store, commit, (void *)run.start, size)
                      : MTPOOL_OUT_OF_MEMORY;
         if (status != MTPOOL_OK)

@@ -101,6 +101,19 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
                                 struct mtp_chunk **result);
 
+/* Resizing a direct chunk of the host's memory, which the kernel may move. Once it has, there is no
+ * way back, so all that could fail for lack of metadata is done first. */
+struct mtp_remap {
+    struct mtp_chunk *from;
+    struct mtp_chunk *to;
+    struct mtp_link *leaves;
+};
+
+mtpool_status mtp_store_prepare_remap(struct mtp_store *store, struct mtp_chunk *chunk, size_t size,
+                                      struct mtp_remap *remap);
+/* For a chunk that is out of the heap. `to` replaces it, unchanged if the kernel has refused. */
+mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap);
+
 /* For a chunk that is not in the heap yet. */
 void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, size_t alignment);
 
@@ -118,5 +131,8 @@ mtpool_status mtp_store_retry_refused(struct mtp_store *store);
 mtpool_status mtp_store_release_all(struct mtp_store *store);
 
 void mtp_store_after_fork(struct mtp_store *store);
+/* Then, if vanished threads were getting or returning memory: forgets the chunks that are in no
+ * heap, and counts the rest again. */
+void mtp_store_recount(struct mtp_store *store);
 
 #endif

@@ -30,9 +30,7 @@ static void enter_pages(struct mtp_map *map, struct mtp_range range, struct mtp_
 {
     for (uintptr_t page = range.start; page < range.end; page += MTP_PAGE) {
         struct mtp_leaf *leaf = mtp_map_leaf(map, page);
-        size_t index;
-        if (mtp_map_window_has(map, page, &index))
-            store_relaxed(&map->window[index], (uint8_t)size_class);
+        mtp_map_set_window_class(map, page, size_class);
         store_relaxed(&leaf->classes[mtp_page_index(page)], (uint8_t)size_class);
         /* Pairs with the loads in mtp_hit_span() and examine_page(). */
         store_release(&leaf->spans[mtp_page_index(page)], span);

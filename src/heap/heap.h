@@ -56,6 +56,9 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
 void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
 void mtp_heap_give_part(struct mtp_heap *heap, struct mtp_giving giving);
 
+/* Gives back a taken span whose granules may be vacant, as its chunk says. */
+void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span);
+
 /* Each is false if it changed nothing. `extra` is a taken span that starts where `span` ends. */
 bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra);
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
@@ -111,6 +114,9 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
                                    const struct mtp_lease_terms *terms, struct mtp_lease *lease);
 
 /* ---- Shrinking ---- */
+
+/* Forgets a chunk that is all in one taken span. */
+void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span);
 
 /* Memory taken out of the heap to be given back: whole chunks, and spans of whole granules. */
 struct mtp_unused {

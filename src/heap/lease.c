@@ -139,6 +139,7 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
                                    const struct mtp_lease_terms *terms, struct mtp_lease *lease)
 {
     struct mtp_adding adding = {.chunk = chunk};
+    chunk->heap = heap;
     chunk->birth = load_relaxed(&heap->window_number);
     for (size_t i = 0; i < countof(adding.spares); i++)
         adding.spares[i] = pop_spare(&spares);

@@ -70,6 +70,11 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
             mtp_list_push(&unused->spans, link);
 }
 
+void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span)
+{
+    mtp_arena_run_for(heap, span, mtp_arena_remove, span);
+}
+
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused)
 {
     struct mtp_link *link = mtp_list_pop(&unused->chunks);
@@ -77,35 +82,46 @@ struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused 
         return NULL;
     struct mtp_span *span = container_of(link, struct mtp_span, link);
     struct mtp_chunk *chunk = span->chunk;
-    mtp_arena_run_for(heap, span, mtp_arena_remove, span);
+    mtp_heap_remove(heap, span);
     sub_relaxed(&heap->bytes_in_transit, mtp_range_size(chunk->usable));
     return chunk;
 }
 
-/* A decommit that failed has left only the front vacant. Without a descriptor to cut it off, all of
- * the span passes for vacant, which costs nothing but the accuracy of the figures. */
-static void restore_span(struct mtp_heap *heap, struct mtp_span *span)
+/* The leading addresses whose granules are all vacant, or all committed. */
+static struct mtp_range first_run(const struct mtp_span *span, bool *is_vacant)
 {
     struct mtp_range all = mtp_span_range(span);
-    struct mtp_range backed;
-    if (!mtp_chunk_find_run(span->chunk, MTP_COMMITTED, all, &backed))
-        backed.start = all.end;
-    struct mtp_span *spare =
-        backed.start > all.start && backed.start < all.end ? mtp_heap_create_spare(heap) : NULL;
-    if (spare)
-        mtp_heap_give_part(
-            heap,
-            (struct mtp_giving){.span = span, .part = {backed.start, all.end}, .spare = spare});
-    mtp_heap_give_part(heap, (struct mtp_giving){.span = span,
-                                                 .part = mtp_span_range(span),
-                                                 .is_vacant = backed.start > all.start});
-    sub_relaxed(&heap->bytes_in_transit, mtp_range_size(all));
+    struct mtp_range vacant;
+    if (!mtp_chunk_find_run(span->chunk, MTP_VACANT, all, &vacant))
+        vacant.start = all.end;
+    *is_vacant = vacant.start == all.start;
+    return *is_vacant ? vacant : (struct mtp_range){all.start, vacant.start};
+}
+
+/* Without a descriptor to cut a run off, all of the rest passes for vacant, which costs nothing but
+ * the accuracy of the figures. */
+void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
+{
+    for (bool is_last = false; !is_last;) {
+        struct mtp_giving giving = {.span = span};
+        giving.part = first_run(span, &giving.is_vacant);
+        if (mtp_range_size(giving.part) < span->size &&
+            !(giving.spare = mtp_heap_create_spare(heap)))
+            giving =
+                (struct mtp_giving){.span = span, .part = mtp_span_range(span), .is_vacant = true};
+        is_last = !giving.spare;
+        mtp_heap_give_part(heap, giving);
+    }
 }
 
 static void restore(struct mtp_heap *heap, struct mtp_link **spans)
 {
-    for (struct mtp_link *link; (link = mtp_list_pop(spans));)
-        restore_span(heap, container_of(link, struct mtp_span, link));
+    for (struct mtp_link *link; (link = mtp_list_pop(spans));) {
+        struct mtp_span *span = container_of(link, struct mtp_span, link);
+        size_t size = span->size;
+        mtp_heap_restore(heap, span);
+        sub_relaxed(&heap->bytes_in_transit, size);
+    }
 }
 
 void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused)

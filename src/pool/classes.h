@@ -19,6 +19,30 @@ static inline bool mtp_is_tiny(const mtpool *pool, size_t size)
     return pool->has_tiny_class && size <= MTP_TINY;
 }
 
+/* What the drop-in malloc's nallocx() promises, and so the least that its blocks have. For a small
+ * block that is the size of its class, even if it does not come from a slab. */
+static inline size_t mtp_promised_size(const mtpool *pool, size_t size, size_t alignment)
+{
+    size_t padding = mtp_option(pool, MTP_PADDING);
+    size_t exact = mtp_padded_size(pool, size, padding);
+    if (exact > MTP_MAX_SMALL)
+        return exact;
+    size_t rounded = alignment > pool->alignment || !size
+                         ? align_up(exact, max_size(alignment, 1))
+                         : mtp_padded_size(pool, mtp_step_size(mtp_step_of(size)), padding);
+    return rounded <= MTP_MAX_SMALL ? mtp_class_size(mtp_class_of(rounded)) : exact;
+}
+
+/* The size of a block that is cut to measure, rather than taken from a slab. */
+static inline size_t mtp_exact_size(const mtpool *pool, size_t size, size_t padding,
+                                    size_t alignment)
+{
+    size_t exact = mtp_padded_size(pool, size, padding);
+    return pool->serves_libc && exact <= MTP_MAX_SMALL
+               ? max_size(exact, mtp_promised_size(pool, size, alignment))
+               : exact;
+}
+
 /* The fast paths know a size only to its step, so the class holds the whole step, padded. */
 unsigned mtp_class_of_step(const mtpool *pool, size_t step);
 

@@ -14,13 +14,13 @@
 #include <pthread.h>
 
 enum {
-    MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_TINY + 1
+    MTP_UNTRACKED_QUANTA = MTP_MAX_UNTRACKED / MTP_TINY + 1
 };
 
 /* For the fast paths. No class where a request needs a closer look. */
 struct mtp_class_tables {
     _Atomic uint8_t by_step[MTP_STEP_COUNT];
-    _Atomic uint8_t by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */
+    _Atomic uint8_t by_quanta[MTP_UNTRACKED_QUANTA]; /* untracked classes alone; a step shorter */
 };
 
 struct mtp_attachment;
@@ -48,6 +48,7 @@ struct mtpool {
     struct mtp_trace *trace;
     _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
     _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */
+    _Atomic bool keeps_pages;       /* mallopt() has turned trimming off, to avoid page faults */
     /* Slow paths test this alone, for a trace, samples or a soft limit. */
     _Atomic bool is_observed;
     struct mtp_class_tables classes;         /* has no class at all while sampling */

@@ -2,6 +2,7 @@
 #include "preload/heap.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
@@ -100,11 +101,27 @@ MTP_EXPORT int malloc_info(int options, FILE *file)
     return written < 0 ? -1 : 0;
 }
 
-/* Its parameters describe glibc's heap, and none has the same meaning here. */
+/* Turning trimming on again brings back the decay that the pool had. */
+static bool keep_pages(mtpool *pool, bool keeps)
+{
+    static _Atomic uint64_t usual_decay;
+    if (atomic_exchange(&pool->keeps_pages, keeps) == keeps)
+        return true;
+    char option[sizeof "decay=18446744073709551615ns"] = "decay=never";
+    if (keeps)
+        atomic_store(&usual_decay, mtp_option(pool, MTP_DECAY));
+    else if (atomic_load(&usual_decay) != MTP_NO_BOUND)
+        snprintf(option, sizeof option, "decay=%" PRIu64 "ns", atomic_load(&usual_decay));
+    return mtpool_configure(pool, option) == MTPOOL_OK;
+}
+
+/* Programs turn trimming off with -1 or a huge threshold. The other parameters tune glibc's own
+ * heap. glibc accepts any that it does not know, and some programs exit if one is refused. */
 MTP_EXPORT int mallopt(int parameter, int value)
 {
-    (void)parameter, (void)value;
-    return 0;
+    mtpool *pool = mtp_malloc_pool();
+    return parameter != M_TRIM_THRESHOLD ||
+           (pool && keep_pages(pool, value < 0 || value >= 1 << 30));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

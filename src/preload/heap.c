@@ -25,7 +25,7 @@ static const struct mtp_pool_role role = {
     .serves_libc = true,
 };
 
-static _Atomic(mtpool *) the_pool;
+_Atomic(mtpool *) mtp_the_malloc_pool;
 static MTP_THREAD_LOCAL bool is_starting; /* in the call that makes the pool */
 
 void mtp_malloc_complain(const char *text, const char *more)
@@ -66,22 +66,32 @@ static MTP_NOINLINE mtpool *create_pool(void)
     static pthread_mutex_t first_use = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     if (pthread_mutex_lock(&first_use) != 0)
         return NULL;
-    mtpool *pool = load_relaxed(&the_pool);
+    mtpool *pool = load_relaxed(&mtp_the_malloc_pool);
+    if (!pool)
+        mtp_choose_free_secret();
     if (!pool && !(pool = create_from_environment()))
         pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, NULL);
-    store_release(&the_pool, pool); /* pairs with each load outside the lock */
+    store_release(&mtp_the_malloc_pool, pool); /* pairs with each load outside the lock */
     pthread_mutex_unlock(&first_use);
     return pool;
 }
 
 mtpool *mtp_malloc_pool(void)
 {
-    mtpool *pool = load_acquire(&the_pool);
+    mtpool *pool = load_acquire(&mtp_the_malloc_pool);
     return likely(pool) ? pool : create_pool();
 }
 
+/* Only a block that was asked for with such a size can be one without a state. */
+MTP_ALWAYS_INLINE void *without_free_mark(void *block, size_t size)
+{
+    if (block && size <= MTP_MAX_UNTRACKED)
+        mtp_clear_free_mark(block);
+    return block;
+}
+
 /* Small blocks may be less aligned than the pool. Huge ones start on a page, so that realloc can
- * move their pages from one to another. */
+ * copy them page by page and leave out those that are untouched. */
 static inline void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
     if (alignment > MTP_LARGEST_UNIT)
@@ -109,24 +119,42 @@ static MTP_NOINLINE void *allocate_for(const void *caller, size_t size, size_t a
                                        struct mtp_range *fresh)
 {
     int saved_errno = errno;
-    mtpool *pool = load_acquire(&the_pool);
+    mtpool *pool = load_acquire(&mtp_the_malloc_pool);
     mtpool_private_sampler.caller = caller;
     void *block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
                                                : allocate_while_starting(size, alignment, fresh);
     mtpool_private_sampler.caller = NULL;
     errno = likely(block) ? saved_errno : ENOMEM;
-    return block;
+    return without_free_mark(block, size);
 }
 
-/* The hits that are not inlined: of a large block, with check=on, and while the pool is sampling.
- * This part saves no register. */
+void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *return_address)
+{
+    if (!mtp_malloc_pool_exists() || is_starting)
+        return NULL;
+    int saved_errno = errno;
+    mtpool_private_sampler.caller = return_address;
+    void *block = mtpool_private_try_alloc(&mtp_malloc_room.pool, size, wants_own_mapping);
+    mtpool_private_sampler.caller = NULL;
+    errno = saved_errno;
+    return without_free_mark(block, size);
+}
+
+/* This part saves no register. */
 MTP_ALWAYS_INLINE void *other_hit(size_t size)
 {
     mtpool *pool = &mtp_malloc_room.pool;
     uint64_t rate = load_relaxed(&pool->sampling_rate);
-    return rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED,
-                                        rate, size)
-                : mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size);
+    return without_free_mark(
+        rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED, rate,
+                                     size)
+             : mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size),
+        size);
+}
+
+void *mtp_malloc_other_hit(size_t size)
+{
+    return other_hit(size);
 }
 
 void *mtp_malloc_after_miss(size_t size, const void *return_address)
@@ -166,23 +194,23 @@ void mtp_malloc_zero(char *block, size_t from, size_t until)
     errno = saved_errno;
 }
 
-/* Without check=on a foreign pointer is left alone: the loader has a few of its own. */
 static MTP_NOINLINE void free_slowly(void *block)
 {
     if (unlikely(mtp_early_free(block)))
         return;
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
-    if (likely(pool) && unlikely(mtpool_private_free(pool, block) != MTPOOL_OK) &&
-        mtp_option(pool, MTP_CHECK)) {
-        mtp_malloc_complain(mtpool_last_error(), "");
-        abort();
-    }
+    if (likely(pool) && unlikely(mtpool_private_free(pool, block) != MTPOOL_OK))
+        mtp_report_bad_free(block);
     errno = saved_errno;
 }
 
 void mtp_free_after_miss(void *block)
 {
+    if (mtp_is_stateless(block)) {
+        mtp_check_not_freed(block);
+        mtp_set_free_mark(block);
+    }
     if (!mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
                       MTP_OWN_TAG, block))
         free_slowly(block);

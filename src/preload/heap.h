@@ -4,20 +4,52 @@
 #define MTP_PRELOAD_HEAP_H
 
 #include "pool/hit.h"
+#include "preload/bad_free.h"
 #include "supply/state.h"
+
+#include <errno.h>
 
 #define MTP_EXPORT __attribute__((visibility("default")))
 
+/* Programs that wrap malloc reach the real one by these names. */
+#if __has_attribute(copy)
+#define MTP_LIBC_ALIAS(name)                                                                       \
+    MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name), copy(name)))
+#else
+#define MTP_LIBC_ALIAS(name) MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name)))
+#endif
+
 /* Made on first use. NULL only while that fails, or is under way in the calling thread. */
 mtpool *mtp_malloc_pool(void);
+
+extern _Atomic(mtpool *) mtp_the_malloc_pool __attribute__((visibility("hidden")));
+
+static inline bool mtp_malloc_pool_exists(void)
+{
+    return load_acquire(&mtp_the_malloc_pool) != NULL; /* pairs with the store in create_pool() */
+}
 
 /* These leave errno alone, except that a failure to allocate sets ENOMEM. A profile puts a block
  * down to the return address where it cannot unwind the stack. */
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
                         const void *return_address);
-/* The first, for malloc() itself. */
+/* The hits that are not inlined: of a larger block, with check=on, and while the pool is sampling.
+ */
+void *mtp_malloc_other_hit(size_t size);
+/* mtp_malloc_slowly(), for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
 void mtp_free_after_miss(void *block);
+/* For a caller that has another way to go: a failure changes neither errno nor the figures. */
+void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *return_address);
+
+static inline void *mtp_refuse_overflow(void)
+{
+    errno = ENOMEM;
+    return NULL;
+}
+
+/* For resizing. It aborts unless the pointer is a live block. */
+size_t mtp_size_of_live_block(void *block);
 
 /* Part of a block, leaving alone the pages that are zero already. */
 void mtp_malloc_zero(char *block, size_t from, size_t until);
@@ -28,17 +60,31 @@ void mtp_malloc_complain(const char *text, const char *more);
 /* At a fixed address, so that the fast paths read its tables without first finding the cache. */
 extern struct mtp_supply mtp_malloc_room __attribute__((visibility("hidden")));
 
-/* ---- The commonest hits: of a small block, with checks off, in the map's window ---- */
+/* Whether any pointer lies in a slab whose blocks have marks in place of states. */
+MTP_ALWAYS_INLINE bool mtp_is_stateless(const void *pointer)
+{
+    mtpool *pool = &mtp_malloc_room.pool;
+    struct mtp_leaf *leaf;
+    return mtp_malloc_pool_exists() &&
+           mtp_map_first_leaf(&pool->store.map, (uintptr_t)pointer, &leaf) &&
+           mtp_class_may_be_untracked(
+               load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)pointer)])) &&
+           !pool->domain.slabs.tracked;
+}
+
+/* ---- The commonest hits: of a block up to 4 KiB, with checks off, in the map's window ---- */
 
 MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
-    if (unlikely(size > MTP_MAX_SMALL))
+    if (unlikely(size > MTP_MAX_UNTRACKED))
         return NULL;
     size_t size_class = mtp_hit_class_for(&mtp_malloc_room.pool.classes, size);
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     void *block =
         likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) ? mtp_hit_pop(cache, size_class) : NULL;
     mtp_cache_leave(cache);
+    if (likely(block))
+        mtp_clear_free_mark(block);
     return block;
 }
 
@@ -59,8 +105,18 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
     if (unlikely(!mtp_class_in_window(block, &size_class)))
         return false;
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
-    bool hit = likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) &&
-               mtp_hit_push(cache, size_class, block);
+    bool hit = false;
+    if (likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED)) {
+        /* The bin of no class never has room, so only a slab's memory is read. */
+        union mtp_word *top = load_stable(&cache->tops[size_class]);
+        uintptr_t mark = mtp_free_mark(block);
+        hit = likely(top != cache->limits[size_class]) && likely(*(mtp_first_word *)block != mark);
+        if (hit) {
+            *(mtp_first_word *)block = mark;
+            top->block = block;
+            store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
+        }
+    }
     mtp_cache_leave(cache);
     return hit;
 }
@@ -78,11 +134,7 @@ MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 
 MTP_ALWAYS_INLINE void mtp_free(void *block)
 {
-    /* The block is the next to be handed out, and then written. A list inside the blocks would have
-     * fetched it by now. */
-    if (likely(mtp_free_hit(block)))
-        __builtin_prefetch(block);
-    else if (block)
+    if (unlikely(!mtp_free_hit(block)) && block)
         mtp_free_after_miss(block);
 }
 
@@ -90,7 +142,9 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
 MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
 {
     if (likely(size <= MTP_MAX_SMALL && alignment <= MTP_MAX_SMALL)) {
-        void *block = mtp_malloc_hit(align_up(size + !size, alignment));
+        size_t rounded = align_up(size + !size, alignment);
+        void *block = likely(rounded <= MTP_MAX_UNTRACKED) ? mtp_malloc_hit(rounded)
+                                                           : mtp_malloc_other_hit(rounded);
         /* Unless the pool adds padding. */
         if (likely(block && (uintptr_t)block % alignment == 0))
             return block;

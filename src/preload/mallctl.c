@@ -1,142 +1,41 @@
-/* jemalloc's calls for figures and purges. To its callers the heap is one arena. */
+/* jemalloc's calls for figures and settings: finding a name, and passing its values. */
+#include "preload/controls.h"
 #include "preload/jemalloc.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum {
-    ARENAS = 1,
-    ALL_ARENAS = 4096, /* so is the number of arenas, for older callers */
-    LONGEST_PATH = 3
-};
-
-/* ---- Figures: those of the last epoch, so that they agree with each other ---- */
-
-static _Atomic uint64_t epoch;
-static _Atomic size_t allocated;
-static _Atomic size_t active;
-static _Atomic size_t metadata;
-static _Atomic size_t resident;
-
-static int advance_epoch(uint64_t unused)
-{
-    (void)unused;
-    mtpool_stats stats;
-    if (mtpool_get_stats(mtp_malloc_pool(), &stats, sizeof stats) != MTPOOL_OK)
-        return EAGAIN;
-    size_t page = (size_t)getpagesize();
-    size_t in_use = align_up(stats.allocated + stats.cached, page);
-    store_relaxed(&allocated, stats.allocated);
-    store_relaxed(&active, in_use);
-    store_relaxed(&metadata, stats.metadata);
-    store_relaxed(&resident, align_up(max_size(stats.reserved, in_use) + stats.metadata, page));
-    atomic_fetch_add(&epoch, 1);
-    return 0;
-}
-
-/* ---- The rest ---- */
-
-static uint64_t read_epoch(void)
-{
-    return atomic_load(&epoch);
-}
-
-static uint64_t read_version(void)
-{
-    return (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION; /* whose interface this is */
-}
-
-static uint64_t read_arenas(void)
-{
-    return ARENAS;
-}
-
-static uint64_t read_page(void)
-{
-    return (uint64_t)getpagesize();
-}
-
-static uint64_t read_background(void)
-{
-    return mtp_option(&mtp_malloc_room.pool, MTP_BACKGROUND) == MTP_ON;
-}
-
-static int write_background(uint64_t is_wanted)
-{
-    const char *option = is_wanted ? "background=on" : "background=off";
-    return !is_wanted == !read_background() ||
-                   mtpool_configure(mtp_malloc_pool(), option) == MTPOOL_OK
-               ? 0
-               : EAGAIN;
-}
-
-static int purge(uint64_t unused)
-{
-    (void)unused;
-    return mtpool_trim(mtp_malloc_pool(), 0) == MTPOOL_OK ? 0 : EFAULT;
-}
-
-/* A trim that keeps everything only empties the caches. */
-static int flush_caches(uint64_t unused)
-{
-    (void)unused;
-    return mtpool_trim(mtp_malloc_pool(), SIZE_MAX) == MTPOOL_OK ? 0 : EFAULT;
-}
-
-static const char arena_number[] = "<i>";
-
-static const struct control {
-    const char *path[LONGEST_PATH];
-    size_t size; /* of its value; 0 for an action */
-    _Atomic size_t *figure;
-    uint64_t (*read)(void);
-    int (*write)(uint64_t value);
-} controls[] = {
-    {{"version"}, sizeof(const char *), .read = read_version},
-    {{"epoch"}, sizeof(uint64_t), .read = read_epoch, .write = advance_epoch},
-    {{"background_thread"}, sizeof(bool), .read = read_background, .write = write_background},
-    {{"stats", "allocated"}, sizeof(size_t), .figure = &allocated},
-    {{"stats", "active"}, sizeof(size_t), .figure = &active},
-    {{"stats", "metadata"}, sizeof(size_t), .figure = &metadata},
-    {{"stats", "resident"}, sizeof(size_t), .figure = &resident},
-    {{"stats", "mapped"}, sizeof(size_t), .figure = &resident},
-    {{"arenas", "narenas"}, sizeof(unsigned), .read = read_arenas},
-    {{"arenas", "page"}, sizeof(size_t), .read = read_page},
-    {{"arena", arena_number, "purge"}, .write = purge},
-    {{"arena", arena_number, "decay"}, .write = purge},
-    {{"thread", "tcache", "flush"}, .write = flush_caches},
-};
 
 /* ---- Names. In a MIB, a word is the index of the first control that has it in that place. ---- */
 
-static size_t number_of_word(const struct control *control, size_t depth)
+static bool is_placeholder(const char *word)
+{
+    return *word == '<';
+}
+
+static size_t number_of_word(const struct mtp_control *control, size_t depth)
 {
     size_t first = 0;
-    while (!controls[first].path[depth] ||
-           strcmp(controls[first].path[depth], control->path[depth]) != 0)
+    while (!mtp_controls[first].path[depth] ||
+           strcmp(mtp_controls[first].path[depth], control->path[depth]) != 0)
         first++;
     return first;
 }
 
-static bool is_arena(size_t number)
-{
-    return number <= ARENAS || number == ALL_ARENAS;
-}
-
 /* The parts of `name`, if the control's own name begins with them all; else 0. */
-static size_t translate(const struct control *control, const char *name, size_t mib[LONGEST_PATH])
+static size_t translate(const struct mtp_control *control, const char *name,
+                        size_t mib[MTP_LONGEST_PATH])
 {
-    for (size_t depth = 0; depth < LONGEST_PATH && control->path[depth]; depth++) {
+    for (size_t depth = 0; depth < MTP_LONGEST_PATH && control->path[depth]; depth++) {
         const char *word = control->path[depth];
         size_t length = strcspn(name, ".");
         bool is_number = length && strspn(name, "0123456789") == length;
-        mib[depth] = is_number ? strtoull(name, NULL, 10) : number_of_word(control, depth);
-        if (word == arena_number ? !is_number || !is_arena(mib[depth])
-                                 : strlen(word) != length || strncmp(word, name, length) != 0)
+        if (is_placeholder(word)
+                ? !is_number || !mtp_control_takes_number(word, strtoull(name, NULL, 10))
+                : strlen(word) != length || strncmp(word, name, length) != 0)
             return 0;
+        mib[depth] = is_number ? strtoull(name, NULL, 10) : number_of_word(control, depth);
         if (!name[length])
             return depth + 1;
         name += length + 1;
@@ -144,22 +43,22 @@ static size_t translate(const struct control *control, const char *name, size_t 
     return 0;
 }
 
-static bool has_mib(const struct control *control, const size_t *mib, size_t length)
+static bool has_mib(const struct mtp_control *control, const size_t *mib, size_t length)
 {
     size_t depth = 0;
-    for (; depth < LONGEST_PATH && control->path[depth]; depth++)
-        if (depth == length ||
-            (control->path[depth] == arena_number ? !is_arena(mib[depth])
-                                                  : mib[depth] != number_of_word(control, depth)))
+    for (; depth < MTP_LONGEST_PATH && control->path[depth]; depth++)
+        if (depth == length || (is_placeholder(control->path[depth])
+                                    ? !mtp_control_takes_number(control->path[depth], mib[depth])
+                                    : mib[depth] != number_of_word(control, depth)))
             return false;
     return depth == length;
 }
 
 int mallctlnametomib(const char *name, size_t *mib, size_t *mib_length)
 {
-    for (size_t i = 0; i < countof(controls); i++) {
-        size_t whole[LONGEST_PATH];
-        size_t length = translate(&controls[i], name, whole);
+    for (const struct mtp_control *control = mtp_controls; control->run; control++) {
+        size_t whole[MTP_LONGEST_PATH];
+        size_t length = translate(control, name, whole);
         if (length) {
             *mib_length = min_size(*mib_length, length);
             memcpy(mib, whole, *mib_length * sizeof *mib);
@@ -172,45 +71,42 @@ int mallctlnametomib(const char *name, size_t *mib, size_t *mib_length)
 /* ---- Reading and writing ---- */
 
 union value {
-    bool flag;
-    unsigned count;
+    uint8_t flag;
+    uint32_t count;
     uint64_t word;
 };
 
-static union value read_value(const struct control *control)
+static uint64_t widen(const void *bytes, size_t size)
 {
-    if (control->figure && !atomic_load(&epoch))
-        advance_epoch(0);
-    uint64_t word = control->figure ? load_relaxed(control->figure) : control->read();
-    if (control->size == sizeof(bool))
-        return (union value){.flag = word};
-    return control->size == sizeof(unsigned) ? (union value){.count = (unsigned)word}
-                                             : (union value){.word = word};
+    union value value;
+    memcpy(&value, bytes, size);
+    return size == sizeof value.flag    ? value.flag
+           : size == sizeof value.count ? value.count
+                                        : value.word;
 }
 
-static int use(const struct control *control, void *old, size_t *old_size, const void *new,
-               size_t new_size)
+static union value narrow(uint64_t word, size_t size)
 {
-    if (!control->size)
-        return old || old_size || new || new_size ? EPERM : control->write(0);
-    if ((new || new_size) && !control->write)
+    if (size == sizeof(uint8_t))
+        return (union value){.flag = (uint8_t)word};
+    return size == sizeof(uint32_t) ? (union value){.count = (uint32_t)word}
+                                    : (union value){.word = word};
+}
+
+static int use(const struct mtp_control *control, const size_t *mib, void *old, size_t *old_size,
+               const void *new, size_t new_size)
+{
+    if (((old || old_size) && !control->output_size) || ((new || new_size) && !control->input_size))
         return EPERM;
-    if (new &&new_size != control->size)
+    if (new &&new_size != control->input_size)
         return EINVAL;
-    union value before = read_value(control);
-    if (new) {
-        union value wanted = {.word = 0};
-        memcpy(&wanted, new, new_size);
-        int error = control->write(wanted.word);
-        if (error)
-            return error;
-    }
-    if (!old || !old_size)
-        return 0;
-    /* The epoch is read after it is advanced, and a setting before it is changed. */
-    union value value = control->read == read_epoch ? read_value(control) : before;
-    bool fits = *old_size == control->size;
-    *old_size = min_size(*old_size, control->size);
+    struct mtp_control_call call = {mib, new != NULL, new ? widen(new, new_size) : 0, 0};
+    int error = control->run(&call);
+    if (error || !old || !old_size)
+        return error;
+    union value value = narrow(call.output, control->output_size);
+    bool fits = *old_size == control->output_size;
+    *old_size = min_size(*old_size, control->output_size);
     memcpy(old, &value, *old_size);
     return fits ? 0 : EINVAL;
 }
@@ -218,16 +114,16 @@ static int use(const struct control *control, void *old, size_t *old_size, const
 int mallctlbymib(const size_t *mib, size_t mib_length, void *old, size_t *old_size, void *new,
                  size_t new_size)
 {
-    for (size_t i = 0; i < countof(controls); i++)
-        if (has_mib(&controls[i], mib, mib_length))
-            return mtp_malloc_pool() ? use(&controls[i], old, old_size, new, new_size) : EAGAIN;
+    for (const struct mtp_control *control = mtp_controls; control->run; control++)
+        if (has_mib(control, mib, mib_length))
+            return mtp_malloc_pool() ? use(control, mib, old, old_size, new, new_size) : EAGAIN;
     return ENOENT;
 }
 
 int mallctl(const char *name, void *old, size_t *old_size, void *new, size_t new_size)
 {
-    size_t mib[LONGEST_PATH];
-    size_t length = LONGEST_PATH;
+    size_t mib[MTP_LONGEST_PATH];
+    size_t length = MTP_LONGEST_PATH;
     int error = mallctlnametomib(name, mib, &length);
     return error ? error : mallctlbymib(mib, length, old, old_size, new, new_size);
 }
@@ -255,7 +151,7 @@ static void print_as_strings(void *context, const char *text, size_t length)
 void malloc_stats_print(void (*write)(void *context, const char *text), void *context,
                         const char *options)
 {
-    advance_epoch(0);
+    mtp_controls_advance_epoch();
     mtpool_report(mtp_malloc_pool(),
                   options && strchr(options, 'J') ? MTPOOL_FORMAT_JSON : MTPOOL_FORMAT_TEXT,
                   print_as_strings, &(struct printer){write, context});

@@ -19,7 +19,7 @@ static size_t alignment_in(int flags)
     return (size_t)1 << (flags & LOG_ALIGNMENT_MASK);
 }
 
-/* As supply/serve.c rounds it. A plain malloc() of the size gives at least as much. */
+/* A plain malloc() of the size gives at least as much. */
 size_t nallocx(size_t size, int flags)
 {
     mtpool *pool = mtp_malloc_pool();
@@ -28,16 +28,8 @@ size_t nallocx(size_t size, int flags)
         return size;
     if (size > mtp_option(pool, MTP_MAX_ALLOC) || alignment > MTP_LARGEST_UNIT)
         return 0;
-    if (mtp_is_tiny(pool, max_size(size, alignment)))
-        return MTP_TINY;
-    size_t padding = mtp_option(pool, MTP_PADDING);
-    size_t exact = mtp_padded_size(pool, size, padding);
-    if (exact > MTP_MAX_SMALL || size > mtp_option(pool, MTP_DIRECT_ABOVE))
-        return exact;
-    size_t rounded = alignment > pool->alignment || !size
-                         ? align_up(exact, alignment)
-                         : mtp_padded_size(pool, mtp_step_size(mtp_step_of(size)), padding);
-    return rounded <= MTP_MAX_SMALL ? mtp_class_size(mtp_class_of(rounded)) : exact;
+    return mtp_is_tiny(pool, max_size(size, alignment)) ? MTP_TINY
+                                                        : mtp_promised_size(pool, size, alignment);
 }
 
 static void zero_from(void *block, size_t from)
@@ -73,14 +65,15 @@ static void *reallocate(void *block, size_t old_size, size_t size, int flags)
 {
     size_t alignment = alignment_in(flags);
     if ((uintptr_t)block % alignment == 0) {
-        if (old_size == nallocx(size, flags))
+        size_t promised = nallocx(size, flags);
+        if (old_size == promised)
             return block;
         /* For its room ahead, and its moving of pages. */
-        if (size > MTP_MAX_SMALL && size > old_size && alignment <= MTP_QUANTUM)
-            return realloc(block, size);
-        /* A block that realloc() has given room ahead is growing, so it keeps that. */
-        if (size > MTP_MAX_SMALL && ((size <= old_size && size >= old_size - old_size / 4) ||
-                                     xallocx(block, size, 0, 0) >= size))
+        if (size > MTP_MAX_SMALL && promised && alignment <= MTP_QUANTUM)
+            return realloc(block, promised > old_size ? max_size(size, old_size + 1) : size);
+        if (size > MTP_MAX_SMALL && promised &&
+            !mtpool_private_has_own_mapping(&mtp_malloc_room.pool, block) &&
+            xallocx(block, size, 0, 0) >= promised)
             return block;
     }
     void *moved = allocate(size, alignment);
@@ -93,7 +86,7 @@ static void *reallocate(void *block, size_t old_size, size_t size, int flags)
 
 void *rallocx(void *block, size_t size, int flags)
 {
-    size_t old_size = malloc_usable_size(block);
+    size_t old_size = mtp_size_of_live_block(block);
     void *moved = reallocate(block, old_size, size, flags);
     if (flags & ZERO && moved)
         zero_from(moved, old_size);

@@ -23,7 +23,7 @@ static MTP_NOINLINE void *new_slowly(size_t size, size_t alignment, const void *
 {
     void *block;
     while (unlikely(!(block = mtp_malloc_slowly(size, alignment, NULL, return_address))))
-        mtp_run_new_handler_or_throw();
+        mtp_run_new_handler_or_throw(return_address);
     return block;
 }
 

@@ -28,6 +28,19 @@ void mtp_slabs_sweep(struct mtp_slabs *slabs)
     }
 }
 
+void mtp_slabs_clear_lists(struct mtp_slabs *slabs)
+{
+    MTP_FOR_EACH_SHARD (shard, slabs)
+        for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
+            mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
+}
+
+void mtp_slab_list_again(struct mtp_slabs *slabs, struct mtp_slab *slab)
+{
+    if ((load_relaxed(&slab->status) & (MTP_SLAB_LISTED | MTP_SLAB_DYING)) == MTP_SLAB_LISTED)
+        mtp_slab_list(slabs, slab);
+}
+
 static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list)
 {
     size_t bytes = 0;

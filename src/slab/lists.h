@@ -21,4 +21,9 @@ void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab);
 /* Lists them again. Any thread may do so. */
 void mtp_slabs_stop_withholding(struct mtp_slabs *slabs);
 
+/* For the child of a fork, where a vanished thread may have had slabs off their lists: empty all
+ * the lists, and then offer every slab. */
+void mtp_slabs_clear_lists(struct mtp_slabs *slabs);
+void mtp_slab_list_again(struct mtp_slabs *slabs, struct mtp_slab *slab);
+
 #endif

@@ -9,23 +9,15 @@ enum {
     MOST_WORDS = MTP_PAGE / MTP_TINY / WORD_BITS
 };
 
-size_t mtp_slab_size(unsigned size_class)
-{
-    size_t block_size = mtp_class_size(size_class);
-    size_t size = align_up(MTP_FEWEST_BLOCKS_A_SLAB * block_size, MTP_PAGE);
-    while (size % block_size > size / MTP_SLAB_WASTE_DIVISOR)
-        size += MTP_PAGE;
-    return size;
-}
-
-size_t mtp_slab_blocks(unsigned size_class)
-{
-    return mtp_slab_size(size_class) / mtp_class_size(size_class);
-}
-
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
 {
     return load_relaxed(&slab->status) & MTP_SLAB_COUNT_MASK;
+}
+
+bool mtp_slab_has_block(const struct mtp_block *block)
+{
+    struct mtp_slab *slab = block->slab;
+    return atomic_load(&slab->free_bits[block->index / WORD_BITS]) >> block->index % WORD_BITS & 1;
 }
 
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs)
@@ -73,7 +65,7 @@ static size_t words_for(size_t blocks)
 }
 
 static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard *own,
-                                       size_t blocks)
+                                       unsigned size_class, size_t blocks)
 {
     unsigned layout = 0;
     while (layout_capacity(layout) < blocks)
@@ -81,14 +73,18 @@ static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard
     size_t capacity = layout_capacity(layout);
     size_t head =
         align_up(sizeof(struct mtp_slab) + words_for(capacity) * sizeof(uint64_t), MTP_CACHE_LINE);
+    /* The classes that keep states in every pool have few enough blocks for the first layout. */
+    bool has_room_for_states = slabs->tracked || layout == 0;
+    bool keeps_states = mtp_entry_words(slabs, size_class) == MTP_TRACKED_WORDS;
+    MTP_ASSERT(has_room_for_states || !keeps_states);
     struct mtp_link *record = mtp_shard_take_record(
-        slabs, own, layout, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
+        slabs, own, layout, head + (has_room_for_states ? capacity * sizeof(mtp_state) : 0));
     if (!record)
         return NULL;
     struct mtp_slab *slab = container_of(record, struct mtp_slab, link);
     slab->layout = (uint8_t)layout;
     slab->origin = own->group;
-    slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
+    slab->states = keeps_states ? (mtp_state *)(void *)((char *)slab + head) : NULL;
     return slab;
 }
 
@@ -139,7 +135,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     }
     size_t size = mtp_slab_size(slab->size_class);
     mtp_slab_unpublish(slabs->map, slab->span);
-    mtp_heap_give(mtp_slabs_heap(slabs, slab->size_class), slab->span, NULL);
+    mtp_heap_give(slab->span->chunk->heap, slab->span, NULL);
     mtp_slab_clear_flag(slabs, slab, MTP_SLAB_ALIVE);
     return size;
 }
@@ -327,7 +323,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
     struct mtp_shard *own = mtp_shard_here(slabs);
-    struct mtp_slab *slab = new_descriptor(slabs, own, blocks);
+    struct mtp_slab *slab = new_descriptor(slabs, own, size_class, blocks);
     if (!slab)
         return 0;
     adopt(slabs, slab, own, mtp_span_peek(span).arena - 1U);

@@ -40,8 +40,19 @@ static inline size_t mtp_gauge_shard_for_block(struct mtp_slabs *slabs, unsigned
 }
 
 /* The size of a class's slabs, which start on a page, and the blocks in each. */
-size_t mtp_slab_size(unsigned size_class);
-size_t mtp_slab_blocks(unsigned size_class);
+static inline size_t mtp_slab_size(unsigned size_class)
+{
+    size_t block_size = mtp_class_size(size_class);
+    size_t size = align_up(MTP_FEWEST_BLOCKS_A_SLAB * block_size, MTP_PAGE);
+    while (size % block_size > size / MTP_SLAB_WASTE_DIVISOR)
+        size += MTP_PAGE;
+    return size;
+}
+
+static inline size_t mtp_slab_blocks(unsigned size_class)
+{
+    return mtp_slab_size(size_class) / mtp_class_size(size_class);
+}
 
 /* Makes a slab of a span and takes between 1 and `wanted` of its blocks. For lack of metadata it
  * gives 0, and the span is still the caller's. */
@@ -70,6 +81,8 @@ bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp
 
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs);
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab);
+/* Whether a small block is free in its slab, rather than live or in a cache or depot. */
+bool mtp_slab_has_block(const struct mtp_block *block);
 
 /* Where a live block's list of uses is kept. NULL for lack of metadata. */
 _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block);

@@ -170,14 +170,14 @@ size_t mtp_trade_flush(struct mtp_slabs *slabs, enum mtp_shelves which)
 {
     size_t bytes = 0;
     MTP_FOR_EACH_SHARD (shard, slabs) {
-        struct mtp_link *magazines = NULL;
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
             struct mtp_shelf *shelf = &shard->depot.shelves[size_class];
+            struct mtp_link *magazines = NULL;
             if ((which == MTP_ALL_SHELVES || !was_moving(shelf)) && atomic_load(&shelf->bytes))
                 bytes += mtp_depot_take_all(&shard->depot, slabs, size_class, &magazines);
+            for (struct mtp_link *link; (link = mtp_list_pop(&magazines));)
+                mtp_magazine_dissolve(slabs, mtp_magazine_of(link));
         }
-        for (struct mtp_link *link; (link = mtp_list_pop(&magazines));)
-            mtp_magazine_dissolve(slabs, mtp_magazine_of(link));
     }
     return bytes;
 }

@@ -93,6 +93,16 @@ static mtpool_status status_of(enum mtp_lease_result result)
                                    : MTPOOL_OUT_OF_MEMORY;
 }
 
+/* realloc() can grow such a block without needing addresses for two copies of it. */
+static bool needs_own_mapping(const struct mtp_request *request)
+{
+    mtpool *pool = request->pool;
+    size_t size = request->shape.size;
+    return pool->serves_libc && pool->is_virtual && size >= MTP_SMALLEST_REMAP &&
+           !load_relaxed(&pool->keeps_pages) &&
+           size > mtp_os_address_space_limit() / MTP_ADDRESS_LIMIT_DIVISOR_TO_REMAP;
+}
+
 static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appetite appetite,
                                           const struct mtp_lease_terms *terms,
                                           struct mtp_lease *lease)
@@ -103,7 +113,7 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
     if (!mtp_heap_prepare_for_chunk(request->heap, &spares))
         return MTPOOL_OUT_OF_MEMORY;
     struct mtp_chunk *chunk;
-    mtpool_status status = request->is_direct
+    mtpool_status status = request->is_direct || needs_own_mapping(request)
                                ? take_whole_chunk(pool, shape, MTP_CHUNK_DIRECT, &chunk)
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
                                               : alloc_plain_chunk(pool, shape, appetite, &chunk);

@@ -61,14 +61,6 @@ void mtp_huge_pages_break_up(struct mtp_chunk *chunk, struct mtp_range pages)
     advise(chunk, frames_around(chunk, pages), false);
 }
 
-void mtp_huge_pages_after_move(struct mtp_chunk *to, struct mtp_range pages)
-{
-    if (!mtp_chunk_is_virtual(to))
-        return;
-    mtp_os_advise_huge_pages(pages.start, mtp_range_size(pages), false);
-    mtp_chunk_set_huge(to, frames_around(to, pages), true);
-}
-
 /* ---- Trials ---- */
 
 void mtp_huge_pages_discount(mtpool *pool, size_t bytes)

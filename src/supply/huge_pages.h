@@ -37,8 +37,6 @@ void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp
 /* Before whole pages are discarded: the kernel must neither keep them as part of a huge page, nor
  * fill them again to make one. Their contents are lost. */
 void mtp_huge_pages_break_up(struct mtp_chunk *chunk, struct mtp_range pages);
-/* Pages that are moved take their huge pages and their advice with them. */
-void mtp_huge_pages_after_move(struct mtp_chunk *to, struct mtp_range pages);
 
 /* The library itself may have caused faults for so many bytes. */
 void mtp_huge_pages_discount(mtpool *pool, size_t bytes);

@@ -53,7 +53,8 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
         memset((void *)used_from, 0, at - used_from);
         used_from = at = end;
         zeroes += page;
-        if (++zeroes_in_a_row < MTP_ZERO_PAGES_TO_DISCARD || range.end - at < MTP_FIRST_DISCARD)
+        if (++zeroes_in_a_row < MTP_ZERO_PAGES_TO_DISCARD || range.end - at < MTP_FIRST_DISCARD ||
+            load_relaxed(&pool->keeps_pages))
             continue;
         end = align_down(min_size(at + stretch, range.end), page);
         if (mtp_pages_discard(chunk_of(pool, block), (struct mtp_range){at, end}))
@@ -69,36 +70,65 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
 
 /* ---- Moving ---- */
 
-/* The kernel moves only what lies in one of its mappings, so a piece that it refuses is halved.
- * Returns the bytes moved, which are fewer if it refuses even a page. */
-static size_t remap(uintptr_t to, uintptr_t from, size_t size)
+static bool is_dense(const char *bytes, size_t size)
 {
-    size_t done = 0;
-    for (size_t piece = MTP_LARGEST_REMAP; done < size && piece >= mtp_os_page_size();) {
-        size_t length = min_size(piece - (from + done) % piece, size - done);
-        if (mtp_os_move_pages(to + done, from + done, length)) {
-            done += length;
-            piece = min_size(2 * piece, MTP_LARGEST_REMAP);
-        } else {
-            piece = (size_t)1 << highest_bit(length - 1);
-        }
-    }
-    return done;
+    enum {
+        SAMPLES = 16
+    };
+    size_t used = 0;
+    for (size_t i = 0; i < SAMPLES; i++)
+        used +=
+            !is_zero(bytes + align_down(size / SAMPLES * i, MTP_SMALLEST_PAGE), MTP_SMALLEST_PAGE);
+    return used >= SAMPLES * 3 / 4;
 }
 
+/* The advice is for the whole mapping, or the kernel would split it and could no longer move it. */
+void mtp_pages_advise_for_growth(mtpool *pool, struct mtp_chunk *chunk, const void *contents,
+                                 size_t old_size)
+{
+    if (chunk->size > old_size && old_size >= MTP_SMALLEST_REMAP &&
+        mtp_option(pool, MTP_HUGE_PAGES))
+        mtp_os_advise_huge_pages(chunk->base, chunk->size,
+                                 chunk->size <= MTP_MOST_GROWTH_FOR_HUGE_PAGES * old_size &&
+                                     is_dense(contents, old_size));
+}
+
+/* Copies a run of pages that are all zero, or all not, and returns its length. */
+static size_t copy_run(mtpool *pool, char *to, const char *from, struct mtp_range offsets,
+                       bool is_target_zero)
+{
+    size_t page = mtp_os_page_size();
+    size_t start = offsets.start;
+    size_t end = start;
+    bool are_zero = false;
+    for (size_t length; end < offsets.end; end += length) {
+        length = min_size(page - (uintptr_t)(from + end) % page, offsets.end - end);
+        bool is_next_zero = is_zero(from + end, length);
+        if (end > start && is_next_zero != are_zero)
+            break;
+        are_zero = is_next_zero;
+    }
+    if (!are_zero)
+        memcpy(to + start, from + start, end - start);
+    else if (!is_target_zero)
+        mtp_pages_zero(pool, to, (struct mtp_range){(uintptr_t)to + start, (uintptr_t)to + end});
+    return end - start;
+}
+
+/* The source is discarded as it is copied, so that two whole copies are never resident. */
 void mtp_pages_move(mtpool *pool, void *to, void *from, size_t size)
 {
-    uintptr_t source = (uintptr_t)from;
-    uintptr_t target = (uintptr_t)to;
-    size_t page = mtp_os_page_size();
-    size_t done = (source | target) % page ? 0 : remap(target, source, align_down(size, page));
-    if (done)
-        mtp_huge_pages_after_move(chunk_of(pool, to), (struct mtp_range){target, target + done});
-    /* The rest is discarded as it is copied, so that two whole copies are never resident. */
-    for (size_t length; done < size; done += length) {
-        length = min_size(MTP_HUGE_PAGE - (source + done) % MTP_HUGE_PAGE, size - done);
-        memcpy((char *)to + done, (char *)from + done, length);
-        mtp_pages_discard(chunk_of(pool, from),
-                          (struct mtp_range){source + done, source + done + length});
+    struct mtp_chunk *source = chunk_of(pool, from);
+    struct mtp_chunk *target = chunk_of(pool, to);
+    bool is_new_mapping = target->use == MTP_CHUNK_DIRECT;
+    if (is_new_mapping)
+        mtp_pages_advise_for_growth(pool, target, from, size);
+    for (size_t done = 0; done < size;) {
+        uintptr_t start = (uintptr_t)from + done;
+        size_t end = min_size(done + MTP_HUGE_PAGE - start % MTP_HUGE_PAGE, size);
+        while (done < end)
+            done += copy_run(pool, to, from, (struct mtp_range){done, end}, is_new_mapping);
+        if (!load_relaxed(&pool->keeps_pages))
+            mtp_pages_discard(source, (struct mtp_range){start, (uintptr_t)from + end});
     }
 }

@@ -133,7 +133,7 @@ mtpool_status mtp_resize(mtpool *pool, const struct mtp_block *block, size_t ask
 {
     if (asked > block->size && asked > mtp_option(pool, MTP_MAX_ALLOC))
         return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED, "that is above max_alloc");
-    size_t size = mtp_padded_size(pool, asked, mtp_option(pool, MTP_PADDING));
+    size_t size = mtp_exact_size(pool, asked, mtp_option(pool, MTP_PADDING), 0);
     mtpool_status status = MTPOOL_OK;
     if (size > block->size)
         status = enlarge(pool, block, size);

@@ -5,10 +5,15 @@
 #include "supply/pages.h"
 #include "supply/state.h"
 
-static void discard(void *pool, struct mtp_chunk *chunk, struct mtp_range range)
+static void discard(void *context, struct mtp_chunk *chunk, struct mtp_range range)
 {
-    if (mtp_pages_discard(chunk, range))
-        add_relaxed(&mtp_supply_of(pool)->purging.discards, 1);
+    mtpool *pool = context;
+    if (!mtp_pages_discard(chunk, range))
+        return;
+    add_relaxed(&mtp_supply_of(pool)->purging.discards, 1);
+    /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */
+    for (uintptr_t page = align_down(range.start, MTP_PAGE); page < range.end; page += MTP_PAGE)
+        mtp_map_set_window_class(&pool->store.map, page, MTP_NO_CLASS);
 }
 
 void mtp_purge(mtpool *pool)

@@ -62,6 +62,8 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
     };
     request.shape = request.exact;
     request.size_class = choose_class(&request, wishes);
+    request.exact.size = request.shape.size =
+        mtp_exact_size(pool, size, padding, wishes->alignment);
     return request;
 }
 
@@ -70,7 +72,10 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
 static bool find_slab(struct mtp_request *request)
 {
     struct mtp_transit transit;
-    request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
+    /* A program that has turned trimming off touches one large block, frees it, and counts on those
+     * pages for blocks of every size. */
+    if (!load_relaxed(&request->pool->keeps_pages))
+        request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
     request->shape.size = mtp_slab_size(request->size_class);
     request->shape.alignment = MTP_PAGE;
     mtp_transit_begin(&request->pool->store, &transit);
@@ -278,8 +283,8 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
 
 static inline unsigned tabulated_class(const mtpool *pool, size_t size)
 {
-    return size - 1 < MTP_MAX_SMALL ? (unsigned)mtp_hit_class_for(&pool->classes, size)
-                                    : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
+    return size - 1 < MTP_MAX_UNTRACKED ? (unsigned)mtp_hit_class_for(&pool->classes, size)
+                                        : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
 }
 
 /* A stream's lane that is not cacheable is capturing, or may not reuse its own. */

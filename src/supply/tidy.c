@@ -44,6 +44,7 @@ void mtp_shift_between_heaps(const struct mtp_request *request)
     mtpool *pool = request->pool;
     size_t reserved = load_relaxed(&pool->store.reserved);
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_request_may_grow(request) ||
+        load_relaxed(&pool->keeps_pages) ||
         mtp_unused_bytes(pool) <=
             max_size(reserved / MTP_UNUSED_DIVISOR_TO_SHIFT, MTP_LEAST_UNUSED_TO_SHIFT))
         return;

@@ -106,6 +106,15 @@ the_drop_in_malloc_links() {
 }
 
 # As docs/frameworks.md does. No machine has a device of that number.
+a_static_program_gets_the_background_thread() {
+    need_library libmtpool-malloc.a
+    local flags
+    read -ra flags < <(pkg-config --static --libs mtpool-malloc)
+    cc -static -o count "$(dirname "$whose_malloc")/count_threads.c" "${flags[@]}"
+    run 0 ./count
+    says out 'threads: 3'
+}
+
 python_loads_the_adapters() {
     need python3
     need_library libmtpool-torch.so
@@ -127,4 +136,5 @@ END
 
 run_cases pkg_config_links_the_shared_library pkg_config_links_a_static_program \
     cmake_finds_the_package each_header_stands_alone the_manual_has_every_exported_name \
-    the_command_runs the_drop_in_malloc_preloads the_drop_in_malloc_links python_loads_the_adapters
+    the_command_runs the_drop_in_malloc_preloads the_drop_in_malloc_links \
+    a_static_program_gets_the_background_thread python_loads_the_adapters

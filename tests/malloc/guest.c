@@ -36,7 +36,6 @@ static void a_services_filter_kills_nothing(void)
         SYS_mremap,
         SYS_mprotect,
         SYS_madvise,
-        SYS_msync,
         SYS_munlock,
         SYS_membarrier,
         SYS_futex,

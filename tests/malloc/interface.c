@@ -328,9 +328,8 @@ static void mallinfo2_follows_the_live_bytes(void)
     CHECK_EQ(mallinfo2().uordblks, before.uordblks);
 }
 
-static void mallopt_refuses_and_malloc_info_describes_our_heap(void)
+static void malloc_info_describes_our_heap(void)
 {
-    CHECK_EQ(mallopt(M_MMAP_THRESHOLD, 1 << 20), 0);
     char text[1024] = "";
     FILE *file = fmemopen(text, sizeof text, "w");
     CHECK(file && malloc(20 * MIB) && malloc_info(0, file) == 0);
@@ -375,7 +374,7 @@ const struct tap_case interface_cases[] = {
     TAP_CASE(growing_step_by_step_is_linear),
     TAP_CASE(realloc_resizes_a_large_block_in_place),
     TAP_CASE(mallinfo2_follows_the_live_bytes),
-    TAP_CASE(mallopt_refuses_and_malloc_info_describes_our_heap),
+    TAP_CASE(malloc_info_describes_our_heap),
     TAP_CASE(malloc_stats_reports_on_stderr),
     {0},
 };

@@ -49,6 +49,14 @@ new_works_with_a_static_runtime() {
     ./operators
 }
 
+new_throws_from_a_static_runtime_without_bad_alloc() {
+    link_with_library c++ -static-libstdc++ -o catcher "$tests/malloc/catcher.cc"
+    ./catcher
+    c++ -static-libstdc++ -shared -fPIC -o catcher.so "$tests/malloc/catcher.cc"
+    cc -o trivial "$tests/malloc/trivial.c" -ldl
+    LD_PRELOAD=$library ./trivial ./catcher.so
+}
+
 new_works_in_a_plugin_of_a_c_program() {
     compile_operators
     c++ -shared -o operators.so ../operators.o ../tap.o -ldl
@@ -60,5 +68,7 @@ check a_linked_program_gets_the_library cc
 check a_static_program_gets_the_library cc "$top_builddir/.libs/libmtpool-malloc.a"
 check a_trivial_program_gains_under_a_mebibyte cc
 check new_works_with_a_static_runtime cc c++ "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
+check new_throws_from_a_static_runtime_without_bad_alloc cc c++ \
+    "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
 check new_works_in_a_plugin_of_a_c_program cc c++
 echo "1..$number"

@@ -1,12 +1,9 @@
-/* MTPOOL_MALLOC, and the bad frees that check=on catches. */
+/* MTPOOL_MALLOC. */
 #include "suite.h"
 
 #include <errno.h>
 #include <malloc.h>
-#include <signal.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 
@@ -126,48 +123,6 @@ static void a_bad_option_prints_one_line_and_the_defaults_apply(void)
     }
 }
 
-/* Writes the address on a line of its own first, for the check to look for in the message. */
-static void *announced(void *volatile address)
-{
-    fprintf(stderr, "%jx\n", (uintmax_t)(uintptr_t)address);
-    return address;
-}
-
-static void *freed_block(size_t size)
-{
-    void *volatile block = announced(malloc(size));
-    free(block);
-    return block;
-}
-
-static void check_aborted(struct fresh *fresh, const char *cause)
-{
-    CHECK(WIFSIGNALED(fresh->status) && WTERMSIG(fresh->status) == SIGABRT);
-    char *message = fresh->errors;
-    const char *address = strsep(&message, "\n");
-    CHECK_CONTAINS(message, address);
-    CHECK_CONTAINS(message, cause);
-}
-
-#define BAD_FREE_CASE(name, misuse, cause)                                                         \
-    static void name(void)                                                                         \
-    {                                                                                              \
-        struct fresh fresh = {.options = "check=on"};                                              \
-        if (IN_FRESH_PROCESS(&fresh))                                                              \
-            (misuse);                                                                              \
-        else                                                                                       \
-            check_aborted(&fresh, cause);                                                          \
-    }
-
-BAD_FREE_CASE(a_small_double_free_aborts, free(freed_block(100)), "free")
-BAD_FREE_CASE(a_large_double_free_aborts, free(freed_block(5 * MIB)), "free")
-BAD_FREE_CASE(realloc_after_free_aborts, free(realloc(freed_block(100), 101)), "free")
-BAD_FREE_CASE(a_small_interior_free_aborts, free(announced((char *)filled_block(100, 0) + 16)),
-              "inside")
-BAD_FREE_CASE(a_large_interior_free_aborts, free(announced((char *)filled_block(5 * MIB, 0) + MIB)),
-              "inside")
-BAD_FREE_CASE(a_foreign_free_aborts, free(announced(&fresh)), "not")
-
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 const struct tap_case option_cases[] = {
@@ -176,11 +131,5 @@ const struct tap_case option_cases[] = {
     TAP_CASE(it_is_a_malloc_under_every_option),
     TAP_CASE(alignment_8_gives_blocks_of_8_bytes),
     TAP_CASE(a_bad_option_prints_one_line_and_the_defaults_apply),
-    TAP_CASE(a_small_double_free_aborts),
-    TAP_CASE(a_large_double_free_aborts),
-    TAP_CASE(realloc_after_free_aborts),
-    TAP_CASE(a_small_interior_free_aborts),
-    TAP_CASE(a_large_interior_free_aborts),
-    TAP_CASE(a_foreign_free_aborts),
     {0},
 };

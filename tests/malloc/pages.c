@@ -250,7 +250,7 @@ static void malloc_trim_wipes_no_live_block(void)
     run_threads(4, trim_or_churn, (void *)&working);
 }
 
-static void realloc_moves_pages_without_copying(void)
+static void realloc_leaves_untouched_pages_alone(void)
 {
     char *block = malloc(64 * MIB);
     CHECK(block);
@@ -263,9 +263,6 @@ static void realloc_moves_pages_without_copying(void)
     CHECK(moved && moved != block);
     for (size_t at = 0; at < 64 * MIB; at += MIB)
         CHECK(moved[at] == (char)(at / MIB) && !moved[at + 1]);
-    void *probe = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mremap(probe, PAGE, PAGE, MREMAP_MAYMOVE | 4 /* MREMAP_DONTUNMAP */, NULL) == MAP_FAILED)
-        tap_skip("the kernel cannot move pages and keep their addresses");
     CHECK_LE(resident_bytes(), before + 4 * MIB);
 }
 
@@ -289,6 +286,39 @@ static void realloc_gives_a_tail_back(void)
     CHECK(holds_only(block, 24 * MIB, 3));
 }
 
+static void churn_and_sleep(void *context, size_t index)
+{
+    (void)context;
+    churn(index, 50, 64 * KIB);
+    sleep_ms(100);
+}
+
+/* Real-time programs touch one large block, free it, and then count on having no page faults. */
+static void turning_trimming_off_keeps_the_pages(void)
+{
+    struct fresh fresh = {.options = "decay=10ms,huge_pages=on"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    CHECK(mallopt(M_MMAP_MAX, 0) && mallopt(M_ARENA_MAX, 1) && mallopt(M_TRIM_THRESHOLD, -1));
+    size_t before = resident_bytes();
+    free(memset(malloc(128 * MIB), 0, 128 * MIB));
+    run_threads(2, churn_and_sleep, NULL);
+    CHECK_EVENTUALLY(thread_count() == 1);
+    size_t faults = page_faults();
+    for (size_t i = 0; i < 100000; i++)
+        nodes[0] = filled_block(200, 1);
+    char *block = calloc(16, MIB);
+    free(memset(realloc(memset(block, 1, 16 * MIB), 40 * MIB), 1, 40 * MIB));
+    CHECK_LE(page_faults() - faults, 200); /* for metadata */
+    CHECK_GE(resident_bytes(), before + 128 * MIB);
+
+    CHECK(mallopt(M_TRIM_THRESHOLD, 128 * 1024));
+    provoke_background_thread();
+    CHECK_EVENTUALLY(resident_bytes() < before + 64 * MIB);
+}
+
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 const struct tap_case page_cases[] = {
@@ -301,8 +331,9 @@ const struct tap_case page_cases[] = {
     TAP_CASE(a_huge_page_that_partly_goes_back_is_split),
     TAP_CASE(malloc_trim_gives_back_the_pages_between_survivors),
     TAP_CASE(malloc_trim_wipes_no_live_block),
-    TAP_CASE(realloc_moves_pages_without_copying),
+    TAP_CASE(realloc_leaves_untouched_pages_alone),
     TAP_CASE(realloc_never_holds_two_copies_of_locked_pages),
     TAP_CASE(realloc_gives_a_tail_back),
+    TAP_CASE(turning_trimming_off_keeps_the_pages),
     {0},
 };

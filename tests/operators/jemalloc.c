@@ -178,6 +178,75 @@ static void a_mib_takes_another_arena(void)
     CHECK_EQ(mallctlnametomib("no.such", mib, &length), ENOENT);
 }
 
+static unsigned create(const char *name)
+{
+    unsigned number;
+    CHECK_EQ(mallctl(name, &number, &(size_t){sizeof number}, NULL, 0), 0);
+    return number;
+}
+
+static const char *named(const char *format, unsigned number)
+{
+    static char name[64];
+    snprintf(name, sizeof name, format, number);
+    return name;
+}
+
+/* As Redis does for Lua, and BIND for its connections. */
+static void arenas_and_caches_can_be_made_and_destroyed(void)
+{
+    for (int round = 0; round < 5000; round++) {
+        unsigned arena = create("arenas.create");
+        unsigned cache = create("tcache.create");
+        CHECK(arena > 0 && arena < create("arenas.narenas"));
+        int flags = (int)((arena + 1) << 20 | (cache + 2) << 8);
+        dallocx(rallocx(mallocx(100, flags), 1000, flags), flags);
+        ssize_t never = -1;
+        CHECK_EQ(mallctl(named("arena.%u.dirty_decay_ms", arena), NULL, NULL, &never, sizeof never),
+                 0);
+        CHECK_EQ(mallctl(named("arena.%u.muzzy_decay_ms", arena), NULL, NULL, &never, sizeof never),
+                 0);
+        CHECK_EQ(mallctl("tcache.destroy", NULL, NULL, &cache, sizeof cache), 0);
+        CHECK_EQ(mallctl(named("arena.%u.destroy", arena), NULL, NULL, NULL, 0), 0);
+    }
+}
+
+/* As Redis does ten times a second. */
+static void an_arenas_figures_can_be_read(void)
+{
+    static const char *const names[] = {
+        "stats.arenas.%u.pactive",         "stats.arenas.%u.pmuzzy",
+        "stats.arenas.%u.small.allocated", "stats.arenas.%u.large.allocated",
+        "stats.arenas.%u.bins.0.curregs",  "stats.arenas.%u.bins.0.curslabs"};
+    unsigned arena = create("arenas.create");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        CHECK_EQ(figure(named(names[i], arena)), 0);
+    void *block = malloc(8 * MIB);
+    CHECK_GE(figure("stats.arenas.4096.large.allocated"), 8 * MIB);
+    CHECK_GE(figure("stats.arenas.4096.pactive") * figure("arenas.page"), 8 * MIB);
+    free(block);
+    size_t mib[8];
+    size_t length = COUNT_OF(mib);
+    size_t size;
+    CHECK_EQ(mallctlnametomib("arenas.bin.0.size", mib, &length), 0);
+    mib[2] = 1;
+    CHECK_EQ(mallctlbymib(mib, length, &size, &(size_t){sizeof size}, NULL, 0), 0);
+    CHECK_EQ(size, 16);
+    CHECK_GE(create("arenas.bin.1.nregs"), 256);
+}
+
+/* As RocksDB does. It never calls the hooks itself. */
+static void extent_hooks_can_be_wrapped(void)
+{
+    static void *copy[9];
+    void **hooks;
+    const char *name = named("arena.%u.extent_hooks", create("arenas.create"));
+    CHECK_EQ(mallctl(name, (void *)&hooks, &(size_t){sizeof hooks}, NULL, 0), 0);
+    CHECK(hooks[0]);
+    hooks = memcpy(copy, hooks, sizeof copy);
+    CHECK_EQ(mallctl(name, NULL, NULL, (void *)&hooks, sizeof hooks), 0);
+}
+
 static void write_string(void *file, const char *text)
 {
     fputs(text, file);
@@ -201,4 +270,6 @@ TAP_MAIN(TAP_CASE(both_families_share_one_heap), TAP_CASE(nallocx_foretells_the_
          TAP_CASE(zero_covers_the_real_size), TAP_CASE(rallocx_keeps_zeroes_and_aligns),
          TAP_CASE(xallocx_never_moves), TAP_CASE(figures_follow_the_heap_and_a_purge),
          TAP_CASE(mallctl_gives_the_manuals_errors), TAP_CASE(a_mib_takes_another_arena),
-         TAP_CASE(stats_print_as_text_or_json))
+         TAP_CASE(stats_print_as_text_or_json),
+         TAP_CASE(arenas_and_caches_can_be_made_and_destroyed),
+         TAP_CASE(an_arenas_figures_can_be_read), TAP_CASE(extent_hooks_can_be_wrapped))

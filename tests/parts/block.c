@@ -13,7 +13,7 @@ static struct mtp_map map;
 static void open_map(void)
 {
     mtp_map_init(&map);
-    CHECK(mtp_map_cover(&map, &meta, BASE - MTP_PAGE, PAGE(64)));
+    CHECK(mtp_map_cover(&map, &meta, BASE - MTP_PAGE, PAGE(64), NULL));
 }
 
 static void publish_slab(struct mtp_span *span, unsigned size_class)
@@ -137,7 +137,7 @@ static void a_long_block_is_found_after_a_shorter_one(void)
     static struct mtp_span shorter;
     static struct mtp_span longer;
     open_map();
-    CHECK(mtp_map_cover(&map, &meta, BASE, PAGE(1024)));
+    CHECK(mtp_map_cover(&map, &meta, BASE, PAGE(1024), NULL));
     publish_block(&shorter, PAGE(0), PAGE(20));
     publish_block(&longer, PAGE(20), PAGE(1024));
     for (unsigned page = 0; page < 1024; page++) {

@@ -34,7 +34,7 @@ static void add_chunk(struct mtp_chunk *added)
 {
     struct mtp_link *spares = NULL;
     struct mtp_lease lease;
-    CHECK(mtp_map_cover(&map, &meta, added->usable.start, added->usable.end));
+    CHECK(mtp_map_cover(&map, &meta, added->usable.start, added->usable.end, NULL));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
     mtp_heap_add(&heap, spares, added, NULL, NULL, &lease);
 }

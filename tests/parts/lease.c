@@ -39,7 +39,7 @@ static void open_heap(void)
     struct mtp_link *spares = NULL;
     struct mtp_lease lease;
     mtp_map_init(&map);
-    CHECK(mtp_map_cover(&map, &meta, BASE, BASE + RANGE_SIZE));
+    CHECK(mtp_map_cover(&map, &meta, BASE, BASE + RANGE_SIZE, NULL));
     CHECK(mtp_heap_init(&heap, &meta, &map, settings));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
     mtp_heap_add(&heap, spares, &chunk, NULL, NULL, &lease);

@@ -58,6 +58,21 @@ static void one_thread_gets_no_company_unless_it_asks(void)
     close_without_timer(&rig);
 }
 
+static void the_background_thread_ends_with_the_last_thread_but_one(void)
+{
+    struct rig rig = rig_open("decay=1s");
+    run_threads(1, leave_cached, &rig); /* a sanitizer may start a thread of its own now */
+    CHECK_EVENTUALLY(stats_of(rig.pool).reserved == 0);
+    leave_unused(&rig, 0);
+    struct sleeper *sleeper = sleeper_start(leave_cached, &rig);
+    sleeper_await(sleeper);
+    size_t threads = process_figure("Threads");
+    sleeper_join(sleeper);
+    CHECK_EQ(stats_of(rig.pool).reserved, 0);
+    CHECK_EVENTUALLY(process_figure("Threads") <= threads - 2);
+    rig_close(&rig);
+}
+
 static size_t reserved_after_some_work(const struct rig *rig)
 {
     void *blocks[64];
@@ -121,7 +136,8 @@ static void idle_memory_goes_back_with_no_descriptor_left(void)
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
-TAP_MAIN(TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
+TAP_MAIN(ON_MEMORIES(the_background_thread_ends_with_the_last_thread_but_one),
+         TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
          ON_MEMORIES(an_idle_process_gives_everything_back),
          ON_GPUS(an_idle_process_gives_everything_back), TAP_CASE(the_host_decays_by_default),
          ON_MEMORIES(one_thread_gets_no_company_unless_it_asks),

@@ -1,6 +1,8 @@
 /* The callback at the top of the ladder. */
 #include "support/rig.h"
 
+#include <mtpool/resource.h>
+
 struct hoard {
     mtpool *pool;
     void *blocks[8];
@@ -100,7 +102,31 @@ static void the_cause_may_be_the_back_end(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(the_callback_evicts_until_the_request_fits),
+static int count_call(void *calls, const mtpool_pressure *pressure)
+{
+    (void)pressure;
+    ++*(unsigned *)calls;
+    return 0;
+}
+
+/* Both first ask for more than they need. */
+static void a_region_or_private_pool_that_succeeds_reports_nothing(void)
+{
+    struct rig rig = rig_open("limit=21M");
+    unsigned calls = 0;
+    CHECK_OK(mtpool_on_pressure(rig.pool, count_call, &calls));
+    mtpool *private_pool = MUST(mtpool_create_private(rig.pool, NULL, NULL, "min_chunk=64M"));
+    MUST(mtpool_alloc(private_pool, 8 * MIB));
+    CHECK_EQ(calls + stats_of(rig.pool).failed_allocs + stats_of(private_pool).failed_allocs, 0);
+    mtpool_region *region = MUST(mtpool_region_create(rig.pool));
+    while (mtpool_region_alloc(region, 20000, 0))
+        CHECK_EQ(calls + stats_of(rig.pool).failed_allocs, 0);
+    CHECK_EQ(calls, 1);
+    CHECK_EQ(stats_of(rig.pool).failed_allocs, 1);
+}
+
+TAP_MAIN(ON_MEMORIES(a_region_or_private_pool_that_succeeds_reports_nothing),
+         ON_MEMORIES(the_callback_evicts_until_the_request_fits),
          ON_MEMORIES(retries_end_after_sixteen_or_on_request),
          ON_MEMORIES(the_callback_may_use_the_pool_and_is_not_reentered),
          ON_FAKES(the_cause_may_be_the_back_end))

@@ -64,5 +64,45 @@ static void nothing_waits_for_a_thread_that_is_gone(void)
     CHECK_GE(skip, 100);
 }
 
-TAP_MAIN(TAP_VARIANT(nothing_waits_for_a_thread_that_is_gone, "fork"),
+static void just_trim(void *skip, size_t index)
+{
+    (void)index;
+    race_points_stop_self_after(*(uint64_t *)skip);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    race_points_stop_self_after(UINT64_MAX);
+}
+
+static void take_the_free_half(void *unused)
+{
+    (void)unused;
+    /* A trim has the free blocks of one slab in its hands at a time. */
+    CHECK_GE(rig_exhaust(&rig, BLOCK, 0), 2 * MIB - 2 * BLOCK);
+}
+
+static void the_slabs_that_a_trim_had_in_hand_serve_the_child(void)
+{
+    if (UNDER_SANITIZER)
+        tap_skip("sanitizers do not follow these forks");
+    race_points_stop_yielding();
+    uint64_t skip = 0;
+    for (bool stopped = true; stopped; skip++) {
+        rig.pool = MUST(mtpool_create("host", "limit=4M,decay=never,cache=0"));
+        void *blocks[4 * MIB / BLOCK];
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = rig_alloc(&rig, BLOCK);
+        for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+            CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+        struct sleeper *other = sleeper_start(just_trim, &skip);
+        CHECK_EVENTUALLY(race_points_have_stopped_a_thread() || sleeper_is_asleep(other));
+        stopped = race_points_have_stopped_a_thread();
+        run_in_child(take_the_free_half, NULL);
+        race_points_resume();
+        sleeper_join(other);
+        rig_close(&rig);
+    }
+    CHECK_GE(skip, 50);
+}
+
+TAP_MAIN(TAP_CASE(the_slabs_that_a_trim_had_in_hand_serve_the_child),
+         TAP_VARIANT(nothing_waits_for_a_thread_that_is_gone, "fork"),
          TAP_VARIANT(nothing_waits_for_a_thread_that_is_gone, "raw"))

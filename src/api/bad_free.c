@@ -1,0 +1,38 @@
+/* What the drop-in malloc asks when it suspects a double free: see preload/bad_free.h. */
+#include "api/private.h"
+#include "api/process.h"
+#include "base/tuning.h"
+#include "supply/reclaim.h"
+
+/* A thread's cache can be searched only by emptying it. */
+static void return_all_blocks_to_their_slabs(mtpool *pool)
+{
+    struct mtp_watch watch = mtp_watch_traffic(pool, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
+    mtp_reclaim_all(&watch);
+    mtp_grace_await(&pool->store.transits, watch.deadline);
+    mtp_unwatch_traffic(&watch);
+}
+
+bool mtpool_private_is_freed(mtpool *pool, const void *address, bool searches_caches)
+{
+    mtp_notice_fork();
+    if (searches_caches)
+        return_all_blocks_to_their_slabs(pool);
+    struct mtp_block block;
+    if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !block.slab ||
+        mtp_slab_has_block(&block))
+        return true;
+    /* Once a slab has handed out all of its purged blocks, its frees need no closer look. */
+    if (!mtp_slab_free_blocks(block.slab))
+        mtp_map_set_window_class(&pool->store.map, block.address, block.size_class);
+    return false;
+}
+
+bool mtpool_private_was_ours(mtpool *pool, const void *address)
+{
+    struct mtp_last_error earlier;
+    mtp_save_last_error(&earlier);
+    bool was_ours = mtpool_owner(address) == pool || mtp_os_is_unmapped(address);
+    mtp_restore_last_error(&earlier);
+    return was_ours;
+}

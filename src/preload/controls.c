@@ -1,0 +1,306 @@
+/* To jemalloc's callers the whole heap is arena 0. Further arenas and explicit thread caches are
+ * only numbers: the flags that name them are ignored, and their figures are zero. */
+#include "preload/controls.h"
+
+#include "api/private.h"
+#include "preload/heap.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_NUMBERS = 4093, /* mallocx()'s flags have room for so many caches */
+    ALL_ARENAS = 4096,
+    EXTENT_HOOKS = 9
+};
+
+/* ---- Numbers for arenas and caches. Neither has 0, which is the default one. ---- */
+
+struct numbers {
+    _Atomic bool is_taken[MOST_NUMBERS];
+    _Atomic size_t highest;
+};
+
+static struct numbers arenas;
+static struct numbers caches;
+
+static int take_number(struct numbers *numbers, uint64_t *number)
+{
+    for (*number = 1; *number < MOST_NUMBERS; ++*number) {
+        if (!atomic_exchange(&numbers->is_taken[*number], true)) {
+            atomic_raise(&numbers->highest, *number);
+            return 0;
+        }
+    }
+    return EAGAIN;
+}
+
+static int return_number(struct numbers *numbers, uint64_t number)
+{
+    return number < MOST_NUMBERS && atomic_exchange(&numbers->is_taken[number], false) ? 0 : EFAULT;
+}
+
+static size_t arena_count(void)
+{
+    return atomic_load(&arenas.highest) + 1;
+}
+
+/* Older callers name all arenas by their count. */
+static bool means_the_heap(size_t arena)
+{
+    return arena == 0 || arena == ALL_ARENAS || arena == arena_count();
+}
+
+bool mtp_control_takes_number(const char *word, size_t number)
+{
+    if (strcmp(word, "<arena>") == 0)
+        return number < arena_count() || means_the_heap(number);
+    return strcmp(word, "<bin>") == 0 && number < MTP_LAST_SMALL_CLASS;
+}
+
+static int answer(struct mtp_control_call *call, uint64_t output)
+{
+    call->output = output;
+    return 0;
+}
+
+static int zero(struct mtp_control_call *call)
+{
+    return answer(call, 0);
+}
+
+/* ---- Extent hooks ----
+ *
+ * No hook is ever called. That is harmless for a caller that only wraps the default `alloc`, as
+ * RocksDB does to keep its cache out of core dumps. One that brings its own memory is refused. */
+
+static void *allocate_nothing(void)
+{
+    return NULL;
+}
+
+static void *(*const default_hooks[EXTENT_HOOKS])(void) = {
+    allocate_nothing, allocate_nothing, allocate_nothing, allocate_nothing, allocate_nothing,
+    allocate_nothing, allocate_nothing, allocate_nothing, allocate_nothing};
+
+static bool can_ignore_hooks(const struct mtp_control_call *call)
+{
+    return !call->has_input ||
+           (call->input && memcmp((void *const *)call->input + 1, default_hooks + 1,
+                                  sizeof default_hooks - sizeof *default_hooks) == 0);
+}
+
+static int extent_hooks(struct mtp_control_call *call)
+{
+    return can_ignore_hooks(call) ? answer(call, (uintptr_t)default_hooks) : EFAULT;
+}
+
+static int create_arena(struct mtp_control_call *call)
+{
+    return can_ignore_hooks(call) ? take_number(&arenas, &call->output) : EAGAIN;
+}
+
+static int destroy_arena(struct mtp_control_call *call)
+{
+    return return_number(&arenas, call->mib[1]);
+}
+
+static int create_cache(struct mtp_control_call *call)
+{
+    return take_number(&caches, &call->output);
+}
+
+static int destroy_cache(struct mtp_control_call *call)
+{
+    return call->has_input ? return_number(&caches, call->input) : EINVAL;
+}
+
+/* ---- Figures: those of the last epoch, so that they agree with each other ---- */
+
+static _Atomic uint64_t epoch;
+static _Atomic size_t allocated;
+static _Atomic size_t active;
+static _Atomic size_t unused;
+static _Atomic size_t metadata;
+
+void mtp_controls_advance_epoch(void)
+{
+    mtpool_stats stats = {0};
+    mtpool_get_stats(mtp_malloc_pool(), &stats, sizeof stats);
+    size_t in_use = align_up(stats.allocated + stats.cached, (size_t)getpagesize());
+    store_relaxed(&allocated, stats.allocated);
+    store_relaxed(&active, in_use);
+    store_relaxed(&unused, subtract_or_zero(stats.reserved, in_use));
+    store_relaxed(&metadata, stats.metadata);
+    atomic_fetch_add(&epoch, 1);
+}
+
+static size_t figure(_Atomic size_t *bytes)
+{
+    if (!atomic_load(&epoch))
+        mtp_controls_advance_epoch();
+    return load_relaxed(bytes);
+}
+
+static int use_epoch(struct mtp_control_call *call)
+{
+    if (call->has_input)
+        mtp_controls_advance_epoch();
+    return answer(call, atomic_load(&epoch));
+}
+
+static int read_allocated(struct mtp_control_call *call)
+{
+    return answer(call, figure(&allocated));
+}
+
+static int read_active(struct mtp_control_call *call)
+{
+    return answer(call, figure(&active));
+}
+
+static int read_metadata(struct mtp_control_call *call)
+{
+    return answer(call, figure(&metadata));
+}
+
+static size_t resident_bytes(void)
+{
+    return align_up(figure(&active) + figure(&unused) + figure(&metadata), (size_t)getpagesize());
+}
+
+static int read_resident(struct mtp_control_call *call)
+{
+    return answer(call, resident_bytes());
+}
+
+static int answer_for_arena(struct mtp_control_call *call, uint64_t output)
+{
+    return answer(call, means_the_heap(call->mib[2]) ? output : 0);
+}
+
+static int read_arena_allocated(struct mtp_control_call *call)
+{
+    return answer_for_arena(call, figure(&allocated));
+}
+
+static int read_arena_resident(struct mtp_control_call *call)
+{
+    return answer_for_arena(call, resident_bytes());
+}
+
+static int read_active_pages(struct mtp_control_call *call)
+{
+    return answer_for_arena(call, figure(&active) / (size_t)getpagesize());
+}
+
+static int read_dirty_pages(struct mtp_control_call *call)
+{
+    return answer_for_arena(call, figure(&unused) / (size_t)getpagesize());
+}
+
+/* ---- The rest ---- */
+
+static int read_version(struct mtp_control_call *call)
+{
+    return answer(call,
+                  (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION); /* whose interface this is */
+}
+
+static int read_arena_count(struct mtp_control_call *call)
+{
+    return answer(call, arena_count());
+}
+
+static int read_page_size(struct mtp_control_call *call)
+{
+    return answer(call, (uint64_t)getpagesize());
+}
+
+static int read_bin_size(struct mtp_control_call *call)
+{
+    return answer(call, mtp_class_size((unsigned)call->mib[2] + 1));
+}
+
+static int read_bin_blocks(struct mtp_control_call *call)
+{
+    return answer(call, mtp_slab_blocks((unsigned)call->mib[2] + 1));
+}
+
+/* A new time is ignored, since it is meant for one arena and would apply to the whole heap. */
+static int read_decay(struct mtp_control_call *call)
+{
+    uint64_t decay = mtp_option(&mtp_malloc_room.pool, MTP_DECAY);
+    return answer(call, decay == MTP_NO_BOUND ? (uint64_t)-1 : decay / MTP_MILLISECOND);
+}
+
+static int use_background_thread(struct mtp_control_call *call)
+{
+    mtpool *pool = &mtp_malloc_room.pool;
+    call->output =
+        mtp_option(pool, MTP_BACKGROUND) == MTP_ON || mtpool_private_decays_in_background(pool);
+    return !call->has_input || mtpool_configure(pool, call->input ? "background=on"
+                                                                  : "background=off") == MTPOOL_OK
+               ? 0
+               : EAGAIN;
+}
+
+static int purge(struct mtp_control_call *call)
+{
+    (void)call;
+    return mtpool_trim(mtp_malloc_pool(), 0) == MTPOOL_OK ? 0 : EFAULT;
+}
+
+/* A trim that keeps everything only empties the caches. */
+static int flush_caches(struct mtp_control_call *call)
+{
+    (void)call;
+    return mtpool_trim(mtp_malloc_pool(), SIZE_MAX) == MTPOOL_OK ? 0 : EFAULT;
+}
+
+#define READ(type) sizeof(type), 0
+#define WRITE(type) 0, sizeof(type)
+#define READ_WRITE(type) sizeof(type), sizeof(type)
+#define ACTION 0, 0
+
+/* Counting the blocks of each size would take a walk, and Redis asks ten times a second. So there
+ * are no bins to list, and every byte counts as large. */
+const struct mtp_control mtp_controls[] = {
+    {{"version"}, READ(const char *), read_version},
+    {{"epoch"}, READ_WRITE(uint64_t), use_epoch},
+    {{"background_thread"}, READ_WRITE(bool), use_background_thread},
+    {{"thread", "tcache", "flush"}, ACTION, flush_caches},
+    {{"tcache", "create"}, READ(unsigned), create_cache},
+    {{"tcache", "flush"}, WRITE(unsigned), zero},
+    {{"tcache", "destroy"}, WRITE(unsigned), destroy_cache},
+    {{"arena", "<arena>", "purge"}, ACTION, purge},
+    {{"arena", "<arena>", "decay"}, ACTION, purge},
+    {{"arena", "<arena>", "destroy"}, ACTION, destroy_arena},
+    {{"arena", "<arena>", "dirty_decay_ms"}, READ_WRITE(ssize_t), read_decay},
+    {{"arena", "<arena>", "muzzy_decay_ms"}, READ_WRITE(ssize_t), zero},
+    {{"arena", "<arena>", "extent_hooks"}, READ_WRITE(void *), extent_hooks},
+    {{"arenas", "create"}, sizeof(unsigned), sizeof(void *), create_arena},
+    {{"arenas", "narenas"}, READ(unsigned), read_arena_count},
+    {{"arenas", "page"}, READ(size_t), read_page_size},
+    {{"arenas", "dirty_decay_ms"}, READ_WRITE(ssize_t), read_decay},
+    {{"arenas", "muzzy_decay_ms"}, READ_WRITE(ssize_t), zero},
+    {{"arenas", "nbins"}, READ(unsigned), zero},
+    {{"arenas", "bin", "<bin>", "size"}, READ(size_t), read_bin_size},
+    {{"arenas", "bin", "<bin>", "nregs"}, READ(uint32_t), read_bin_blocks},
+    {{"stats", "allocated"}, READ(size_t), read_allocated},
+    {{"stats", "active"}, READ(size_t), read_active},
+    {{"stats", "metadata"}, READ(size_t), read_metadata},
+    {{"stats", "resident"}, READ(size_t), read_resident},
+    {{"stats", "mapped"}, READ(size_t), read_resident},
+    {{"stats", "retained"}, READ(size_t), zero},
+    {{"stats", "arenas", "<arena>", "pactive"}, READ(size_t), read_active_pages},
+    {{"stats", "arenas", "<arena>", "pdirty"}, READ(size_t), read_dirty_pages},
+    {{"stats", "arenas", "<arena>", "pmuzzy"}, READ(size_t), zero},
+    {{"stats", "arenas", "<arena>", "resident"}, READ(size_t), read_arena_resident},
+    {{"stats", "arenas", "<arena>", "small", "allocated"}, READ(size_t), zero},
+    {{"stats", "arenas", "<arena>", "large", "allocated"}, READ(size_t), read_arena_allocated},
+    {{"stats", "arenas", "<arena>", "bins", "<bin>", "curregs"}, READ(size_t), zero},
+    {{"stats", "arenas", "<arena>", "bins", "<bin>", "curslabs"}, READ(size_t), zero},
+    {{NULL}, ACTION, NULL},
+};

@@ -1,0 +1,62 @@
+#include "supply/salvage.h"
+
+#include "chunk/transit.h"
+#include "slab/lists.h"
+
+/* Nobody knows how far a commit or decommit had got. That does not matter for the host's pages,
+ * which are there when they are touched, but it does for any other virtual memory. */
+bool mtp_needs_salvage(mtpool *pool)
+{
+    struct mtp_grace *transits = &pool->store.transits;
+    return (load_relaxed(&transits->inside[0]) || load_relaxed(&transits->inside[1])) &&
+           !pool->has_device && (pool->is_host_memory || !pool->is_virtual) &&
+           !mtp_is_in_transit(&pool->store);
+}
+
+struct walk {
+    mtpool *pool;
+    struct mtp_heap *heap;
+    struct mtp_link *abandoned;
+};
+
+/* A slab enters the map, and leaves it, from its first page to its last. */
+static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
+{
+    uintptr_t last = mtp_span_end(span) - 1;
+    struct mtp_leaf *leaf = mtp_map_leaf(&pool->store.map, last);
+    return leaf && load_relaxed(&leaf->spans[mtp_page_index(last)]) == span;
+}
+
+/* A taken span that is neither a block nor a slab has no owner left. One that is only partly in the
+ * map is left alone. */
+static void examine(void *context, const struct mtp_span_copy *copy)
+{
+    struct walk *walk = context;
+    struct mtp_span *span = copy->span;
+    span->chunk->heap = walk->heap;
+    if (copy->kind != MTP_SPAN_TAKEN)
+        return;
+    struct mtp_block block;
+    bool is_published = mtp_span_view(span, &block);
+    bool is_in_map = is_last_page_in_map(walk->pool, span);
+    if (!is_published && !is_in_map)
+        mtp_list_push(&walk->abandoned, &span->link);
+    else if (is_published && is_in_map && block.slab)
+        mtp_slab_list_again(&walk->pool->domain.slabs, block.slab);
+}
+
+void mtp_salvage(mtpool *pool)
+{
+    struct mtp_table_cursor cursor = mtp_table_begin(&pool->store.table);
+    for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
+        chunk->heap = NULL;
+    mtp_slabs_clear_lists(&pool->domain.slabs);
+    MTP_FOR_EACH_HEAP (heap, &pool->domain) {
+        struct walk walk = {.pool = pool, .heap = heap};
+        mtp_heap_visit(heap, examine, &walk);
+        for (struct mtp_link *link; (link = mtp_list_pop(&walk.abandoned));)
+            mtp_heap_restore(heap, container_of(link, struct mtp_span, link));
+        store_relaxed(&heap->bytes_in_transit, 0);
+    }
+    mtp_store_recount(&pool->store);
+}
