@@ -19,9 +19,6 @@ enum {
     MTP_STEPS = 1 << MTP_STEP_BITS,
     MTP_LINEAR_BITS = MTP_QUANTUM_BITS + MTP_STEP_BITS,
 
-    /* Larger blocks keep a state even with check=off: see slab/entry.h. */
-    MTP_MAX_UNTRACKED_BITS = 12,
-    MTP_MAX_UNTRACKED = 1 << MTP_MAX_UNTRACKED_BITS,
     MTP_MAX_SMALL_BITS = 15,
     MTP_MAX_SMALL = 1 << MTP_MAX_SMALL_BITS,
     MTP_MAX_CACHED_BITS = 20,
@@ -34,7 +31,6 @@ enum {
 enum {
     MTP_NO_CLASS = 0,
     MTP_TINY_CLASS = 1, /* the classes after it are the steps */
-    MTP_LAST_UNTRACKED_CLASS = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_UNTRACKED_BITS),
     MTP_LAST_SMALL_CLASS = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_SMALL_BITS),
     MTP_CLASS_COUNT = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_CACHED_BITS) + 1,
     MTP_STEP_COUNT = MTP_STEPS_UP_TO(64) + 1
@@ -71,11 +67,6 @@ static inline size_t mtp_class_size(unsigned size_class)
 static inline bool mtp_class_is_small(unsigned size_class)
 {
     return size_class - 1 < MTP_LAST_SMALL_CLASS;
-}
-
-static inline bool mtp_class_may_be_untracked(size_t size_class)
-{
-    return size_class - 1 < MTP_LAST_UNTRACKED_CLASS;
 }
 
 #endif

@@ -181,7 +181,7 @@ enum {
 /* But a program that keeps starting and joining teams of threads would fault it all in again. After
  * so many such teams, the background thread waits for the next one: `make bench-malloc`, relay. */
 #define MTP_LONGEST_BRIEF_TEAM (250 * MTP_MILLISECOND)
-#define MTP_BRIEF_TEAMS_TO_LINGER 3
+#define MTP_BRIEF_TEAMS_TO_LINGER 8
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {

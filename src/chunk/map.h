@@ -9,8 +9,8 @@
  *
  * free() needs only the class of a page, and the processor waits for it. So the pool of malloc
  * also has a *window*: a flat copy of the classes for the addresses where the kernel is likely to
- * map its memory, which takes one load in place of two. It has no class for a page whose blocks
- * free() must look at more closely: those that keep states, and those that have been purged. */
+ * map its memory, which takes one load in place of two. It has no class for a page that has
+ * been purged, where free() must look more closely. */
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
@@ -81,9 +81,7 @@ static inline void mtp_map_set_window_class(struct mtp_map *map, uintptr_t addre
 {
     size_t index;
     if (mtp_map_window_has(map, address, &index))
-        store_relaxed(
-            &map->window[index],
-            (uint8_t)(mtp_class_may_be_untracked(size_class) ? size_class : MTP_NO_CLASS));
+        store_relaxed(&map->window[index], (uint8_t)size_class);
 }
 
 /* Makes the leaves for a range of addresses. False for lack of metadata, which cannot happen with

@@ -18,9 +18,9 @@ static void tabulate(const mtpool *pool, struct mtp_class_tables *tables, size_t
     for (size_t step = 1; step <= LAST_STEP; step++) {
         unsigned size_class = mtp_step_size(step) <= largest ? mtp_class_of_step(pool, step) : 0;
         store_relaxed(&tables->by_step[step], (uint8_t)size_class);
-        if (!mtp_class_may_be_untracked(size_class))
+        if (!mtp_class_is_small(size_class))
             size_class = MTP_NO_CLASS;
-        for (; quanta < MTP_UNTRACKED_QUANTA && quanta * MTP_TINY <= mtp_step_size(step); quanta++)
+        for (; quanta < MTP_SMALL_QUANTA && quanta * MTP_TINY <= mtp_step_size(step); quanta++)
             store_relaxed(&tables->by_quanta[quanta],
                           (uint8_t)(size_class && mtp_is_tiny(pool, quanta * MTP_TINY)
                                         ? MTP_TINY_CLASS

@@ -47,8 +47,8 @@ MTP_ALWAYS_INLINE bool mtp_hit_push(struct mtp_cache *cache, size_t size_class, 
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(const struct mtp_class_tables *classes,
                                                 struct mtp_cache *cache, size_t size)
 {
-    return likely(size <= MTP_MAX_UNTRACKED) ? mtp_hit_pop(cache, mtp_hit_class_for(classes, size))
-                                             : mtp_hit_alloc_tracked(classes, cache, size);
+    return likely(size <= MTP_MAX_SMALL) ? mtp_hit_pop(cache, mtp_hit_class_for(classes, size))
+                                         : mtp_hit_alloc_tracked(classes, cache, size);
 }
 
 /* The span of the block that starts at an address, if the first place to look has it. */
@@ -100,15 +100,16 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
     return true;
 }
 
+/* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *cache, void *block)
 {
     struct mtp_leaf *leaf;
     if (unlikely(!mtp_map_first_leaf(&pool->store.map, (uintptr_t)block, &leaf)))
         return false;
     size_t size_class = load_stable(&leaf->classes[mtp_page_index((uintptr_t)block)]);
-    return likely(mtp_class_may_be_untracked(size_class))
-               ? mtp_hit_push(cache, size_class, block)
-               : mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
+    if (likely(mtp_hit_push(cache, size_class, block)))
+        return true;
+    return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
 }
 
 /* ---- The whole sequence ---- */

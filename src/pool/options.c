@@ -93,7 +93,7 @@ static const struct grammar a_choice = {WORDS(ON_OR_OFF, {"auto", MTP_AUTOMATIC}
 static const struct grammar a_wait = {WORDS(NO(MTP_WAIT_NONE), {"fences", MTP_WAIT_FENCES},
                                             {"device", MTP_WAIT_DEVICE}, {"all", MTP_WAIT_ALL}),
                                       NULL, "none, fences, device or all"};
-/* These look like settings, so a file is never named after them. */
+/* These look like settings, as sizes and times do, so a file is never named after them. */
 static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
                                             {"null", 0}, {"unlimited", 0}, {NULL, 0}};
 
@@ -238,7 +238,8 @@ static mtpool_status set_file(struct mtp_options *options, enum mtp_option optio
     *file = '\0';
     if (look_up(text, a_switch.words, value))
         return *value && option != MTP_PROFILE ? refuse(option, text, expected) : MTPOOL_OK;
-    if (look_up(text, no_file_names, value))
+    if (look_up(text, no_file_names, value) || read_quantity(text, bytes, value) ||
+        read_quantity(text, nanoseconds, value))
         return refuse(option, text, expected);
     *value = MTP_ON;
     return set_text(option, text, file, MTP_PATH_SIZE);

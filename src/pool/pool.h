@@ -14,13 +14,13 @@
 #include <pthread.h>
 
 enum {
-    MTP_UNTRACKED_QUANTA = MTP_MAX_UNTRACKED / MTP_TINY + 1
+    MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_TINY + 1
 };
 
 /* For the fast paths. No class where a request needs a closer look. */
 struct mtp_class_tables {
     _Atomic uint8_t by_step[MTP_STEP_COUNT];
-    _Atomic uint8_t by_quanta[MTP_UNTRACKED_QUANTA]; /* untracked classes alone; a step shorter */
+    _Atomic uint8_t by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */
 };
 
 struct mtp_attachment;

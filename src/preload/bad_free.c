@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+mtp_mark mtp_outside_marks[MTP_OUTSIDE_MARKS];
 uintptr_t mtp_free_secret;
 
 /* The kernel places the library and the stack at random. The top bit keeps a mark from being zero
@@ -17,12 +18,13 @@ void mtp_choose_free_secret(void)
     mtp_free_secret = addresses * UINT64_C(0x9e3779b97f4a7c15) | UINT64_C(1) << 63;
 }
 
-static MTP_NOINLINE void abort_if_freed(void *block, bool has_mark)
+static MTP_NOINLINE void abort_if_freed(void *block, size_t size_class)
 {
+    bool has_mark = mtp_is_marked(block, size_class);
     int saved_errno = errno;
     /* If the mark has gone meanwhile, another thread has been given the block. */
     if (mtpool_private_is_freed(&mtp_malloc_room.pool, block, has_mark) ||
-        (has_mark && !mtp_has_free_mark(block))) {
+        (has_mark && !mtp_is_marked(block, size_class))) {
         char cause[64];
         snprintf(cause, sizeof cause, "the block at %p is already freed", block);
         mtp_malloc_complain("double free: ", cause);
@@ -31,12 +33,12 @@ static MTP_NOINLINE void abort_if_freed(void *block, bool has_mark)
     errno = saved_errno;
 }
 
-void mtp_check_not_freed(void *block)
+void mtp_check_not_freed(void *block, size_t size_class)
 {
-    size_t size_class;
-    bool was_purged = mtp_class_in_window(block, &size_class) && size_class == MTP_NO_CLASS;
-    if (unlikely(mtp_has_free_mark(block) || was_purged))
-        abort_if_freed(block, mtp_has_free_mark(block));
+    size_t in_window;
+    bool was_purged = mtp_class_in_window(block, &in_window) && in_window == MTP_NO_CLASS;
+    if (unlikely(mtp_is_marked(block, size_class) || was_purged))
+        abort_if_freed(block, size_class);
 }
 
 void mtp_report_bad_free(const void *pointer)

@@ -82,11 +82,11 @@ mtpool *mtp_malloc_pool(void)
     return likely(pool) ? pool : create_pool();
 }
 
-/* Only a block that was asked for with such a size can be one without a state. */
 MTP_ALWAYS_INLINE void *without_free_mark(void *block, size_t size)
 {
-    if (block && size <= MTP_MAX_UNTRACKED)
-        mtp_clear_free_mark(block);
+    size_t size_class = block && size <= MTP_MAX_SMALL ? mtp_marked_class(block) : MTP_NO_CLASS;
+    if (size_class)
+        *mtp_place_of_mark(block, size_class) = 0;
     return block;
 }
 
@@ -140,7 +140,8 @@ void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *
     return without_free_mark(block, size);
 }
 
-/* This part saves no register. */
+/* The hits that are not inlined: of a large block, with check=on, and while the pool is sampling.
+ * This part saves no register. */
 MTP_ALWAYS_INLINE void *other_hit(size_t size)
 {
     mtpool *pool = &mtp_malloc_room.pool;
@@ -150,11 +151,6 @@ MTP_ALWAYS_INLINE void *other_hit(size_t size)
                                      size)
              : mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size),
         size);
-}
-
-void *mtp_malloc_other_hit(size_t size)
-{
-    return other_hit(size);
 }
 
 void *mtp_malloc_after_miss(size_t size, const void *return_address)
@@ -207,9 +203,10 @@ static MTP_NOINLINE void free_slowly(void *block)
 
 void mtp_free_after_miss(void *block)
 {
-    if (mtp_is_stateless(block)) {
-        mtp_check_not_freed(block);
-        mtp_set_free_mark(block);
+    size_t size_class = mtp_marked_class(block);
+    if (size_class) {
+        mtp_check_not_freed(block, size_class);
+        *mtp_place_of_mark(block, size_class) = mtp_mark_for(block);
     }
     if (!mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
                       MTP_OWN_TAG, block))

@@ -33,9 +33,6 @@ static inline bool mtp_malloc_pool_exists(void)
  * down to the return address where it cannot unwind the stack. */
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
                         const void *return_address);
-/* The hits that are not inlined: of a larger block, with check=on, and while the pool is sampling.
- */
-void *mtp_malloc_other_hit(size_t size);
 /* mtp_malloc_slowly(), for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
 void mtp_free_after_miss(void *block);
@@ -60,23 +57,23 @@ void mtp_malloc_complain(const char *text, const char *more);
 /* At a fixed address, so that the fast paths read its tables without first finding the cache. */
 extern struct mtp_supply mtp_malloc_room __attribute__((visibility("hidden")));
 
-/* Whether any pointer lies in a slab whose blocks have marks in place of states. */
-MTP_ALWAYS_INLINE bool mtp_is_stateless(const void *pointer)
+/* For any pointer: the class of its slab, if that has marks in place of states, or else no class.
+ */
+MTP_ALWAYS_INLINE size_t mtp_marked_class(const void *pointer)
 {
     mtpool *pool = &mtp_malloc_room.pool;
     struct mtp_leaf *leaf;
-    return mtp_malloc_pool_exists() &&
-           mtp_map_first_leaf(&pool->store.map, (uintptr_t)pointer, &leaf) &&
-           mtp_class_may_be_untracked(
-               load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)pointer)])) &&
-           !pool->domain.slabs.tracked;
+    return mtp_malloc_pool_exists() && !pool->domain.slabs.tracked &&
+                   mtp_map_first_leaf(&pool->store.map, (uintptr_t)pointer, &leaf)
+               ? load_relaxed(&leaf->classes[mtp_page_index((uintptr_t)pointer)])
+               : MTP_NO_CLASS;
 }
 
-/* ---- The commonest hits: of a block up to 4 KiB, with checks off, in the map's window ---- */
+/* ---- The commonest hits: of a small block, with checks off, in the map's window ---- */
 
 MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
-    if (unlikely(size > MTP_MAX_UNTRACKED))
+    if (unlikely(size > MTP_MAX_SMALL))
         return NULL;
     size_t size_class = mtp_hit_class_for(&mtp_malloc_room.pool.classes, size);
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
@@ -84,7 +81,7 @@ MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
         likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) ? mtp_hit_pop(cache, size_class) : NULL;
     mtp_cache_leave(cache);
     if (likely(block))
-        mtp_clear_free_mark(block);
+        *mtp_place_of_mark(block, size_class) = 0;
     return block;
 }
 
@@ -109,10 +106,11 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
     if (likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED)) {
         /* The bin of no class never has room, so only a slab's memory is read. */
         union mtp_word *top = load_stable(&cache->tops[size_class]);
-        uintptr_t mark = mtp_free_mark(block);
-        hit = likely(top != cache->limits[size_class]) && likely(*(mtp_first_word *)block != mark);
+        volatile mtp_mark *place = mtp_place_of_mark(block, size_class);
+        mtp_mark mark = mtp_mark_for(block);
+        hit = likely(top != cache->limits[size_class]) && likely(*place != mark);
         if (hit) {
-            *(mtp_first_word *)block = mark;
+            *place = mark;
             top->block = block;
             store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
         }
@@ -142,9 +140,7 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
 MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
 {
     if (likely(size <= MTP_MAX_SMALL && alignment <= MTP_MAX_SMALL)) {
-        size_t rounded = align_up(size + !size, alignment);
-        void *block = likely(rounded <= MTP_MAX_UNTRACKED) ? mtp_malloc_hit(rounded)
-                                                           : mtp_malloc_other_hit(rounded);
+        void *block = mtp_malloc_hit(align_up(size + !size, alignment));
         /* Unless the pool adds padding. */
         if (likely(block && (uintptr_t)block % alignment == 0))
             return block;

@@ -49,8 +49,9 @@ size_t mtp_size_of_live_block(void *block)
         mtp_malloc_complain("realloc: ", mtpool_last_error());
         abort();
     }
-    if (mtp_is_stateless(block))
-        mtp_check_not_freed(block);
+    size_t size_class = mtp_marked_class(block);
+    if (size_class)
+        mtp_check_not_freed(block, size_class);
     return size;
 }
 
@@ -178,9 +179,11 @@ MTP_EXPORT void *realloc(void *block, size_t size)
 {
     if (!block)
         return mtp_malloc(size);
-    size_t old_size = small_size(block);
-    if (unlikely(!old_size || mtp_has_free_mark(block)))
+    size_t size_class;
+    if (unlikely(!mtp_class_in_window(block, &size_class) || !size_class ||
+                 mtp_is_marked(block, size_class)))
         return realloc_slowly(block, size);
+    size_t old_size = mtp_malloc_room.pool.store.map.block_sizes[size_class];
     if (size > old_size)
         return enlarge_small(block, old_size, size);
     return likely(size > old_size / 2) ? block : realloc_slowly(block, size);

@@ -1,9 +1,8 @@
 /* How free blocks are written down outside the heap: in bins, magazines and batches.
  *
  * An entry is the block's address, followed by a pointer to its state if it keeps one, so that
- * handing it out needs no lookup. A pool with checks off and no streams keeps no states for
- * blocks of up to 4 KiB. The drop-in malloc marks those in their first word instead, which in a
- * larger block might make a page resident that the program never touches. */
+ * handing it out needs no lookup. Large blocks always do; small ones unless the pool has checks
+ * off and no streams. */
 #ifndef MTP_SLAB_ENTRY_H
 #define MTP_SLAB_ENTRY_H
 

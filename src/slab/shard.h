@@ -54,7 +54,7 @@ struct mtp_slabs {
     struct mtp_heap *other_heap; /* may be the same */
     struct mtp_map *map;
     struct mtp_meta *meta;
-    bool tracked; /* even the smallest blocks keep states */
+    bool tracked; /* small blocks keep states */
     /* A second thread has had a cache. Until then one shard does, so that where the first happens
      * to run has no effect on which blocks it gets. */
     _Atomic bool is_shared;
@@ -65,8 +65,8 @@ struct mtp_slabs {
 
 static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)
 {
-    return slabs->tracked || size_class > MTP_LAST_UNTRACKED_CLASS ? MTP_TRACKED_WORDS
-                                                                   : MTP_UNTRACKED_WORDS;
+    return slabs->tracked || size_class > MTP_LAST_SMALL_CLASS ? MTP_TRACKED_WORDS
+                                                               : MTP_UNTRACKED_WORDS;
 }
 
 static inline bool mtp_slabs_keep_to_nodes(const struct mtp_slabs *slabs)

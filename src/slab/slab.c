@@ -65,7 +65,7 @@ static size_t words_for(size_t blocks)
 }
 
 static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard *own,
-                                       unsigned size_class, size_t blocks)
+                                       size_t blocks)
 {
     unsigned layout = 0;
     while (layout_capacity(layout) < blocks)
@@ -73,18 +73,14 @@ static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard
     size_t capacity = layout_capacity(layout);
     size_t head =
         align_up(sizeof(struct mtp_slab) + words_for(capacity) * sizeof(uint64_t), MTP_CACHE_LINE);
-    /* The classes that keep states in every pool have few enough blocks for the first layout. */
-    bool has_room_for_states = slabs->tracked || layout == 0;
-    bool keeps_states = mtp_entry_words(slabs, size_class) == MTP_TRACKED_WORDS;
-    MTP_ASSERT(has_room_for_states || !keeps_states);
     struct mtp_link *record = mtp_shard_take_record(
-        slabs, own, layout, head + (has_room_for_states ? capacity * sizeof(mtp_state) : 0));
+        slabs, own, layout, head + (slabs->tracked ? capacity * sizeof(mtp_state) : 0));
     if (!record)
         return NULL;
     struct mtp_slab *slab = container_of(record, struct mtp_slab, link);
     slab->layout = (uint8_t)layout;
     slab->origin = own->group;
-    slab->states = keeps_states ? (mtp_state *)(void *)((char *)slab + head) : NULL;
+    slab->states = slabs->tracked ? (mtp_state *)(void *)((char *)slab + head) : NULL;
     return slab;
 }
 
@@ -323,7 +319,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
     struct mtp_shard *own = mtp_shard_here(slabs);
-    struct mtp_slab *slab = new_descriptor(slabs, own, size_class, blocks);
+    struct mtp_slab *slab = new_descriptor(slabs, own, blocks);
     if (!slab)
         return 0;
     adopt(slabs, slab, own, mtp_span_peek(span).arena - 1U);

@@ -21,8 +21,8 @@ static _Atomic pid_t thread_id;
 static _Atomic(const struct mtp_background_job *) the_job;
 static _Atomic bool is_running; /* cleared to tell the thread to end */
 static _Atomic bool is_exiting;
-static _Atomic mtp_deadline end_of_pause;
-static _Atomic uint64_t lingers_until; /* 0 if it does not linger */
+static _Atomic mtp_deadline end_of_pause; /* 0 if no start has ever failed */
+static _Atomic uint64_t lingers_until;    /* 0 if it does not linger */
 static MTP_THREAD_LOCAL bool is_background_thread;
 
 bool mtp_background_is_running(void)
@@ -174,14 +174,21 @@ static bool keeps_joining_its_threads(uint64_t now)
 
 static void after_thread_ends(void)
 {
-    bool has_company = mtp_background_is_running();
-    if (has_company)
+    const struct mtp_background_job *job = atomic_load(&the_job);
+    bool is_present = mtp_background_is_running();
+    if (is_present)
         mtp_threads_verify_count();
+    size_t threads = mtp_threads_count();
     uint64_t now = mtp_os_coarse_time();
-    if (!has_company || mtp_threads_count() != 1 || !keeps_joining_its_threads(now))
+    if (threads > 1) {
+        /* Under a limit on threads, those that ended earlier may have made room for ours. */
+        if (!is_present && load_relaxed(&end_of_pause))
+            update(job, MTP_AT_ONCE);
+    } else if (!is_present || !threads || !keeps_joining_its_threads(now)) {
         mtp_background_stop_lingering();
-    else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING))
+    } else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING)) {
         mtp_doorbell_ring();
+    }
 }
 
 void mtp_background_update(const struct mtp_background_job *job, mtp_deadline deadline)

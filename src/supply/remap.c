@@ -53,7 +53,10 @@ static mtpool_status try_remap(mtpool *pool, struct mtp_span **span, size_t size
 
 void *mtp_remap(mtpool *pool, const struct mtp_block *block, size_t size)
 {
-    if (size > mtp_option(pool, MTP_MAX_ALLOC))
+    /* Metadata is set aside before the kernel is asked, so a hopeless size must not get that far.
+     */
+    if (size > mtp_option(pool, MTP_MAX_ALLOC) || size > mtp_store_capacity(&pool->store) ||
+        size > mtp_os_address_space_limit())
         return NULL;
     size = mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING));
     struct mtp_span *span = block->span;

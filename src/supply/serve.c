@@ -283,8 +283,8 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
 
 static inline unsigned tabulated_class(const mtpool *pool, size_t size)
 {
-    return size - 1 < MTP_MAX_UNTRACKED ? (unsigned)mtp_hit_class_for(&pool->classes, size)
-                                        : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
+    return size - 1 < MTP_MAX_SMALL ? (unsigned)mtp_hit_class_for(&pool->classes, size)
+                                    : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
 }
 
 /* A stream's lane that is not cacheable is capturing, or may not reuse its own. */

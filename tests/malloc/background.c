@@ -99,11 +99,18 @@ static void it_gives_way_under_a_limit_on_threads(void)
     /* The limit is for all of a user's processes, so this is a user who has no other. */
     if (setuid(50000 + (uid_t)getpid() % 10000) != 0)
         tap_skip("only root can take another user's id");
-    CHECK(!setrlimit(RLIMIT_NPROC, &(struct rlimit){4, 4}));
+    CHECK(!setrlimit(RLIMIT_NPROC, &(struct rlimit){5, 5}));
+    struct sleeper *sleepers[4];
+    for (size_t i = 0; i < COUNT_OF(sleepers); i++)
+        sleepers[i] = sleeper_start(do_nothing, NULL);
     pthread_t thread;
-    for (int i = 0; i < 3; i++)
-        CHECK_EQ(pthread_create(&thread, NULL, sleep_for_ever, NULL), 0);
     CHECK_EQ(pthread_create(&thread, NULL, sleep_for_ever, NULL), EAGAIN);
+    sleeper_join(sleepers[0]);
+    CHECK_EVENTUALLY(thread_count() == 4);
+    /* The next thread to end finds room for ours, which takes its place in the count. */
+    sleeper_join(sleepers[1]);
+    sleep_ms(50);
+    CHECK_EVENTUALLY(thread_count() == 4);
 }
 
 /* ---- Scheduling ---- */

@@ -87,6 +87,16 @@ static void a_split_mapping_can_still_grow(void)
     CHECK(resize(&buffer, 256 * MIB) && resize(&buffer, GIB));
 }
 
+static void a_hopeless_realloc_costs_no_addresses(void)
+{
+    struct buffer buffer = {0};
+    CHECK(resize(&buffer, 5 * MIB) && resize(&buffer, 64 * MIB));
+    size_t before = proc_field("/proc/self/status", "VmSize:", 10) * KIB;
+    if (realloc(buffer.bytes, 1023 * GIB))
+        tap_skip("this machine has that much");
+    CHECK_LE(proc_field("/proc/self/status", "VmSize:", 10) * KIB, before + 8 * MIB);
+}
+
 static void check_grows_to(size_t first, size_t step, size_t least)
 {
     struct buffer buffer = {0};
@@ -194,6 +204,7 @@ const struct tap_case growing_cases[] = {
     TAP_CASE(realloc_leaves_no_mappings_behind),
     TAP_CASE(threads_may_remap_at_once_under_any_observer),
     TAP_CASE(a_split_mapping_can_still_grow),
+    TAP_CASE(a_hopeless_realloc_costs_no_addresses),
     TAP_CASE(one_buffer_can_have_nine_tenths_of_an_address_limit),
     TAP_CASE(one_buffer_can_have_nearly_all_of_the_pools_limit),
     TAP_CASE(a_realloc_that_succeeds_reports_no_failure),

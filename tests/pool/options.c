@@ -73,7 +73,7 @@ static void a_word_for_a_setting_never_names_a_file(void)
 {
     static const char *const names[] = {"profile", "report", "trace"};
     static const char *const off[] = {"no", "None", "OFF", "false", "0", "disabled", "\"never\""};
-    static const char *const others[] = {"on", "yes", "true", "1", "enabled", "auto", "default"};
+    static const char *const others[] = {"on", "yes", "512Mi", "1m", "10s", "auto", "default"};
     for (size_t i = 0; i < COUNT_OF(names) * COUNT_OF(off) * 2; i++) {
         size_t word = i / 2 % COUNT_OF(off);
         char text[64];
