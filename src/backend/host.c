@@ -65,11 +65,22 @@ static size_t granularity(void)
     return max_size(mtp_os_page_size(), SMALLEST_GRANULE);
 }
 
+/* This is the check that MAP_NORESERVE turns off. */
+static bool exceeds_the_machine(size_t size)
+{
+    struct sysinfo machine;
+    return size > SURELY_PLAUSIBLE && sysinfo(&machine) == 0 &&
+           size / machine.mem_unit > machine.totalram + machine.totalswap;
+}
+
 /* A range is writable from the start. Changing the protection of its parts would split it into as
  * many kernel mappings as it has holes. */
 static mtpool_status host_reserve(void *context, size_t size, void **base)
 {
     (void)context;
+    if (exceeds_the_machine(size))
+        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
+                              "%zu bytes exceed this machine's memory and swap", size);
     size_t granule = granularity();
     void *mapping;
     mtpool_status status = map(size + granule, MAP_NORESERVE, &mapping);
@@ -84,17 +95,11 @@ static mtpool_status host_reserve(void *context, size_t size, void **base)
     return MTPOOL_OK;
 }
 
-/* Pages arrive at first touch. What remains is the check that MAP_NORESERVE turned off. */
+/* Pages arrive at first touch. */
 static mtpool_status host_commit(void *context, void *address, size_t size)
 {
-    (void)context;
-    (void)address;
-    struct sysinfo machine;
-    if (size <= SURELY_PLAUSIBLE || sysinfo(&machine) != 0 ||
-        size / machine.mem_unit <= machine.totalram + machine.totalswap)
-        return MTPOOL_OK;
-    return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "%zu bytes exceed this machine's memory and swap",
-                          size);
+    (void)context, (void)address, (void)size;
+    return MTPOOL_OK;
 }
 
 /* Decommitted pages read as zero afterwards, which calloc relies on.

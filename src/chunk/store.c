@@ -309,11 +309,13 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     if (!chunk)
         return MTPOOL_OUT_OF_MEMORY;
     chunk->granule_bits = lowest_bit(store->backend.granularity);
-    chunk->warm = mtp_meta_alloc(store->meta, bitmaps_size(chunk));
-
+    /* The back end comes first, since the bitmaps of a hopeless range would be large. */
     void *base = NULL;
-    mtpool_status status =
-        chunk->warm ? MTP_STORE_CALL(store, reserve, size, &base) : MTPOOL_OUT_OF_MEMORY;
+    mtpool_status status = MTP_STORE_CALL(store, reserve, size, &base);
+    if (status == MTPOOL_OK && !(chunk->warm = mtp_meta_alloc(store->meta, bitmaps_size(chunk)))) {
+        MTP_BACKEND_CALL(store, unreserve, base, size);
+        status = MTPOOL_OUT_OF_MEMORY;
+    }
     if (status != MTPOOL_OK) {
         discard(store, chunk);
         return status;
