@@ -52,7 +52,7 @@ static bool has_lingered_enough(uint64_t *sleep)
 
 static void *run(void *unused);
 
-/* The caller has the lock, here and in end(). */
+/* The caller has the lock, here and in abandon() and end(). */
 static void start(void)
 {
     atomic_store(&is_running, true);
@@ -62,6 +62,13 @@ static void start(void)
     store_relaxed(&end_of_pause, mtp_deadline_in(PAUSE_AFTER_FAILURE));
 }
 
+/* Tells the thread to end, and nobody will join it. */
+static void abandon(void)
+{
+    if (atomic_exchange(&is_running, false))
+        pthread_detach(thread);
+}
+
 /* The lock's holder may be waiting for this thread to end, so the lock is only tried. */
 static bool leave_if_unwanted(const struct mtp_background_job *job)
 {
@@ -69,10 +76,8 @@ static bool leave_if_unwanted(const struct mtp_background_job *job)
         if (!mtp_background_is_running())
             return true;
     bool stays = job->is_wanted();
-    if (!stays) {
-        atomic_store(&is_running, false);
-        pthread_detach(pthread_self());
-    }
+    if (!stays)
+        abandon();
     mtp_unlock(&lock);
     if (stays)
         return false;
@@ -225,5 +230,10 @@ void mtp_background_after_fork(void)
 void mtp_background_stop(void)
 {
     atomic_store(&is_exiting, true);
+    /* Otherwise ThreadSanitizer would fail the program for a leaked thread. */
+    if (mtp_try_lock(&lock)) {
+        abandon();
+        mtp_unlock(&lock);
+    }
     mtp_doorbell_ring();
 }

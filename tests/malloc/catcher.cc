@@ -8,8 +8,10 @@
 int main()
 {
     const volatile std::size_t too_much = static_cast<std::size_t>(1) << 60;
-    if (operator new(too_much, std::nothrow))
+    if (void *granted = operator new(too_much, std::nothrow)) {
+        operator delete(granted);
         return EXIT_FAILURE;
+    }
     try {
         operator delete(operator new(too_much));
     } catch (const std::exception &error) {

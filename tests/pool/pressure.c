@@ -123,6 +123,8 @@ static void a_region_or_private_pool_that_succeeds_reports_nothing(void)
         CHECK_EQ(calls + stats_of(rig.pool).failed_allocs, 0);
     CHECK_EQ(calls, 1);
     CHECK_EQ(stats_of(rig.pool).failed_allocs, 1);
+    CHECK_OK(mtpool_destroy(private_pool));
+    rig_close(&rig);
 }
 
 TAP_MAIN(ON_MEMORIES(a_region_or_private_pool_that_succeeds_reports_nothing),
