@@ -41,7 +41,8 @@ class stream_table
     /* As CUDA and HIP spell it. */
     static bool is_per_thread(void *native) noexcept
     {
-        return reinterpret_cast<std::uintptr_t>(native) == 2;
+        return reinterpret_cast<std::uintptr_t>(native) == 2 ||
+               (MTPOOL_PER_THREAD_DEFAULT_STREAM && !native);
     }
 
     /* Null unless the table holds the stream. */

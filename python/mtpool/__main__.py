@@ -1,12 +1,14 @@
 """python -m mtpool: runs a script on our allocator, or converts a snapshot."""
 
 import argparse
+import importlib.util
 import runpy
 import signal
 import sys
 from pathlib import Path
 
-from mtpool import Error, __version__, _children, _snapshot
+import mtpool.torch
+from mtpool import Error, __version__, _children, _import_hook, _library, _snapshot
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,12 +55,20 @@ def _convert(path: Path, wanted_device: int | None, output: Path | None) -> None
 
 
 def _install(options: str) -> None:
+    def install() -> None:
+        try:
+            mtpool.torch.install(options)
+        except (Error, ValueError) as error:
+            sys.exit(str(error))
+
     try:
-        _children.install(options)
-    except (Error, ValueError) as error:
+        _library.users_options("MTPOOL_CUDA", options)
+    except ValueError as error:
         sys.exit(str(error))
-    except ModuleNotFoundError as error:
-        sys.exit(f"mtpool: running a script needs PyTorch: {error}")
+    if not importlib.util.find_spec("torch"):
+        sys.exit("mtpool: running a script needs PyTorch: No module named 'torch'")
+    _children.pass_on(options, "")
+    _import_hook.after_import("torch", install)
 
 
 def _run_script(arguments: list[str], options: str) -> None:

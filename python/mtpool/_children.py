@@ -1,9 +1,13 @@
-"""Installs mtpool in this process, and in those that multiprocessing spawns from it."""
+"""Installs mtpool in the processes that multiprocessing spawns from this one.
+
+They need it to open this one's tensors, which are in virtual memory.
+"""
 
 import multiprocessing
 import warnings
 from typing import Any
 
+from mtpool._import_hook import after_import
 from mtpool._library import Error
 
 
@@ -11,29 +15,27 @@ class _Inheritance:
     """A spawned child is a fresh interpreter that unpickles its parent's settings. Unpickling this
     one installs."""
 
-    def __init__(self, options: str) -> None:
-        self.options = options
+    def __init__(self, options: str, pinned_options: str) -> None:
+        self.arguments = options, pinned_options
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _install_in_child, (self.options,)
+        return _install_in_child, self.arguments
 
 
-def _install_here(options: str) -> None:
-    import mtpool.torch
+def _install_in_child(options: str, pinned_options: str) -> _Inheritance:
+    def install() -> None:
+        import mtpool.torch
 
-    mtpool.torch.install(options)
+        try:
+            mtpool.torch._inherit(options, pinned_options)
+        except Error as error:
+            # The child has imported the script first, which may use CUDA at once.
+            warnings.warn(f"this process keeps PyTorch's allocator: {error}", stacklevel=1)
+
+    after_import("torch", install)
+    return _Inheritance(options, pinned_options)
 
 
-def _install_in_child(options: str) -> _Inheritance:
-    try:
-        _install_here(options)
-    except Error as error:
-        # The child has imported the script first, which may use CUDA at once.
-        warnings.warn(f"this process keeps PyTorch's allocator: {error}", stacklevel=1)
-    return _Inheritance(options)
-
-
-def install(options: str) -> None:
-    _install_here(options)
+def pass_on(options: str, pinned_options: str) -> None:
     process: Any = multiprocessing.current_process()
-    process._config["mtpool"] = _Inheritance(options)
+    process._config["mtpool"] = _Inheritance(options, pinned_options)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from mtpool._library import FOLDER, PATH, Error
+from mtpool._library import FOLDER, PATH, SHARED_PATH, Error
 
 TORCH = Path(torch.__file__).resolve().parent
 
@@ -57,7 +57,8 @@ def _command(sources: list[Path]) -> list[str]:
         *("-O2", "-DNDEBUG", "-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden"),
         *(part for source in sources for part in ("-include", str(source))),
         *("-x", "c++", os.devnull, "-x", "none"),
-        *(str(PATH), f"-L{TORCH / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"),
+        *(str(PATH), str(SHARED_PATH)),
+        *(f"-L{TORCH / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"),
         *sorted({path for path in loaded if Path(path).name.startswith(runtime)}),
     ]
 
@@ -75,7 +76,7 @@ def build(folder: Path) -> Path:
     """The shared library of a folder's sources, from the user's cache if it is there."""
     command = _command(sorted(folder.glob("*.cpp")))
     digest = hashlib.sha256(repr((command, torch.__version__, torch.version.git_version)).encode())
-    for source in sorted({*folder.glob("*.?pp"), *FOLDER.rglob("*.h*"), PATH}):
+    for source in sorted({*folder.glob("*.?pp"), *FOLDER.rglob("*.h*"), PATH, SHARED_PATH}):
         digest.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtpool"
     library = cache / f"{folder.name}-{digest.hexdigest()[:24]}.so"

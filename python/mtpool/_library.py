@@ -3,13 +3,14 @@
 import ctypes
 import os
 import sys
-from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Literal, NoReturn
 
 FOLDER = Path(__file__).resolve().parent
 PATH = FOLDER / "libmtpool.so.0"
-OUT_OF_MEMORY, LIMIT_EXCEEDED = 2, 3
+SHARED_PATH = FOLDER / "libmtpool-python.so"
+OUT_OF_MEMORY, LIMIT_EXCEEDED, NOT_READY = 2, 3, 7
 FORMATS = ("text", "json", "prometheus")
 _WITHOUT_EFFECTS = ",reserve=0,trace=off,profile=off,report=off,control=off"
 
@@ -19,6 +20,7 @@ _SIGNATURES: dict[str, tuple[type, list[type]]] = {
     "mtpool_last_error": (c_char_p, []),
     "mtpool_last_status": (c_int, []),
     "mtpool_create": (c_void_p, [c_char_p, c_char_p]),
+    "mtpool_create_private": (c_void_p, [c_void_p, c_void_p, c_void_p, c_char_p]),
     "mtpool_destroy": (c_int, [c_void_p]),
     "mtpool_trim": (c_int, [c_void_p, c_size_t]),
     "mtpool_get_stats": (c_int, [c_void_p, c_void_p, c_size_t]),
@@ -28,11 +30,18 @@ _SIGNATURES: dict[str, tuple[type, list[type]]] = {
     "mtpool_stream_detach": (c_int, [c_void_p]),
     "mtpool_capture_gate_close": (c_int, [c_void_p]),
     "mtpool_capture_gate_open": (c_int, [c_void_p]),
-    "mtpool_alloc_async": (c_void_p, [c_void_p, c_size_t]),
-    "mtpool_free": (c_int, [c_void_p, c_void_p]),
+    "mtp_python_set_options": (c_int, [c_char_p, c_char_p]),
+    "mtp_python_pool": (c_void_p, [c_int]),
+    "mtp_python_stream_lasts": (c_bool, [c_void_p]),
+    "mtp_python_current_device": (c_int, []),
+    "mtp_python_capture_id": (c_uint64, [c_void_p]),
+    "mtp_python_watch_graph": (c_void_p, [c_void_p]),
+    "mtp_python_graph_has_ended": (c_bool, [c_void_p]),
 }
 
-c = ctypes.CDLL(str(PATH))
+# The second finds the symbols of both. The first is loaded by its path, so that no other copy is.
+ctypes.CDLL(str(PATH))
+c = ctypes.CDLL(str(SHARED_PATH))
 for _name, (_result, _arguments) in _SIGNATURES.items():
     _function = getattr(c, _name)
     _function.restype, _function.argtypes = _result, _arguments
@@ -54,22 +63,33 @@ def version() -> str:
     return str(c.mtpool_version().decode())
 
 
-def combine_options(defaults: str, variable: str, given: str) -> str:
-    """Later ones win. A mistake shows now, and not at the first allocation."""
-    if not isinstance(given, str):
-        raise TypeError(f"the options are text, as in 'limit=90%', not {type(given).__name__}")
-    combined = defaults
-    for origin, text in ((f"in {variable}", os.environ.get(variable, "")), ("given", given)):
-        if "\0" in text:
-            raise ValueError(f"the options {origin} contain a NUL character")
-        combined = ",".join(filter(None, (combined, text.strip().rstrip(","))))
-        # A host pool reads the same text without starting the driver.
-        trial = c.mtpool_create(b"host", os.fsencode(combined + _WITHOUT_EFFECTS))
-        if not trial:
-            cause = last_error().removeprefix("mtpool_create: ")
-            raise ValueError(f"mtpool: the options {origin}: {cause}")
-        c.mtpool_destroy(trial)
-    return combined
+def read_options(text: str, origin: str) -> dict[str, str]:
+    """By name. A mistake shows now, and not at the first allocation."""
+    if not isinstance(text, str):
+        raise TypeError(f"the options are text, as in 'limit=90%', not {type(text).__name__}")
+    if "\0" in text:
+        raise ValueError(f"the options {origin} contain a NUL character")
+    text = text.strip()
+    if text[:1] in ("'", '"') and text.find(text[0], 1) == len(text) - 1:
+        text = text[1:-1]
+    # A host pool reads the same text without starting the driver.
+    trial = c.mtpool_create(b"host", os.fsencode(text + _WITHOUT_EFFECTS))
+    if not trial:
+        cause = last_error().removeprefix("mtpool_create: ")
+        raise ValueError(f"mtpool: the options {origin}: {cause}")
+    c.mtpool_destroy(trial)
+    items = (item.partition("=") for item in text.split(",") if item.strip())
+    return {name.strip().lower(): value.strip() for name, _, value in items}
+
+
+def users_options(variable: str, given: str) -> dict[str, str]:
+    """Those that are given win over those in the environment."""
+    from_environment = read_options(os.environ.get(variable, ""), f"in {variable}")
+    return from_environment | read_options(given, "given")
+
+
+def options_text(options: dict[str, str]) -> bytes:
+    return os.fsencode(",".join(f"{name}={value}" for name, value in options.items()))
 
 
 def report(form: Literal["text", "json", "prometheus"] = "text") -> str:

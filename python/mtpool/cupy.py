@@ -1,144 +1,342 @@
-"""libmtpool as CuPy's allocator, in the order of the current stream."""
+"""libmtpool as CuPy's allocator, in the order of the current stream.
 
+Most allocations stay in C: see src/adapters/python/cupy.c. This module has the rest.
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import operator
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
-from ctypes import c_size_t
+from collections.abc import Iterator
+from ctypes import byref, c_int, c_size_t, c_void_p, py_object
 from typing import Any
 
 import cupy
 
+from mtpool import _pools
 from mtpool._library import (
     LIMIT_EXCEEDED,
+    NOT_READY,
     OUT_OF_MEMORY,
-    Error,
+    SHARED_PATH,
     c,
-    combine_options,
     fail,
     last_error,
+    users_options,
 )
 
 _LEGACY, _PER_THREAD = 1, 2
+_MOST_DEVICES = 64
 _LARGEST_SIZE = c_size_t(-1).value
 
 
-def _is_capturing(stream: Any) -> bool:
-    return bool(stream.ptr > _LEGACY and stream.is_capturing())
+class _Attachment(ctypes.Structure):
+    _fields_ = (("pool", c_void_p), ("stream", c_void_p), ("native", c_void_p))
 
 
-def _outside_capture(pool: int, call: Callable[..., Any], *arguments: Any) -> Any:
-    """CuPy tells nobody of a capture, and any call may want to fence the whole device."""
-    if not _is_capturing(cupy.cuda.get_current_stream()):
-        return call(*arguments)
-    c.mtpool_capture_gate_close(pool)
-    try:
-        return call(*arguments)
-    finally:
-        c.mtpool_capture_gate_open(pool)
+class _Account(ctypes.Structure):
+    _fields_ = (("used", c_size_t), ("limit", c_size_t))
 
 
-class _Owner:
-    """Of a block, or of an attachment."""
+class _Stats(ctypes.Structure):
+    """The start of mtpool_stats."""
 
-    __slots__ = ("arguments", "end", "pool")
-
-    def __init__(self, pool: int, end: Callable[..., int], *arguments: int) -> None:
-        self.pool, self.end, self.arguments = pool, end, arguments
-
-    # Bound now, because the modules may be gone before the last array is.
-    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_exiting():
-            _outside_capture(self.pool, self.end, *self.arguments)
+    _fields_ = tuple(
+        (name, c_size_t)
+        for name in (
+            *("reserved", "peak_reserved", "allocated", "cached", "pending", "free", "unusable"),
+            *("metadata", "limit", "chunks", "free_blocks"),
+        )
+    )
 
 
-class _PerThread(threading.local):
+_native = ctypes.PyDLL(str(SHARED_PATH))
+_native.mtp_cupy_allocator.restype = py_object
+_native.mtp_cupy_allocator.argtypes = [py_object] * 5
+_native.mtp_cupy_try_allocate.restype = py_object
+_native.mtp_cupy_try_allocate.argtypes = [c_void_p, c_void_p, c_int, c_size_t]
+_native.mtp_cupy_account.restype = ctypes.POINTER(_Account)
+
+
+def _stats_of(pool: int) -> _Stats:
+    stats = _Stats()
+    c.mtpool_get_stats(pool, byref(stats), ctypes.sizeof(stats))
+    return stats
+
+
+def _trim(pool: int) -> None:
+    """Like PyTorch's, it does nothing while a capture is open."""
+    if c.mtpool_trim(pool, 0) not in (0, NOT_READY):
+        fail()
+
+
+class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.by_handle: dict[int, _Owner] = {}
+        self.streams: dict[int, int] = {}  # the addresses of attachments, for C
+
+
+class _GraphMemory:
+    """The arrays of one capture, which nothing else gets until its graph has been destroyed."""
+
+    def __init__(self, parent: int, native: int) -> None:
+        options = b"name=cupy-graph,virtual=on"
+        pool = c.mtpool_create_private(parent, None, None, options) or fail()
+        self.attachment = _Attachment(pool, c.mtpool_stream_attach_unnamed(pool) or fail(), native)
+        self.watch = c_void_p()
+
+    def has_ended(self) -> bool:
+        return bool(c.mtp_python_graph_has_ended(byref(self.watch)))
 
 
 class _Device:
-    """CuPy destroys a stream without notice, so only the default ones are attached by name."""
+    def __init__(self, number: int, limit: int) -> None:
+        self.number = number
+        self.pool: int = c.mtp_python_pool(number) or fail()
+        self.account = _native.mtp_cupy_account(number).contents
+        self.account.limit = limit
+        self.lock = threading.RLock()
+        self.attachments: dict[int, _Attachment] = {}
+        self.by_thread = threading.local()
+        self.graphs: dict[tuple[int, int], _GraphMemory] = {}  # by capture and stream
 
-    def __init__(self, number: int, options: str) -> None:
-        self.pool: int = c.mtpool_create(b"cuda:%d" % number, os.fsencode(options)) or fail()
-        self.by_handle: dict[int, _Owner] = {}
-        self.by_thread = _PerThread()
+    def attachment(self, native: int) -> _Attachment:
+        """CuPy destroys a stream without notice, so few can be attached by name."""
+        is_per_thread = native == _PER_THREAD
+        table = vars(self.by_thread) if is_per_thread else self.attachments
+        with self.lock:
+            if native not in table:
+                is_named = is_per_thread or c.mtp_python_stream_lasts(native)
+                stream = (
+                    c.mtpool_stream_attach(self.pool, native)
+                    if is_named
+                    else c.mtpool_stream_attach_unnamed(self.pool)
+                )
+                table[native] = _Attachment(self.pool, stream or fail(), native)
+                if is_per_thread:
+                    weakref.finalize(table[native], c.mtpool_stream_detach, stream).atexit = False
+            attachment: _Attachment = table[native]
+            return attachment
 
-    def allocate(self, stream: Any, size: int) -> int | None:
-        handle = stream.ptr or (_PER_THREAD if _default_is_per_thread else _LEGACY)
-        table = self.by_thread.by_handle if handle == _PER_THREAD else self.by_handle
-        if handle not in table:
-            attached = (
-                c.mtpool_stream_attach(self.pool, handle)
-                if handle in (_LEGACY, _PER_THREAD)
-                else c.mtpool_stream_attach_unnamed(self.pool)
-            )
-            table.setdefault(handle, _Owner(self.pool, c.mtpool_stream_detach, attached or fail()))
-            # The driver may give the handle to another stream while this one still has work.
-            if handle > _PER_THREAD and isinstance(stream, cupy.cuda.Stream):
-                weakref.finalize(stream, lambda: table.pop(handle, None))
-        address: int | None = c.mtpool_alloc_async(table[handle].arguments[0], size)
-        return address
+    def graph_attachment(self, capture: int, native: int) -> _Attachment:
+        """A stream's next capture takes over the memory of a graph that has ended."""
+        with self.lock:
+            if (capture, native) not in self.graphs:
+                ended = [
+                    key for key, old in self.graphs.items() if key[1] == native and old.has_ended()
+                ]
+                memory = self.graphs.pop(ended[0]) if ended else _GraphMemory(self.pool, native)
+                memory.watch.value = c.mtp_python_watch_graph(native)
+                self.graphs[capture, native] = memory
+            return self.graphs[capture, native].attachment
 
-    def out_of_memory(self, size: int) -> Exception:
-        figures = (c_size_t * 9)()  # mtpool_stats, from `reserved` to `limit`
-        c.mtpool_get_stats(self.pool, figures, 9 * 8)
-        reserved, limit = figures[0], figures[8]
-        error: Exception = cupy.cuda.memory.OutOfMemoryError(
-            size, reserved, 0 if limit == _LARGEST_SIZE else limit
-        )
+    def release_ended_graphs(self) -> None:
+        with self.lock:
+            for key, memory in list(self.graphs.items()):
+                pool = memory.attachment.pool
+                if memory.has_ended() and key in self.graphs:
+                    _trim(pool)
+                    if not _stats_of(pool).reserved and c.mtpool_destroy(pool) == 0:
+                        del self.graphs[key]
+
+    @contextlib.contextmanager
+    def sparing_capture(self, native: int) -> Iterator[int]:
+        """Gives the id of the stream's capture, if any. The pool cannot ask such a stream."""
+        capture = c.mtp_python_capture_id(native)
+        if capture:
+            c.mtpool_capture_gate_close(self.pool)
+        try:
+            yield capture
+        finally:
+            if capture:
+                c.mtpool_capture_gate_open(self.pool)
+
+    def try_allocate(self, native: int, capture: int, size: int) -> Any:
+        """A graph that gets no memory of its own has its stream's, as in CuPy's pool."""
+        choices = [self.graph_attachment(capture, native)] if capture else []
+        for choice in (*choices, self.attachment(native)):
+            if pointer := _native.mtp_cupy_try_allocate(
+                choice.pool, choice.stream, self.number, size
+            ):
+                return pointer
+        return None
+
+    def explain_failure(self, size: int) -> Exception:
+        used, limit = self.account.used, self.account.limit
+        if size > _LARGEST_SIZE // 2 or (limit and used + -(-size // 512) * 512 > limit):
+            error: Exception = cupy.cuda.memory.OutOfMemoryError(size, used, limit)
+            return error
+        if c.mtpool_last_status() not in (OUT_OF_MEMORY, LIMIT_EXCEEDED, NOT_READY):
+            fail()
+        stats = _stats_of(self.pool)
+        limit = 0 if stats.limit == _LARGEST_SIZE else stats.limit
+        error = cupy.cuda.memory.OutOfMemoryError(size, stats.reserved, limit)
         error.args = (f"{error} {last_error()}",)
         return error
 
 
-_default_is_per_thread = False
-_options: str | None = None
-_devices: dict[int, _Device] = {}
-_making_device = threading.Lock()
+def _current_handle() -> int:
+    """The legacy default stream has two handles, and this gives 0 for both."""
+    handle: int = cupy.cuda.get_current_stream().ptr
+    if handle == 0 and _default_is_per_thread:
+        return _PER_THREAD
+    return 0 if handle == _LEGACY else handle
 
 
-def _device(number: int) -> _Device:
-    if number not in _devices:
-        with _making_device:
-            if number not in _devices:
-                _devices[number] = _Device(number, _options or "")
-    return _devices[number]
+class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    """What cupy.get_default_memory_pool() gives. Each method is for the current device."""
+
+    def __init__(self, former: Any) -> None:
+        super().__init__()
+        self.former = former
+        self.devices: dict[int, _Device] = {}
+        self.lock = threading.RLock()
+        self.thread_state = _ThreadState()
+        self.malloc = _native.mtp_cupy_allocator(
+            cupy.cuda.UnownedMemory,
+            cupy.cuda.MemoryPointer,
+            cupy.cuda.get_current_stream,
+            self.thread_state,
+            self.allocate_slowly,
+        )
+
+    def device(self) -> _Device:
+        number = cupy.cuda.runtime.getDevice()
+        with self.lock:
+            if number not in self.devices:
+                self.devices[number] = _Device(number, self.former.get_limit())
+            return self.devices[number]
+
+    def allocate_slowly(self, size: int) -> Any:
+        size = operator.index(size)
+        if size < 0 or size > _LARGEST_SIZE:
+            raise OverflowError(f"no allocation has {size} bytes")
+        if not size:
+            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
+        device, native = self.device(), _current_handle()
+        if c.mtp_python_current_device() < 0:
+            cupy.cuda.runtime.setDevice(device.number)  # cudaMalloc would leave a context too
+        key = cupy.cuda.get_current_stream().ptr * _MOST_DEVICES + device.number
+        with device.sparing_capture(native) as capture:
+            self.thread_state.streams[key] = ctypes.addressof(device.attachment(native))
+            if pointer := device.try_allocate(native, capture, size):
+                return pointer
+            gc.collect()  # cycles may hold arrays
+            device.release_ended_graphs()
+            self.former.free_all_blocks()
+            if pointer := device.try_allocate(native, capture, size):
+                return pointer
+            raise device.explain_failure(size)
+
+    def empty(self, device: _Device) -> None:
+        with device.sparing_capture(_current_handle()):
+            device.release_ended_graphs()
+            _trim(device.pool)
+
+    def free_all_blocks(self, stream: Any = None) -> None:
+        self.former.free_all_blocks(stream)
+        self.empty(self.device())
+
+    def free_all_free(self) -> None:
+        self.free_all_blocks()
+
+    def used_bytes(self) -> int:
+        return int(self.device().account.used + self.former.used_bytes())
+
+    def free_bytes(self) -> int:
+        stats = _stats_of(self.device().pool)
+        return int(stats.reserved - stats.allocated + self.former.free_bytes())
+
+    def total_bytes(self) -> int:
+        return self.used_bytes() + self.free_bytes()
+
+    def n_free_blocks(self) -> int:
+        stats = _stats_of(self.device().pool)
+        return int(stats.free_blocks + bool(stats.cached + stats.pending))
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        self.former.set_limit(size, fraction)
+        self.device().account.limit = self.former.get_limit()
+
+    def get_limit(self) -> int:
+        return int(self.former.get_limit())
 
 
-def _allocate(size: int) -> Any:
-    number = cupy.cuda.runtime.getDevice()
-    if not size:
-        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
-    device = _device(number)
-    stream = cupy.cuda.get_current_stream()
-    address = _outside_capture(device.pool, device.allocate, stream, size)
-    if not address:
-        if c.mtpool_last_status() in (OUT_OF_MEMORY, LIMIT_EXCEEDED):
-            raise device.out_of_memory(size)
-        fail()
-    # Nor does CuPy say when a graph ends, so its blocks are never freed.
-    owner = (
-        None if _is_capturing(stream) else _Owner(device.pool, c.mtpool_free, device.pool, address)
-    )
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, number), 0)
+def _follow_captures(pool: _MemoryPool, kind: type) -> None:
+    """Keeps other threads from waiting for the device between begin_capture and end_capture."""
+    methods: Any = kind
+    begin, end = methods.begin_capture, methods.end_capture
+
+    @functools.wraps(begin)
+    def begin_capture(stream: Any, *arguments: Any, **named: Any) -> Any:
+        handle = pool.device().pool
+        c.mtpool_capture_gate_close(handle)
+        open_gate = weakref.finalize(stream, c.mtpool_capture_gate_open, handle)
+        try:
+            result = begin(stream, *arguments, **named)
+        except BaseException:
+            open_gate()
+            raise
+        _open_captures[stream.ptr] = open_gate
+        return result
+
+    @functools.wraps(end)
+    def end_capture(stream: Any) -> Any:
+        try:
+            return end(stream)
+        finally:
+            if not c.mtp_python_capture_id(stream.ptr) and stream.ptr in _open_captures:
+                _open_captures.pop(stream.ptr)()
+
+    methods.begin_capture, methods.end_capture = begin_capture, end_capture
+
+
+def _order_reused_handles() -> None:
+    """The driver may give a new stream the handle of a destroyed one that still has work. The new
+    one gets the old one's blocks, so it is made to wait for that work."""
+    create, destroy = cupy.cuda.Stream.__init__, cupy.cuda.Stream.__del__
+    last_work: dict[int, Any] = {}
+
+    @functools.wraps(create)
+    def create_after(stream: Any, *arguments: Any, **named: Any) -> None:
+        create(stream, *arguments, **named)
+        if event := last_work.pop(stream.ptr, None):
+            stream.wait_event(event)
+
+    # The default is bound now, because the modules may be gone before the last stream is.
+    def mark_and_destroy(stream: Any, is_exiting: Any = sys.is_finalizing) -> None:
+        if not is_exiting() and stream.ptr > _PER_THREAD and not stream.is_capturing():
+            with cupy.cuda.Device(stream.device_id):
+                last_work[stream.ptr] = stream.record(cupy.cuda.Event(disable_timing=True))
+        destroy(stream)
+
+    cupy.cuda.Stream.__init__, cupy.cuda.Stream.__del__ = create_after, mark_and_destroy
+
+
+_default_is_per_thread = bool(int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0")))
+_open_captures: dict[int, Any] = {}
+_pool: _MemoryPool | None = None
 
 
 def install(options: str = "") -> None:
     """Arrays come from libmtpool from now on. The options come after those in MTPOOL_CUDA."""
-    global _options, _default_is_per_thread
-    wanted = combine_options("name=cupy", "MTPOOL_CUDA", options)
-    if _devices and options and wanted != _options:
-        raise Error("mtpool has allocated for CuPy already, with other options")
-    if not _devices:
-        _options = wanted
-    _default_is_per_thread = bool(int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0")))
-    cupy.cuda.set_allocator(_allocate)
+    global _pool
+    _pools.configure("cupy", {}, users_options("MTPOOL_CUDA", options))
+    if not _pool:
+        _pool = _MemoryPool(cupy.get_default_memory_pool())
+        _follow_captures(_pool, cupy.cuda.Stream)
+        _follow_captures(_pool, cupy.cuda.ExternalStream)
+        _order_reused_handles()
+    cupy._default_memory_pool = _pool
+    cupy.cuda.set_allocator(_pool.malloc)
 
 
 def empty_cache() -> None:
-    """Gives unused memory back to the driver, as `free_all_blocks` does for CuPy's own pool."""
-    for device in list(_devices.values()):
-        if _outside_capture(device.pool, c.mtpool_trim, device.pool, 0):
-            fail()
+    """Gives the unused memory of every device back to the driver."""
+    if _pool:
+        for device in list(_pool.devices.values()):
+            _pool.empty(device)

@@ -41,7 +41,8 @@ static mtpool_status check_groups(const mtpool_backend *backend)
     if (status == MTPOOL_OK)
         status = check_group(sharing, countof(sharing), false);
     return status == MTPOOL_OK
-               ? check_group(pages, countof(pages), backend->piece_size || backend->export_piece)
+               ? check_group(pages, countof(pages),
+                             backend->piece_size || backend->export_piece || backend->alias_piece)
                : status;
 }
 
@@ -64,9 +65,14 @@ mtpool_status mtp_read_backend(const mtpool_backend *given, mtpool_backend *back
         status = check_unit("alignment", backend->alignment);
     if (status == MTPOOL_OK && backend->granularity)
         status = check_unit("granularity", backend->granularity);
+    if (status == MTPOOL_OK && backend->alloc_granularity)
+        status = check_unit("alloc_granularity", backend->alloc_granularity);
     if (status != MTPOOL_OK)
         return status;
 
+    if (backend->alias_piece && !backend->synchronize)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "the back end's table has alias_piece, but lacks synchronize");
     if (backend->piece_size && backend->piece_size % backend->granularity)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "the back end's piece_size, %zu, is no multiple of its granularity",

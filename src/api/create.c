@@ -31,6 +31,15 @@ static void name_pool(mtpool *pool, const char *place, const char *name)
                  add_relaxed(&unnamed_pools, 1) + 1);
 }
 
+static enum mtp_kept_apart choose_what_to_keep_apart(const mtpool *pool)
+{
+    if (mtp_option(pool, MTP_RESERVE) || pool->store.is_private)
+        return MTP_NOTHING_APART;
+    if (pool->is_host_memory && pool->is_virtual && mtp_option(pool, MTP_HUGE_PAGES))
+        return MTP_SLABS_APART;
+    return pool->store.backend.alloc_granularity ? MTP_CACHEABLE_APART : MTP_NOTHING_APART;
+}
+
 static bool assemble(mtpool *pool, const struct mtp_place *place, const struct mtp_options *options)
 {
     const uint64_t *values = options->values;
@@ -55,8 +64,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
         .is_virtual = pool->is_virtual,
         .has_reserve = values[MTP_RESERVE],
         .is_on_nodes = pool->is_host_memory && pool->is_virtual && !values[MTP_RESERVE],
-        .slabs_apart = pool->is_host_memory && pool->is_virtual && values[MTP_HUGE_PAGES] &&
-                       !values[MTP_RESERVE],
+        .apart = choose_what_to_keep_apart(pool),
         .tracked =
             values[MTP_CHECK] || pool->has_device, /* a block's state also holds its stream */
     };
@@ -66,6 +74,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     if (pool->serves_libc && !settings.tracked)
         mtp_map_open_window(&pool->store.map, &pool->meta);
     mtp_lanes_init(&pool->lanes, &pool->store, &pool->domain);
+    pool->lanes.streams_keep_blocks = !values[MTP_CROSS_STREAM_REUSE];
     pool->caches.slabs = &pool->domain.slabs;
     pool->caches.traffic = &pool->store.traffic;
     pool->caches.mode = *options->trace || pool->store.red_zone ? MTP_KEY_TRACED
@@ -120,6 +129,10 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
                             mtpool **created)
 {
     mtp_notice_fork();
+    if (!options->values[MTP_CROSS_STREAM_REUSE] && place->backend.fence_record &&
+        !place->backend.synchronize)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "cross_stream_reuse=off needs a back end with synchronize");
     struct mtp_supply *supply = role->room ? role->room : mtp_os_map(sizeof *supply);
     if (!supply)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
@@ -227,7 +240,11 @@ static mtpool_status take_apart(mtpool *pool)
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_forked_away) {
         mtp_lanes_destroy_fences(&pool->lanes);
-        status = mtp_conclude(pool, "mtpool_destroy", mtp_store_release_all(&pool->store));
+        struct mtp_link *aliases = mtp_aliases_take(pool);
+        struct mtp_first_failure failure = {0};
+        mtp_keep_first_failure(&failure, mtp_aliases_unmap(pool, &aliases));
+        mtp_keep_first_failure(&failure, mtp_store_release_all(&pool->store));
+        status = mtp_conclude(pool, "mtpool_destroy", mtp_recall_failure(&failure));
         if (pool->close_place)
             pool->close_place(pool->store.context);
     }

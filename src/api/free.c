@@ -47,7 +47,7 @@ static MTP_NOINLINE bool free_with_ticket(struct mtp_lane *lane, void *address, 
 {
     struct mtp_block block;
     mtp_block_find(lane->lanes->slabs->map, (uintptr_t)address, &block);
-    return mtp_ticket_free_block(lane, &block, manner == IDLE);
+    return mtp_ticket_free_block(lane, &block, manner == IDLE, mtp_lane_fence_waiters);
 }
 
 /* These two return the bytes that have left the thread. */
@@ -68,7 +68,7 @@ MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struc
     if (size <= MTP_MAX_CACHED && size > MTP_MAX_SMALL)
         mtp_cache_note_uncached_free(mtp_pool_cache(pool, lane), mtp_class_of(size));
     mtp_block_unpublish(&pool->store.map, span);
-    mtp_heap_give(mtp_pool_heap(pool), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
+    mtp_heap_give(mtp_heap_of(span), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
     if (unlikely(is_direct) && may_release(pool, manner))
         mtp_release_spent(pool);
     mtp_shed_after_free(pool, size);
@@ -114,6 +114,8 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
     if (is_observed)
         tell_observers(pool, lane, span, block);
     note_free(pool, span, block, manner);
+    if (lane != &pool->lanes.plain)
+        mtp_lane_note_context(lane);
 
     if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture) ||
                  mtp_ticket_may_help_drain(lane)) &&
@@ -124,7 +126,8 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
     unsigned size_class = load_relaxed(&span->size_class);
     /* A stream is not likely to ask again for a block that it did not allocate. */
     if (manner == ON_LANE && !lane->claims.counts_backlog && lane != &pool->lanes.plain &&
-        mtp_state_tag(tag) != load_relaxed(&lane->tag) && !mtp_class_is_small(size_class))
+        mtp_state_tag(tag) != load_relaxed(&lane->tag) && !mtp_class_is_small(size_class) &&
+        !pool->lanes.streams_keep_blocks)
         mtp_claimant_add_backlog(&lane->claims, 1, load_stable(&span->block_size));
     size_t bytes = size_class ? give_to_cache(pool, lane, size_class, block, state)
                               : give_to_heap(pool, lane, span, manner);

@@ -84,7 +84,7 @@ mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *befo
     if (!found.slab) {
         struct mtp_lane *lane =
             mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
-        mtp_heap_adjacent_free(mtp_pool_heap(pool), found.span, mtp_lane_claimant(lane), before,
+        mtp_heap_adjacent_free(mtp_heap_of(found.span), found.span, mtp_lane_claimant(lane), before,
                                after);
     }
     return MTPOOL_OK;

@@ -1,15 +1,18 @@
 /* A private pool is an ordinary one on a back end that borrows from another pool: its streams and
- * fences always, and its chunks unless the caller has a source of them. */
+ * fences always, and its memory unless the caller has a source of that. */
 #include "api/alloc.h"
 #include "api/arguments.h"
 #include "api/create.h"
 #include "base/tuning.h"
+#include "chunk/charge.h"
+#include "stream/epoch.h"
 #include "supply/request.h"
 
 struct lender {
     mtpool *parent;
     mtpool_source source;
-    void *context; /* of the source */
+    void *context;     /* of the source */
+    size_t piece_size; /* of its virtual memory; 0 for no pieces */
 };
 
 static struct mtp_store *parent_store(void *context)
@@ -17,8 +20,8 @@ static struct mtp_store *parent_store(void *context)
     return &((struct lender *)context)->parent->store;
 }
 
-#define FORWARD(context, function, ...)                                                            \
-    parent_store(context)->backend.function(parent_store(context)->context, ##__VA_ARGS__)
+#define FORWARD(lender, function, ...)                                                             \
+    parent_store(lender)->backend.function(parent_store(lender)->context, ##__VA_ARGS__)
 
 /* ---- The parent as a source ---- */
 
@@ -42,7 +45,80 @@ static mtpool_status repay(void *parent, void *base, size_t size)
     return mtpool_free_idle(parent, base);
 }
 
-/* ---- The back end ---- */
+/* ---- Virtual memory. It has addresses of its own, and pages that the parent pays for. ---- */
+
+static mtpool_status reserve(void *context, size_t size, void **base)
+{
+    return FORWARD(context, reserve, size, base);
+}
+
+static mtpool_status unreserve(void *context, void *base, size_t size)
+{
+    return FORWARD(context, unreserve, base, size);
+}
+
+/* Under a limit its pieces are smaller than those that the parent's back end makes unasked. */
+static mtpool_status commit_pieces(struct lender *lender, char *start, size_t size)
+{
+    size_t piece = lender->piece_size;
+    if (piece == parent_store(lender)->backend.piece_size)
+        return FORWARD(lender, commit, start, size);
+    for (size_t done = 0; done < size; done += piece) {
+        struct mtp_first_failure failure = {0};
+        mtp_keep_first_failure(&failure,
+                               FORWARD(lender, commit, start + done, min_size(piece, size - done)));
+        for (size_t undone = 0; failure.status && undone < done; undone += piece)
+            FORWARD(lender, decommit, start + undone, piece);
+        if (failure.status)
+            return mtp_recall_failure(&failure);
+    }
+    return MTPOOL_OK;
+}
+
+static mtpool_status commit(void *context, void *address, size_t size)
+{
+    struct mtp_store *store = parent_store(context);
+    if (!mtp_store_charge(store, size))
+        return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED, "its parent is at its limit of %zu bytes",
+                              atomic_load(&store->limit));
+    mtpool_status status = commit_pieces(context, address, size);
+    if (status == MTPOOL_OK) {
+        mtp_store_count_taken(store, size);
+        add_relaxed(&store->lent, size);
+    } else {
+        mtp_store_refund(store, size);
+    }
+    return status;
+}
+
+static mtpool_status decommit(void *context, void *address, size_t size)
+{
+    mtpool_status status = FORWARD(context, decommit, address, size);
+    if (status == MTPOOL_OK) {
+        sub_relaxed(&parent_store(context)->lent, size);
+        mtp_store_count_returned(parent_store(context), size);
+    }
+    return status;
+}
+
+static mtpool_status export_piece(void *context, void *address, int *descriptor)
+{
+    return FORWARD(context, export_piece, address, descriptor);
+}
+
+static void add_virtual_memory(mtpool_backend *backend, struct lender *lender)
+{
+    const struct mtp_store *parent = parent_store(lender);
+    backend->granularity = parent->backend.granularity;
+    backend->piece_size = lender->piece_size = mtp_store_piece_size(parent);
+    backend->reserve = reserve;
+    backend->commit = commit;
+    backend->decommit = decommit;
+    backend->unreserve = unreserve;
+    backend->export_piece = parent->backend.export_piece ? export_piece : NULL;
+}
+
+/* ---- The rest of the back end ---- */
 
 static mtpool_status alloc_chunk(void *context, size_t size, void **base)
 {
@@ -98,6 +174,13 @@ static int stream_is_per_thread(void *context, void *native_stream)
     return FORWARD(context, stream_is_per_thread, native_stream);
 }
 
+/* The parent may know of streams that this pool does not. */
+static int stream_is_capturing(void *context, void *native_stream)
+{
+    return native_stream ? FORWARD(context, stream_is_capturing, native_stream)
+                         : mtp_lanes_see_capture(&((struct lender *)context)->parent->lanes);
+}
+
 static mtpool_status fence_record_device(void *context, void **fence)
 {
     return FORWARD(context, fence_record_device, fence);
@@ -127,6 +210,7 @@ static struct mtp_place place_within(mtpool *parent, struct lender *lender)
                     IF_PARENT_HAS(fence_destroy),
                     IF_PARENT_HAS(stream_check),
                     IF_PARENT_HAS(stream_is_per_thread),
+                    IF_PARENT_HAS(stream_is_capturing),
                     IF_PARENT_HAS(fence_record_device)},
         .context = lender,
         .close = close_lender,
@@ -152,6 +236,7 @@ static mtpool_status create(struct lender wanted, const char *text, mtpool **poo
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): mtp_check_pool() has refused NULL */
     options.values[MTP_ALIGNMENT] = wanted.parent->alignment;
     options.values[MTP_PADDING] = mtp_option(wanted.parent, MTP_PADDING);
+    options.values[MTP_CROSS_STREAM_REUSE] = mtp_option(wanted.parent, MTP_CROSS_STREAM_REUSE);
     mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, &options);
     if (status != MTPOOL_OK)
         return status;
@@ -160,7 +245,12 @@ static mtpool_status create(struct lender wanted, const char *text, mtpool **poo
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     *lender = wanted;
     atomic_fetch_add(&wanted.parent->store.borrowers, 1);
-    const struct mtp_place place = place_within(wanted.parent, lender);
+    struct mtp_place place = place_within(wanted.parent, lender);
+    /* A reserve is in the parent's own chunk, so only blocks of the parent can use it. */
+    if (options.values[MTP_VIRTUAL] == MTP_ON && wanted.source.alloc == borrow &&
+        wanted.parent->is_virtual && !wanted.parent->is_host_memory &&
+        !mtp_option(wanted.parent, MTP_RESERVE))
+        add_virtual_memory(&place.backend, lender);
     status = mtp_pool_create_on(&place, &options, pool);
     if (status == MTPOOL_OK && wanted.source.alloc == borrow)
         (*pool)->lender = wanted.parent;
@@ -172,7 +262,7 @@ mtpool *mtpool_create_private(mtpool *parent, const mtpool_source *source, void 
 {
     if (mtp_check_pool(parent, __func__) != MTPOOL_OK)
         return NULL;
-    struct lender lender = {parent, {.alloc = borrow, .free = repay}, source ? context : parent};
+    struct lender lender = {parent, {.alloc = borrow, .free = repay}, source ? context : parent, 0};
     mtpool *pool = NULL;
     mtpool_status status = source ? read_source(source, &lender.source) : MTPOOL_OK;
     mtp_conclude(parent, __func__, status == MTPOOL_OK ? create(lender, options, &pool) : status);

@@ -82,6 +82,8 @@ static mtpool_status check_pieces(const mtpool *pool, const mtpool_piece *pieces
 {
     if (!pieces || !count)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "there are no pieces");
+    if (pool->store.is_private)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "a private pool cannot import");
     mtpool_status status = check_sharing(pool);
     for (size_t i = 0; i < count && status == MTPOOL_OK; i++)
         if (!pieces[i].size || pieces[i].size > MTP_LARGEST_UNIT ||

@@ -7,7 +7,10 @@
 
 enum {
     /* Without fences, only a synchronize retires a detached stream. */
-    MOST_DETACHED_UNFENCED = 64
+    MOST_DETACHED_UNFENCED = 64,
+    /* Handles that CUDA and HIP give a meaning. */
+    LEGACY_STREAM = 1,
+    PER_THREAD_STREAM = 2
 };
 
 static mtpool_status lock_for_stream(struct mtp_lane *lane, const char *call)
@@ -74,7 +77,8 @@ static void retire_detached(struct mtp_lanes *lanes, bool is_unnamed)
                              &(struct mtp_poll_result){0});
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             return;
-        unfenced += !lane->attachments && !mtp_lane_can_fence(lane);
+        unfenced +=
+            !lane->attachments && (!mtp_lane_can_fence(lane) || mtp_lane_keeps_blocks(lane));
     }
     if (unfenced >= MOST_DETACHED_UNFENCED)
         mtp_lanes_wait_for_device(lanes, MTP_NEVER);
@@ -93,6 +97,17 @@ static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
     return status;
 }
 
+static bool is_per_thread(struct mtp_store *store, void *native)
+{
+    return store->backend.stream_is_per_thread &&
+           MTP_BACKEND_CALL(store, stream_is_per_thread, native);
+}
+
+static mtpool_status check_native(struct mtp_store *store, void *native)
+{
+    return store->backend.stream_check ? MTP_STORE_CALL(store, stream_check, native) : MTPOOL_OK;
+}
+
 static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
 {
     struct mtp_store *store = &pool->store;
@@ -100,23 +115,36 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
-    bool is_per_thread = store->backend.stream_is_per_thread &&
-                         MTP_BACKEND_CALL(store, stream_is_per_thread, native);
-    uint64_t thread = is_per_thread ? thread_serial() : 0;
+    uint64_t thread = is_per_thread(store, native) ? thread_serial() : 0;
     if ((*lane = find_attached(&pool->lanes, native, thread))) {
         (*lane)->attachments++;
         return MTPOOL_OK;
     }
     /* Other threads fence a lane too, and have no way to name this thread's stream. */
-    if (is_per_thread)
+    if (thread)
         return open_unnamed(pool, native, thread, lane);
-    if (store->backend.stream_check) {
-        mtpool_status status = MTP_STORE_CALL(store, stream_check, native);
-        if (status != MTPOOL_OK)
-            return status;
-    }
+    mtpool_status status = check_native(store, native);
+    if (status != MTPOOL_OK)
+        return status;
     retire_detached(&pool->lanes, false);
-    return mtp_lane_open(&pool->lanes, native, false, lane);
+    status = mtp_lane_open(&pool->lanes, native, false, lane);
+    /* Where streams keep their blocks, no thread fences the work of another. */
+    if (status == MTPOOL_OK && (uintptr_t)native <= LEGACY_STREAM && store->devices &&
+        store->devices->note_context && !mtp_lane_keeps_blocks(*lane))
+        atomic_store(&(*lane)->watches_context, true);
+    return status;
+}
+
+static mtpool_status attach_weak(mtpool *pool, void *native, struct mtp_lane **lane)
+{
+    if (is_per_thread(&pool->store, native))
+        return open_unnamed(pool, native, 0, lane);
+    mtpool_status status = check_native(&pool->store, native);
+    if (status == MTPOOL_OK)
+        status = open_unnamed(pool, native, 0, lane);
+    if (status == MTPOOL_OK)
+        atomic_store(&(*lane)->is_weak, pool->store.backend.fence_record != NULL);
+    return status;
 }
 
 mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
@@ -125,6 +153,24 @@ mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
         unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
+    }
+    return (mtpool_stream *)lane;
+}
+
+mtpool_stream *mtpool_stream_attach_per_thread(mtpool *pool, void *native_stream)
+{
+    void *own = (void *)PER_THREAD_STREAM;
+    if (!native_stream && pool && is_per_thread(&pool->store, own))
+        native_stream = own;
+    return mtpool_stream_attach(pool, native_stream);
+}
+
+mtpool_stream *mtpool_stream_attach_weak(mtpool *pool, void *native_stream)
+{
+    struct mtp_lane *lane = NULL;
+    if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
+        pthread_mutex_lock(&pool->control);
+        unlock_and_conclude(pool, __func__, attach_weak(pool, native_stream, &lane));
     }
     return (mtpool_stream *)lane;
 }
@@ -178,6 +224,7 @@ mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
     if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !mtp_block_is_live(&block))
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
+    mtp_lane_note_context(lane);
     return mtp_conclude(pool, __func__,
                         mtp_ticket_add_use(lane, &block, false) ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
 }

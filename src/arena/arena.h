@@ -27,7 +27,8 @@ struct mtp_arena {
     /* The holder's. */
     struct mtp_log *log; /* its own, or that of an arena that is held with it */
     struct mtp_arena_settings settings;
-    uint8_t number;
+    uint8_t number; /* in its heap */
+    uint8_t number_in_pool;
     struct mtp_span *spares;
     struct mtp_span *strays; /* spares of another origin, which wait to go back there */
     size_t taken_bytes;

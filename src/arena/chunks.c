@@ -89,7 +89,7 @@ MTP_REVOCABLE_STATIC void take_top_of_run(struct mtp_arena *arena, struct mtp_sp
 {
     if (mtp_range_size(run) > finding->wanted)
         run.start = align_down(run.end - finding->wanted, arena->settings.granule);
-    finding->span = mtp_span_carve(arena, span, run, NULL);
+    finding->span = mtp_span_carve(arena, span, run, finding->withheld);
 }
 
 MTP_ALWAYS_INLINE struct mtp_range whole_granules(const struct mtp_arena *arena,
@@ -113,7 +113,7 @@ MTP_REVOCABLE_STATIC void take_pages(struct mtp_arena *arena, struct mtp_span *h
         run.end = align_up(seek(hole->chunk, (struct mtp_range){stale, all.end}, true), granule);
     }
     struct mtp_range passed = {all.start, run.start};
-    if (run.start < run.end) {
+    if (run.start < run.end && hole->size >= finding->shortest) {
         take_top_of_run(arena, hole, run, finding);
         finding->next.rest = run.end < all.end ? finding->span->next : NULL;
     }
@@ -167,9 +167,11 @@ MTP_REVOCABLE_STATIC struct mtp_span *next_hole(struct mtp_arena *arena,
 MTP_REVOCABLE_STATIC void look_at_withheld(struct mtp_arena *arena, struct mtp_span *span,
                                            struct mtp_finding_unused *finding)
 {
+    if (span->chunk->use != MTP_CHUNK_SHARED)
+        return;
     if (arena->settings.granule) {
         struct mtp_range run = whole_granules(arena, span);
-        if (run.start < run.end)
+        if (run.start < run.end && span->size >= finding->shortest)
             take_top_of_run(arena, span, run, finding);
     } else if (mtp_span_is_whole_chunk(span)) {
         finding->span = mtp_span_carve(arena, span, mtp_span_range(span), NULL);

@@ -8,7 +8,8 @@
 #include "base/topology.h"
 
 enum {
-    MTP_MAX_ARENAS = MTP_GROUPS
+    MTP_MAX_ARENAS = MTP_GROUPS, /* of one heap */
+    MTP_MOST_HEAPS = 2           /* of one pool */
 };
 
 struct mtp_index;
@@ -31,8 +32,9 @@ struct mtp_claimant {
     _Atomic size_t backlog_blocks;
     _Atomic size_t backlog_bytes;
     _Atomic(struct mtp_claimant *) heir;
-    _Atomic bool has_used[MTP_MAX_ARENAS];
-    struct mtp_claims claims[MTP_MAX_ARENAS];
+    /* By each arena's `number_in_pool`. */
+    _Atomic bool has_used[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
+    struct mtp_claims claims[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
 };
 
 MTP_ALWAYS_INLINE void mtp_claimant_mark_unfenced(struct mtp_claimant *claimant)

@@ -129,7 +129,7 @@ MTP_ALWAYS_INLINE bool mtp_hole_is_returnable(const struct mtp_arena *arena,
 MTP_ALWAYS_INLINE struct mtp_claims *mtp_claims_of(const struct mtp_arena *arena,
                                                    struct mtp_claimant *claimant)
 {
-    return &claimant->claims[arena->number];
+    return &claimant->claims[arena->number_in_pool];
 }
 
 /* NULL if it has none, or is NULL. */
@@ -147,8 +147,8 @@ MTP_ALWAYS_INLINE struct mtp_index *mtp_claims_index(const struct mtp_arena *are
 MTP_ALWAYS_INLINE uint32_t mtp_claims_join_open_epoch(const struct mtp_arena *arena,
                                                       struct mtp_claimant *claimant)
 {
-    if (unlikely(!atomic_load(&claimant->has_used[arena->number])))
-        atomic_store(&claimant->has_used[arena->number], true);
+    if (unlikely(!atomic_load(&claimant->has_used[arena->number_in_pool])))
+        atomic_store(&claimant->has_used[arena->number_in_pool], true);
     uint32_t epoch = atomic_load(&claimant->open_epoch);
     mtp_claimant_mark_unfenced(claimant);
     return epoch;

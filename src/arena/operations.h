@@ -52,6 +52,9 @@ struct mtp_lease_terms {
     size_t room;            /* the most vacant bytes that it may have */
     size_t ahead;           /* vacant bytes to take beyond the block, where they are free */
     size_t ahead_alignment; /* a power of two that the end of those rounds up to */
+    /* Streams that keep their blocks would grow by turns at one end, and no stream's free blocks
+     * would be neighbours. With this, only ranges that were added for this claimant will do. */
+    struct mtp_claimant *grower;
 };
 
 /* How much of the vacant addresses `beyond` a lease it takes too. */
@@ -145,6 +148,7 @@ struct mtp_unused_cursor {
 struct mtp_finding_unused {
     enum mtp_unused_choice choice;
     size_t wanted;
+    size_t shortest;               /* of the free spans to take pages from */
     uint32_t search;               /* tells it from recent others; not 0 */
     struct mtp_claimant *withheld; /* whose claims are unused too; may be NULL */
     struct mtp_unused_cursor from;

@@ -200,22 +200,35 @@ MTP_REVOCABLE_STATIC bool place_around(struct mtp_span *vacant, const struct mtp
     return place_from(first, align_up(first->base, shape->alignment), shape, site);
 }
 
+/* Every other stream's range ends in a vacant span, so the walk may be as long as there are
+ * streams.
+ */
+MTP_REVOCABLE_STATIC struct mtp_span *first_for(const struct mtp_claimant *grower,
+                                                struct mtp_index *index, struct mtp_span *vacant)
+{
+    while (vacant && grower && vacant->chunk->grown_by != grower)
+        vacant = mtp_index_next(index, vacant);
+    return vacant;
+}
+
 MTP_REVOCABLE bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_shape *shape,
-                                     struct mtp_site *site)
+                                     const struct mtp_claimant *grower, struct mtp_site *site)
 {
     /* A block that was freed and decommitted leaves part of a granule at each end, so a vacant span
      * somewhat too short may be just the place for another of its size. */
     struct mtp_index *index = &arena->vacant;
     struct mtp_span *vacant =
         mtp_index_from(index, subtract_or_zero(shape->size, 2 * arena->settings.granule), 0);
-    for (unsigned misfits = 0; vacant && misfits < MTP_MISFITS_TO_TRY; misfits++) {
+    for (unsigned misfits = 0;
+         (vacant = first_for(grower, index, vacant)) && misfits < MTP_MISFITS_TO_TRY; misfits++) {
         if (place_around(vacant, shape, site))
             return true;
         vacant = mtp_index_next(index, vacant);
     }
     size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, arena->settings.granule);
-    return place_around(mtp_index_from(index, surely_fits, 0), shape, site) ||
-           place_around(mtp_index_largest(index), shape, site);
+    return place_around(first_for(grower, index, mtp_index_from(index, surely_fits, 0)), shape,
+                        site) ||
+           place_around(first_for(grower, index, mtp_index_largest(index)), shape, site);
 }
 
 /* ---- From an address to its span. No index is kept for that, which every split and merge would

@@ -38,7 +38,7 @@ MTP_REVOCABLE bool mtp_search_backed(struct mtp_arena *arena, const struct mtp_s
 
 /* A site in the vacant span that fits best, together with the free spans around it. */
 MTP_REVOCABLE bool mtp_search_vacant(struct mtp_arena *arena, const struct mtp_shape *shape,
-                                     struct mtp_site *site);
+                                     const struct mtp_claimant *grower, struct mtp_site *site);
 
 /* The site, vacant or not, that starts at `address`. `anchor` is as in mtp_leasing. */
 MTP_REVOCABLE bool mtp_search_at(struct mtp_arena *arena, struct mtp_span *anchor,

@@ -108,7 +108,7 @@ MTP_REVOCABLE_STATIC bool may_move(struct mtp_moving *moving, const struct mtp_s
     if (!mtp_span_is_claimed(span))
         return true;
     struct mtp_claimant *claimant = span->claimant;
-    atomic_store(&claimant->has_used[moving->to->number], true);
+    atomic_store(&claimant->has_used[moving->to->number_in_pool], true);
     if (mtp_epoch_is_done(claimant, span->status.epoch) ||
         (mtp_span_kind(span) == MTP_SPAN_CLAIMED && !mtp_claims_index(moving->to, claimant)))
         moving->obstacle = claimant;

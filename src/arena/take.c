@@ -138,7 +138,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_lease(struct mtp_arena *arena, void *arg
     struct mtp_site site;
     if (leasing->address
             ? !mtp_search_at(arena, leasing->anchor, &leasing->shape, leasing->address, &site)
-            : !mtp_search_vacant(arena, &leasing->shape, &site))
+            : !mtp_search_vacant(arena, &leasing->shape, terms->grower, &site))
         return MTP_NOT_FOUND;
     struct extent extent = widen(&site, arena->settings.granule);
     if (extent.vacant_bytes > terms->room)

@@ -19,7 +19,8 @@ static int device_count;
 
 static const struct mtp_symbol symbols[] = {
     OPTIONAL_SYMBOL(cuCtxRecordEvent) OPTIONAL_SYMBOL(cuStreamGetCtx_v2)
-        MTP_CUDA_SHARING_FUNCTIONS(OPTIONAL_SYMBOL) MTP_CUDA_FUNCTIONS(SYMBOL){0},
+        MTP_CUDA_SHARING_FUNCTIONS(OPTIONAL_SYMBOL) MTP_CUDA_REGISTERING_FUNCTIONS(OPTIONAL_SYMBOL)
+            MTP_CUDA_FUNCTIONS(SYMBOL){0},
 };
 
 mtpool_status mtp_cuda_check(const char *call, CUresult result)
@@ -178,6 +179,35 @@ static mtpool_status free_pinned(void *base)
     return CUDA_CALL(cuMemFreeHost, base);
 }
 
+bool mtp_cuda_supports(int device, CUdevice_attribute feature)
+{
+    int supported = 0;
+    CUresult result = mtp_cuda.cuDeviceGetAttribute(&supported, feature, mtp_cuda.devices[device]);
+    return result == CUDA_SUCCESS && supported;
+}
+
+static bool can_register(void)
+{
+    if (!mtp_cuda.cuMemHostRegister)
+        return false;
+    for (int device = 0; device < device_count; device++)
+        if (!mtp_cuda_supports(device, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED) ||
+            !mtp_cuda_supports(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
+            return false;
+    return true;
+}
+
+static mtpool_status register_host(void *base, size_t size)
+{
+    return CUDA_CALL(cuMemHostRegister, base, size,
+                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+}
+
+static mtpool_status unregister_host(void *base)
+{
+    return CUDA_CALL(cuMemHostUnregister, base);
+}
+
 static mtpool_status memory_info(size_t *available, size_t *total)
 {
     return CUDA_CALL(cuMemGetInfo, available, total);
@@ -227,6 +257,7 @@ static const struct mtp_driver driver = {
     .symbols = symbols,
     .state = &(struct mtp_driver_state){0},
     .alignment = 256,
+    .alloc_granularity = 2 << 20,
     .has_cuda_stream_handles = true,
     .start = start,
     .current_device = current_device,
@@ -241,6 +272,9 @@ static const struct mtp_driver driver = {
     .free = free_device,
     .alloc_pinned = alloc_pinned,
     .free_pinned = free_pinned,
+    .can_register = can_register,
+    .register_host = register_host,
+    .unregister_host = unregister_host,
     .memory_info = memory_info,
     .synchronize = synchronize,
     .stream_is_capturing = stream_is_capturing,

@@ -48,6 +48,8 @@
 #define MTP_CUDA_SHARING_FUNCTIONS(X)                                                              \
     X(cuMemRetainAllocationHandle) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)
 
+#define MTP_CUDA_REGISTERING_FUNCTIONS(X) X(cuMemHostRegister) X(cuMemHostUnregister)
+
 #define MTP_CUDA_FIELD(name) MTP_API_FIELD(name, name)
 
 struct CUgreenCtx_st;
@@ -55,6 +57,7 @@ struct CUgreenCtx_st;
 extern struct mtp_cuda_api {
     MTP_CUDA_FUNCTIONS(MTP_CUDA_FIELD)
     MTP_CUDA_SHARING_FUNCTIONS(MTP_CUDA_FIELD)
+    MTP_CUDA_REGISTERING_FUNCTIONS(MTP_CUDA_FIELD)
     /* Since CUDA 12.5, so the toolkit may not declare them. */
     CUresult (*cuCtxRecordEvent)(CUcontext context, CUevent event);
     CUresult (*cuStreamGetCtx_v2)(CUstream stream, CUcontext *regular,
@@ -64,6 +67,9 @@ extern struct mtp_cuda_api {
 
 mtpool_status mtp_cuda_check(const char *call, CUresult result);
 #define CUDA_CALL(name, ...) mtp_cuda_check(#name, mtp_cuda.name(__VA_ARGS__))
+
+/* A driver that does not know an attribute does not have the feature either. */
+bool mtp_cuda_supports(int device, CUdevice_attribute feature);
 
 mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
                                     mtpool_backend *backend);

@@ -149,6 +149,16 @@ static mtpool_status export_piece(void *context, void *address, int *descriptor)
     return mtp_device_leave(&visit, status);
 }
 
+/* For memory that exists already. It releases the handle. */
+static mtpool_status map_again(struct mtp_device_place *place, CUdeviceptr start, size_t size,
+                               CUmemGenericAllocationHandle handle)
+{
+    mtpool_status status = map_and_release(start, size, handle);
+    if (status == MTPOOL_OK && (status = grant_access(place, start, size)) != MTPOOL_OK)
+        mtp_cuda.cuMemUnmap(start, size);
+    return status;
+}
+
 static mtpool_status import_piece(void *context, void *address, size_t size, int descriptor)
 {
     struct mtp_device_place *place = context;
@@ -160,10 +170,21 @@ static mtpool_status import_piece(void *context, void *address, size_t size, int
     status = CUDA_CALL(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)descriptor,
                        SHAREABLE_TYPE);
     if (status == MTPOOL_OK)
-        status = map_and_release((uintptr_t)address, size, handle);
-    if (status == MTPOOL_OK &&
-        (status = grant_access(place, (uintptr_t)address, size)) != MTPOOL_OK)
-        mtp_cuda.cuMemUnmap((uintptr_t)address, size);
+        status = map_again(place, (uintptr_t)address, size, handle);
+    return mtp_device_leave(&visit, status);
+}
+
+static mtpool_status alias_piece(void *context, void *from, void *to, size_t size)
+{
+    struct mtp_device_place *place = context;
+    struct mtp_visit visit;
+    mtpool_status status = mtp_device_enter(place, place->home, &visit);
+    if (status != MTPOOL_OK)
+        return status;
+    CUmemGenericAllocationHandle handle;
+    status = CUDA_CALL(cuMemRetainAllocationHandle, &handle, from);
+    if (status == MTPOOL_OK)
+        status = map_again(place, (uintptr_t)to, size, handle);
     return mtp_device_leave(&visit, status);
 }
 
@@ -181,15 +202,6 @@ static mtp_device_set peers_of(const struct mtp_device_place *place)
     return peers;
 }
 
-/* A driver that does not know an attribute does not have the feature either. */
-static bool supports(const struct mtp_device_place *place, CUdevice_attribute feature)
-{
-    int supported = 0;
-    CUresult result =
-        mtp_cuda.cuDeviceGetAttribute(&supported, feature, mtp_cuda.devices[place->home]);
-    return result == CUDA_SUCCESS && supported;
-}
-
 mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
                                     mtpool_backend *backend)
 {
@@ -202,10 +214,11 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
 
     /* A NIC or another process can have only pages that were made for it. */
     place->pages_allow_rdma =
-        supports(place, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+        mtp_cuda_supports(place->home, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     place->pages_allow_export =
         mtp_cuda.cuMemRetainAllocationHandle &&
-        supports(place, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+        mtp_cuda_supports(place->home,
+                          CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     CUmemAllocationProp properties = page_properties(place);
     status = CUDA_CALL(cuMemGetAllocationGranularity, &place->page_size, &properties,
                        CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -218,6 +231,7 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     backend->piece_size = place->piece_size;
     backend->export_piece = place->pages_allow_export ? export_piece : NULL;
     backend->import_piece = place->pages_allow_export ? import_piece : NULL;
+    backend->alias_piece = mtp_cuda.cuMemRetainAllocationHandle ? alias_piece : NULL;
     backend->granularity = place->page_size;
     backend->reserve = reserve;
     backend->commit = commit;

@@ -3,6 +3,7 @@
 #include "backend/fence.h"
 #include "backend/host.h"
 #include "backend/native_stream.h"
+#include "backend/pinned.h"
 #include "backend/relay.h"
 #include "backend/vendors.h"
 #include "base/error.h"
@@ -69,14 +70,16 @@ mtp_device_set mtp_devices_in_use(struct mtp_device_place *place)
 
 static mtpool_status device_free(void *context, void *base, size_t size)
 {
-    (void)size;
     struct mtp_device_place *place = context;
     const struct mtp_driver *driver = place->driver;
     struct mtp_visit visit;
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return mtp_unless_exiting(status);
-    return mtp_device_leave(&visit, place->pinned ? driver->free_pinned(base) : driver->free(base));
+    status = place->registers ? mtp_pinned_free(driver, base, size)
+             : place->pinned  ? driver->free_pinned(base)
+                              : driver->free(base);
+    return mtp_device_leave(&visit, status);
 }
 
 static mtpool_status device_alloc(void *context, size_t size, void **base)
@@ -87,7 +90,9 @@ static mtpool_status device_alloc(void *context, size_t size, void **base)
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return status;
-    status = place->pinned ? driver->alloc_pinned(size, base) : driver->alloc(size, base);
+    status = place->registers ? mtp_pinned_alloc(driver, size, base)
+             : place->pinned  ? driver->alloc_pinned(size, base)
+                              : driver->alloc(size, base);
     mtp_device_leave(&visit, status);
     /* Not every vendor documents its alignment. */
     if (status == MTPOOL_OK && (uintptr_t)*base % driver->alignment != 0) {
@@ -164,6 +169,10 @@ static mtpool_status start_home(struct mtp_device_place *place,
         return status;
     if (!place->pinned && wishes->virtual_memory && place->driver->open_virtual)
         status = place->driver->open_virtual(place, wishes->peers, backend);
+    if (place->pinned && place->driver->can_register)
+        place->registers = place->driver->can_register();
+    if (place->driver->current_context)
+        place->involved.note_context = mtp_native_stream_note_context;
     place->involved.reach |= mtp_device_bit(place->home) | place->page_peers;
     place->involved.own = place->pinned ? place->involved.reach : mtp_device_bit(place->home);
     place->latest_stream_device = place->home;
@@ -187,6 +196,8 @@ static mtpool_backend backend_of(const struct mtp_device_place *place)
         .fence_destroy = mtp_fence_destroy,
         .stream_check = mtp_native_stream_check,
         .stream_is_per_thread = mtp_native_stream_is_per_thread,
+        .stream_is_capturing = driver->stream_is_capturing ? mtp_native_stream_is_capturing : NULL,
+        .alloc_granularity = driver->alloc_granularity,
         .fence_record_device = fences_devices ? mtp_fence_record_device : NULL,
     };
 }

@@ -15,7 +15,8 @@ struct mtp_relay;
 struct mtp_device_place {
     const struct mtp_driver *driver;
     bool pinned;
-    int home; /* the device that allocates */
+    bool registers; /* it pins memory that it has mapped itself: see pinned.h */
+    int home;       /* the device that allocates */
 
     struct mtp_devices involved;
     /* The devices on which a green context has been seen. It only grows. */

@@ -69,6 +69,7 @@ struct mtp_driver {
     const struct mtp_symbol *symbols; /* until one without a name */
     struct mtp_driver_state *state;
     size_t alignment;
+    size_t alloc_granularity;     /* as in mtpool_backend; 0 if unknown */
     bool has_cuda_stream_handles; /* 1 is the default stream too, and 2 the thread's own */
 
     mtpool_status (*start)(int *device_count);
@@ -90,6 +91,11 @@ struct mtp_driver {
     mtpool_status (*free_pinned)(void *base);
     mtpool_status (*memory_info)(size_t *available, size_t *total);
     mtpool_status (*synchronize)(void);
+
+    /* ? The first says whether every device can use the host's addresses after the second. */
+    bool (*can_register)(void);
+    mtpool_status (*register_host)(void *base, size_t size);
+    mtpool_status (*unregister_host)(void *base);
 
     /* ? MTPOOL_NOT_READY if the stream cannot be asked now. */
     mtpool_status (*locate_stream)(void *stream, struct mtp_stream_location *location);

@@ -58,7 +58,8 @@ static void notice_green_context(struct mtp_device_place *place, mtp_device_set 
     int device = MTP_NO_DEVICE;
     void *current = driver->current_context();
     struct mtp_visit visit;
-    if (current && driver->current_device(&device) == MTPOOL_OK && device != MTP_NO_DEVICE &&
+    if (current && current != place->devices[place->home].context &&
+        driver->current_device(&device) == MTPOOL_OK && device != MTP_NO_DEVICE &&
         (devices & mtp_device_bit(device)) &&
         mtp_device_enter(place, device, &visit) == MTPOOL_OK) {
         if (current != visit.context)
@@ -66,6 +67,13 @@ static void notice_green_context(struct mtp_device_place *place, mtp_device_set 
         mtp_device_leave(&visit, MTPOOL_OK);
     }
     mtp_driver_end(MTPOOL_OK);
+}
+
+void mtp_native_stream_note_context(struct mtp_devices *devices)
+{
+    struct mtp_device_place *place = container_of(devices, struct mtp_device_place, involved);
+    notice_green_context(place,
+                         place->pinned ? mtp_all_devices(place) : mtp_device_bit(place->home));
 }
 
 /* Any use of the default stream ruins a capture on a blocking stream, and a declared capture may
@@ -167,6 +175,20 @@ int mtp_native_stream_is_per_thread(void *context, void *stream)
 {
     const struct mtp_device_place *place = context;
     return place->driver->has_cuda_stream_handles && (uintptr_t)stream == PER_THREAD_STREAM;
+}
+
+/* The default stream answers with an error while any blocking stream of its device captures. */
+int mtp_native_stream_is_capturing(void *context, void *stream)
+{
+    struct mtp_device_place *place = context;
+    mtp_device_set devices = is_default_stream(place->driver, stream) ? mtp_devices_in_use(place)
+                                                                      : mtp_device_bit(place->home);
+    mtpool_status status = MTPOOL_OK;
+    for (struct mtp_visit visit; devices && status != MTPOOL_NOT_READY;)
+        if (mtp_device_enter(place, mtp_next_device(&devices), &visit) == MTPOOL_OK)
+            status = mtp_device_leave(
+                &visit, mtp_unless_capturing(place->driver->stream_is_capturing, stream));
+    return status == MTPOOL_NOT_READY;
 }
 
 /* Also widens the place's reach to the stream's device. */

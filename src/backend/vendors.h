@@ -15,8 +15,8 @@ mtpool_status mtp_device_current(const struct mtp_driver *driver, int *device);
 mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
                               const struct mtp_place_wishes *wishes, struct mtp_place *opened);
 
-/* Defines a vendor's two kinds. Pinned memory cannot be swapped, so it gets a limit, and
- * starts small. */
+/* Defines a vendor's two kinds. Pinning takes a fifth of a second or more for each GiB, so a pinned
+ * pool takes little in advance. */
 #define MTP_DEFINE_KINDS(vendor, driver, device_options)                                           \
     static mtpool_status kind_count(int *count)                                                    \
     {                                                                                              \
@@ -37,6 +37,6 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
                                                        .current_device = kind_current,             \
                                                        .open = kind_open};                         \
     const struct mtp_place_kind mtp_##vendor##_pinned_kind = {                                     \
-        .name = #vendor "-pinned", .default_options = "limit=50%", .open = kind_open}
+        .name = #vendor "-pinned", .default_options = "max_overhead=192M", .open = kind_open}
 
 #endif

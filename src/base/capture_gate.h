@@ -18,6 +18,9 @@ typedef uint64_t mtp_device_set;
 struct mtp_devices {
     mtp_device_set own;           /* whose memory it is */
     _Atomic mtp_device_set reach; /* whose work may touch it; this only grows */
+    /* NULL unless the vendor's default stream differs from one context to another. It looks at the
+     * calling thread's. */
+    void (*note_context)(struct mtp_devices *devices);
 };
 
 struct mtp_gate *mtp_capture_gate(mtp_device_set devices);

@@ -154,9 +154,20 @@ enum {
     /* Large pieces of virtual memory make commits cheap, but one live block keeps a whole one:
      * `make bench-gpu`. */
     MTP_PIECES_A_DEVICE = 2048,
-    MTP_PIECES_A_LIMIT = 256,
+    /* Moving the pieces out of a hole leaves its two ends too short for most blocks, so only holes
+     * of so many pieces are worth it: `make bench-traces`, BERT against the fine-tuning. */
+    MTP_FEWEST_PIECES_TO_MOVE = 4,
+    /* Each costs the driver 50 microseconds in all, and keeps its addresses until the next trim. */
+    MTP_MOST_ALIASES = 1024,
+    /* Eight buffers of 1 to 96 MiB at a time hold 1.5 times their bytes in the mean, and 1.9 times
+     * in exact chunks: tests/python/test_memory.py. */
+    MTP_REQUESTS_A_PINNED_CHUNK = 8,
+    /* The least pages of a chunk for blocks that end inside one: tests/devices/cuda.test. */
+    MTP_PAGES_TO_HIDE_ROUNDING = 10,
     /* A private pool's chunks are whole pages of a GPU: tests/stream/private.test. */
     MTP_PRIVATE_PAGE = 2 << 20,
+    /* It commits room for two more of a request, up to this: tests/python/test_pools.py. */
+    MTP_MOST_AHEAD_IN_PRIVATE = 8 << 20,
     /* In a pool within the first part of its limit, a request for over the second part first
      * collects what other streams have freed: tests/stream/reuse.test, eight streams. */
     MTP_NEAR_LIMIT_DIVISOR = 4,
@@ -164,6 +175,7 @@ enum {
     /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
      */
     MTP_GRANULES_A_RANGE = 32768,
+    MTP_FULL_RANGES = 64,
     /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
     MTP_LOCKED_RANGE_DIVISOR = 8,

@@ -102,7 +102,7 @@ void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bo
 {
     assign(chunk->committed, granules_of(chunk, range), committed);
     assign(chunk->warm, granules_of(chunk, range), committed);
-    assign(chunk->joined, granules_of(chunk, range), false);
+    mtp_chunk_forget_pieces(chunk, range);
     if (committed)
         add_relaxed(&chunk->committed_bytes, mtp_range_size(range));
     else
@@ -117,6 +117,11 @@ void mtp_chunk_join_into_pieces(struct mtp_chunk *chunk, struct mtp_range range,
         if (mtp_range_size(rest))
             assign(chunk->joined, granules_of(chunk, rest), true);
     }
+}
+
+void mtp_chunk_forget_pieces(struct mtp_chunk *chunk, struct mtp_range range)
+{
+    assign(chunk->joined, granules_of(chunk, range), false);
 }
 
 static bool is_joined(const struct mtp_chunk *chunk, size_t granule)

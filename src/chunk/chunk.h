@@ -36,6 +36,7 @@ enum {
     MTP_CHUNK_BITMAPS = 4
 };
 
+struct mtp_claimant;
 struct mtp_heap;
 struct mtp_table;
 struct mtp_table_slot;
@@ -46,8 +47,9 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
-    struct mtp_heap *heap; /* that it has been added to */
-    uint32_t birth;        /* its heap's `window_number` when it was added */
+    struct mtp_heap *heap;               /* that it has been added to */
+    const struct mtp_claimant *grown_by; /* see mtp_lease_terms */
+    uint32_t birth;                      /* its heap's `window_number` when it was added */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
@@ -83,6 +85,7 @@ size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state 
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge);
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
 void mtp_chunk_join_into_pieces(struct mtp_chunk *chunk, struct mtp_range range, size_t piece_size);
+void mtp_chunk_forget_pieces(struct mtp_chunk *chunk, struct mtp_range range);
 
 /* The piece around a committed address. It cannot change while the caller holds any of it. */
 struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t address);

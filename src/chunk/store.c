@@ -280,6 +280,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 {
     if (store->is_private)
         size = align_up(size, MTP_PRIVATE_PAGE);
+    else if (use != MTP_CHUNK_KEPT) /* a reserve must fit under a limit of the same size */
+        size = mtp_store_rounded(store, size);
     if (!mtp_store_charge(store, size))
         return MTPOOL_LIMIT_EXCEEDED;
     void *base = NULL;
@@ -386,10 +388,10 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
 }
 
 /* One live block keeps a whole piece, so a small limit gets small ones. */
-static size_t piece_size(const struct mtp_store *store)
+size_t mtp_store_piece_size(const struct mtp_store *store)
 {
     size_t granule = store->backend.granularity;
-    size_t share = align_down(load_relaxed(&store->limit) / MTP_PIECES_A_LIMIT, granule);
+    size_t share = align_up(load_relaxed(&store->limit) / MTP_PIECES_A_DEVICE, granule);
     return min_size(store->backend.piece_size, max_size(share, granule));
 }
 
@@ -403,7 +405,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
 
     mtpool_status status = MTPOOL_OK;
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_VACANT, range, &run);) {
-        size_t piece = piece_size(store);
+        size_t piece = mtp_store_piece_size(store);
         if (piece < store->backend.piece_size)
             run.end = min_size(run.end, run.start + piece);
         size_t size = mtp_range_size(run);
@@ -425,5 +427,35 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         range.start = run.end;
     }
     mtp_store_refund(store, missing);
+    return status;
+}
+
+bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struct mtp_range piece,
+                          struct mtp_chunk *to, uintptr_t address)
+{
+    size_t size = mtp_range_size(piece);
+    const struct mtp_range target = {address, address + size};
+    if (!mtp_map_cover(&store->map, store->meta, target.start, target.end, NULL) ||
+        MTP_BACKEND_CALL(store, alias_piece, (void *)piece.start, (void *)address, size) !=
+            MTPOOL_OK) {
+        mtp_forget_cause();
+        return false;
+    }
+    mtp_hooks_announce(store, piece.start, size, false);
+    mtp_chunk_set_committed(from, piece, false);
+    mtp_chunk_join_into_pieces(from, piece, size);
+    mtp_chunk_set_committed(to, target, true);
+    mtp_chunk_join_into_pieces(to, target, size);
+    mtp_hooks_announce(store, address, size, true);
+    return true;
+}
+
+mtpool_status mtp_store_unmap_alias(struct mtp_store *store, struct mtp_chunk *chunk,
+                                    struct mtp_range piece)
+{
+    mtpool_status status =
+        MTP_STORE_CALL(store, decommit, (void *)piece.start, mtp_range_size(piece));
+    if (status == MTPOOL_OK)
+        mtp_chunk_forget_pieces(chunk, piece);
     return status;
 }

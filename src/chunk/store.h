@@ -45,6 +45,7 @@ struct mtp_store {
     _Atomic size_t capacity;        /* of the place, once the back end has told it; 0 until then */
     _Atomic size_t charged;         /* reserved, plus calls in flight */
     _Atomic size_t reserved;
+    _Atomic size_t lent; /* the part of that which private pools have committed for themselves */
     _Atomic size_t peak_reserved;
     _Atomic size_t unusable;
     _Atomic size_t chunks;
@@ -95,6 +96,13 @@ size_t mtp_store_capacity(struct mtp_store *store);
 
 /* ---- Taking and giving back; the caller is in transit, or alone with the pool ---- */
 
+/* What the back end really takes for a plain chunk of this size. */
+static inline size_t mtp_store_rounded(const struct mtp_store *store, size_t size)
+{
+    size_t page = store->backend.alloc_granularity;
+    return page && size > page / 2 ? align_up(size, page) : size;
+}
+
 /* A plain chunk, or a range with nothing committed. */
 mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
                               struct mtp_chunk **result);
@@ -117,14 +125,24 @@ mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap);
 /* For a chunk that is not in the heap yet. */
 void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, size_t alignment);
 
+/* Of the pieces that it commits now; 0 if the back end has none. */
+size_t mtp_store_piece_size(const struct mtp_store *store);
+
 /* Commits the vacant granules of a range, and gives the longest run of them. */
 mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                                struct mtp_range range, struct mtp_range *fresh);
+
+/* Maps a piece at vacant addresses too, and counts it there alone: see supply/alias.h. The alias
+ * that it leaves reads as vacant, but is still a piece. False if the back end refuses. */
+bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struct mtp_range piece,
+                          struct mtp_chunk *to, uintptr_t address);
 
 /* The caller is inside the capture gate, and synchronizes before it gives memory back. */
 mtpool_status mtp_store_synchronize(struct mtp_store *store);
 mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
                                  struct mtp_range range);
+mtpool_status mtp_store_unmap_alias(struct mtp_store *store, struct mtp_chunk *chunk,
+                                    struct mtp_range piece);
 /* If the back end fails, the chunk's bytes are unusable until a later try succeeds. */
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk);
 mtpool_status mtp_store_retry_refused(struct mtp_store *store);

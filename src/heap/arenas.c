@@ -10,6 +10,7 @@ struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
     arena->siblings = heap->arenas;
     arena->settings = heap->settings;
     arena->number = (uint8_t)number;
+    arena->number_in_pool = (uint8_t)(number * MTP_MOST_HEAPS + heap->number);
     arena->own_log.end = arena->own_log.entries;
     struct mtp_arena *earlier = NULL;
     atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number); /* before anyone can use it */
@@ -24,6 +25,7 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map 
 {
     heap->meta = heap->descriptors.meta = meta;
     heap->map = map;
+    heap->number = settings.number;
     heap->settings.alignment = settings.alignment;
     heap->settings.is_on_nodes = settings.is_on_nodes;
     /* Pages are committed in units that keep every span aligned. */

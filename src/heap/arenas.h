@@ -92,7 +92,7 @@ bool mtp_claims_open_index(struct mtp_heap *heap, struct mtp_claims *claims);
 static inline bool mtp_claims_prepare(struct mtp_heap *heap, struct mtp_claimant *claimant,
                                       const struct mtp_arena *arena)
 {
-    struct mtp_claims *claims = &claimant->claims[arena->number];
+    struct mtp_claims *claims = &claimant->claims[arena->number_in_pool];
     return likely(load_relaxed(&claims->index)) ||
            (claimant->reuses && mtp_claims_open_index(heap, claims));
 }

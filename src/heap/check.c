@@ -32,7 +32,8 @@ static const char *check_claim(const struct mtp_arena *arena, const struct mtp_s
             "a claim is in its claimant's list");
     REQUIRE(!span->older || !mtp_epoch_precedes(span->status.epoch, span->older->status.epoch),
             "claims are listed by epoch");
-    REQUIRE(atomic_load(&span->claimant->has_used[arena->number]), "a claimant knows its arenas");
+    REQUIRE(atomic_load(&span->claimant->has_used[arena->number_in_pool]),
+            "a claimant knows its arenas");
     REQUIRE(mtp_span_kind(span) == MTP_SPAN_PARKED ||
                 is_in_index(mtp_claims_index(arena, span->claimant), span),
             "a claim is in its claimant's index");

@@ -69,7 +69,7 @@ void mtp_heap_collect(struct mtp_heap *heap, struct mtp_claimant *claimant)
     struct mtp_collecting collecting = {.claimant = claimant};
     struct mtp_claimant *likely_heir = atomic_load(&claimant->heir);
     MTP_FOR_EACH_ARENA (arena, heap) {
-        if (!atomic_load(&claimant->has_used[arena->number]))
+        if (!atomic_load(&claimant->has_used[arena->number_in_pool]))
             continue;
         if (likely_heir)
             mtp_claims_prepare(heap, likely_heir, arena);

@@ -18,6 +18,7 @@ struct mtp_heap {
     struct mtp_arena_settings settings;
     struct mtp_meta *meta;
     struct mtp_map *map;
+    size_t number;                  /* among its pool's heaps */
     _Atomic uintptr_t window_start; /* see mtp_heap_set_window() */
     _Atomic size_t window_size;
     _Atomic uint32_t window_number;
@@ -35,6 +36,7 @@ struct mtp_heap_settings {
     size_t granularity; /* 0 without virtual memory */
     bool has_reserve;
     bool is_on_nodes;
+    size_t number;
 };
 
 /* `heap` is zeroed. False for lack of metadata. */
@@ -42,6 +44,12 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map 
                    struct mtp_heap_settings settings);
 
 /* ---- Taking and giving ---- */
+
+/* For a taken span. */
+static inline struct mtp_heap *mtp_heap_of(const struct mtp_span *span)
+{
+    return span->chunk->heap;
+}
 
 /* Takes a span with memory behind all of it, or gives NULL. Its `claimant` is NULL unless it
  * includes claimed memory. */
@@ -84,7 +92,8 @@ struct mtp_lease {
     struct mtp_span *span; /* all of `range`, and just the block once the lease has ended */
     struct mtp_range range;
     struct mtp_range block;
-    struct mtp_link *spares; /* descriptors, for cutting it up */
+    struct mtp_link *spares;     /* descriptors, for cutting it up */
+    struct mtp_claimant *grower; /* gets the margins: see mtp_lease_terms */
 };
 
 enum mtp_lease_result {
@@ -122,6 +131,8 @@ void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span);
 struct mtp_unused {
     struct mtp_link *chunks;
     struct mtp_link *spans;
+    struct mtp_claimant *claimant; /* whose claims will do, in place of what is withheld */
+    size_t shortest;               /* of the free spans to take pages from */
     size_t wanted;
     size_t found; /* bytes with memory behind them */
 };
@@ -133,7 +144,16 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
 /* Gives the next whole chunk of a batch, and forgets it. */
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused);
 /* Puts back the rest. Spans that have been decommitted meanwhile are vacant from then on. */
-void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused);
+void mtp_heap_restore_unused(struct mtp_unused *unused);
+
+/* Takes the whole pieces of the holes, and of this claimant's claims, that have at least `shortest`
+ * bytes. It gives a list of spans, each with `claimant` if it was claimed. */
+struct mtp_link *mtp_heap_take_idle(struct mtp_heap *heap, struct mtp_claimant *claimant,
+                                    size_t shortest);
+/* Returns such a span, or one end of it, to whoever had it. Without metadata, an end stays. */
+void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part);
+/* After a synchronize: puts it back for anyone, or as vacant where its chunk says so. */
+void mtp_heap_restore_idle(struct mtp_span *span);
 
 /* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
 bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);

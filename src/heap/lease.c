@@ -60,7 +60,7 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
         /* They are new from the back end, so no work can touch them. */
         for (size_t side = 0; side < countof(margins); side++)
             if (mtp_range_size(margins[side]))
-                give_end(heap, lease, margins[side], false, NULL);
+                give_end(heap, lease, margins[side], false, lease->grower);
     } else {
         undo_lease(heap, lease);
     }
@@ -82,8 +82,8 @@ static enum mtp_lease_result lease_from(struct mtp_heap *heap, struct mtp_arena 
         mtp_heap_drop_spares(heap, &spares);
         return result == MTP_OVER_ROOM ? MTP_NO_ROOM : MTP_NO_SITE;
     }
-    *lease =
-        (struct mtp_lease){leasing->span, mtp_span_range(leasing->span), leasing->block, spares};
+    *lease = (struct mtp_lease){leasing->span, mtp_span_range(leasing->span), leasing->block,
+                                spares, leasing->terms.grower};
     add_relaxed(&heap->bytes_in_transit, leasing->span->size);
     return MTP_LEASED;
 }
@@ -140,12 +140,13 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
 {
     struct mtp_adding adding = {.chunk = chunk};
     chunk->heap = heap;
+    chunk->grown_by = terms ? terms->grower : NULL;
     chunk->birth = load_relaxed(&heap->window_number);
     for (size_t i = 0; i < countof(adding.spares); i++)
         adding.spares[i] = pop_spare(&spares);
     mtp_arena_run(heap, mtp_arena_home(heap), mtp_arena_add, &adding);
     struct mtp_range all = chunk->usable;
-    *lease = (struct mtp_lease){adding.span, all, all, spares};
+    *lease = (struct mtp_lease){adding.span, all, all, spares, terms ? terms->grower : NULL};
     add_relaxed(&heap->bytes_in_transit, mtp_range_size(all));
 
     bool is_vacant = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;

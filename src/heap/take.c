@@ -25,7 +25,7 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
 
 static bool has_claims_in(const struct mtp_arena *arena, struct mtp_claimant *claimant)
 {
-    return claimant && atomic_load(&claimant->has_used[arena->number]);
+    return claimant && atomic_load(&claimant->has_used[arena->number_in_pool]);
 }
 
 /* A pool that is growing misses again and again, and a hold would disturb the arena's threads. */

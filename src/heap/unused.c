@@ -24,7 +24,11 @@ static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct 
     if (size && size < span->size && !(spare = mtp_heap_create_spare(heap)))
         return false;
     if (size)
-        mtp_heap_give_part(heap, (struct mtp_giving){.span = span, .part = part, .spare = spare});
+        mtp_heap_give_part(heap,
+                           (struct mtp_giving){.span = span,
+                                               .claimant = span->claimant ? unused->claimant : NULL,
+                                               .part = part,
+                                               .spare = spare});
     sub_relaxed(&heap->bytes_in_transit, size);
     unused->found -= size;
     return true;
@@ -52,9 +56,12 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
 {
     struct mtp_finding_unused finding = {
         .choice = choice,
+        .shortest = unused->shortest,
         .search = 1,
-        .withheld = choice == MTP_UNUSED_ANY ? &heap->withheld : NULL,
+        .withheld = unused->claimant,
     };
+    if (!unused->claimant && choice == MTP_UNUSED_ANY)
+        finding.withheld = &heap->withheld;
     if (choice >= MTP_UNUSED_STALE) {
         finding.search = add_relaxed(&heap->searches, 2) | 1;
         mtp_descriptors_sweep(&heap->descriptors);
@@ -114,20 +121,41 @@ void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
     }
 }
 
-static void restore(struct mtp_heap *heap, struct mtp_link **spans)
+void mtp_heap_restore_idle(struct mtp_span *span)
 {
-    for (struct mtp_link *link; (link = mtp_list_pop(spans));) {
-        struct mtp_span *span = container_of(link, struct mtp_span, link);
-        size_t size = span->size;
-        mtp_heap_restore(heap, span);
-        sub_relaxed(&heap->bytes_in_transit, size);
-    }
+    struct mtp_heap *heap = mtp_heap_of(span);
+    size_t size = span->size;
+    mtp_heap_restore(heap, span);
+    sub_relaxed(&heap->bytes_in_transit, size);
 }
 
-void mtp_heap_restore_unused(struct mtp_heap *heap, struct mtp_unused *unused)
+static void restore(struct mtp_link **spans)
 {
-    restore(heap, &unused->spans);
-    restore(heap, &unused->chunks);
+    for (struct mtp_link *link; (link = mtp_list_pop(spans));)
+        mtp_heap_restore_idle(container_of(link, struct mtp_span, link));
+}
+
+void mtp_heap_restore_unused(struct mtp_unused *unused)
+{
+    restore(&unused->spans);
+    restore(&unused->chunks);
+}
+
+struct mtp_link *mtp_heap_take_idle(struct mtp_heap *heap, struct mtp_claimant *claimant,
+                                    size_t shortest)
+{
+    /* Without a claimant this takes what a drain withholds too, which helps the drain. */
+    struct mtp_unused unused = {.claimant = claimant, .shortest = shortest, .wanted = SIZE_MAX};
+    mtp_heap_take_unused(heap, MTP_UNUSED_ANY, &unused);
+    restore(&unused.chunks);
+    for (struct mtp_link *link = unused.spans; link && !claimant; link = link->next)
+        container_of(link, struct mtp_span, link)->claimant = NULL;
+    return unused.spans;
+}
+
+void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part)
+{
+    give_back_part(mtp_heap_of(span), span, part, &(struct mtp_unused){.claimant = span->claimant});
 }
 
 bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)

@@ -16,7 +16,7 @@ mtpool_stats mtp_take_census(mtpool *pool)
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
         mtp_heap_add_figures(heap, &heaps);
     mtpool_stats stats = {
-        .allocated = subtract_or_zero(heaps.taken, heaps.in_transit),
+        .allocated = subtract_or_zero(heaps.taken, heaps.in_transit) + load_relaxed(&store->lent),
         .pending = heaps.claimed,
         .free = heaps.free,
         .free_blocks = heaps.holes,

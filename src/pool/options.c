@@ -23,6 +23,7 @@ const struct mtp_options mtp_default_options = {.values = {
                                                     [MTP_REPORT_INTERVAL] = MTP_SECOND,
                                                     [MTP_VIRTUAL] = MTP_AUTOMATIC,
                                                     [MTP_PEERS] = MTP_ON,
+                                                    [MTP_CROSS_STREAM_REUSE] = MTP_ON,
                                                     [MTP_CHECK] = MTP_ON,
                                                     [MTP_HUGE_PAGES] = MTP_ON,
                                                 }};
@@ -123,6 +124,7 @@ static const struct {
     [MTP_PADDING] = {"padding", &an_amount},
     [MTP_VIRTUAL] = {"virtual", &a_switch},
     [MTP_PEERS] = {"peers", &a_switch},
+    [MTP_CROSS_STREAM_REUSE] = {"cross_stream_reuse", &a_switch},
     [MTP_CHECK] = {"check", &a_switch},
     [MTP_HUGE_PAGES] = {"huge_pages", &a_switch},
     [MTP_TRACE] = {"trace", NULL},

@@ -33,6 +33,7 @@ enum mtp_option {
     MTP_PADDING,
     MTP_VIRTUAL,
     MTP_PEERS,
+    MTP_CROSS_STREAM_REUSE,
     MTP_CHECK,
     MTP_HUGE_PAGES,
     MTP_TRACE,

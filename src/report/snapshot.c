@@ -85,6 +85,14 @@ static size_t note_region(struct survey *survey, const struct mtp_span_copy *spa
     return region.size;
 }
 
+static bool is_withheld(struct mtp_domain *domain, const struct mtp_claimant *claimant)
+{
+    MTP_FOR_EACH_HEAP (heap, domain)
+        if (claimant == &heap->withheld)
+            return true;
+    return false;
+}
+
 static void note_claimed(struct survey *survey, const struct mtp_span_copy *span)
 {
     struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
@@ -96,7 +104,7 @@ static void note_claimed(struct survey *survey, const struct mtp_span_copy *span
     else if (is_part_of_lane(span->claimant, (uintptr_t)&survey->lanes->deferred))
         survey->found.pending_deferred += bytes;
     else if (load_relaxed(&survey->lanes->live_graphs) > 0 &&
-             span->claimant != &survey->lanes->heap->withheld)
+             !is_withheld(survey->lanes->domain, span->claimant))
         survey->found.pending_in_graphs += bytes;
 }
 

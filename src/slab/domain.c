@@ -7,17 +7,18 @@
 bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                      struct mtp_domain_settings settings)
 {
-    domain->slabs.heap = &domain->heaps[settings.slabs_apart];
-    domain->slabs.other_heap = mtp_domain_heap(domain);
+    domain->largest_apart = settings.apart == MTP_CACHEABLE_APART ? MTP_MAX_CACHED : 0;
+    domain->slabs.heap = &domain->heaps[settings.apart != MTP_NOTHING_APART];
+    domain->slabs.other_heap = mtp_domain_heap_for(domain, MTP_MAX_SMALL);
     domain->slabs.map = &store->map;
     domain->slabs.meta = store->meta;
     domain->slabs.tracked = settings.tracked;
     MTP_FOR_EACH_HEAP (heap, domain)
         if (!mtp_heap_init(
                 heap, store->meta, &store->map,
-                (struct mtp_heap_settings){store->alignment,
-                                           settings.is_virtual ? store->backend.granularity : 0,
-                                           settings.has_reserve, settings.is_on_nodes}))
+                (struct mtp_heap_settings){
+                    store->alignment, settings.is_virtual ? store->backend.granularity : 0,
+                    settings.has_reserve, settings.is_on_nodes, (size_t)(heap - domain->heaps)}))
             return false;
     return mtp_shard_open(&domain->slabs, 0) != NULL;
 }
@@ -33,6 +34,13 @@ void mtp_domain_stop_withholding(struct mtp_domain *domain)
     mtp_slabs_stop_withholding(&domain->slabs);
     MTP_FOR_EACH_HEAP (heap, domain)
         mtp_heap_stop_withholding(heap);
+}
+
+void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_claimant *claimant,
+                             uint32_t epoch)
+{
+    MTP_FOR_EACH_HEAP (heap, domain)
+        mtp_heap_finish_epoch(heap, claimant, epoch);
 }
 
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain)

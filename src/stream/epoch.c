@@ -10,6 +10,7 @@
 struct mtp_epoch {
     struct mtp_epoch *next;
     uint32_t number;  /* among the lane's claims */
+    bool has_frees;   /* and not only waiters */
     bool fenced;      /* by `fence` or `all_streams` */
     uint64_t closing; /* among the whole pool's epochs */
     void *fence;
@@ -34,7 +35,8 @@ static void pass_on(struct mtp_lane *lane, struct mtp_epoch *epoch)
         mtp_trade_give_magazine(lanes->slabs, mtp_magazine_of(link));
     }
     mtp_waiters_wake(lanes, epoch->waiters);
-    mtp_heap_finish_epoch(lanes->heap, &lane->claims, epoch->number);
+    if (epoch->has_frees)
+        mtp_domain_finish_epoch(lanes->domain, &lane->claims, epoch->number);
     mtp_traffic_note_move(&lanes->store->traffic);
 }
 
@@ -70,13 +72,18 @@ static void note_awaited(struct mtp_poll_result *poll, const struct mtp_epoch *e
     poll->awaits_fence = true;
 }
 
+static bool needs_synchronize(const struct mtp_lane *lane, const struct mtp_epoch *epoch)
+{
+    return epoch->has_frees && mtp_lane_keeps_blocks(lane);
+}
+
 static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 {
     for (struct mtp_epoch *proof; (proof = lane->oldest); poll->finished = true) {
         if (!is_synchronized(lane->lanes, proof)) {
             while (proof && !proof->fenced)
                 proof = proof->next;
-            if (!proof) {
+            if (!proof || needs_synchronize(lane, lane->oldest)) {
                 poll->awaits_device = true;
                 return;
             }
@@ -98,6 +105,13 @@ static void collect(struct mtp_lane *lane, struct mtp_poll_result *poll)
 
 /* ---- Closing; the lane is held ---- */
 
+static void collect_waiters(struct mtp_lane *lane, struct mtp_epoch *epoch)
+{
+    struct mtp_link *waiters = mtp_inbox_take_all(&lane->waiters);
+    for (struct mtp_link *link; (link = mtp_list_pop(&waiters));)
+        mtp_list_push(&epoch->waiters, link);
+}
+
 /* This much needs no lock, so bypass() can do it too. */
 static void collect_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
 {
@@ -107,9 +121,8 @@ static void collect_frees(struct mtp_lane *lane, struct mtp_epoch *epoch)
         if (bytes)
             add_relaxed(&lane->epoch_bytes, bytes);
     }
-    struct mtp_link *waiters = mtp_inbox_take_all(&lane->waiters);
-    for (struct mtp_link *link; (link = mtp_list_pop(&waiters));)
-        mtp_list_push(&epoch->waiters, link);
+    collect_waiters(lane, epoch);
+    epoch->has_frees = true;
     epoch->number = mtp_claimant_close_epoch(&lane->claims);
     mtp_race_point();
 }
@@ -159,6 +172,42 @@ static mtpool_status close_epoch(struct mtp_lane *lane)
     return MTPOOL_OK;
 }
 
+/* For a lane that keeps its blocks: closes an epoch of waiters alone. */
+static mtpool_status close_for_waiters(struct mtp_lane *lane)
+{
+    if (mtp_inbox_is_empty(&lane->waiters) || load_relaxed(&lane->capture) ||
+        load_relaxed(&lane->life) != MTP_LANE_ATTACHED)
+        return MTPOOL_OK;
+    struct mtp_epoch *epoch = epoch_to_close(lane);
+    if (!epoch)
+        return MTPOOL_OUT_OF_MEMORY;
+    collect_waiters(lane, epoch);
+    epoch->closing = atomic_fetch_add(&lane->lanes->closings, 1) + 1;
+    return MTPOOL_OK;
+}
+
+/* A stream cannot be detached, and so destroyed, while its lane is held. */
+static bool is_capturing(struct mtp_lane *lane)
+{
+    if (lane->is_unnamed || !mtp_lock_until(&lane->lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)))
+        return false;
+    bool answer =
+        load_relaxed(&lane->life) == MTP_LANE_ATTACHED && load_relaxed(&lane->native) &&
+        MTP_BACKEND_CALL(lane->lanes->store, stream_is_capturing, load_relaxed(&lane->native));
+    mtp_unlock(&lane->lock);
+    return answer;
+}
+
+bool mtp_lanes_see_capture(struct mtp_lanes *lanes)
+{
+    if (!lanes->store->backend.stream_is_capturing)
+        return false;
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+        if (is_capturing(lane))
+            return true;
+    return MTP_BACKEND_CALL(lanes->store, stream_is_capturing, NULL);
+}
+
 static mtpool_status fence_device(struct mtp_lanes *lanes, struct mtp_epoch *epoch)
 {
     struct mtp_store *store = lanes->store;
@@ -169,30 +218,38 @@ static mtpool_status fence_device(struct mtp_lanes *lanes, struct mtp_epoch *epo
     struct mtp_gate *gate = mtp_store_capture_gate(store);
     if (!mtp_gate_try_enter(gate))
         return MTPOOL_NOT_READY;
-    mtpool_status status = MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
+    mtpool_status status = mtp_lanes_see_capture(lanes)
+                               ? MTPOOL_NOT_READY
+                               : MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
     mtp_gate_leave(gate);
     return status;
 }
 
-static mtpool_status fence_newest(struct mtp_lane *lane)
+static bool newest_lacks_fence(struct mtp_lane *lane)
 {
-    struct mtp_lanes *lanes = lane->lanes;
+    const struct mtp_epoch *epoch = lane->newest;
+    return epoch && !epoch->fenced && !needs_synchronize(lane, epoch) &&
+           !is_synchronized(lane->lanes, epoch) && load_relaxed(&lane->life) == MTP_LANE_ATTACHED &&
+           !load_relaxed(&lane->capture);
+}
+
+static mtpool_status fence_newest(struct mtp_lane *lane, bool by_name)
+{
     struct mtp_epoch *epoch = lane->newest;
-    if (!epoch || epoch->fenced || !mtp_lane_can_fence(lane) || is_synchronized(lanes, epoch) ||
-        load_relaxed(&lane->life) != MTP_LANE_ATTACHED || load_relaxed(&lane->capture))
-        return MTPOOL_OK;
-    mtpool_status status = lane->is_unnamed
-                               ? fence_device(lanes, epoch)
-                               : MTP_STORE_CALL(lanes->store, fence_record,
-                                                load_relaxed(&lane->native), &epoch->fence);
+    mtpool_status status = by_name ? MTP_STORE_CALL(lane->lanes->store, fence_record,
+                                                    load_relaxed(&lane->native), &epoch->fence)
+                                   : fence_device(lane->lanes, epoch);
     epoch->fenced = status == MTPOOL_OK;
     return status;
 }
 
 static mtpool_status close_and_fence(struct mtp_lane *lane)
 {
-    mtpool_status status = close_epoch(lane);
-    return status == MTPOOL_OK ? fence_newest(lane) : status;
+    mtpool_status status =
+        mtp_lane_keeps_blocks(lane) ? close_for_waiters(lane) : close_epoch(lane);
+    return status == MTPOOL_OK && mtp_lane_can_fence(lane) && newest_lacks_fence(lane)
+               ? fence_newest(lane, !lane->is_unnamed)
+               : status;
 }
 
 /* ---- Advancing ---- */
@@ -212,6 +269,21 @@ void mtp_lane_advance(struct mtp_lane *lane, enum mtp_advance advance, mtp_deadl
     collect(lane, poll);
     if (load_relaxed(&lane->capture) && atomic_load(&lane->claims.unfenced))
         poll->awaits_capture = true;
+    else if (mtp_lane_keeps_blocks(lane) && atomic_load(&lane->claims.unfenced))
+        poll->awaits_device = true;
+    mtp_unlock(&lane->lock);
+}
+
+void mtp_lane_fence_waiters(struct mtp_lane *lane)
+{
+    if (!lane->lanes->streams_keep_blocks || !mtp_try_lock(&lane->lock))
+        return;
+    if (!load_relaxed(&lane->is_weak))
+        close_and_fence(lane);
+    else if (close_for_waiters(lane) == MTPOOL_OK && newest_lacks_fence(lane) &&
+             fence_newest(lane, true) == MTPOOL_OK)
+        mtp_claimant_clear_backlog(&lane->claims);
+    collect(lane, &(struct mtp_poll_result){0});
     mtp_unlock(&lane->lock);
 }
 
@@ -263,6 +335,8 @@ bool mtp_lanes_backlog_is_due(struct mtp_lane *own)
 
 void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class)
 {
+    if (mtp_lane_keeps_blocks(lane))
+        return;
     size_t reserved = load_relaxed(&lane->lanes->store->reserved);
     bool is_due =
         mtp_class_is_small(size_class)
@@ -291,6 +365,8 @@ mtpool_status mtp_lane_detach(struct mtp_lane *lane)
     /* Even with nothing freed, live blocks may name this stream. */
     mtp_claimant_mark_unfenced(&lane->claims);
     mtpool_status status = close_and_fence(lane);
+    if (status == MTPOOL_OK && mtp_lane_keeps_blocks(lane))
+        status = close_epoch(lane);
     /* The program will destroy a broken stream whatever we answer, and an unnamed one is not needed
      * for its fence. A synchronize does as well. */
     if ((status == MTPOOL_DRIVER_ERROR || (status == MTPOOL_NOT_READY && lane->is_unnamed)) &&
@@ -351,6 +427,10 @@ static mtpool_status synchronize(struct mtp_lanes *lanes, mtp_deadline deadline)
     struct mtp_gate *gate = mtp_store_capture_gate(lanes->store);
     if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
+    if (mtp_lanes_see_capture(lanes)) {
+        mtp_gate_leave(gate);
+        return mtp_refuse_during_capture();
+    }
     struct mtp_epoch *bypasses = NULL;
     struct mtp_transit transit; /* bypasses hide their blocks from searches */
     mtp_transit_begin(lanes->store, &transit);

@@ -45,6 +45,10 @@ bool mtp_lanes_backlog_is_due(struct mtp_lane *own);
  * that one new fence, and it would grow again and again. */
 void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class);
 
+/* For after a free has left a waiter in the lane. Where streams keep their blocks, nothing else
+ * would fence it soon, and a weak stream can be named only now. */
+void mtp_lane_fence_waiters(struct mtp_lane *lane);
+
 /* Lets a stream reuse the blocks in its closed epochs that wait only for a drain's sake. The caller
  * is in transit. False if it found none. */
 bool mtp_lane_recall_from_drain(struct mtp_lane *lane, mtp_deadline deadline);
@@ -56,6 +60,9 @@ mtpool_status mtp_lane_detach(struct mtp_lane *lane);
  * else by polling fences. While a capture is in the way it answers MTPOOL_NOT_READY. The
  * deadline is for other threads, not for the device. */
 mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, mtp_deadline deadline);
+
+/* Asks the back end for a capture that nobody has declared. The caller holds no named lane. */
+bool mtp_lanes_see_capture(struct mtp_lanes *lanes);
 
 /* Notes the cause of that answer. */
 mtpool_status mtp_refuse_during_capture(void);

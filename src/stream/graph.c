@@ -19,7 +19,7 @@ static bool enter(struct mtp_graph_ref ref, unsigned *side)
 static void give(struct mtp_lanes *lanes, struct mtp_span *span, struct mtp_claimant *claimant)
 {
     mtp_block_unpublish(lanes->slabs->map, span);
-    mtp_heap_give(lanes->heap, span, claimant);
+    mtp_heap_give(mtp_heap_of(span), span, claimant);
 }
 
 void mtp_graph_give(struct mtp_graph_ref ref, struct mtp_span *span)
@@ -57,10 +57,10 @@ bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter)
     return true;
 }
 
-static void bequeath(struct mtp_heap *heap, struct mtp_claimant *from, struct mtp_claimant *to)
+static void bequeath(struct mtp_lanes *lanes, struct mtp_claimant *from, struct mtp_claimant *to)
 {
     atomic_store(&from->heir, to);
-    mtp_heap_finish_epoch(heap, from, mtp_claimant_close_epoch(from));
+    mtp_domain_finish_epoch(lanes->domain, from, mtp_claimant_close_epoch(from));
 }
 
 mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes)
@@ -85,8 +85,8 @@ struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph)
     graph->alive = false;
     atomic_fetch_add(&graph->generation, 1);
     mtp_grace_await(&graph->frees, MTP_NEVER);
-    bequeath(lanes->heap, &graph->held, &lanes->deferred.claims);
-    bequeath(lanes->heap, &graph->usable, &lanes->deferred.claims);
+    bequeath(lanes, &graph->held, &lanes->deferred.claims);
+    bequeath(lanes, &graph->usable, &lanes->deferred.claims);
     mtp_list_push(&lanes->spare_graphs, &graph->link);
     atomic_fetch_sub(&lanes->live_graphs, 1);
     return mtp_inbox_take_all(&graph->waiters);
@@ -95,7 +95,7 @@ struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph)
 void mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
 {
     if (graph->captures++ == 0)
-        bequeath(graph->lanes->heap, &graph->held, &graph->usable);
+        bequeath(graph->lanes, &graph->held, &graph->usable);
     mtp_lock_until(&lane->lock, MTP_NEVER); /* waits out a fence being recorded */
     atomic_store(&lane->capture_serial, ++graph->lanes->last_serial);
     atomic_store(&lane->capture, graph);
@@ -108,6 +108,6 @@ void mtp_graph_end_capture(struct mtp_lane *lane)
     mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL);
     mtp_unlock(&lane->lock);
     mtp_grace_await(&graph->frees, MTP_NEVER);
-    bequeath(graph->lanes->heap, &lane->capture_claims, &graph->held);
+    bequeath(graph->lanes, &lane->capture_claims, &graph->held);
     graph->captures--;
 }

@@ -6,7 +6,7 @@
 void mtp_lanes_init(struct mtp_lanes *lanes, struct mtp_store *store, struct mtp_domain *domain)
 {
     lanes->store = store;
-    lanes->heap = mtp_domain_heap(domain);
+    lanes->domain = domain;
     lanes->slabs = &domain->slabs;
     lanes->last_tag = MTP_TAG_PLAIN;
     lanes->plain.lanes = lanes->deferred.lanes = lanes;
@@ -61,7 +61,8 @@ static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes, bool is_unnam
         lane->is_unnamed = is_unnamed;
         /* The CPU writes at once, so stream order protects nothing that it can reach. */
         lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
-        lane->claims.counts_backlog = !lane->claims.reuses || !mtp_lane_can_fence(lane);
+        lane->claims.counts_backlog =
+            !lane->claims.reuses || (!mtp_lane_can_fence(lane) && !lanes->streams_keep_blocks);
         lane->capture_claims.reuses = true;
         mtp_roster_add(&lanes->streams, &lane->link);
     }
@@ -80,6 +81,8 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnam
 
     mtp_lock_until(&lane->lock, MTP_NEVER);
     atomic_store(&lane->native, native);
+    atomic_store(&lane->is_weak, false);
+    atomic_store(&lane->watches_context, false);
     lane->attachments = 1;
     atomic_store(&lane->tag, (uint16_t)lanes->last_tag);
     atomic_store(&lane->serial, ++lanes->last_serial);

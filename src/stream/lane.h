@@ -8,6 +8,9 @@
  * that wait for several lanes leave a waiter in each. Whoever adds any of these marks the lane
  * unfenced afterwards; epoch.h moves them on.
  *
+ * With cross_stream_reuse=off a stream *keeps* its blocks: they leave only after a synchronize,
+ * and its fences serve the waiters alone.
+ *
  * Lanes are type-stable. One is attached to another stream only after the last stream's work has
  * finished, so a free that races with all that merely waits for the wrong stream. */
 #ifndef MTP_STREAM_LANE_H
@@ -39,6 +42,9 @@ struct mtp_lane {
     _Atomic(mtpool_graph_pool *) capture;
     _Atomic uint64_t capture_serial;
     _Atomic(void *) native;
+    _Atomic bool
+        is_weak; /* unnamed, but `native` is valid during the free of a block that it used */
+    _Atomic bool watches_context; /* it is a default stream: see mtp_lane_note_context() */
     size_t attachments;
     uint64_t thread;             /* whose default stream it is, or 0 */
     mtp_device_set gates_closed; /* by its capture */
@@ -66,8 +72,9 @@ struct mtp_lanes {
     struct mtp_lane plain;
     struct mtp_lane deferred;
     struct mtp_store *store;
-    struct mtp_heap *heap;
+    struct mtp_domain *domain;
     struct mtp_slabs *slabs;
+    bool streams_keep_blocks;
     struct mtp_roster streams;
     _Atomic(_Atomic(struct mtp_lane *) *) by_tag;
 
@@ -112,12 +119,30 @@ static inline struct mtp_lane *mtp_lane_of_tag(struct mtp_lanes *lanes, unsigned
 /* Walks the lanes that have epochs, from the deferred one. NULL starts and ends the walk. */
 struct mtp_lane *mtp_lane_next(struct mtp_lanes *lanes, struct mtp_lane *lane);
 
+/* A stream never reuses memory that the CPU can write, so it has no reason to keep that, unless
+ * the only way to pass it on is a fence on the whole device. */
+static inline bool mtp_lane_keeps_blocks(const struct mtp_lane *lane)
+{
+    const struct mtp_lanes *lanes = lane->lanes;
+    return lanes->streams_keep_blocks && lane != &lanes->plain && lane != &lanes->deferred &&
+           (lane->claims.reuses || lane->is_unnamed);
+}
+
+/* Whether any thread can fence it at any time. */
 static inline bool mtp_lane_can_fence(const struct mtp_lane *lane)
 {
     const mtpool_backend *backend = &lane->lanes->store->backend;
     if (!lane->is_unnamed)
         return backend->fence_record != NULL;
-    return backend->fence_record_device || !backend->synchronize;
+    return !mtp_lane_keeps_blocks(lane) && (backend->fence_record_device || !backend->synchronize);
+}
+
+/* What the default stream means depends on the context of the thread that uses it, and another
+ * thread may be the one to fence it. So slow paths show the back end their thread. */
+static inline void mtp_lane_note_context(const struct mtp_lane *lane)
+{
+    if (unlikely(load_relaxed(&lane->watches_context)))
+        lane->lanes->store->devices->note_context(lane->lanes->store->devices);
 }
 
 /* Under the control lock: attaches a retired lane or a new one. Failure notes its cause. */
@@ -146,7 +171,7 @@ void mtp_lane_give(struct mtp_lane *lane, unsigned size_class, union mtp_word *e
 static inline void mtp_lane_give_span(struct mtp_lane *lane, struct mtp_span *span)
 {
     mtp_block_unpublish(lane->lanes->slabs->map, span);
-    mtp_heap_give(lane->lanes->heap, span, mtp_lane_claimant(lane));
+    mtp_heap_give(mtp_heap_of(span), span, mtp_lane_claimant(lane));
 }
 
 /* The bytes of a lane's small blocks that are in a depot or an epoch. */

@@ -45,13 +45,15 @@ bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes)
     if (!atomic_load(&lanes->stranded_bytes) || atomic_load(&lanes->live_graphs) ||
         !mtp_try_lock(&lanes->recovery))
         return false;
-    mtp_heap_visit(lanes->heap, mark_seen, NULL);
+    MTP_FOR_EACH_HEAP (heap, lanes->domain)
+        mtp_heap_visit(heap, mark_seen, NULL);
     return true;
 }
 
 void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle)
 {
     if (device_was_idle && !atomic_load(&lanes->live_graphs))
-        mtp_heap_visit(lanes->heap, free_seen, lanes);
+        MTP_FOR_EACH_HEAP (heap, lanes->domain)
+            mtp_heap_visit(heap, free_seen, lanes);
     mtp_unlock(&lanes->recovery);
 }

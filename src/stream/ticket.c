@@ -97,6 +97,9 @@ static void wait_in_lane(struct mtp_lane *lane, struct use *use)
     atomic_fetch_add(&use->ticket->holders, 1);
     mtp_inbox_push(&lane->waiters, &use->link);
     mtp_claimant_note_given(&lane->claims, size != 0, size);
+    /* The blocks that such a lane keeps are no backlog, but its waiters may never get a fence. */
+    if (!lane->claims.counts_backlog && !mtp_lane_can_fence(lane))
+        mtp_claimant_add_backlog(&lane->claims, size != 0, size);
 }
 
 static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)
@@ -202,18 +205,21 @@ static bool matters_beyond(struct mtp_lane *lane, struct mtp_ticket *ticket, boo
     return false;
 }
 
-static void hand_out_waiters(struct mtp_lane *lane, struct mtp_ticket *ticket, bool idle)
+static void hand_out_waiters(struct mtp_lane *lane, struct mtp_ticket *ticket, bool idle,
+                             mtp_waiter_notice *notice)
 {
     struct mtp_link *uses = mtp_roster_take_all(&ticket->uses);
     for (struct mtp_link *link; (link = mtp_list_pop(&uses));) {
         struct use *use = use_of(link);
         struct mtp_lane *other = use->graph.graph ? NULL : other_lane(lane, use, idle);
-        if (other)
+        if (other) {
             wait_in_lane(other, use);
-        else if (use->graph.graph && ticket->then_deferred)
+            notice(other);
+        } else if (use->graph.graph && ticket->then_deferred) {
             wait_for_end_of_graph(lane->lanes, use);
-        else
+        } else {
             destroy_use(lane->lanes, use);
+        }
     }
 }
 
@@ -241,14 +247,12 @@ static void count_waiting(struct mtp_lanes *lanes, const struct mtp_block *block
 
 static bool helps_drain(const struct mtp_lane *lane, const struct mtp_block *block)
 {
-    const struct mtp_lanes *lanes = lane->lanes;
     return mtp_ticket_may_help_drain(lane) &&
-           mtp_heap_window_has_span(block->slab ? mtp_slabs_heap(lanes->slabs, block->size_class)
-                                                : lanes->heap,
-                                    block->span);
+           mtp_heap_window_has_span(mtp_heap_of(block->span), block->span);
 }
 
-bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle)
+bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle,
+                           mtp_waiter_notice *notice)
 {
     struct mtp_lanes *lanes = lane->lanes;
     bool capturing = atomic_load(&lane->capture) != NULL;
@@ -280,7 +284,9 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     ticket->entry[1].state = block->state;
     ticket->size = block->size;
     ticket->size_class = block->size_class;
-    ticket->lane = &lanes->plain;
+    /* A stream's own order protects a block that goes back to it. */
+    bool goes_back = mtp_lane_keeps_blocks(lane) && !ticket->home.graph && !ticket->then_deferred;
+    ticket->lane = goes_back ? lane : &lanes->plain;
     ticket->is_for_drain = !matters;
     if (ticket->is_for_drain)
         add_relaxed(&lanes->drain_tickets, 1);
@@ -289,8 +295,8 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     store_relaxed(&ticket->holders, 1);
     /* A drain's ticket waits in this lane alone, even if a stale use's tag has a new owner. */
     if (matters)
-        hand_out_waiters(lane, ticket, idle);
-    if (!only_captured && !mtp_lane_is_plain(lane))
+        hand_out_waiters(lane, ticket, idle, notice);
+    if (!goes_back && !only_captured && !mtp_lane_is_plain(lane))
         wait_in_lane(lane, &ticket->own);
     mtp_ticket_drop(lanes, ticket);
     return true;

@@ -21,13 +21,18 @@ void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *blo
  * ticket, a block in the window waits for its lane out of reach, and is then withheld. */
 static inline bool mtp_ticket_may_help_drain(const struct mtp_lane *lane)
 {
-    return !mtp_lane_is_plain(lane) && load_relaxed(&lane->lanes->heap->window_size);
+    return !mtp_lane_is_plain(lane) &&
+           load_relaxed(&mtp_domain_heap(lane->lanes->domain)->window_size) &&
+           !lane->lanes->streams_keep_blocks;
 }
+
+typedef void mtp_waiter_notice(struct mtp_lane *lane);
 
 /* Frees a block that has uses, or whose lane is capturing or may help a drain. With `idle`, only
  * graphs count. False if it turns out that `lane` alone matters: the caller then frees it as usual.
- */
-bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle);
+ * `notice` is called for each other lane that has got a waiter. */
+bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block, bool idle,
+                           mtp_waiter_notice *notice);
 
 void mtp_waiters_wake(struct mtp_lanes *lanes, struct mtp_link *waiters);
 /* Takes the blocks that wait only for a drain's sake out of a list of the lane's waiters, and frees

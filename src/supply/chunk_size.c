@@ -9,7 +9,11 @@
 
 size_t mtp_exact_chunk_size(const mtpool *pool, const struct mtp_shape *shape)
 {
-    return mtp_least_chunk_size(shape, min_size(pool->store.backend.alignment, shape->alignment));
+    const mtpool_backend *backend = &pool->store.backend;
+    size_t alignment = shape->size > backend->alloc_granularity / 2
+                           ? max_size(backend->alloc_granularity, backend->alignment)
+                           : backend->alignment;
+    return mtp_least_chunk_size(shape, min_size(alignment, shape->alignment));
 }
 
 size_t mtp_chunk_size_within(const mtpool *pool, const struct mtp_shape *shape, size_t most)
@@ -26,9 +30,10 @@ static size_t share_of(size_t bytes, uint64_t millionths)
 }
 
 /* For a program that reuses memory. What it freed counts for less with each chunk since. */
-static size_t share_for_reuse(mtpool *pool, struct mtp_growth_history *history, size_t held)
+static size_t share_for_reuse(struct mtp_heap *heap, struct mtp_growth_history *history,
+                              size_t held)
 {
-    size_t freed = mtp_heap_bytes_ever_freed(mtp_pool_heap(pool));
+    size_t freed = mtp_heap_bytes_ever_freed(heap);
     size_t lately =
         min_size(min_size(freed - history->bytes_ever_freed, held) + history->freed_lately, held);
     history->bytes_ever_freed = freed;
@@ -50,11 +55,26 @@ static size_t share_for_filling(struct mtp_growth_history *history, size_t size,
            MTP_FILLING_DIVISOR;
 }
 
-size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
+size_t mtp_bytes_to_grow_from(mtpool *pool, struct mtp_heap *heap)
+{
+    return heap == mtp_pool_heap(pool) ? load_relaxed(&pool->store.reserved)
+                                       : mtp_heap_taken_bytes(heap);
+}
+
+/* The back end rounds a chunk up to whole pages, and what is left of the last one is too short for
+ * another such block. So the chunk is made long enough for that not to matter. */
+static size_t least_for_rounding(const struct mtp_store *store, size_t size)
+{
+    return mtp_store_rounded(store, size) == size
+               ? 0
+               : MTP_PAGES_TO_HIDE_ROUNDING * store->backend.alloc_granularity;
+}
+
+size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
                       struct mtp_growth_history *history)
 {
     struct mtp_store *store = &pool->store;
-    size_t held = load_relaxed(&store->reserved);
+    size_t held = mtp_bytes_to_grow_from(pool, heap);
     size_t least = mtp_exact_chunk_size(pool, shape);
     size_t min_chunk = mtp_option(pool, MTP_MIN_CHUNK);
     size_t most = least + mtp_option(pool, MTP_MAX_OVERHEAD);
@@ -62,9 +82,15 @@ size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
     size_t size;
     /* A whole number of the request leaves equal buffers nothing over. */
     if (growth == MTP_NO_BOUND) {
-        size = max_size(share_for_reuse(pool, history, held) + shape->size / 2,
+        size = max_size(share_for_reuse(heap, history, held) + shape->size / 2,
                         share_for_filling(history, shape->size, held, min_chunk));
         size = max_size(size, min_chunk + shape->size - 1);
+        size = max_size(size, least_for_rounding(store, shape->size));
+        /* Pinned buffers come and go with the transfers, and there is no virtual memory for them.
+         */
+        if (store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS && store->backend.alloc_granularity &&
+            heap == mtp_pool_heap(pool) && mtp_heap_taken_bytes(heap))
+            size = max_size(size, MTP_REQUESTS_A_PINNED_CHUNK * shape->size);
         size = mtp_chunk_size_within(pool, shape, min_size(size, most));
     } else {
         size = min_size(share_of(held, growth), most);
@@ -74,7 +100,12 @@ size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
     }
     size_t unit = store->is_private ? MTP_PRIVATE_PAGE /* or the store would round it up */
                                     : min_size(pool->alignment, store->backend.alignment);
-    return max_size(least, align_down(min_size(size, mtp_store_room(store)), unit));
+    size = align_down(min_size(size, mtp_store_room(store)), unit);
+    /* A shared chunk is not rounded up beyond the room, nor for the sake of a sliver. */
+    size_t rounded = mtp_store_rounded(store, size);
+    if (rounded > mtp_store_room(store) || (rounded != size && heap != mtp_pool_heap(pool)))
+        size = align_down(size, max_size(store->backend.alloc_granularity, 1));
+    return max_size(least, size);
 }
 
 /* Address space is cheap, and a block can grow in place only within its range. But the kernel fills
@@ -83,9 +114,15 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
 {
     size_t granule = pool->store.backend.granularity;
     size_t held = load_relaxed(&pool->store.reserved);
+    /* A program may have thousands of private pools or streams, each with a range. Those must not
+     * use up its addresses. */
+    size_t ranges = load_relaxed(&pool->store.chunks) +
+                    (pool->lender ? load_relaxed(&pool->lender->store.borrowers) : 0);
+    size_t granules = MTP_GRANULES_A_RANGE / (1 + ranges / MTP_FULL_RANGES);
     size_t size = pool->is_host_memory
                       ? max_size(max_size(MTP_FIRST_HOST_RANGE, 2 * least), 2 * held)
-                      : max_size(max_size(MTP_GRANULES_A_RANGE * granule, 4 * least), 2 * held);
+                      : max_size(max_size(granules * granule, 4 * least),
+                                 ranges < MTP_FULL_RANGES ? 2 * held : 0);
     if (pool->is_host_memory && mtp_os_mappings_come_locked())
         size = max_size(held / MTP_LOCKED_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
     /* The unused end of a range counts against RLIMIT_AS, so the range is a whole number of

@@ -24,8 +24,11 @@ struct mtp_growth_history {
     size_t held_before_repeats;
 };
 
+/* What a heap grows in proportion to. The heap of small blocks goes by its own size. */
+size_t mtp_bytes_to_grow_from(mtpool *pool, struct mtp_heap *heap);
+
 /* A plain chunk by the pool's options. */
-size_t mtp_chunk_size(mtpool *pool, const struct mtp_shape *shape,
+size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
                       struct mtp_growth_history *history);
 
 size_t mtp_range_size_for(mtpool *pool, size_t least);

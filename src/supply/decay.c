@@ -52,7 +52,8 @@ static bool tick(mtpool *pool, uint64_t now, bool may_wait)
     bool has_more = mtp_reclaim_idle(pool);
     if (now >= load_relaxed(&decay_of(pool)->next_release)) {
         store_relaxed(&decay_of(pool)->next_release, now + mtp_option(pool, MTP_DECAY));
-        if (may_wait && !mtp_lane_can_fence(&pool->lanes.deferred) &&
+        if (may_wait &&
+            (pool->lanes.streams_keep_blocks || !mtp_lane_can_fence(&pool->lanes.deferred)) &&
             mtp_lanes_advance(&pool->lanes, MTP_COLLECT, MTP_AT_ONCE).awaits_device)
             mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE);
         release_all(pool, MTP_UNUSED_STALE);

@@ -3,6 +3,7 @@
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/transit.h"
+#include "supply/alias.h"
 #include "supply/state.h"
 
 /* How much beyond the request one growth takes. */
@@ -48,13 +49,16 @@ static mtpool_status reserve_range(mtpool *pool, const struct mtp_shape *shape,
 
 /* Going straight from a refusal to the exact size would fill the end of a device with slivers, one
  * call and one alignment gap for each. */
-static mtpool_status alloc_plain_chunk(mtpool *pool, const struct mtp_shape *shape,
-                                       enum appetite appetite, struct mtp_chunk **chunk)
+static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum appetite appetite,
+                                       struct mtp_chunk **chunk)
 {
+    mtpool *pool = request->pool;
+    const struct mtp_shape *shape = &request->shape;
+    struct mtp_growth_history *history =
+        &mtp_supply_of(pool)->growth.histories[request->heap->number];
     size_t least = mtp_exact_chunk_size(pool, shape);
-    size_t size = appetite == FOR_LATER
-                      ? mtp_chunk_size(pool, shape, &mtp_supply_of(pool)->growth.history)
-                      : least;
+    size_t size =
+        appetite == FOR_LATER ? mtp_chunk_size(pool, request->heap, shape, history) : least;
     for (;; size = mtp_chunk_size_within(pool, shape, size / 4)) {
         mtpool_status status = mtp_store_alloc(&pool->store, size, MTP_CHUNK_SHARED, chunk);
         if (!mtp_is_shortage(status) || size == least)
@@ -116,7 +120,7 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
     mtpool_status status = request->is_direct || needs_own_mapping(request)
                                ? take_whole_chunk(pool, shape, MTP_CHUNK_DIRECT, &chunk)
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
-                                              : alloc_plain_chunk(pool, shape, appetite, &chunk);
+                                              : alloc_plain_chunk(request, appetite, &chunk);
     if (status != MTPOOL_OK) {
         mtp_heap_drop_spares(request->heap, &spares);
         return status;
@@ -136,8 +140,17 @@ static struct mtp_lease_terms terms_for(const struct mtp_request *request, enum 
     if (appetite == FOR_LATER && pool->is_host_memory)
         terms.ahead_alignment = mtp_huge_pages_commit_unit(pool, request->heap);
     else if (appetite == FOR_LATER)
-        terms.ahead = min_size(load_relaxed(&pool->store.reserved) / MTP_AHEAD_DIVISOR,
+        terms.ahead = min_size(mtp_bytes_to_grow_from(pool, request->heap) / MTP_AHEAD_DIVISOR,
                                mtp_option(pool, MTP_MAX_OVERHEAD));
+    /* A private pool starts empty, for each graph or MemPool, and fills with blocks alike. */
+    if (appetite == FOR_LATER && pool->store.is_private)
+        terms.ahead = max_size(
+            terms.ahead, min_size(min_size(2 * request->shape.size, MTP_MOST_AHEAD_IN_PRIVATE),
+                                  mtp_option(pool, MTP_MAX_OVERHEAD)));
+    /* A pool that has run out takes addresses wherever they are. */
+    if (appetite == FOR_LATER && pool->is_virtual && request->heap == mtp_pool_heap(pool) &&
+        mtp_lane_keeps_blocks(request->source))
+        terms.grower = request->shape.claimant;
     return terms;
 }
 
@@ -156,10 +169,11 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
     mtpool_status status = result == MTP_NO_SITE
                                ? lease_from_new_chunk(request, appetite, &terms, &lease)
                                : status_of(result);
-    struct mtp_range committed;
-    if (status == MTPOOL_OK)
-        status = mtp_commit_lease(pool, request->heap, &lease, &committed);
     if (status != MTPOOL_OK)
+        return status;
+    mtp_move_idle_pieces(request, &lease);
+    struct mtp_range committed;
+    if ((status = mtp_commit_lease(pool, request->heap, &lease, &committed)) != MTPOOL_OK)
         return status;
     struct mtp_chunk *chunk = lease.span->chunk;
     request->fresh = mtp_chunk_is_virtual(chunk) ? committed : chunk->usable;

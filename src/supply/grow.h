@@ -7,9 +7,9 @@
 #include "supply/request.h"
 
 struct mtp_growth {
-    struct mtp_lock lock;              /* of the one thread that may take more than it needs */
-    struct mtp_growth_history history; /* that thread's */
-    _Atomic size_t bytes;              /* ever added */
+    struct mtp_lock lock; /* of the one thread that may take more than it needs */
+    struct mtp_growth_history histories[MTP_MOST_HEAPS]; /* that thread's */
+    _Atomic size_t bytes;                                /* ever added */
 };
 
 /* Both leave a span in the request. The first takes more for later requests. */

@@ -29,12 +29,21 @@ static bool shares_place(const mtpool *a, const mtpool *b)
     return a->store.backend.alloc == b->store.backend.alloc && strcmp(a->place, b->place) == 0;
 }
 
-bool mtp_trim_neighbours(const struct mtp_request *request, mtp_deadline deadline)
+/* A limit is a pool's own, so others help only when the back end is out of memory. But a private
+ * pool commits its pages under its parent's limit, without the parent's steps. */
+static bool can_help(const mtpool *other, const mtpool *own, mtpool_status refusal)
+{
+    const mtpool *payer = own->lender && own->is_virtual ? own->lender : own;
+    return other == payer || (refusal == MTPOOL_OUT_OF_MEMORY && shares_place(payer, other));
+}
+
+bool mtp_trim_neighbours(const struct mtp_request *request, mtpool_status refusal,
+                         mtp_deadline deadline)
 {
     bool found = false;
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *other; (other = next_neighbour(&cursor, request->pool));) {
-        if (shares_place(request->pool, other) && mtp_request_may_release(request, other)) {
+        if (can_help(other, request->pool, refusal) && mtp_request_may_release(request, other)) {
             mtp_trim(other, 0, mtp_request_may_wait(request, MTP_WAIT_DEVICE),
                      safe_deadline(deadline));
             found = true;

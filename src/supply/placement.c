@@ -9,10 +9,10 @@
 #include "supply/shed.h"
 
 /* The caller is in transit. */
-static mtpool_status take_at(mtpool *pool, const struct mtp_shape *shape, uintptr_t address,
-                             struct mtp_span *neighbour, bool may_grow, struct mtp_span **span)
+static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
+                             uintptr_t address, struct mtp_span *neighbour, bool may_grow,
+                             struct mtp_span **span)
 {
-    struct mtp_heap *heap = mtp_pool_heap(pool);
     struct mtp_lease lease;
     struct mtp_range fresh;
     mtpool_status status = MTPOOL_LIMIT_EXCEEDED;
@@ -66,8 +66,8 @@ static bool take_preferred(struct mtp_request *request, uintptr_t address)
                !request->is_captured && take_kept_block(request, &block);
 
     struct mtp_span *span;
-    if (take_at(request->pool, &request->exact, address, NULL, mtp_request_may_grow(request),
-                &span) != MTPOOL_OK)
+    if (take_at(request->pool, mtp_domain_heap_for(&request->pool->domain, request->exact.size),
+                &request->exact, address, NULL, mtp_request_may_grow(request), &span) != MTPOOL_OK)
         return false;
     request->span = span;
     request->size_class = MTP_NO_CLASS;
@@ -97,7 +97,7 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
     mtp_traffic_note_free(&pool->store.traffic);
     /* Published first, so that no inspector takes the tail's next owner for this block. */
     mtp_block_republish(&pool->store.map, block->span, size);
-    if (!mtp_heap_shorten(mtp_pool_heap(pool), block->span, size, claimant)) {
+    if (!mtp_heap_shorten(mtp_heap_of(block->span), block->span, size, claimant)) {
         mtp_block_republish(&pool->store.map, block->span, block->size);
         return;
     }
@@ -115,13 +115,13 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
     struct mtp_span *extra;
     struct mtp_transit transit;
     mtp_transit_begin(&pool->store, &transit);
-    mtpool_status status =
-        take_at(pool, &shape, block->address + block->size, block->span, true, &extra);
+    mtpool_status status = take_at(pool, mtp_heap_of(block->span), &shape,
+                                   block->address + block->size, block->span, true, &extra);
     mtp_transit_end(&transit);
     if (status != MTPOOL_OK)
         return status;
-    if (!mtp_heap_extend(mtp_pool_heap(pool), block->span, extra)) {
-        mtp_heap_give(mtp_pool_heap(pool), extra, NULL);
+    if (!mtp_heap_extend(mtp_heap_of(block->span), block->span, extra)) {
+        mtp_heap_give(mtp_heap_of(extra), extra, NULL);
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
                               "the addresses after it have just passed to other threads");
     }

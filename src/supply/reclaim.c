@@ -103,14 +103,16 @@ mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
 {
     struct mtp_lanes *lanes = &watch->pool->lanes;
     mtpool_status status = MTPOOL_OK;
-    /* A block of an ended graph waits for its streams, and only then for the device. */
+    /* A block of an ended graph waits for its streams, and only then for the device. So does one
+     * that goes back to the stream that keeps it. */
+    bool has_returning_blocks = lanes->streams_keep_blocks && load_relaxed(&lanes->ticket_bytes);
     for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
         uint64_t began = mtp_waiting_time();
         watch->frees = atomic_load(&lanes->store->traffic.frees);
         status = mtp_lanes_wait_for_device(lanes, watch->deadline);
         watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;
         watch->deadline = mtp_deadline_put_off(watch->deadline, began);
-        if (!atomic_load(&lanes->deferred.claims.unfenced))
+        if (!has_returning_blocks && !atomic_load(&lanes->deferred.claims.unfenced))
             break;
     }
     return status;

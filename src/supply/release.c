@@ -2,12 +2,22 @@
 
 #include "chunk/transit.h"
 #include "supply/huge_pages.h"
+#include "supply/state.h"
+
+size_t mtp_unused_bytes(mtpool *pool)
+{
+    size_t taken = mtp_domain_taken_bytes(&pool->domain) + load_relaxed(&pool->store.lent);
+    return subtract_or_zero(load_relaxed(&pool->store.reserved) +
+                                load_relaxed(&mtp_supply_of(pool)->aliases.bytes),
+                            taken);
+}
 
 /* What has been taken out of each heap. */
 struct batch {
     mtpool *pool;
     struct mtp_release release;
     struct mtp_unused unused[MTP_MOST_HEAPS];
+    struct mtp_link *aliases;
     size_t bytes;
     struct mtp_first_failure failure;
 };
@@ -40,7 +50,8 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
 static void restore(struct batch *batch)
 {
     MTP_FOR_EACH_HEAP (heap, &batch->pool->domain)
-        mtp_heap_restore_unused(heap, unused_of(batch, heap));
+        mtp_heap_restore_unused(unused_of(batch, heap));
+    mtp_aliases_put_back(batch->pool, &batch->aliases);
 }
 
 static void give_back(struct batch *batch)
@@ -63,7 +74,7 @@ static void give_back(struct batch *batch)
 static bool synchronize(struct batch *batch)
 {
     mtpool *pool = batch->pool;
-    if (!batch->bytes || !mtp_release_waits_for_device(pool) ||
+    if ((!batch->bytes && !batch->aliases) || !mtp_release_waits_for_device(pool) ||
         mtp_is_synchronized(batch->release.watch))
         return true;
     mtpool_status status = mtp_lanes_wait_for_device(&pool->lanes, deadline_of(batch));
@@ -76,8 +87,13 @@ static void release_batch(struct batch *batch, bool retries)
     mtpool_status retried = retries ? mtp_store_retry_refused(&batch->pool->store) : MTPOOL_OK;
     if (!batch->release.ignores_old_refusals)
         mtp_keep_first_failure(&batch->failure, retried);
-    bool has_pages = batch->unused[0].spans || batch->unused[1].spans;
+    bool has_pages = batch->unused[0].spans || batch->unused[1].spans || batch->aliases;
     if (!synchronize(batch))
+        return;
+    /* An alias would keep the memory of a piece that goes back. */
+    mtpool_status unmapped = mtp_aliases_unmap(batch->pool, &batch->aliases);
+    mtp_keep_first_failure(&batch->failure, unmapped);
+    if (unmapped != MTPOOL_OK)
         return;
     give_back(batch);
     /* That may have left ranges empty. A direct chunk that was spent meanwhile has not been waited
@@ -92,7 +108,10 @@ mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
     struct mtp_transit transit;
     mtp_transit_begin(&pool->store, &transit);
     bool retries = release.choice > MTP_UNUSED_SPENT && !mtp_inbox_is_empty(&pool->store.refused);
-    if (take(&batch, release.choice) || retries) {
+    bool found = take(&batch, release.choice);
+    if (release.choice > MTP_UNUSED_SPENT)
+        batch.aliases = mtp_aliases_take(pool);
+    if (found || batch.aliases || retries) {
         /* Drivers may synchronize as they free, so the gate is kept until the end. */
         struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
         if (!mtp_release_waits_for_device(pool)) {

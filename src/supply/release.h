@@ -14,11 +14,7 @@ struct mtp_release {
 };
 
 /* Held from the back end, and in no block or slab. */
-static inline size_t mtp_unused_bytes(mtpool *pool)
-{
-    return subtract_or_zero(load_relaxed(&pool->store.reserved),
-                            mtp_domain_taken_bytes(&pool->domain));
-}
+size_t mtp_unused_bytes(mtpool *pool);
 
 /* After one synchronize for all of it. */
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release);

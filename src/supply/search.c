@@ -221,11 +221,10 @@ enum mtp_outcome mtp_step_await_device(struct mtp_search *search)
     return MTP_TRY;
 }
 
-/* The limit is the pool's own, so other pools help only when the back end is out of memory. */
 enum mtp_outcome mtp_step_trim_neighbours(struct mtp_search *search)
 {
-    return try_if(search->refusal.status == MTPOOL_OUT_OF_MEMORY &&
-                  mtp_trim_neighbours(search->request, search->watch.deadline));
+    return try_if(
+        mtp_trim_neighbours(search->request, search->refusal.status, search->watch.deadline));
 }
 
 enum mtp_outcome mtp_step_await_other_devices(struct mtp_search *search)

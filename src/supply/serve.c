@@ -60,6 +60,8 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
                                                 : &source->claims,
                   .graph_claimant = graph ? &graph->usable : NULL},
     };
+    if (!request.is_direct)
+        request.heap = mtp_domain_heap_for(&pool->domain, request.exact.size);
     request.shape = request.exact;
     request.size_class = choose_class(&request, wishes);
     request.exact.size = request.shape.size =
@@ -136,7 +138,7 @@ static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *s
 {
     mtpool *pool = mtp_pool_of(user);
     struct mtp_request request = draw_up(pool, user, size, &(mtpool_request){.flags = flags});
-    mtp_heap_give(mtp_pool_heap(pool), span, span->claimant);
+    mtp_heap_give(mtp_heap_of(span), span, span->claimant);
     mtp_explain_shortage(&request, MTPOOL_OUT_OF_MEMORY, false);
     return NULL;
 }
@@ -272,11 +274,10 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
             return hand_out_entry(pool, user, entry, size, 0);
         size_class = mtp_cache_wants(cache, size_class) ? size_class : MTP_NO_CLASS;
     }
-    struct mtp_span *span = mtp_heap_take_simple(
-        mtp_pool_heap(pool),
-        size_class ? mtp_class_size(size_class)
-                   : mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)),
-        claimant);
+    size_t bytes = size_class ? mtp_class_size(size_class)
+                              : mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING));
+    struct mtp_span *span =
+        mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, claimant);
     return likely(span) ? hand_out_span(pool, user, span, size_class, false, size, 0)
                         : mtp_serve(pool, user, size, &no_wishes, fresh);
 }

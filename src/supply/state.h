@@ -3,6 +3,7 @@
 #ifndef MTP_SUPPLY_STATE_H
 #define MTP_SUPPLY_STATE_H
 
+#include "supply/alias.h"
 #include "supply/decay.h"
 #include "supply/grow.h"
 #include "supply/huge_pages.h"
@@ -18,6 +19,7 @@ struct mtp_supply {
     mtpool pool;
     struct mtp_decay decay MTP_OWN_LINE;
     struct mtp_growth growth MTP_OWN_LINE;
+    struct mtp_aliases aliases;
     struct mtp_huge_pages huge_pages;
     struct mtp_tidying tidying;
     struct mtp_sweep sweep;

@@ -69,10 +69,15 @@ static bool try_everything(struct mtp_search *search)
         return true;
     struct mtp_request exact = *request;
     exact.size_class = MTP_NO_CLASS;
-    exact.heap = mtp_pool_heap(request->pool);
     exact.shape = request->exact;
-    if (!look_or_grow(search, &exact, MTP_EXHAUSTIVE))
-        return false;
+    struct mtp_domain *domain = &request->pool->domain;
+    /* A small block that finds no room among its like may go among the large ones. */
+    exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
+    while (!look_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
+        if (exact.heap == domain->heaps)
+            return false;
+        exact.heap = domain->heaps;
+    }
     *request = exact;
     return true;
 }

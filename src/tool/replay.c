@@ -1,3 +1,4 @@
+#include "base/os.h"
 #include "tool/command.h"
 #include "tool/find_limit.h"
 #include "tool/plot.h"
@@ -25,6 +26,7 @@ struct replay {
     mtpool_stats stats;
     uint64_t fences;
     uint64_t nanoseconds;
+    uint64_t driver_nanoseconds; /* 0 on a real place */
     uint64_t failed_line;
     char *failure;
     char *report; /* of the pool at the failure */
@@ -52,6 +54,7 @@ static void measure(struct replay *replay)
     replay->peak_live = pass.peak_live;
     replay->stats = subject_stats(&pass.subject);
     replay->fences = atomic_load(&pass.subject.device.fences);
+    replay->driver_nanoseconds = atomic_load(&pass.subject.device.driver_nanoseconds);
     replay->nanoseconds = player_nanoseconds(pass.player);
     replay->failed_line = pass.failed_line;
     if (pass.failed_line) {
@@ -94,6 +97,9 @@ static void print_figures(const struct replay *replay, struct results *results)
     result_count(results, "synchronizations", "synchronizations", stats->synchronizations);
     if (replay->fences || replay->json)
         result_count(results, "fences", "fences", replay->fences);
+    if (replay->driver_nanoseconds)
+        result_quotient(results, "driver_ms", "ms in an H100's driver", replay->driver_nanoseconds,
+                        MTP_MILLISECOND, 1);
     result_bytes(results, "metadata", "metadata", stats->metadata);
     if (replay->wants_limit && !replay->failure) {
         result_bytes(results, "smallest_limit", "smallest limit", replay->smallest_limit);
@@ -186,6 +192,7 @@ const struct command replay_command = {
         "Plays a trace on a fresh pool. TRACE is a file, plain or gzipped, or - for standard\n"
         "input. Its lines are \"a ID BYTES\" and \"f ID\", each with optional t=THREAD and\n"
         "s=STREAM; the pool option trace=FILE records one. The simulated device takes no real\n"
-        "memory, and has virtual memory in 2 MiB pages under --options virtual=on.\n",
+        "memory, and counts it as NVIDIA's driver does. The Python package's options are\n"
+        "--options virtual=on,cross_stream_reuse=off,alignment=512.\n",
     .run = run_replay,
 };

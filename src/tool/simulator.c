@@ -2,13 +2,18 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/tuning.h"
 #include "tool/command.h"
+#include "tool/driver_costs.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define FIRST_ADDRESS ((uintptr_t)1 << 40)
 #define LAST_ADDRESS ((uintptr_t)1 << 47)
+/* A device without a bound has the pieces of one of this size. */
+#define USUAL_MEMORY ((size_t)80 << 30)
 
 enum {
     ALIGNMENT = 256,
@@ -85,10 +90,19 @@ static mtpool_status release_addresses(void *context, void *base, size_t size)
 
 /* ---- Memory ---- */
 
-static mtpool_status commit(void *context, void *address, size_t size)
+static void spend(struct simulator *device, enum driver_call call, size_t size)
 {
-    (void)address;
-    struct simulator *device = context;
+    atomic_fetch_add(&device->driver_nanoseconds, driver_cost(call, size));
+}
+
+static size_t piece_size(const struct simulator *device)
+{
+    size_t memory = device->memory ? device->memory : USUAL_MEMORY;
+    return max_size(align_up(memory / MTP_PIECES_A_DEVICE, PAGE_SIZE), PAGE_SIZE);
+}
+
+static mtpool_status take_memory(struct simulator *device, size_t size)
+{
     size_t memory = device->memory ? device->memory : SIZE_MAX;
     size_t used = atomic_load(&device->used);
     do
@@ -98,29 +112,76 @@ static mtpool_status commit(void *context, void *address, size_t size)
     return MTPOOL_OK;
 }
 
-static mtpool_status decommit(void *context, void *address, size_t size)
+static mtpool_status commit(void *context, void *address, size_t size)
 {
     (void)address;
     struct simulator *device = context;
-    atomic_fetch_sub(&device->used, size);
+    mtpool_status status = take_memory(device, size);
+    for (size_t piece; status == MTPOOL_OK && size; size -= piece) {
+        piece = min_size(size, piece_size(device));
+        spend(device, DRIVER_CREATE, piece);
+        spend(device, DRIVER_MAP, piece);
+    }
+    return status;
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static mtpool_status alias_piece(void *context, void *from, void *to, size_t size)
+{
+    (void)to;
+    struct simulator *device = context;
+    spend(device, DRIVER_MAP, size);
+    pthread_mutex_lock(&device->lock);
+    bool is_noted = tsearch(from, &device->aliases, compare_addresses) != NULL;
+    pthread_mutex_unlock(&device->lock);
+    return is_noted ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
+}
+
+static mtpool_status decommit(void *context, void *address, size_t size)
+{
+    struct simulator *device = context;
+    spend(device, DRIVER_UNMAP, size);
+    pthread_mutex_lock(&device->lock);
+    bool was_alias = tdelete(address, &device->aliases, compare_addresses) != NULL;
+    pthread_mutex_unlock(&device->lock);
+    if (!was_alias) {
+        spend(device, DRIVER_RELEASE, size);
+        atomic_fetch_sub(&device->used, size);
+    }
     return MTPOOL_OK;
+}
+
+/* The driver packs small allocations into shared pages. */
+static size_t bytes_taken_for(size_t size)
+{
+    return size > PAGE_SIZE / 2 ? align_up(size, PAGE_SIZE) : size;
 }
 
 static mtpool_status allocate(void *context, size_t size, void **base)
 {
-    mtpool_status status = commit(context, NULL, size);
+    struct simulator *device = context;
+    spend(device, DRIVER_ALLOC, size);
+    mtpool_status status = take_memory(device, bytes_taken_for(size));
     if (status != MTPOOL_OK)
         return status;
     status = reserve_addresses(context, size, base);
     if (status != MTPOOL_OK)
-        decommit(context, NULL, size);
+        atomic_fetch_sub(&device->used, bytes_taken_for(size));
     return status;
 }
 
 static mtpool_status release(void *context, void *base, size_t size)
 {
+    struct simulator *device = context;
+    spend(device, DRIVER_FREE, size);
     mtpool_status status = release_addresses(context, base, size);
-    return status == MTPOOL_OK ? decommit(context, base, size) : status;
+    if (status == MTPOOL_OK)
+        atomic_fetch_sub(&device->used, bytes_taken_for(size));
+    return status;
 }
 
 static mtpool_status memory_info(void *context, size_t *available, size_t *total)
@@ -136,6 +197,7 @@ static mtpool_status memory_info(void *context, size_t *available, size_t *total
 static mtpool_status synchronize(void *context)
 {
     struct simulator *device = context;
+    spend(device, DRIVER_SYNCHRONIZE, 0);
     uint64_t finished = atomic_load(&device->finished);
     while (
         !atomic_compare_exchange_weak(&device->finished, &finished, atomic_load(&device->fences)))
@@ -146,6 +208,7 @@ static mtpool_status synchronize(void *context)
 static mtpool_status record_device_fence(void *context, void **recorded)
 {
     struct simulator *device = context;
+    spend(device, DRIVER_EVENT, 0);
     struct fence *fence = new_array(1, sizeof *fence);
     fence->number = atomic_fetch_add(&device->fences, 1) + 1;
     fence->due = atomic_load(&device->now) + device->lag;
@@ -174,6 +237,7 @@ static mtpool_status query_fence(void *context, void *recorded)
 {
     struct simulator *device = context;
     struct fence *fence = recorded;
+    spend(device, DRIVER_EVENT, 0);
     uint64_t now = atomic_load(&device->now);
     bool finished = now >= fence->due || atomic_load(&device->finished) >= fence->number ||
                     has_been_waited_for(fence, now);
@@ -205,5 +269,8 @@ mtpool_backend simulator_backend(const struct simulator *device)
         .commit = commit,
         .decommit = decommit,
         .unreserve = release_addresses,
+        .piece_size = piece_size(device),
+        .alloc_granularity = PAGE_SIZE,
+        .alias_piece = alias_piece,
     };
 }

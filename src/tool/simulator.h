@@ -1,5 +1,6 @@
-/* A simulated device. Its addresses have no memory behind them, so it can be any size, and they
- * are the same in every run. Its time is counted in events: work finishes `lag` after it is
+/* A simulated device, which takes memory as NVIDIA's driver does: plain chunks in whole pages, and
+ * virtual memory in pieces. Its addresses have no memory behind them, so it can be any size, and
+ * they are the same in every run. Its time is counted in events: work finishes `lag` after it is
  * queued, or when the host waits for it. */
 #ifndef TOOL_SIMULATOR_H
 #define TOOL_SIMULATOR_H
@@ -14,10 +15,13 @@ struct simulator {
     uint64_t lag;
     size_t memory; /* 0 for no bound */
     atomic_size_t used;
-    _Atomic uint64_t fences;   /* recorded so far, which numbers them */
-    _Atomic uint64_t finished; /* the last fence that a synchronize has covered */
+    _Atomic uint64_t fences;             /* recorded so far, which numbers them */
+    _Atomic uint64_t finished;           /* the last fence that a synchronize has covered */
+    _Atomic uint64_t driver_nanoseconds; /* that a real one would have taken for the calls */
 
-    pthread_mutex_t lock; /* over the ranges in use, which are sorted by address */
+    pthread_mutex_t lock; /* over the rest */
+    void *aliases;        /* a tsearch() tree of the addresses whose pieces have moved */
+    /* Those in use, sorted by address. */
     struct address_range *ranges;
     size_t range_count;
     size_t range_capacity;

@@ -157,7 +157,7 @@ static void only_lack_of_memory_is_reported_as_such(void)
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         void *base = NULL;
         CHECK_STATUS(CALL(places[i], alloc, 2 * GIB, &base), MTPOOL_OUT_OF_MEMORY);
-        CHECK_CONTAINS(mtp_cause(), "lloc");
+        CHECK(strstr(mtp_cause(), "lloc") || strstr(mtp_cause(), "cuMemHostRegister"));
         sim_fail(SIM_ALLOC, 0, 1, SIM_UNKNOWN_ERROR);
         CHECK_STATUS(CALL(places[i], alloc, MIB, &base), MTPOOL_DRIVER_ERROR);
         sim_fail(SIM_SYNCHRONIZE, 0, 1, SIM_OUT_OF_MEMORY);

@@ -61,6 +61,8 @@ static void limits_are_shares_of_the_right_memory(void)
     struct sysinfo machine;
     CHECK_EQ(sysinfo(&machine), 0);
     open_pool("-pinned", NULL);
+    CHECK_EQ(stats_of(pool).limit, SIZE_MAX);
+    open_pool("-pinned", "limit=50%");
     CHECK_EQ(stats_of(pool).limit, machine.totalram * machine.mem_unit / 2);
 }
 

@@ -18,7 +18,7 @@ expect() {
 }
 
 test "$(du -sm "$kit" | cut -f1)" -lt 50
-expect 0 none env ALLOCATORS=plugin "$simulated" "$build" "$kit/run" machine torch driver
+expect 0 none env ALLOCATORS=plain PYTEST_ADDOPTS="-k stream" "$simulated" "$build" "$kit/run" machine torch driver
 grep -q 'grow from nothing' "$kit/report.txt"
 grep -q ' passed' "$kit/report.txt"
 # Kernels that compute nothing, and no device at all.

@@ -12,7 +12,7 @@ for program; do
     mkdir -p "$kit/${program%/*}"
     ./libtool --mode=execute strip -o "$PWD/$kit/$program" "$program"
 done
-for library in libmtpool.so.0 libmtpool-malloc.so libmtpool-torch.so libmtpool-cupy.so; do
+for library in libmtpool.so.0 libmtpool-malloc.so; do
     strip --strip-debug -o "$kit/.libs/$library" ".libs/$library"
 done
 

@@ -12,7 +12,6 @@ REPORT=$(realpath "${REPORT:-$(dirname "$0")/report.txt}")
 cd "$(dirname "$0")" || exit
 export LD_LIBRARY_PATH=$PWD/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
-export MTPOOL_PLUGIN=$PWD/.libs/libmtpool-torch.so
 PYTHON=${PYTHON:-python3}
 unset GPU_OPTIONAL
 

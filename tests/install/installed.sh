@@ -115,26 +115,7 @@ a_static_program_gets_the_background_thread() {
     says out 'threads: 3'
 }
 
-python_loads_the_adapters() {
-    need python3
-    need_library libmtpool-torch.so
-    run 0 python3 - "$libdir" <<'END'
-import ctypes
-import sys
-
-torch = ctypes.CDLL(sys.argv[1] + "/libmtpool-torch.so")
-for name in "alloc", "free", "record_stream", "empty_cache", "detach_stream":
-    getattr(torch, "mtpool_torch_" + name)
-
-cupy = ctypes.CDLL(sys.argv[1] + "/libmtpool-cupy.so")
-cupy.mtpool_last_error.restype = ctypes.c_char_p
-assert not cupy.mtpool_cupy_malloc(None, ctypes.c_size_t(1), 99)
-print(cupy.mtpool_last_error().decode())
-END
-    grep -qi cuda out || fail 'the error does not name the place'
-}
-
 run_cases pkg_config_links_the_shared_library pkg_config_links_a_static_program \
     cmake_finds_the_package each_header_stands_alone the_manual_has_every_exported_name \
     the_command_runs the_drop_in_malloc_preloads the_drop_in_malloc_links \
-    a_static_program_gets_the_background_thread python_loads_the_adapters
+    a_static_program_gets_the_background_thread

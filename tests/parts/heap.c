@@ -230,7 +230,7 @@ static size_t unused_bytes(enum mtp_unused_choice choice)
     mtp_heap_take_unused(&heap, choice, &unused);
     check_invariants();
     size_t found = unused.found;
-    mtp_heap_restore_unused(&heap, &unused);
+    mtp_heap_restore_unused(&unused);
     return found;
 }
 

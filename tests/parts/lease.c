@@ -72,7 +72,7 @@ static void decommit(enum mtp_unused_choice choice, size_t wanted, bool may_fail
         if (!may_fail || !one_in(4))
             mtp_chunk_set_committed(
                 &chunk, mtp_span_range(container_of(link, struct mtp_span, link)), false);
-    mtp_heap_restore_unused(&heap, &unused);
+    mtp_heap_restore_unused(&unused);
 }
 
 static void move_window(void)

@@ -381,7 +381,7 @@ static struct lane busy_lane;
 static void stall_the_drain(void *unused, enum fake_call call)
 {
     (void)unused;
-    if (!is_lowering || call != FAKE_SYNCHRONIZE || !rig.pool->lanes.heap->window_size)
+    if (!is_lowering || call != FAKE_SYNCHRONIZE || !mtp_pool_heap(rig.pool)->window_size)
         return;
     is_lowering = false;
     fake_stream_hold(busy_lane.native);

@@ -5,7 +5,6 @@ The same checks run on the simulated driver and on a GPU. Simulated kernels comp
 is judged by copies, and by arithmetic only on hardware.
 """
 
-import ctypes
 import gc
 import os
 
@@ -13,49 +12,28 @@ import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
-ALLOCATORS = ("pytorch", "mtpool", "virtual", "plugin")
+ALLOCATORS = ("pytorch", "mtpool", "plain")  # the last is ours without virtual memory
 
 
 def pytest_addoption(parser):
     parser.addoption("--allocator", choices=ALLOCATORS, default="mtpool")
 
 
-def install_plugin(torch):
-    """As docs/frameworks.md has told users since the first release."""
-    path = os.environ["MTPOOL_PLUGIN"]
-    library = ctypes.CDLL(path)
-
-    def address(function):
-        return ctypes.cast(function, ctypes.c_void_p).value
-
-    plugin = torch.cuda.memory.CUDAPluggableAllocator(
-        path, "mtpool_torch_alloc", "mtpool_torch_free"
-    )
-    plugin.allocator().set_record_stream_fn(address(library.mtpool_torch_record_stream))
-    plugin.allocator().set_reset_fn(address(library.mtpool_torch_empty_cache))
-    torch.cuda.memory.change_current_allocator(plugin)
-
-
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*allocators): no other has this")
-    config.addinivalue_line("markers", "plugin: the released plug-in has this too")
     import mtpool.torch
-    import torch
 
     allocator = config.getoption("allocator")
-    if allocator == "plugin":
-        install_plugin(torch)
-    elif allocator != "pytorch":
-        mtpool.torch.install("virtual=on" if allocator == "virtual" else "")
+    if allocator != "pytorch":
+        mtpool.torch.install("virtual=off" if allocator == "plain" else "")
 
 
 def pytest_collection_modifyitems(config, items):
     allocator = config.getoption("allocator")
 
     def applies(item):
-        if only := item.get_closest_marker("only"):
-            return allocator in only.args
-        return allocator != "plugin" or item.get_closest_marker("plugin")
+        only = item.get_closest_marker("only")
+        return not only or allocator in only.args
 
     items[:] = filter(applies, items)
 

@@ -3,7 +3,7 @@
 python=$1
 shift
 status=0
-for allocator in ${ALLOCATORS:-pytorch mtpool virtual plugin}; do
+for allocator in ${ALLOCATORS:-pytorch mtpool plain}; do
     echo "-- $allocator"
     # The simulator says why it ends a process on its standard output.
     "$python" -m pytest -q -rfEs --tb=short --capture=sys --disable-warnings -p no:cacheprovider \

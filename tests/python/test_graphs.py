@@ -29,7 +29,6 @@ def capture_copies(source, pool=None, **how):
     return graph, output
 
 
-@pytest.mark.plugin
 @pytest.mark.parametrize("size", SIZES)
 def test_a_replay_overwrites_no_other_tensor(size):
     source, stream = filled(size, 1), torch.cuda.Stream()
@@ -44,7 +43,6 @@ def test_a_replay_overwrites_no_other_tensor(size):
     assert all(holds(other, 2) for other in others)
 
 
-@pytest.mark.plugin
 def test_a_second_capture_leaves_the_first_its_memory():
     sources = [filled(3 * MIB, value) for value in (1, 2, 3)]
     captured = [capture_copies(source) for source in sources]
@@ -53,7 +51,6 @@ def test_a_second_capture_leaves_the_first_its_memory():
     assert all(holds(output, value) for value, (_, output) in enumerate(captured, 1))
 
 
-@pytest.mark.plugin
 def test_a_capture_reuses_its_temporaries():
     source, graph, addresses = filled(8 * MIB, 1), torch.cuda.CUDAGraph(), set()
     with torch.cuda.graph(graph):
@@ -89,7 +86,6 @@ def test_an_ended_graph_gives_its_memory_back():
     assert torch.cuda.memory_reserved() <= before + 2 * MIB  # of the random generator
 
 
-@pytest.mark.plugin
 def test_branches_of_a_capture_share_no_block():
     left, right = filled(3 * MIB, 5), filled(3 * MIB, 6)
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -122,7 +118,6 @@ def test_a_branch_does_not_get_what_an_earlier_capture_made():
     assert not any(overlap(extent(tensor), freed) for tensor in [output, *branch])
 
 
-@pytest.mark.plugin
 def test_other_threads_allocate_during_a_capture():
     source, graph, results = filled(MIB, 7), torch.cuda.CUDAGraph(), []
 
@@ -139,7 +134,7 @@ def test_other_threads_allocate_during_a_capture():
     assert holds(output, 7) and len(results) == 15
 
 
-@pytest.mark.only("mtpool", "virtual", "plugin")
+@pytest.mark.only("mtpool", "plain")
 def test_emptying_the_cache_does_not_ruin_a_capture():
     source, graph = filled(MIB, 7), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

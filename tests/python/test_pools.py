@@ -56,7 +56,7 @@ def test_a_pool_is_under_the_fraction(small_device):
         empty(GIB + MIB)
 
 
-@pytest.mark.only("mtpool", "virtual")
+@pytest.mark.only("mtpool", "plain")
 def test_a_pool_gets_what_the_cache_held(small_device):
     pool = torch.cuda.MemPool()
     empty(700 * MIB)

@@ -1,14 +1,17 @@
 import contextlib
 import os
+import resource
 
 import pytest
 import torch
 import torch.distributed as dist
 from tensors import MIB, SIZES, filled, holds, on_host
 
+INHERITED = "inherited"
+
 
 def answer(options, questions, answers):
-    if options is not None:
+    if options not in (None, INHERITED):
         import mtpool.torch
 
         mtpool.torch.install(options)
@@ -25,6 +28,8 @@ def peer(options):
     context = torch.multiprocessing.get_context("spawn")
     questions, answers = context.Queue(), context.Queue()
     process = context.Process(target=answer, args=(options, questions, answers))
+    if options != INHERITED:
+        process._config.pop("mtpool", None)
     process.start()
     try:
         yield lambda tensor: questions.put(tensor) or answers.get(timeout=120)
@@ -46,18 +51,32 @@ def check_sharing(options):
     torch.cuda.ipc_collect()
 
 
-@pytest.mark.only("pytorch", "mtpool")
+@pytest.mark.only("pytorch", "plain")
 def test_a_process_on_pytorchs_allocator_opens_our_tensors():
     check_sharing(None)
 
 
-@pytest.mark.only("pytorch", "virtual")
 def test_a_process_on_mtpool_opens_our_tensors():
     check_sharing("")
 
 
-@pytest.mark.only("virtual")
-def test_tensors_in_one_piece_share_a_descriptor():
+@contextlib.contextmanager
+def few_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 30, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_child_that_installs_nothing_opens_a_tensor_of_many_pieces():
+    large = torch.empty(4096 * MIB, dtype=torch.uint8, device="cuda")[-MIB:]
+    large.copy_(on_host(MIB, 1))
+    with peer(INHERITED) as ask, few_descriptors():
+        assert ask(large) == (1, 1) and holds(large, 99)
+    torch.cuda.ipc_collect()
+
+
+def test_sharing_keeps_no_descriptor_for_each_tensor():
     tensors = [filled(100, 1) for _ in range(200)]
     handles = [tensors[0].untyped_storage()._share_cuda_()]
     before = len(os.listdir("/proc/self/fd"))

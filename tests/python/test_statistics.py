@@ -32,7 +32,6 @@ def test_a_tensor_counts_while_it_lives(size):
     assert figures(*names) == before
 
 
-@pytest.mark.plugin
 def test_an_empty_tensor_takes_nothing():
     assert empty(0).untyped_storage().nbytes() == 0
 
@@ -190,7 +189,6 @@ def test_pinned_memory_has_figures():
     assert stats["active_bytes.allocated"] == before + 4 * MIB
 
 
-@pytest.mark.plugin
 def test_large_tensors_fit_after_the_weights():
     if not IS_SIMULATED and torch.cuda.mem_get_info()[0] < 75 * GIB:
         pytest.skip("needs a free device of 80 GB")

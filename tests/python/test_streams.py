@@ -17,7 +17,6 @@ from tensors import (
     two_devices,
 )
 
-pytestmark = pytest.mark.plugin
 PER_THREAD_STREAM = 2
 
 
@@ -84,7 +83,7 @@ def test_the_per_thread_stream_serves_its_thread():
         assert len({empty(3 * MIB).data_ptr() for _ in range(50)}) <= 3
 
 
-@pytest.mark.only("mtpool", "virtual", "plugin")
+@pytest.mark.only("mtpool", "plain")
 def test_the_per_thread_stream_is_another_on_each_thread():
     def on_own_stream(work):
         with torch.cuda.stream(torch.cuda.ExternalStream(PER_THREAD_STREAM)):
@@ -96,7 +95,6 @@ def test_the_per_thread_stream_is_another_on_each_thread():
     assert holds(copy, 4)
 
 
-@pytest.mark.only("pytorch", "mtpool", "virtual")
 def test_an_external_stream_may_be_destroyed():
     runtime, handle = torch.cuda.cudart(), ctypes.c_void_p()
     torch.cuda.check_error(runtime.cudaStreamCreate(ctypes.addressof(handle)))
@@ -133,7 +131,6 @@ def test_copies_between_devices():
     assert holds(filled(3 * MIB, 6, "cuda:1").to("cuda:0").to("cuda:1"), 6)
 
 
-@pytest.mark.only("pytorch", "mtpool", "virtual")
 @pytest.mark.parametrize("stream_of", [torch.cuda.Stream, torch.cuda.default_stream])
 def test_record_stream_of_another_device(allocator, stream_of):
     two_devices()

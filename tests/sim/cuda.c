@@ -1,11 +1,14 @@
 /* libcuda.so.1. cuda.h checks each signature, and gives each function its versioned name. */
 #include "sim/cuda_face.h"
 
+#include <stdlib.h>
+
 enum {
     MAX_PUSHED = 8
 };
 
-const struct model_vendor model_vendor = {.place = "cuda", .alignment = 256, .needs_context = true};
+const struct model_vendor model_vendor = {
+    .place = "cuda", .alignment = 256, .alloc_page = SIM_PAGE, .needs_context = true};
 
 bool (*cuda_more_attributes)(int attribute, int device, int *value);
 
@@ -60,6 +63,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = sim_machine()->virtual_rdma;
     else if (attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
         *value = sim_machine()->virtual_memory && sim_machine()->exportable_memory;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED ||
+             attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
+        *value = sim_machine()->registers_host_memory;
     else if (!cuda_more_attributes || !cuda_more_attributes((int)attribute, device, value))
         model_misuse("attribute %d is not simulated", attribute);
     return cuDeviceGet(&device, device);
@@ -122,12 +128,12 @@ CUresult cuCtxSetCurrent(CUcontext context)
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
     *context = handle_of(model_thread.context);
-    return answer(model_query());
+    return answer(model_cheap_query());
 }
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
-    enum sim_result result = model_query();
+    enum sim_result result = model_cheap_query();
     if (result == SIM_OK && model_thread.context < 0)
         result = SIM_NO_CONTEXT;
     if (result == SIM_OK)
@@ -186,11 +192,50 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
     return answer(result);
 }
 
+/* Toolkits from 13 on declare only a later version. */
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
+{
+    REQUIRE(!dependencies && !count, "a capture's dependencies are not simulated");
+    struct model_capture_info info = {0};
+    enum sim_result result = sim_machine()->counts_cheap_queries || model_any_capture()
+                                 ? model_capture_info(stream, &info)
+                                 : model_cheap_query();
+    *status = cuda_capture_status(info);
+    if (id)
+        *id = info.id;
+    if (graph)
+        *graph = (CUgraph)info.graph;
+    return answer(result);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
-    struct model_capture_info info = {0};
-    enum sim_result result = model_capture_info(stream, &info);
-    *status = cuda_capture_status(info);
+    return cuStreamGetCaptureInfo_v2(stream, status, NULL, NULL, NULL, NULL);
+}
+
+/* Only an object with one reference, which a graph takes over, is simulated. */
+struct CUuserObject_st {
+    void *object;
+    CUhostFn destroy;
+};
+
+CUresult cuUserObjectCreate(CUuserObject *created, void *object, CUhostFn destroy,
+                            unsigned references, unsigned flags)
+{
+    REQUIRE(references == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC,
+            "such a user object is not simulated");
+    *created = model_new(sizeof **created);
+    **created = (struct CUuserObject_st){object, destroy};
+    return answer(model_query());
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
+{
+    REQUIRE(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, "such a reference is not simulated");
+    enum sim_result result =
+        model_graph_attach((struct sim_graph *)graph, object->destroy, object->object);
+    free(object);
     return answer(result);
 }
 

@@ -29,6 +29,18 @@ CUresult cuMemFreeHost(void *base)
     return answer(model_free_pinned(base));
 }
 
+CUresult cuMemHostRegister(void *base, size_t size, unsigned flags)
+{
+    REQUIRE(flags & CU_MEMHOSTREGISTER_PORTABLE, "memory for one context is not simulated");
+    return sim_machine()->registers_host_memory ? answer(model_register(base, size))
+                                                : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemHostUnregister(void *base)
+{
+    return answer(model_unregister(base));
+}
+
 CUresult cuMemGetInfo(size_t *available, size_t *total)
 {
     return answer(model_memory_info(available, total));

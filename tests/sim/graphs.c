@@ -4,6 +4,12 @@
 
 #include <stdlib.h>
 
+struct model_user_object {
+    struct model_user_object *next;
+    void (*destroy)(void *);
+    void *object;
+};
+
 static struct sim_graph *graphs;
 static uint64_t last_id;
 
@@ -29,6 +35,10 @@ void graphs_release(struct sim_graph *graph)
     if (--graph->references > 0)
         return;
     *link = graph->next;
+    for (struct model_user_object *ended; (ended = graph->user_objects); free(ended)) {
+        graph->user_objects = ended->next;
+        ended->destroy(ended->object);
+    }
     work_free_list(graph->first);
     free(graph);
 }
@@ -68,6 +78,15 @@ enum sim_result model_graph_release(struct sim_graph *graph)
 {
     DRIVER_CALL(SIM_QUERY);
     graphs_release(graph);
+    return SIM_OK;
+}
+
+enum sim_result model_graph_attach(struct sim_graph *graph, void (*destroy)(void *), void *object)
+{
+    DRIVER_CALL(SIM_QUERY);
+    struct model_user_object *added = model_new(sizeof *added);
+    *added = (struct model_user_object){(*link_to(graph))->user_objects, destroy, object};
+    graph->user_objects = added;
     return SIM_OK;
 }
 

@@ -30,6 +30,8 @@ static struct sim_machine machine = {
     .peer_access = true,
     .max_peers = 8,
     .exportable_memory = true,
+    .registers_host_memory = true,
+    .counts_cheap_queries = true,
     .driver_version = 13000,
     .copy_limit = (size_t)64 << 20,
     .races_are_misuse = true,
@@ -48,6 +50,7 @@ static atomic_bool used_by_application[SIM_MAX_DEVICES];
 static bool green_is_current[SIM_MAX_DEVICES]; /* on a thread of the application */
 static struct fault faults[SIM_ANY_CALL];
 static size_t calls[SIM_ANY_CALL + 1];
+static size_t driver_nanoseconds;
 
 void model_misuse(const char *format, ...)
 {
@@ -373,4 +376,20 @@ int sim_context_references(int device)
     LOCKED;
     require_device(device);
     return references[device];
+}
+
+void model_spend(enum driver_call call, size_t size)
+{
+    driver_nanoseconds += driver_cost(call, size);
+}
+
+size_t sim_driver_nanoseconds(void)
+{
+    LOCKED;
+    return driver_nanoseconds;
+}
+
+enum sim_result model_cheap_query(void)
+{
+    return !machine.counts_cheap_queries && model_is_running() ? SIM_OK : model_query();
 }

@@ -30,18 +30,30 @@ void memory_refund(int device, size_t size)
     used[device] -= size;
 }
 
+static size_t bytes_taken_for(size_t size, int device)
+{
+    size_t page = model_vendor.alloc_page;
+    return page && device != MODEL_PINNED && size > page / 2 ? (size + page - 1) / page * page
+                                                             : size;
+}
+
 static enum sim_result allocate(void **base, size_t size, int device, unsigned reachable_from)
 {
     REQUIRE(size > 0, "an allocation of 0 bytes");
     TRY(model_check_unsafe_call());
     struct region region = {.size = size, .device = device, .reachable_from = reachable_from};
+    size_t alignment = model_vendor.alloc_page && size > model_vendor.alloc_page / 2
+                           ? model_vendor.alloc_page
+                           : model_vendor.alignment;
     int protection = device == MODEL_PINNED ? PROT_READ | PROT_WRITE : PROT_NONE;
-    if (size > available_on(device) || !region_place(&region, model_vendor.alignment, protection))
+    if (bytes_taken_for(size, device) > available_on(device) ||
+        !region_place(&region, alignment, protection))
         return SIM_OUT_OF_MEMORY;
     if (device != MODEL_PINNED)
         region.contents = contents_create(size);
     region_add(&model_memory, region);
-    used[device] += size;
+    used[device] += bytes_taken_for(size, device);
+    model_spend(DRIVER_ALLOC, size);
     *base = (void *)region.start;
     return SIM_OK;
 }
@@ -93,7 +105,8 @@ static enum sim_result deallocate(void *base, int device)
     memory_require_unused(region);
     if (region->device != MODEL_PINNED)
         contents_discard(region->contents, region->size);
-    memory_refund(region->device, region->size);
+    memory_refund(region->device, bytes_taken_for(region->size, region->device));
+    model_spend(DRIVER_FREE, region->size);
     region_drop(&model_memory, region);
     return SIM_OK;
 }

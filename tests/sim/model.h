@@ -3,6 +3,7 @@
 #define TESTS_SIM_MODEL_H
 
 #include "sim/sim.h"
+#include "tool/driver_costs.h"
 
 #include <stdint.h>
 
@@ -12,6 +13,7 @@
 extern const struct model_vendor {
     const char *place;
     size_t alignment;           /* memory gets this much and no more */
+    size_t alloc_page;          /* device allocations above half of it take whole ones; may be 0 */
     bool needs_context;         /* otherwise a thread without a device uses device 0 */
     bool rerecord_is_undefined; /* of a pending event */
     bool query_reads_stream;    /* the one that the event was last recorded on */
@@ -85,6 +87,7 @@ enum sim_result model_admit(enum sim_call call);
 
 /* Under the lock. */
 bool model_is_lost(void);
+void model_spend(enum driver_call call, size_t size);
 void model_application_uses(int device);
 /* The device on which a driver call of this thread acts. */
 int model_device(void);
@@ -94,6 +97,8 @@ bool model_is_running(void);
 
 enum sim_result model_init(void);
 enum sim_result model_query(void);
+/* For a question about the calling thread, which a real driver answers without a lock. */
+enum sim_result model_cheap_query(void);
 enum sim_result model_count_devices(int *count);
 enum sim_result model_retain(int device);
 enum sim_result model_release(int device);
@@ -264,6 +269,8 @@ enum sim_result model_stream_is_capturing(void *stream, bool *capturing);
 /* An executable graph is one more reference to the captured one. */
 enum sim_result model_graph_retain(struct sim_graph *graph);
 enum sim_result model_graph_release(struct sim_graph *graph);
+/* `destroy` runs under the lock, when the graph's last reference has gone. */
+enum sim_result model_graph_attach(struct sim_graph *graph, void (*destroy)(void *), void *object);
 enum sim_result model_graph_count_nodes(struct sim_graph *graph, size_t *count);
 enum sim_result model_graph_launch(struct sim_graph *graph, void *stream);
 

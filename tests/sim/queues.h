@@ -72,6 +72,7 @@ struct model_queue {
 };
 
 struct sim_graph {
+    struct model_user_object *user_objects;
     struct sim_graph *next;
     uint64_t id;
     int references;

@@ -38,14 +38,15 @@ enum {
 /* ---- The machine ---- */
 
 struct sim_machine {
-    int devices;            /* 2 */
-    size_t device_memory;   /* 1 GiB each */
-    size_t pinned_memory;   /* no bound */
-    bool virtual_memory;    /* true */
-    bool virtual_rdma;      /* true: pages may be made for GPUDirect RDMA */
-    bool peer_access;       /* true */
-    int max_peers;          /* 8: the other devices that may be given access to one's memory */
-    bool exportable_memory; /* true: pages may be made for export as file descriptors */
+    int devices;                /* 2 */
+    size_t device_memory;       /* 1 GiB each */
+    size_t pinned_memory;       /* no bound */
+    bool virtual_memory;        /* true */
+    bool virtual_rdma;          /* true: pages may be made for GPUDirect RDMA */
+    bool peer_access;           /* true */
+    int max_peers;              /* 8: the other devices that may be given access to one's memory */
+    bool exportable_memory;     /* true: pages may be made for export as file descriptors */
+    bool registers_host_memory; /* true */
     /* false. cuda.h leaves open whether a green context's stream is "from the same context" as an
      * event of the primary one. */
     bool green_streams_refuse_events;
@@ -56,6 +57,9 @@ struct sim_machine {
     /* 64 MiB. A larger copy or fill is ordered and checked like any other, but moves no data, so
      * that a full device needs little of the host's memory. */
     size_t copy_limit;
+    /* true. Otherwise the questions that a real driver answers without a lock take none here, and
+     * are neither counted nor made to fail. */
+    bool counts_cheap_queries;
     bool races_are_misuse; /* true. Otherwise early reuse shows only as wrong data. */
     bool misuse_aborts;    /* false. For a backtrace, in place of SIM_EXIT_MISUSE. */
 };
@@ -185,6 +189,8 @@ enum sim_result sim_last_error(void);
 void sim_lose_devices(void);
 
 size_t sim_calls(enum sim_call call);
+/* What an H100's driver would have taken for the calls that get and return memory. */
+size_t sim_driver_nanoseconds(void);
 size_t sim_device_bytes(int device);
 size_t sim_pinned_bytes(void);
 size_t sim_address_ranges(void);

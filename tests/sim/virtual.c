@@ -73,6 +73,7 @@ enum sim_result model_page_create(struct model_page **page, struct model_page_tr
     REQUIRE(!traits.exportable || machine->exportable_memory, "this device cannot export memory");
     if (!memory_charge(traits.device, traits.size))
         return SIM_OUT_OF_MEMORY;
+    model_spend(DRIVER_CREATE, traits.size);
     *page = new_page(traits, contents_create(traits.size));
     return SIM_OK;
 }
@@ -86,6 +87,7 @@ static void free_if_unused(struct model_page *page)
         memory_refund(page->traits.device, page->traits.size);
     if (!page->imported && !page->exported)
         contents_discard(page->contents, page->traits.size);
+    model_spend(DRIVER_RELEASE, page->traits.size);
     page_count--;
     free(page);
 }
@@ -153,6 +155,7 @@ enum sim_result model_map(void *address, size_t size, struct model_page *page)
     REQUIRE(!region_find(&model_memory, start, size), "%p is mapped twice", address);
     REQUIRE(page->handles > 0 && size == page->traits.size, "the handle does not fit the mapping");
     page->mappings++;
+    model_spend(DRIVER_MAP, size);
     region_add(&model_memory, (struct region){.kind = REGION_MAPPING,
                                               .start = start,
                                               .size = size,
@@ -179,6 +182,7 @@ enum sim_result model_unmap(void *address, size_t size)
     REQUIRE(region->size == size, "%zu bytes at %p are several mappings", size, address);
     memory_require_unused(region);
     region->page->mappings--;
+    model_spend(DRIVER_UNMAP, size);
     free_if_unused(region->page);
     region_drop(&model_memory, region);
     return SIM_OK;

@@ -61,12 +61,32 @@ the_simulated_device_takes_no_memory() {
     check "$(figure 'peak reserved') >= 2700000000000"
 }
 
-virtual_memory_has_pages_of_2_mib() {
+memory_comes_in_pages_of_2_mib() {
     echo "a 1 $((3 * MIB))" >trace
     run 0 mtpool replay trace --options virtual=on --find-limit
     check "$(figure 'smallest limit') == 4 * MIB"
     run 0 mtpool replay trace --options ' Virtual = off, ' --find-limit
-    check "$(figure 'smallest limit') == 3 * MIB"
+    check "$(figure 'smallest limit') == 4 * MIB"
+    echo "a 1 $((MIB / 2))" >trace
+    run 0 mtpool replay trace --find-limit
+    check "$(figure 'smallest limit') == MIB / 2"
+}
+
+# The block in the middle of a piece keeps all of it, as on a device.
+virtual_memory_goes_back_in_whole_pieces() {
+    printf 'a 1 %d\nf 1\n' $((4 * MIB)) >trace
+    printf 'a 2 %d\na 3 %d\nf 2\na 4 %d\n' $((2 * MIB)) $((2 * MIB)) $((8188 * MIB)) >>trace
+    run 0 mtpool replay trace --options virtual=on --memory 8G
+    echo "a 5 $((2 * MIB))" >>trace
+    run 0 mtpool replay trace --options virtual=on --memory 8G
+    sed -i "s/$((8188 * MIB))/$((8190 * MIB))/; /^a 5/d" trace
+    run 1 mtpool replay trace --options virtual=on --memory 8G
+}
+
+the_drivers_time_goes_with_the_handles() {
+    echo "a 1 $((400 * MIB))" >trace
+    run 0 mtpool replay trace --options virtual=on
+    says out "ms in an H100's driver  0.4"
 }
 
 the_limit_found_is_an_edge() {
@@ -150,7 +170,8 @@ bad_arguments() {
 }
 
 run_cases figures_are_the_traces json_has_the_same_figures every_run_prints_the_same \
-    the_simulated_device_takes_no_memory virtual_memory_has_pages_of_2_mib \
+    the_simulated_device_takes_no_memory memory_comes_in_pages_of_2_mib virtual_memory_goes_back_in_whole_pieces \
+    the_drivers_time_goes_with_the_handles \
     the_limit_found_is_an_edge a_failure_shows_the_report streams_hold_memory_while_work_lags \
     threads_and_streams_are_real more_threads_and_streams_than_seats a_real_place_replays \
     bad_arguments

@@ -15,7 +15,20 @@ metadata_is_under_one_percent() {
             replays=$((replays + 1))
         done
     done
-    check "replays == 12"
+    check "replays == 24"
+}
+
+# Expandable segments hold 1.12, 1.02, 1.10 and 2.35 times the live bytes on these.
+the_python_packages_options_hold_little() {
+    local name thousandths options=virtual=on,cross_stream_reuse=off,alignment=512
+    while read -r name thousandths; do
+        run 0 mtpool replay "$top_srcdir/bench/traces/h100_$name.trace.gz" --options $options
+        check "$(figure 'peak reserved') * 1000 <= $(figure 'peak live') * thousandths"
+        check "$(figure synchronizations) == 0"
+        [[ $name == server ]] ||
+            run 0 mtpool replay "$top_srcdir/bench/traces/h100_$name.trace.gz" \
+                --options "$options,limit=$(($(figure 'peak live') * 1015 / 1000))"
+    done <<<$'finetune 1060\nmoe 1025\nfsdp 1050\nserver 2350'
 }
 
 version_1_still_replays() {
@@ -66,6 +79,7 @@ a_full_disk_spares_the_program() {
     says out 50000
 }
 
-run_cases metadata_is_under_one_percent version_1_still_replays version_1_is_what_is_recorded \
+run_cases metadata_is_under_one_percent the_python_packages_options_hold_little \
+    version_1_still_replays version_1_is_what_is_recorded \
     a_threaded_program_under_the_drop_in_malloc each_process_has_its_own_file \
     a_full_disk_spares_the_program

@@ -51,16 +51,23 @@ static bool is_in_capture(c10::cuda::CUDAStream stream)
             open_gate(each);
 }
 
-bool captures::note_use(void *block, c10::Stream stream)
+MempoolId_t captures::pool_of(c10::Stream stream)
 {
     std::lock_guard locked(lock_);
-    for (const capture &each : open_) {
-        if (each.holds_gate && each.is_capturing(stream)) {
-            kept_[block].users.insert(each.id);
-            return has_kept_ = true;
-        }
-    }
-    return false;
+    for (const capture &each : open_)
+        if (each.holds_gate && each.is_capturing(stream))
+            return each.id;
+    return {};
+}
+
+bool captures::note_use(void *block, c10::Stream stream)
+{
+    MempoolId_t id = pool_of(stream);
+    if (id == MempoolId_t{})
+        return false;
+    std::lock_guard locked(lock_);
+    kept_[block].users.insert(id);
+    return has_kept_ = true;
 }
 
 bool captures::postpone_free(void *block)

@@ -34,6 +34,8 @@ class captures
             open_abandoned_gates();
     }
 
+    /* Of the capture that involves a stream; (0, 0) for none. */
+    MempoolId_t pool_of(c10::Stream stream);
     /* Keeps the block if the stream is capturing. */
     bool note_use(void *block, c10::Stream stream);
 

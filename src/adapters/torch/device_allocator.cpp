@@ -4,6 +4,7 @@
 #include "snapshot.hpp"
 
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
 
 #include <span>
 
@@ -43,10 +44,40 @@ static DeviceIndex current_device()
     return device;
 }
 
+/* Programs on the driver's interface count on a thread that has allocated to have a context. */
+[[gnu::noinline]] static DeviceIndex enter_context()
+{
+    DeviceIndex device = current_device();
+    C10_CUDA_CHECK(cudaSetDevice(device));
+    return device;
+}
+
+/* As current_device(), without the lock in cudaGetDevice(). PyTorch may have put off a change of
+ * device, to avoid starting one that is never used. */
+static DeviceIndex device_for_allocation()
+{
+    c10::cuda::SetTargetDevice();
+    int device = mtp_python_current_device();
+    return device >= 0 ? static_cast<DeviceIndex>(device) : enter_context();
+}
+
+/* While caching is off, tensors are the driver's, for tools such as Compute Sanitizer to see. */
+static void *allocate_uncached(std::size_t size)
+{
+    void *block = nullptr;
+    C10_CUDA_CHECK(cudaMalloc(&block, size));
+    return block;
+}
+
+static void free_uncached(void *block)
+{
+    C10_CUDA_CHECK_WARN(cudaFree(block));
+}
+
 [[gnu::flatten]] static void free_tensor(void *block)
 {
-    if (has_exports.load(std::memory_order_relaxed)) [[unlikely]]
-        end_export(block);
+    if (has_offers.load(std::memory_order_relaxed)) [[unlikely]]
+        withdraw_offer(block);
     place::free(block);
 }
 
@@ -65,14 +96,10 @@ static place &place_of_block(const void *block)
 class device_allocator final : public CUDAAllocator
 {
   public:
-    explicit device_allocator(std::string options) : options_(std::move(options))
-    {
-    }
-
     void init(int count) override
     {
         for (; device_count < count; device_count++)
-            devices[device_count] = new place(device_count, options_);
+            devices[device_count] = new place(device_count);
     }
 
     bool initialized() override
@@ -89,10 +116,16 @@ class device_allocator final : public CUDAAllocator
 
     [[gnu::flatten]] DataPtr allocate(std::size_t size) override
     {
+        if (!size) [[unlikely]]
+            return owning(nullptr, current_device());
         graphs.notice_failures();
-        c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-        DeviceIndex device = stream.device_index();
-        return owning(size ? device_place(device).allocate(size, stream) : nullptr, device);
+        DeviceIndex device = device_for_allocation();
+        if (!isEnabled()) [[unlikely]] {
+            void *block = allocate_uncached(size);
+            return {block, block, free_uncached, {c10::kCUDA, device}};
+        }
+        return owning(device_place(device).allocate(size, c10::cuda::getCurrentCUDAStream(device)),
+                      device);
     }
 
     void *raw_alloc(std::size_t size) override
@@ -100,14 +133,15 @@ class device_allocator final : public CUDAAllocator
         return allocate(size).release_context();
     }
 
-    /* A bare handle may be anybody's. */
     void *raw_alloc_with_stream(std::size_t size, cudaStream_t stream) override
     {
-        c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream();
-        if (!size || stream == current.stream())
+        if (!size || !isEnabled())
+            return raw_alloc(size);
+        c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device_for_allocation());
+        if (stream == current.stream())
             return raw_alloc(size);
         return device_place(current.device_index())
-            .allocate(size, {stream, current.device_index(), stream != nullptr});
+            .allocate(size, stream_key::of(stream, current.device_index()));
     }
 
     DataPtr allocateWithAddress(std::size_t size, void *address)
@@ -119,6 +153,8 @@ class device_allocator final : public CUDAAllocator
 
     void raw_delete(void *block) override
     {
+        if (!isEnabled() && !live_blocks.find(block).lane)
+            return free_uncached(block);
         if (block)
             place_of_block(block);
         free_tensor(block);
@@ -126,7 +162,7 @@ class device_allocator final : public CUDAAllocator
 
     c10::DeleterFnPtr raw_deleter() const override
     {
-        return free_tensor;
+        return isEnabled() ? free_tensor : free_uncached;
     }
 
     using CUDAAllocator::recordStream;
@@ -194,13 +230,11 @@ class device_allocator final : public CUDAAllocator
     void enable(bool is_on) override
     {
         is_enabled_ = is_on;
-        for (place *each : all_places())
-            each->configure(is_on ? "direct_above=off" : "direct_above=0");
     }
 
     bool isEnabled() const override
     {
-        return is_enabled_;
+        return is_enabled_.load(std::memory_order_relaxed);
     }
 
     double getMemoryFraction(DeviceIndex device) override
@@ -330,14 +364,15 @@ class device_allocator final : public CUDAAllocator
         device_place(device).reset_peaks();
     }
 
-    /* cuDNN chooses its workspace by this: the most that one request could get. */
+    /* cuDNN chooses its workspace by this: about the most that one request could get. It asks for
+     * less if that fails. */
     void cacheInfo(DeviceIndex device, std::size_t *largest) override
     {
         mtpool_stats stats;
         check(mtpool_get_stats(device_place(device).main_pool().handle, &stats, sizeof stats));
         if (!*largest)
             *largest = std::min(getMemoryInfo(device).first, stats.limit - stats.reserved);
-        *largest = std::max(*largest, stats.largest_free);
+        *largest = std::max({*largest, stats.largest_free, stats.pending});
     }
 
     /* No segment belongs to a stream. */
@@ -358,9 +393,10 @@ class device_allocator final : public CUDAAllocator
                 active += result.segments.emplace_back(std::move(segment)).active_size;
             if (!includes_traces)
                 continue;
+            /* As in PyTorch, a snapshot shows in the histories of later ones. */
+            result.device_traces.push_back(each->events.entries());
             if (each->events.is_on())
                 each->events.note_bare(TraceEntry::SNAPSHOT, {nullptr, active, nullptr, id});
-            result.device_traces.push_back(each->events.entries());
             std::ranges::move(each->events.annotations(),
                               std::back_inserter(result.external_annotations));
         }
@@ -458,13 +494,13 @@ class device_allocator final : public CUDAAllocator
                                                          backing.bytes_by_pool.end());
     }
 
-    const std::string options_;
-    std::atomic<bool> is_enabled_{true};
+    std::atomic<bool> is_enabled_{
+        !c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false)};
 };
 
-CUDAAllocator *make_device_allocator(std::string options)
+CUDAAllocator *make_device_allocator()
 {
-    return new device_allocator(std::move(options));
+    return new device_allocator;
 }
 
 } // namespace mtp::torch

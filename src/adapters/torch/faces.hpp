@@ -14,7 +14,7 @@
 namespace mtp::torch
 {
 
-CUDAAllocator *make_device_allocator(std::string options);
+CUDAAllocator *make_device_allocator();
 at::HostAllocator *make_host_allocator(std::string options);
 
 place &device_place(c10::DeviceIndex device);

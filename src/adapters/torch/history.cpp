@@ -95,10 +95,10 @@ void history::note(TraceEntry::Action action, const event &what, const std::stri
     append(action, what, stack, label ? *label : user_metadata);
 }
 
-void history::note_bare(TraceEntry::Action action, const event &what)
+void history::note_bare(TraceEntry::Action action, const event &what, const call_stack &stack)
 {
     std::lock_guard locked(lock_);
-    append(action, what, nullptr, user_metadata);
+    append(action, what, stack, user_metadata);
 }
 
 void history::annotate(const std::vector<std::pair<std::string, std::string>> &labels)

@@ -58,8 +58,10 @@ class history
     void note_free(const event &what);
     /* Any other action; `label` replaces the thread's metadata. */
     void note(TraceEntry::Action action, const event &what, const std::string *label = nullptr);
-    /* The same, with no stack: for a caller that must not wait for Python. */
-    void note_bare(TraceEntry::Action action, const event &what);
+    /* The same, for a caller that must not wait for Python. */
+    void note_bare(TraceEntry::Action action, const event &what, const call_stack &stack = nullptr);
+    /* Null unless the settings ask for that many stacks. */
+    call_stack gather(RecordContext need);
     void annotate(const std::vector<std::pair<std::string, std::string>> &labels);
 
     call_stack stack_of(const void *block);
@@ -67,7 +69,6 @@ class history
     std::vector<AnnotationEntry> annotations();
 
   private:
-    call_stack gather(RecordContext need);
     void append(TraceEntry::Action action, const event &what, const call_stack &stack,
                 const std::string &label);
 

@@ -25,12 +25,9 @@ class host_allocator final : public at::HostAllocator
     c10::DataPtr allocate(std::size_t size) override
     {
         graphs.notice_failures();
-        void *block = size ? pinned_.allocate(size, stream_key{}) : nullptr;
-        c10::DataPtr result(block, block, free_pinned, c10::kCPU);
-        /* Not every kernel that is given pinned memory records that. */
-        if (block && open_captures)
-            graphs.note_use(block, c10::cuda::getCurrentCUDAStream());
-        return result;
+        if (size && open_captures) [[unlikely]]
+            return allocate_beside_capture(size);
+        return owning(size ? pinned_.allocate(size, stream_key{}) : nullptr);
     }
 
     c10::DeleterFnPtr raw_deleter() const override
@@ -61,8 +58,8 @@ class host_allocator final : public at::HostAllocator
 
     void begin_allocate_to_pool(MempoolId_t id, captures::filter is_capturing) override
     {
-        graphs.begin(id, std::move(is_capturing));
         pinned_.privates.retain(id);
+        graphs.begin(id, std::move(is_capturing));
     }
 
     void end_allocate_to_pool(MempoolId_t id) override
@@ -76,9 +73,12 @@ class host_allocator final : public at::HostAllocator
         if (pinned_.privates.use_count(id))
             return;
         graphs.release(id);
-        pinned_.empty_cache(id);
-        std::lock_guard locked(lock_);
-        host_pools_.erase(id);
+        std::unique_lock locked(lock_);
+        bool was_host_pool = host_pools_.erase(id);
+        locked.unlock();
+        /* A graph may end at any moment, and its memory can wait for the next emptying. */
+        if (was_host_pool)
+            pinned_.empty_cache(id);
     }
 
     /* ---- HostMemPool ---- */
@@ -189,6 +189,24 @@ class host_allocator final : public at::HostAllocator
 #endif
 
   private:
+    static c10::DataPtr owning(void *block)
+    {
+        return {block, block, free_pinned, c10::kCPU};
+    }
+
+    /* Not every kernel that is given pinned memory records that. So a capture's blocks are in its
+     * graph's pool, where only its captures reuse them. Those of a HostMemPool count as used. */
+    c10::DataPtr allocate_beside_capture(std::size_t size)
+    {
+        c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+        bool is_routed = pinned_.privates.has_routes();
+        c10::DataPtr result = owning(pinned_.allocate(
+            size, stream_key{}, is_routed ? MempoolId_t{} : graphs.pool_of(stream)));
+        if (is_routed)
+            graphs.note_use(result.get(), stream);
+        return result;
+    }
+
     bool is_block(const void *address)
     {
         const lane *used = lanes[live_blocks.find(address).lane];

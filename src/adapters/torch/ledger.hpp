@@ -2,8 +2,9 @@
  * that size and the block's lane, in a sparse table by address.
  *
  * Blocks take at least one unit, so at most one starts in a unit, and at most one long block starts
- * in a page. An entry belongs to the block's owner, and the pool orders one owner after the last;
- * only snapshots read those of others. */
+ * in a page. Every block that a thread can cache is short. Their entries lie as far apart as the
+ * blocks do, so threads that hit share no cache line here. An entry belongs to the block's owner,
+ * and the pool orders one owner after the last; only snapshots read those of others. */
 #ifndef MTP_TORCH_LEDGER_HPP
 #define MTP_TORCH_LEDGER_HPP
 
@@ -37,13 +38,13 @@ class ledger
         if (!found && !(found = add_leaf(block)))
             return false;
         std::size_t at = unit_of(block);
-        if (details.requested < page)
-            found->short_blocks[at].store(
-                static_cast<std::uint32_t>(details.requested << lane_bits | details.lane), relaxed);
-        else
-            found->long_blocks[at / units_a_page].store(
-                (details.requested * units_a_page + at % units_a_page) << lane_bits | details.lane,
-                relaxed);
+        std::uint64_t word = details.requested << lane_bits | details.lane;
+        if (details.requested <= page) {
+            found->short_blocks[at].store(word, relaxed);
+        } else {
+            found->long_blocks[at / units_a_page].word.store(word, relaxed);
+            found->long_blocks[at / units_a_page].start.store(block, relaxed);
+        }
         return true;
     }
 
@@ -60,14 +61,18 @@ class ledger
   private:
     static constexpr auto relaxed = std::memory_order_relaxed;
     static constexpr unsigned lane_bits = 16;
-    static constexpr std::size_t page = 32 << 10;
+    static constexpr std::size_t page = 1 << 20;
     static constexpr std::size_t units_a_page = page / unit;
     static constexpr std::size_t leaf_bytes = std::size_t{1} << 30;
     static constexpr std::size_t leaf_count = (std::size_t{1} << 48) / leaf_bytes;
 
+    /* A word has the size above the lane. */
     struct leaf {
-        std::atomic<std::uint64_t> long_blocks[leaf_bytes / page];  /* size, unit in page, lane */
-        std::atomic<std::uint32_t> short_blocks[leaf_bytes / unit]; /* size, lane */
+        struct {
+            std::atomic<const void *> start;
+            std::atomic<std::uint64_t> word;
+        } long_blocks[leaf_bytes / page];
+        std::atomic<std::uint64_t> short_blocks[leaf_bytes / unit];
     };
 
     static std::size_t leaf_index(const void *block)
@@ -104,14 +109,12 @@ class ledger
         if (!found)
             return {};
         std::size_t at = unit_of(block);
-        std::uint64_t word = found->long_blocks[at / units_a_page].load(relaxed);
-        if (word && (word >> lane_bits) % units_a_page == at % units_a_page) {
-            if (removes)
-                found->long_blocks[at / units_a_page].store(0, relaxed);
-            return {static_cast<std::uint16_t>(word), (word >> lane_bits) / units_a_page};
-        }
-        word = found->short_blocks[at].load(relaxed);
-        if (removes)
+        auto &long_block = found->long_blocks[at / units_a_page];
+        bool is_long = long_block.start.load(relaxed) == block;
+        std::uint64_t word = (is_long ? long_block.word : found->short_blocks[at]).load(relaxed);
+        if (removes && is_long)
+            long_block.start.store(nullptr, relaxed);
+        else if (removes && word)
             found->short_blocks[at].store(0, relaxed);
         return {static_cast<std::uint16_t>(word), word >> lane_bits};
     }

@@ -1,20 +1,50 @@
 #include "place.hpp"
 
 #include <c10/core/impl/PyInterpreter.h>
+#include <c10/util/ScopeExit.h>
 
 namespace mtp::torch
 {
 
 /* The private pool for which this thread may be making the main one grow. */
 static thread_local MempoolId_t borrower;
+/* Of the empty_cache() that it is in. The pool's callback must not wait for Python to gather one.
+ */
+static thread_local call_stack stack_of_release;
+
+/* The pool asks only the streams that it has by name whether they are capturing. While this exists
+ * it does not wait for the device either, if the given stream is. */
+class capture_guard
+{
+  public:
+    capture_guard(const pool &main, cudaStream_t stream)
+        : capture(mtp_python_capture_id(stream)), pool_(main.handle)
+    {
+        if (capture)
+            check(mtpool_capture_gate_close(pool_));
+    }
+
+    capture_guard(const capture_guard &) = delete;
+
+    ~capture_guard()
+    {
+        if (capture)
+            mtpool_capture_gate_open(pool_);
+    }
+
+    const std::uint64_t capture; /* 0 for none */
+
+  private:
+    mtpool *pool_;
+};
 
 [[gnu::noinline]] pool &place::main_pool()
 {
     if (!main_) [[unlikely]] {
         std::lock_guard locked(making_main_);
         if (!main_)
-            main_ =
-                new pool(*this, is_pinned() ? "cuda-pinned" : c10::str("cuda:", +device), options_);
+            main_ = new pool(*this, is_pinned() ? mtpool_create("cuda-pinned", options_.c_str())
+                                                : mtp_python_pool(device));
     }
     return *main_;
 }
@@ -53,6 +83,9 @@ void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpoo
     const lane &used = target.lane_for(key);
     request.struct_size = sizeof request;
     request.stream = target.stream_of(used);
+    /* Direct I/O needs its buffers to start on a page. */
+    if (is_pinned() && size >= host_page)
+        request.alignment = host_page;
     borrower = target.id;
     void *block =
         mtpool_alloc_with(target.handle, std::max(rounded(size), target.chunk_size), &request);
@@ -66,13 +99,20 @@ void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpoo
     return block ? hand_out(own_state(), used.number, block, size) : nullptr;
 }
 
-void *place::allocate(std::size_t size, const stream_key &key)
+void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
 {
     if (size > largest_request)
         give_up(size, key, "No device has that much.");
     pool &main = main_pool();
-    std::shared_ptr<pool> routed =
-        privates.has_routes() ? privates.route(main, key, size) : nullptr;
+    const capture_guard guard(main, key.native);
+    std::shared_ptr<pool> routed = id != MempoolId_t{}     ? privates.pool_for(main, id, key, size)
+                                   : privates.has_routes() ? privates.route(main, key, size)
+                                                           : nullptr;
+    /* Such a graph may also use its stream's memory, as it would under PyTorch's allocator. */
+    if (!routed && guard.capture)
+        if (void *block =
+                try_in(*privates.pool_for_capture(main, guard.capture, key), size, key, {}))
+            return block;
     pool &target = routed ? *routed : main;
     void *block = try_in(target, size, key, {});
     return block ? block : recover(target, size, key);
@@ -82,11 +122,11 @@ void *place::allocate(std::size_t size, const stream_key &key)
                                                         c10::cuda::CUDAStream stream)
 {
     stream_key key = stream_key::of(stream);
-    if (privates.has_routes() || size > largest_request)
+    if (privates.has_routes() || size > largest_request || mtp_python_capture_id(key.native))
         return allocate(size, key);
     const lane &used = main_pool().lane_for(key);
     thread_state &own = own_state();
-    own = {own.shard, used.owner->stream_of(used), stream.id(), used.number};
+    own = {own.shard, used.owner->stream_of(used), stream.id(), key.native, used.number};
     return allocate(size, stream);
 }
 
@@ -148,21 +188,26 @@ void place::give_up(std::size_t size, const stream_key &key, const std::string &
     std::vector<OutOfMemoryObserver> observers = observers_;
     locked.unlock();
 
+    using c10::CachingAllocator::format_size;
+    std::string capacity;
     if (!is_pinned()) {
         auto [available, total] = c10::cuda::CUDACachingAllocator::get()->getMemoryInfo(device);
+        auto allocated = static_cast<std::size_t>(live.level(any_size, tally::bytes));
         if (events.is_on())
             events.note(TraceEntry::OOM,
                         {reinterpret_cast<void *>(available), size, key.native, {}});
-        c10::reportOutOfMemoryToProfiler(
-            static_cast<std::int64_t>(size),
-            static_cast<std::size_t>(live.level(any_size, tally::bytes)), reserved,
-            {c10::kCUDA, device});
+        c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(size), allocated, reserved,
+                                         {c10::kCUDA, device});
         for (const OutOfMemoryObserver &observer : observers)
             observer(device, size, total, available);
+        capacity =
+            c10::str("GPU ", +device, " has a total capacity of ", format_size(total), " of which ",
+                     format_size(available), " is free. Of the allocated memory ",
+                     format_size(allocated), " is allocated by PyTorch. ");
     }
-    /* Tools that retry with a smaller batch look for the first words. */
+    /* Tools that retry with a smaller batch look for PyTorch's words. */
     TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
-                     c10::CachingAllocator::format_size(size), ". ", cause);
+                     format_size(size), ". ", capacity, cause);
 }
 
 void place::attach(OutOfMemoryObserver observer)
@@ -205,22 +250,27 @@ void place::record_use(const void *block, const stream_key &key)
 
 /* ---- Steering ---- */
 
+static cudaStream_t current_stream_if_any()
+{
+    int device = mtp_python_current_device();
+    return device < 0
+               ? nullptr
+               : c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
+}
+
 void place::empty_cache(MempoolId_t id)
 {
-    if (!main_ || (!privates.sweep(id) && id != MempoolId_t{}))
+    if (!main_)
+        return;
+    const capture_guard guard(main_pool(), current_stream_if_any());
+    if (events.is_on())
+        stack_of_release = events.gather(RecordContext::ALL);
+    auto forget = c10::make_scope_exit([] { stack_of_release = nullptr; });
+    if (!privates.sweep(id) && id != MempoolId_t{})
         return;
     main_pool().trim(0);
     if (std::size_t limit = unmet_limit_; limit != SIZE_MAX)
         set_limit(limit);
-}
-
-void place::configure(const std::string &options)
-{
-    std::lock_guard locked(making_main_);
-    if (main_)
-        check(mtpool_configure(main_pool().handle, options.c_str()));
-    else
-        options_ += "," + options;
 }
 
 std::size_t place::limit()
@@ -262,7 +312,8 @@ void place::note_backing(const pool &changed, void *base, std::size_t size, bool
         if (is_backed)
             private_chunks_[base] = private_chunks_ever_++;
         else
-            private_chunks_.erase(base);
+            private_chunks_.erase(private_chunks_.lower_bound(base),
+                                  private_chunks_.lower_bound(static_cast<char *>(base) + size));
     }
     if (changed.borrows())
         return;
@@ -279,7 +330,8 @@ void place::note_backing(const pool &changed, void *base, std::size_t size, bool
             is_mapped   ? (is_backed ? TraceEntry::SEGMENT_MAP : TraceEntry::SEGMENT_UNMAP)
             : is_backed ? TraceEntry::SEGMENT_ALLOC
                         : TraceEntry::SEGMENT_FREE,
-            {base, size, nullptr, changed.is_private() || !is_backed ? changed.id : borrower});
+            {base, size, nullptr, changed.is_private() || !is_backed ? changed.id : borrower},
+            stack_of_release);
 }
 
 std::int32_t place::number_of_private_chunk(const void *base)

@@ -1,8 +1,8 @@
 /* The memory of one device, or all pinned memory: its pools, figures and history. PyTorch's two
  * allocators are faces of this. Places are never destroyed, as Python frees tensors after exit().
  *
- * A request on the thread's latest stream, with no route open, takes no lock and writes only to
- * the thread's own memory and the block's entries. So does a free. */
+ * A request on the thread's latest stream, with no route or capture open, takes no lock and writes
+ * only to the thread's own memory and the block's entries. So does a free. */
 #ifndef MTP_TORCH_PLACE_HPP
 #define MTP_TORCH_PLACE_HPP
 
@@ -23,6 +23,7 @@ struct thread_state {
     /* Its latest lane in the main pool. */
     mtpool_stream *stream;
     c10::StreamId stream_id;
+    cudaStream_t native;
     std::uint16_t lane;
 };
 
@@ -45,7 +46,8 @@ class place
   public:
     static constexpr c10::DeviceIndex pinned = -1;
 
-    place(c10::DeviceIndex index, std::string options)
+    /* The options are the pinned place's. Those of devices are shared with CuPy. */
+    explicit place(c10::DeviceIndex index, std::string options = {})
         : device(index), events(is_pinned() ? c10::DeviceIndex{} : index),
           options_(std::move(options))
     {
@@ -69,15 +71,17 @@ class place
     {
         thread_state &own = thread_states[1 + device];
         if (!own.stream || own.stream_id != stream.id() || privates.has_routes() ||
-            size > largest_request) [[unlikely]]
+            size > largest_request || (own.native && mtp_python_capture_id(own.native)))
+            [[unlikely]]
             return allocate_on_another_lane(size, stream);
         void *block = mtpool_alloc_async(own.stream, rounded(size));
         return block ? hand_out(own, own.lane, block, size)
                      : recover(main_pool(), size, stream_key::of(stream));
     }
 
-    void *allocate(std::size_t size, const stream_key &key);
-    /* In the pool of that id, or else where a route leads. It throws if the address is not free. */
+    /* In the pool of that id, or else where a route leads. */
+    void *allocate(std::size_t size, const stream_key &key, MempoolId_t id = {});
+    /* The same. It throws if the address is not free. */
     void *allocate_at(void *address, std::size_t size, const stream_key &key, MempoolId_t id = {});
 
     /* Both ignore an address where no block starts. */
@@ -87,8 +91,6 @@ class place
     /* ---- Steering ---- */
 
     void empty_cache(MempoolId_t id = {});
-    /* Also before the main pool is made. */
-    void configure(const std::string &options);
     /* A limit that the live blocks are over stops growth, and is tried again by empty_cache(). */
     void set_limit(std::size_t bytes);
     std::size_t limit();
@@ -134,14 +136,15 @@ class place
     template <class Action> void for_each_figure(Action action);
 
     std::mutex making_main_;
-    std::string options_; /* under that */
+    const std::string options_;
     std::atomic<pool *> main_{};
     std::atomic<std::size_t> unmet_limit_{SIZE_MAX};
+    static constexpr std::size_t host_page = 4096;
     static constexpr std::size_t largest_request = std::size_t{1} << 41; /* as the ledger holds */
 
     std::mutex lock_; /* for the rest */
     backing_figures backing_;
-    std::unordered_map<const void *, std::int32_t> private_chunks_;
+    std::map<const void *, std::int32_t> private_chunks_;
     std::int32_t private_chunks_ever_ = 0;
     std::vector<OutOfMemoryObserver> observers_;
 };

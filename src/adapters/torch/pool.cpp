@@ -1,9 +1,11 @@
 #include "pool.hpp"
 
-#include "adapters/thread_stream.hpp"
 #include "place.hpp"
+#include "thread_stream.hpp"
 
 #include <c10/cuda/CUDAGuard.h>
+
+#include <dlfcn.h>
 
 namespace mtp::torch
 {
@@ -16,7 +18,15 @@ void check(mtpool_status status)
 /* An external stream's id is its handle. PyTorch's own have odd ones, or 0 for the default. */
 stream_key stream_key::of(c10::cuda::CUDAStream stream)
 {
-    return {stream.stream(), stream.device_index(), stream.id() != 0 && stream.id() % 2 == 0};
+    if (stream.id() != 0 && stream.id() % 2 == 0)
+        return of(stream.stream(), stream.device_index());
+    return {stream.stream(), stream.device_index(), false};
+}
+
+stream_key stream_key::of(cudaStream_t native, c10::DeviceIndex device)
+{
+    native = native == cudaStreamLegacy ? nullptr : native;
+    return {native, device, !mtp_python_stream_lasts(native)};
 }
 
 /* ---- Making and ending ---- */
@@ -25,6 +35,9 @@ void pool::adopt(mtpool *created)
 {
     TORCH_CHECK(created, mtpool_last_error());
     owned_.reset(handle = created, mtpool_destroy);
+    mtpool_stats stats;
+    check(mtpool_get_stats(handle, &stats, sizeof stats));
+    is_virtual_ = stats.page_size != 0;
     auto on_backing = [](void *self, void *base, std::size_t size, int is_backed) noexcept {
         auto *changed = static_cast<pool *>(self);
         changed->home.note_backing(*changed, base, size, is_backed);
@@ -32,51 +45,80 @@ void pool::adopt(mtpool *created)
     check(mtpool_on_backing(handle, on_backing, this));
 }
 
-pool::pool(place &where, const std::string &name, const std::string &options) : home(where)
+pool::pool(place &where, mtpool *shared) : home(where)
 {
-    adopt(mtpool_create(name.c_str(), options.c_str()));
-    mtpool_stats stats;
-    check(mtpool_get_stats(handle, &stats, sizeof stats));
-    is_virtual_ = stats.page_size != 0;
-    for (const mtpool_extent &reserve : walk())
-        home.note_backing(*this, reserve.base, reserve.size, true);
+    adopt(shared);
+    const void *last_chunk = nullptr;
+    for (const mtpool_extent &held : walk()) {
+        if (is_virtual_)
+            home.note_backing(*this, held.base, held.size, true);
+        else if (std::exchange(last_chunk, held.chunk_base) != held.chunk_base)
+            home.note_backing(*this, held.chunk_base, held.chunk_size, true);
+    }
+}
+
+/* Tools such as torch_memory_saver preload a cudaMalloc of their own, and expect the memory of
+ * MemPools and graphs to come through it. */
+static bool is_cuda_malloc_replaced()
+{
+    auto library_of = [](const char *symbol) {
+        Dl_info found{};
+        dladdr(dlsym(RTLD_DEFAULT, symbol), &found);
+        return found.dli_fbase;
+    };
+    static const bool is_replaced = library_of("cudaMalloc") != library_of("cudaGetLastError");
+    return is_replaced;
+}
+
+/* No exception may pass through the library. */
+mtpool_status pool::take_chunk(void *self, std::size_t size, void **base) noexcept
+{
+    const auto &taker = *static_cast<pool *>(self);
+    *base = nullptr;
+    try {
+        c10::cuda::CUDAGuard on(taker.home.device);
+        c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+        if (taker.allocator_) {
+            *base = taker.allocator_->raw_alloc(size);
+        } else if (cudaMalloc(base, size) != cudaSuccess) {
+            (void)cudaGetLastError();
+            *base = nullptr;
+        }
+    } catch (const std::exception &failure) {
+        TORCH_WARN("The allocator of a MemPool failed: ", failure.what());
+    }
+    return *base ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
+}
+
+mtpool_status pool::return_chunk(void *self, void *base, std::size_t) noexcept
+{
+    const auto &giver = *static_cast<pool *>(self);
+    try {
+        c10::cuda::CUDAGuard on(giver.home.device);
+        if (giver.allocator_)
+            giver.allocator_->raw_delete(base);
+        else
+            C10_CUDA_CHECK(cudaFree(base));
+        return MTPOOL_OK;
+    } catch (const std::exception &failure) {
+        TORCH_WARN("The allocator of a MemPool failed: ", failure.what());
+        return MTPOOL_DRIVER_ERROR;
+    }
 }
 
 pool::pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
            const stream_key &its_stream, std::size_t size_of_chunks)
     : home(parent.home), id(std::move(private_id)), only_stream(its_stream),
-      chunk_size(size_of_chunks), source_(std::move(source))
+      chunk_size(size_of_chunks), allocator_(std::move(source))
 {
-    /* No exception may pass through the library. */
-    const mtpool_source calls = {
-        .struct_size = sizeof calls,
-        .alloc =
-            [](void *self, std::size_t size, void **base) {
-                try {
-                    c10::cuda::CUDAGuard on(static_cast<pool *>(self)->home.device);
-                    c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
-                    *base = static_cast<pool *>(self)->source_->raw_alloc(size);
-                } catch (const std::exception &failure) {
-                    TORCH_WARN("The allocator of a MemPool failed: ", failure.what());
-                    *base = nullptr;
-                }
-                return *base ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
-            },
-        .free =
-            [](void *self, void *base, std::size_t) {
-                try {
-                    c10::cuda::CUDAGuard on(static_cast<pool *>(self)->home.device);
-                    static_cast<pool *>(self)->source_->raw_delete(base);
-                    return MTPOOL_OK;
-                } catch (const std::exception &failure) {
-                    TORCH_WARN("The allocator of a MemPool failed: ", failure.what());
-                    return MTPOOL_DRIVER_ERROR;
-                }
-            },
-    };
+    if (allocator_ || (!home.is_pinned() && is_cuda_malloc_replaced()))
+        source_ = {sizeof source_, take_chunk, return_chunk};
+    /* A source promises only the driver's alignment, and more would cost each chunk a page. */
     std::string options =
-        c10::str("name=torch-private-", id.first, "-", id.second, chunk_size ? ",growth=0" : "");
-    adopt(mtpool_create_private(parent.handle, source_ ? &calls : nullptr, this, options.c_str()));
+        c10::str("name=torch-private-", id.first, "-", id.second,
+                 chunk_size ? ",growth=0" : ",virtual=on", source_.alloc ? ",alignment=256" : "");
+    adopt(mtpool_create_private(parent.handle, source_.alloc ? &source_ : nullptr, this,
+                                options.c_str()));
 }
 
 pool::~pool()
@@ -97,10 +139,18 @@ mtpool_stream *pool::attach(const stream_key &key) const
     if (is_elsewhere)
         TORCH_CHECK(mtpool_stream_attach(handle, c10::cuda::getStreamFromPool(false, key.device)),
                     mtpool_last_error());
-    /* A private pool's stream may be capturing, and the driver will then not tell its device. */
-    bool is_unnamed = key.is_external || is_elsewhere || (is_private() && key == only_stream);
-    mtpool_stream *stream = is_unnamed ? mtpool_stream_attach_unnamed(handle)
-                                       : mtpool_stream_attach(handle, key.native);
+    if (!key.is_external)
+        mtp_python_note_lasting_stream(key.native);
+    /* A private pool's stream may be capturing, and the driver will then not tell its device. To
+     * the pool, the null handle means its own device's stream. */
+    bool is_unnamed =
+        (is_private() && key == only_stream) || (!key.native && (is_elsewhere || key.is_external));
+    mtpool_stream *stream = is_unnamed        ? nullptr
+                            : key.is_external ? mtpool_stream_attach_weak(handle, key.native)
+                                              : mtpool_stream_attach(handle, key.native);
+    /* An external stream may also be of a context that the pool cannot fence. */
+    if (!stream && (is_unnamed || key.is_external))
+        stream = mtpool_stream_attach_unnamed(handle);
     TORCH_CHECK(stream, mtpool_last_error());
     return stream;
 }

@@ -2,6 +2,7 @@
 #ifndef MTP_TORCH_POOL_HPP
 #define MTP_TORCH_POOL_HPP
 
+#include "adapters/python/shared.h"
 #include "ledger.hpp"
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -28,6 +29,8 @@ struct stream_key {
         false; /* its owner may destroy it at any time; PyTorch's own live for ever */
 
     static stream_key of(c10::cuda::CUDAStream stream);
+    /* For a bare handle, which may be anybody's. */
+    static stream_key of(cudaStream_t native, c10::DeviceIndex device);
 
     /* An unnamed stream waits for all that is queued when its block is freed. */
     static stream_key any()
@@ -57,8 +60,8 @@ void check(mtpool_status status);
 class pool
 {
   public:
-    /* A place's main pool. */
-    pool(place &where, const std::string &name, const std::string &options);
+    /* A place's main pool, which lasts for ever. CuPy may have used it already. */
+    pool(place &where, mtpool *shared);
     /* A private one for one stream, on the memory of `source` if there is one. */
     pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
          const stream_key &its_stream, std::size_t size_of_chunks);
@@ -87,7 +90,7 @@ class pool
     /* Whether its memory is counted already, as blocks of the main pool. */
     bool borrows() const
     {
-        return is_private() && !source_;
+        return is_private() && !source_.alloc && !is_virtual_;
     }
 
     place &home;
@@ -101,9 +104,12 @@ class pool
 
   private:
     void adopt(mtpool *created);
+    static mtpool_status take_chunk(void *self, std::size_t size, void **base) noexcept;
+    static mtpool_status return_chunk(void *self, void *base, std::size_t size) noexcept;
     mtpool_stream *attach(const stream_key &key) const;
 
-    std::shared_ptr<CUDAAllocator> source_;
+    mtpool_source source_{};
+    std::shared_ptr<CUDAAllocator> allocator_; /* of a MemPool; the source may call it */
     bool is_virtual_ = false;
     std::shared_mutex lock_;
     std::map<stream_key, lane> lanes_;

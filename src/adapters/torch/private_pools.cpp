@@ -98,6 +98,44 @@ std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, const 
     return wanted.members[index];
 }
 
+/* ---- Graphs that others capture ---- */
+
+/* A stream's next capture takes over the memory of a graph that has ended. */
+std::shared_ptr<pool> private_pools::pool_for_capture(pool &main, std::uint64_t capture,
+                                                      const stream_key &key)
+{
+    std::lock_guard locked(lock_);
+    auto graph = std::ranges::find_if(foreign_graphs_, [&](const foreign_graph &each) {
+        return each.stream == key && each.capture == capture;
+    });
+    if (graph == foreign_graphs_.end())
+        graph = std::ranges::find_if(foreign_graphs_, [&](foreign_graph &each) {
+            return each.stream == key && mtp_python_graph_has_ended(&each.watch);
+        });
+    if (graph == foreign_graphs_.end()) {
+        /* PyTorch's own ids have 0 in one half. */
+        static std::atomic<c10::CaptureId_t> serial;
+        graph = foreign_graphs_.insert(graph, {{++serial, 1}, key, 0, nullptr});
+        retain(graph->id);
+    }
+    if (std::exchange(graph->capture, capture) != capture)
+        graph->watch = mtp_python_watch_graph(key.native);
+    return pool_for(main, graph->id, key, 0);
+}
+
+void private_pools::release_ended_graphs()
+{
+    std::lock_guard locked(lock_);
+    for (auto graph = foreign_graphs_.begin(); graph != foreign_graphs_.end();) {
+        if (mtp_python_graph_has_ended(&graph->watch)) {
+            release(graph->id);
+            graph = foreign_graphs_.erase(graph);
+        } else {
+            ++graph;
+        }
+    }
+}
+
 /* ---- Visiting ---- */
 
 template <class Predicate> private_pools::pool_list private_pools::select(Predicate is_wanted)
@@ -123,6 +161,7 @@ private_pools::pool_list private_pools::lenders()
 
 bool private_pools::sweep(MempoolId_t id)
 {
+    release_ended_graphs();
     pool_list ended = select([&](MempoolId_t other, family &candidate) {
         return !candidate.uses && (other == id || id == MempoolId_t{});
     });

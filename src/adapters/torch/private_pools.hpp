@@ -38,6 +38,10 @@ class private_pools
     std::shared_ptr<pool> pool_for(pool &main, MempoolId_t id, const stream_key &key,
                                    std::size_t size);
 
+    /* For a capture that PyTorch knows nothing of. Its pool lasts as long as its graph. */
+    std::shared_ptr<pool> pool_for_capture(pool &main, std::uint64_t capture,
+                                           const stream_key &key);
+
     /* Of one id, or of all. */
     pool_list pools(MempoolId_t id = {});
     pool_list lenders();
@@ -65,12 +69,21 @@ class private_pools
         std::thread::id begun_by;
     };
 
+    struct foreign_graph {
+        MempoolId_t id;
+        stream_key stream;
+        std::uint64_t capture;
+        mtp_graph_watch *watch;
+    };
+
     family &known(MempoolId_t id);
+    void release_ended_graphs();
     template <class Predicate> pool_list select(Predicate is_wanted);
 
     std::recursive_mutex lock_;
     std::map<MempoolId_t, family> families_;
     std::vector<open_route> routes_;
+    std::vector<foreign_graph> foreign_graphs_; /* each holds a reference to its id */
     std::atomic<bool> has_routes_{};
 };
 

@@ -2,9 +2,6 @@
 
 #include <c10/cuda/CUDAGuard.h>
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <cstring>
 
 namespace mtp::torch
@@ -13,34 +10,8 @@ namespace mtp::torch
 /* A handle is PyTorch's two bytes, version and kind, and then the kind's own. */
 constexpr char handle_version = 1;
 constexpr char plain_kind = 'c';
-constexpr char virtual_kind = 'm';
+constexpr char virtual_kind = 'v';
 constexpr std::size_t prefix_size = 2;
-
-/* The pieces follow. PyTorch caches by handle, and descriptors are reused, hence the serial. */
-struct export_header {
-    std::int64_t process;
-    std::uint64_t serial;
-};
-
-struct descriptors : std::vector<mtpool_piece> {
-    descriptors() = default;
-    descriptors(descriptors &&) = default;
-    ~descriptors()
-    {
-        for (const mtpool_piece &piece : *this)
-            close(piece.descriptor);
-    }
-};
-
-struct exported_block {
-    std::vector<std::shared_ptr<descriptors>> pieces;
-    c10::cuda::CUDACachingAllocator::ShareableHandle handle;
-};
-
-static std::mutex sharing_lock;
-static auto &exports = *new std::unordered_map<void *, exported_block>;
-/* By address. A thousand small tensors in one piece share its descriptor. */
-static auto &exported_pieces = *new std::unordered_map<const char *, std::weak_ptr<descriptors>>;
 
 static std::string bytes_of(const void *data, std::size_t size)
 {
@@ -69,43 +40,17 @@ mtpool_block_info outermost_chunk(const void *block)
 
 /* ---- The owner's side ---- */
 
-static exported_block export_block(mtpool *owner, void *block, std::size_t size)
-{
-    static std::uint64_t serial;
-    std::size_t count = 0;
-    std::size_t offset = 0;
-    check(mtpool_export(owner, block, size, nullptr, &count, &offset));
-    std::vector<mtpool_piece> pieces(count);
-    check(mtpool_export(owner, block, size, pieces.data(), &count, &offset));
-
-    exported_block result;
-    const char *address = static_cast<char *>(block) - offset;
-    for (mtpool_piece &piece : pieces) {
-        auto fresh = std::make_shared<descriptors>();
-        fresh->push_back(piece);
-        std::weak_ptr<descriptors> &known = exported_pieces[address];
-        if (known.expired())
-            known = fresh;
-        piece = result.pieces.emplace_back(known)->front();
-        address += piece.size;
-    }
-    const export_header header = {getpid(), ++serial};
-    result.handle = {static_cast<std::ptrdiff_t>(offset),
-                     std::string{handle_version, virtual_kind} + bytes_of(&header, sizeof header) +
-                         bytes_of(pieces.data(), count * sizeof(mtpool_piece))};
-    return result;
-}
-
 c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
 {
     entry tensor = entry_of_block(block);
     pool &owner = pool_with_chunk(tensor);
     if (owner.is_virtual()) {
-        std::lock_guard locked(sharing_lock);
-        has_exports = true;
-        if (!exports.contains(block))
-            exports.emplace(block, export_block(owner.handle, block, tensor.requested));
-        return exports[block].handle;
+        std::size_t count = 0;
+        std::size_t offset = 0;
+        check(mtpool_export(owner.handle, block, tensor.requested, nullptr, &count, &offset));
+        const offer made = make_offer(owner.handle, block, tensor.requested);
+        return {static_cast<std::ptrdiff_t>(offset),
+                std::string{handle_version, virtual_kind} + bytes_of(&made, sizeof made)};
     }
     c10::cuda::CUDAGuard on(owner.home.device);
     auto *chunk = static_cast<char *>(outermost_chunk(block).chunk_base);
@@ -113,15 +58,6 @@ c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
     C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, chunk));
     return {static_cast<char *>(block) - chunk,
             std::string{handle_version, plain_kind} + bytes_of(&handle, sizeof handle)};
-}
-
-[[gnu::noinline]] void end_export(void *block)
-{
-    std::lock_guard locked(sharing_lock);
-    exports.erase(block);
-    has_exports = !exports.empty();
-    if (exports.empty())
-        exported_pieces.clear();
 }
 
 /* ---- The other side ---- */
@@ -139,28 +75,12 @@ static std::shared_ptr<void> open_plain(std::string_view bytes, c10::DeviceIndex
             }};
 }
 
-static descriptors copy_descriptors(pid_t process, const std::vector<mtpool_piece> &theirs)
-{
-    auto call = [&](long number, auto... arguments) {
-        long descriptor = syscall(number, arguments..., 0);
-        TORCH_CHECK(descriptor >= 0, "mtpool: cannot open a tensor of process ", process, ": ",
-                    std::strerror(errno), ". With virtual=on that takes Linux 5.6 and leave to ",
-                    "trace that process; without virtual=on it takes neither.");
-        return static_cast<int>(descriptor);
-    };
-    descriptors owner;
-    owner.push_back({call(SYS_pidfd_open, process), 0});
-    descriptors ours;
-    for (const mtpool_piece &piece : theirs)
-        ours.push_back({call(SYS_pidfd_getfd, owner[0].descriptor, piece.descriptor), piece.size});
-    return ours;
-}
-
 /* The device's main pool need not be virtual. This one never holds memory. */
 static mtpool *importer_for(c10::DeviceIndex device)
 {
     static mtpool *importers[C10_COMPILE_TIME_MAX_GPUS];
-    std::lock_guard locked(sharing_lock);
+    static std::mutex lock;
+    std::lock_guard locked(lock);
     if (!importers[device])
         importers[device] =
             mtpool_create(c10::str("cuda:", +device).c_str(), "name=torch-imports,virtual=on");
@@ -170,13 +90,11 @@ static mtpool *importer_for(c10::DeviceIndex device)
 
 static std::shared_ptr<void> open_virtual(std::string_view bytes, c10::DeviceIndex device)
 {
-    export_header header;
-    std::memcpy(&header, bytes.data(), sizeof header);
-    std::vector<mtpool_piece> pieces((bytes.size() - sizeof header) / sizeof(mtpool_piece));
-    std::memcpy(pieces.data(), &bytes[sizeof header], pieces.size() * sizeof(mtpool_piece));
-
+    offer wanted{};
+    std::memcpy(&wanted, bytes.data(), sizeof wanted);
     mtpool *importer = importer_for(device);
-    descriptors ours = copy_descriptors(static_cast<pid_t>(header.process), pieces);
+    const descriptors ours = accept_offer(wanted);
+    const std::vector<mtpool_piece> pieces(ours.begin(), ours.end());
     void *base = mtpool_import(importer, ours.data(), ours.size());
     TORCH_CHECK(base, mtpool_last_error());
     return {base, [importer, pieces](void *mapped) {
@@ -198,7 +116,7 @@ std::shared_ptr<void> open_shared(const std::string &handle)
     std::string_view bytes = std::string_view(handle).substr(kind ? prefix_size : 0);
     if (kind == plain_kind && bytes.size() == sizeof(cudaIpcMemHandle_t))
         return open_plain(bytes, device);
-    TORCH_CHECK(kind == virtual_kind && bytes.size() > sizeof(export_header),
+    TORCH_CHECK(kind == virtual_kind && bytes.size() == sizeof(offer),
                 "mtpool cannot open this shared tensor. If its owner uses PyTorch's expandable "
                 "segments, use the same allocator in both processes.");
     return open_virtual(bytes, device);

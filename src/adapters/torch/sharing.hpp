@@ -3,6 +3,7 @@
 #ifndef MTP_TORCH_SHARING_HPP
 #define MTP_TORCH_SHARING_HPP
 
+#include "handover.hpp"
 #include "place.hpp"
 
 namespace mtp::torch
@@ -14,10 +15,6 @@ mtpool_block_info outermost_chunk(const void *block);
 c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block);
 /* On the current device. */
 std::shared_ptr<void> open_shared(const std::string &handle);
-
-/* A shared block of virtual memory has descriptors open until it is freed. */
-inline constinit std::atomic<bool> has_exports;
-void end_export(void *block);
 
 } // namespace mtp::torch
 

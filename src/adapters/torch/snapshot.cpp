@@ -29,7 +29,9 @@ static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent
 {
     stream_key key;
     entry tensor = entry_of(owner, extent, key);
-    std::size_t size = std::min(rounded(tensor.requested), extent.size);
+    std::size_t size = tensor.lane && owner.chunk_size
+                           ? extent.size
+                           : std::min(rounded(tensor.requested), extent.size);
     if (tensor.lane) {
         if (!segment.allocated_size)
             segment.stream = key.native;

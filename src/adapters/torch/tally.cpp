@@ -26,11 +26,16 @@ std::int64_t tally::level(unsigned kind, unsigned measure) const
     return std::max<std::int64_t>(sum, 0); /* it may see a free, yet not the allocation */
 }
 
+/* By measure. They cover the swings of a thread whose blocks come from its cache. */
+constexpr std::int64_t allowances[] = {1024, 8 << 20, 8 << 20};
+
 /* The others keep half of their headroom, so that threads which all hover near the peak settle on
  * shares that suit them. */
 [[gnu::noinline]] void tally::raise_ceilings(shard &own)
 {
+    bool meets_another = raising_.fetch_add(1) > 0;
     std::lock_guard locked(lock_);
+    threads_have_met_ |= meets_another;
     for (unsigned kind = 0; kind < size_kinds; kind++) {
         for (unsigned m = 0; m < measures; m++) {
             if (read(own.levels[kind][m]) <= read(own.ceilings[kind][m]))
@@ -38,8 +43,9 @@ std::int64_t tally::level(unsigned kind, unsigned measure) const
             std::int64_t sum = level(kind, m);
             peaks_[kind][m] = std::max(peaks_[kind][m], sum);
             std::int64_t headroom = peaks_[kind][m] - sum;
+            std::int64_t allowance = threads_have_met_ ? allowances[m] : 0;
             for (shard *other = shards_; other; other = other->next) {
-                std::int64_t now = read(other->levels[kind][m]);
+                std::int64_t now = read(other->levels[kind][m]) + allowance;
                 std::int64_t kept = std::clamp<std::int64_t>(
                     (read(other->ceilings[kind][m]) - now) / 2, 0, headroom);
                 other->ceilings[kind][m].store(now + kept, std::memory_order_relaxed);
@@ -48,6 +54,7 @@ std::int64_t tally::level(unsigned kind, unsigned measure) const
             bump(own.ceilings[kind][m], headroom);
         }
     }
+    raising_--;
 }
 
 Stat tally::since_start(unsigned kind, unsigned measure) const
@@ -78,6 +85,7 @@ StatArray tally::figures(measure which)
 void tally::reset_peaks()
 {
     std::lock_guard locked(lock_);
+    threads_have_met_ = false;
     for (unsigned kind = 0; kind < size_kinds; kind++) {
         for (unsigned m = 0; m < measures; m++) {
             for (shard *part = shards_; part; part = part->next)

@@ -2,8 +2,12 @@
  *
  * Each thread counts in a shard of its own, which has a ceiling for each figure. The ceilings add
  * up to the peak, so a thread that stays under its own cannot have set a record. One that passes it
- * takes the lock, adds up the shards, and takes headroom from the others or raises the peak. A peak
- * can miss only the blocks that other threads allocate at that very moment. */
+ * takes the lock, adds up the shards, and takes headroom from the others or raises the peak.
+ *
+ * Threads that work at the same time would take that lock all the time, since their own peaks add
+ * up to more than the common one. So once two have met there, each may pass its share by a fixed
+ * allowance, and a peak may be that much too low for each thread. Threads that take turns, as the
+ * forward and backward passes do, never meet, and their peak is exact. */
 #ifndef MTP_TORCH_TALLY_HPP
 #define MTP_TORCH_TALLY_HPP
 
@@ -109,7 +113,9 @@ class tally
     void raise_ceilings(shard &own);
 
     std::atomic<shard *> shards_{};
+    std::atomic<unsigned> raising_{}; /* the threads in raise_ceilings() */
     std::mutex lock_;
+    bool threads_have_met_ = false;
     std::int64_t peaks_[size_kinds][measures]{};
     Stat at_reset_[size_kinds][measures];
 };

@@ -1,8 +1,9 @@
 /* What every call of the runtime goes through: its start, the thread's device and the last error.
- * Allocators call these on their fast paths, so they take no lock. */
+ * Allocators call these on their fast paths, so they do not take the model's lock. */
 #include "sim/runtime/runtime.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 
 enum sim_result runtime_start(void)
@@ -36,9 +37,13 @@ cudaError_t cudaPeekAtLastError(void)
     return (cudaError_t)answer(model_thread.last_error);
 }
 
+/* The real one takes a lock that all threads share: 45 ns on one thread, and 1,279 ns on 16. */
 cudaError_t cudaGetDevice(int *device)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     *device = model_thread.context < 0 ? 0 : model_thread.context % SIM_MAX_DEVICES;
+    pthread_mutex_unlock(&lock);
     return RUNTIME_WITHOUT_CONTEXT(SIM_OK);
 }
 

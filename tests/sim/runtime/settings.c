@@ -50,5 +50,6 @@ static void read_environment(void)
 __attribute__((constructor)) static void set_defaults(void)
 {
     sim_machine()->device_memory = (size_t)80 << 30;
+    sim_machine()->counts_cheap_queries = false;
     model_configure = read_environment;
 }

@@ -1,6 +1,6 @@
 /* The per-thread default stream is another stream on each thread, so no table can hold it. */
-#ifndef MTP_ADAPTERS_THREAD_STREAM_HPP
-#define MTP_ADAPTERS_THREAD_STREAM_HPP
+#ifndef MTP_TORCH_THREAD_STREAM_HPP
+#define MTP_TORCH_THREAD_STREAM_HPP
 
 #include <mtpool/stream_table.hpp>
 
