@@ -3,6 +3,7 @@
 import ctypes
 import os
 import statistics
+from collections.abc import Callable
 from ctypes import c_double, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
@@ -10,8 +11,13 @@ import mtpool.torch
 import torch
 from mtpool import _compile
 
-MIXES = {"512 B to 32 KiB": (512, 32 << 10), "1 to 64 MiB": (1 << 20, 64 << 20)}
-PAIRS = {"PyTorch": 100_000, "mtpool": 500_000}
+MIXES = {"512 B to 32 KiB": (512, 32 << 10), "512 B to 1 MiB": (512, 1 << 20), "1 to 64 MiB": (1 << 20, 64 << 20)}
+# For each thread. A run must be long beside the time that waking the threads takes, and PyTorch's
+# threads take turns.
+PAIRS: dict[str, Callable[[int], int]] = {
+    "PyTorch": lambda threads: 100_000 // threads,
+    "mtpool": lambda _: 1_000_000,
+}
 REPETITIONS = 5
 
 
@@ -32,7 +38,7 @@ def main() -> None:
         for threads in sorted({1, 2, min(16, len(os.sched_getaffinity(0)))}):
             runs = [
                 [
-                    measure(allocator, threads, least, most, PAIRS[name] // threads)
+                    measure(allocator, threads, least, most, PAIRS[name](threads))
                     for name, allocator in allocators.items()
                 ]
                 for _ in range(REPETITIONS)

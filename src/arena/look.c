@@ -43,6 +43,7 @@ MTP_REVOCABLE enum mtp_result mtp_arena_walk(struct mtp_arena *arena, void *argu
         copy->range = (struct mtp_range){max_size(span->base, address), mtp_span_end(span)};
         copy->chunk =
             (struct mtp_range){segment->chunk->base, segment->chunk->base + segment->chunk->size};
+        copy->has_memory = mtp_chunk_is_committed_at(span->chunk, span->base);
         copy->claimant = mtp_span_is_claimed(span) ? span->claimant : NULL;
         copy->kind = mtp_span_kind(span);
         copy->chunk_use = segment->chunk->use;

@@ -252,6 +252,7 @@ struct mtp_span_copy {
     enum mtp_span_kind kind;
     enum mtp_chunk_use chunk_use;
     uint32_t chunk_birth;
+    bool has_memory; /* at its start; a lease or an alias is taken, and may have none */
 };
 
 enum {

@@ -159,7 +159,7 @@ enum {
     MTP_FEWEST_PIECES_TO_MOVE = 4,
     /* Each costs the driver 50 microseconds in all, and keeps its addresses until the next trim. */
     MTP_MOST_ALIASES = 1024,
-    /* Eight buffers of 1 to 96 MiB at a time hold 1.5 times their bytes in the mean, and 1.9 times
+    /* Eight buffers of 1 to 96 MiB at a time hold 1.55 times their bytes in the mean, and 1.9 times
      * in exact chunks: tests/python/test_memory.py. */
     MTP_REQUESTS_A_PINNED_CHUNK = 8,
     /* The least pages of a chunk for blocks that end inside one: tests/devices/cuda.test. */

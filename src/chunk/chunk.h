@@ -74,6 +74,12 @@ static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
     return chunk->warm != NULL;
 }
 
+MTP_ALWAYS_INLINE bool mtp_chunk_is_committed_at(const struct mtp_chunk *chunk, uintptr_t address)
+{
+    size_t granule = (address - chunk->base) >> chunk->granule_bits;
+    return !chunk->committed || load_relaxed(&chunk->committed[granule / 64]) >> granule % 64 & 1;
+}
+
 /* Finds the first run of addresses in `within` whose granules are in `state`. A plain chunk is
  * all committed. */
 bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state state,

@@ -160,7 +160,7 @@ static void note_span(void *context, const struct mtp_span_copy *span)
              first.address == span->range.start &&
              first.size * first.count <= mtp_range_size(span->range))
         note_blocks(survey, span, &first);
-    else if (span->kind != MTP_SPAN_VACANT)
+    else if (span->kind != MTP_SPAN_VACANT && span->has_memory)
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
 }
 

@@ -146,7 +146,21 @@ static void a_fence_from_before_a_capture_is_polled_during_it(void)
     end_native_capture();
 }
 
-TAP_MAIN(TAP_CASE(a_pool_grows_during_a_capture),
+static void nothing_waits_for_the_device_during_an_undeclared_capture(void)
+{
+    open_pool(":0", "limit=64M");
+    CHECK_OK(mtpool_free(pool, launch_on_new_block(40 * MIB)));
+    sim_capture_begin(strcmp(tap_variant(), "attached") == 0 ? native : sim_stream_create(0));
+    CHECK_OK(mtpool_free_deferred(pool, MUST(mtpool_alloc(pool, 20 * MIB))));
+    CHECK(!mtpool_alloc(pool, 60 * MIB));
+    CHECK_STATUS(mtpool_last_status(), MTPOOL_NOT_READY);
+    CHECK_STATUS(mtpool_trim(pool, 0), MTPOOL_NOT_READY);
+    CHECK_EQ(sim_calls(SIM_SYNCHRONIZE), 0);
+}
+
+TAP_MAIN(TAP_VARIANT(nothing_waits_for_the_device_during_an_undeclared_capture, "attached"),
+         TAP_VARIANT(nothing_waits_for_the_device_during_an_undeclared_capture, "unknown"),
+         TAP_CASE(a_pool_grows_during_a_capture),
          TAP_CASE(other_streams_are_fenced_during_a_capture),
          TAP_CASE(an_undeclared_capture_postpones_detach),
          TAP_CASE(a_capturing_stream_can_be_attached),

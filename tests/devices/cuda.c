@@ -183,7 +183,79 @@ static void out_of_memory_blames_fragmentation(void)
     CHECK_NULL(mtpool_alloc(pool, 64 * MIB), MTPOOL_OUT_OF_MEMORY, "fragment");
 }
 
-TAP_MAIN(TAP_CASE(a_thread_without_a_context_gets_none),
+static void reserved_is_what_the_driver_has_lost(void)
+{
+    open_pool("cuda:0", NULL);
+    const size_t layer[] = {2304 * KIB, 3 * KIB, 2304 * KIB, 3 * KIB, 9 * MIB, 12 * KIB, 9 * MIB};
+    for (size_t i = 0; i < 12 * COUNT_OF(layer); i++)
+        MUST(mtpool_alloc(pool, layer[i % COUNT_OF(layer)]));
+    mtpool_stats stats = STATS_AT_REST(pool);
+    CHECK_EQ(stats.reserved, sim_device_bytes(0));
+    CHECK_LE(stats.reserved, stats.allocated * 115 / 100);
+}
+
+static void a_small_block_keeps_no_large_chunk(void)
+{
+    open_pool(tap_variant(), NULL);
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 100 * MIB))));
+    MUST(mtpool_alloc(pool, 4));
+    MUST(mtpool_alloc(pool, MIB));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_LE(stats_of(pool).reserved, 2 * MIB);
+}
+
+static void a_small_block_goes_among_the_large_at_the_limit(void)
+{
+    open_pool("cuda:0", "limit=100M");
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 100 * MIB))));
+    MUST(mtpool_alloc(pool, 98 * MIB));
+    MUST(mtpool_alloc(pool, MIB));
+    MUST(mtpool_alloc(pool, KIB));
+}
+
+static char *pinned_bytes;
+
+static void answer_in_pinned_memory(void)
+{
+    pinned_bytes[0] = (char)(pinned_bytes[3 * MIB] + 1);
+}
+
+/* As with cudaHostAlloc, the child neither faults nor takes a copy. */
+static void a_forked_child_shares_pinned_memory(void)
+{
+    pinned_bytes = MUST(mtpool_alloc(MUST(mtpool_create("cuda-pinned", NULL)), 4 * MIB));
+    CHECK(sim_can_reach(1, pinned_bytes, 4 * MIB));
+    pinned_bytes[3 * MIB] = 7;
+    CHECK_EQ(exit_status_of(answer_in_pinned_memory), 0);
+    CHECK_EQ(pinned_bytes[0], 8);
+}
+
+static void the_driver_allocates_what_it_cannot_register(void)
+{
+    sim_machine()->registers_host_memory = false;
+    open_pool("cuda-pinned", NULL);
+    CHECK_OK(mtpool_free(pool, launch_on_new_block(4 * MIB)));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(sim_pinned_bytes(), 0);
+}
+
+static void a_pinned_pool_grows_in_short_steps(void)
+{
+    open_pool("cuda-pinned", NULL);
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 800 * MIB))));
+    MUST(mtpool_alloc(pool, 800 * MIB));
+    MUST(mtpool_alloc(pool, 2 * MIB));
+    CHECK_LE(sim_pinned_bytes(), 1000 * MIB);
+}
+
+TAP_MAIN(TAP_CASE(reserved_is_what_the_driver_has_lost),
+         TAP_VARIANT(a_small_block_keeps_no_large_chunk, "cuda:0"),
+         TAP_VARIANT(a_small_block_keeps_no_large_chunk, "cuda-pinned"),
+         TAP_CASE(a_small_block_goes_among_the_large_at_the_limit),
+         TAP_CASE(a_forked_child_shares_pinned_memory),
+         TAP_CASE(the_driver_allocates_what_it_cannot_register),
+         TAP_CASE(a_pinned_pool_grows_in_short_steps),
+         TAP_CASE(a_thread_without_a_context_gets_none),
          TAP_CASE(a_context_of_the_callers_own_stays_current),
          TAP_CASE(a_context_that_cannot_start_is_reported),
          TAP_CASE(pinned_memory_starts_no_unused_device),

@@ -123,7 +123,19 @@ static void the_default_stream_of_the_primary_context_waits_for_no_other(void)
     take_the_block(NULL, 0);
 }
 
-TAP_MAIN(TAP_CASE(a_green_stream_is_fenced_from_other_threads),
+static void the_default_stream_used_in_a_green_context_that_was_never_shown(void)
+{
+    open_pool(tap_variant());
+    mtpool_stream *stream = MUST(mtpool_stream_attach(pool, NULL));
+    sim_set_green_context(0);
+    free_a_busy_block(stream, NULL);
+    run_threads(1, take_the_block, NULL);
+}
+
+TAP_MAIN(TAP_VARIANT(the_default_stream_used_in_a_green_context_that_was_never_shown, "cuda:0"),
+         TAP_VARIANT(the_default_stream_used_in_a_green_context_that_was_never_shown,
+                     "cuda-pinned"),
+         TAP_CASE(a_green_stream_is_fenced_from_other_threads),
          TAP_VARIANT(a_green_stream_is_fenced_from_other_threads, "refusing"),
          TAP_CASE(a_green_stream_waits_for_no_other),
          TAP_CASE(a_trim_waits_for_a_green_stream_of_a_peer),

@@ -178,7 +178,110 @@ static void a_peer_too_many_goes_without(void)
     CHECK(!sim_can_reach(2, block, 1));
 }
 
-TAP_MAIN(TAP_CASE(a_failed_commit_changes_nothing), TAP_CASE(a_large_block_has_large_handles),
+/* ---- Moving pieces ---- */
+
+/* Leaves two holes of 10 pieces on a stream that is still writing to them. */
+static mtpool_stream *free_two_busy_blocks(mtpool *pool, void *native)
+{
+    mtpool_stream *stream = MUST(mtpool_stream_attach(pool, native));
+    void *blocks[4];
+    sim_stream_hold(native);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        sim_launch(native, blocks[i] = MUST(mtpool_alloc_async(stream, 10 * PIECE)), 10 * PIECE);
+    CHECK_OK(mtpool_free(pool, blocks[0]));
+    CHECK_OK(mtpool_free(pool, blocks[2]));
+    return stream;
+}
+
+static void add_size(void *sum, const mtpool_extent *extent)
+{
+    *(size_t *)sum += extent->size;
+}
+
+static void idle_pieces_move_before_the_pool_grows(void)
+{
+    mtpool *pool = open_large_device("virtual=on,max_overhead=0");
+    void *native = sim_stream_create(0);
+    mtpool_stream *stream = free_two_busy_blocks(pool, native);
+    void *block = MUST(mtpool_alloc_async(stream, 21 * PIECE));
+    sim_launch(native, block, 21 * PIECE);
+    CHECK_EQ(sim_device_bytes(0), 41 * PIECE);
+    CHECK_EQ(STATS_AT_REST(pool).allocated, 41 * PIECE);
+    CHECK_EQ(stats_of(pool).peak_reserved, 41 * PIECE);
+    CHECK_EQ(sim_calls(SIM_SYNCHRONIZE) + sim_calls(SIM_FREE), 0);
+    size_t walked = 0;
+    CHECK_OK(mtpool_walk(pool, add_size, &walked));
+    CHECK_EQ(walked, 41 * PIECE);
+
+    sim_release_all();
+    CHECK_OK(mtpool_free(pool, block));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(sim_device_bytes(0), 20 * PIECE);
+    CHECK_EQ(STATS_AT_REST(pool).reserved, 20 * PIECE);
+}
+
+static void the_pieces_of_another_streams_busy_blocks_stay(void)
+{
+    mtpool *pool = open_large_device("virtual=on,max_overhead=0");
+    free_two_busy_blocks(pool, sim_stream_create(0));
+    void *other = sim_stream_create(0);
+    sim_launch(other, MUST(mtpool_alloc_async(MUST(mtpool_stream_attach(pool, other)), 21 * PIECE)),
+               21 * PIECE);
+    CHECK_EQ(sim_device_bytes(0), 61 * PIECE);
+}
+
+static void moved_pieces_stay_with_their_stream_if_the_rest_is_refused(void)
+{
+    mtpool *pool = open_large_device("virtual=on,max_overhead=0,oom_wait=none");
+    mtpool_stream *stream = free_two_busy_blocks(pool, sim_stream_create(0));
+    const mtpool_request request = {
+        .struct_size = sizeof request, .flags = MTPOOL_NO_WAIT, .stream = stream};
+    sim_fail(SIM_ALLOC, 0, 1000, SIM_OUT_OF_MEMORY);
+    CHECK(!mtpool_alloc_with(pool, 21 * PIECE, &request));
+    sim_fail(SIM_ALLOC, 0, 0, SIM_OK);
+    sim_launch(sim_stream_create(0), MUST(mtpool_alloc(pool, 15 * PIECE)), 15 * PIECE);
+    sim_release_all();
+    CHECK_OK(mtpool_destroy(pool));
+    CHECK_EQ(sim_device_bytes(0) + sim_live_handles() + sim_address_ranges(), 0);
+}
+
+/* ---- Private pools ---- */
+
+static void a_private_pool_commits_under_its_parents_limit(void)
+{
+    mtpool *parent = open_large_device("virtual=on,limit=8G");
+    mtpool *pool = MUST(mtpool_create_private(parent, NULL, NULL, "virtual=on,max_overhead=0"));
+    CHECK_OK(mtpool_free(parent, MUST(mtpool_alloc(parent, 7 * GIB))));
+    for (size_t size = GIB; size <= 6 * GIB; size += GIB)
+        CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, size))));
+    CHECK_EQ(sim_device_bytes(0), 6 * GIB);
+    CHECK_EQ(STATS_AT_REST(parent).allocated, 6 * GIB);
+    CHECK_NULL(mtpool_alloc(pool, 9 * GIB), MTPOOL_LIMIT_EXCEEDED, "parent");
+    CHECK_NULL(mtpool_alloc(parent, 3 * GIB), MTPOOL_LIMIT_EXCEEDED, "limit");
+    CHECK_EQ(sim_device_bytes(0), 6 * GIB);
+    CHECK_OK(mtpool_destroy(pool));
+    CHECK_EQ(STATS_AT_REST(parent).reserved + sim_device_bytes(0), 0);
+}
+
+static void thousands_of_private_pools_leave_the_process_its_addresses(void)
+{
+    mtpool *parent = open_large_device("virtual=on");
+    size_t addresses = 0;
+    for (int i = 0; i < 2200; i++) {
+        mtpool *pool = MUST(mtpool_create_private(parent, NULL, NULL, "virtual=on"));
+        mtpool_block_info info;
+        CHECK_OK(mtpool_query(pool, MUST(mtpool_alloc(pool, KIB)), &info, sizeof info));
+        addresses += info.chunk_size;
+    }
+    CHECK_LE(addresses, 20480 * GIB);
+}
+
+TAP_MAIN(TAP_CASE(idle_pieces_move_before_the_pool_grows),
+         TAP_CASE(the_pieces_of_another_streams_busy_blocks_stay),
+         TAP_CASE(moved_pieces_stay_with_their_stream_if_the_rest_is_refused),
+         TAP_CASE(a_private_pool_commits_under_its_parents_limit),
+         TAP_CASE(thousands_of_private_pools_leave_the_process_its_addresses),
+         TAP_CASE(a_failed_commit_changes_nothing), TAP_CASE(a_large_block_has_large_handles),
          TAP_CASE(a_live_block_keeps_only_its_piece), TAP_CASE(a_small_limit_has_small_pieces),
          TAP_CASE(random_blocks_with_failing_decommits), TAP_CASE(a_peer_too_many_goes_without),
          TAP_CASE(a_hopeless_commit_takes_no_page), TAP_CASE(it_is_off_unless_asked_for),

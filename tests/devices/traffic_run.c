@@ -84,7 +84,7 @@ static const struct lane *any_lane(struct worker *worker)
 
 static size_t any_size(struct worker *worker)
 {
-    return random_size(&worker->random, 256, 4 * MIB);
+    return random_size(&worker->random, 256, run.traffic.largest_block ?: 4 * MIB);
 }
 
 static bool is_excused(mtpool_status status)

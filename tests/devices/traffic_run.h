@@ -9,6 +9,7 @@
 struct traffic {
     const char *options;
     size_t device_memory; /* 0 for plenty */
+    size_t largest_block; /* 0 for 4 MiB */
     bool pinned;
     bool captures;
     bool faults; /* driver calls fail now and then */

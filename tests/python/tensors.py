@@ -2,6 +2,10 @@
 
 import ctypes
 import json
+import os
+import subprocess
+import sys
+import threading
 
 import mtpool
 import pytest
@@ -49,3 +53,32 @@ def two_devices():
 
 def our_pools():
     return json.loads(mtpool.report("json"))["pools"]
+
+
+def run_in_thread(work):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(work()))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
+def runtime(name, *arguments):
+    """Calls the CUDA runtime as another library would, without PyTorch's knowledge."""
+    library = ctypes.CDLL(None if IS_SIMULATED else f"libcudart.so.{torch.version.cuda[:2]}")
+    assert library[name](*arguments) == 0, name
+
+
+def new_stream():
+    """The handle of a non-blocking stream that is not PyTorch's."""
+    handle = ctypes.c_void_p()
+    runtime("cudaStreamCreateWithFlags", ctypes.byref(handle), 1)
+    return handle
+
+
+def output_of(allocator, folder, script, **environment):
+    """The last line that a script prints, in a process of its own."""
+    (folder / "script.py").write_text(script)
+    runner = {"pytorch": [], "mtpool": ["-m", "mtpool"]}[allocator]
+    command = [sys.executable, *runner, folder / "script.py"]
+    return subprocess.check_output(command, env=os.environ | environment, text=True).splitlines()[-1]

@@ -144,8 +144,9 @@ def test_emptying_the_cache_does_not_ruin_a_capture():
     assert holds(output, 7)
 
 
-@pytest.mark.only("mtpool")
+@pytest.mark.only("plain")
 def test_a_capture_holds_up_no_other_device():
+    """Virtual memory is mapped for the peers, so giving it back waits for them too."""
     two_devices()
     source, graph = filled(MIB, 7), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -195,6 +196,22 @@ def test_a_graph_keeps_the_pinned_memory_that_it_reads():
     others = [on_host(MIB, 2).pin_memory() for _ in range(20)]
     graph.replay()
     assert holds(target, 1) and holds(others[-1], 2)
+
+
+def test_a_capture_reuses_pinned_memory_that_it_has_not_used():
+    target, graph = empty(MIB), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="relaxed"):
+        unused = extent(on_host(MIB, 1).pin_memory())
+        used = on_host(MIB, 2).pin_memory()
+        assert extent(used) == unused
+        target.copy_(used, non_blocking=True)
+        del used
+        last = extent(on_host(MIB, 3).pin_memory())
+        assert not overlap(last, unused)
+    others = [on_host(MIB, 4).pin_memory() for _ in range(20)]
+    assert not any(overlap(extent(other), last) for other in others)
+    graph.replay()
+    assert holds(target, 2)
 
 
 @pytest.mark.parametrize("seed", range(8))

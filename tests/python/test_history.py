@@ -94,3 +94,14 @@ def test_pinned_memory_has_a_history():
     assert tensor.data_ptr() in [
         e["addr"] for e in snapshot["host_traces"] if e["action"] == "alloc"
     ]
+
+
+def test_emptying_the_cache_is_the_latest_entry(recording):
+    def make_room():
+        torch.cuda.empty_cache()
+
+    empty(30 * MIB)
+    make_room()
+    latest = trace()[-1]
+    assert latest["action"] in ("segment_free", "segment_unmap")
+    assert "make_room" in [frame["name"] for frame in latest["frames"]]

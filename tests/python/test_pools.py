@@ -122,3 +122,15 @@ def test_a_pool_with_an_allocator_of_its_own():
     gc.collect()
     torch.cuda.empty_cache()
     assert not source.chunks
+
+
+@pytest.mark.only("pytorch", "mtpool")
+def test_no_split_has_more_segments_and_one_block_in_each():
+    pools, tensors = [torch.cuda.MemPool(), torch.cuda.MemPool(no_split=True)], []
+    for pool in pools * 2:
+        with torch.cuda.use_mem_pool(pool):
+            tensors.append(empty(4 * MIB))
+    with torch.cuda.use_mem_pool(pools[1]):
+        tensors.append(empty(3 * MIB))
+    split, whole = ([len(segment["blocks"]) for segment in pool.snapshot()] for pool in pools)
+    assert split == [3] and whole == [1, 1, 1]

@@ -108,6 +108,12 @@ def test_running_out_raises_and_goes_on(size):
     assert empty(MIB).numel() == MIB
 
 
+def test_the_message_of_running_out_has_pytorchs_words():
+    words = r"Tried to allocate 1024\.00 GiB\. GPU 0 has a total capacity of .* is free"
+    with pytest.raises(torch.OutOfMemoryError, match=words):
+        empty(1 << 40)
+
+
 def test_an_observer_hears_of_running_out():
     heard = []
     torch._C._cuda_attach_out_of_memory_observer(lambda *figures: heard.append(figures))
@@ -163,11 +169,14 @@ def test_the_raw_interface():
 
 
 def test_caching_can_be_turned_off():
+    names = "requested_bytes.all.allocated", "reserved_bytes.all.current"
+    before, free = figures(*names), torch.cuda.mem_get_info()[0]
     torch.cuda.memory.caching_allocator_enable(False)
     try:
         for _ in range(20):
             empty(100 * MIB)
-        assert torch.cuda.memory_reserved() < 400 * MIB
+        torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(MIB))
+        assert figures(*names) == before and torch.cuda.mem_get_info()[0] > free - 100 * MIB
     finally:
         torch.cuda.memory.caching_allocator_enable(True)
 

@@ -1,5 +1,6 @@
 import ctypes
 import threading
+import time
 
 import pytest
 import torch
@@ -12,8 +13,11 @@ from tensors import (
     fall_behind,
     filled,
     holds,
+    new_stream,
     on_host,
     overlap,
+    run_in_thread,
+    runtime,
     two_devices,
 )
 
@@ -48,6 +52,60 @@ def test_another_stream_does_not_get_a_busy_block(size):
 
 
 @pytest.mark.parametrize("size", SIZES)
+def test_a_block_stays_with_its_stream(size):
+    """FSDP2 and vLLM free first, and make the block's stream wait only before its next work."""
+    main, side, third = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.Stream()
+    source, nines = filled(size, 1), filled(size, 9)
+    with torch.cuda.stream(side):
+        output = source.clone()
+    side.synchronize()
+    torch.cuda._sleep(300_000_000)
+    result, freed = output.clone(), extent(output)
+    del output
+    with torch.cuda.stream(third):
+        others = [time.sleep(0.0002) or nines.clone() for _ in range(200)]
+    side.wait_stream(main)
+    assert not any(overlap(extent(other), freed) for other in others)
+    assert holds(result, 1)
+
+
+def test_running_out_passes_blocks_to_other_streams():
+    torch.cuda.set_per_process_memory_fraction(1024 * MIB / torch.cuda.mem_get_info()[1])
+    try:
+        for _ in range(4):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                fall_behind()
+                assert empty(700 * MIB).numel()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_blocks_that_an_external_stream_used_come_back(is_pinned):
+    handle, target, addresses = new_stream(), empty(3 * MIB), set()
+    external = torch.cuda.ExternalStream(handle.value)
+    for _ in range(50):
+        tensor = on_host(3 * MIB, 1).pin_memory() if is_pinned else empty(3 * MIB)
+        with torch.cuda.stream(external):
+            target.copy_(tensor, non_blocking=True)
+        if not is_pinned:
+            tensor.record_stream(external)
+        addresses.add(tensor.data_ptr())
+        del tensor
+        external.synchronize()
+    runtime("cudaStreamDestroy", handle)
+    assert len(addresses) <= 10
+
+
+def test_a_thread_that_has_allocated_has_a_context():
+    def ask_the_driver():
+        tensor, figures = empty(256 * MIB), (ctypes.c_size_t * 2)()
+        return tensor.is_cuda and ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(figures, figures)
+
+    assert run_in_thread(ask_the_driver) == 0
+
+
+@pytest.mark.parametrize("size", SIZES)
 def test_record_stream_keeps_a_block(size):
     tensor, side = filled(size, 2), torch.cuda.Stream()
     with torch.cuda.stream(side):
@@ -66,14 +124,6 @@ def test_pinned_memory_outlasts_its_copy(size):
     others = [on_host(size, 9).pin_memory() for _ in range(10)]
     assert holds(tensor, 3)
     assert all(other.is_pinned() for other in others)
-
-
-def run_in_thread(work):
-    results = []
-    thread = threading.Thread(target=lambda: results.append(work()))
-    thread.start()
-    thread.join()
-    return results[0]
 
 
 def test_the_per_thread_stream_serves_its_thread():
@@ -96,12 +146,12 @@ def test_the_per_thread_stream_is_another_on_each_thread():
 
 
 def test_an_external_stream_may_be_destroyed():
-    runtime, handle = torch.cuda.cudart(), ctypes.c_void_p()
-    torch.cuda.check_error(runtime.cudaStreamCreate(ctypes.addressof(handle)))
+    handle = ctypes.c_void_p()
+    runtime("cudaStreamCreate", ctypes.byref(handle))
     with torch.cuda.stream(torch.cuda.ExternalStream(handle.value)):
         tensor = filled(3 * MIB, 5)
         copy = read_late(tensor)
-    torch.cuda.check_error(runtime.cudaStreamDestroy(handle.value))
+    runtime("cudaStreamDestroy", handle)
     del tensor
     with torch.cuda.stream(torch.cuda.Stream()):
         scribble(3 * MIB)

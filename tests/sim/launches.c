@@ -16,11 +16,17 @@ static void require_reach(struct model_span span)
             span.user, size, (void *)span.start);
 }
 
+static void check_write_through_alias(void *queue, struct model_span alias)
+{
+    races_check(queue, &(struct work){.written = alias});
+}
+
 void launches_submit(struct model_queue *queue, struct work work)
 {
     require_reach(work.written);
     require_reach(work.read);
     races_check(queue, &work);
+    virtual_for_each_alias(work.written, check_write_through_alias, queue);
     if (queue->capture)
         captures_add(queue, work);
     else

@@ -86,6 +86,9 @@ void memory_require_unused(const struct region *region);
 /* ---- virtual.c ---- */
 
 bool virtual_is_reserved(uintptr_t address);
+/* Visits the other addresses at which the memory of a span's first row is mapped. */
+void virtual_for_each_alias(struct model_span span, void (*visit)(void *, struct model_span),
+                            void *context);
 
 #pragma GCC visibility pop
 

@@ -9,6 +9,7 @@ struct model_page {
     struct contents contents;
     int handles;
     int mappings;
+    uintptr_t *addresses; /* of those */
     bool exported;
     bool imported; /* its creator pays for it */
 };
@@ -89,6 +90,7 @@ static void free_if_unused(struct model_page *page)
         contents_discard(page->contents, page->traits.size);
     model_spend(DRIVER_RELEASE, page->traits.size);
     page_count--;
+    free(page->addresses);
     free(page);
 }
 
@@ -154,7 +156,10 @@ enum sim_result model_map(void *address, size_t size, struct model_page *page)
     REQUIRE(range && start + size <= range->start + range->size, "%p is not reserved", address);
     REQUIRE(!region_find(&model_memory, start, size), "%p is mapped twice", address);
     REQUIRE(page->handles > 0 && size == page->traits.size, "the handle does not fit the mapping");
-    page->mappings++;
+    uintptr_t *addresses = realloc(page->addresses, ((size_t)page->mappings + 1) * sizeof start);
+    REQUIRE(addresses, "the simulator is out of memory");
+    page->addresses = addresses;
+    page->addresses[page->mappings++] = start;
     model_spend(DRIVER_MAP, size);
     region_add(&model_memory, (struct region){.kind = REGION_MAPPING,
                                               .start = start,
@@ -181,9 +186,13 @@ enum sim_result model_unmap(void *address, size_t size)
     struct region *region = whole_mapping((uintptr_t)address, (uintptr_t)address + size);
     REQUIRE(region->size == size, "%zu bytes at %p are several mappings", size, address);
     memory_require_unused(region);
-    region->page->mappings--;
+    struct model_page *page = region->page;
+    page->mappings--;
+    for (int i = 0; i < page->mappings; i++)
+        if (page->addresses[i] == region->start)
+            page->addresses[i] = page->addresses[page->mappings];
     model_spend(DRIVER_UNMAP, size);
-    free_if_unused(region->page);
+    free_if_unused(page);
     region_drop(&model_memory, region);
     return SIM_OK;
 }
@@ -199,6 +208,22 @@ enum sim_result model_set_access(void *address, size_t size, unsigned granted, u
         next += region->size;
     }
     return SIM_OK;
+}
+
+void virtual_for_each_alias(struct model_span span, void (*visit)(void *, struct model_span),
+                            void *context)
+{
+    uintptr_t end = span.start + span.width;
+    const struct region *region;
+    for (uintptr_t at = span.start; at < end && (region = region_find(&model_memory, at, 1));
+         at = region->start + region->size) {
+        size_t size =
+            (end < region->start + region->size ? end : region->start + region->size) - at;
+        for (int i = 0; region->page && i < region->page->mappings; i++)
+            if (region->page->addresses[i] != region->start)
+                visit(context,
+                      model_bytes((void *)(region->page->addresses[i] + at - region->start), size));
+    }
 }
 
 bool sim_can_register(const void *address)

@@ -250,10 +250,12 @@ void place::record_use(const void *block, const stream_key &key)
 
 /* ---- Steering ---- */
 
-static cudaStream_t current_stream_if_any()
+/* Null unless waiting for this pool's memory may wait for the calling thread's stream. */
+static cudaStream_t current_stream_in_reach(const pool &main)
 {
     int device = mtp_python_current_device();
-    return device < 0
+    bool reaches_all = main.home.is_pinned() || main.is_virtual();
+    return device < 0 || (device != main.home.device && !reaches_all)
                ? nullptr
                : c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
 }
@@ -262,7 +264,7 @@ void place::empty_cache(MempoolId_t id)
 {
     if (!main_)
         return;
-    const capture_guard guard(main_pool(), current_stream_if_any());
+    const capture_guard guard(main_pool(), current_stream_in_reach(main_pool()));
     if (events.is_on())
         stack_of_release = events.gather(RecordContext::ALL);
     auto forget = c10::make_scope_exit([] { stack_of_release = nullptr; });
