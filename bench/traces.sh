@@ -9,11 +9,11 @@ options=${3:+,$3}
 traces=$(dirname "$0")/traces
 repetitions=5
 
-# replay TRACE VIRTUAL [FLAG...]: leaves the JSON in $result.
+# replay TRACE SETTING [FLAG...]: leaves the JSON in $result.
 replay() {
-    replayed=$1 virtual_memory=$2
+    replayed=$1 setting=$2
     shift 2
-    result=$("$mtpool" replay "$replayed" --json --options "virtual=$virtual_memory$options" "$@")
+    result=$("$mtpool" replay "$replayed" --json --options "$setting$options" "$@")
 }
 
 figure() {
@@ -44,7 +44,7 @@ speed() {
 measure() {
     replay "$1" "$2" --find-limit
     held=$(figure peak_reserved)
-    footprint="$(figure ratio) $(figure limit_ratio) $(figure backend_allocs)"
+    footprint="$(figure ratio) $(figure limit_ratio) $(figure driver_ms)"
     metadata=$(quotient "100 * $(figure metadata)" "$held")
     replay "$1" "$2" --one-stream
     lagging=$(quotient "$(figure peak_reserved)" "$held")
@@ -55,7 +55,7 @@ measure() {
 tabulate() {
     awk '
         function show(label, value,    i, decimals) {
-            split("0 3 3 0 3 3 1 2", decimals)
+            split("0 3 3 1 3 3 1 2", decimals)
             printf "%-24s", label
             for (i = 2; i <= 8; i++)
                 printf (value[i] == "-" ? " %10s" : " %10." decimals[i] "f"), value[i]
@@ -63,8 +63,8 @@ tabulate() {
         }
         BEGIN {
             format = "%-24s %10s %10s %10s %10s %10s %10s %10s\n"
-            printf format, "", "held/live", "smallest", "back-end", "lagging", "metadata", "ns an", ""
-            printf format, "trace", "no limit", "limit/live", "allocs", "stream", "% of held",
+            printf format, "", "held/live", "smallest", "ms in the", "lagging", "metadata", "ns an", ""
+            printf format, "trace", "no limit", "limit/live", "driver", "stream", "% of held",
                 "event", "yardsticks"
         }
         {
@@ -78,9 +78,9 @@ tabulate() {
         }'
 }
 
-for virtual in off on; do
-    rows=$(for trace in "$traces"/*.trace.gz; do measure "$trace" $virtual; done)
-    printf '\nThe traces with virtual=%s. "lagging stream" is bytes held, over the plain replay.\n' \
-        $virtual
+# The last is the Python package's.
+for chosen in virtual=off virtual=on virtual=on,cross_stream_reuse=off,alignment=512; do
+    rows=$(for trace in "$traces"/*.trace.gz; do measure "$trace" $chosen; done)
+    printf '\nThe traces with %s. "lagging stream" is bytes held, over the plain replay.\n' $chosen
     echo "$rows" | tabulate
 done

@@ -1,6 +1,8 @@
 """The most bytes that each allocator holds for GPT-2, and the time that the work takes."""
 
+import ctypes
 import multiprocessing
+import os
 import random
 import time
 from collections.abc import Callable
@@ -10,7 +12,15 @@ import mtpool.torch
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-ALLOCATORS = {"PyTorch": None, "mtpool": "", "virtual=on": "virtual=on"}
+# Ours by their options, and PyTorch's by their PYTORCH_ALLOC_CONF.
+ALLOCATORS = {
+    "PyTorch": "backend:native",
+    "expandable": "expandable_segments:True",
+    "async": "backend:cudaMallocAsync",
+    "mtpool": "",
+    "virtual=off": "virtual=off",
+}
+IS_SIMULATED = hasattr(ctypes.CDLL(None), "sim_machine")  # which has no cudaMallocAsync
 BATCH, SHORTEST, LONGEST = 8, 64, 1024
 
 
@@ -40,8 +50,8 @@ def serve(model: Any, randomness: random.Random) -> None:
                 model.eval()(batch(randomness))
 
 
-def measure(options: str | None, work: Callable[[Any, random.Random], None]) -> tuple[float, ...]:
-    if options is not None:
+def measure(options: str, work: Callable[[Any, random.Random], None]) -> tuple[float, ...]:
+    if ":" not in options:
         mtpool.torch.install(options)
     with torch.device("cuda"):
         model = GPT2LMHeadModel(GPT2Config(attn_implementation="eager"))
@@ -61,7 +71,11 @@ def main() -> None:
     for work in (train, serve):
         reference = None
         for name, options in ALLOCATORS.items():
-            with multiprocessing.get_context("fork").Pool(1) as process:
+            if name == "async" and IS_SIMULATED:
+                continue
+            # PyTorch chooses its allocator as it loads.
+            os.environ["PYTORCH_ALLOC_CONF"] = options if ":" in options else ""
+            with multiprocessing.get_context("spawn").Pool(1) as process:
                 live, held, first, second = process.apply(measure, (options, work))
             reference = reference or held
             print(

@@ -49,7 +49,8 @@ def _convert(path: Path, wanted_device: int | None, output: Path | None) -> None
         sys.exit(f"mtpool: {error.filename or output or 'standard output'}: {error.strerror}")
     print(
         f"Device {device}: {len(events):,} events, for which the snapshot's allocator held at most "
-        f"{peak / 2**20:,.1f} MiB. `mtpool replay` shows ours.",
+        f"{peak / 2**20:,.1f} MiB. For ours, give `mtpool replay` "
+        "--options virtual=on,cross_stream_reuse=off.",
         file=sys.stderr,
     )
 

@@ -32,6 +32,7 @@ _SIGNATURES: dict[str, tuple[type, list[type]]] = {
     "mtpool_capture_gate_open": (c_int, [c_void_p]),
     "mtp_python_set_options": (c_int, [c_char_p, c_char_p]),
     "mtp_python_pool": (c_void_p, [c_int]),
+    "mtp_python_refit_limit": (c_int, [c_int]),
     "mtp_python_stream_lasts": (c_bool, [c_void_p]),
     "mtp_python_current_device": (c_int, []),
     "mtp_python_capture_id": (c_uint64, [c_void_p]),

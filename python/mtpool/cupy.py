@@ -60,7 +60,7 @@ _native.mtp_cupy_allocator.restype = py_object
 _native.mtp_cupy_allocator.argtypes = [py_object] * 5
 _native.mtp_cupy_try_allocate.restype = py_object
 _native.mtp_cupy_try_allocate.argtypes = [c_void_p, c_void_p, c_int, c_size_t]
-_native.mtp_cupy_account.restype = ctypes.POINTER(_Account)
+_native.mtp_python_array_account.restype = ctypes.POINTER(_Account)
 
 
 def _stats_of(pool: int) -> _Stats:
@@ -75,34 +75,47 @@ def _trim(pool: int) -> None:
         fail()
 
 
+def _stream_key(native: int) -> tuple[int, int]:
+    """One handle stands for the per-thread streams of all threads."""
+    return native, threading.get_ident() if native == _PER_THREAD else 0
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.streams: dict[int, int] = {}  # the addresses of attachments, for C
 
 
 class _GraphMemory:
-    """The arrays of one capture, which nothing else gets until its graph has been destroyed."""
+    """What a stream's graphs share, and nothing else gets until they have all been destroyed."""
 
     def __init__(self, parent: int, native: int) -> None:
         options = b"name=cupy-graph,virtual=on"
         pool = c.mtpool_create_private(parent, None, None, options) or fail()
         self.attachment = _Attachment(pool, c.mtpool_stream_attach_unnamed(pool) or fail(), native)
-        self.watch = c_void_p()
+        self.latest_capture = 0
+        self.watches: list[int | None] = []
 
-    def has_ended(self) -> bool:
-        return bool(c.mtp_python_graph_has_ended(byref(self.watch)))
+    def has_graphs(self) -> bool:
+        self.watches = [each for each in self.watches if not c.mtp_python_graph_has_ended(each)]
+        return bool(self.watches)
+
+    def note_capture(self, capture: int) -> None:
+        if capture != self.latest_capture:
+            self.has_graphs()
+            self.watches.append(c.mtp_python_watch_graph(self.attachment.native))
+            self.latest_capture = capture
 
 
 class _Device:
     def __init__(self, number: int, limit: int) -> None:
         self.number = number
         self.pool: int = c.mtp_python_pool(number) or fail()
-        self.account = _native.mtp_cupy_account(number).contents
+        self.account = _native.mtp_python_array_account(number).contents
         self.account.limit = limit
         self.lock = threading.RLock()
         self.attachments: dict[int, _Attachment] = {}
         self.by_thread = threading.local()
-        self.graphs: dict[tuple[int, int], _GraphMemory] = {}  # by capture and stream
+        self.graphs: dict[tuple[int, int], _GraphMemory] = {}  # by _stream_key()
 
     def attachment(self, native: int) -> _Attachment:
         """CuPy destroys a stream without notice, so few can be attached by name."""
@@ -123,22 +136,18 @@ class _Device:
             return attachment
 
     def graph_attachment(self, capture: int, native: int) -> _Attachment:
-        """A stream's next capture takes over the memory of a graph that has ended."""
+        key = _stream_key(native)
         with self.lock:
-            if (capture, native) not in self.graphs:
-                ended = [
-                    key for key, old in self.graphs.items() if key[1] == native and old.has_ended()
-                ]
-                memory = self.graphs.pop(ended[0]) if ended else _GraphMemory(self.pool, native)
-                memory.watch.value = c.mtp_python_watch_graph(native)
-                self.graphs[capture, native] = memory
-            return self.graphs[capture, native].attachment
+            if key not in self.graphs:
+                self.graphs[key] = _GraphMemory(self.pool, native)
+            self.graphs[key].note_capture(capture)
+            return self.graphs[key].attachment
 
     def release_ended_graphs(self) -> None:
         with self.lock:
             for key, memory in list(self.graphs.items()):
                 pool = memory.attachment.pool
-                if memory.has_ended() and key in self.graphs:
+                if key in self.graphs and not memory.has_graphs():
                     _trim(pool)
                     if not _stats_of(pool).reserved and c.mtpool_destroy(pool) == 0:
                         del self.graphs[key]
@@ -179,9 +188,9 @@ class _Device:
         return error
 
 
-def _current_handle() -> int:
+def _handle_of(stream: Any) -> int:
     """The legacy default stream has two handles, and this gives 0 for both."""
-    handle: int = cupy.cuda.get_current_stream().ptr
+    handle: int = stream.ptr
     if handle == 0 and _default_is_per_thread:
         return _PER_THREAD
     return 0 if handle == _LEGACY else handle
@@ -217,7 +226,7 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             raise OverflowError(f"no allocation has {size} bytes")
         if not size:
             return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
-        device, native = self.device(), _current_handle()
+        device, native = self.device(), _handle_of(cupy.cuda.get_current_stream())
         if c.mtp_python_current_device() < 0:
             cupy.cuda.runtime.setDevice(device.number)  # cudaMalloc would leave a context too
         key = cupy.cuda.get_current_stream().ptr * _MOST_DEVICES + device.number
@@ -230,12 +239,15 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             self.former.free_all_blocks()
             if pointer := device.try_allocate(native, capture, size):
                 return pointer
-            raise device.explain_failure(size)
+            error = device.explain_failure(size)
+            c.mtp_python_refit_limit(device.number)
+            raise error
 
     def empty(self, device: _Device) -> None:
-        with device.sparing_capture(_current_handle()):
+        with device.sparing_capture(_handle_of(cupy.cuda.get_current_stream())):
             device.release_ended_graphs()
             _trim(device.pool)
+            c.mtp_python_refit_limit(device.number)
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self.former.free_all_blocks(stream)
@@ -281,7 +293,7 @@ def _follow_captures(pool: _MemoryPool, kind: type) -> None:
         except BaseException:
             open_gate()
             raise
-        _open_captures[stream.ptr] = open_gate
+        _open_captures[_stream_key(_handle_of(stream))] = open_gate
         return result
 
     @functools.wraps(end)
@@ -289,8 +301,9 @@ def _follow_captures(pool: _MemoryPool, kind: type) -> None:
         try:
             return end(stream)
         finally:
-            if not c.mtp_python_capture_id(stream.ptr) and stream.ptr in _open_captures:
-                _open_captures.pop(stream.ptr)()
+            native = _handle_of(stream)
+            if not c.mtp_python_capture_id(native) and _stream_key(native) in _open_captures:
+                _open_captures.pop(_stream_key(native))()
 
     methods.begin_capture, methods.end_capture = begin_capture, end_capture
 
@@ -309,23 +322,27 @@ def _order_reused_handles() -> None:
 
     # The default is bound now, because the modules may be gone before the last stream is.
     def mark_and_destroy(stream: Any, is_exiting: Any = sys.is_finalizing) -> None:
-        if not is_exiting() and stream.ptr > _PER_THREAD and not stream.is_capturing():
-            with cupy.cuda.Device(stream.device_id):
-                last_work[stream.ptr] = stream.record(cupy.cuda.Event(disable_timing=True))
-        destroy(stream)
+        try:
+            # Only a stream that CuPy has made has a device.
+            is_made_here = not is_exiting() and stream.ptr > _PER_THREAD and stream.device_id >= 0
+            if is_made_here and not stream.is_capturing():
+                with cupy.cuda.Device(stream.device_id):
+                    last_work[stream.ptr] = stream.record(cupy.cuda.Event(disable_timing=True))
+        finally:
+            destroy(stream)
 
     cupy.cuda.Stream.__init__, cupy.cuda.Stream.__del__ = create_after, mark_and_destroy
 
 
 _default_is_per_thread = bool(int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0")))
-_open_captures: dict[int, Any] = {}
+_open_captures: dict[tuple[int, int], Any] = {}
 _pool: _MemoryPool | None = None
 
 
 def install(options: str = "") -> None:
     """Arrays come from libmtpool from now on. The options come after those in MTPOOL_CUDA."""
     global _pool
-    _pools.configure("cupy", {}, users_options("MTPOOL_CUDA", options))
+    _pools.configure("cupy", users_options("MTPOOL_CUDA", options))
     if not _pool:
         _pool = _MemoryPool(cupy.get_default_memory_pool())
         _follow_captures(_pool, cupy.cuda.Stream)

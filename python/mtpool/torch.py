@@ -1,7 +1,6 @@
 """libmtpool as PyTorch's allocator of device and pinned memory."""
 
 import ctypes
-import os
 import re
 from typing import Any
 
@@ -17,7 +16,7 @@ _TOO_LATE = (
 
 _installed_with: tuple[dict[str, str], dict[str, str]] | None = None
 _is_inherited = False  # from the parent process, whose options this one may still change
-_install_in_pytorch: Any = None
+_adapter: Any = None
 
 
 def _check_pytorch(torch: Any) -> None:
@@ -31,21 +30,14 @@ def _check_pytorch(torch: Any) -> None:
         raise Error(f"mtpool needs a PyTorch built for CUDA, and this is {torch.__version__}")
 
 
-def _implied_options() -> dict[str, str]:
-    """What the variables for PyTorch's own allocator mean for ours."""
-    text = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
-    settings = dict(re.findall(r"(\w+)\s*:\s*([^,\s]+)", text))
-    options = {}
-    # With that hook NCCL registers whole allocations, and would not hear of pages that go back.
-    nccl_hook = os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "").lower()
-    is_expandable = settings.get("expandable_segments", "true").lower() != "false"
-    if not is_expandable or nccl_hook in ("1", "y", "yes", "t", "true"):
-        options["virtual"] = "off"
-    if fraction := settings.get("per_process_memory_fraction"):
-        if not re.fullmatch(r"[\d.]+(e-?\d+)?", fraction) or not 0 <= float(fraction) <= 1:
-            raise ValueError(f"per_process_memory_fraction is from 0 to 1, and not {fraction}")
-        options["limit"] = f"{100 * float(fraction):.4f}%"
-    return options
+def _read_variables() -> None:
+    """A script may set them at any time until CUDA starts."""
+    _pools.configure("torch", {})
+    fraction = _pools.pytorch_settings().get("per_process_memory_fraction", "1")
+    if not re.fullmatch(r"[\d.]+(e-?\d+)?", fraction) or not 0 <= float(fraction) <= 1:
+        raise ValueError(f"per_process_memory_fraction is from 0 to 1, and not {fraction}")
+    if not _pools.is_chosen("limit"):
+        _adapter.mtpool_torch_set_first_fraction(ctypes.c_double(float(fraction)))
 
 
 def install(options: str = "", *, pinned_options: str = "") -> None:
@@ -53,7 +45,7 @@ def install(options: str = "", *, pinned_options: str = "") -> None:
 
     The options come after those in MTPOOL_CUDA and MTPOOL_CUDA_PINNED.
     """
-    global _installed_with, _is_inherited, _install_in_pytorch
+    global _installed_with, _is_inherited, _adapter
     import torch  # under `python -m mtpool`, the first import installs
 
     from mtpool import _compile
@@ -69,15 +61,13 @@ def install(options: str = "", *, pinned_options: str = "") -> None:
         raise Error("mtpool is installed already, with other options")
     if torch.cuda.is_initialized():
         raise Error(_TOO_LATE)
-    if not _install_in_pytorch:
-        library = ctypes.CDLL(str(_compile.build(FOLDER / "adapters/torch")))
-        _install_in_pytorch = library.mtpool_torch_install
-        _install_in_pytorch.restype = ctypes.c_bool
-    _pools.configure("torch", _implied_options(), wanted[0])
-    if not _install_in_pytorch(options_text(_PINNED_DEFAULTS | wanted[1])):
+    if not _adapter:
+        _adapter = ctypes.CDLL(str(_compile.build(FOLDER / "adapters/torch")))
+        _adapter.mtpool_torch_install.restype = ctypes.c_bool
+    _pools.configure("torch", wanted[0])
+    if not _adapter.mtpool_torch_install(options_text(_PINNED_DEFAULTS | wanted[1])):
         raise Error(_TOO_LATE)
-    # A script may set the variables at any time until CUDA starts.
-    torch.cuda._lazy_call(lambda: _pools.configure("torch", _implied_options(), {}))
+    torch.cuda._lazy_call(_read_variables)
     _children.pass_on(options, pinned_options)
     _installed_with, _is_inherited = wanted, False
 

@@ -47,20 +47,12 @@ static void allow_caches(struct mtp_lane *lane)
 
 /* ---- Attaching ---- */
 
-/* Thread ids and addresses are used again, and a dead thread's stream may still have work. */
-static uint64_t thread_serial(void)
-{
-    static _Atomic uint64_t last;
-    static MTP_THREAD_LOCAL uint64_t own;
-    return own ? own : (own = add_relaxed(&last, 1) + 1);
-}
-
 /* `thread` is 0 for a handle that means the same on all. */
 static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native, uint64_t thread)
 {
     for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        if (lane->attachments && load_relaxed(&lane->native) == native && lane->thread == thread &&
-            lane->is_unnamed == (thread != 0))
+        if (lane->attachments && load_relaxed(&lane->native) == native &&
+            load_relaxed(&lane->thread) == thread && lane->is_unnamed == (thread != 0))
             return lane;
     return NULL;
 }
@@ -77,8 +69,8 @@ static void retire_detached(struct mtp_lanes *lanes, bool is_unnamed)
                              &(struct mtp_poll_result){0});
         if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
             return;
-        unfenced +=
-            !lane->attachments && (!mtp_lane_can_fence(lane) || mtp_lane_keeps_blocks(lane));
+        unfenced += atomic_load(&lane->life) == MTP_LANE_DETACHED &&
+                    (!mtp_lane_can_fence(lane) || mtp_lane_keeps_blocks(lane));
     }
     if (unfenced >= MOST_DETACHED_UNFENCED)
         mtp_lanes_wait_for_device(lanes, MTP_NEVER);
@@ -93,8 +85,40 @@ static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
     retire_detached(&pool->lanes, true);
     mtpool_status status = mtp_lane_open(&pool->lanes, native, true, lane);
     if (status == MTPOOL_OK)
-        (*lane)->thread = thread;
+        atomic_store(&(*lane)->thread, thread);
     return status;
+}
+
+/* Where streams keep their blocks, the per-thread streams of all threads pass for one stream. So a
+ * thread leaves its lane attached, behind a fence, and a later thread takes it over. */
+static bool leave_for_next_thread(struct mtp_lane *lane)
+{
+    struct mtp_store *store = lane->lanes->store;
+    if (!mtp_lane_keeps_blocks(lane) || !mtp_lane_is_callers_own(lane) ||
+        !store->backend.fence_record)
+        return false;
+    void *fence = NULL;
+    if (MTP_STORE_CALL(store, fence_record, load_relaxed(&lane->native), &fence) != MTPOOL_OK)
+        return false;
+    lane->parting_fence = fence;
+    lane->has_parting_fence = true;
+    atomic_store(&lane->thread, 0);
+    return true;
+}
+
+static struct mtp_lane *take_over_from_earlier_thread(struct mtp_lanes *lanes, uint64_t thread)
+{
+    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
+        if (lane->has_parting_fence &&
+            MTP_BACKEND_CALL(lanes->store, fence_query, lane->parting_fence) == MTPOOL_OK) {
+            MTP_BACKEND_CALL(lanes->store, fence_destroy, lane->parting_fence);
+            lane->has_parting_fence = false;
+            lane->attachments = 1;
+            atomic_store(&lane->thread, thread);
+            return lane;
+        }
+    }
+    return NULL;
 }
 
 static bool is_per_thread(struct mtp_store *store, void *native)
@@ -115,14 +139,16 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
-    uint64_t thread = is_per_thread(store, native) ? thread_serial() : 0;
+    uint64_t thread = is_per_thread(store, native) ? mtp_thread_serial() : 0;
     if ((*lane = find_attached(&pool->lanes, native, thread))) {
         (*lane)->attachments++;
         return MTPOOL_OK;
     }
     /* Other threads fence a lane too, and have no way to name this thread's stream. */
     if (thread)
-        return open_unnamed(pool, native, thread, lane);
+        return (*lane = take_over_from_earlier_thread(&pool->lanes, thread))
+                   ? MTPOOL_OK
+                   : open_unnamed(pool, native, thread, lane);
     mtpool_status status = check_native(store, native);
     if (status != MTPOOL_OK)
         return status;
@@ -193,6 +219,10 @@ static mtpool_status detach(struct mtp_lane *lane)
         if (load_relaxed(&lane->capture))
             return mtp_note_cause(MTPOOL_NOT_READY,
                                   "the stream is capturing; call mtpool_capture_end first");
+        if (leave_for_next_thread(lane)) {
+            lane->attachments = 0;
+            return MTPOOL_OK;
+        }
         mtpool_status status = close_caches(lane);
         if (status == MTPOOL_OK)
             status = mtp_lane_detach(lane);
@@ -225,6 +255,9 @@ mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
     mtp_lane_note_context(lane);
+    /* Another thread may have freed what this one recorded earlier, and could not fence it. */
+    if (!mtp_inbox_is_empty(&lane->waiters) && mtp_lane_is_callers_own(lane))
+        mtp_lane_fence_waiters(lane);
     return mtp_conclude(pool, __func__,
                         mtp_ticket_add_use(lane, &block, false) ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
 }

@@ -149,6 +149,9 @@ mtpool_status mtp_native_stream_fence(void *context, void *stream, void **fence)
     struct mtp_device_place *place = context;
     if (is_default_stream(place->driver, stream))
         return record_default_stream(place, fence);
+    /* The thread has one on each device, and the handle does not say which is meant. */
+    if (mtp_native_stream_is_per_thread(place, stream))
+        return mtp_fence_record_on(place, mtp_devices_in_use(place), stream, fence);
     if (!place->driver->locate_stream)
         return record_where_accepted(place, stream, fence);
 

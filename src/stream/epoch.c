@@ -278,7 +278,8 @@ void mtp_lane_fence_waiters(struct mtp_lane *lane)
 {
     if (!lane->lanes->streams_keep_blocks || !mtp_try_lock(&lane->lock))
         return;
-    if (!load_relaxed(&lane->is_weak))
+    if (!load_relaxed(&lane->is_weak) &&
+        !(mtp_lane_is_callers_own(lane) && lane->lanes->store->backend.fence_record))
         close_and_fence(lane);
     else if (close_for_waiters(lane) == MTPOOL_OK && newest_lacks_fence(lane) &&
              fence_newest(lane, true) == MTPOOL_OK)
@@ -501,8 +502,11 @@ mtpool_status mtp_lanes_wait_for_device(struct mtp_lanes *lanes, mtp_deadline de
 
 void mtp_lanes_destroy_fences(struct mtp_lanes *lanes)
 {
-    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));) {
+        if (lane->has_parting_fence)
+            MTP_BACKEND_CALL(lanes->store, fence_destroy, lane->parting_fence);
         for (struct mtp_epoch *epoch = lane->oldest; epoch; epoch = epoch->next)
             if (epoch->fenced && !epoch->all_streams)
                 MTP_BACKEND_CALL(lanes->store, fence_destroy, epoch->fence);
+    }
 }

@@ -46,7 +46,8 @@ bool mtp_lanes_backlog_is_due(struct mtp_lane *own);
 void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class);
 
 /* For after a free has left a waiter in the lane. Where streams keep their blocks, nothing else
- * would fence it soon, and a weak stream can be named only now. */
+ * would fence it soon. A weak stream can be named only now, and a per-thread one only by its
+ * thread. */
 void mtp_lane_fence_waiters(struct mtp_lane *lane);
 
 /* Lets a stream reuse the blocks in its closed epochs that wait only for a drain's sake. The caller

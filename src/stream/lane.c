@@ -29,6 +29,13 @@ struct mtp_lane *mtp_lane_next(struct mtp_lanes *lanes, struct mtp_lane *lane)
 
 /* ---- Attaching ---- */
 
+uint64_t mtp_thread_serial(void)
+{
+    static _Atomic uint64_t last;
+    static MTP_THREAD_LOCAL uint64_t own;
+    return own ? own : (own = add_relaxed(&last, 1) + 1);
+}
+
 /* Tags go round, so that a block which outlives its stream seldom meets the tag's next owner. */
 static mtpool_status choose_tag(struct mtp_lanes *lanes)
 {
@@ -82,6 +89,7 @@ mtpool_status mtp_lane_open(struct mtp_lanes *lanes, void *native, bool is_unnam
     mtp_lock_until(&lane->lock, MTP_NEVER);
     atomic_store(&lane->native, native);
     atomic_store(&lane->is_weak, false);
+    atomic_store(&lane->thread, 0);
     atomic_store(&lane->watches_context, false);
     lane->attachments = 1;
     atomic_store(&lane->tag, (uint16_t)lanes->last_tag);

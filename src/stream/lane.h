@@ -46,7 +46,9 @@ struct mtp_lane {
         is_weak; /* unnamed, but `native` is valid during the free of a block that it used */
     _Atomic bool watches_context; /* it is a default stream: see mtp_lane_note_context() */
     size_t attachments;
-    uint64_t thread;             /* whose default stream it is, or 0 */
+    _Atomic uint64_t thread; /* whose default stream it is, or 0 */
+    bool has_parting_fence;  /* that thread has left, and the lane waits for the next */
+    void *parting_fence;
     mtp_device_set gates_closed; /* by its capture */
 
     /* Locking the lane owns its epochs, and keeps `life` and `capture` still. Allocating and
@@ -135,6 +137,14 @@ static inline bool mtp_lane_can_fence(const struct mtp_lane *lane)
     if (!lane->is_unnamed)
         return backend->fence_record != NULL;
     return !mtp_lane_keeps_blocks(lane) && (backend->fence_record_device || !backend->synchronize);
+}
+
+/* Thread ids and addresses are used again, and a dead thread's stream may still have work. */
+uint64_t mtp_thread_serial(void);
+
+static inline bool mtp_lane_is_callers_own(const struct mtp_lane *lane)
+{
+    return load_relaxed(&lane->thread) == mtp_thread_serial();
 }
 
 /* What the default stream means depends on the context of the thread that uses it, and another

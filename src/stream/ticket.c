@@ -97,9 +97,6 @@ static void wait_in_lane(struct mtp_lane *lane, struct use *use)
     atomic_fetch_add(&use->ticket->holders, 1);
     mtp_inbox_push(&lane->waiters, &use->link);
     mtp_claimant_note_given(&lane->claims, size != 0, size);
-    /* The blocks that such a lane keeps are no backlog, but its waiters may never get a fence. */
-    if (!lane->claims.counts_backlog && !mtp_lane_can_fence(lane))
-        mtp_claimant_add_backlog(&lane->claims, size != 0, size);
 }
 
 static void wait_for_end_of_graph(struct mtp_lanes *lanes, struct use *use)

@@ -18,6 +18,7 @@ from tensors import (
     overlap,
     run_in_thread,
     runtime,
+    two_devices,
 )
 
 RELAXED = 2
@@ -79,6 +80,30 @@ def test_ended_graphs_do_not_pile_up(stream):
     assert torch.cuda.memory_reserved() <= before + 100 * MIB
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() <= before
+
+
+def test_live_graphs_of_one_stream_share_their_temporaries(stream):
+    source, result = filled(40 * MIB, 1), filled(40 * MIB, 0)
+    before = torch.cuda.memory_reserved()
+    graphs = [capture_a_copy(source, result, stream) for _ in range(10)]
+    assert torch.cuda.memory_reserved() <= before + 100 * MIB
+    for graph in graphs:
+        graph.destroy()
+
+
+@pytest.mark.parametrize("user", ["per-thread", "other device"])
+def test_recorded_blocks_come_back_and_ruin_no_capture(user):
+    if user == "other device":
+        two_devices()
+    stream = torch.cuda.ExternalStream(2) if user == "per-thread" else torch.cuda.default_stream(1)
+    empty(80 * MIB).record_stream(stream)
+    before, graph = torch.cuda.memory_reserved(), ForeignGraph()
+    with graph.capture(new_stream().value):
+        for _ in range(20):
+            empty(80 * MIB).record_stream(stream)
+            time.sleep(0.002)
+    graph.destroy()
+    assert torch.cuda.memory_reserved() <= before + 400 * MIB
 
 
 def test_a_workspace_that_a_graph_uses_stays_with_its_stream():

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import threading
 import time
 
 import numpy
@@ -111,6 +112,44 @@ def test_a_capture_reuses_its_temporaries_and_gives_them_back(pool):
     assert before - cupy.cuda.runtime.memGetInfo()[0] <= 2 * MIB
 
 
+def test_live_graphs_of_one_stream_share_their_temporaries():
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        state, before, graphs = filled(1), cupy.cuda.runtime.memGetInfo()[0], []
+        for _ in range(20):
+            stream.begin_capture()
+            copy_of(state)
+            graphs.append(stream.end_capture())
+        assert before - cupy.cuda.runtime.memGetInfo()[0] <= 16 * MIB
+
+
+def test_short_lived_threads_ruin_no_capture():
+    def work():
+        with cupy.cuda.Stream.ptds:
+            return cupy.empty(100).size
+
+    stream = cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.runtime.streamBeginCapture(stream.ptr, cupy.cuda.runtime.streamCaptureModeRelaxed)
+    assert all(run_in_thread(work) for _ in range(100))
+    cupy.cuda.runtime.graphDestroy(cupy.cuda.runtime.streamEndCapture(stream.ptr))
+
+
+def test_two_threads_capture_their_own_default_streams(pool):
+    both = threading.Barrier(2)
+
+    def capture():
+        cupy.cuda.Stream.ptds.begin_capture()
+        both.wait()
+        return cupy.cuda.Stream.ptds.end_capture()
+
+    cupy.empty(256 * MIB, numpy.uint8)
+    other = threading.Thread(target=capture)
+    other.start()
+    capture()
+    other.join()
+    pool.free_all_blocks()
+    assert pool.total_bytes() < 256 * MIB
+
+
 def test_another_thread_does_not_ruin_a_capture(allocator, pool):
     def work():
         with cupy.cuda.Stream(non_blocking=True):
@@ -167,6 +206,20 @@ def test_the_limit_counts_arrays_and_collects_garbage(pool):
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit set to: 1,073,741,824"):
         cupy.empty(GIB, numpy.uint8)
     del tensor
+
+
+def test_pytorchs_fraction_leaves_arrays_out(pool):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(GIB / torch.cuda.mem_get_info()[1])
+    try:
+        array = cupy.empty(2 * GIB, numpy.uint8)
+        assert empty(GIB // 2).numel()
+        del array
+        pool.free_all_blocks()
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(3 * GIB // 2)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
 
 
 def test_arrays_are_aligned_for_textures(allocator):

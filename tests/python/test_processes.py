@@ -1,11 +1,12 @@
 import contextlib
 import os
 import resource
+import socket
 
 import pytest
 import torch
 import torch.distributed as dist
-from tensors import MIB, SIZES, filled, holds, on_host
+from tensors import MIB, SIZES, filled, holds, on_host, output_of
 
 INHERITED = "inherited"
 
@@ -74,6 +75,24 @@ def test_a_child_that_installs_nothing_opens_a_tensor_of_many_pieces():
     with peer(INHERITED) as ask, few_descriptors():
         assert ask(large) == (1, 1) and holds(large, 99)
     torch.cuda.ipc_collect()
+
+
+SHARE = """
+import torch
+storage = torch.empty(9, device="cuda").untyped_storage()
+storage._release_ipc_counter_cuda(*storage._share_cuda_()[4:6])
+del storage
+print("shared")
+"""
+
+
+@pytest.mark.only("mtpool")
+def test_sharing_removes_the_sockets_of_killed_processes(allocator, tmp_path):
+    path = f"/dev/shm/mtpool-{os.getpid():016x}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as abandoned:
+        abandoned.bind(path)
+    os.utime(path, (0, 0))
+    assert output_of(allocator, tmp_path, SHARE) == "shared" and not os.path.exists(path)
 
 
 def test_sharing_keeps_no_descriptor_for_each_tensor():

@@ -103,17 +103,17 @@ static void a_weak_stream_is_named_only_during_the_free(void)
     rig_close(&rig);
 }
 
-static void blocks_that_an_unnamed_stream_used_do_not_pile_up(void)
+static void blocks_that_an_unnamed_stream_used_come_back_when_the_pool_runs_out(void)
 {
-    struct rig rig = rig_open(KEEPING);
+    struct rig rig = rig_open(KEEPING ",limit=512M");
     struct lane owner = lane_open(&rig);
     mtpool_stream *unnamed = MUST(mtpool_stream_attach_unnamed(rig.pool));
-    for (int i = 0; i < 500; i++) {
+    for (size_t taken = 0; taken < 2048 * MIB; taken += 4 * MIB) {
         void *block = lane_alloc(&owner, 4 * MIB);
         CHECK_OK(mtpool_record_use(unnamed, block));
         CHECK_OK(mtpool_free(rig.pool, block));
+        CHECK(taken >= 256 * MIB || !waits_for_the_device(&rig));
     }
-    CHECK_LE(stats_of(rig.pool).peak_reserved, 128 * MIB);
     rig_close(&rig);
 }
 
@@ -142,5 +142,5 @@ TAP_MAIN(ON_GPUS(no_other_stream_gets_a_block_while_the_pool_can_grow),
          ON_GPUS(one_trim_returns_a_block_that_waits_for_another_stream),
          ON_GPUS(a_recorded_block_returns_to_its_own_stream),
          ON_GPUS(a_weak_stream_is_named_only_during_the_free),
-         ON_GPUS(blocks_that_an_unnamed_stream_used_do_not_pile_up),
+         ON_GPUS(blocks_that_an_unnamed_stream_used_come_back_when_the_pool_runs_out),
          ON_GPUS(a_detached_stream_keeps_its_blocks_too), TAP_CASE(it_needs_a_synchronize))

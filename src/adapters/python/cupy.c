@@ -1,27 +1,20 @@
 /* CuPy's allocator, for a stream that the calling thread has used before and that is not capturing.
  * Everything else goes to mtpool/cupy.py. Callers hold Python's lock. */
-#include "adapters/python/shared.h"
+#include "adapters/python/limits.h"
 #include "adapters/python/stable_abi.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
     UNIT = 512 /* as in CuPy's pool */
 };
 
-/* CuPy's limit is for its arrays alone, though they share a pool with PyTorch's tensors. */
-static struct account {
-    atomic_size_t used;
-    atomic_size_t limit; /* 0 for none */
-} accounts[MTP_PYTHON_MOST_DEVICES];
-
 /* What an array's memory keeps alive. */
 struct block {
     mtpool *pool;
     void *address;
     size_t size;
-    struct account *account;
+    struct mtp_array_account *account;
 };
 
 static struct {
@@ -52,7 +45,7 @@ static void destroy_owner(PyObject *capsule)
 /* NULL if the limit or the pool refuses. */
 static struct block *take_block(mtpool *pool, mtpool_stream *stream, int device, size_t asked)
 {
-    struct account *account = &accounts[device];
+    struct mtp_array_account *account = mtp_python_array_account(device);
     size_t size = (asked + UNIT - 1) / UNIT * UNIT;
     struct block *block = size >= asked ? malloc(sizeof *block) : NULL;
     if (!block)
@@ -63,6 +56,7 @@ static struct block *take_block(mtpool *pool, mtpool_stream *stream, int device,
     if (!limit || (size <= limit && used <= limit - size)) {
         /* The pool may wait for the device, whose callbacks may be waiting for Python. */
         void *state = PyEval_SaveThread();
+        mtp_python_make_room_for_arrays(device);
         block->address = mtpool_alloc_async(stream, size);
         PyEval_RestoreThread(state);
     }
@@ -182,9 +176,4 @@ PyObject *mtp_cupy_try_allocate(mtpool *pool, mtpool_stream *stream, int device,
 {
     struct block *block = take_block(pool, stream, device, size);
     return block ? wrap(block, device) : kept(python.zero);
-}
-
-struct account *mtp_cupy_account(int device)
-{
-    return &accounts[device];
 }

@@ -92,11 +92,10 @@ mtp_graph_watch *mtp_python_watch_graph(void *stream)
     return NULL;
 }
 
-bool mtp_python_graph_has_ended(mtp_graph_watch **watch)
+bool mtp_python_graph_has_ended(mtp_graph_watch *watch)
 {
-    if (*watch && !atomic_load(&(*watch)->has_ended))
+    if (watch && !atomic_load(&watch->has_ended))
         return false;
-    free(*watch);
-    *watch = NULL;
+    free(watch);
     return true;
 }

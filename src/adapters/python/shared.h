@@ -27,6 +27,16 @@ mtpool *mtp_python_pool(int device);
 void mtp_python_note_lasting_stream(void *stream);
 bool mtp_python_stream_lasts(void *stream);
 
+/* ---- limits.c; the device's pool has been made ---- */
+
+/* Sets PyTorch's limit, which leaves CuPy's arrays out. One that the live blocks are over stops
+ * growth, until a refit finds that they are under it. */
+mtpool_status mtp_python_limit_tensors(int device, size_t bytes);
+/* The same, or else the pool's `limit` option. */
+size_t mtp_python_tensor_limit(int device);
+/* For after a trim: takes back the room that CuPy no longer uses. */
+mtpool_status mtp_python_refit_limit(int device);
+
 /* ---- driver.c ---- */
 
 /* Of the thread's context; -1 if it has none. Unlike cudaGetDevice(), it takes no lock. */
@@ -38,8 +48,8 @@ uint64_t mtp_python_capture_id(void *stream);
  * from it. NULL, for a driver that cannot tell, stands for a graph that has ended. */
 typedef struct mtp_graph_watch mtp_graph_watch;
 mtp_graph_watch *mtp_python_watch_graph(void *stream);
-/* The first time that it is true, it frees the watch and sets `*watch` to NULL. */
-bool mtp_python_graph_has_ended(mtp_graph_watch **watch);
+/* If it is true, the watch has been freed. */
+bool mtp_python_graph_has_ended(mtp_graph_watch *watch);
 
 #ifdef __cplusplus
 }

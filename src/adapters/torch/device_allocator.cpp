@@ -239,16 +239,14 @@ class device_allocator final : public CUDAAllocator
 
     double getMemoryFraction(DeviceIndex device) override
     {
-        auto total = static_cast<double>(getMemoryInfo(device).second);
-        return std::min(1.0, static_cast<double>(device_place(device).limit()) / total);
+        return device_place(device).fraction();
     }
 
     void setMemoryFraction(double fraction, DeviceIndex device) override
     {
         TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
                     ". Please set within [0, 1].");
-        auto total = static_cast<double>(getMemoryInfo(device).second);
-        device_place(device).set_limit(static_cast<std::size_t>(fraction * total));
+        device_place(device).set_fraction(fraction);
     }
 
     void attachOutOfMemoryObserver(OutOfMemoryObserver observer) override

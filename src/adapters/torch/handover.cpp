@@ -11,6 +11,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -59,9 +60,9 @@ struct envelope {
     msghdr header{nullptr, 0, &data, 1, control, sizeof control, 0};
 };
 
-int open_socket()
+int open_socket(int flags = 0)
 {
-    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
 }
 
 sockaddr_un address_of(std::uint64_t server)
@@ -159,11 +160,34 @@ template <class Value> Value random_value()
     return value;
 }
 
+/* A process that is killed, or leaves by _exit(), cannot remove its socket. A new one refuses too
+ * until its process listens, so only old ones are tried. */
+void remove_abandoned_sockets()
+{
+    namespace fs = std::filesystem;
+    const auto old = fs::file_time_type::clock::now() - std::chrono::minutes(1);
+    std::error_code ignored;
+    for (const fs::directory_entry &file : fs::directory_iterator("/dev/shm", ignored)) {
+        const std::string name = file.path().filename();
+        if (!name.starts_with("mtpool-") || !file.is_socket(ignored) ||
+            file.last_write_time(ignored) > old)
+            continue;
+        const sockaddr_un address =
+            address_of(std::strtoull(name.c_str() + std::strlen("mtpool-"), nullptr, 16));
+        const socket_handle probe(open_socket(SOCK_NONBLOCK));
+        if (connect(probe.descriptor, reinterpret_cast<const sockaddr *>(&address),
+                    sizeof address) != 0 &&
+            errno == ECONNREFUSED)
+            unlink(address.sun_path);
+    }
+}
+
 class server
 {
   public:
     server()
     {
+        remove_abandoned_sockets();
         const sockaddr_un address = address_of(name);
         int listener = open_socket();
         if (listener < 0 || fchmod(listener, S_IRUSR | S_IWUSR) != 0 ||
@@ -174,6 +198,8 @@ class server
             TORCH_CHECK(false, "mtpool cannot share a tensor: ", address.sun_path, ": ", cause);
         }
         std::thread(serve, listener).detach();
+        /* A forked child frees the tensors that it inherits, and the lock may be held for good. */
+        pthread_atfork(nullptr, nullptr, [] { has_offers = false; });
     }
 
     server(const server &) = delete;

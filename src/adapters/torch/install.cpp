@@ -1,5 +1,6 @@
 /* What mtpool/torch.py calls. */
 #include "faces.hpp"
+#include "place.hpp"
 
 /* False if it is too late. */
 extern "C" [[gnu::visibility("default")]] bool mtpool_torch_install(const char *pinned_options)
@@ -13,4 +14,9 @@ extern "C" [[gnu::visibility("default")]] bool mtpool_torch_install(const char *
     at::setHostAllocator(c10::kCUDA, mtp::torch::make_host_allocator(pinned_options),
                          above_pytorch);
     return true;
+}
+
+extern "C" [[gnu::visibility("default")]] void mtpool_torch_set_first_fraction(double fraction)
+{
+    mtp::torch::place::first_fraction = fraction;
 }

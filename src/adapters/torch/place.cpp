@@ -38,13 +38,28 @@ class capture_guard
     mtpool *pool_;
 };
 
+static double capacity(c10::DeviceIndex device)
+{
+    return static_cast<double>(
+        c10::cuda::CUDACachingAllocator::get()->getMemoryInfo(device).second);
+}
+
+static void limit_tensors(c10::DeviceIndex device, double fraction)
+{
+    check(mtp_python_limit_tensors(device, static_cast<std::size_t>(fraction * capacity(device))));
+}
+
 [[gnu::noinline]] pool &place::main_pool()
 {
     if (!main_) [[unlikely]] {
         std::lock_guard locked(making_main_);
-        if (!main_)
-            main_ = new pool(*this, is_pinned() ? mtpool_create("cuda-pinned", options_.c_str())
-                                                : mtp_python_pool(device));
+        if (main_)
+            return *main_;
+        auto *made = new pool(*this, is_pinned() ? mtpool_create("cuda-pinned", options_.c_str())
+                                                 : mtp_python_pool(device));
+        if (!is_pinned() && first_fraction < 1)
+            limit_tensors(device, first_fraction);
+        main_ = made;
     }
     return *main_;
 }
@@ -189,7 +204,7 @@ void place::give_up(std::size_t size, const stream_key &key, const std::string &
     locked.unlock();
 
     using c10::CachingAllocator::format_size;
-    std::string capacity;
+    std::string room;
     if (!is_pinned()) {
         auto [available, total] = c10::cuda::CUDACachingAllocator::get()->getMemoryInfo(device);
         auto allocated = static_cast<std::size_t>(live.level(any_size, tally::bytes));
@@ -200,14 +215,13 @@ void place::give_up(std::size_t size, const stream_key &key, const std::string &
                                          {c10::kCUDA, device});
         for (const OutOfMemoryObserver &observer : observers)
             observer(device, size, total, available);
-        capacity =
-            c10::str("GPU ", +device, " has a total capacity of ", format_size(total), " of which ",
-                     format_size(available), " is free. Of the allocated memory ",
-                     format_size(allocated), " is allocated by PyTorch. ");
+        room = c10::str("GPU ", +device, " has a total capacity of ", format_size(total),
+                        " of which ", format_size(available), " is free. Of the allocated memory ",
+                        format_size(allocated), " is allocated by PyTorch. ");
     }
     /* Tools that retry with a smaller batch look for PyTorch's words. */
     TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
-                     format_size(size), ". ", capacity, cause);
+                     format_size(size), ". ", room, cause);
 }
 
 void place::attach(OutOfMemoryObserver observer)
@@ -271,30 +285,20 @@ void place::empty_cache(MempoolId_t id)
     if (!privates.sweep(id) && id != MempoolId_t{})
         return;
     main_pool().trim(0);
-    if (std::size_t limit = unmet_limit_; limit != SIZE_MAX)
-        set_limit(limit);
+    if (!is_pinned())
+        check(mtp_python_refit_limit(device));
 }
 
-std::size_t place::limit()
+double place::fraction()
 {
-    mtpool_stats stats;
-    check(mtpool_get_stats(main_pool().handle, &stats, sizeof stats));
-    return std::min<std::size_t>(stats.limit, unmet_limit_);
+    main_pool();
+    return std::min(1.0, static_cast<double>(mtp_python_tensor_limit(device)) / capacity(device));
 }
 
-void place::set_limit(std::size_t bytes)
+void place::set_fraction(double fraction)
 {
-    auto apply = [&](std::size_t limit) {
-        return mtpool_configure(main_pool().handle, c10::str("limit=", limit).c_str());
-    };
-    mtpool_status status = apply(bytes);
-    unmet_limit_ = status == MTPOOL_OK ? SIZE_MAX : bytes;
-    if (status == MTPOOL_LIMIT_EXCEEDED || status == MTPOOL_NOT_READY) {
-        mtpool_stats stats;
-        check(mtpool_get_stats(main_pool().handle, &stats, sizeof stats));
-        status = apply(stats.reserved);
-    }
-    check(status);
+    main_pool();
+    limit_tensors(device, fraction);
 }
 
 /* ---- Figures ---- */

@@ -91,9 +91,10 @@ class place
     /* ---- Steering ---- */
 
     void empty_cache(MempoolId_t id = {});
-    /* A limit that the live blocks are over stops growth, and is tried again by empty_cache(). */
-    void set_limit(std::size_t bytes);
-    std::size_t limit();
+    /* Of the device, as the limit. Each starts with the first one. */
+    void set_fraction(double fraction);
+    double fraction();
+    static inline std::atomic<double> first_fraction{1};
     void attach(OutOfMemoryObserver observer);
 
     /* ---- Figures ---- */
@@ -138,7 +139,6 @@ class place
     std::mutex making_main_;
     const std::string options_;
     std::atomic<pool *> main_{};
-    std::atomic<std::size_t> unmet_limit_{SIZE_MAX};
     static constexpr std::size_t host_page = 4096;
     static constexpr std::size_t largest_request = std::size_t{1} << 41; /* as the ledger holds */
 

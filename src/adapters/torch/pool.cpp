@@ -129,6 +129,20 @@ pool::~pool()
 
 /* ---- Lanes ---- */
 
+/* To a pool, the null handle means its own device's default stream. Another device's is fenced
+ * through a blocking stream there, whose work comes after the default stream's. */
+static cudaStream_t follower_of_default_stream(c10::DeviceIndex device)
+{
+    static std::mutex lock;
+    static cudaStream_t followers[C10_COMPILE_TIME_MAX_GPUS];
+    std::lock_guard locked(lock);
+    if (!followers[device]) {
+        c10::cuda::CUDAGuard on(device);
+        C10_CUDA_CHECK(cudaStreamCreate(&followers[device]));
+    }
+    return followers[device];
+}
+
 mtpool_stream *pool::attach(const stream_key &key) const
 {
     bool is_elsewhere = !home.is_pinned() && key.device != home.device;
@@ -141,13 +155,14 @@ mtpool_stream *pool::attach(const stream_key &key) const
                     mtpool_last_error());
     if (!key.is_external)
         mtp_python_note_lasting_stream(key.native);
-    /* A private pool's stream may be capturing, and the driver will then not tell its device. To
-     * the pool, the null handle means its own device's stream. */
-    bool is_unnamed =
-        (is_private() && key == only_stream) || (!key.native && (is_elsewhere || key.is_external));
-    mtpool_stream *stream = is_unnamed        ? nullptr
-                            : key.is_external ? mtpool_stream_attach_weak(handle, key.native)
-                                              : mtpool_stream_attach(handle, key.native);
+    /* A private pool's stream may be capturing, and the driver will then not tell its device. */
+    bool is_unnamed = (is_private() && key == only_stream) || key == stream_key::any();
+    mtpool_stream *stream =
+        is_unnamed        ? nullptr
+        : key.is_external ? mtpool_stream_attach_weak(handle, key.native)
+        : is_elsewhere && !key.native
+            ? mtpool_stream_attach(handle, follower_of_default_stream(key.device))
+            : mtpool_stream_attach(handle, key.native);
     /* An external stream may also be of a context that the pool cannot fence. */
     if (!stream && (is_unnamed || key.is_external))
         stream = mtpool_stream_attach_unnamed(handle);

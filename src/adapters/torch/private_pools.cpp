@@ -100,39 +100,36 @@ std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, const 
 
 /* ---- Graphs that others capture ---- */
 
-/* A stream's next capture takes over the memory of a graph that has ended. */
 std::shared_ptr<pool> private_pools::pool_for_capture(pool &main, std::uint64_t capture,
                                                       const stream_key &key)
 {
+    /* PyTorch's own ids have 0 in one half. */
+    static std::atomic<c10::CaptureId_t> serial;
     std::lock_guard locked(lock_);
-    auto graph = std::ranges::find_if(foreign_graphs_, [&](const foreign_graph &each) {
-        return each.stream == key && each.capture == capture;
-    });
-    if (graph == foreign_graphs_.end())
-        graph = std::ranges::find_if(foreign_graphs_, [&](foreign_graph &each) {
-            return each.stream == key && mtp_python_graph_has_ended(&each.watch);
-        });
-    if (graph == foreign_graphs_.end()) {
-        /* PyTorch's own ids have 0 in one half. */
-        static std::atomic<c10::CaptureId_t> serial;
-        graph = foreign_graphs_.insert(graph, {{++serial, 1}, key, 0, nullptr});
-        retain(graph->id);
+    foreign_graphs &graphs = foreign_graphs_[key];
+    if (graphs.id == MempoolId_t{})
+        retain(graphs.id = {++serial, 1});
+    if (std::exchange(graphs.latest_capture, capture) != capture) {
+        graphs.forget_ended();
+        graphs.watches.push_back(mtp_python_watch_graph(key.native));
     }
-    if (std::exchange(graph->capture, capture) != capture)
-        graph->watch = mtp_python_watch_graph(key.native);
-    return pool_for(main, graph->id, key, 0);
+    return pool_for(main, graphs.id, key, 0);
+}
+
+void private_pools::foreign_graphs::forget_ended()
+{
+    std::erase_if(watches, mtp_python_graph_has_ended);
 }
 
 void private_pools::release_ended_graphs()
 {
     std::lock_guard locked(lock_);
-    for (auto graph = foreign_graphs_.begin(); graph != foreign_graphs_.end();) {
-        if (mtp_python_graph_has_ended(&graph->watch)) {
-            release(graph->id);
-            graph = foreign_graphs_.erase(graph);
-        } else {
-            ++graph;
-        }
+    for (auto next = foreign_graphs_.begin(); next != foreign_graphs_.end();) {
+        next->second.forget_ended();
+        if (next->second.watches.empty())
+            release(foreign_graphs_.extract(next++).mapped().id);
+        else
+            ++next;
     }
 }
 

@@ -38,7 +38,8 @@ class private_pools
     std::shared_ptr<pool> pool_for(pool &main, MempoolId_t id, const stream_key &key,
                                    std::size_t size);
 
-    /* For a capture that PyTorch knows nothing of. Its pool lasts as long as its graph. */
+    /* For a capture that PyTorch knows nothing of. All such graphs of a stream share a pool, as
+     * they would share the stream's memory, and it lasts as long as any of them. */
     std::shared_ptr<pool> pool_for_capture(pool &main, std::uint64_t capture,
                                            const stream_key &key);
 
@@ -69,11 +70,12 @@ class private_pools
         std::thread::id begun_by;
     };
 
-    struct foreign_graph {
-        MempoolId_t id;
-        stream_key stream;
-        std::uint64_t capture;
-        mtp_graph_watch *watch;
+    struct foreign_graphs {
+        MempoolId_t id; /* it holds a reference */
+        std::uint64_t latest_capture = 0;
+        std::vector<mtp_graph_watch *> watches;
+
+        void forget_ended();
     };
 
     family &known(MempoolId_t id);
@@ -83,7 +85,7 @@ class private_pools
     std::recursive_mutex lock_;
     std::map<MempoolId_t, family> families_;
     std::vector<open_route> routes_;
-    std::vector<foreign_graph> foreign_graphs_; /* each holds a reference to its id */
+    std::map<stream_key, foreign_graphs> foreign_graphs_;
     std::atomic<bool> has_routes_{};
 };
 
