@@ -23,7 +23,7 @@ the_python_packages_options_hold_little() {
     local name thousandths options=virtual=on,cross_stream_reuse=off,alignment=512
     while read -r name thousandths; do
         run 0 mtpool replay "$top_srcdir/bench/traces/h100_$name.trace.gz" --options $options
-        check "$(figure 'peak reserved') * 1000 <= $(figure 'peak live') * thousandths"
+        check "$(figure 'peak reserved') * 1000 <= $(figure 'peak live') * $thousandths"
         check "$(figure synchronizations) == 0"
         [[ $name == server ]] ||
             run 0 mtpool replay "$top_srcdir/bench/traces/h100_$name.trace.gz" \
