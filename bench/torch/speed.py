@@ -11,7 +11,11 @@ import mtpool.torch
 import torch
 from mtpool import _compile
 
-MIXES = {"512 B to 32 KiB": (512, 32 << 10), "512 B to 1 MiB": (512, 1 << 20), "1 to 64 MiB": (1 << 20, 64 << 20)}
+MIXES = {
+    "512 B to 32 KiB": (512, 32 << 10),
+    "512 B to 1 MiB": (512, 1 << 20),
+    "1 to 64 MiB": (1 << 20, 64 << 20),
+}
 # For each thread. A run must be long beside the time that waking the threads takes, and PyTorch's
 # threads take turns.
 PAIRS: dict[str, Callable[[int], int]] = {

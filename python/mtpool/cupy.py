@@ -120,7 +120,7 @@ class _Device:
     def attachment(self, native: int) -> _Attachment:
         """CuPy destroys a stream without notice, so few can be attached by name."""
         is_per_thread = native == _PER_THREAD
-        table = vars(self.by_thread) if is_per_thread else self.attachments
+        table: dict[Any, Any] = vars(self.by_thread) if is_per_thread else self.attachments
         with self.lock:
             if native not in table:
                 is_named = is_per_thread or c.mtp_python_stream_lasts(native)

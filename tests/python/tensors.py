@@ -81,4 +81,6 @@ def output_of(allocator, folder, script, **environment):
     (folder / "script.py").write_text(script)
     runner = {"pytorch": [], "mtpool": ["-m", "mtpool"]}[allocator]
     command = [sys.executable, *runner, folder / "script.py"]
-    return subprocess.check_output(command, env=os.environ | environment, text=True).splitlines()[-1]
+    return subprocess.check_output(command, env=os.environ | environment, text=True).splitlines()[
+        -1
+    ]

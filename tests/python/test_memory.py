@@ -34,7 +34,10 @@ def test_tensors_are_aligned_as_pytorchs_are():
     randomness, live = random.Random(1), collections.deque(maxlen=20)
     for _ in range(300):
         live.append(empty(int(2 ** randomness.uniform(0, 25))))
-        assert live[-1].data_ptr() % (256 if torch.cuda.get_allocator_backend() == "native" else 512) == 0
+        assert (
+            live[-1].data_ptr() % (256 if torch.cuda.get_allocator_backend() == "native" else 512)
+            == 0
+        )
         if torch.cuda.get_allocator_backend() != "native":  # the simulator gives PyTorch less
             live.append(pinned(int(2 ** randomness.uniform(12, 23))))
             assert live[-1].data_ptr() % 4096 == 0
