@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds the part, pool and stream suites for aarch64 and runs them under qemu-user, with 4 KiB pages
-# and then with 64 KiB ones. Everything goes in build-aarch64/; the system's own packages stay as
+# Builds the part, pool, stream and stall suites for aarch64 and runs them under qemu-user, with
+# 4 KiB pages and then with 64 KiB ones. Everything goes in build-aarch64/; the system's own packages stay as
 # they are. It needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
 #
 # Emulation keeps the memory ordering of the machine underneath, so a missing barrier will not show.
@@ -101,7 +101,8 @@ mkdir -p "$build"
 [[ -e $build/Makefile ]] || configure
 
 # shellcheck disable=SC2016 # make expands these
-listing='list-tests: ; @echo $(filter-out $(LEFT_OUT),$(part_tests) $(pool_tests) $(stream_tests))'
+listing='list-tests: ; @echo $(filter-out $(LEFT_OUT),$(part_tests) $(pool_tests) $(stream_tests) \
+    $(pool_stall_tests))'
 quietly make_tests Makefile
 read -ra tests < <(make_tests -s --eval="$listing" LEFT_OUT="${LEFT_OUT[*]}" list-tests)
 ((${#tests[@]})) || fail 'the Makefile lists no tests'

@@ -64,7 +64,7 @@ MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struc
                                       enum manner manner)
 {
     size_t size = load_stable(&span->block_size);
-    bool is_direct = mtp_span_peek(span).is_direct;
+    bool is_direct = mtp_span_is_direct(span);
     if (size <= MTP_MAX_CACHED && size > MTP_MAX_SMALL)
         mtp_cache_note_uncached_free(mtp_pool_cache(pool, lane), mtp_class_of(size));
     mtp_block_unpublish(&pool->store.map, span);

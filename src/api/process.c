@@ -6,7 +6,6 @@
 #include "base/daemon.h"
 #include "base/os.h"
 #include "control/service.h"
-#include "heap/restart.h"
 #include "pool/registry.h"
 #include "profile/unwind.h"
 #include "record/trace.h"
@@ -86,7 +85,6 @@ __attribute__((constructor(101))) static void on_load(void)
     mtp_notice_fork();
     mtp_topology_prepare();
     mtp_os_prepare_barrier();
-    mtp_can_restart_others();
     pthread_atfork(NULL, NULL, in_child_of_fork);
     errno = saved_errno;
 }

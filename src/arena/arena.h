@@ -1,95 +1,183 @@
-/* An arena is a best-fit heap of spans, as plain single-threaded code. undo.h has the rules that it
- * follows, operations.h what can be asked of it, and heap/check.c its invariants.
+/* An arena shares a space among threads, and is lock-free: a thread that stalls there holds up no
+ * other. It is one word, which names the current *copy* of the space.
  *
- * A *segment* is the part of a chunk that lies in one arena: all of it, until arenas lend to each
- * other. Its spans tile it, and form a ring with a descriptor that stands for the segment:
+ *   holder                                  thief, once the word has stood still for a while
+ *   set HELD in the word                    copy the facts, undoing what the holder has logged
+ *   operate on the current copy             give up unless the word is still the same
+ *   commit: swap the word for the next      index the facts, and operate on that new copy
+ *                                           commit: swap the word for one that names it
  *
- *   .-> segment <-> block <-> hole <-> block <-> claim <-> vacant <-.
- *   '---------------------------------------------------------------' */
+ * Whoever loses the swap retires the copy that it was writing, and starts again. This is right
+ * because:
+ *
+ *  1. A copy has one writer. A holder that has been robbed keeps its copy until its commit fails,
+ * so it may go on at any time, and its stores reach nobody.
+ *  2. Each commit counts the word up, so only one from a given word succeeds. An operation does
+ *     nothing outside its copy that would be wrong if it ran again, and nobody acts on its result
+ *     before the commit.
+ *  3. The holder logs a fact before it changes it, and the thief reads the log after the facts. So
+ * it undoes every change that it has seen. Any later writer of that copy comes after a change of
+ * the word, which the thief reads last, as with a sequence lock. All these stores release, and all
+ *     these loads acquire.
+ *  4. Copies stay mapped, and a thief follows no pointer that changes in another's.
+ *
+ * An attempt fails only because another has committed. tests/models/arena.pml is a model.
+ *
+ *     struct mtp_hold hold;
+ *     do {
+ *         hold = mtp_hold(arena, MTP_INSIST);
+ *         result = operate(hold.space);
+ *     } while (!mtp_commit(arena, hold));                                                       */
 #ifndef MTP_ARENA_ARENA_H
 #define MTP_ARENA_ARENA_H
 
-#include "arena/claimant.h"
-#include "arena/index.h"
+#include "arena/space.h"
 
-/* The same in all arenas of a heap. */
-struct mtp_arena_settings {
-    size_t alignment;    /* of every span's base and size */
-    size_t granule;      /* in which pages come and go; 0 without virtual memory */
-    size_t listed_below; /* see mtp_hole_is_returnable() */
-    bool is_on_nodes;    /* a page lies on the NUMA node of the thread that first touches it */
+/*   63        17 16       10 9       1      0
+ *   |  commits  |  spares  |  copy  | HELD |  */
+enum {
+    MTP_HELD = 1,
+    MTP_WORD_COPY = 1 << 1,
+    MTP_WORD_SPARE = 1 << 10,
+    MTP_WORD_COMMIT = 1 << 17,
+    MTP_MOST_COPIES = MTP_WORD_SPARE / MTP_WORD_COPY,
+    MTP_MOST_SPARES = MTP_WORD_COMMIT / MTP_WORD_SPARE - 1
+};
+
+struct mtp_copy {
+    uint64_t number;
+    _Atomic bool is_in_use;
+    bool is_resident;
+    /* A stack of the heap's spare records. The word has its height, and no operation both pushes
+     * and pops, so it needs no log. */
+    void *spares[MTP_MOST_SPARES];
+    struct mtp_space space MTP_OWN_LINE; /* its tables follow */
 };
 
 struct mtp_arena {
-    _Atomic uint64_t hold;                 /* see heap/hold.c */
-    _Atomic(struct mtp_arena *) *siblings; /* the heap's arenas, by number */
+    _Atomic uint64_t word;
+    _Atomic(struct mtp_copy *) copies[MTP_MOST_COPIES]; /* each is set once */
 
-    /* The holder's. */
-    struct mtp_log *log; /* its own, or that of an arena that is held with it */
-    struct mtp_arena_settings settings;
+    struct mtp_arena_settings settings MTP_OWN_LINE;
     uint8_t number; /* in its heap */
     uint8_t number_in_pool;
-    struct mtp_span *spares;
-    struct mtp_span *strays; /* spares of another origin, which wait to go back there */
-    size_t taken_bytes;
-    size_t hole_count;
-    size_t claimed_bytes; /* and spent ones */
-    size_t vacant_bytes;
-    size_t total_bytes;
-    struct mtp_span *segments; /* a treap */
-    struct mtp_span_list returnable;
-    struct mtp_span_list spent;
 
-    /* Hints. They are not logged, and anyone may peek at them. */
-    size_t bytes_ever_freed;
-    size_t spare_count;              /* with the strays */
-    struct mtp_index *crowded_index; /* has a bin to subdivide */
-    size_t crowded_key;
-
-    struct mtp_index holes;
-    struct mtp_index vacant;
-
+    _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last that a thread gave up on */
+    _Atomic unsigned thieves;
     /* heap/lending.c's. */
-    _Atomic size_t loans MTP_OWN_LINE; /* spans that its threads have taken from other arenas */
-    _Atomic bool has_lent;             /* it lost a segment, and has not grown since */
-
-    struct mtp_log own_log MTP_OWN_LINE;
+    _Atomic size_t loans;  /* spans that its threads have taken from other arenas */
+    _Atomic bool has_lent; /* it lost a stretch of addresses, and has not grown since */
 };
 
-/* Whether any descriptor at all is one of the arena's spans. */
-MTP_ALWAYS_INLINE bool mtp_arena_has(const struct mtp_arena *arena, const struct mtp_span *span)
+/* `arena` is zeroed, but for its settings and numbers. False for lack of metadata. */
+bool mtp_arena_init(struct mtp_arena *arena);
+
+/* A steal takes time for each extent. */
+enum mtp_insistence {
+    MTP_INSIST,
+    MTP_UNLESS_COSTLY /* the hold has no space if the holder has stalled in a large arena */
+};
+
+/* By the calling thread; it wraps around. */
+extern MTP_THREAD_LOCAL unsigned mtp_holds_given_up;
+
+struct mtp_hold {
+    struct mtp_space *space;
+    uint64_t word;
+    uint64_t next_word;
+};
+
+static inline struct mtp_copy *mtp_copy_of(struct mtp_space *space)
 {
-    union mtp_span_status status = mtp_span_peek(span);
-    return status.arena == arena->number + 1 && status.kind != MTP_SPAN_SPARE &&
-           status.kind != MTP_SPAN_SEGMENT;
+    return container_of(space, struct mtp_copy, space);
 }
 
-/* The segment that starts at an address or nearest below it, or NULL. */
-MTP_ALWAYS_INLINE struct mtp_span *mtp_segment_up_to(const struct mtp_arena *arena,
-                                                     uintptr_t address)
+static inline struct mtp_space *mtp_arena_space(struct mtp_arena *arena, uint64_t word)
 {
-    return mtp_treap_before(arena->segments, 0, address + 1);
+    return &load_acquire(&arena->copies[word % MTP_WORD_SPARE / MTP_WORD_COPY])->space;
 }
 
-MTP_ALWAYS_INLINE struct mtp_span *mtp_segment_around(const struct mtp_arena *arena,
-                                                      uintptr_t address)
+/* `space` is that of a hold on this word which has no room, or NULL. */
+struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space, uint64_t word,
+                                enum mtp_insistence insistence);
+void mtp_arena_retire(struct mtp_space *space);
+
+/* The space has room for another extent, unless there is no metadata for that. */
+MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena, enum mtp_insistence insistence)
 {
-    struct mtp_span *segment = mtp_segment_up_to(arena, address);
-    return segment && address < mtp_span_end(segment) ? segment : NULL;
+    uint64_t open = load_relaxed(&arena->word) & ~(uint64_t)MTP_HELD;
+    uint64_t word = open | MTP_HELD;
+    struct mtp_space *space = NULL;
+    if (unlikely(!compare_swap(&arena->word, &open, word)) ||
+        unlikely(!mtp_space_has_room(space = mtp_arena_space(arena, word))))
+        return mtp_hold_slowly(arena, space, word, insistence);
+    mtp_space_begin_operation(space, word);
+    mtp_race_point();
+    return (struct mtp_hold){space, word, word - MTP_HELD + MTP_WORD_COMMIT};
 }
 
-/* The segment that holds an address, or else the next one. */
-MTP_ALWAYS_INLINE struct mtp_span *mtp_segment_from(const struct mtp_arena *arena,
-                                                    uintptr_t address)
+/* False if another thread has committed instead, and nothing that the operation did counts. */
+MTP_ALWAYS_INLINE bool mtp_commit(struct mtp_arena *arena, struct mtp_hold hold)
 {
-    struct mtp_span *segment = mtp_segment_around(arena, address);
-    return segment ? segment : mtp_treap_from(arena->segments, 0, address);
+    uint64_t word = hold.word;
+    if (likely(compare_swap(&arena->word, &word, hold.next_word)))
+        return true;
+    mtp_arena_retire(hold.space);
+    return false;
 }
 
-/* For a span or a segment. */
-MTP_ALWAYS_INLINE bool mtp_span_is_whole_chunk(const struct mtp_span *span)
+/* ---- Spare records ---- */
+
+static inline size_t mtp_spares_in(uint64_t word)
 {
-    return span->size == mtp_range_size(span->chunk->usable);
+    return word % MTP_WORD_COMMIT / MTP_WORD_SPARE;
 }
+
+/* NULL if there is none. */
+MTP_ALWAYS_INLINE void *mtp_hold_pop_spare(struct mtp_hold *hold)
+{
+    size_t count = mtp_spares_in(hold->next_word);
+    if (unlikely(!count))
+        return NULL;
+    hold->next_word -= MTP_WORD_SPARE;
+    return mtp_copy_of(hold->space)->spares[count - 1];
+}
+
+/* False if there are enough. */
+MTP_ALWAYS_INLINE bool mtp_hold_push_spare(struct mtp_hold *hold, void *spare)
+{
+    size_t count = mtp_spares_in(hold->next_word);
+    MTP_ASSERT(count >= mtp_spares_in(hold->word));
+    if (unlikely(count == MTP_MOST_SPARES))
+        return false;
+    hold->next_word += MTP_WORD_SPARE;
+    MTP_PUBLISH(mtp_copy_of(hold->space)->spares[count], spare);
+    return true;
+}
+
+/* ---- Without a hold ---- */
+
+/* Its published figures are hints, as of a moment ago. */
+static inline const struct mtp_space *mtp_arena_peek(struct mtp_arena *arena)
+{
+    return mtp_arena_space(arena, load_acquire(&arena->word));
+}
+
+/* Of all its extents but the vacancies. */
+size_t mtp_arena_free_bytes(struct mtp_arena *arena);
+
+static inline bool mtp_arena_is_stalled(struct mtp_arena *arena)
+{
+    return load_relaxed(&arena->word) == load_relaxed(&arena->stalled_word);
+}
+
+/* True only if, at some moment during the call, no hole there had this size. */
+bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size);
+
+/* Moves to a smaller copy, if most of the current one is unused. That renumbers the slots. */
+void mtp_arena_shrink(struct mtp_arena *arena);
+
+/* In the child of a fork, before any other call. */
+void mtp_arena_after_fork(struct mtp_arena *arena);
 
 #endif

@@ -79,8 +79,8 @@ enum {
     MTP_COMMITS_TO_FORGET = 1024,
     MTP_LOANS_A_HANDOVER = 16,
     MTP_HANDOVER_DIVISOR = 8,
-    /* A gathering moves this many spans in the time that one loan takes. */
-    MTP_SPANS_VISITED_A_LOAN = 8,
+    /* A move looks at this many descriptors in the time that one loan takes. */
+    MTP_SPANS_VISITED_A_LOAN = 128,
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
     /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */
@@ -89,24 +89,29 @@ enum {
     MTP_RUNS_TO_TRY = 64,
     /* Runs, or holes that may be misaligned, to try once it has run out: `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
-    /* `make check-scale`: holes, and preferred blocks. */
-    MTP_DEPTH_TO_SUBDIVIDE = 3,
-    MTP_REACH_FOR_AN_ANCHOR = 64 << 20,
-    MTP_STEPS_FROM_AN_ANCHOR = 512,
-    /* Spare descriptors that an arena keeps, and that the heap does before it sweeps them or lets
-     * another arena adopt them: tests/pool/trim.test. */
-    MTP_MOST_SPARE_SPANS = 256,
+    /* `make check-scale`: preferred blocks. */
+    MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
+    /* An arena's slots, and the tables that go with so many: `make check-scale`, holes. */
+    MTP_FEWEST_SLOTS = 128,
+    MTP_FEWEST_EDGE_BUCKETS = 512,
+    MTP_SLOTS_A_ROW_BIN_BITS = 4,
+    /* A steal of so many takes about 20 microseconds: `make bench-latency`. */
+    MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 1024,
+    MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
+    MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
+    MTP_RESIDENT_COPIES = 4,
+    MTP_OTHER_ARENAS_FOR_A_FREE = 4,
+    MTP_CLAIMS_AN_OPERATION = 64,
+    /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
+     * tests/pool/trim.test. */
     MTP_SPARES_TO_SWEEP = 2048,
-    MTP_LEAST_DESCRIPTOR_REGION = 128 << 10,
-    /* A hold that is stolen or restarted this often in a row becomes irrevocable, and until then
-     * each steal doubles the patience: tests/proofs/stalls.test. */
-    MTP_MOST_RESTARTS = 24,
-    MTP_MOST_DOUBLINGS_OF_PATIENCE = 10
+    MTP_LEAST_DESCRIPTOR_REGION = 128 << 10
 };
 
-/* Nanoseconds. An operation takes well under one microsecond, and a steal a few: `make bench-pool`,
- * large on 64 threads. */
-#define MTP_PATIENCE_WITH_A_HOLDER UINT64_C(8000)
+/* Nanoseconds. An operation takes well under one microsecond, and a steal a few, and more for each
+ * slot: `make bench-latency`. */
+#define MTP_PATIENCE_WITH_A_HOLDER UINT64_C(2000)
+#define MTP_PATIENCE_A_SLOT UINT64_C(40)
 
 /* How long to stand aside for a thread that is adding a chunk: tests/pool/filling.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)

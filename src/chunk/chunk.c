@@ -52,6 +52,8 @@ static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_st
 {
     if (state == MTP_MAYBE_HUGE)
         return load_relaxed(&chunk->huge[word]);
+    if (state == MTP_COLD)
+        return ~load_relaxed(&chunk->warm[word]);
     uint64_t committed = load_relaxed(&chunk->committed[word]);
     return state == MTP_COMMITTED ? committed : ~committed;
 }
@@ -144,6 +146,12 @@ struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t add
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge)
 {
     assign(chunk->huge, granules_of(chunk, range), huge);
+}
+
+void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range)
+{
+    if (mtp_range_size(range))
+        assign(chunk->warm, granules_of(chunk, range), false);
 }
 
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range)

@@ -66,7 +66,8 @@ struct mtp_chunk {
 enum mtp_granule_state {
     MTP_VACANT,
     MTP_COMMITTED,
-    MTP_MAYBE_HUGE
+    MTP_MAYBE_HUGE,
+    MTP_COLD /* not warm */
 };
 
 static inline bool mtp_chunk_is_virtual(const struct mtp_chunk *chunk)
@@ -96,6 +97,7 @@ void mtp_chunk_forget_pieces(struct mtp_chunk *chunk, struct mtp_range range);
 /* The piece around a committed address. It cannot change while the caller holds any of it. */
 struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t address);
 
+void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range);
 void mtp_chunk_warm_granules(struct mtp_chunk *chunk, struct mtp_range range);
 
 /* For committed addresses that are about to be handed out: they are no longer stale. */

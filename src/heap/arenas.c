@@ -1,105 +1,95 @@
 #include "heap/arenas.h"
 
-#include "heap/descriptor.h"
-
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
 {
-    struct mtp_arena *arena = mtp_meta_alloc(heap->meta, sizeof *arena);
+    struct mtp_arena *arena = mtp_meta_alloc(heap->settings.meta, sizeof *arena);
     if (!arena)
         return mtp_arena_at(heap, 0);
-    arena->siblings = heap->arenas;
     arena->settings = heap->settings;
     arena->number = (uint8_t)number;
     arena->number_in_pool = (uint8_t)(number * MTP_MOST_HEAPS + heap->number);
-    arena->own_log.end = arena->own_log.entries;
     struct mtp_arena *earlier = NULL;
-    atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number); /* before anyone can use it */
-    mtp_race_point();
-    if (!compare_swap(&heap->arenas[number], &earlier, arena))
-        mtp_meta_free(heap->meta, arena, sizeof *arena);
-    return earlier ? earlier : arena;
+    if (mtp_arena_init(arena)) {
+        atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number); /* before anyone can use it */
+        mtp_race_point();
+        if (compare_swap(&heap->arenas[number], &earlier, arena))
+            return arena;
+    }
+    mtp_meta_free(heap->settings.meta, arena, sizeof *arena);
+    return earlier ? earlier : mtp_arena_at(heap, 0);
 }
 
-bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map *map,
+struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *arena)
+{
+    /* Pairs with the update in mtp_arena_open(). */
+    uint64_t later =
+        atomic_load(&heap->open_arenas) & (arena ? (UINT64_MAX - 1) << arena->number : UINT64_MAX);
+    struct mtp_arena *next = NULL;
+    for (; later && !next; later &= later - 1)
+        next = atomic_load(&heap->arenas[lowest_bit(later)]);
+    return next;
+}
+
+bool mtp_heap_init(struct mtp_heap *heap, struct mtp_store *store,
                    struct mtp_heap_settings settings)
 {
-    heap->meta = heap->descriptors.meta = meta;
-    heap->map = map;
+    heap->store = store;
+    heap->settings.meta = heap->descriptors.meta = store->meta;
     heap->number = settings.number;
     heap->settings.alignment = settings.alignment;
     heap->settings.is_on_nodes = settings.is_on_nodes;
-    /* Pages are committed in units that keep every span aligned. */
-    heap->settings.granule =
-        settings.granularity ? max_size(settings.granularity, settings.alignment) : 0;
-    /* A reserve has large holes with nothing to give back. */
-    heap->settings.listed_below =
-        settings.granularity && !settings.has_reserve ? 2 * heap->settings.granule : SIZE_MAX;
+    if (settings.granularity) {
+        /* Pages are committed in units that keep every span aligned. */
+        heap->settings.granule = max_size(settings.granularity, settings.alignment);
+        /* A reserve has large holes with nothing to give back. */
+        heap->settings.marked_below = settings.has_reserve ? SIZE_MAX : 2 * heap->settings.granule;
+    }
     return mtp_arena_open(heap, 0) != NULL;
 }
 
-static void shed_spares(struct mtp_heap *heap, struct mtp_arena *arena)
-{
-    struct mtp_spares spares;
-    mtp_hold_and_run(arena, mtp_arena_shed, &spares);
-    for (size_t i = 0; i < spares.count; i++)
-        mtp_span_destroy(&heap->descriptors, spares.spans[i]);
-}
-
-bool mtp_arena_restock(struct mtp_heap *heap, struct mtp_arena *arena)
-{
-    if (MTP_PEEK(arena->strays))
-        shed_spares(heap, arena);
-    struct mtp_spares spares = {0};
-    while (spares.count < MTP_SPARES_A_BATCH / 2 &&
-           (spares.spans[spares.count] = mtp_span_create(&heap->descriptors, arena->number)))
-        spares.count++;
-    mtp_hold_and_run(arena, mtp_arena_stock, &spares);
-    return spares.count > 0;
-}
-
-void mtp_arena_tend(struct mtp_heap *heap, struct mtp_arena *arena)
-{
-    if (MTP_PEEK(arena->spare_count) > MTP_MOST_SPARE_SPANS)
-        shed_spares(heap, arena);
-    struct mtp_subdivision *parts =
-        MTP_PEEK(arena->crowded_index) ? mtp_meta_alloc(heap->meta, sizeof *parts) : NULL;
-    if (parts && mtp_hold_and_run(arena, mtp_arena_subdivide, parts) != MTP_DONE)
-        mtp_meta_free(heap->meta, parts, sizeof *parts);
-}
-
-bool mtp_claims_open_index(struct mtp_heap *heap, struct mtp_claims *claims)
-{
-    struct mtp_index *index = mtp_meta_alloc(heap->meta, sizeof *index);
-    struct mtp_index *earlier = NULL;
-    if (index && !compare_swap(&claims->index, &earlier, index))
-        mtp_meta_free(heap->meta, index, sizeof *index);
-    return index != NULL;
-}
-
-size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
-{
-    size_t bytes = 0;
-    MTP_FOR_EACH_ARENA (arena, heap)
-        bytes += MTP_PEEK(arena->taken_bytes);
-    return bytes;
-}
-
-size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap)
-{
-    size_t bytes = 0;
-    MTP_FOR_EACH_ARENA (arena, heap)
-        bytes += MTP_PEEK(arena->bytes_ever_freed);
-    return bytes;
-}
-
-/* An arena's log may have stores to another, so all are undone before any is used. */
 void mtp_heap_after_fork(struct mtp_heap *heap)
 {
-    MTP_FOR_EACH_ARENA (arena, heap) {
-        mtp_hold_forget(arena);
-        mtp_hold_irrevocably(arena);
-        mtp_end_irrevocable_hold(arena);
-    }
+    MTP_FOR_EACH_ARENA (arena, heap)
+        mtp_arena_after_fork(arena);
     store_relaxed(&heap->window_size, 0);
+    store_relaxed(&heap->range_readers, 0);
     heap->descriptors.sweeping = (struct mtp_lock){0};
+}
+
+/* ---- Descriptors ---- */
+
+void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span)
+{
+    store_relaxed(&span->arena, 0);
+    mtp_span_destroy(&heap->descriptors, span);
+}
+
+/* The span shrinks first, so that the child of a fork never finds addresses in both. */
+struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end, struct mtp_span *spare)
+{
+    MTP_ASSERT(mtp_range_size(end) && mtp_range_size(end) < span->size);
+    bool is_front = end.start == span->base;
+    MTP_PUBLISH(span->size, span->size - mtp_range_size(end));
+    if (is_front)
+        MTP_PUBLISH(span->base, end.end);
+    mtp_span_begin(spare, mtp_arena_of(mtp_heap_of(span), span),
+                   &(struct mtp_cut){end, span->chunk, span->claimant, 0});
+    return spare;
+}
+
+struct mtp_span *mtp_heap_part_from(struct mtp_heap *heap, struct mtp_span *span,
+                                    struct mtp_range part)
+{
+    if (mtp_range_size(part) == span->size)
+        return span;
+    struct mtp_span *spare = mtp_heap_create_spare(heap);
+    return spare ? mtp_span_split(span, part, spare) : NULL;
+}
+
+void mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra)
+{
+    MTP_ASSERT(extra->base == mtp_span_end(span) && extra->chunk == span->chunk);
+    size_t size = span->size + extra->size;
+    mtp_heap_forget_span(heap, extra);
+    MTP_PUBLISH(span->size, size);
 }

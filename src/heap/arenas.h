@@ -1,13 +1,11 @@
-/* A heap's arenas, and running operations on them with what those need in stock.
- *
- * Arenas only spread contention, and keep NUMA nodes apart. Every thread of a node starts in the
- * same one, so uncontended use is true best fit. */
+/* What the heap's files share: its arenas, and the ways in which spans leave and enter them. */
 #ifndef MTP_HEAP_ARENAS_H
 #define MTP_HEAP_ARENAS_H
 
 #include "base/tuning.h"
 #include "heap/heap.h"
-#include "heap/hold.h"
+
+/* ---- arenas.c ---- */
 
 static inline struct mtp_arena *mtp_arena_at(struct mtp_heap *heap, size_t number)
 {
@@ -17,11 +15,20 @@ static inline struct mtp_arena *mtp_arena_at(struct mtp_heap *heap, size_t numbe
 /* For lack of metadata it gives arena 0. */
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number);
 
-static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
+static inline struct mtp_arena *mtp_arena_numbered(struct mtp_heap *heap, size_t number)
 {
-    unsigned number = mtp_home_number(&heap->settings);
     struct mtp_arena *arena = mtp_arena_at(heap, number);
     return likely(arena) ? arena : mtp_arena_open(heap, number);
+}
+
+static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
+{
+    return mtp_arena_numbered(heap, mtp_home_number(&heap->settings));
+}
+
+static inline struct mtp_arena *mtp_arena_of(struct mtp_heap *heap, const struct mtp_span *span)
+{
+    return mtp_arena_at(heap, mtp_span_arena_number(span));
 }
 
 static inline bool mtp_arenas_may_trade(const struct mtp_arena *a, const struct mtp_arena *b,
@@ -31,70 +38,84 @@ static inline bool mtp_arenas_may_trade(const struct mtp_arena *a, const struct 
 }
 
 /* NULL starts and ends the walk. */
-static inline struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *arena)
-{
-    /* Pairs with the update in mtp_arena_open(). */
-    uint64_t later =
-        load_acquire(&heap->open_arenas) & (arena ? (UINT64_MAX - 1) << arena->number : UINT64_MAX);
-    struct mtp_arena *next = NULL;
-    for (; later && !next; later &= later - 1)
-        next = mtp_arena_at(heap, lowest_bit(later));
-    return next;
-}
+struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *arena);
 
 #define MTP_FOR_EACH_ARENA(each, heap)                                                             \
     for (struct mtp_arena * (each) = NULL; ((each) = mtp_arena_next(heap, each));)
 
-/* A descriptor for the caller to bring to an operation, or NULL for lack of metadata. */
+static inline bool mtp_arena_may_have_claims(const struct mtp_arena *arena,
+                                             struct mtp_claimant *claimant)
+{
+    return claimant && atomic_load(&claimant->has_used[arena->number_in_pool]);
+}
+
+/* ---- Descriptors ---- */
+
+/* NULL for lack of metadata. */
 static inline struct mtp_span *mtp_heap_create_spare(struct mtp_heap *heap)
 {
     return mtp_span_create(&heap->descriptors, mtp_home_number(&heap->settings));
 }
 
-/* False for lack of metadata. */
-bool mtp_arena_restock(struct mtp_heap *heap, struct mtp_arena *arena);
-void mtp_arena_tend(struct mtp_heap *heap, struct mtp_arena *arena);
-
-/* MTP_NEEDS_SPARES means that there is no metadata for them. */
-MTP_ALWAYS_INLINE enum mtp_result mtp_arena_run(struct mtp_heap *heap, struct mtp_arena *arena,
-                                                mtp_operation *operation, void *arguments)
+/* Makes a spare descriptor stand for addresses that have been taken. */
+MTP_ALWAYS_INLINE void mtp_span_begin(struct mtp_span *span, const struct mtp_arena *arena,
+                                      const struct mtp_cut *cut)
 {
-    enum mtp_result result;
-    do
-        result = mtp_hold_and_run(arena, operation, arguments);
-    while (unlikely(result == MTP_NEEDS_SPARES) && mtp_arena_restock(heap, arena));
-    if (unlikely(MTP_PEEK(arena->crowded_index) ||
-                 MTP_PEEK(arena->spare_count) > MTP_MOST_SPARE_SPANS))
-        mtp_arena_tend(heap, arena);
-    return result;
+    MTP_PUBLISH(span->base, cut->range.start);
+    MTP_PUBLISH(span->size, cut->range.end - cut->range.start);
+    MTP_PUBLISH(span->chunk, cut->chunk);
+    span->claimant = cut->claimant;
+    store_relaxed(&span->lacks_memory, cut->vacant_bytes != 0);
+    store_release(&span->arena, (uint8_t)(arena->number + 1));
 }
 
-static inline struct mtp_arena *mtp_arena_of(struct mtp_heap *heap, const struct mtp_span *span)
+void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span);
+
+/* Makes one end of a span a span of its own, with the spare descriptor. */
+struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end,
+                                struct mtp_span *spare);
+/* The same, or the span itself if that is all of it. NULL for lack of metadata. */
+struct mtp_span *mtp_heap_part_from(struct mtp_heap *heap, struct mtp_span *span,
+                                    struct mtp_range part);
+
+/* ---- take.c ---- */
+
+/* It runs while the arena is held, perhaps more than once. */
+typedef bool mtp_site_chooser(struct mtp_space *space, void *context, struct mtp_site *site);
+
+/* Takes whatever is chosen. NULL for nothing, or for lack of metadata. */
+struct mtp_span *mtp_heap_take_site(struct mtp_heap *heap, struct mtp_arena *arena,
+                                    enum mtp_insistence insistence, mtp_site_chooser *choose,
+                                    void *context);
+
+/* Takes a range from an extent that has been seen, if that still has it and one of its edges. What
+ * has moved on in any other way is left alone. */
+struct mtp_span *mtp_heap_take_seen(struct mtp_heap *heap, struct mtp_arena *arena,
+                                    const struct mtp_fact *seen, struct mtp_range range);
+
+/* ---- give.c ---- */
+
+/* As mtp_heap_give(), for memory that the program has not freed. */
+void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
+/* The second is for addresses that do not count among `backed_bytes`. */
+void mtp_heap_give_vacant(struct mtp_heap *heap, struct mtp_span *span);
+void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span);
+
+/* While the arena is held: makes an extent a claim of the open epoch or, with NULL, free. */
+void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
+                        struct mtp_extent *extent, struct mtp_claimant *claimant);
+
+void mtp_heap_settle_slowly(struct mtp_heap *heap);
+
+/* Does what frees have had to leave undone. It comes before any search of the whole heap. */
+static inline void mtp_heap_settle(struct mtp_heap *heap)
 {
-    return mtp_arena_at(heap, mtp_span_peek(span).arena - 1U);
+    if (unlikely(!mtp_inbox_is_empty(&heap->leftovers) || atomic_load(&heap->overdue_arenas)))
+        mtp_heap_settle_slowly(heap);
 }
 
-/* In the arena of a taken span, wherever that is by now. */
-MTP_ALWAYS_INLINE enum mtp_result mtp_arena_run_for(struct mtp_heap *heap,
-                                                    const struct mtp_span *span,
-                                                    mtp_operation *operation, void *arguments)
-{
-    enum mtp_result result;
-    do
-        result = mtp_arena_run(heap, mtp_arena_of(heap, span), operation, arguments);
-    while (unlikely(result == MTP_ELSEWHERE));
-    return result;
-}
+/* ---- visit.c ---- */
 
-bool mtp_claims_open_index(struct mtp_heap *heap, struct mtp_claims *claims);
-
-/* Without an index, a claimant's spans are parked until their epoch is done. False for that. */
-static inline bool mtp_claims_prepare(struct mtp_heap *heap, struct mtp_claimant *claimant,
-                                      const struct mtp_arena *arena)
-{
-    struct mtp_claims *claims = &claimant->claims[arena->number_in_pool];
-    return likely(load_relaxed(&claims->index)) ||
-           (claimant->reuses && mtp_claims_open_index(heap, claims));
-}
+void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context);
 
 #endif

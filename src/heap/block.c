@@ -51,8 +51,8 @@ void mtp_slab_unpublish(struct mtp_map *map, struct mtp_span *span)
     enter_pages(map, mtp_span_range(span), NULL, MTP_NO_CLASS);
 }
 
-/* The loads pair with the stores in mtp_span_describe() and mtp_span_retract(), and with the fence
- * in hold.c's acquire(). Each also keeps the second look at the generation after it. */
+/* The loads pair with the stores in mtp_span_describe(), mtp_span_retract() and
+ * mtp_span_begin(). Each also keeps the second look at the generation after it. */
 bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
 {
     block->span = span;

@@ -15,13 +15,13 @@
 #ifndef MTP_HEAP_BLOCK_H
 #define MTP_HEAP_BLOCK_H
 
-#include "arena/span.h"
 #include "chunk/map.h"
+#include "heap/span.h"
 
 /* The gauge's shard for a taken span: threads that share it share an arena anyway. */
 static inline size_t mtp_gauge_shard_for(const struct mtp_span *span)
 {
-    return mtp_span_peek(span).arena - 1U;
+    return mtp_span_arena_number(span);
 }
 
 /* A consistent copy of what a span had published, narrowed to one of its blocks. */

@@ -10,6 +10,13 @@ struct empty_pages {
     size_t count;
 };
 
+/* It stands before its pages. */
+struct region {
+    struct mtp_link link;
+    struct mtp_span *first;
+    size_t count;
+};
+
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span)
 {
     add_relaxed(&descriptors->spare_count, 1);
@@ -21,14 +28,17 @@ static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
     size_t size =
         align_up(load_relaxed(&descriptors->mapped_bytes) / 2 + 1, MTP_LEAST_DESCRIPTOR_REGION);
     struct empty_pages *pages = mtp_meta_alloc(descriptors->meta, sizeof *pages);
-    char *region =
+    struct region *region =
         pages ? mtp_meta_alloc_sparse(descriptors->meta, size + mtp_os_page_size()) : NULL;
     if (!region) {
         if (pages)
             mtp_meta_free(descriptors->meta, pages, sizeof *pages);
         return NULL;
     }
-    pages->first = (char *)align_up((uintptr_t)region, mtp_os_page_size());
+    pages->first = (char *)align_up((uintptr_t)(region + 1), mtp_os_page_size());
+    region->first = (struct mtp_span *)(void *)pages->first;
+    region->count = size / sizeof(struct mtp_span);
+    mtp_roster_add(&descriptors->regions, &region->link);
     pages->count = size / mtp_os_page_size();
     add_relaxed(&descriptors->mapped_bytes, size);
     return pages;
@@ -89,6 +99,20 @@ struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned o
     if (!span)
         span = open_page(descriptors, origin);
     return span ? span : adopt_spare(descriptors, origin);
+}
+
+size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors,
+                             void (*visit)(void *context, struct mtp_span *span), void *context)
+{
+    size_t count = 0;
+    for (struct mtp_link *link = mtp_roster_first(&descriptors->regions); link; link = link->next) {
+        const struct region *region = container_of(link, struct region, link);
+        for (struct mtp_span *span = region->first; span < region->first + region->count; span++)
+            if (load_acquire(&span->arena)) /* pairs with the store in mtp_span_begin() */
+                visit(context, span);
+        count += region->count;
+    }
+    return count;
 }
 
 /* ---- Sweeping. It counts the spares that it holds in each page, in the `tally` of the page's

@@ -4,21 +4,22 @@
  *
  * A processor prefetches the neighbours of a line, so two threads slow each other down if their
  * descriptors merely share a page. Each page is therefore opened for one arena, the `origin` of its
- * descriptors. One whose span ends in another arena waits among that arena's strays, and goes back
- * when it next sheds. To bound the metadata, an arena adopts the spares of others while many are
- * spare, or if no page can be opened. Those pages are then shared until a sweep closes them. */
+ * descriptors. Only that arena keeps it as a spare. To bound the metadata, an arena adopts the
+ * spares of others while many are spare, or if no page can be opened. Those pages are then shared
+ * until a sweep closes them. */
 #ifndef MTP_HEAP_DESCRIPTOR_H
 #define MTP_HEAP_DESCRIPTOR_H
 
-#include "arena/claimant.h"
-#include "arena/span.h"
 #include "base/meta.h"
 #include "base/wait.h"
+#include "heap/claimant.h"
+#include "heap/span.h"
 
 struct mtp_descriptors {
     struct mtp_meta *meta;
     struct mtp_stack spares[MTP_MAX_ARENAS]; /* by origin */
     struct mtp_stack empty_pages;
+    struct mtp_roster regions;
     _Atomic size_t spare_count;
     _Atomic size_t mapped_bytes;
     _Atomic uint32_t pages_opened;
@@ -30,6 +31,11 @@ struct mtp_descriptors {
 /* NULL for lack of metadata. */
 struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned origin);
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span);
+
+/* Calls `visit` for each descriptor that stands for a span at the moment. Returns how many it has
+ * looked at. */
+size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors,
+                             void (*visit)(void *context, struct mtp_span *span), void *context);
 
 /* Gives pages back, if enough descriptors have become spare since the last time. */
 void mtp_descriptors_sweep(struct mtp_descriptors *descriptors);

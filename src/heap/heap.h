@@ -1,34 +1,37 @@
-/* The heap: the shared best-fit coalescing pool of spans. It never calls the back end; it says when
- * it has no room, and the pool brings it chunks and takes them away.
+/* The heap: the shared best-fit coalescing pool. It never calls the back end; it says when it has
+ * no room, and the pool brings it chunks and takes them away.
  *
- * Each call is one or more short operations on arenas, and none waits for a stalled thread: see
- * hold.c. Between two of them, a span that the caller has taken is the only thing that stands
- * still. */
+ * Its free memory is in arenas, and each call is one or more short operations on those. Any free
+ * addresses may lie in any arena: which one they are in matters only to merging and to contention.
+ */
 #ifndef MTP_HEAP_HEAP_H
 #define MTP_HEAP_HEAP_H
 
-#include "arena/operations.h"
-#include "chunk/map.h"
+#include "arena/home.h"
+#include "chunk/store.h"
 #include "heap/descriptor.h"
-#include "heap/hold.h"
 
 struct mtp_heap {
     _Atomic(struct mtp_arena *) arenas[MTP_MAX_ARENAS];
     _Atomic uint64_t open_arenas;
     struct mtp_arena_settings settings;
-    struct mtp_meta *meta;
-    struct mtp_map *map;
+    struct mtp_store *store;
     size_t number;                  /* among its pool's heaps */
     _Atomic uintptr_t window_start; /* see mtp_heap_set_window() */
     _Atomic size_t window_size;
     _Atomic uint32_t window_number;
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
-    _Atomic size_t bytes_in_transit; /* taken, but leased or on their way to the back end */
-    _Atomic uint32_t searches;       /* for unused memory */
+    _Atomic size_t backed_bytes;     /* all but those of the vacancies */
+    _Atomic size_t bytes_in_transit; /* taken, but leased or on their way elsewhere */
+    _Atomic unsigned range_readers;  /* while there are any, no virtual chunk leaves */
     _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
     _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
     struct mtp_claimant withheld;    /* see mtp_heap_withhold() */
+
+    /* What mtp_heap_settle() has to do. */
+    struct mtp_inbox leftovers;
+    _Atomic uint64_t overdue_arenas;
 };
 
 struct mtp_heap_settings {
@@ -40,7 +43,7 @@ struct mtp_heap_settings {
 };
 
 /* `heap` is zeroed. False for lack of metadata. */
-bool mtp_heap_init(struct mtp_heap *heap, struct mtp_meta *meta, struct mtp_map *map,
+bool mtp_heap_init(struct mtp_heap *heap, struct mtp_store *store,
                    struct mtp_heap_settings settings);
 
 /* ---- Taking and giving ---- */
@@ -60,26 +63,34 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
 struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
                                       struct mtp_claimant *claimant);
 
-/* Gives a taken span back, for `claimant` or, with NULL, for anyone. Neither can fail. */
+/* Gives a taken span back, for `claimant` or, with NULL, for anyone. It cannot fail, and does not
+ * wait for a stalled thread. */
 void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
-void mtp_heap_give_part(struct mtp_heap *heap, struct mtp_giving giving);
 
 /* Gives back a taken span whose granules may be vacant, as its chunk says. */
 void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span);
 
-/* Each is false if it changed nothing. `extra` is a taken span that starts where `span` ends. */
-bool mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra);
+/* `extra` is a taken span that starts where `span` ends. */
+void mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra);
+/* False, having changed nothing, for a direct chunk or for lack of metadata. */
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
                       struct mtp_claimant *claimant);
 
 /* ---- Epochs ---- */
 
-/* Declares a claimant's epochs done up to this one, and collects. */
+/* Declares a claimant's epochs done up to this one, and passes on their claims. */
 void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch);
-/* Passes on the claims of the epochs that are done. Any thread may help with that. */
-void mtp_heap_collect(struct mtp_heap *heap, struct mtp_claimant *claimant);
 
 /* ---- Growing ---- */
+
+struct mtp_lease_terms {
+    size_t room;            /* the most vacant bytes that it may have */
+    size_t ahead;           /* vacant bytes to take beyond the block, where they are free */
+    size_t ahead_alignment; /* a power of two that the end of those rounds up to */
+    /* Streams that keep their blocks would grow by turns at one end, and no stream's free blocks
+     * would be neighbours. With this, only ranges that were added for this claimant will do. */
+    struct mtp_claimant *grower;
+};
 
 /* A block that has vacant pages, taken with the rest of the granules that it touches, so that the
  * holder can commit `range` with no arena held and nobody else doing the same:
@@ -127,6 +138,14 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
 /* Forgets a chunk that is all in one taken span. */
 void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span);
 
+/* Each includes those before it. */
+enum mtp_unused_choice {
+    MTP_UNUSED_EMPTY, /* ranges with nothing committed */
+    MTP_UNUSED_SPENT, /* direct chunks whose blocks have been freed */
+    MTP_UNUSED_STALE, /* what was already free at the last such call */
+    MTP_UNUSED_ANY
+};
+
 /* Memory taken out of the heap to be given back: whole chunks, and spans of whole granules. */
 struct mtp_unused {
     struct mtp_link *chunks;
@@ -155,8 +174,10 @@ void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part);
 /* After a synchronize: puts it back for anyone, or as vacant where its chunk says so. */
 void mtp_heap_restore_idle(struct mtp_span *span);
 
+struct mtp_sighting;
+
 /* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
-bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole);
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_sighting *hole);
 /* From now on, a span in this window that is given back without a claimant is withheld at once,
  * since its thread might take the hole again before any visit saw it. Set an empty window before
  * the last call to mtp_heap_stop_withholding(). */
@@ -188,8 +209,9 @@ void mtp_heap_stop_withholding(struct mtp_heap *heap);
 
 /* ---- Arenas ---- */
 
-/* Brings the parts of each chunk to one arena, so that holes merge across the cuts between them. */
-void mtp_heap_gather(struct mtp_heap *heap);
+/* Brings the free memory of each node to one arena, so that it merges across the cuts between them.
+ * The claims for `shape`, which may be NULL, go too. */
+void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape);
 /* Whether the caller's arena keeps passing memory to and fro with others, so that it would do
  * better to grow than to borrow again. True once for each time that it happens. */
 bool mtp_heap_home_is_short(struct mtp_heap *heap);
@@ -203,19 +225,46 @@ void mtp_heap_after_fork(struct mtp_heap *heap);
 size_t mtp_heap_taken_bytes(struct mtp_heap *heap);
 size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap);
 
+struct mtp_heap_figures {
+    size_t taken;
+    size_t in_transit;
+    size_t claimed; /* or spent */
+    size_t free;
+    size_t holes;
+    size_t smallest_hole;
+    size_t largest_hole;
+};
+
 /* Adds the heap's figures to those given, without a walk. */
 void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures);
 
-/* `visit` runs with nothing held, in address order within an arena. While other threads work, spans
- * may be missed or seen twice. */
-typedef void mtp_span_visitor(void *context, const struct mtp_span_copy *span);
-void mtp_heap_visit(struct mtp_heap *heap, mtp_span_visitor *visit, void *context);
+/* An extent or a span, as it was at some moment. */
+struct mtp_sighting {
+    struct mtp_range range;
+    struct mtp_span *span; /* NULL for an extent; it may have moved on since */
+    struct mtp_fact fact;  /* of an extent */
+    enum mtp_extent_kind kind;
+    struct mtp_claimant *claimant; /* of a claim */
+    bool has_memory;
+    uint8_t arena;
+    struct mtp_chunk *chunk; /* it may be gone by now */
+    struct mtp_range chunk_range;
+    enum mtp_chunk_use chunk_use;
+    uint32_t chunk_birth;
+};
+
+/* `visit` runs with nothing held, in no particular order. While other threads work, addresses may
+ * be missed or seen twice. */
+typedef void mtp_visitor(void *context, const struct mtp_sighting *sighting);
+void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context);
+void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context);
+void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 
 /* The free bytes on each side of a taken span that `claimant` could use with it. */
 void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
                             struct mtp_claimant *claimant, size_t *before, size_t *after);
 
-/* Names the first invariant that does not hold, or gives NULL. Other threads wait meanwhile. */
+/* Names the first invariant that does not hold, or gives NULL. */
 const char *mtp_heap_check(struct mtp_heap *heap);
 
 #endif

@@ -26,14 +26,21 @@ static struct mtp_span *pop_spare(struct mtp_link **spares)
     return container_of(mtp_list_pop(spares), struct mtp_span, link);
 }
 
-/* Gives back one end of the lease, or all that is left of it. */
+/* Parts one end of the lease from it, or gives all that is left of it. */
+static struct mtp_span *part_from(struct mtp_lease *lease, struct mtp_range part)
+{
+    return mtp_range_size(part) < lease->span->size
+               ? mtp_span_split(lease->span, part, pop_spare(&lease->spares))
+               : lease->span;
+}
+
 static void give_end(struct mtp_heap *heap, struct mtp_lease *lease, struct mtp_range part,
                      bool is_vacant, struct mtp_claimant *claimant)
 {
-    struct mtp_span *spare =
-        mtp_range_size(part) < lease->span->size ? pop_spare(&lease->spares) : NULL;
-    mtp_heap_give_part(heap, (struct mtp_giving){lease->span, is_vacant ? NULL : claimant, part,
-                                                 spare, is_vacant});
+    if (is_vacant)
+        mtp_heap_give_vacant(heap, part_from(lease, part));
+    else
+        mtp_heap_put(heap, part_from(lease, part), claimant);
 }
 
 /* Some of its pages may have been committed, so the chunk says where to cut. */
@@ -57,6 +64,7 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
                                         {lease->block.end, lease->range.end}};
     if (committed) {
         mtp_chunk_warm(lease->span->chunk, lease->block);
+        store_relaxed(&lease->span->lacks_memory, false);
         /* They are new from the back end, so no work can touch them. */
         for (size_t side = 0; side < countof(margins); side++)
             if (mtp_range_size(margins[side]))
@@ -68,69 +76,132 @@ void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool com
     sub_relaxed(&heap->bytes_in_transit, mtp_range_size(lease->range));
 }
 
-/* The spares are enough to cut the lease up again, whatever becomes of the commit. */
-static enum mtp_lease_result lease_from(struct mtp_heap *heap, struct mtp_arena *arena,
-                                        struct mtp_leasing *leasing, struct mtp_lease *lease)
+/* How much of the vacant addresses `beyond` a lease it takes too. */
+static size_t bytes_ahead(const struct mtp_lease_terms *terms, uintptr_t block_end,
+                          struct mtp_range beyond, size_t vacant_bytes, size_t granule)
 {
-    struct mtp_link *spares = NULL;
-    enum mtp_result result = MTP_UNFINISHED;
-    for (leasing->spares = 0; result == MTP_UNFINISHED && stock_spares(heap, &spares, 2);) {
-        leasing->spares += 2;
-        result = mtp_arena_run(heap, arena, mtp_arena_lease, leasing);
-    }
-    if (result != MTP_DONE) {
-        mtp_heap_drop_spares(heap, &spares);
-        return result == MTP_OVER_ROOM ? MTP_NO_ROOM : MTP_NO_SITE;
-    }
-    *lease = (struct mtp_lease){leasing->span, mtp_span_range(leasing->span), leasing->block,
-                                spares, leasing->terms.grower};
-    add_relaxed(&heap->bytes_in_transit, leasing->span->size);
-    return MTP_LEASED;
+    beyond.end = min_size(beyond.end, align_up(block_end + terms->ahead, terms->ahead_alignment));
+    return align_down(min_size(mtp_range_size(beyond), terms->room - vacant_bytes), granule);
 }
 
-static enum mtp_lease_result lease_anywhere(struct mtp_heap *heap, struct mtp_leasing *leasing,
-                                            struct mtp_lease *lease)
+struct leasing {
+    struct mtp_heap *heap;
+    const struct mtp_shape *shape;
+    struct mtp_lease_terms terms;
+    uintptr_t address; /* of the block; 0 for wherever fits best */
+    uintptr_t next_block;
+
+    struct mtp_range block;
+    size_t vacant_bytes;
+    bool was_over_room;
+    struct mtp_link *spares;
+    size_t spare_count;
+};
+
+/* Widens a block's site to whole granules wherever an end of it is vacant. */
+static bool choose_lease(struct mtp_space *space, void *context, struct mtp_site *site)
 {
-    enum mtp_lease_result best = MTP_NO_SITE;
-    MTP_FOR_EACH_ARENA (arena, heap) {
-        enum mtp_lease_result result = lease_from(heap, arena, leasing, lease);
-        if (result == MTP_LEASED)
-            return result;
-        best = result == MTP_NO_SITE ? best : result;
+    struct leasing *leasing = context;
+    if (leasing->address
+            ? !mtp_fit_at(space, leasing->shape, leasing->address, leasing->next_block, site)
+            : !mtp_fit_vacant(space, leasing->shape, leasing->terms.grower, site))
+        return false;
+    const struct mtp_range block = leasing->block = site->range;
+    size_t granule = space->settings.granule;
+    size_t vacant_bytes = 0;
+    size_t vacancies = 0;
+    uintptr_t vacant_until = 0;
+    for (struct mtp_extent *extent = site->first; extent && mtp_extent_start(extent) < block.end;
+         extent = extent->neighbour[MTP_HIGH]) {
+        if (!mtp_extent_is(extent, MTP_VACANCY))
+            continue;
+        uintptr_t start = max_size(mtp_extent_start(extent), align_down(block.start, granule));
+        uintptr_t end = min_size(mtp_extent_end(extent), align_up(block.end, granule));
+        site->range.start = min_size(site->range.start, start);
+        site->range.end = max_size(site->range.end, end);
+        vacant_bytes += end - start;
+        vacancies++;
+        vacant_until = mtp_extent_end(extent);
     }
-    return best;
+    if (vacant_bytes > leasing->terms.room) {
+        leasing->was_over_room = true;
+        return false;
+    }
+    size_t ahead =
+        bytes_ahead(&leasing->terms, block.end, (struct mtp_range){site->range.end, vacant_until},
+                    vacant_bytes, granule);
+    site->range.end += ahead;
+    leasing->vacant_bytes = vacant_bytes + ahead;
+    /* These are enough to cut the lease up again, whatever becomes of the commit. */
+    for (; leasing->spare_count < 2 * vacancies; leasing->spare_count += 2) {
+        if (!stock_spares(leasing->heap, &leasing->spares, 2)) {
+            leasing->spare_count = 0;
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool lease_from(struct mtp_arena *arena, enum mtp_insistence insistence,
+                       struct leasing *leasing, struct mtp_lease *lease)
+{
+    struct mtp_span *span =
+        mtp_heap_take_site(leasing->heap, arena, insistence, choose_lease, leasing);
+    if (!span)
+        return false;
+    /* Of the shape's two claimants, this is the one whose claims nobody else gets. */
+    span->claimant = span->claimant ? leasing->shape->claimant : NULL;
+    *lease = (struct mtp_lease){span, mtp_span_range(span), leasing->block, leasing->spares,
+                                leasing->terms.grower};
+    add_relaxed(&leasing->heap->bytes_in_transit, span->size);
+    add_relaxed(&leasing->heap->backed_bytes, leasing->vacant_bytes);
+    return true;
+}
+
+/* `only` is an arena, or NULL for any. */
+static enum mtp_lease_result lease_in(struct mtp_arena *only, enum mtp_insistence insistence,
+                                      struct leasing *leasing, struct mtp_lease *lease)
+{
+    MTP_FOR_EACH_ARENA (arena, leasing->heap)
+        if ((!only || arena == only) && lease_from(arena, insistence, leasing, lease))
+            return MTP_LEASED;
+    mtp_heap_drop_spares(leasing->heap, &leasing->spares);
+    return leasing->was_over_room ? MTP_NO_ROOM : MTP_NO_SITE;
 }
 
 enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
                                      const struct mtp_lease_terms *terms, enum mtp_effort effort,
                                      struct mtp_lease *lease)
 {
-    struct mtp_leasing leasing = {.shape = *shape, .terms = *terms};
-    return effort == MTP_AT_HOME ? lease_from(heap, mtp_arena_home(heap), &leasing, lease)
-                                 : lease_anywhere(heap, &leasing, lease);
+    struct leasing leasing = {.heap = heap, .shape = shape, .terms = *terms};
+    return lease_in(effort == MTP_AT_HOME ? mtp_arena_home(heap) : NULL, MTP_INSIST, &leasing,
+                    lease);
 }
 
 enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape,
                                         uintptr_t address, struct mtp_span *neighbour, size_t room,
                                         struct mtp_lease *lease)
 {
-    struct mtp_leasing leasing = {.shape = *shape,
-                                  .terms = {.room = room, .ahead_alignment = 1},
-                                  .address = address,
-                                  .anchor = neighbour};
+    struct leasing leasing = {.heap = heap,
+                              .shape = shape,
+                              .terms = {.room = room, .ahead_alignment = 1},
+                              .address = address,
+                              .next_block = address};
     if (neighbour)
-        return lease_from(heap, mtp_arena_of(heap, neighbour), &leasing, lease);
-    leasing.anchor = mtp_span_next_in_map(heap->map, address, MTP_REACH_FOR_AN_ANCHOR);
-    return lease_anywhere(heap, &leasing, lease);
+        return lease_in(mtp_arena_of(heap, neighbour), MTP_INSIST, &leasing, lease);
+    struct mtp_span *next =
+        mtp_span_next_in_map(&heap->store->map, address, MTP_REACH_FOR_THE_NEXT_BLOCK);
+    leasing.next_block = next ? load_relaxed(&next->address) : 0;
+    return lease_in(NULL, MTP_INSIST, &leasing, lease);
 }
 
 /* ---- Chunks ---- */
 
 bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares)
 {
-    /* For its segment and its span, and for two margins and two remainders. */
+    /* For its span, and for two margins and two remainders. */
     *spares = NULL;
-    return stock_spares(heap, spares, 6);
+    return stock_spares(heap, spares, 5);
 }
 
 /* A chunk comes in as a taken span, so nobody else can have the part that was asked for. */
@@ -138,18 +209,15 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
                                    struct mtp_chunk *chunk, const struct mtp_shape *shape,
                                    const struct mtp_lease_terms *terms, struct mtp_lease *lease)
 {
-    struct mtp_adding adding = {.chunk = chunk};
     chunk->heap = heap;
     chunk->grown_by = terms ? terms->grower : NULL;
     chunk->birth = load_relaxed(&heap->window_number);
-    for (size_t i = 0; i < countof(adding.spares); i++)
-        adding.spares[i] = pop_spare(&spares);
-    mtp_arena_run(heap, mtp_arena_home(heap), mtp_arena_add, &adding);
     struct mtp_range all = chunk->usable;
-    *lease = (struct mtp_lease){adding.span, all, all, spares, terms ? terms->grower : NULL};
-    add_relaxed(&heap->bytes_in_transit, mtp_range_size(all));
-
     bool is_vacant = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;
+    struct mtp_span *span = pop_spare(&spares);
+    mtp_span_begin(span, mtp_arena_home(heap), &(struct mtp_cut){all, chunk, NULL, is_vacant});
+    *lease = (struct mtp_lease){span, all, all, spares, terms ? terms->grower : NULL};
+
     enum mtp_lease_result result = shape ? MTP_LEASED : MTP_NO_SITE;
     if (shape && chunk->use != MTP_CHUNK_DIRECT) {
         uintptr_t start = align_up(all.start, shape->alignment);
@@ -162,18 +230,23 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
         else if (is_vacant && mtp_range_size(lease->range) > terms->room)
             result = MTP_NO_ROOM;
         else if (is_vacant)
-            lease->range.end += mtp_bytes_ahead(terms, lease->block.end,
-                                                (struct mtp_range){lease->range.end, all.end},
-                                                mtp_range_size(lease->range), unit);
+            lease->range.end +=
+                bytes_ahead(terms, lease->block.end, (struct mtp_range){lease->range.end, all.end},
+                            mtp_range_size(lease->range), unit);
     }
     if (result != MTP_LEASED)
         lease->range = (struct mtp_range){all.end, all.end};
 
+    size_t backed = mtp_range_size(is_vacant ? lease->range : all);
+    add_relaxed(&heap->bytes_in_transit, backed);
+    add_relaxed(&heap->backed_bytes, backed);
     const struct mtp_range rests[] = {{lease->range.end, all.end}, {all.start, lease->range.start}};
     for (size_t side = 0; side < countof(rests); side++)
-        if (mtp_range_size(rests[side]))
-            give_end(heap, lease, rests[side], is_vacant, NULL);
-    sub_relaxed(&heap->bytes_in_transit, mtp_range_size(all) - mtp_range_size(lease->range));
+        if (mtp_range_size(rests[side]) && is_vacant)
+            mtp_heap_put_vacancy(heap, part_from(lease, rests[side]));
+        else if (mtp_range_size(rests[side]))
+            mtp_heap_put(heap, part_from(lease, rests[side]), NULL);
+    sub_relaxed(&heap->bytes_in_transit, backed - mtp_range_size(lease->range));
     if (result != MTP_LEASED)
         mtp_heap_drop_spares(heap, &lease->spares);
     return result;

@@ -1,48 +1,102 @@
+/* Moving addresses between arenas, which is how memory follows the threads that need it. Extents
+ * are taken from one and given to the other, one at a time, and spans are told where to go back to.
+ * Holes do not merge across the *cut* between two arenas. */
 #include "heap/lending.h"
 
+#include "chunk/transit.h"
 #include "heap/arenas.h"
 
-/* Returns how many spans it moved. It stops early if another thread moves them meanwhile. */
-static size_t move(struct mtp_heap *heap, struct mtp_moving moving)
+struct move {
+    struct mtp_heap *heap;
+    struct mtp_arena *from;
+    struct mtp_arena *to;
+    struct mtp_range range;
+    const struct mtp_shape *shape;
+    size_t extents; /* that have moved */
+};
+
+/* Another's claim stays: its claimant might end, and start again as another, while we held it. */
+static bool may_move(const struct move *move, const struct mtp_sighting *extent)
 {
-    size_t spans = 0;
-    for (;;) {
-        enum mtp_result result =
-            mtp_hold_both_and_run(moving.from, moving.to, mtp_arena_move, &moving);
-        spans += moving.spans;
-        moving.range.start = moving.reached;
-        bool goes_on = result == MTP_UNFINISHED;
-        if (result == MTP_NEEDS_SPARES)
-            goes_on = mtp_arena_restock(heap, moving.from) && mtp_arena_restock(heap, moving.to);
-        if (moving.obstacle) {
-            mtp_heap_collect(heap, moving.obstacle);
-            goes_on =
-                mtp_claims_prepare(heap, moving.obstacle, moving.to) || !moving.obstacle->reuses;
-        }
-        if (!goes_on)
-            return spans;
+    const struct mtp_claimant *claimant = extent->claimant;
+    return !claimant || claimant == &move->heap->withheld || claimant == move->shape->claimant ||
+           claimant == move->shape->graph_claimant;
+}
+
+static void move_extent(void *context, const struct mtp_sighting *extent)
+{
+    struct move *move = context;
+    struct mtp_heap *heap = move->heap;
+    struct mtp_range range = {max_size(extent->range.start, move->range.start),
+                              min_size(extent->range.end, move->range.end)};
+    if (!mtp_range_size(range) || !may_move(move, extent))
+        return;
+    if (mtp_range_size(extent->range) <= mtp_range_size(move->range) / 2 ||
+        extent->chunk_use == MTP_CHUNK_DIRECT)
+        range = extent->range;
+
+    struct mtp_transit transit;
+    mtp_transit_begin(heap->store, &transit);
+    size_t bytes = extent->has_memory ? mtp_range_size(range) : 0;
+    add_relaxed(&heap->bytes_in_transit, bytes);
+    struct mtp_span *span = mtp_heap_take_seen(heap, move->from, &extent->fact, range);
+    if (span) {
+        store_relaxed(&span->arena, (uint8_t)(move->to->number + 1));
+        if (extent->has_memory)
+            mtp_heap_put(heap, span, extent->claimant);
+        else
+            mtp_heap_put_vacancy(heap, span);
+        mtp_traffic_note_move(&heap->store->traffic);
+        move->extents++;
     }
+    sub_relaxed(&heap->bytes_in_transit, bytes);
+    mtp_transit_end(&transit);
+}
+
+/* If the descriptor has just begun another life, that span merely goes to the wrong arena. */
+static void move_span(void *context, struct mtp_span *span)
+{
+    const struct move *move = context;
+    uint8_t from = (uint8_t)(move->from->number + 1);
+    if (load_relaxed(&span->arena) == from &&
+        MTP_OBSERVE(span->base) - move->range.start < mtp_range_size(move->range))
+        compare_swap(&span->arena, &from, (uint8_t)(move->to->number + 1));
+}
+
+/* The loans that follow must first pay for this, or a pool at its limit would do little else. */
+static void move_spans(struct move *move)
+{
+    size_t visited = mtp_descriptors_visit(&move->heap->descriptors, move_span, move);
+    atomic_raise(&move->heap->loans_owed, move->extents + visited / MTP_SPANS_VISITED_A_LOAN);
+}
+
+/* ---- Handing over ---- */
+
+static struct mtp_range stretch_around(struct mtp_heap *heap, const struct mtp_span *span)
+{
+    size_t reach = max_size(mtp_heap_taken_bytes(heap) / MTP_HANDOVER_DIVISOR / 2, span->size);
+    size_t unit = max_size(heap->settings.granule, max_size(heap->settings.alignment, MTP_PAGE));
+    struct mtp_range all = span->chunk->usable;
+    if (mtp_range_size(all) <= 4 * reach)
+        return all;
+    return (struct mtp_range){
+        max_size(all.start, align_down(subtract_or_zero(span->base, reach), unit)),
+        min_size(all.end, align_up(mtp_span_end(span) + reach, unit))};
 }
 
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
-                        struct mtp_span *span)
+                        struct mtp_span *span, const struct mtp_shape *shape)
 {
-    /* A pool at its limit gathers again at once what is handed over, and both visit the spans. So
-     * the loans must first have paid for the last gathering. */
     if (add_relaxed(&borrower->loans, 1) <
         max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)))
         return;
     store_relaxed(&heap->loans_owed, 0);
     store_relaxed(&borrower->loans, 0);
     store_relaxed(&lender->has_lent, true);
-    struct mtp_choosing_stretch stretch = {.span = span};
-    if (mtp_hold_and_run(lender, mtp_arena_choose_stretch, &stretch) != MTP_DONE)
-        return;
-    /* Before and after, since a gatherer may clear it in between. */
     atomic_store(&heap->has_cuts, true);
-    move(heap, (struct mtp_moving){
-                   .from = lender, .to = borrower, .range = stretch.range, .first = stretch.first});
-    atomic_store(&heap->has_cuts, true);
+    struct move move = {heap, lender, borrower, stretch_around(heap, span), shape, 0};
+    move_spans(&move);
+    mtp_arena_visit(lender, move_extent, &move);
 }
 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
@@ -55,57 +109,37 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
     return true;
 }
 
-static struct mtp_arena *fullest_beside(struct mtp_heap *heap, struct mtp_arena *first)
+/* ---- Gathering ---- */
+
+/* An extent is out of sight while it moves, so the arena with the most keeps its own. */
+static struct mtp_arena *freest_beside(struct mtp_heap *heap, struct mtp_arena *first)
 {
-    struct mtp_arena *fullest = first;
+    struct mtp_arena *freest = first;
     MTP_FOR_EACH_ARENA (arena, heap)
         if (mtp_arenas_may_trade(first, arena, MTP_THOROUGH) &&
-            MTP_PEEK(arena->taken_bytes) > MTP_PEEK(fullest->taken_bytes))
-            fullest = arena;
-    return fullest;
+            mtp_arena_free_bytes(arena) > mtp_arena_free_bytes(freest))
+            freest = arena;
+    return freest;
 }
 
-/* Whether it found any. Whole chunks stay where they are. */
-static bool gather_from(struct mtp_heap *heap, struct mtp_arena *from, struct mtp_arena *to)
+/* `has_cuts` stays set, since claims and spans that this misses make new ones later. */
+void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape)
 {
-    size_t spans = 0;
-    bool found = false;
-    struct mtp_finding_cut cut = {0};
-    for (enum mtp_result result;
-         (result = mtp_hold_and_run(from, mtp_arena_find_cut, &cut)) != MTP_NOT_FOUND;
-         cut.from = cut.range.end) {
-        if (result == MTP_DONE) {
-            found = true;
-            spans += move(heap, (struct mtp_moving){.from = from, .to = to, .range = cut.range});
-        }
-    }
-    atomic_raise(&heap->loans_owed, spans / MTP_SPANS_VISITED_A_LOAN);
-    return found;
-}
-
-/* Each node's arenas gather in the fullest of them, which is chosen once. */
-static bool gather_all(struct mtp_heap *heap, struct mtp_arena **targets)
-{
-    bool found = false;
+    mtp_heap_settle(heap);
+    if (!atomic_load(&heap->has_cuts))
+        return;
+    struct mtp_arena *targets[MTP_MAX_ARENAS] = {0};
     MTP_FOR_EACH_ARENA (arena, heap) {
         struct mtp_arena **target =
             &targets[lowest_bit(mtp_groups_within(&heap->settings, arena->number, MTP_THOROUGH))];
         if (!*target)
-            *target = fullest_beside(heap, arena);
-        found |= arena != *target && gather_from(heap, arena, *target);
+            *target = freest_beside(heap, arena);
+        if (arena == *target)
+            continue;
+        struct move move = {
+            heap, arena, *target, {0, UINTPTR_MAX}, shape ? shape : &(struct mtp_shape){0}, 0};
+        mtp_arena_visit(arena, move_extent, &move);
+        if (move.extents)
+            move_spans(&move);
     }
-    return found;
-}
-
-/* The flag stays up while anyone may be at work, so that a second gatherer helps rather than skips.
- */
-void mtp_heap_gather(struct mtp_heap *heap)
-{
-    if (!atomic_load(&heap->has_cuts))
-        return;
-    struct mtp_arena *targets[MTP_MAX_ARENAS] = {0};
-    gather_all(heap, targets);
-    atomic_store(&heap->has_cuts, false);
-    if (gather_all(heap, targets))
-        atomic_store(&heap->has_cuts, true);
 }

@@ -1,12 +1,11 @@
-/* A thread whose arena has no room takes a span from another before the pool grows. If that keeps
- * happening the two would contend for ever, so the lender hands over a stretch of addresses. */
 #ifndef MTP_HEAP_LENDING_H
 #define MTP_HEAP_LENDING_H
 
 #include "heap/heap.h"
 
-/* A thread at home in `borrower` has just taken `span` from `lender`. */
+/* For after a thread has taken a span from another arena than its home. An arena that keeps
+ * borrowing is handed a stretch of addresses around such a span. */
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
-                        struct mtp_span *span);
+                        struct mtp_span *span, const struct mtp_shape *shape);
 
 #endif

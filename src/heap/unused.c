@@ -1,34 +1,17 @@
 /* Taking unused chunks and pages out of the heap, for the pool to give back. */
 #include "heap/arenas.h"
-
-static void take_from(struct mtp_heap *heap, struct mtp_arena *arena,
-                      struct mtp_finding_unused finding, struct mtp_unused *unused)
-{
-    for (;; finding.from = finding.next) {
-        finding.wanted = subtract_or_zero(unused->wanted, unused->found);
-        if (mtp_arena_run(heap, arena, mtp_arena_find_unused, &finding) != MTP_UNFINISHED)
-            return;
-        if (!finding.span)
-            continue;
-        mtp_list_push(finding.is_chunk ? &unused->chunks : &unused->spans, &finding.span->link);
-        unused->found += finding.is_vacant ? 0 : finding.span->size;
-        add_relaxed(&heap->bytes_in_transit, finding.span->size);
-    }
-}
+#include "heap/returnable.h"
 
 static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct mtp_range part,
                            struct mtp_unused *unused)
 {
     size_t size = mtp_range_size(part);
-    struct mtp_span *spare = NULL;
-    if (size && size < span->size && !(spare = mtp_heap_create_spare(heap)))
+    if (!size)
+        return true;
+    struct mtp_claimant *claimant = span->claimant ? unused->claimant : NULL;
+    if (!(span = mtp_heap_part_from(heap, span, part)))
         return false;
-    if (size)
-        mtp_heap_give_part(heap,
-                           (struct mtp_giving){.span = span,
-                                               .claimant = span->claimant ? unused->claimant : NULL,
-                                               .part = part,
-                                               .spare = spare});
+    mtp_heap_put(heap, span, claimant);
     sub_relaxed(&heap->bytes_in_transit, size);
     unused->found -= size;
     return true;
@@ -54,20 +37,16 @@ static bool keep_whole_pieces(struct mtp_heap *heap, struct mtp_span *span,
 void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
                           struct mtp_unused *unused)
 {
-    struct mtp_finding_unused finding = {
-        .choice = choice,
-        .shortest = unused->shortest,
-        .search = 1,
-        .withheld = unused->claimant,
-    };
-    if (!unused->claimant && choice == MTP_UNUSED_ANY)
-        finding.withheld = &heap->withheld;
-    if (choice >= MTP_UNUSED_STALE) {
-        finding.search = add_relaxed(&heap->searches, 2) | 1;
+    struct mtp_claimant *claimant =
+        unused->claimant || choice != MTP_UNUSED_ANY ? unused->claimant : &heap->withheld;
+    mtp_heap_settle(heap);
+    if (choice >= MTP_UNUSED_STALE)
         mtp_descriptors_sweep(&heap->descriptors);
+    MTP_FOR_EACH_ARENA (arena, heap) {
+        mtp_arena_take_returnable(heap, arena, choice, claimant, unused);
+        if (choice >= MTP_UNUSED_STALE)
+            mtp_arena_shrink(arena);
     }
-    MTP_FOR_EACH_ARENA (arena, heap)
-        take_from(heap, arena, finding, unused);
 
     /* Only now, or the search would find those ends again. */
     struct mtp_link *spans = unused->spans;
@@ -79,7 +58,8 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
 
 void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span)
 {
-    mtp_arena_run_for(heap, span, mtp_arena_remove, span);
+    sub_relaxed(&heap->backed_bytes, span->size);
+    mtp_heap_forget_span(heap, span);
 }
 
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused)
@@ -109,15 +89,13 @@ static struct mtp_range first_run(const struct mtp_span *span, bool *is_vacant)
  * the accuracy of the figures. */
 void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
 {
-    for (bool is_last = false; !is_last;) {
-        struct mtp_giving giving = {.span = span};
-        giving.part = first_run(span, &giving.is_vacant);
-        if (mtp_range_size(giving.part) < span->size &&
-            !(giving.spare = mtp_heap_create_spare(heap)))
-            giving =
-                (struct mtp_giving){.span = span, .part = mtp_span_range(span), .is_vacant = true};
-        is_last = !giving.spare;
-        mtp_heap_give_part(heap, giving);
+    for (struct mtp_span *run = NULL; run != span;) {
+        bool is_vacant;
+        run = mtp_heap_part_from(heap, span, first_run(span, &is_vacant));
+        if (is_vacant || !run)
+            mtp_heap_give_vacant(heap, run = run ? run : span);
+        else
+            mtp_heap_put(heap, run, NULL);
     }
 }
 
@@ -158,12 +136,22 @@ void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part)
     give_back_part(mtp_heap_of(span), span, part, &(struct mtp_unused){.claimant = span->claimant});
 }
 
-bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_span_copy *hole)
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_sighting *hole)
 {
-    struct mtp_withholding withholding = {hole->span, hole->range, &heap->withheld};
-    unsigned arena = mtp_span_peek(hole->span).arena; /* none, if it is a spare by now */
-    return arena && mtp_arena_run(heap, mtp_arena_at(heap, arena - 1), mtp_arena_withhold,
-                                  &withholding) == MTP_DONE;
+    struct mtp_arena *arena = mtp_arena_at(heap, hole->arena);
+    struct mtp_hold hold;
+    bool is_there;
+    do {
+        hold = mtp_hold(arena, MTP_INSIST);
+        struct mtp_extent *extent = mtp_space_find(hold.space, MTP_HIGH, hole->range.end);
+        if (!extent)
+            extent = mtp_space_find(hold.space, MTP_LOW, hole->range.start);
+        is_there =
+            mtp_extent_is(extent, MTP_HOLE) && extent->fact.status.chunk_use == MTP_CHUNK_SHARED;
+        if (is_there)
+            mtp_pass_extent_to(arena, hold.space, extent, &heap->withheld);
+    } while (!mtp_commit(arena, hold));
+    return is_there;
 }
 
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window)

@@ -1,41 +1,175 @@
-/* Looking at the heap's spans. */
+/* Looking at the heap. */
 #include "heap/arenas.h"
+
+enum {
+    SIGHTINGS_A_BATCH = 16,
+    SLOTS_A_BATCH = 256
+};
+
+/* ---- Figures ---- */
+
+size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
+{
+    size_t free = 0;
+    MTP_FOR_EACH_ARENA (arena, heap)
+        free += mtp_arena_free_bytes(arena);
+    return subtract_or_zero(load_relaxed(&heap->backed_bytes), free);
+}
+
+size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap)
+{
+    size_t bytes = 0;
+    MTP_FOR_EACH_ARENA (arena, heap)
+        bytes += MTP_OBSERVE(mtp_arena_peek(arena)->bytes_ever_freed);
+    return bytes;
+}
+
+static struct mtp_heap_figures figures_of(const struct mtp_space *space)
+{
+    const size_t *bytes = space->bytes;
+    size_t holes = space->extents[MTP_HOLE];
+    return (struct mtp_heap_figures){
+        .claimed = bytes[MTP_CLAIM] + bytes[MTP_PARKED] + bytes[MTP_SPENT],
+        .free = bytes[MTP_HOLE],
+        .holes = holes,
+        .smallest_hole = holes ? mtp_index_smallest(&space->holes, 0)->key : 0,
+        .largest_hole = holes ? mtp_index_largest(&space->holes)->key : 0,
+    };
+}
 
 void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures)
 {
+    mtp_heap_settle(heap);
+    size_t taken = load_relaxed(&heap->backed_bytes);
+    size_t in_transit = load_relaxed(&heap->bytes_in_transit);
     MTP_FOR_EACH_ARENA (arena, heap) {
         struct mtp_heap_figures own;
-        mtp_hold_and_run(arena, mtp_arena_count, &own);
+        struct mtp_hold hold;
+        do {
+            hold = mtp_hold(arena, MTP_INSIST);
+            own = figures_of(hold.space);
+        } while (!mtp_commit(arena, hold));
         if (own.holes)
             figures->smallest_hole = figures->holes
                                          ? min_size(figures->smallest_hole, own.smallest_hole)
                                          : own.smallest_hole;
         figures->largest_hole = max_size(figures->largest_hole, own.largest_hole);
-        figures->taken += own.taken;
         figures->claimed += own.claimed;
         figures->free += own.free;
         figures->holes += own.holes;
+        taken = subtract_or_zero(taken, own.claimed + own.free);
     }
-    figures->in_transit += load_relaxed(&heap->bytes_in_transit);
+    figures->taken += taken;
+    figures->in_transit += max_size(in_transit, load_relaxed(&heap->bytes_in_transit));
 }
 
-void mtp_heap_visit(struct mtp_heap *heap, mtp_span_visitor *visit, void *context)
+/* ---- Visits ---- */
+
+/* The chunk may be gone, and its descriptor in other use. The caller finds that out afterwards. */
+static void note_chunk(struct mtp_sighting *sighting, struct mtp_chunk *chunk)
 {
-    MTP_FOR_EACH_ARENA (arena, heap) {
-        struct mtp_walking walking;
-        for (walking.from = (struct mtp_walk_cursor){0};
-             mtp_hold_and_run(arena, mtp_arena_walk, &walking) == MTP_UNFINISHED;
-             walking.from = walking.next)
-            for (size_t i = 0; i < walking.count; i++)
-                visit(context, &walking.copies[i]);
+    tsan_hide_begin();
+    sighting->chunk = chunk;
+    sighting->chunk_range.start = MTP_OBSERVE(chunk->base);
+    sighting->chunk_range.end = sighting->chunk_range.start + MTP_OBSERVE(chunk->size);
+    sighting->chunk_use = MTP_OBSERVE(chunk->use);
+    sighting->chunk_birth = MTP_OBSERVE(chunk->birth);
+    tsan_hide_end();
+}
+
+static struct mtp_sighting sighting_of(const struct mtp_arena *arena, const struct mtp_fact *fact)
+{
+    struct mtp_sighting sighting = {.range = mtp_fact_range(fact),
+                                    .kind = fact->status.kind,
+                                    .claimant = mtp_fact_is_claimed(fact) ? fact->claimant : NULL,
+                                    .has_memory = fact->status.kind != MTP_VACANCY,
+                                    .arena = arena->number,
+                                    .fact = *fact};
+    note_chunk(&sighting, fact->chunk);
+    return sighting;
+}
+
+void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
+{
+    struct mtp_sighting sightings[SIGHTINGS_A_BATCH];
+    for (size_t from = 0, slot, used = 1; from < used; from = slot) {
+        size_t count;
+        struct mtp_hold hold;
+        do {
+            hold = mtp_hold(arena, MTP_INSIST);
+            used = hold.space->slots_used;
+            count = 0;
+            for (slot = from;
+                 slot < min_size(used, from + SLOTS_A_BATCH) && count < SIGHTINGS_A_BATCH; slot++)
+                if (!mtp_extent_is(&hold.space->slots[slot], MTP_NO_EXTENT))
+                    sightings[count++] = sighting_of(arena, &hold.space->slots[slot].fact);
+        } while (!mtp_commit(arena, hold));
+        for (size_t i = 0; i < count; i++)
+            visit(context, &sightings[i]);
     }
+}
+
+void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context)
+{
+    mtp_heap_settle(heap);
+    MTP_FOR_EACH_ARENA (arena, heap)
+        mtp_arena_visit(arena, visit, context);
+}
+
+struct visit {
+    mtp_visitor *visit;
+    void *context;
+};
+
+static void visit_span(void *context, struct mtp_span *span)
+{
+    const struct visit *visit = context;
+    uintptr_t base = MTP_OBSERVE(span->base);
+    struct mtp_sighting sighting = {.range = {base, base + MTP_OBSERVE(span->size)},
+                                    .span = span,
+                                    .has_memory = !load_relaxed(&span->lacks_memory)};
+    struct mtp_chunk *chunk = MTP_OBSERVE(span->chunk);
+    if (!chunk) /* its page has just gone back to the kernel */
+        return;
+    note_chunk(&sighting, chunk);
+    if (load_acquire(&span->arena) && MTP_OBSERVE(span->base) == base &&
+        base >= sighting.chunk_range.start && sighting.range.end <= sighting.chunk_range.end)
+        visit->visit(visit->context, &sighting);
+}
+
+void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context)
+{
+    mtp_descriptors_visit(&heap->descriptors, visit_span, &(struct visit){visit, context});
+}
+
+void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context)
+{
+    mtp_heap_visit_extents(heap, visit, context);
+    mtp_heap_visit_spans(heap, visit, context);
+}
+
+/* ---- Neighbours ---- */
+
+static size_t free_beside(const struct mtp_space *space, const struct mtp_span *span,
+                          enum mtp_side side, const struct mtp_shape *shape)
+{
+    uintptr_t edge = side == MTP_LOW ? span->base : mtp_span_end(span);
+    struct mtp_extent *neighbour = mtp_space_find(space, !side, edge);
+    if (!mtp_extent_serves(neighbour, shape) || neighbour->fact.chunk != span->chunk)
+        return 0;
+    uintptr_t far = mtp_end_of_run(neighbour, side, shape)->fact.edge[side];
+    return side == MTP_LOW ? edge - far : far - edge;
 }
 
 void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
                             struct mtp_claimant *claimant, size_t *before, size_t *after)
 {
-    struct mtp_measuring_neighbours measuring = {.span = span, .claimant = claimant};
-    mtp_arena_run_for(heap, span, mtp_arena_measure_neighbours, &measuring);
-    *before = measuring.before;
-    *after = measuring.after;
+    const struct mtp_shape shape = {.claimant = claimant};
+    struct mtp_arena *arena = mtp_arena_of(heap, span);
+    struct mtp_hold hold;
+    do {
+        hold = mtp_hold(arena, MTP_INSIST);
+        *before = free_beside(hold.space, span, MTP_LOW, &shape);
+        *after = free_beside(hold.space, span, MTP_HIGH, &shape);
+    } while (!mtp_commit(arena, hold));
 }

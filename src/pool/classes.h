@@ -49,13 +49,4 @@ unsigned mtp_class_of_step(const mtpool *pool, size_t step);
 /* Fills the pool's tables of classes from its options. */
 void mtp_tabulate_classes(mtpool *pool);
 
-/* Above this, where a block is placed decides whether a device's pool fits its limit. */
-static inline size_t mtp_weighty_size(const mtpool *pool)
-{
-    uint64_t limit = mtp_option(pool, MTP_LIMIT);
-    return pool->has_device && limit != MTP_NO_BOUND
-               ? max_size(limit / MTP_WEIGHTY_DIVISOR, MTP_MAX_CACHED)
-               : SIZE_MAX;
-}
-
 #endif

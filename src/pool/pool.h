@@ -46,6 +46,7 @@ struct mtpool {
     bool is_permanent;
     mtpool *lender; /* the parent of a private pool that gets its chunks there, or NULL */
     struct mtp_trace *trace;
+    _Atomic size_t weighty_size;    /* see pool/classes.c */
     _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
     _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */
     _Atomic bool keeps_pages;       /* mallopt() has turned trimming off, to avoid page faults */

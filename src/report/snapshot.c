@@ -73,11 +73,11 @@ static void order_streams_by_id(struct survey *survey)
 /* ---- Spans ---- */
 
 /* Returns its bytes. */
-static size_t note_region(struct survey *survey, const struct mtp_span_copy *span,
+static size_t note_region(struct survey *survey, const struct mtp_sighting *span,
                           struct mtp_region region)
 {
-    region.chunk_base = span->chunk.start;
-    region.chunk_size = mtp_range_size(span->chunk);
+    region.chunk_base = span->chunk_range.start;
+    region.chunk_size = mtp_range_size(span->chunk_range);
     region.address = span->range.start;
     region.size = mtp_range_size(span->range);
     if (survey->detail == MTP_DETAIL_MAP)
@@ -93,7 +93,7 @@ static bool is_withheld(struct mtp_domain *domain, const struct mtp_claimant *cl
     return false;
 }
 
-static void note_claimed(struct survey *survey, const struct mtp_span_copy *span)
+static void note_claimed(struct survey *survey, const struct mtp_sighting *span)
 {
     struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
     size_t bytes = note_region(
@@ -131,7 +131,7 @@ static size_t count_live(struct survey *survey, const struct mtp_block *first, u
     return live;
 }
 
-static void note_blocks(struct survey *survey, const struct mtp_span_copy *span,
+static void note_blocks(struct survey *survey, const struct mtp_sighting *span,
                         const struct mtp_block *first)
 {
     struct mtp_region region = {0};
@@ -148,19 +148,19 @@ static void note_blocks(struct survey *survey, const struct mtp_span_copy *span,
     note_region(survey, span, region);
 }
 
-static void note_span(void *context, const struct mtp_span_copy *span)
+static void note_span(void *context, const struct mtp_sighting *span)
 {
     struct survey *survey = context;
     struct mtp_block first;
-    if (span->kind == MTP_SPAN_HOLE)
+    if (span->kind == MTP_HOLE)
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
     else if (span->claimant)
         note_claimed(survey, span);
-    else if (span->kind == MTP_SPAN_TAKEN && mtp_span_view(span->span, &first) &&
+    else if (span->span && mtp_span_view(span->span, &first) &&
              first.address == span->range.start &&
              first.size * first.count <= mtp_range_size(span->range))
         note_blocks(survey, span, &first);
-    else if (span->kind != MTP_SPAN_VACANT && span->has_memory)
+    else if (span->has_memory)
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
 }
 

@@ -15,7 +15,7 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
     domain->slabs.tracked = settings.tracked;
     MTP_FOR_EACH_HEAP (heap, domain)
         if (!mtp_heap_init(
-                heap, store->meta, &store->map,
+                heap, store,
                 (struct mtp_heap_settings){
                     store->alignment, settings.is_virtual ? store->backend.granularity : 0,
                     settings.has_reserve, settings.is_on_nodes, (size_t)(heap - domain->heaps)}))
@@ -26,7 +26,7 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
 void mtp_domain_gather(struct mtp_domain *domain)
 {
     MTP_FOR_EACH_HEAP (heap, domain)
-        mtp_heap_gather(heap);
+        mtp_heap_gather(heap, NULL);
 }
 
 void mtp_domain_stop_withholding(struct mtp_domain *domain)

@@ -6,7 +6,7 @@
 #ifndef MTP_SLAB_ENTRY_H
 #define MTP_SLAB_ENTRY_H
 
-#include "arena/span.h"
+#include "heap/span.h"
 
 union mtp_word {
     void *block;

@@ -322,7 +322,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     struct mtp_slab *slab = new_descriptor(slabs, own, blocks);
     if (!slab)
         return 0;
-    adopt(slabs, slab, own, mtp_span_peek(span).arena - 1U);
+    adopt(slabs, slab, own, mtp_span_arena_number(span));
     slab->blocks = (uint16_t)blocks;
     slab->size_class = (uint8_t)size_class;
     slab->span = span;

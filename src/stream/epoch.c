@@ -318,6 +318,19 @@ struct mtp_poll_result mtp_lanes_advance_for(struct mtp_lane *own)
     return advance_all(own->lanes, own, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
 }
 
+bool mtp_lanes_may_have_more_for(struct mtp_lane *own)
+{
+    struct mtp_lanes *lanes = own->lanes;
+    if (load_relaxed(&lanes->ticket_bytes))
+        return true;
+    for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
+        if ((lane != own && load_relaxed(&lane->claims.unfenced)) ||
+            load_relaxed(&lane->claims.open_epoch) !=
+                load_relaxed(&lane->claims.first_undone_epoch))
+            return true;
+    return false;
+}
+
 bool mtp_lanes_backlog_is_due(struct mtp_lane *own)
 {
     struct mtp_lanes *lanes = own->lanes;

@@ -37,6 +37,9 @@ struct mtp_poll_result mtp_lanes_advance(struct mtp_lanes *lanes, enum mtp_advan
  * they are, so its epoch stays open unless tickets wait in it. */
 struct mtp_poll_result mtp_lanes_advance_for(struct mtp_lane *own);
 
+/* False if that would find nothing to do. It takes no lock. */
+bool mtp_lanes_may_have_more_for(struct mtp_lane *own);
+
 /* Whether enough waits where no fence can reach it to be worth a synchronize, for a request on
  * `own`. */
 bool mtp_lanes_backlog_is_due(struct mtp_lane *own);

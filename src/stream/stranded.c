@@ -6,11 +6,11 @@ void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size)
     atomic_store(state, MTP_STATE_STRANDED);
 }
 
-static void mark_seen(void *context, const struct mtp_span_copy *span)
+static void mark_seen(void *context, const struct mtp_sighting *span)
 {
     (void)context;
     struct mtp_block first;
-    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span->span, &first))
+    if (!mtp_span_view(span->span, &first))
         return;
     for (size_t i = 0; i < first.count; i++) {
         uint16_t stranded = MTP_STATE_STRANDED;
@@ -18,11 +18,11 @@ static void mark_seen(void *context, const struct mtp_span_copy *span)
     }
 }
 
-static void free_seen(void *context, const struct mtp_span_copy *span)
+static void free_seen(void *context, const struct mtp_sighting *span)
 {
     struct mtp_lanes *lanes = context;
     struct mtp_block first;
-    if (span->kind != MTP_SPAN_TAKEN || !mtp_span_view(span->span, &first))
+    if (!mtp_span_view(span->span, &first))
         return;
     for (size_t i = 0; i < first.count; i++) {
         if (atomic_load(&first.state[i]) != MTP_STATE_STRANDED_SEEN ||
@@ -46,7 +46,7 @@ bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes)
         !mtp_try_lock(&lanes->recovery))
         return false;
     MTP_FOR_EACH_HEAP (heap, lanes->domain)
-        mtp_heap_visit(heap, mark_seen, NULL);
+        mtp_heap_visit_spans(heap, mark_seen, NULL);
     return true;
 }
 
@@ -54,6 +54,6 @@ void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle)
 {
     if (device_was_idle && !atomic_load(&lanes->live_graphs))
         MTP_FOR_EACH_HEAP (heap, lanes->domain)
-            mtp_heap_visit(heap, free_seen, lanes);
+            mtp_heap_visit_spans(heap, free_seen, lanes);
     mtp_unlock(&lanes->recovery);
 }

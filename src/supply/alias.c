@@ -66,6 +66,7 @@ static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *leas
     if (idle->claimant)
         leased->claimant = idle->claimant;
     mtp_heap_return_idle(idle, (struct mtp_range){run->mapped.end, mtp_span_end(idle)});
+    store_relaxed(&idle->lacks_memory, true);
     mtp_inbox_push(&aliases_of(pool)->runs, &run->link);
 }
 

@@ -21,9 +21,9 @@ struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
                               .deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING)};
 }
 
-static bool has_returnable_memory(const struct mtp_span_copy *span)
+static bool has_returnable_memory(const struct mtp_sighting *span)
 {
-    return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_SPAN_VACANT;
+    return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_VACANCY;
 }
 
 /* ---- Choosing a window ---- */
@@ -31,25 +31,34 @@ static bool has_returnable_memory(const struct mtp_span_copy *span)
 struct choice {
     const struct mtp_drain *drain;
     size_t wanted; /* free bytes */
+    uintptr_t below;
     size_t found;
     struct mtp_range window;
 };
 
-/* Only free bytes count, so that a model's weights do not use up a turn. The arenas are visited
- * one after another, so a later one may have spans that belong at the window's start. */
-static void widen_window(void *context, const struct mtp_span_copy *span)
+/* Only free bytes count, so that a model's weights do not use up a turn. */
+static void widen_window(void *context, const struct mtp_sighting *seen)
 {
     struct choice *choice = context;
-    if (!has_returnable_memory(span) || span->range.end <= choice->drain->cursor)
+    if (!has_returnable_memory(seen) || seen->range.end <= choice->drain->cursor ||
+        seen->range.start >= choice->below)
         return;
-    struct mtp_range unit = choice->drain->pool->is_virtual ? span->range : span->chunk;
+    struct mtp_range unit = choice->drain->pool->is_virtual ? seen->range : seen->chunk_range;
     choice->window.start = min_size(choice->window.start, unit.start);
-    if (choice->found >= choice->wanted)
-        return;
     choice->window.end = max_size(choice->window.end, unit.end);
-    choice->found += span->kind == MTP_SPAN_TAKEN ? 0 : mtp_range_size(span->range);
+    choice->found += seen->span ? 0 : mtp_range_size(seen->range);
 }
 
+static struct choice survey(struct choice choice, uintptr_t below,
+                            void (*visit)(struct mtp_heap *, mtp_visitor *, void *))
+{
+    choice.below = below;
+    MTP_FOR_EACH_HEAP (heap, &choice.drain->pool->domain)
+        visit(heap, widen_window, &choice);
+    return choice;
+}
+
+/* Visits are in no order, so the end of the window is found by bisection. */
 static struct choice choose_window(struct mtp_drain *drain)
 {
     mtpool *pool = drain->pool;
@@ -60,8 +69,15 @@ static struct choice choose_window(struct mtp_drain *drain)
                            mtp_unused_bytes(pool) / MTP_WINDOWS_A_POOL),
         .window.start = UINTPTR_MAX,
     };
-    MTP_FOR_EACH_HEAP (heap, &pool->domain)
-        mtp_heap_visit(heap, widen_window, &choice);
+    struct choice all = survey(choice, UINTPTR_MAX, mtp_heap_visit_extents);
+    struct mtp_range ends =
+        all.found >= choice.wanted ? all.window : (struct mtp_range){UINTPTR_MAX, UINTPTR_MAX};
+    while (mtp_range_size(ends) > pool->alignment) {
+        uintptr_t middle = ends.start + mtp_range_size(ends) / 2;
+        bool suffices = survey(choice, middle, mtp_heap_visit_extents).found >= choice.wanted;
+        *(suffices ? &ends.end : &ends.start) = middle;
+    }
+    choice = survey(choice, ends.end, mtp_heap_visit);
     drain->cursor = choice.found >= choice.wanted ? choice.window.end : 0;
     if (pool->is_virtual) /* the last piece can go back only whole */
         choice.window.end += max_size(store->backend.piece_size, store->backend.granularity);
@@ -77,15 +93,15 @@ struct pass {
     size_t busy;     /* and the rest */
 };
 
-static void withhold_if_in_window(void *context, const struct mtp_span_copy *span)
+static void withhold_if_in_window(void *context, const struct mtp_sighting *span)
 {
     struct pass *pass = context;
     if (!has_returnable_memory(span) || span->range.end <= pass->window.start ||
         !mtp_heap_window_has(pass->heap, max_size(span->range.start, pass->window.start),
                              span->chunk_birth))
         return;
-    bool is_withheld = span->kind == MTP_SPAN_HOLE ? mtp_heap_withhold(pass->heap, span)
-                                                   : span->claimant == &pass->heap->withheld;
+    bool is_withheld = span->kind == MTP_HOLE ? mtp_heap_withhold(pass->heap, span)
+                                              : span->claimant == &pass->heap->withheld;
     *(is_withheld ? &pass->withheld : &pass->busy) += mtp_range_size(span->range);
 }
 

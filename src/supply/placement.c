@@ -120,11 +120,7 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
     mtp_transit_end(&transit);
     if (status != MTPOOL_OK)
         return status;
-    if (!mtp_heap_extend(mtp_heap_of(block->span), block->span, extra)) {
-        mtp_heap_give(mtp_heap_of(extra), extra, NULL);
-        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
-                              "the addresses after it have just passed to other threads");
-    }
+    mtp_heap_extend(mtp_heap_of(block->span), block->span, extra);
     mtp_block_republish(&pool->store.map, block->span, size);
     return MTPOOL_OK;
 }

@@ -29,12 +29,12 @@ static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
 
 /* A taken span that is neither a block nor a slab has no owner left. One that is only partly in the
  * map is left alone. */
-static void examine(void *context, const struct mtp_span_copy *copy)
+static void examine(void *context, const struct mtp_sighting *copy)
 {
     struct walk *walk = context;
     struct mtp_span *span = copy->span;
-    span->chunk->heap = walk->heap;
-    if (copy->kind != MTP_SPAN_TAKEN)
+    copy->chunk->heap = walk->heap;
+    if (!span)
         return;
     struct mtp_block block;
     bool is_published = mtp_span_view(span, &block);

@@ -89,11 +89,12 @@ static bool find_slab(struct mtp_request *request)
 
 /* Best fit cannot see what other streams have freed, so it would cut up the largest holes. A pool
  * that can still grow recovers from that. */
-static void collect_if_near_limit(const struct mtp_request *request)
+MTP_ALWAYS_INLINE void collect_if_near_limit(mtpool *pool, struct mtp_lane *source, size_t size)
 {
-    struct mtp_store *store = &request->pool->store;
-    if (mtp_store_room(store) < load_relaxed(&store->limit) / MTP_NEAR_LIMIT_DIVISOR)
-        mtp_lanes_advance_for(request->source);
+    struct mtp_store *store = &pool->store;
+    if (unlikely(size > load_relaxed(&pool->weighty_size)) && mtp_lanes_may_have_more_for(source) &&
+        mtp_store_room(store) < load_relaxed(&store->limit) / MTP_NEAR_LIMIT_DIVISOR)
+        mtp_lanes_advance_for(source);
 }
 
 static inline bool find_memory(struct mtp_request *request, const mtpool_request *wishes)
@@ -113,8 +114,7 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
         else
             request->size_class = MTP_NO_CLASS;
     }
-    if (unlikely(request->shape.size > mtp_weighty_size(request->pool)))
-        collect_if_near_limit(request);
+    collect_if_near_limit(request->pool, request->source, request->shape.size);
     if (likely(!request->is_direct))
         request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
     return likely(request->span) || mtp_supply(request);
@@ -263,6 +263,24 @@ MTP_ALWAYS_INLINE void *serve_small(mtpool *pool, struct mtp_lane *user, unsigne
                : serve_from_new_slab(pool, user, size);
 }
 
+static MTP_NOINLINE void *serve_from_supply(mtpool *pool, struct mtp_lane *user,
+                                            unsigned size_class, size_t size,
+                                            struct mtp_range *fresh)
+{
+    struct mtp_request request = draw_up(pool, user, size, &no_wishes);
+    if (request.size_class != size_class && (size_class || mtp_class_is_small(request.size_class)))
+        return mtp_serve(pool, user, size, &no_wishes, fresh); /* an option has just changed */
+    request.size_class = size_class;
+    if (size_class)
+        request.shape.size = mtp_class_size(size_class);
+    if (!mtp_supply(&request))
+        return NULL;
+    if (fresh)
+        *fresh = request.fresh;
+    return hand_out_span(pool, user, request.span, request.size_class, request.is_captured, size,
+                         0);
+}
+
 MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
                                     struct mtp_claimant *claimant, unsigned size_class, size_t size,
                                     struct mtp_range *fresh)
@@ -276,10 +294,11 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
     }
     size_t bytes = size_class ? mtp_class_size(size_class)
                               : mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING));
+    collect_if_near_limit(pool, user, bytes);
     struct mtp_span *span =
         mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, claimant);
     return likely(span) ? hand_out_span(pool, user, span, size_class, false, size, 0)
-                        : mtp_serve(pool, user, size, &no_wishes, fresh);
+                        : serve_from_supply(pool, user, size_class, size, fresh);
 }
 
 static inline unsigned tabulated_class(const mtpool *pool, size_t size)

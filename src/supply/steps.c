@@ -54,7 +54,7 @@ static bool grow(struct mtp_search *search)
 static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
                          enum mtp_effort effort)
 {
-    mtp_heap_gather(request->heap);
+    mtp_heap_gather(request->heap, &request->shape);
     return take_span(request, effort) ||
            (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
 }

@@ -35,7 +35,7 @@ bool mtp_tidy(const struct mtp_request *request)
         return false;
     mtp_reclaim_spare(request->source);
     if (is_mostly_free(request->pool))
-        mtp_heap_gather(request->heap);
+        mtp_heap_gather(request->heap, &request->shape);
     return true;
 }
 

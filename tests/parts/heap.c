@@ -17,7 +17,7 @@ enum {
 };
 
 static struct mtp_meta meta;
-static struct mtp_map map;
+static struct mtp_store store = {.meta = &meta};
 static struct mtp_heap heap;
 static struct mtp_chunk chunk = {.usable = {BASE, BASE + CHUNK_SIZE}};
 static struct mtp_claimant claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
@@ -34,15 +34,15 @@ static void add_chunk(struct mtp_chunk *added)
 {
     struct mtp_link *spares = NULL;
     struct mtp_lease lease;
-    CHECK(mtp_map_cover(&map, &meta, added->usable.start, added->usable.end, NULL));
+    CHECK(mtp_map_cover(&store.map, &meta, added->usable.start, added->usable.end, NULL));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
     mtp_heap_add(&heap, spares, added, NULL, NULL, &lease);
 }
 
 static void open_heap(void)
 {
-    mtp_map_init(&map);
-    CHECK(mtp_heap_init(&heap, &meta, &map, (struct mtp_heap_settings){.alignment = UNIT}));
+    mtp_map_init(&store.map);
+    CHECK(mtp_heap_init(&heap, &store, (struct mtp_heap_settings){.alignment = UNIT}));
     add_chunk(&chunk);
     arenas[0] = mtp_arena_at(&heap, 0);
     arenas[1] = mtp_arena_open(&heap, 1);
@@ -116,7 +116,7 @@ static void check_invariants(void)
 /* As a pool that has run out does. The longest run must be there to take, and nothing longer. */
 static void check_longest_run(struct mtp_claimant *claimant)
 {
-    mtp_heap_gather(&heap);
+    mtp_heap_gather(&heap, &(struct mtp_shape){.claimant = claimant});
     size_t longest = longest_run(claimant);
     CHECK(!take(longest + 1, claimant, MTP_EXHAUSTIVE));
     if (longest) {
@@ -153,7 +153,7 @@ static void two_arenas_follow_a_brute_force_model(void)
         }
         if (step % 16 == 0)
             check_invariants();
-        steps_with_a_cut += arenas[0]->segments && arenas[1]->segments;
+        steps_with_a_cut += mtp_arena_free_bytes(arenas[0]) && mtp_arena_free_bytes(arenas[1]);
     }
     CHECK_GE(steps_with_a_cut, STEPS / 4);
 
@@ -167,40 +167,103 @@ static void two_arenas_follow_a_brute_force_model(void)
     CHECK_EQ(mtp_heap_taken_bytes(&heap), 0);
 }
 
-static void a_claim_moves_with_its_segment(void)
+/* As a thread that has been preempted in the middle of an operation. */
+static struct mtp_hold stall_after_cutting(struct mtp_arena *arena)
 {
-    static struct mtp_chunk second = {.usable = {2 * BASE, 2 * BASE + UNIT}};
-    open_heap();
-    give(take(UNITS, NULL, MTP_AT_HOME), &claimants[0]);
-    mtp_home_arena = arenas[1]->number;
-    add_chunk(&second);
-    give(take(UNITS / 2, &claimants[0], MTP_EXHAUSTIVE), &claimants[0]);
-    mtp_heap_gather(&heap);
-    check_invariants();
-    CHECK(!take(2, NULL, MTP_EXHAUSTIVE));
-    finish_open_epoch(&claimants[0]);
-    CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
+    struct mtp_hold hold = mtp_hold(arena, MTP_INSIST);
+    struct mtp_site site;
+    CHECK(mtp_fit_backed(hold.space, &(struct mtp_shape){.size = UNIT, .alignment = UNIT},
+                         MTP_AT_HOME, &site));
+    mtp_space_cut(hold.space, &site);
+    return hold;
 }
 
-static void a_moved_claim_does_not_wait_behind_a_later_one(void)
+static void a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores(void)
 {
-    static struct mtp_chunk second = {.usable = {2 * BASE, 2 * BASE + UNIT}};
-    struct mtp_claimant *claimant = &claimants[0];
     open_heap();
-    struct mtp_span *early = take(UNITS / 2, NULL, MTP_AT_HOME);
-    mtp_home_arena = arenas[1]->number;
-    add_chunk(&second);
-    struct mtp_span *late = mtp_heap_take_simple(&heap, UNIT, NULL);
-    give(early, claimant);
-    uint32_t first_epoch = mtp_claimant_close_epoch(claimant);
-    mtp_heap_give(&heap, late, claimant);
-
-    struct mtp_moving moving = {.from = arenas[0], .to = arenas[1], .range = chunk.usable};
-    CHECK(mtp_arena_restock(&heap, arenas[0]) && mtp_arena_restock(&heap, arenas[1]));
-    CHECK_EQ(mtp_hold_both_and_run(arenas[0], arenas[1], mtp_arena_move, &moving), MTP_DONE);
+    struct mtp_hold stalled = stall_after_cutting(arenas[0]);
+    struct mtp_span *all = take(UNITS, NULL, MTP_AT_HOME);
+    CHECK(all);
+    give(all, NULL);
+    mtp_space_remove(stalled.space, mtp_index_largest(&stalled.space->holes));
+    CHECK(!mtp_commit(arenas[0], stalled));
     check_invariants();
-    mtp_heap_finish_epoch(&heap, claimant, first_epoch);
     CHECK(take(UNITS, NULL, MTP_AT_HOME));
+}
+
+enum {
+    MANY_HOLES = 2 * MTP_MOST_SLOTS_TO_STEAL_AT_ONCE
+};
+
+static struct mtp_span *between_holes[MANY_HOLES];
+
+static void open_heap_of_many_holes(void)
+{
+    static struct mtp_span *holes[MANY_HOLES];
+    chunk.usable.end = BASE + (size_t)2 * MANY_HOLES * UNIT;
+    open_heap();
+    for (size_t i = 0; i < MANY_HOLES; i++) {
+        CHECK((holes[i] = mtp_heap_take_simple(&heap, UNIT, NULL)));
+        CHECK((between_holes[i] = mtp_heap_take_simple(&heap, UNIT, NULL)));
+    }
+    for (size_t i = 0; i < MANY_HOLES; i++)
+        mtp_heap_give(&heap, holes[i], NULL);
+}
+
+static struct mtp_span *take_units(size_t count)
+{
+    mtp_heap_gather(&heap, NULL);
+    return mtp_heap_take(&heap, &(struct mtp_shape){.size = count * UNIT, .alignment = UNIT},
+                         MTP_EXHAUSTIVE);
+}
+
+static void a_large_arena_is_stolen_only_when_no_other_will_do(void)
+{
+    const struct mtp_shape one = {.size = UNIT, .alignment = UNIT};
+    open_heap_of_many_holes();
+    struct mtp_hold stalled = stall_after_cutting(arenas[0]);
+    mtp_heap_give(&heap, between_holes[0], NULL);
+    CHECK((between_holes[0] = mtp_heap_take(&heap, &one, MTP_THOROUGH)));
+    CHECK_EQ(arenas[0]->word, stalled.word);
+    struct mtp_span *second = mtp_heap_take(&heap, &one, MTP_THOROUGH);
+    CHECK(second && !mtp_commit(arenas[0], stalled));
+
+    mtp_heap_give(&heap, second, NULL);
+    for (size_t i = 0; i < MANY_HOLES; i++)
+        mtp_heap_give(&heap, between_holes[i], NULL);
+    check_invariants();
+    CHECK(take_units((size_t)2 * MANY_HOLES));
+}
+
+static void claims_in_a_stalled_arena_pass_on_when_they_are_needed(void)
+{
+    open_heap_of_many_holes();
+    mtp_heap_give(&heap, between_holes[7], &claimants[0]);
+    struct mtp_hold stalled = stall_after_cutting(arenas[0]);
+    finish_open_epoch(&claimants[0]);
+    CHECK_EQ(arenas[0]->word, stalled.word);
+    CHECK(take_units(3));
+}
+
+static void copies_that_are_abandoned_or_too_large_go_back(void)
+{
+    open_heap_of_many_holes();
+    size_t with_one_copy = meta.bytes;
+    struct mtp_hold stalled[8];
+    for (size_t i = 0; i < countof(stalled); i++) {
+        mtp_commit(arenas[0], mtp_hold(arenas[0], MTP_INSIST));
+        stalled[i] = stall_after_cutting(arenas[0]);
+    }
+    check_invariants();
+    for (size_t i = 0; i < countof(stalled); i++)
+        CHECK(!mtp_commit(arenas[0], stalled[i]));
+    CHECK_LE(meta.bytes, 2 * with_one_copy);
+
+    for (size_t i = 0; i < MANY_HOLES; i++)
+        mtp_heap_give(&heap, between_holes[i], NULL);
+    mtp_heap_take_unused(&heap, MTP_UNUSED_ANY, &(struct mtp_unused){0});
+    CHECK_EQ(mtp_arena_peek(arenas[0])->capacity, MTP_FEWEST_SLOTS);
+    check_invariants();
 }
 
 static void a_span_freed_in_a_window_is_withheld_at_once(void)
@@ -272,19 +335,6 @@ static uintptr_t page_of(const struct mtp_span *descriptor)
     return (uintptr_t)descriptor / mtp_os_page_size();
 }
 
-static void move_to_second_arena(struct mtp_span *first)
-{
-    struct mtp_moving moving = {.from = arenas[0],
-                                .to = arenas[1],
-                                .range = {first->base, chunk.usable.end},
-                                .first = first};
-    for (; moving.range.start < moving.range.end; moving.range.start = moving.reached) {
-        CHECK(mtp_arena_restock(&heap, arenas[0]) && mtp_arena_restock(&heap, arenas[1]));
-        CHECK_NE(mtp_hold_both_and_run(arenas[0], arenas[1], mtp_arena_move, &moving),
-                 MTP_NOT_FOUND);
-    }
-}
-
 /* Two threads begin in one arena, and then one takes its blocks to another. */
 static void arenas_soon_share_no_page_of_descriptors(void)
 {
@@ -295,19 +345,19 @@ static void arenas_soon_share_no_page_of_descriptors(void)
         kept[i] = take(1, NULL, MTP_AT_HOME);
     for (size_t i = 0; i < countof(moved); i++)
         moved[i] = take(1, NULL, MTP_AT_HOME);
-    move_to_second_arena(moved[0]);
+    for (size_t i = 0; i < countof(moved); i++)
+        moved[i]->arena = arenas[1]->number + 1;
 
     mtp_home_arena = arenas[1]->number;
     for (size_t i = 0; i < countof(moved); i++)
         give(moved[i], NULL);
     check_invariants();
-    for (size_t i = 0; i < 4 * countof(moved); i++) {
+    for (size_t i = 0; i < countof(moved); i++) {
         struct mtp_span *span = take(1, NULL, MTP_AT_HOME);
         CHECK(span);
         for (size_t j = 0; j < countof(kept); j++)
             CHECK_NE(page_of(span), page_of(kept[j]));
     }
-    CHECK(!arenas[1]->strays);
 }
 
 static void arenas_in_turn_do_not_each_keep_their_descriptors(void)
@@ -325,8 +375,11 @@ static void arenas_in_turn_do_not_each_keep_their_descriptors(void)
 
 TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
-         TAP_CASE(a_moved_claim_does_not_wait_behind_a_later_one),
+         TAP_CASE(a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores),
+         TAP_CASE(a_large_arena_is_stolen_only_when_no_other_will_do),
+         TAP_CASE(claims_in_a_stalled_arena_pass_on_when_they_are_needed),
+         TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
          TAP_CASE(a_chunk_added_in_a_gap_is_no_part_of_the_window),
          TAP_CASE(a_withheld_chunk_is_unused_once_it_is_whole),
-         TAP_CASE(two_arenas_follow_a_brute_force_model), TAP_CASE(a_claim_moves_with_its_segment))
+         TAP_CASE(two_arenas_follow_a_brute_force_model))

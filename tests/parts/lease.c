@@ -16,7 +16,7 @@ enum {
 };
 
 static struct mtp_meta meta;
-static struct mtp_map map;
+static struct mtp_store store = {.meta = &meta};
 static struct mtp_heap heap;
 static _Atomic uint64_t bitmaps[3][GRANULES / 64];
 static struct mtp_chunk chunk = {.base = BASE,
@@ -38,9 +38,9 @@ static void open_heap(void)
     const struct mtp_heap_settings settings = {.alignment = UNIT, .granularity = GRANULE};
     struct mtp_link *spares = NULL;
     struct mtp_lease lease;
-    mtp_map_init(&map);
-    CHECK(mtp_map_cover(&map, &meta, BASE, BASE + RANGE_SIZE, NULL));
-    CHECK(mtp_heap_init(&heap, &meta, &map, settings));
+    mtp_map_init(&store.map);
+    CHECK(mtp_map_cover(&store.map, &meta, BASE, BASE + RANGE_SIZE, NULL));
+    CHECK(mtp_heap_init(&heap, &store, settings));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
     mtp_heap_add(&heap, spares, &chunk, NULL, NULL, &lease);
 }
@@ -161,9 +161,10 @@ static void the_checker_names_what_is_broken(void)
     while (!span)
         span = take_or_commit(&(struct mtp_shape){.size = UNIT, .alignment = UNIT});
     check_heap();
-    span->size += UNIT;
-    CHECK_CONTAINS(mtp_heap_check(&heap), "spans tile");
-    span->size -= UNIT;
+    struct mtp_space *space = mtp_arena_space(heap.arenas[0], heap.arenas[0]->word);
+    space->bytes[MTP_HOLE] += UNIT;
+    CHECK_CONTAINS(mtp_heap_check(&heap), "the counts");
+    space->bytes[MTP_HOLE] -= UNIT;
     mtp_chunk_set_committed(&chunk, (struct mtp_range){BASE, BASE + GRANULE}, false);
     CHECK_CONTAINS(mtp_heap_check(&heap), "have memory behind");
 }

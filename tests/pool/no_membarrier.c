@@ -1,5 +1,4 @@
-/* A sandbox may deny membarrier, from the start or once the process is running, or rseq. Holds are
- * then irrevocable. */
+/* A sandbox may deny membarrier, from the start or once the process is running. */
 #include "support/churn.h"
 #include "support/seccomp.h"
 #include "support/threads.h"
@@ -12,13 +11,13 @@
 #define DENIED_MARK "TEST_MEMBARRIER_DENIED"
 
 /* Runs this case again, in a process whose libraries start without the call. */
-static void restart_denied(const char *test, unsigned call)
+static void restart_denied(const char *test)
 {
     if (getenv(DENIED_MARK))
         return;
     char name[128];
     snprintf(name, sizeof name, "%s/%s", test, tap_variant());
-    deny_system_call(call);
+    deny_system_call(SYS_membarrier);
     setenv(DENIED_MARK, "1", 1);
     dup2(STDERR_FILENO, STDOUT_FILENO); /* its TAP lines are not ours */
     execl("/proc/self/exe", "no_membarrier", name, (char *)NULL);
@@ -37,7 +36,7 @@ static void warm_both(void *rig, size_t index)
 
 static void denied_from_the_start(void)
 {
-    restart_denied(__func__, SYS_membarrier);
+    restart_denied(__func__);
     struct rig rig = rig_open(NULL);
     churn(&rig, busy);
     CHECK_OK(mtpool_configure(rig.pool, "limit=16M"));
@@ -45,16 +44,6 @@ static void denied_from_the_start(void)
     sleeper_await(sleeper);
     rig_alloc(&rig, 16 * MIB);
     sleeper_join(sleeper);
-    rig_close(&rig);
-}
-
-/* Nobody can be restarted, so a thief would write to an arena together with its victim. */
-static void rseq_denied(void)
-{
-    restart_denied(__func__, SYS_rseq);
-    struct rig rig = rig_open("cache=0");
-    churn(&rig,
-          (struct churn_plan){.threads = 16, .steps = 10000, .slots = 32, .largest = 8 * MIB});
     rig_close(&rig);
 }
 
@@ -73,4 +62,4 @@ static void denied_later(void)
 }
 
 TAP_MAIN(ON_MEMORIES(denied_from_the_start), ON_GPUS(denied_from_the_start),
-         ON_MEMORIES(denied_later), ON_GPUS(denied_later), ON_PLAIN(rseq_denied))
+         ON_MEMORIES(denied_later), ON_GPUS(denied_later))

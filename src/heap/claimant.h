@@ -1,23 +1,15 @@
 /* A claimant is someone for whom freed spans are set aside, such as a stream whose work may still
  * touch them. A span is stamped with the claimant's open epoch when it is given back. Once that
  * epoch is done it passes to the heir, or to everyone. */
-#ifndef MTP_ARENA_CLAIMANT_H
-#define MTP_ARENA_CLAIMANT_H
+#ifndef MTP_HEAP_CLAIMANT_H
+#define MTP_HEAP_CLAIMANT_H
 
-#include "arena/span.h"
+#include "base/atomic.h"
 #include "base/topology.h"
 
 enum {
     MTP_MAX_ARENAS = MTP_GROUPS, /* of one heap */
     MTP_MOST_HEAPS = 2           /* of one pool */
-};
-
-struct mtp_index;
-
-/* A claimant's spans in one arena. */
-struct mtp_claims {
-    struct mtp_span_list by_epoch;     /* that arena's */
-    _Atomic(struct mtp_index *) index; /* of those that it may take again; set once */
 };
 
 struct mtp_claimant {
@@ -34,7 +26,6 @@ struct mtp_claimant {
     _Atomic(struct mtp_claimant *) heir;
     /* By each arena's `number_in_pool`. */
     _Atomic bool has_used[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
-    struct mtp_claims claims[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
 };
 
 MTP_ALWAYS_INLINE void mtp_claimant_mark_unfenced(struct mtp_claimant *claimant)
@@ -63,6 +54,20 @@ static inline void mtp_claimant_note_given(struct mtp_claimant *claimant, size_t
     mtp_claimant_mark_unfenced(claimant);
     if (unlikely(claimant->counts_backlog))
         mtp_claimant_add_backlog(claimant, blocks, bytes);
+}
+
+/* For a holder of that arena, whose device work was queued before. If it reads an epoch that is
+ * being closed, the closer has yet to record the fence, which therefore covers that work. If it
+ * reads the next one, it also sees `unfenced` cleared, and sets it again. Whoever finishes that
+ * epoch sees `has_used`, and holds the arena after this operation or in its place. */
+MTP_ALWAYS_INLINE uint32_t mtp_claimant_join_open_epoch(struct mtp_claimant *claimant,
+                                                        unsigned arena_in_pool)
+{
+    if (unlikely(!atomic_load(&claimant->has_used[arena_in_pool])))
+        atomic_store(&claimant->has_used[arena_in_pool], true);
+    uint32_t epoch = atomic_load(&claimant->open_epoch);
+    mtp_claimant_mark_unfenced(claimant);
+    return epoch;
 }
 
 /* Returns the epoch that it closed. */

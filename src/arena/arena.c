@@ -1,0 +1,280 @@
+#include "arena/arena.h"
+
+#include "arena/home.h"
+#include "base/os.h"
+#include "base/tuning.h"
+
+#include <time.h>
+
+MTP_THREAD_LOCAL unsigned mtp_holds_given_up;
+
+/* ---- Copies ---- */
+
+static size_t size_of_copy(size_t capacity)
+{
+    return sizeof(struct mtp_copy) + mtp_space_tables_size(capacity);
+}
+
+/* Few entries of the log are ever touched. */
+static size_t resident_size(const struct mtp_copy *copy)
+{
+    return (size_t)((const char *)copy->space.log - (const char *)copy);
+}
+
+static struct mtp_copy *map_copy(struct mtp_arena *arena, size_t capacity, size_t number)
+{
+    struct mtp_copy *copy = mtp_meta_alloc_sparse(arena->settings.meta, size_of_copy(capacity));
+    if (!copy)
+        return NULL;
+    store_relaxed(&copy->is_in_use, true);
+    mtp_space_init(&copy->space, capacity, &arena->settings);
+    for (; number < MTP_MOST_COPIES; number++) {
+        struct mtp_copy *none = NULL;
+        copy->number = number;
+        if (compare_swap(&arena->copies[number], &none, copy))
+            return copy;
+    }
+    return NULL;
+}
+
+/* An empty one, or NULL for lack of metadata. */
+static struct mtp_space *take_copy(struct mtp_arena *arena, size_t capacity)
+{
+    struct mtp_copy *copy = NULL;
+    size_t number = 0;
+    for (; number < MTP_MOST_COPIES && (copy = load_acquire(&arena->copies[number])); number++)
+        if (copy->space.capacity == capacity && !load_relaxed(&copy->is_in_use) &&
+            !atomic_exchange(&copy->is_in_use, true))
+            break;
+    if (number == MTP_MOST_COPIES)
+        return NULL;
+    if (copy)
+        mtp_space_clear(&copy->space);
+    else if (!(copy = map_copy(arena, capacity, number)))
+        return NULL;
+    if (!copy->is_resident)
+        add_relaxed(&arena->settings.meta->bytes, resident_size(copy));
+    copy->is_resident = true;
+    return &copy->space;
+}
+
+/* Its pages go back to the kernel, unless it is one of the few small ones that steals go round. */
+void mtp_arena_retire(struct mtp_space *space)
+{
+    struct mtp_copy *copy = mtp_copy_of(space);
+    mtp_space_free_indexes(space);
+    if (space->capacity > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE || copy->number >= MTP_RESIDENT_COPIES) {
+        mtp_os_discard_zeroes(copy + 1, size_of_copy(space->capacity) - sizeof *copy);
+        sub_relaxed(&space->settings.meta->bytes, resident_size(copy));
+        copy->is_resident = false;
+    }
+    store_release(&copy->is_in_use, false); /* pairs with the exchange in take_copy() */
+}
+
+bool mtp_arena_init(struct mtp_arena *arena)
+{
+    store_relaxed(&arena->stalled_word, UINT64_MAX);
+    return take_copy(arena, MTP_FEWEST_SLOTS) != NULL;
+}
+
+/* ---- Stealing ---- */
+
+static struct mtp_hold begin(struct mtp_space *space, uint64_t word)
+{
+    mtp_space_begin_operation(space, word);
+    return (struct mtp_hold){space, word,
+                             align_down(word, MTP_WORD_SPARE) + MTP_WORD_COMMIT +
+                                 mtp_copy_of(space)->number * MTP_WORD_COPY};
+}
+
+/* Makes a space of the facts that have just been copied, unless the word moves on meanwhile. */
+static bool index_facts(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
+{
+    void *const *spares = mtp_copy_of(mtp_arena_space(arena, word))->spares;
+    for (size_t i = 0; i < mtp_spares_in(word); i++)
+        MTP_PUBLISH(mtp_copy_of(space)->spares[i], MTP_OBSERVE(spares[i]));
+    mtp_race_point();
+    for (size_t slot = 0;; slot++) {
+        if (slot % MTP_SLOTS_A_LOOK_AT_THE_WORD == 0 && load_acquire(&arena->word) != word) {
+            mtp_arena_retire(space);
+            return false;
+        }
+        if (slot == space->slots_used)
+            return true;
+        mtp_space_adopt_slot(space, slot);
+    }
+}
+
+/* A private copy of the arena as of its last commit, with room for another extent. NULL if there is
+ * no metadata, or the word has moved on. Slots keep their numbers. */
+static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
+{
+    const struct mtp_space *old = mtp_arena_space(arena, word);
+    bool may_be_full = MTP_OBSERVE(old->slots_used) == old->capacity;
+    struct mtp_space *space = take_copy(arena, old->capacity << may_be_full);
+    if (!space)
+        return NULL;
+    mtp_space_copy_facts(space, old, word);
+    return index_facts(arena, space, word) ? space : NULL;
+}
+
+/* The holder robs itself, of an operation that has not begun. */
+static void move_to(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
+                    uint64_t word)
+{
+    mtp_commit(arena, begin(space, word));
+    mtp_arena_retire(old);
+}
+
+static uint64_t nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * MTP_SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* A long wait lets other threads run, and the holder may be among them. */
+static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t patience, bool is_long)
+{
+    uint64_t deadline = 0;
+    for (unsigned round = 0; load_relaxed(&arena->word) == word;) {
+        mtp_os_back_off(&round);
+        if (round < MTP_ROUNDS_BEFORE_THE_CLOCK)
+            continue;
+        uint64_t now = nanoseconds();
+        if (deadline && now >= deadline)
+            return true;
+        deadline = deadline ? deadline : now + patience;
+        round = is_long ? round : 0;
+    }
+    return false;
+}
+
+enum verdict {
+    LOOK_AGAIN,
+    STEAL,
+    GIVE_UP
+};
+
+/* No operation takes longer than a steal. So a thief first waits for that long, and as long again
+ * for each that is at work already. */
+static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
+                                    enum mtp_insistence insistence)
+{
+    size_t slots = MTP_OBSERVE(mtp_arena_space(arena, word)->slots_used);
+    bool is_costly = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
+    if (is_costly && insistence == MTP_UNLESS_COSTLY) {
+        if (load_relaxed(&arena->stalled_word) != word &&
+            !stands_still(arena, word, MTP_PATIENCE_WITH_A_HOLDER, false))
+            return LOOK_AGAIN;
+        store_relaxed(&arena->stalled_word, word);
+        return GIVE_UP;
+    }
+    uint64_t steals = 1 + (is_costly ? load_relaxed(&arena->thieves) : 0);
+    uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + steals * slots * MTP_PATIENCE_A_SLOT;
+    return stands_still(arena, word, patience, is_costly) ? STEAL : LOOK_AGAIN;
+}
+
+/* NULL if it gives up. */
+static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
+                                 enum mtp_insistence insistence)
+{
+    for (unsigned round = 0;;) {
+        uint64_t seen = load_acquire(&arena->word);
+        *word = seen | MTP_HELD;
+        if (!(seen & MTP_HELD)) {
+            if (compare_swap(&arena->word, &seen, *word))
+                return mtp_arena_space(arena, *word);
+            continue;
+        }
+        enum verdict verdict = wait_for_holder(arena, seen, insistence);
+        if (verdict == GIVE_UP)
+            return NULL;
+        if (verdict == LOOK_AGAIN)
+            continue;
+        add_relaxed(&arena->thieves, 1);
+        struct mtp_space *space = rebuild(arena, seen);
+        sub_relaxed(&arena->thieves, 1);
+        if (space)
+            return space;
+        if (load_relaxed(&arena->word) == seen) { /* there is no metadata for a copy */
+            if (insistence == MTP_UNLESS_COSTLY)
+                return NULL;
+            mtp_os_back_off(&round);
+        }
+    }
+}
+
+struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space, uint64_t word,
+                                enum mtp_insistence insistence)
+{
+    if (!space)
+        mtp_home_note_collision(arena, word / MTP_WORD_COMMIT);
+    for (;; space = NULL) {
+        if (!space && !(space = acquire(arena, &word, insistence))) {
+            mtp_holds_given_up++;
+            return (struct mtp_hold){0};
+        }
+        struct mtp_space *larger = mtp_space_has_room(space) ? NULL : rebuild(arena, word);
+        if (!larger)
+            return begin(space, word);
+        move_to(arena, space, larger, word);
+    }
+}
+
+/* ---- The rest ---- */
+
+static size_t capacity_for(const struct mtp_space *space)
+{
+    size_t extents = 0;
+    for (unsigned kind = 0; kind < MTP_EXTENT_KINDS; kind++)
+        extents += space->extents[kind];
+    return max_size((size_t)4 << highest_bit(extents | 1), MTP_FEWEST_SLOTS);
+}
+
+void mtp_arena_shrink(struct mtp_arena *arena)
+{
+    if (mtp_arena_peek(arena)->capacity == MTP_FEWEST_SLOTS)
+        return;
+    struct mtp_hold hold = mtp_hold(arena, MTP_UNLESS_COSTLY);
+    if (!hold.space)
+        return;
+    size_t capacity = capacity_for(hold.space);
+    struct mtp_space *smaller =
+        capacity <= hold.space->capacity / 4 ? take_copy(arena, capacity) : NULL;
+    if (smaller)
+        mtp_space_pack_facts(smaller, hold.space);
+    if (smaller && index_facts(arena, smaller, hold.word))
+        move_to(arena, hold.space, smaller, hold.word);
+    else
+        mtp_commit(arena, hold);
+}
+
+size_t mtp_arena_free_bytes(struct mtp_arena *arena)
+{
+    const struct mtp_space *space = mtp_arena_peek(arena);
+    size_t bytes = 0;
+    for (unsigned kind = MTP_HOLE; kind < MTP_VACANCY; kind++)
+        bytes += MTP_OBSERVE(space->bytes[kind]);
+    return bytes;
+}
+
+/* The word is a sequence lock: an open one that has not changed shows that no operation ran. */
+bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
+{
+    uint64_t word = load_acquire(&arena->word);
+    tsan_hide_begin();
+    bool lacks = !mtp_index_may_reach(&mtp_arena_space(arena, word)->holes, size);
+    tsan_hide_end();
+    ck_pr_fence_load();
+    return lacks && !(word & MTP_HELD) && load_relaxed(&arena->word) == word;
+}
+
+/* A vanished holder is robbed like any other. The other copies that threads had in hand are lost,
+ * since the forking thread may have one of them, in a signal's handler. */
+void mtp_arena_after_fork(struct mtp_arena *arena)
+{
+    store_relaxed(&arena->thieves, 0);
+    if (load_relaxed(&arena->word) & MTP_HELD)
+        mtp_commit(arena, mtp_hold(arena, MTP_INSIST));
+}

@@ -1,0 +1,225 @@
+#include "arena/fit.h"
+
+#include "base/tuning.h"
+
+/* `first` is the extent in which the room starts. */
+static bool place(struct mtp_extent *first, struct mtp_range room, const struct mtp_shape *shape,
+                  struct mtp_site *site)
+{
+    uintptr_t start = align_up(room.start, shape->alignment);
+    if (start + shape->size > room.end)
+        return false;
+    while (mtp_extent_end(first) <= start)
+        first = first->neighbour[MTP_HIGH];
+    *site = (struct mtp_site){first, {start, start + shape->size}};
+    return true;
+}
+
+/* To a claimant, its claims and the holes beside them are one run. */
+struct mtp_extent *mtp_end_of_run(struct mtp_extent *extent, enum mtp_side side,
+                                  const struct mtp_shape *shape)
+{
+    while (mtp_extent_serves(extent->neighbour[side], shape))
+        extent = extent->neighbour[side];
+    return extent;
+}
+
+/* ---- The best fit ---- */
+
+static bool offer_fits(const struct mtp_extent *extent, const struct mtp_shape *shape)
+{
+    uintptr_t start = mtp_extent_start(extent);
+    return align_up(start, shape->alignment) + shape->size <= start + extent->key;
+}
+
+static struct mtp_extent *best_in(const struct mtp_space *space, const struct mtp_index *index,
+                                  const struct mtp_shape *shape)
+{
+    unsigned misfits = 0;
+    unsigned skipped = 0;
+    struct mtp_extent *frontier = NULL;
+    for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
+        if (mtp_extent_is(extent, MTP_HOLE) &&
+            mtp_extent_serves(extent->neighbour[MTP_LOW], shape) &&
+            skipped++ < MTP_OFFERED_HOLES_TO_SKIP) {
+            extent = mtp_index_next(extent); /* the claim before it offers both */
+        } else if (offer_fits(extent, shape)) {
+            if (!mtp_extent_is_frontier(extent))
+                return extent;
+            if (frontier)
+                break;
+            frontier = extent;
+            extent = mtp_index_next(extent);
+        } else if (misfits++ < MTP_MISFITS_TO_TRY) {
+            extent = mtp_index_next(extent);
+        } else {
+            size_t surely_fits = shape->size + shape->alignment - space->settings.alignment;
+            frontier = NULL;
+            extent = mtp_index_smallest(index, surely_fits);
+        }
+    }
+    return frontier;
+}
+
+static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
+{
+    if (!a || !b)
+        return a ? a : b;
+    if (mtp_extent_is_frontier(a) != mtp_extent_is_frontier(b))
+        return mtp_extent_is_frontier(a) ? b : a;
+    return mtp_extent_precedes(b, a->key, mtp_extent_start(a)) ? b : a;
+}
+
+static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, struct mtp_site *site)
+{
+    struct mtp_extent *best =
+        better_of(best_in(space, mtp_space_claims_index(space, shape->claimant), shape),
+                  best_in(space, mtp_space_claims_index(space, shape->graph_claimant), shape));
+    if (!best || !shape->graph_claimant)
+        best = better_of(best, best_in(space, &space->holes, shape));
+    if (!best)
+        return false;
+    struct mtp_extent *first = mtp_end_of_run(best, MTP_LOW, shape);
+    return place(first,
+                 (struct mtp_range){mtp_extent_start(first), mtp_extent_start(best) + best->key},
+                 shape, site);
+}
+
+/* ---- Further efforts ---- */
+
+/* Runs with large claims are the likeliest. An exhaustive search tries each run only once, from its
+ * first claim. */
+static bool fit_run(const struct mtp_index *claims, const struct mtp_shape *shape,
+                    enum mtp_effort effort, struct mtp_site *site)
+{
+    size_t best_size = SIZE_MAX;
+    size_t tries = effort == MTP_EXHAUSTIVE ? MTP_TRIES_BEFORE_FAILING : MTP_RUNS_TO_TRY;
+    for (struct mtp_extent *claim = mtp_index_largest(claims); claim && tries--;
+         claim = mtp_index_previous(claim)) {
+        struct mtp_extent *lower = claim->neighbour[MTP_LOW];
+        struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : claim;
+        if (effort == MTP_EXHAUSTIVE && mtp_extent_serves(first->neighbour[MTP_LOW], shape))
+            continue;
+        first = mtp_end_of_run(first, MTP_LOW, shape);
+        struct mtp_range run = {mtp_extent_start(first),
+                                mtp_extent_end(mtp_end_of_run(claim, MTP_HIGH, shape))};
+        if (mtp_range_size(run) < best_size && place(first, run, shape, site))
+            best_size = mtp_range_size(run);
+    }
+    return best_size != SIZE_MAX;
+}
+
+/* The index knows nothing of alignment, and a request that fails must not walk the heap. So this
+ * tries both ends: the tightest holes may have held just such a block, and the largest are the
+ * likeliest to hold one by chance. */
+static bool fit_by_chance(const struct mtp_index *holes, const struct mtp_shape *shape,
+                          struct mtp_site *site)
+{
+    struct mtp_extent *hole = mtp_index_smallest(holes, shape->size);
+    for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && tries--; hole = mtp_index_next(hole))
+        if (place(hole, mtp_fact_range(&hole->fact), shape, site))
+            return true;
+    hole = hole ? mtp_index_largest(holes) : NULL;
+    for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && hole->key >= shape->size && tries--;
+         hole = mtp_index_previous(hole))
+        if (place(hole, mtp_fact_range(&hole->fact), shape, site))
+            return true;
+    return false;
+}
+
+bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum mtp_effort effort,
+                    struct mtp_site *site)
+{
+    if (fit_best(space, shape, site))
+        return true;
+    return effort != MTP_AT_HOME &&
+           (fit_run(mtp_space_claims_index(space, shape->claimant), shape, effort, site) ||
+            fit_run(mtp_space_claims_index(space, shape->graph_claimant), shape, effort, site) ||
+            (effort == MTP_EXHAUSTIVE && fit_by_chance(&space->holes, shape, site)));
+}
+
+/* ---- Sites that may be vacant ---- */
+
+static bool may_lease(const struct mtp_extent *extent, const struct mtp_shape *shape)
+{
+    return mtp_extent_serves(extent, shape) || mtp_extent_is(extent, MTP_VACANCY);
+}
+
+static bool place_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
+                       struct mtp_site *site)
+{
+    const struct mtp_extent *last = first;
+    while (mtp_extent_end(last) < address + shape->size &&
+           may_lease(last->neighbour[MTP_HIGH], shape))
+        last = last->neighbour[MTP_HIGH];
+    return place(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
+}
+
+static bool place_around(struct mtp_extent *vacancy, const struct mtp_shape *shape,
+                         struct mtp_site *site)
+{
+    if (!vacancy)
+        return false;
+    struct mtp_extent *first = mtp_end_of_run(vacancy, MTP_LOW, shape);
+    return place_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
+}
+
+/* Each other stream's range ends in a vacancy, so this may pass as many as there are streams. */
+static struct mtp_extent *first_for(const struct mtp_claimant *grower, struct mtp_extent *vacancy)
+{
+    while (vacancy && grower && vacancy->fact.claimant != grower)
+        vacancy = mtp_index_next(vacancy);
+    return vacancy;
+}
+
+bool mtp_fit_vacant(struct mtp_space *space, const struct mtp_shape *shape,
+                    const struct mtp_claimant *grower, struct mtp_site *site)
+{
+    /* A block that was freed and decommitted leaves part of a granule at each end, so a vacancy
+     * that is somewhat too short may be just the place for another of its size. */
+    const struct mtp_index *index = &space->vacancies;
+    size_t granule = space->settings.granule;
+    struct mtp_extent *vacancy =
+        mtp_index_smallest(index, subtract_or_zero(shape->size, 2 * granule));
+    for (unsigned misfits = 0;
+         (vacancy = first_for(grower, vacancy)) && misfits < MTP_MISFITS_TO_TRY; misfits++) {
+        if (place_around(vacancy, shape, site))
+            return true;
+        vacancy = mtp_index_next(vacancy);
+    }
+    size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, granule);
+    return place_around(first_for(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
+           place_around(first_for(grower, mtp_index_largest(index)), shape, site);
+}
+
+/* ---- A given address. Only edges are indexed, since every split and merge would pay for more. */
+
+static bool holds(const struct mtp_extent *extent, uintptr_t address)
+{
+    return extent->fact.status.kind != MTP_NO_EXTENT &&
+           address - mtp_extent_start(extent) < mtp_fact_size(&extent->fact);
+}
+
+static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t address,
+                                        uintptr_t next_block)
+{
+    struct mtp_extent *extent = mtp_space_find(space, MTP_LOW, address);
+    if (extent || next_block == address)
+        return extent;
+    for (extent = mtp_space_find(space, MTP_HIGH, next_block); extent;
+         extent = extent->neighbour[MTP_LOW])
+        if (holds(extent, address))
+            return extent;
+    for (size_t slot = 0; slot < space->slots_used; slot++)
+        if (holds(&space->slots[slot], address))
+            return &space->slots[slot];
+    return NULL;
+}
+
+bool mtp_fit_at(struct mtp_space *space, const struct mtp_shape *shape, uintptr_t address,
+                uintptr_t next_block, struct mtp_site *site)
+{
+    struct mtp_extent *extent = extent_around(space, address, next_block);
+    return may_lease(extent, shape) && address % shape->alignment == 0 &&
+           place_from(extent, address, shape, site);
+}

@@ -1,0 +1,447 @@
+#include "arena/space.h"
+
+#include "base/tuning.h"
+
+#include <string.h>
+
+enum {
+    VACANCY_ROW_BITS = 2,
+    USUAL_ROW_BITS = 6
+};
+
+/* ---- Facts ---- */
+
+MTP_ALWAYS_INLINE void publish_fact(struct mtp_fact *to, struct mtp_fact fact)
+{
+    MTP_PUBLISH(to->edge[MTP_LOW], fact.edge[MTP_LOW]);
+    MTP_PUBLISH(to->edge[MTP_HIGH], fact.edge[MTP_HIGH]);
+    MTP_PUBLISH(to->status.word, fact.status.word);
+    MTP_PUBLISH(to->chunk, fact.chunk);
+    MTP_PUBLISH(to->claimant, fact.claimant);
+}
+
+static inline struct mtp_fact observe_fact(const struct mtp_fact *fact)
+{
+    return (struct mtp_fact){{MTP_OBSERVE(fact->edge[MTP_LOW]), MTP_OBSERVE(fact->edge[MTP_HIGH])},
+                             {.word = MTP_OBSERVE(fact->status.word)},
+                             MTP_OBSERVE(fact->chunk),
+                             MTP_OBSERVE(fact->claimant)};
+}
+
+/* Comes before every change of a fact. Whoever sees the change sees the whole entry too. */
+MTP_ALWAYS_INLINE void save_fact(struct mtp_space *space, struct mtp_extent *extent)
+{
+    if (extent->saved_in == space->operation)
+        return;
+    struct mtp_saved_fact *entry = space->log_end++;
+    uint64_t operation = extent->saved_in = space->operation;
+    MTP_PUBLISH(entry->slot, (size_t)(extent - space->slots));
+    publish_fact(&entry->fact, extent->fact);
+    MTP_PUBLISH(entry->operation, operation);
+}
+
+/* ---- By address ---- */
+
+MTP_ALWAYS_INLINE void hash_edge(struct mtp_space *space, struct mtp_extent *extent,
+                                 enum mtp_side side, uintptr_t edge)
+{
+    struct mtp_extent **bucket = mtp_space_bucket(space, side, edge);
+    extent->same_hash[side] = *bucket;
+    *bucket = extent;
+}
+
+MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *extent,
+                                   enum mtp_side side)
+{
+    struct mtp_extent **link = mtp_space_bucket(space, side, extent->fact.edge[side]);
+    while (unlikely(*link != extent))
+        link = &(*link)->same_hash[side];
+    *link = extent->same_hash[side];
+}
+
+/* Chunks may touch, and their extents are no neighbours. */
+MTP_ALWAYS_INLINE struct mtp_extent *find_neighbour(const struct mtp_space *space,
+                                                    const struct mtp_fact *fact, enum mtp_side side)
+{
+    return fact->status.at_chunk_edge[side] ? NULL : mtp_space_find(space, !side, fact->edge[side]);
+}
+
+/* ---- By size ---- */
+
+static MTP_NOINLINE void reindex(struct mtp_extent *claim)
+{
+    if (claim->index) {
+        mtp_index_remove(claim->index, claim);
+        mtp_index_insert(claim->index, claim, mtp_extent_offer(claim));
+    }
+}
+
+/* For after its upper neighbour has changed. `extent` may be NULL. */
+MTP_ALWAYS_INLINE void renew_offer(struct mtp_extent *extent)
+{
+    if (unlikely(mtp_extent_is(extent, MTP_CLAIM)) && extent->key != mtp_extent_offer(extent))
+        reindex(extent);
+}
+
+MTP_ALWAYS_INLINE void flip_if_returnable(struct mtp_space *space, const struct mtp_extent *extent)
+{
+    if (unlikely(mtp_fact_is_returnable(&space->settings, &extent->fact))) {
+        size_t slot = (size_t)(extent - space->slots);
+        space->returnable[slot / 64] ^= UINT64_C(1) << slot % 64;
+    }
+}
+
+/* An extent is *filed* under its size, and is unfiled while that changes. */
+MTP_ALWAYS_INLINE void file(struct mtp_space *space, struct mtp_extent *extent)
+{
+    if (likely(extent->index))
+        mtp_index_insert(extent->index, extent, mtp_extent_offer(extent));
+    flip_if_returnable(space, extent);
+    renew_offer(extent->neighbour[MTP_LOW]);
+}
+
+MTP_ALWAYS_INLINE void unfile(struct mtp_space *space, struct mtp_extent *extent)
+{
+    if (likely(extent->index))
+        mtp_index_remove(extent->index, extent);
+    flip_if_returnable(space, extent);
+}
+
+static size_t claims_index_size(void)
+{
+    return sizeof(struct mtp_claims_index) + mtp_index_table_size(USUAL_ROW_BITS);
+}
+
+/* For lack of metadata it gives NULL, and the claim is then as good as parked. */
+static MTP_NOINLINE struct mtp_index *open_claims_index(struct mtp_space *space,
+                                                        const struct mtp_claimant *claimant)
+{
+    struct mtp_claims *claims = mtp_space_claims(space, claimant);
+    struct mtp_claims_index *entry = mtp_meta_alloc(space->settings.meta, claims_index_size());
+    if (!entry)
+        return NULL;
+    entry->claimant = claimant;
+    entry->next = claims->indexes;
+    claims->indexes = entry;
+    mtp_index_init(&entry->index, USUAL_ROW_BITS, entry + 1);
+    return &entry->index;
+}
+
+MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space, const struct mtp_fact *fact)
+{
+    if (fact->status.kind == MTP_HOLE)
+        return &space->holes;
+    if (fact->status.kind != MTP_CLAIM)
+        return fact->status.kind == MTP_VACANCY ? &space->vacancies : NULL;
+    struct mtp_index *index = mtp_space_claims_index(space, fact->claimant);
+    return likely(index) ? index : open_claims_index(space, fact->claimant);
+}
+
+/* ---- The three changes: an extent comes, goes, or has an edge moved ---- */
+
+MTP_ALWAYS_INLINE void count_bytes(struct mtp_space *space, unsigned kind, size_t added,
+                                   size_t removed)
+{
+    MTP_PUBLISH(space->bytes[kind], space->bytes[kind] + added - removed);
+}
+
+MTP_ALWAYS_INLINE void join(struct mtp_extent *extent, enum mtp_side side,
+                            struct mtp_extent *neighbour)
+{
+    extent->neighbour[side] = neighbour;
+    if (neighbour)
+        neighbour->neighbour[!side] = extent;
+}
+
+MTP_ALWAYS_INLINE void leave(struct mtp_extent *extent, enum mtp_side side)
+{
+    struct mtp_extent *neighbour = extent->neighbour[side];
+    if (unlikely(neighbour)) {
+        neighbour->neighbour[!side] = NULL;
+        if (side == MTP_LOW)
+            renew_offer(neighbour);
+    }
+}
+
+/* Makes a slot's fact known to all the tables. */
+MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
+                             struct mtp_extent *lower, struct mtp_extent *upper)
+{
+    const struct mtp_fact *fact = &extent->fact;
+    space->extents[fact->status.kind]++;
+    count_bytes(space, fact->status.kind, mtp_fact_size(fact), 0);
+    hash_edge(space, extent, MTP_LOW, fact->edge[MTP_LOW]);
+    hash_edge(space, extent, MTP_HIGH, fact->edge[MTP_HIGH]);
+    join(extent, MTP_LOW, lower);
+    join(extent, MTP_HIGH, upper);
+    if (mtp_fact_is_claimed(fact)) {
+        extent->link = &mtp_space_claims(space, fact->claimant)->list;
+        if ((extent->next = *extent->link))
+            extent->next->link = &extent->next;
+        *extent->link = extent;
+    }
+    extent->index = index_for(space, fact);
+    file(space, extent);
+}
+
+static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
+{
+    MTP_ASSERT(space->slots_used < space->capacity);
+    struct mtp_extent *extent = &space->slots[space->slots_used];
+    MTP_PUBLISH(extent->fact.status.word, 0); /* before a thief can know of the slot */
+    MTP_PUBLISH(space->slots_used, space->slots_used + 1);
+    extent->saved_in = 0;
+    extent->next = NULL;
+    return extent;
+}
+
+MTP_ALWAYS_INLINE void insert(struct mtp_space *space, const struct mtp_fact *fact,
+                              struct mtp_extent *lower, struct mtp_extent *upper)
+{
+    struct mtp_extent *extent =
+        likely(space->unused_slots) ? space->unused_slots : open_slot(space);
+    space->unused_slots = extent->next;
+    save_fact(space, extent);
+    publish_fact(&extent->fact, *fact);
+    enter(space, extent, lower, upper);
+}
+
+void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent)
+{
+    const struct mtp_fact *fact = &extent->fact;
+    unfile(space, extent);
+    if (mtp_fact_is_claimed(fact) && (*extent->link = extent->next))
+        extent->next->link = extent->link;
+    leave(extent, MTP_LOW);
+    leave(extent, MTP_HIGH);
+    unhash_edge(space, extent, MTP_LOW);
+    unhash_edge(space, extent, MTP_HIGH);
+    space->extents[fact->status.kind]--;
+    count_bytes(space, fact->status.kind, 0, mtp_fact_size(fact));
+    save_fact(space, extent);
+    MTP_PUBLISH(extent->fact.status.word, 0);
+    extent->next = space->unused_slots;
+    space->unused_slots = extent;
+}
+
+/* `status` replaces the extent's own, apart from what it says of the other edge. */
+MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *extent,
+                                 enum mtp_side side, uintptr_t edge, union mtp_extent_status status,
+                                 struct mtp_extent *neighbour)
+{
+    size_t distance = edge - extent->fact.edge[side];
+    status.at_chunk_edge[!side] = extent->fact.status.at_chunk_edge[!side];
+    unfile(space, extent);
+    leave(extent, side);
+    unhash_edge(space, extent, side);
+    save_fact(space, extent);
+    MTP_PUBLISH(extent->fact.edge[side], edge);
+    MTP_PUBLISH(extent->fact.status.word, status.word);
+    count_bytes(space, status.kind, side == MTP_HIGH ? distance : 0,
+                side == MTP_LOW ? distance : 0);
+    hash_edge(space, extent, side, edge);
+    join(extent, side, neighbour);
+    file(space, extent);
+}
+
+/* ---- Merging and cutting ---- */
+
+/* A merged claim waits for the later epoch, which is worth it only if it can be reused meanwhile.
+ */
+MTP_ALWAYS_INLINE bool merges_with(const struct mtp_fact *fact, const struct mtp_extent *neighbour)
+{
+    return mtp_extent_is(neighbour, fact->status.kind) &&
+           neighbour->fact.claimant == fact->claimant &&
+           (fact->status.kind != MTP_PARKED || neighbour->fact.status.epoch == fact->status.epoch);
+}
+
+/* A new claim is of its claimant's open epoch, so no neighbour's is later. */
+void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact)
+{
+    struct mtp_extent *lower = find_neighbour(space, fact, MTP_LOW);
+    struct mtp_extent *upper = find_neighbour(space, fact, MTP_HIGH);
+    union mtp_extent_status status = fact->status;
+    uintptr_t end = fact->edge[MTP_HIGH];
+    if (merges_with(fact, lower)) {
+        if (merges_with(fact, upper)) {
+            struct mtp_extent *beyond = upper->neighbour[MTP_HIGH];
+            end = mtp_extent_end(upper);
+            status.at_chunk_edge[MTP_HIGH] = upper->fact.status.at_chunk_edge[MTP_HIGH];
+            mtp_space_remove(space, upper);
+            upper = beyond;
+        }
+        move_edge(space, lower, MTP_HIGH, end, status, upper);
+    } else if (merges_with(fact, upper)) {
+        move_edge(space, upper, MTP_LOW, fact->edge[MTP_LOW], status, lower);
+    } else {
+        insert(space, fact, lower, upper);
+    }
+}
+
+MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent,
+                               enum mtp_side side, uintptr_t edge)
+{
+    MTP_ASSERT(mtp_extent_start(extent) < edge && edge < mtp_extent_end(extent));
+    union mtp_extent_status status = extent->fact.status;
+    status.at_chunk_edge[side] = false;
+    move_edge(space, extent, side, edge, status, NULL);
+}
+
+void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uintptr_t address)
+{
+    shorten(space, extent, MTP_LOW, address);
+}
+
+static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct mtp_range range)
+{
+    struct mtp_fact rest = extent->fact;
+    bool keeps_back = mtp_extent_end(extent) > range.end;
+    if (mtp_extent_start(extent) < range.start) {
+        shorten(space, extent, MTP_HIGH, range.start);
+        rest.edge[MTP_LOW] = range.end;
+        rest.status.at_chunk_edge[MTP_LOW] = false;
+        if (keeps_back)
+            insert(space, &rest, NULL, find_neighbour(space, &rest, MTP_HIGH));
+    } else if (keeps_back) {
+        mtp_space_cut_front(space, extent, range.end);
+    } else {
+        mtp_space_remove(space, extent);
+    }
+}
+
+struct mtp_cut mtp_space_cut(struct mtp_space *space, const struct mtp_site *site)
+{
+    struct mtp_cut cut = {.range = site->range, .chunk = site->first->fact.chunk};
+    struct mtp_extent *extent = site->first;
+    for (uintptr_t reached = cut.range.start; reached < cut.range.end;) {
+        struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
+        uintptr_t end = min_size(mtp_extent_end(extent), cut.range.end);
+        if (mtp_fact_is_claimed(&extent->fact))
+            cut.claimant = extent->fact.claimant;
+        if (mtp_extent_is(extent, MTP_VACANCY))
+            cut.vacant_bytes += end - reached;
+        cut_from(space, extent, cut.range);
+        reached = end;
+        extent = upper;
+    }
+    return cut;
+}
+
+void mtp_space_set_epoch(struct mtp_space *space, struct mtp_extent *extent, uint32_t epoch)
+{
+    union mtp_extent_status status = extent->fact.status;
+    status.epoch = epoch;
+    save_fact(space, extent);
+    MTP_PUBLISH(extent->fact.status.word, status.word);
+}
+
+/* ---- Making a space. Its tables lie in this order: hashes, bitmap, bins, slots, log. ---- */
+
+static unsigned row_bits_for(size_t capacity)
+{
+    size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_A_ROW_BIN_BITS);
+    return (unsigned)min_size(max_size(bits, USUAL_ROW_BITS), MTP_MOST_ROW_BITS);
+}
+
+static size_t buckets_for(size_t capacity)
+{
+    return max_size(2 * capacity, MTP_FEWEST_EDGE_BUCKETS);
+}
+
+/* Of the tables that start as zeroes. */
+static size_t lookup_size(size_t capacity)
+{
+    return align_up(2 * buckets_for(capacity) * sizeof(struct mtp_extent *) + capacity / 8 +
+                        mtp_index_table_size(row_bits_for(capacity)) +
+                        mtp_index_table_size(VACANCY_ROW_BITS),
+                    MTP_CACHE_LINE);
+}
+
+size_t mtp_space_tables_size(size_t capacity)
+{
+    return MTP_CACHE_LINE + lookup_size(capacity) +
+           capacity * (sizeof(struct mtp_extent) + sizeof(struct mtp_saved_fact));
+}
+
+void mtp_space_init(struct mtp_space *space, size_t capacity,
+                    const struct mtp_arena_settings *settings)
+{
+    char *tables = (char *)align_up((uintptr_t)(space + 1), MTP_CACHE_LINE);
+    size_t buckets = buckets_for(capacity);
+    space->capacity = capacity;
+    space->settings = *settings;
+    space->hash_shift = 64 - highest_bit(buckets);
+    space->by_edge[MTP_LOW] = (void *)tables;
+    space->by_edge[MTP_HIGH] = space->by_edge[MTP_LOW] + buckets;
+    space->returnable = (void *)(space->by_edge[MTP_HIGH] + buckets);
+    char *bins = (char *)(space->returnable + capacity / 64);
+    mtp_index_init(&space->holes, row_bits_for(capacity), bins);
+    mtp_index_init(&space->vacancies, VACANCY_ROW_BITS,
+                   bins + mtp_index_table_size(row_bits_for(capacity)));
+    space->slots = (void *)(tables + lookup_size(capacity));
+    space->log = (void *)(space->slots + capacity);
+}
+
+void mtp_space_free_indexes(struct mtp_space *space)
+{
+    for (size_t hash = 0; hash < countof(space->claims); hash++) {
+        for (struct mtp_claims_index *entry; (entry = space->claims[hash].indexes);) {
+            space->claims[hash].indexes = entry->next;
+            mtp_meta_free(space->settings.meta, entry, claims_index_size());
+        }
+    }
+}
+
+void mtp_space_clear(struct mtp_space *space)
+{
+    memset((void *)space->by_edge[MTP_LOW], 0, lookup_size(space->capacity));
+    memset(space->holes.summary, 0, sizeof space->holes.summary);
+    memset(space->vacancies.summary, 0, sizeof space->vacancies.summary);
+    memset(space->claims, 0, sizeof space->claims);
+    for (unsigned kind = 0; kind < MTP_EXTENT_KINDS; kind++) {
+        space->extents[kind] = 0;
+        MTP_PUBLISH(space->bytes[kind], 0);
+    }
+    space->unused_slots = NULL;
+    MTP_PUBLISH(space->slots_used, 0);
+}
+
+/* The log is read after the facts, so it has an entry for every change that was seen. */
+void mtp_space_copy_facts(struct mtp_space *space, const struct mtp_space *from, uint64_t operation)
+{
+    size_t used = MTP_OBSERVE(from->slots_used);
+    MTP_ASSERT(used <= space->capacity);
+    for (size_t slot = 0; slot < used; slot++)
+        publish_fact(&space->slots[slot].fact, observe_fact(&from->slots[slot].fact));
+    mtp_race_point();
+    for (const struct mtp_saved_fact *entry = from->log;
+         entry < from->log + from->capacity && MTP_OBSERVE(entry->operation) == operation; entry++)
+        publish_fact(&space->slots[MTP_OBSERVE(entry->slot)].fact, observe_fact(&entry->fact));
+    MTP_PUBLISH(space->slots_used, used);
+    MTP_PUBLISH(space->bytes_ever_freed, MTP_OBSERVE(from->bytes_ever_freed));
+}
+
+void mtp_space_pack_facts(struct mtp_space *space, const struct mtp_space *from)
+{
+    size_t used = 0;
+    for (size_t slot = 0; slot < from->slots_used; slot++)
+        if (from->slots[slot].fact.status.kind != MTP_NO_EXTENT)
+            publish_fact(&space->slots[used++].fact, from->slots[slot].fact);
+    MTP_ASSERT(used <= space->capacity);
+    MTP_PUBLISH(space->slots_used, used);
+    MTP_PUBLISH(space->bytes_ever_freed, from->bytes_ever_freed);
+}
+
+void mtp_space_adopt_slot(struct mtp_space *space, size_t slot)
+{
+    struct mtp_extent *extent = &space->slots[slot];
+    const struct mtp_fact *fact = &extent->fact;
+    extent->saved_in = 0;
+    if (fact->status.kind != MTP_NO_EXTENT) {
+        enter(space, extent, find_neighbour(space, fact, MTP_LOW),
+              find_neighbour(space, fact, MTP_HIGH));
+    } else {
+        extent->next = space->unused_slots;
+        space->unused_slots = extent;
+    }
+}

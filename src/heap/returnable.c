@@ -1,0 +1,221 @@
+/* One operation lists a few extents, and another takes what is due of each. */
+#include "heap/returnable.h"
+
+#include "heap/arenas.h"
+
+enum {
+    FACTS_A_BATCH = 16
+};
+
+struct search {
+    struct mtp_heap *heap;
+    struct mtp_arena *arena;
+    enum mtp_unused_choice choice;
+    struct mtp_claimant *claimant;
+    struct mtp_unused *unused;
+};
+
+/* Where a listing has got to, by slot or else by size and address. */
+struct cursor {
+    size_t slot;
+    size_t key;
+    uintptr_t start;
+};
+
+/* ---- Listing; each gives the next extent, or NULL ---- */
+
+typedef struct mtp_extent *lister(const struct search *search, struct mtp_space *space,
+                                  struct cursor *cursor);
+
+static struct mtp_extent *next_marked(struct mtp_space *space, struct cursor *cursor)
+{
+    while (cursor->slot < space->slots_used) {
+        uint64_t marks = space->returnable[cursor->slot / 64] >> cursor->slot % 64;
+        if (marks) {
+            cursor->slot += lowest_bit(marks);
+            return &space->slots[cursor->slot++];
+        }
+        cursor->slot = align_down(cursor->slot, 64) + 64;
+    }
+    return NULL;
+}
+
+static struct mtp_extent *next_dead_chunk(const struct search *search, struct mtp_space *space,
+                                          struct cursor *cursor)
+{
+    if (!space->extents[MTP_VACANCY] && !space->extents[MTP_SPENT])
+        return NULL;
+    struct mtp_extent *extent;
+    do
+        extent = next_marked(space, cursor);
+    while (mtp_extent_is(extent, MTP_HOLE) ||
+           (mtp_extent_is(extent, MTP_SPENT) && search->choice < MTP_UNUSED_SPENT));
+    return extent;
+}
+
+static struct mtp_extent *next_claim(const struct search *search, struct mtp_space *space,
+                                     struct cursor *cursor)
+{
+    while (mtp_space_claims(space, search->claimant)->list && cursor->slot < space->slots_used) {
+        struct mtp_extent *extent = &space->slots[cursor->slot++];
+        if (mtp_fact_is_claimed(&extent->fact) && extent->fact.claimant == search->claimant)
+            return extent;
+    }
+    return NULL;
+}
+
+/* Decay takes a plain chunk the second time that it finds it free. */
+static struct mtp_extent *next_marked_hole(const struct search *search, struct mtp_space *space,
+                                           struct cursor *cursor)
+{
+    for (struct mtp_extent *extent; (extent = next_marked(space, cursor));) {
+        if (!mtp_extent_is(extent, MTP_HOLE))
+            continue;
+        if (space->settings.granule || search->choice == MTP_UNUSED_ANY ||
+            extent->fact.status.epoch)
+            return extent;
+        mtp_space_set_epoch(space, extent, 1);
+    }
+    return NULL;
+}
+
+static struct mtp_extent *next_large_hole(const struct search *search, struct mtp_space *space,
+                                          struct cursor *cursor)
+{
+    size_t least = max_size(space->settings.marked_below, search->unused->shortest);
+    struct mtp_extent *hole =
+        mtp_index_from(&space->holes, max_size(cursor->key, least), cursor->start);
+    if (hole)
+        *cursor = (struct cursor){.key = hole->key, .start = mtp_extent_start(hole) + 1};
+    return hole;
+}
+
+/* ---- Taking ---- */
+
+static size_t bytes_still_wanted(const struct search *search)
+{
+    return subtract_or_zero(search->unused->wanted, search->unused->found);
+}
+
+static void keep(const struct search *search, struct mtp_span *span, struct mtp_link **list)
+{
+    mtp_list_push(list, &span->link);
+    add_relaxed(&search->heap->bytes_in_transit, span->size);
+    if (load_relaxed(&span->lacks_memory))
+        add_relaxed(&search->heap->backed_bytes, span->size);
+    else
+        search->unused->found += span->size;
+}
+
+static void take_chunk(const struct search *search, const struct mtp_fact *fact)
+{
+    struct mtp_heap *heap = search->heap;
+    struct mtp_span *span = mtp_heap_take_seen(heap, search->arena, fact, mtp_fact_range(fact));
+    if (!span)
+        return;
+    bool is_vacant = fact->status.kind == MTP_VACANCY;
+    /* Since it was seen, its descriptor may have come back for a larger chunk at this address. */
+    bool is_whole = span->size == mtp_range_size(span->chunk->usable);
+    if (is_whole && !(is_vacant && atomic_load(&heap->range_readers)))
+        keep(search, span, &search->unused->chunks);
+    else if (is_vacant)
+        mtp_heap_put_vacancy(heap, span);
+    else
+        mtp_heap_put(heap, span, span->claimant);
+}
+
+/* Best fit fills holes from below, so the top of a run is the least missed. */
+static void take_top_of(const struct search *search, const struct mtp_fact *fact,
+                        struct mtp_range run)
+{
+    if (mtp_range_size(run) > bytes_still_wanted(search))
+        run.start =
+            align_down(run.end - bytes_still_wanted(search), search->heap->settings.granule);
+    struct mtp_span *span =
+        mtp_range_size(run) ? mtp_heap_take_seen(search->heap, search->arena, fact, run) : NULL;
+    if (span)
+        keep(search, span, &search->unused->spans);
+}
+
+/* A granule is warm if it has been handed out since decay last saw it free. That only steers decay,
+ * so it does not matter that another thread may have the addresses by now. */
+static void take_stale_pages(const struct search *search, const struct mtp_fact *fact,
+                             struct mtp_range rest)
+{
+    size_t granule = search->heap->settings.granule;
+    while (mtp_range_size(rest) && bytes_still_wanted(search)) {
+        struct mtp_range run;
+        if (!mtp_chunk_find_run(fact->chunk, MTP_COLD, rest, &run))
+            run.start = rest.end;
+        run = (struct mtp_range){align_down(run.start, granule), align_up(run.end, granule)};
+        mtp_chunk_cool(fact->chunk, (struct mtp_range){rest.start, run.start});
+        take_top_of(search, fact, run);
+        rest.start = run.end;
+    }
+}
+
+static void take_what_is_due(const struct search *search, const struct mtp_fact *fact)
+{
+    size_t granule = search->heap->settings.granule;
+    if (fact->status.kind == MTP_VACANCY || fact->status.kind == MTP_SPENT) {
+        take_chunk(search, fact);
+        return;
+    }
+    if (fact->status.chunk_use != MTP_CHUNK_SHARED || !bytes_still_wanted(search))
+        return;
+    if (!granule) {
+        if (mtp_fact_is_whole_chunk(fact))
+            take_chunk(search, fact);
+        return;
+    }
+    const struct mtp_range granules = {align_up(fact->edge[MTP_LOW], granule),
+                                       align_down(fact->edge[MTP_HIGH], granule)};
+    if (mtp_fact_size(fact) < search->unused->shortest)
+        return;
+    if (search->choice == MTP_UNUSED_STALE)
+        take_stale_pages(search, fact, granules);
+    else
+        take_top_of(search, fact, granules);
+}
+
+static void take_each(const struct search *search, lister *next)
+{
+    struct mtp_fact facts[FACTS_A_BATCH];
+    struct cursor cursor = {0};
+    for (size_t count = FACTS_A_BATCH;
+         count == FACTS_A_BATCH && (next == next_dead_chunk || bytes_still_wanted(search));) {
+        const struct cursor from = cursor;
+        struct mtp_hold hold;
+        do {
+            hold = mtp_hold(search->arena, MTP_INSIST);
+            cursor = from;
+            count = 0;
+            for (struct mtp_extent *extent;
+                 count < FACTS_A_BATCH && (extent = next(search, hold.space, &cursor));)
+                facts[count++] = extent->fact;
+        } while (!mtp_commit(search->arena, hold));
+        for (size_t i = 0; i < count; i++)
+            take_what_is_due(search, &facts[i]);
+    }
+}
+
+void mtp_arena_take_returnable(struct mtp_heap *heap, struct mtp_arena *arena,
+                               enum mtp_unused_choice choice, struct mtp_claimant *claimant,
+                               struct mtp_unused *unused)
+{
+    const struct search search = {heap, arena, choice, claimant, unused};
+    take_each(&search, next_dead_chunk);
+    if (choice < MTP_UNUSED_STALE)
+        return;
+    if (mtp_arena_may_have_claims(arena, claimant))
+        take_each(&search, next_claim);
+
+    /* Decay reads the bitmaps of a hole's chunk without having any of its addresses. A range leaves
+     * only once it is all vacant, which for that chunk is after this. */
+    bool reads_ranges = choice == MTP_UNUSED_STALE;
+    atomic_fetch_add(&heap->range_readers, reads_ranges);
+    take_each(&search, next_marked_hole);
+    if (heap->settings.granule && heap->settings.marked_below != SIZE_MAX)
+        take_each(&search, next_large_hole);
+    atomic_fetch_sub(&heap->range_readers, reads_ranges);
+}
