@@ -186,7 +186,11 @@ mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
 mtpool_stream *mtpool_stream_attach_per_thread(mtpool *pool, void *native_stream)
 {
     void *own = (void *)PER_THREAD_STREAM;
-    if (!native_stream && pool && is_per_thread(&pool->store, own))
+    if (!pool) {
+        mtp_refuse_pool(pool, __func__);
+        return NULL;
+    }
+    if (!native_stream && is_per_thread(&pool->store, own))
         native_stream = own;
     return mtpool_stream_attach(pool, native_stream);
 }

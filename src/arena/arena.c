@@ -6,6 +6,10 @@
 
 #include <time.h>
 
+enum {
+    NUMBERS_FOR_GROWTH = 32
+};
+
 MTP_THREAD_LOCAL unsigned mtp_holds_given_up;
 
 /* ---- Copies ---- */
@@ -42,11 +46,16 @@ static struct mtp_space *take_copy(struct mtp_arena *arena, size_t capacity)
 {
     struct mtp_copy *copy = NULL;
     size_t number = 0;
-    for (; number < MTP_MOST_COPIES && (copy = load_acquire(&arena->copies[number])); number++)
-        if (copy->space.capacity == capacity && !load_relaxed(&copy->is_in_use) &&
-            !atomic_exchange(&copy->is_in_use, true))
+    size_t most = MTP_MOST_COPIES;
+    for (; number < MTP_MOST_COPIES && (copy = load_acquire(&arena->copies[number])); number++) {
+        if (copy->space.capacity != capacity)
+            continue;
+        if (!load_relaxed(&copy->is_in_use) && !atomic_exchange(&copy->is_in_use, true))
             break;
-    if (number == MTP_MOST_COPIES)
+        /* The last numbers are for new capacities, so that steals can never stop the growth. */
+        most = MTP_MOST_COPIES - NUMBERS_FOR_GROWTH;
+    }
+    if (number == MTP_MOST_COPIES || (!copy && number >= most))
         return NULL;
     if (copy)
         mtp_space_clear(&copy->space);
@@ -232,13 +241,13 @@ static size_t capacity_for(const struct mtp_space *space)
     return max_size((size_t)4 << highest_bit(extents | 1), MTP_FEWEST_SLOTS);
 }
 
-void mtp_arena_shrink(struct mtp_arena *arena)
+bool mtp_arena_shrink(struct mtp_arena *arena)
 {
     if (mtp_arena_peek(arena)->capacity == MTP_FEWEST_SLOTS)
-        return;
+        return false;
     struct mtp_hold hold = mtp_hold(arena, MTP_UNLESS_COSTLY);
     if (!hold.space)
-        return;
+        return false;
     size_t capacity = capacity_for(hold.space);
     struct mtp_space *smaller =
         capacity <= hold.space->capacity / 4 ? take_copy(arena, capacity) : NULL;
@@ -248,6 +257,7 @@ void mtp_arena_shrink(struct mtp_arena *arena)
         move_to(arena, hold.space, smaller, hold.word);
     else
         mtp_commit(arena, hold);
+    return smaller != NULL;
 }
 
 size_t mtp_arena_free_bytes(struct mtp_arena *arena)
@@ -266,15 +276,26 @@ bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
     tsan_hide_begin();
     bool lacks = !mtp_index_may_reach(&mtp_arena_space(arena, word)->holes, size);
     tsan_hide_end();
-    ck_pr_fence_load();
+    ck_pr_fence_load(); /* pairs with the fence in mtp_space_begin_operation() */
     return lacks && !(word & MTP_HELD) && load_relaxed(&arena->word) == word;
 }
 
-/* A vanished holder is robbed like any other. The other copies that threads had in hand are lost,
- * since the forking thread may have one of them, in a signal's handler. */
+/* Nobody else is left, so a vanished holder's operation is undone in place, which needs no
+ * metadata. The indexes of claims that it had are lost. */
 void mtp_arena_after_fork(struct mtp_arena *arena)
 {
+    uint64_t word = load_relaxed(&arena->word);
+    struct mtp_space *space = mtp_arena_space(arena, word);
     store_relaxed(&arena->thieves, 0);
-    if (load_relaxed(&arena->word) & MTP_HELD)
-        mtp_commit(arena, mtp_hold(arena, MTP_INSIST));
+    struct mtp_copy *copy;
+    for (size_t i = 0; i < MTP_MOST_COPIES && (copy = load_relaxed(&arena->copies[i])); i++)
+        store_relaxed(&copy->is_in_use, &copy->space == space);
+    if (!(word & MTP_HELD))
+        return;
+    mtp_space_copy_facts(space, space, word);
+    size_t used = space->slots_used;
+    mtp_space_clear(space);
+    space->slots_used = used;
+    index_facts(arena, space, word);
+    mtp_commit(arena, begin(space, word));
 }

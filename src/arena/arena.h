@@ -64,6 +64,7 @@ struct mtp_arena {
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last that a thread gave up on */
     _Atomic unsigned thieves;
+    struct mtp_inbox leftovers; /* heap/give.c's */
     /* heap/lending.c's. */
     _Atomic size_t loans;  /* spans that its threads have taken from other arenas */
     _Atomic bool has_lent; /* it lost a stretch of addresses, and has not grown since */
@@ -74,8 +75,8 @@ bool mtp_arena_init(struct mtp_arena *arena);
 
 /* A steal takes time for each extent. */
 enum mtp_insistence {
-    MTP_INSIST,
-    MTP_UNLESS_COSTLY /* the hold has no space if the holder has stalled in a large arena */
+    MTP_UNLESS_COSTLY, /* the hold has no space if the holder has stalled in a large arena */
+    MTP_INSIST
 };
 
 /* By the calling thread; it wraps around. */
@@ -105,11 +106,12 @@ void mtp_arena_retire(struct mtp_space *space);
 /* The space has room for another extent, unless there is no metadata for that. */
 MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena, enum mtp_insistence insistence)
 {
-    uint64_t open = load_relaxed(&arena->word) & ~(uint64_t)MTP_HELD;
+    uint64_t open = load_acquire(&arena->word) & ~(uint64_t)MTP_HELD;
     uint64_t word = open | MTP_HELD;
-    struct mtp_space *space = NULL;
-    if (unlikely(!compare_swap(&arena->word, &open, word)) ||
-        unlikely(!mtp_space_has_room(space = mtp_arena_space(arena, word))))
+    struct mtp_space *space = mtp_arena_space(arena, word); /* later, it would wait for the swap */
+    if (unlikely(!compare_swap(&arena->word, &open, word)))
+        return mtp_hold_slowly(arena, NULL, word, insistence);
+    if (unlikely(!mtp_space_has_room(space)))
         return mtp_hold_slowly(arena, space, word, insistence);
     mtp_space_begin_operation(space, word);
     mtp_race_point();
@@ -174,8 +176,9 @@ static inline bool mtp_arena_is_stalled(struct mtp_arena *arena)
 /* True only if, at some moment during the call, no hole there had this size. */
 bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size);
 
-/* Moves to a smaller copy, if most of the current one is unused. That renumbers the slots. */
-void mtp_arena_shrink(struct mtp_arena *arena);
+/* Moves to a smaller copy, if most of the current one is unused. True if that may have renumbered
+ * the slots. */
+bool mtp_arena_shrink(struct mtp_arena *arena);
 
 /* In the child of a fork, before any other call. */
 void mtp_arena_after_fork(struct mtp_arena *arena);

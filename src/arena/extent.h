@@ -24,11 +24,21 @@ union mtp_extent_status {
     struct {
         uint8_t kind;
         uint8_t chunk_use;
-        bool at_chunk_edge[2];
-        uint32_t epoch; /* of a claim; in a hole, whether decay has seen it */
+        uint16_t chunk_edges; /* a bit for each side on which its chunk ends too */
+        uint32_t epoch;       /* of a claim; in a hole, whether decay has seen it */
     };
     uint64_t word;
 };
+
+/* By arithmetic, since a word that has just been stored in parts is slow to load. */
+static inline union mtp_extent_status mtp_extent_status(uint64_t kind, uint64_t chunk_use,
+                                                        uint64_t chunk_edges, uint64_t epoch)
+{
+    const union mtp_extent_status unit[] = {
+        {.kind = 1}, {.chunk_use = 1}, {.chunk_edges = 1}, {.epoch = 1}};
+    return (union mtp_extent_status){.word = kind * unit[0].word | chunk_use * unit[1].word |
+                                             chunk_edges * unit[2].word | epoch * unit[3].word};
+}
 
 /* All that is true of an extent. An arena only compares the two pointers: a holder that has been
  * robbed goes on with stale facts, whose chunks may be gone. */
@@ -50,7 +60,8 @@ struct mtp_extent {
     struct mtp_extent *same_hash[2]; /* the next in the table of each edge */
     struct mtp_extent *next;         /* among claims, or among unused slots */
     struct mtp_extent **link;        /* that leads to it among claims */
-    uint64_t saved_in;               /* the last operation that logged its fact */
+    uint32_t bin;                    /* in its index */
+    bool is_returnable;
 } MTP_OWN_LINE;
 
 static inline struct mtp_range mtp_fact_range(const struct mtp_fact *fact)
@@ -68,9 +79,14 @@ static inline bool mtp_fact_is_claimed(const struct mtp_fact *fact)
     return fact->status.kind == MTP_CLAIM || fact->status.kind == MTP_PARKED;
 }
 
+static inline bool mtp_fact_ends_chunk(const struct mtp_fact *fact, enum mtp_side side)
+{
+    return fact->status.chunk_edges >> side & 1;
+}
+
 static inline bool mtp_fact_is_whole_chunk(const struct mtp_fact *fact)
 {
-    return fact->status.at_chunk_edge[MTP_LOW] && fact->status.at_chunk_edge[MTP_HIGH];
+    return fact->status.chunk_edges == (1 << MTP_LOW | 1 << MTP_HIGH);
 }
 
 static inline uintptr_t mtp_extent_start(const struct mtp_extent *extent)

@@ -120,7 +120,7 @@ struct mtp_extent *mtp_index_next(const struct mtp_extent *extent)
 
 struct mtp_extent *mtp_index_previous(const struct mtp_extent *extent)
 {
-    size_t bin = mtp_index_bin(extent->index, extent->key);
+    size_t bin = extent->bin;
     struct mtp_extent *found = NULL;
     for (struct mtp_extent *node = extent->index->bins[bin]; node;) {
         enum mtp_side side = side_for(node, extent);

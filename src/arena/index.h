@@ -11,7 +11,7 @@
 enum {
     MTP_FIRST_ROW_BITS = 14, /* the first row of bins is linear, up to 16 KiB */
     MTP_ROWS = 24,           /* the last bin has everything from 128 GiB */
-    MTP_MOST_ROW_BITS = 11,
+    MTP_MOST_ROW_BITS = 13,
     MTP_SUMMARY_WORDS = (MTP_ROWS << MTP_MOST_ROW_BITS) / (64 * 64)
 };
 
@@ -51,6 +51,7 @@ MTP_ALWAYS_INLINE void mtp_index_insert(struct mtp_index *index, struct mtp_exte
 {
     size_t bin = mtp_index_bin(index, key);
     extent->key = key;
+    extent->bin = (uint32_t)bin;
     extent->child[MTP_LOW] = extent->child[MTP_HIGH] = NULL;
     if (unlikely(index->bins[bin])) {
         mtp_treap_insert(&index->bins[bin], extent);
@@ -63,7 +64,7 @@ MTP_ALWAYS_INLINE void mtp_index_insert(struct mtp_index *index, struct mtp_exte
 
 MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_index *index, struct mtp_extent *extent)
 {
-    size_t bin = mtp_index_bin(index, extent->key);
+    size_t bin = extent->bin;
     if (unlikely(index->bins[bin] != extent || extent->child[MTP_LOW] || extent->child[MTP_HIGH])) {
         mtp_treap_remove(&index->bins[bin], extent);
         return;
@@ -80,18 +81,17 @@ MTP_ALWAYS_INLINE struct mtp_extent *mtp_index_first_after(const struct mtp_inde
                                                            size_t bin)
 {
     size_t word = bin / 64;
-    uint64_t bins = index->used[word] & (UINT64_MAX - 1) << bin % 64;
-    if (!bins) {
-        size_t part = word / 64;
-        uint64_t words = index->summary[part] & (UINT64_MAX - 1) << word % 64;
-        while (unlikely(!words)) {
-            if (++part > index->last_bin / 64 / 64)
-                return NULL;
-            words = index->summary[part];
-        }
-        word = part * 64 + lowest_bit(words);
-        bins = index->used[word];
+    size_t part = word / 64;
+    uint64_t here = index->used[word] & (UINT64_MAX - 1) << bin % 64;
+    /* Whether this word has one is a coin toss, so the word is chosen by arithmetic. */
+    uint64_t words = index->summary[part] & (UINT64_MAX - !here) << word % 64;
+    while (unlikely(!words)) {
+        if (++part > index->last_bin / 64 / 64)
+            return NULL;
+        words = index->summary[part];
     }
+    word = part * 64 + lowest_bit(words);
+    uint64_t bins = here | (index->used[word] & -(uint64_t)!here);
     struct mtp_extent *first = index->bins[word * 64 + lowest_bit(bins)];
     while (unlikely(first->child[MTP_LOW]))
         first = first->child[MTP_LOW];

@@ -28,16 +28,19 @@ static inline struct mtp_fact observe_fact(const struct mtp_fact *fact)
                              MTP_OBSERVE(fact->claimant)};
 }
 
+static size_t log_capacity(size_t capacity)
+{
+    return capacity + MTP_MOST_REPEATED_CHANGES;
+}
+
 /* Comes before every change of a fact. Whoever sees the change sees the whole entry too. */
 MTP_ALWAYS_INLINE void save_fact(struct mtp_space *space, struct mtp_extent *extent)
 {
-    if (extent->saved_in == space->operation)
-        return;
     struct mtp_saved_fact *entry = space->log_end++;
-    uint64_t operation = extent->saved_in = space->operation;
-    MTP_PUBLISH(entry->slot, (size_t)(extent - space->slots));
+    MTP_ASSERT(entry < space->log + log_capacity(space->capacity));
+    MTP_PUBLISH(entry->slot, extent);
     publish_fact(&entry->fact, extent->fact);
-    MTP_PUBLISH(entry->operation, operation);
+    MTP_PUBLISH(entry->operation, space->operation);
 }
 
 /* ---- By address ---- */
@@ -63,7 +66,7 @@ MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *e
 MTP_ALWAYS_INLINE struct mtp_extent *find_neighbour(const struct mtp_space *space,
                                                     const struct mtp_fact *fact, enum mtp_side side)
 {
-    return fact->status.at_chunk_edge[side] ? NULL : mtp_space_find(space, !side, fact->edge[side]);
+    return mtp_fact_ends_chunk(fact, side) ? NULL : mtp_space_find(space, !side, fact->edge[side]);
 }
 
 /* ---- By size ---- */
@@ -83,28 +86,36 @@ MTP_ALWAYS_INLINE void renew_offer(struct mtp_extent *extent)
         reindex(extent);
 }
 
-MTP_ALWAYS_INLINE void flip_if_returnable(struct mtp_space *space, const struct mtp_extent *extent)
+static MTP_NOINLINE void flip_mark(struct mtp_space *space, const struct mtp_extent *extent)
 {
-    if (unlikely(mtp_fact_is_returnable(&space->settings, &extent->fact))) {
-        size_t slot = (size_t)(extent - space->slots);
-        space->returnable[slot / 64] ^= UINT64_C(1) << slot % 64;
-    }
+    size_t slot = (size_t)(extent - space->slots);
+    space->returnable[slot / 64] ^= UINT64_C(1) << slot % 64;
 }
 
-/* An extent is *filed* under its size, and is unfiled while that changes. */
-MTP_ALWAYS_INLINE void file(struct mtp_space *space, struct mtp_extent *extent)
+/* An extent is *filed* under its size, and is unfiled while that changes. Callers pass what
+ * they know of its fact, so that the compiler can drop the cases for other kinds. */
+MTP_ALWAYS_INLINE void file(struct mtp_space *space, struct mtp_extent *extent,
+                            const struct mtp_fact *fact)
 {
-    if (likely(extent->index))
+    if (fact->status.kind == MTP_HOLE)
+        mtp_index_insert(&space->holes, extent, mtp_fact_size(fact));
+    else if (likely(extent->index))
         mtp_index_insert(extent->index, extent, mtp_extent_offer(extent));
-    flip_if_returnable(space, extent);
-    renew_offer(extent->neighbour[MTP_LOW]);
+    extent->is_returnable = mtp_fact_is_returnable(&space->settings, fact);
+    if (unlikely(extent->is_returnable))
+        flip_mark(space, extent);
+    if (fact->status.kind == MTP_HOLE)
+        renew_offer(extent->neighbour[MTP_LOW]);
 }
 
-MTP_ALWAYS_INLINE void unfile(struct mtp_space *space, struct mtp_extent *extent)
+MTP_ALWAYS_INLINE void unfile(struct mtp_space *space, struct mtp_extent *extent, unsigned kind)
 {
-    if (likely(extent->index))
+    if (kind == MTP_HOLE)
+        mtp_index_remove(&space->holes, extent);
+    else if (likely(extent->index))
         mtp_index_remove(extent->index, extent);
-    flip_if_returnable(space, extent);
+    if (unlikely(extent->is_returnable))
+        flip_mark(space, extent);
 }
 
 static size_t claims_index_size(void)
@@ -165,9 +176,9 @@ MTP_ALWAYS_INLINE void leave(struct mtp_extent *extent, enum mtp_side side)
 
 /* Makes a slot's fact known to all the tables. */
 MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
-                             struct mtp_extent *lower, struct mtp_extent *upper)
+                             const struct mtp_fact *fact, struct mtp_extent *lower,
+                             struct mtp_extent *upper)
 {
-    const struct mtp_fact *fact = &extent->fact;
     space->extents[fact->status.kind]++;
     count_bytes(space, fact->status.kind, mtp_fact_size(fact), 0);
     hash_edge(space, extent, MTP_LOW, fact->edge[MTP_LOW]);
@@ -181,7 +192,7 @@ MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
         *extent->link = extent;
     }
     extent->index = index_for(space, fact);
-    file(space, extent);
+    file(space, extent, fact);
 }
 
 static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
@@ -190,7 +201,6 @@ static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
     struct mtp_extent *extent = &space->slots[space->slots_used];
     MTP_PUBLISH(extent->fact.status.word, 0); /* before a thief can know of the slot */
     MTP_PUBLISH(space->slots_used, space->slots_used + 1);
-    extent->saved_in = 0;
     extent->next = NULL;
     return extent;
 }
@@ -203,25 +213,30 @@ MTP_ALWAYS_INLINE void insert(struct mtp_space *space, const struct mtp_fact *fa
     space->unused_slots = extent->next;
     save_fact(space, extent);
     publish_fact(&extent->fact, *fact);
-    enter(space, extent, lower, upper);
+    enter(space, extent, fact, lower, upper);
 }
 
-void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent)
+MTP_ALWAYS_INLINE void delete_extent(struct mtp_space *space, struct mtp_extent *extent,
+                                     unsigned kind)
 {
-    const struct mtp_fact *fact = &extent->fact;
-    unfile(space, extent);
-    if (mtp_fact_is_claimed(fact) && (*extent->link = extent->next))
+    unfile(space, extent, kind);
+    if ((kind == MTP_CLAIM || kind == MTP_PARKED) && (*extent->link = extent->next))
         extent->next->link = extent->link;
     leave(extent, MTP_LOW);
     leave(extent, MTP_HIGH);
     unhash_edge(space, extent, MTP_LOW);
     unhash_edge(space, extent, MTP_HIGH);
-    space->extents[fact->status.kind]--;
-    count_bytes(space, fact->status.kind, 0, mtp_fact_size(fact));
+    space->extents[kind]--;
+    count_bytes(space, kind, 0, mtp_fact_size(&extent->fact));
     save_fact(space, extent);
     MTP_PUBLISH(extent->fact.status.word, 0);
     extent->next = space->unused_slots;
     space->unused_slots = extent;
+}
+
+void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent)
+{
+    delete_extent(space, extent, extent->fact.status.kind);
 }
 
 /* `status` replaces the extent's own, apart from what it says of the other edge. */
@@ -230,8 +245,12 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
                                  struct mtp_extent *neighbour)
 {
     size_t distance = edge - extent->fact.edge[side];
-    status.at_chunk_edge[!side] = extent->fact.status.at_chunk_edge[!side];
-    unfile(space, extent);
+    status.chunk_edges =
+        (status.chunk_edges & 1 << side) | (extent->fact.status.chunk_edges & 1 << !side);
+    struct mtp_fact moved = {.status = status};
+    moved.edge[side] = edge;
+    moved.edge[!side] = extent->fact.edge[!side];
+    unfile(space, extent, status.kind);
     leave(extent, side);
     unhash_edge(space, extent, side);
     save_fact(space, extent);
@@ -241,7 +260,7 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
                 side == MTP_LOW ? distance : 0);
     hash_edge(space, extent, side, edge);
     join(extent, side, neighbour);
-    file(space, extent);
+    file(space, extent, &moved);
 }
 
 /* ---- Merging and cutting ---- */
@@ -251,12 +270,12 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
 MTP_ALWAYS_INLINE bool merges_with(const struct mtp_fact *fact, const struct mtp_extent *neighbour)
 {
     return mtp_extent_is(neighbour, fact->status.kind) &&
-           neighbour->fact.claimant == fact->claimant &&
+           (fact->status.kind == MTP_HOLE || neighbour->fact.claimant == fact->claimant) &&
            (fact->status.kind != MTP_PARKED || neighbour->fact.status.epoch == fact->status.epoch);
 }
 
 /* A new claim is of its claimant's open epoch, so no neighbour's is later. */
-void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact)
+MTP_ALWAYS_INLINE void add(struct mtp_space *space, const struct mtp_fact *fact)
 {
     struct mtp_extent *lower = find_neighbour(space, fact, MTP_LOW);
     struct mtp_extent *upper = find_neighbour(space, fact, MTP_HIGH);
@@ -266,8 +285,8 @@ void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact)
         if (merges_with(fact, upper)) {
             struct mtp_extent *beyond = upper->neighbour[MTP_HIGH];
             end = mtp_extent_end(upper);
-            status.at_chunk_edge[MTP_HIGH] = upper->fact.status.at_chunk_edge[MTP_HIGH];
-            mtp_space_remove(space, upper);
+            status.chunk_edges = upper->fact.status.chunk_edges;
+            delete_extent(space, upper, status.kind);
             upper = beyond;
         }
         move_edge(space, lower, MTP_HIGH, end, status, upper);
@@ -278,18 +297,37 @@ void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact)
     }
 }
 
-MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent,
+void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
+                        uint8_t chunk_use, uint16_t chunk_edges)
+{
+    add(space, &(const struct mtp_fact){
+                   {range.start, range.end}, {{MTP_HOLE, chunk_use, chunk_edges, 0}}, chunk, NULL});
+}
+
+void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
+                         union mtp_extent_status status, struct mtp_claimant *claimant)
+{
+    if (status.kind == MTP_HOLE)
+        __builtin_unreachable();
+    add(space, &(const struct mtp_fact){{range.start, range.end}, status, chunk, claimant});
+}
+
+MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent, uint8_t kind,
                                enum mtp_side side, uintptr_t edge)
 {
     MTP_ASSERT(mtp_extent_start(extent) < edge && edge < mtp_extent_end(extent));
-    union mtp_extent_status status = extent->fact.status;
-    status.at_chunk_edge[side] = false;
+    union mtp_extent_status status = {.kind = kind,
+                                      .chunk_use = extent->fact.status.chunk_use,
+                                      .epoch = kind == MTP_HOLE ? 0 : extent->fact.status.epoch};
     move_edge(space, extent, side, edge, status, NULL);
 }
 
 void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uintptr_t address)
 {
-    shorten(space, extent, MTP_LOW, address);
+    if (mtp_extent_is(extent, MTP_HOLE))
+        shorten(space, extent, MTP_HOLE, MTP_LOW, address);
+    else
+        shorten(space, extent, extent->fact.status.kind, MTP_LOW, address);
 }
 
 static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct mtp_range range)
@@ -297,9 +335,9 @@ static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct 
     struct mtp_fact rest = extent->fact;
     bool keeps_back = mtp_extent_end(extent) > range.end;
     if (mtp_extent_start(extent) < range.start) {
-        shorten(space, extent, MTP_HIGH, range.start);
+        shorten(space, extent, rest.status.kind, MTP_HIGH, range.start);
         rest.edge[MTP_LOW] = range.end;
-        rest.status.at_chunk_edge[MTP_LOW] = false;
+        rest.status.chunk_edges &= 1 << MTP_HIGH;
         if (keeps_back)
             insert(space, &rest, NULL, find_neighbour(space, &rest, MTP_HIGH));
     } else if (keeps_back) {
@@ -345,7 +383,7 @@ static unsigned row_bits_for(size_t capacity)
 
 static size_t buckets_for(size_t capacity)
 {
-    return max_size(2 * capacity, MTP_FEWEST_EDGE_BUCKETS);
+    return MTP_EDGE_BUCKETS_A_SLOT * capacity;
 }
 
 /* Of the tables that start as zeroes. */
@@ -359,8 +397,8 @@ static size_t lookup_size(size_t capacity)
 
 size_t mtp_space_tables_size(size_t capacity)
 {
-    return MTP_CACHE_LINE + lookup_size(capacity) +
-           capacity * (sizeof(struct mtp_extent) + sizeof(struct mtp_saved_fact));
+    return MTP_CACHE_LINE + lookup_size(capacity) + capacity * sizeof(struct mtp_extent) +
+           log_capacity(capacity) * sizeof(struct mtp_saved_fact);
 }
 
 void mtp_space_init(struct mtp_space *space, size_t capacity,
@@ -414,9 +452,16 @@ void mtp_space_copy_facts(struct mtp_space *space, const struct mtp_space *from,
     for (size_t slot = 0; slot < used; slot++)
         publish_fact(&space->slots[slot].fact, observe_fact(&from->slots[slot].fact));
     mtp_race_point();
-    for (const struct mtp_saved_fact *entry = from->log;
-         entry < from->log + from->capacity && MTP_OBSERVE(entry->operation) == operation; entry++)
-        publish_fact(&space->slots[MTP_OBSERVE(entry->slot)].fact, observe_fact(&entry->fact));
+    size_t entries = 0;
+    while (entries < log_capacity(from->capacity) &&
+           MTP_OBSERVE(from->log[entries].operation) == operation)
+        entries++;
+    while (entries--) {
+        const struct mtp_extent *slot = MTP_OBSERVE(from->log[entries].slot);
+        if (slot) /* or else its page has gone back to the kernel */
+            publish_fact(&space->slots[slot - from->slots].fact,
+                         observe_fact(&from->log[entries].fact));
+    }
     MTP_PUBLISH(space->slots_used, used);
     MTP_PUBLISH(space->bytes_ever_freed, MTP_OBSERVE(from->bytes_ever_freed));
 }
@@ -436,9 +481,8 @@ void mtp_space_adopt_slot(struct mtp_space *space, size_t slot)
 {
     struct mtp_extent *extent = &space->slots[slot];
     const struct mtp_fact *fact = &extent->fact;
-    extent->saved_in = 0;
     if (fact->status.kind != MTP_NO_EXTENT) {
-        enter(space, extent, find_neighbour(space, fact, MTP_LOW),
+        enter(space, extent, fact, find_neighbour(space, fact, MTP_LOW),
               find_neighbour(space, fact, MTP_HIGH));
     } else {
         extent->next = space->unused_slots;

@@ -5,7 +5,7 @@
  *   by address    a hash table for each edge, and links between neighbours
  *   by claimant   lists of claims
  *
- * Its one concession to other threads is that it saves each fact in a log before an operation first
+ * Its one concession to other threads is that it saves each fact in a log before an operation
  * changes it, so that a thief can read the facts as they were: see arena.h. */
 #ifndef MTP_ARENA_SPACE_H
 #define MTP_ARENA_SPACE_H
@@ -28,7 +28,7 @@ struct mtp_arena_settings {
 
 struct mtp_saved_fact {
     uint64_t operation;
-    size_t slot;
+    const struct mtp_extent *slot;
     struct mtp_fact fact;
 };
 
@@ -43,7 +43,9 @@ struct mtp_claims {
 };
 
 enum {
-    MTP_CLAIMANT_HASH_BITS = 6
+    MTP_CLAIMANT_HASH_BITS = 6,
+    /* An operation changes each slot once, and makes at most this many further changes. */
+    MTP_MOST_REPEATED_CHANGES = 256
 };
 
 struct mtp_space {
@@ -51,7 +53,7 @@ struct mtp_space {
     size_t capacity;
     size_t hash_shift;
     struct mtp_extent *slots;
-    struct mtp_saved_fact *log; /* it has room for every slot */
+    struct mtp_saved_fact *log;
     struct mtp_extent **by_edge[2];
     uint64_t *returnable; /* a bit for each slot */
     struct mtp_arena_settings settings;
@@ -91,6 +93,7 @@ void mtp_space_adopt_slot(struct mtp_space *space, size_t slot);
 
 static inline void mtp_space_begin_operation(struct mtp_space *space, uint64_t operation)
 {
+    ck_pr_fence_release(); /* for whoever peeks at the indexes, and then at the word */
     space->operation = operation;
     space->log_end = space->log;
 }
@@ -172,8 +175,22 @@ MTP_ALWAYS_INLINE size_t mtp_extent_offer(const struct mtp_extent *extent)
 
 /* ---- Changing it ---- */
 
+/* A fact in memory would be slow to read so soon after it was written, so these take its parts. */
+void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
+                        uint8_t chunk_use, uint16_t chunk_edges);
+void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
+                         union mtp_extent_status status, struct mtp_claimant *claimant);
+
 /* Adds free addresses, and merges them with the neighbours that are alike. */
-void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact);
+MTP_ALWAYS_INLINE void mtp_space_add(struct mtp_space *space, const struct mtp_fact *fact)
+{
+    if (fact->status.kind == MTP_HOLE)
+        mtp_space_add_hole(space, mtp_fact_range(fact), fact->chunk, fact->status.chunk_use,
+                           fact->status.chunk_edges);
+    else
+        mtp_space_add_other(space, mtp_fact_range(fact), fact->chunk, fact->status, fact->claimant);
+}
+
 void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent);
 /* Takes away the addresses below one that is inside the extent. */
 void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uintptr_t address);

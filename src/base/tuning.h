@@ -93,14 +93,13 @@ enum {
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
     /* An arena's slots, and the tables that go with so many: `make check-scale`, holes. */
     MTP_FEWEST_SLOTS = 128,
-    MTP_FEWEST_EDGE_BUCKETS = 512,
-    MTP_SLOTS_A_ROW_BIN_BITS = 4,
-    /* A steal of so many takes about 20 microseconds: `make bench-latency`. */
-    MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 1024,
+    MTP_EDGE_BUCKETS_A_SLOT = 4,
+    MTP_SLOTS_A_ROW_BIN_BITS = 3,
+    /* A steal of so many takes about 100 microseconds: `make bench-latency`. */
+    MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 4096,
     MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
     MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
     MTP_RESIDENT_COPIES = 4,
-    MTP_OTHER_ARENAS_FOR_A_FREE = 4,
     MTP_CLAIMS_AN_OPERATION = 64,
     /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
      * tests/pool/trim.test. */

@@ -53,6 +53,7 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
         mtp_arena_after_fork(arena);
     store_relaxed(&heap->window_size, 0);
     store_relaxed(&heap->range_readers, 0);
+    store_relaxed(&heap->filers, 0);
     heap->descriptors.sweeping = (struct mtp_lock){0};
 }
 

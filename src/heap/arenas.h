@@ -105,13 +105,13 @@ void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span);
 void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
                         struct mtp_extent *extent, struct mtp_claimant *claimant);
 
-void mtp_heap_settle_slowly(struct mtp_heap *heap);
+void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistence);
 
-/* Does what frees have had to leave undone. It comes before any search of the whole heap. */
-static inline void mtp_heap_settle(struct mtp_heap *heap)
+/* Does what frees have had to leave undone in stalled arenas. It comes before any search. */
+static inline void mtp_heap_settle(struct mtp_heap *heap, enum mtp_insistence insistence)
 {
-    if (unlikely(!mtp_inbox_is_empty(&heap->leftovers) || atomic_load(&heap->overdue_arenas)))
-        mtp_heap_settle_slowly(heap);
+    if (unlikely(atomic_load(&heap->overdue_arenas)))
+        mtp_heap_settle_slowly(heap, insistence);
 }
 
 /* ---- visit.c ---- */

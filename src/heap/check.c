@@ -14,7 +14,7 @@ static const char *check_neighbours(const struct mtp_space *space, const struct 
         REQUIRE(mtp_space_find(space, side, fact->edge[side]) == extent,
                 "an extent is found by its edges");
         const struct mtp_extent *touching = mtp_space_find(space, !side, fact->edge[side]);
-        REQUIRE(extent->neighbour[side] == (fact->status.at_chunk_edge[side] ? NULL : touching),
+        REQUIRE(extent->neighbour[side] == (mtp_fact_ends_chunk(fact, side) ? NULL : touching),
                 "an extent knows its neighbours");
     }
     const struct mtp_extent *upper = extent->neighbour[MTP_HIGH];

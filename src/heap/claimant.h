@@ -16,7 +16,8 @@ struct mtp_claimant {
     _Atomic uint32_t open_epoch;
     _Atomic uint32_t first_undone_epoch;
     _Atomic bool unfenced; /* something was given to the open epoch */
-    bool reuses;           /* it may take its own spans again before their epoch is done */
+    bool never_has_heir;
+    bool reuses; /* it may take its own spans again before their epoch is done */
 
     /* What has been given since the last fence or synchronize, so that the pool knows when the next
      * is due. A claimant that fences and reuses its own has no need of it. */

@@ -9,14 +9,14 @@ MTP_ALWAYS_INLINE void set_owner(struct mtp_fact *fact, const struct mtp_arena *
                                  struct mtp_claimant *claimant)
 {
     bool is_direct = fact->status.chunk_use == MTP_CHUNK_DIRECT;
-    fact->claimant = claimant;
+    uint8_t kind = is_direct ? MTP_SPENT : MTP_HOLE;
+    uint32_t epoch = 0;
     if (claimant) {
-        fact->status.kind = claimant->reuses && !is_direct ? MTP_CLAIM : MTP_PARKED;
-        fact->status.epoch = mtp_claimant_join_open_epoch(claimant, arena->number_in_pool);
-    } else {
-        fact->status.kind = is_direct ? MTP_SPENT : MTP_HOLE;
-        fact->status.epoch = 0;
+        kind = claimant->reuses && !is_direct ? MTP_CLAIM : MTP_PARKED;
+        epoch = mtp_claimant_join_open_epoch(claimant, arena->number_in_pool);
     }
+    fact->claimant = claimant;
+    fact->status = mtp_extent_status(kind, fact->status.chunk_use, fact->status.chunk_edges, epoch);
 }
 
 MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
@@ -26,8 +26,9 @@ MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
     return (struct mtp_fact){
         .edge = {span->base, mtp_span_end(span)},
         .status = {.chunk_use = (uint8_t)chunk->use,
-                   .at_chunk_edge = {span->base == chunk->usable.start,
-                                     mtp_span_end(span) == chunk->usable.end}},
+                   .chunk_edges =
+                       (uint16_t)((span->base == chunk->usable.start) << MTP_LOW |
+                                  (mtp_span_end(span) == chunk->usable.end) << MTP_HIGH)},
         .chunk = chunk,
     };
 }
@@ -37,7 +38,9 @@ MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
 struct gift {
     struct mtp_claimant *claimant;
     bool is_vacant;
-    bool is_freed; /* by the program */
+    bool is_freed;    /* by the program */
+    bool keeps_epoch; /* the span's, in place of the open one */
+    enum mtp_insistence insistence;
 };
 
 /* False if the arena's holder has stalled, or it has no room. */
@@ -48,7 +51,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
     struct mtp_hold hold;
     bool keeps_descriptor;
     do {
-        hold = mtp_hold(arena, MTP_UNLESS_COSTLY);
+        hold = mtp_hold(arena, gift.insistence);
         if (unlikely(!hold.space))
             return false;
         if (unlikely(!mtp_space_has_room(hold.space))) {
@@ -56,7 +59,10 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             return false;
         }
         set_owner(&fact, arena, gift.claimant);
-        if (gift.is_vacant) {
+        if (gift.keeps_epoch) {
+            fact.status.kind = MTP_PARKED; /* which merges with no other epoch */
+            fact.status.epoch = span->epoch;
+        } else if (gift.is_vacant) {
             fact.status.kind = MTP_VACANCY;
             fact.claimant = (struct mtp_claimant *)fact.chunk->grown_by;
         }
@@ -72,33 +78,24 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
     return true;
 }
 
-/* Without metadata for an extent, a span waits in a list by its own descriptor. */
-static void leave_over(struct mtp_heap *heap, struct mtp_arena *arena, struct mtp_span *span,
-                       struct gift gift)
+static void mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
+{
+    uint64_t bit = UINT64_C(1) << arena->number;
+    if (!(atomic_load(&heap->overdue_arenas) & bit))
+        atomic_fetch_or(&heap->overdue_arenas, bit);
+}
+
+/* Such a *leftover* waits in a list by its own descriptor, which needs no metadata. */
+static MTP_NOINLINE void leave_over(struct mtp_heap *heap, struct mtp_arena *arena,
+                                    struct mtp_span *span, struct gift gift)
 {
     span->claimant = gift.claimant;
-    if (gift.claimant)
+    if (gift.claimant && !gift.keeps_epoch)
         span->epoch = mtp_claimant_join_open_epoch(gift.claimant, arena->number_in_pool);
     store_relaxed(&span->lacks_memory, gift.is_vacant);
     store_relaxed(&span->arena, (uint8_t)(arena->number + 1));
-    mtp_inbox_push(&heap->leftovers, &span->link);
-}
-
-/* The arenas with the highest numbers are the least likely to be anyone's home. */
-static MTP_NOINLINE void give_elsewhere(struct mtp_heap *heap, struct mtp_arena *refuser,
-                                        struct mtp_span *span, struct gift gift)
-{
-    mtp_group_set others = mtp_groups_within(&heap->settings, refuser->number, MTP_THOROUGH) &
-                           ~(UINT64_C(1) << refuser->number);
-    for (unsigned tries = 0; others && tries < MTP_OTHER_ARENAS_FOR_A_FREE; tries++) {
-        unsigned number = highest_bit(others);
-        others ^= UINT64_C(1) << number;
-        if (!atomic_load(&heap->has_cuts))
-            atomic_store(&heap->has_cuts, true);
-        if (give_to(heap, mtp_arena_numbered(heap, number), span, gift))
-            return;
-    }
-    leave_over(heap, refuser, span, gift);
+    mtp_inbox_push(&arena->leftovers, &span->link);
+    mark_overdue(heap, arena);
 }
 
 MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span, struct gift gift)
@@ -106,7 +103,7 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span, struct
     size_t size = span->size;
     struct mtp_arena *arena = mtp_arena_of(heap, span);
     if (unlikely(!give_to(heap, arena, span, gift)))
-        give_elsewhere(heap, arena, span, gift);
+        leave_over(heap, arena, span, gift);
     if (gift.claimant)
         mtp_claimant_note_given(gift.claimant, 1, size);
 }
@@ -164,6 +161,8 @@ void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
     mtp_space_add(space, &fact);
 }
 
+_Static_assert(3 * MTP_CLAIMS_AN_OPERATION <= MTP_MOST_REPEATED_CHANGES, "each takes three");
+
 struct collection {
     struct mtp_claimant *heir;
     size_t claims;
@@ -213,19 +212,71 @@ static bool collect(struct mtp_arena *arena, size_t hash, struct mtp_claimant *o
     }
 }
 
-static void file_leftovers(struct mtp_heap *heap)
+/* A claimant that may have an heir may also have ended by the time that the span is filed. */
+static void file_leftover(struct mtp_heap *heap, struct mtp_span *span,
+                          enum mtp_insistence insistence)
+{
+    struct mtp_arena *arena = mtp_arena_of(heap, span);
+    struct gift gift = {span->claimant, load_relaxed(&span->lacks_memory),
+                        .insistence = insistence};
+    uint32_t epoch = span->epoch;
+    if (gift.claimant && mtp_epoch_is_done(gift.claimant, epoch))
+        gift.claimant = atomic_load(&gift.claimant->heir);
+    else
+        gift.keeps_epoch = gift.claimant && !gift.claimant->never_has_heir;
+    give(heap, span, gift);
+    if (gift.keeps_epoch && mtp_epoch_is_done(gift.claimant, epoch))
+        mark_overdue(heap, arena);
+}
+
+/* The caller is in transit. */
+static void file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
+                           enum mtp_insistence insistence)
+{
+    atomic_fetch_add(&heap->filers, 1);
+    struct mtp_link *leftovers = mtp_inbox_take_all(&arena->leftovers);
+    for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));)
+        file_leftover(heap, container_of(link, struct mtp_span, link), insistence);
+    atomic_fetch_sub(&heap->filers, 1);
+}
+
+/* Others no longer know what the arena has waiting, so the caller is in transit meanwhile. */
+static void settle(struct mtp_heap *heap, struct mtp_arena *arena, enum mtp_insistence insistence)
 {
     struct mtp_transit transit;
     mtp_transit_begin(heap->store, &transit);
-    struct mtp_link *leftovers = mtp_inbox_take_all(&heap->leftovers);
-    for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));) {
-        struct mtp_span *span = container_of(link, struct mtp_span, link);
-        struct gift gift = {span->claimant, load_relaxed(&span->lacks_memory), false};
-        if (gift.claimant && mtp_epoch_is_done(gift.claimant, span->epoch))
-            gift.claimant = atomic_load(&gift.claimant->heir);
-        give(heap, span, gift);
-    }
+    atomic_fetch_and(&heap->overdue_arenas, ~(UINT64_C(1) << arena->number));
+    file_leftovers(heap, arena, insistence);
+    for (size_t hash = 0; hash < 1 << MTP_CLAIMANT_HASH_BITS; hash++)
+        if (!collect(arena, hash, NULL, insistence))
+            mark_overdue(heap, arena);
+    mtp_traffic_note_move(&heap->store->traffic);
     mtp_transit_end(&transit);
+}
+
+void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistence)
+{
+    MTP_FOR_EACH_ARENA (arena, heap)
+        if (atomic_load(&heap->overdue_arenas) >> arena->number & 1 &&
+            (insistence == MTP_INSIST || !mtp_arena_is_stalled(arena)))
+            settle(heap, arena, insistence);
+}
+
+static void await_filers(struct mtp_heap *heap)
+{
+    for (unsigned round = 0; atomic_load(&heap->filers);)
+        mtp_os_back_off(&round);
+}
+
+/* Another thread may have leftovers of the finished epochs in hand. It may also put them back, but
+ * whoever takes them after that sees that they are done. */
+static void file_leftovers_for_heir(struct mtp_heap *heap)
+{
+    await_filers(heap);
+    MTP_FOR_EACH_ARENA (arena, heap)
+        if (!mtp_inbox_is_empty(&arena->leftovers))
+            settle(heap, arena, MTP_INSIST);
+    await_filers(heap);
 }
 
 /* A free may be what finishes an epoch, so a stalled arena is left for whoever needs the memory. An
@@ -236,27 +287,12 @@ void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant,
     while (!mtp_epoch_precedes(epoch, undone) &&
            !compare_swap(&claimant->first_undone_epoch, &undone, epoch + 1))
         continue;
-    if (unlikely(!mtp_inbox_is_empty(&heap->leftovers)))
-        file_leftovers(heap);
-    enum mtp_insistence insistence = atomic_load(&claimant->heir) ? MTP_INSIST : MTP_UNLESS_COSTLY;
+    bool has_heir = atomic_load(&claimant->heir);
+    enum mtp_insistence insistence = has_heir ? MTP_INSIST : MTP_UNLESS_COSTLY;
+    if (has_heir)
+        file_leftovers_for_heir(heap);
     MTP_FOR_EACH_ARENA (arena, heap)
         if (mtp_arena_may_have_claims(arena, claimant) &&
             !collect(arena, mtp_claimant_hash(claimant), claimant, insistence))
-            atomic_fetch_or(&heap->overdue_arenas, UINT64_C(1) << arena->number);
-}
-
-/* The caller that clears an arena's bit is in transit, since others no longer know of its claims.
- */
-void mtp_heap_settle_slowly(struct mtp_heap *heap)
-{
-    struct mtp_transit transit;
-    mtp_transit_begin(heap->store, &transit);
-    file_leftovers(heap);
-    for (uint64_t overdue = atomic_exchange(&heap->overdue_arenas, 0); overdue;
-         overdue &= overdue - 1) {
-        for (size_t hash = 0; hash < 1 << MTP_CLAIMANT_HASH_BITS; hash++)
-            collect(mtp_arena_at(heap, lowest_bit(overdue)), hash, NULL, MTP_INSIST);
-        mtp_traffic_note_move(&heap->store->traffic);
-    }
-    mtp_transit_end(&transit);
+            mark_overdue(heap, arena);
 }

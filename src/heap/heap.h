@@ -20,18 +20,16 @@ struct mtp_heap {
     _Atomic uintptr_t window_start; /* see mtp_heap_set_window() */
     _Atomic size_t window_size;
     _Atomic uint32_t window_number;
+    _Atomic uint64_t overdue_arenas; /* see mtp_heap_settle() */
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
     _Atomic size_t backed_bytes;     /* all but those of the vacancies */
     _Atomic size_t bytes_in_transit; /* taken, but leased or on their way elsewhere */
     _Atomic unsigned range_readers;  /* while there are any, no virtual chunk leaves */
+    _Atomic unsigned filers;         /* threads that have leftovers in hand */
     _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
     _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
     struct mtp_claimant withheld;    /* see mtp_heap_withhold() */
-
-    /* What mtp_heap_settle() has to do. */
-    struct mtp_inbox leftovers;
-    _Atomic uint64_t overdue_arenas;
 };
 
 struct mtp_heap_settings {

@@ -209,14 +209,16 @@ enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spare
                                    struct mtp_chunk *chunk, const struct mtp_shape *shape,
                                    const struct mtp_lease_terms *terms, struct mtp_lease *lease)
 {
+    static const struct mtp_lease_terms no_terms = {.ahead_alignment = 1};
+    terms = terms ? terms : &no_terms;
     chunk->heap = heap;
-    chunk->grown_by = terms ? terms->grower : NULL;
+    chunk->grown_by = terms->grower;
     chunk->birth = load_relaxed(&heap->window_number);
     struct mtp_range all = chunk->usable;
     bool is_vacant = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;
     struct mtp_span *span = pop_spare(&spares);
     mtp_span_begin(span, mtp_arena_home(heap), &(struct mtp_cut){all, chunk, NULL, is_vacant});
-    *lease = (struct mtp_lease){span, all, all, spares, terms ? terms->grower : NULL};
+    *lease = (struct mtp_lease){span, all, all, spares, terms->grower};
 
     enum mtp_lease_result result = shape ? MTP_LEASED : MTP_NO_SITE;
     if (shape && chunk->use != MTP_CHUNK_DIRECT) {

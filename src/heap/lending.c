@@ -41,7 +41,9 @@ static void move_extent(void *context, const struct mtp_sighting *extent)
     add_relaxed(&heap->bytes_in_transit, bytes);
     struct mtp_span *span = mtp_heap_take_seen(heap, move->from, &extent->fact, range);
     if (span) {
-        store_relaxed(&span->arena, (uint8_t)(move->to->number + 1));
+        /* A larger direct chunk may have come in the place of the one that was seen. */
+        if (!mtp_span_is_direct(span) || span->size == mtp_range_size(span->chunk->usable))
+            store_relaxed(&span->arena, (uint8_t)(move->to->number + 1));
         if (extent->has_memory)
             mtp_heap_put(heap, span, extent->claimant);
         else
@@ -72,7 +74,8 @@ static void move_spans(struct move *move)
 
 /* ---- Handing over ---- */
 
-static struct mtp_range stretch_around(struct mtp_heap *heap, const struct mtp_span *span)
+/* A small chunk goes whole, which makes no cut. */
+static struct mtp_range stretch_to_lend(struct mtp_heap *heap, const struct mtp_span *span)
 {
     size_t reach = max_size(mtp_heap_taken_bytes(heap) / MTP_HANDOVER_DIVISOR / 2, span->size);
     size_t unit = max_size(heap->settings.granule, max_size(heap->settings.alignment, MTP_PAGE));
@@ -84,6 +87,13 @@ static struct mtp_range stretch_around(struct mtp_heap *heap, const struct mtp_s
         min_size(all.end, align_up(mtp_span_end(span) + reach, unit))};
 }
 
+static void hand_over(struct move move)
+{
+    atomic_store(&move.heap->has_cuts, true);
+    mtp_arena_visit(move.from, move_extent, &move);
+    move_spans(&move);
+}
+
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
                         struct mtp_span *span, const struct mtp_shape *shape)
 {
@@ -93,10 +103,7 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
     store_relaxed(&heap->loans_owed, 0);
     store_relaxed(&borrower->loans, 0);
     store_relaxed(&lender->has_lent, true);
-    atomic_store(&heap->has_cuts, true);
-    struct move move = {heap, lender, borrower, stretch_around(heap, span), shape, 0};
-    move_spans(&move);
-    mtp_arena_visit(lender, move_extent, &move);
+    hand_over((struct move){heap, lender, borrower, stretch_to_lend(heap, span), shape, 0});
 }
 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
@@ -125,7 +132,7 @@ static struct mtp_arena *freest_beside(struct mtp_heap *heap, struct mtp_arena *
 /* `has_cuts` stays set, since claims and spans that this misses make new ones later. */
 void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape)
 {
-    mtp_heap_settle(heap);
+    mtp_heap_settle(heap, MTP_INSIST);
     if (!atomic_load(&heap->has_cuts))
         return;
     struct mtp_arena *targets[MTP_MAX_ARENAS] = {0};

@@ -203,6 +203,7 @@ void mtp_arena_take_returnable(struct mtp_heap *heap, struct mtp_arena *arena,
                                enum mtp_unused_choice choice, struct mtp_claimant *claimant,
                                struct mtp_unused *unused)
 {
+    MTP_ASSERT(!claimant || choice == MTP_UNUSED_ANY);
     const struct search search = {heap, arena, choice, claimant, unused};
     take_each(&search, next_dead_chunk);
     if (choice < MTP_UNUSED_STALE)

@@ -109,6 +109,7 @@ MTP_ALWAYS_INLINE bool is_plainly_best(const struct mtp_extent *extent, size_t s
 struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
                                       struct mtp_claimant *claimant)
 {
+    mtp_heap_settle(heap, MTP_UNLESS_COSTLY);
     struct mtp_arena *arena = mtp_arena_home(heap);
     struct mtp_hold hold = mtp_hold(arena, MTP_UNLESS_COSTLY);
     if (unlikely(!hold.space))
@@ -170,9 +171,12 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
         return shape->alignment == heap->settings.alignment && !shape->graph_claimant
                    ? mtp_heap_take_simple(heap, shape->size, shape->claimant)
                    : take_from(heap, mtp_arena_home(heap), MTP_UNLESS_COSTLY, wish);
-    mtp_heap_settle(heap);
     /* A large arena is stolen only if no other will do. */
     unsigned given_up = mtp_holds_given_up;
+    mtp_heap_settle(heap, MTP_UNLESS_COSTLY);
     struct mtp_span *span = take_anywhere(heap, MTP_UNLESS_COSTLY, wish);
-    return span || given_up == mtp_holds_given_up ? span : take_anywhere(heap, MTP_INSIST, wish);
+    if (span || (given_up == mtp_holds_given_up && !atomic_load(&heap->overdue_arenas)))
+        return span;
+    mtp_heap_settle(heap, MTP_INSIST);
+    return take_anywhere(heap, MTP_INSIST, wish);
 }

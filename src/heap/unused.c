@@ -39,13 +39,14 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
 {
     struct mtp_claimant *claimant =
         unused->claimant || choice != MTP_UNUSED_ANY ? unused->claimant : &heap->withheld;
-    mtp_heap_settle(heap);
+    mtp_heap_settle(heap, MTP_INSIST);
     if (choice >= MTP_UNUSED_STALE)
         mtp_descriptors_sweep(&heap->descriptors);
     MTP_FOR_EACH_ARENA (arena, heap) {
         mtp_arena_take_returnable(heap, arena, choice, claimant, unused);
-        if (choice >= MTP_UNUSED_STALE)
-            mtp_arena_shrink(arena);
+        /* Another thread's search may have lost its place, and must know to start again. */
+        if (choice >= MTP_UNUSED_STALE && mtp_arena_shrink(arena))
+            mtp_traffic_note_move(&heap->store->traffic);
     }
 
     /* Only now, or the search would find those ends again. */

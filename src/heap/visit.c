@@ -39,7 +39,7 @@ static struct mtp_heap_figures figures_of(const struct mtp_space *space)
 
 void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures)
 {
-    mtp_heap_settle(heap);
+    mtp_heap_settle(heap, MTP_INSIST);
     size_t taken = load_relaxed(&heap->backed_bytes);
     size_t in_transit = load_relaxed(&heap->bytes_in_transit);
     MTP_FOR_EACH_ARENA (arena, heap) {
@@ -111,7 +111,7 @@ void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
 
 void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context)
 {
-    mtp_heap_settle(heap);
+    mtp_heap_settle(heap, MTP_INSIST);
     MTP_FOR_EACH_ARENA (arena, heap)
         mtp_arena_visit(arena, visit, context);
 }

@@ -223,12 +223,17 @@ static void a_large_arena_is_stolen_only_when_no_other_will_do(void)
     open_heap_of_many_holes();
     struct mtp_hold stalled = stall_after_cutting(arenas[0]);
     mtp_heap_give(&heap, between_holes[0], NULL);
-    CHECK((between_holes[0] = mtp_heap_take(&heap, &one, MTP_THOROUGH)));
+    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
     CHECK_EQ(arenas[0]->word, stalled.word);
-    struct mtp_span *second = mtp_heap_take(&heap, &one, MTP_THOROUGH);
-    CHECK(second && !mtp_commit(arenas[0], stalled));
+    CHECK((between_holes[0] = mtp_heap_take(&heap, &one, MTP_THOROUGH)));
+    CHECK(!mtp_commit(arenas[0], stalled));
 
-    mtp_heap_give(&heap, second, NULL);
+    between_holes[1]->arena = arenas[1]->number + 1;
+    mtp_heap_give(&heap, between_holes[1], NULL);
+    heap.has_cuts = true;
+    stalled = stall_after_cutting(arenas[0]);
+    CHECK((between_holes[1] = mtp_heap_take(&heap, &one, MTP_THOROUGH)));
+    CHECK_EQ(arenas[0]->word, stalled.word);
     for (size_t i = 0; i < MANY_HOLES; i++)
         mtp_heap_give(&heap, between_holes[i], NULL);
     check_invariants();
