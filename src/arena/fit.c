@@ -39,24 +39,23 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
     unsigned skipped = 0;
     struct mtp_extent *frontier = NULL;
     for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
-        if (mtp_extent_is(extent, MTP_HOLE) &&
-            mtp_extent_serves(extent->neighbour[MTP_LOW], shape) &&
-            skipped++ < MTP_OFFERED_HOLES_TO_SKIP) {
-            extent = mtp_index_next(extent); /* the claim before it offers both */
-        } else if (offer_fits(extent, shape)) {
+        /* The claim before such a hole offers both. */
+        bool is_offered = mtp_extent_is(extent, MTP_HOLE) &&
+                          mtp_extent_serves(extent->neighbour[MTP_LOW], shape) &&
+                          skipped++ < MTP_OFFERED_HOLES_TO_SKIP;
+        if (!is_offered && offer_fits(extent, shape)) {
             if (!mtp_extent_is_frontier(extent))
                 return extent;
             if (frontier)
                 break;
             frontier = extent;
-            extent = mtp_index_next(extent);
-        } else if (misfits++ < MTP_MISFITS_TO_TRY) {
-            extent = mtp_index_next(extent);
-        } else {
+        } else if (!is_offered && misfits++ >= MTP_MISFITS_TO_TRY) {
             size_t surely_fits = shape->size + shape->alignment - space->settings.alignment;
             frontier = NULL;
             extent = mtp_index_smallest(index, surely_fits);
+            continue;
         }
+        extent = mtp_index_next(extent);
     }
     return frontier;
 }

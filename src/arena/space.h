@@ -169,8 +169,9 @@ MTP_ALWAYS_INLINE bool mtp_fact_is_returnable(const struct mtp_arena_settings *s
 MTP_ALWAYS_INLINE size_t mtp_extent_offer(const struct mtp_extent *extent)
 {
     const struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
-    bool offers_both = extent->fact.status.kind == MTP_CLAIM && mtp_extent_is(upper, MTP_HOLE);
-    return mtp_extent_end(offers_both ? upper : extent) - mtp_extent_start(extent);
+    if (upper && extent->fact.status.kind == MTP_CLAIM && upper->fact.status.kind == MTP_HOLE)
+        return mtp_extent_end(upper) - mtp_extent_start(extent);
+    return mtp_fact_size(&extent->fact);
 }
 
 /* ---- Changing it ---- */
