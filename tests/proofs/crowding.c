@@ -1,5 +1,6 @@
 /* With far more threads than processors, threads are often preempted while they hold an arena. That
  * must not make the others grow the pool. */
+#include "support/process.h"
 #include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
@@ -10,8 +11,9 @@
 enum {
     MOST_THREADS = 400,
     PROCESSORS = 2,
-    BLOCKS = 64,   /* of each thread */
-    STEPS = 960000 /* of all together */
+    BLOCKS = 64, /* of each thread */
+    /* Of all together. Under ThreadSanitizer, each releasing store takes time for each thread. */
+    STEPS = UNDER_THREAD_SANITIZER ? 64000 : 960000
 };
 
 static struct share {

@@ -1,6 +1,7 @@
 /* Nobody waits for a stalled thread. */
 #include "parking.h"
 #include "support/checks.h"
+#include "support/process.h"
 #include "support/threads.h"
 
 #include <mtpool/backend.h>
@@ -151,7 +152,7 @@ static void with_streams(void)
 
 static void in_fresh_pools(void (*test)(void))
 {
-    for (int pools = 0; pools < PARKINGS_IN_FRESH_POOLS / PARKINGS; pools++)
+    for (int pools = UNDER_THREAD_SANITIZER ? 2 : PARKINGS_IN_FRESH_POOLS / PARKINGS; pools--;)
         test();
 }
 
