@@ -6,6 +6,7 @@
 #include "support/threads.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 enum {
