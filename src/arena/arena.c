@@ -179,9 +179,9 @@ static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
         store_relaxed(&arena->stalled_word, word);
         return GIVE_UP;
     }
-    uint64_t steals = 1 + (is_costly ? load_relaxed(&arena->thieves) : 0);
-    uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + steals * slots * MTP_PATIENCE_A_SLOT;
-    return stands_still(arena, word, patience, is_costly) ? STEAL : LOOK_AGAIN;
+    uint64_t thieves = load_relaxed(&arena->thieves);
+    uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + (1 + thieves) * slots * MTP_PATIENCE_A_SLOT;
+    return stands_still(arena, word, patience, is_costly || thieves > 1) ? STEAL : LOOK_AGAIN;
 }
 
 /* NULL if it gives up. */
