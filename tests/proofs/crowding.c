@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 enum {
-    MOST_THREADS = UNDER_THREAD_SANITIZER ? 96 : 400,
+    MOST_THREADS = UNDER_THREAD_SANITIZER ? 100 : 400,
     PROCESSORS = 2,
     BLOCKS = 64, /* of each thread */
     /* Of all together. Under ThreadSanitizer, each releasing store takes time for each thread. */
