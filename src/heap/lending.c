@@ -87,13 +87,6 @@ static struct mtp_range stretch_to_lend(struct mtp_heap *heap, const struct mtp_
         min_size(all.end, align_up(mtp_span_end(span) + reach, unit))};
 }
 
-static void hand_over(struct move move)
-{
-    atomic_store(&move.heap->has_cuts, true);
-    mtp_arena_visit(move.from, move_extent, &move);
-    move_spans(&move);
-}
-
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
                         struct mtp_span *span, const struct mtp_shape *shape)
 {
@@ -103,7 +96,10 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
     store_relaxed(&heap->loans_owed, 0);
     store_relaxed(&borrower->loans, 0);
     store_relaxed(&lender->has_lent, true);
-    hand_over((struct move){heap, lender, borrower, stretch_to_lend(heap, span), shape, 0});
+    atomic_store(&heap->has_cuts, true);
+    struct move move = {heap, lender, borrower, stretch_to_lend(heap, span), shape, 0};
+    mtp_arena_visit(lender, move_extent, &move);
+    move_spans(&move);
 }
 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
