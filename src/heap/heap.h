@@ -114,7 +114,8 @@ enum mtp_lease_result {
 enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
                                      const struct mtp_lease_terms *terms, enum mtp_effort effort,
                                      struct mtp_lease *lease);
-/* Exactly the span that starts at `address`. `neighbour`, if known, is taken and ends there. */
+/* Exactly the span that starts at `address`. A `neighbour` is a taken span that ends there, in
+ * whose chunk the lease must lie. */
 enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape,
                                         uintptr_t address, struct mtp_span *neighbour, size_t room,
                                         struct mtp_lease *lease);

@@ -187,8 +187,11 @@ enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_
                               .terms = {.room = room, .ahead_alignment = 1},
                               .address = address,
                               .next_block = address};
+    /* Chunks may touch, and a block that lay in two would lose its bytes when either moved. */
     if (neighbour)
-        return lease_in(mtp_arena_of(heap, neighbour), MTP_INSIST, &leasing, lease);
+        return address < neighbour->chunk->usable.end
+                   ? lease_in(mtp_arena_of(heap, neighbour), MTP_INSIST, &leasing, lease)
+                   : MTP_NO_SITE;
     struct mtp_span *next =
         mtp_span_next_in_map(&heap->store->map, address, MTP_REACH_FOR_THE_NEXT_BLOCK);
     leasing.next_block = next ? load_relaxed(&next->address) : 0;

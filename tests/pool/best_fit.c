@@ -54,6 +54,24 @@ static void chunks_that_touch_stay_apart(void)
     rig_close(&rig);
 }
 
+static void check_growth_stops_at_the_next_chunk(const char *options)
+{
+    struct rig rig = rig_open_bounded(64 * MIB, options);
+    char *first = rig_alloc(&rig, 4 * MIB);
+    char *second = rig_alloc(&rig, 3 * MIB);
+    CHECK(second == first + 4 * MIB);
+    CHECK_OK(mtpool_free(rig.pool, second));
+    CHECK_FAILS(mtpool_resize(rig.pool, first, 5 * MIB), MTPOOL_OUT_OF_MEMORY, "are not free");
+    CHECK_EQ(mtpool_usable_size(rig.pool, first), 4 * MIB);
+    rig_close(&rig);
+}
+
+static void a_block_never_grows_into_a_chunk_that_touches_its_own(void)
+{
+    check_growth_stops_at_the_next_chunk("min_chunk=4M,growth=0,cache=0");
+    check_growth_stops_at_the_next_chunk("min_chunk=4M,growth=0,cache=0,direct_above=3500K");
+}
+
 static size_t free_run(const bool *used, size_t start)
 {
     size_t end = start;
@@ -135,5 +153,6 @@ static void emptied_slabs_merge_too(void)
 }
 
 TAP_MAIN(ON_MEMORIES(neighbours_merge_from_both_sides), ON_PLAIN(chunks_that_touch_stay_apart),
+         ON_PLAIN(a_block_never_grows_into_a_chunk_that_touches_its_own),
          ON_MEMORIES(placement_follows_a_brute_force_model),
          ON_PLAIN(the_best_hole_may_be_in_any_chunk), ON_MEMORIES(emptied_slabs_merge_too))

@@ -27,6 +27,15 @@ static void all_sizes_and_shapes(void)
             .threads = 4, .steps = 5000, .slots = 128, .largest = 8 * MIB, .shaped = true});
 }
 
+/* The device refuses work on a block that lies in two of its chunks. */
+static void in_chunks_that_touch(void)
+{
+    churn_and_empty(
+        rig_open_bounded(4 * GIB, "virtual=off,min_chunk=2M,growth=0,direct_above=3M"),
+        (struct churn_plan){
+            .threads = 2, .steps = 5000, .slots = 32, .largest = 4 * MIB, .shaped = true});
+}
+
 static void amid_trims(void)
 {
     churn_and_empty(
@@ -120,8 +129,9 @@ static void in_nested_pools_that_run_out(void)
 
 #define EVERYWHERE(test) ON_MEMORIES(test), ON_DEVICES(test)
 
-TAP_MAIN(EVERYWHERE(small_blocks), EVERYWHERE(all_sizes_and_shapes), EVERYWHERE(amid_trims),
-         EVERYWHERE(amid_decay), EVERYWHERE(with_just_enough_under_the_limit),
-         ON_PLAIN(with_just_enough_on_the_device), ON_GPUS(with_just_enough_on_the_device),
-         EVERYWHERE(with_too_little), EVERYWHERE(with_direct_blocks_under_a_limit),
-         ON_DEVICES(amid_captures), EVERYWHERE(in_nested_pools_that_run_out))
+TAP_MAIN(EVERYWHERE(small_blocks), EVERYWHERE(all_sizes_and_shapes), ON_GPUS(in_chunks_that_touch),
+         EVERYWHERE(amid_trims), EVERYWHERE(amid_decay),
+         EVERYWHERE(with_just_enough_under_the_limit), ON_PLAIN(with_just_enough_on_the_device),
+         ON_GPUS(with_just_enough_on_the_device), EVERYWHERE(with_too_little),
+         EVERYWHERE(with_direct_blocks_under_a_limit), ON_DEVICES(amid_captures),
+         EVERYWHERE(in_nested_pools_that_run_out))
