@@ -166,7 +166,8 @@ enum verdict {
 };
 
 /* No operation takes longer than a steal. So a thief first waits for that long, and as long again
- * for each that is at work already. */
+ * for each that is at work already. A large steal outlasts a time slice, so there the thief sleeps
+ * until a holder that was merely preempted would have had its turn. */
 static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
                                     enum mtp_insistence insistence)
 {
@@ -181,6 +182,8 @@ static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
     }
     uint64_t thieves = load_relaxed(&arena->thieves);
     uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + (1 + thieves) * slots * MTP_PATIENCE_A_SLOT;
+    if (is_costly)
+        patience += MTP_PATIENCE_IN_A_LARGE_ARENA;
     return stands_still(arena, word, patience, is_costly || thieves > 1) ? STEAL : LOOK_AGAIN;
 }
 

@@ -32,6 +32,7 @@
 #define MTP_ARENA_ARENA_H
 
 #include "arena/space.h"
+#include "base/tuning.h"
 
 /*   63        17 16       10 9       1      0
  *   |  commits  |  spares  |  copy  | HELD |  */
@@ -61,6 +62,7 @@ struct mtp_arena {
     struct mtp_arena_settings settings MTP_OWN_LINE;
     uint8_t number; /* in its heap */
     uint8_t number_in_pool;
+    _Atomic uint8_t group; /* of processors, whose home it is or last was */
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last that a thread gave up on */
     _Atomic unsigned thieves;
@@ -168,6 +170,18 @@ static inline const struct mtp_space *mtp_arena_peek(struct mtp_arena *arena)
 /* Of all its extents but the vacancies. */
 size_t mtp_arena_free_bytes(struct mtp_arena *arena);
 
+static inline size_t mtp_arena_slots_used(struct mtp_arena *arena)
+{
+    return MTP_OBSERVE(mtp_arena_peek(arena)->slots_used);
+}
+
+/* Whether it is costly to steal. */
+static inline bool mtp_arena_is_large(struct mtp_arena *arena)
+{
+    return mtp_arena_slots_used(arena) > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
+}
+
+/* Whether it is large, and a thread has given up on its present holder. */
 static inline bool mtp_arena_is_stalled(struct mtp_arena *arena)
 {
     return load_relaxed(&arena->word) == load_relaxed(&arena->stalled_word);

@@ -2,7 +2,7 @@
 
 #include "base/tuning.h"
 
-MTP_THREAD_LOCAL uint8_t mtp_home_arena;
+MTP_THREAD_LOCAL uint8_t mtp_chosen_group;
 
 /* A thread that keeps colliding makes its group's arena its home, and the kernel's balancing of
  * threads then balances the arenas. A collision now and then, as with a monitor, is forgotten, and
@@ -12,12 +12,12 @@ void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t commits)
     static MTP_THREAD_LOCAL uint8_t collisions;
     static MTP_THREAD_LOCAL uint32_t commits_at_last;
     uint32_t since = (uint32_t)commits - commits_at_last;
-    if (arena->number != mtp_home_number(&arena->settings) || !since)
+    if (load_relaxed(&arena->group) != mtp_home_group(&arena->settings) || !since)
         return;
     collisions = since < MTP_COMMITS_TO_FORGET ? (uint8_t)(collisions + 1) : 1;
     commits_at_last = (uint32_t)commits;
     if (collisions == MTP_COLLISIONS_TO_MOVE) {
         collisions = 0;
-        mtp_home_arena = (uint8_t)mtp_current_group();
+        mtp_chosen_group = (uint8_t)mtp_current_group();
     }
 }

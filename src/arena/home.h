@@ -7,17 +7,18 @@
 #include "arena/fit.h"
 #include "base/topology.h"
 
-/* An arena has the number of a group of processors. */
-extern MTP_THREAD_LOCAL uint8_t mtp_home_arena;
+/* Each group of processors has a home in each heap, which at first is the arena of its number. */
+extern MTP_THREAD_LOCAL uint8_t mtp_chosen_group;
 
 static inline bool mtp_keeps_to_nodes(const struct mtp_arena_settings *settings)
 {
     return mtp_has_nodes() && settings->is_on_nodes;
 }
 
-static inline unsigned mtp_home_number(const struct mtp_arena_settings *settings)
+static inline unsigned mtp_home_group(const struct mtp_arena_settings *settings)
 {
-    return mtp_keeps_to_nodes(settings) ? mtp_group_on_this_node(mtp_home_arena) : mtp_home_arena;
+    return mtp_keeps_to_nodes(settings) ? mtp_group_on_this_node(mtp_chosen_group)
+                                        : mtp_chosen_group;
 }
 
 /* The groups that a thread of this one may borrow from. */

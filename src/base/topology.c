@@ -98,3 +98,9 @@ unsigned mtp_group_on_this_node(unsigned group)
     mtp_group_set near = mtp_groups_beside(mtp_current_group());
     return mtp_group_is_in(near, group) ? group : lowest_bit(near);
 }
+
+bool mtp_group_open_beside(unsigned group, unsigned *opened)
+{
+    mtp_current_group(); /* so that the first group goes to a processor */
+    return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - GROUPS_TO_SPARE, opened);
+}

@@ -43,4 +43,7 @@ mtp_group_set mtp_groups_beside(unsigned group);
 /* `group` if it is on the calling thread's node, or else the first one that is. */
 unsigned mtp_group_on_this_node(unsigned group);
 
+/* Opens a group on the same node that has no processor. False if too few numbers are left. */
+bool mtp_group_open_beside(unsigned group, unsigned *opened);
+
 #endif

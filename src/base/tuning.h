@@ -97,6 +97,9 @@ enum {
     MTP_SLOTS_A_ROW_BIN_BITS = 3,
     /* A steal of so many takes about 100 microseconds: `make bench-latency`. */
     MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 4096,
+    /* Threads leave a stalled arena that has this many times the extents of all others together:
+     * `make bench-latency`, holes. */
+    MTP_LOPSIDED_DIVISOR = 3,
     MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
     MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
     MTP_RESIDENT_COPIES = 4,
@@ -111,6 +114,8 @@ enum {
  * slot: `make bench-latency`. */
 #define MTP_PATIENCE_WITH_A_HOLDER UINT64_C(2000)
 #define MTP_PATIENCE_A_SLOT UINT64_C(40)
+/* Without it, 16 threads among 160,000 blocks take three times as long: bench/pool/once. */
+#define MTP_PATIENCE_IN_A_LARGE_ARENA (100 * MTP_MILLISECOND)
 
 /* How long to stand aside for a thread that is adding a chunk: tests/pool/filling.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)

@@ -2,11 +2,14 @@
 
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
 {
-    struct mtp_arena *arena = mtp_meta_alloc(heap->settings.meta, sizeof *arena);
-    if (!arena)
+    struct mtp_arena *arena = mtp_arena_at(heap, number);
+    if (arena)
+        return arena;
+    if (!(arena = mtp_meta_alloc(heap->settings.meta, sizeof *arena)))
         return mtp_arena_at(heap, 0);
     arena->settings = heap->settings;
     arena->number = (uint8_t)number;
+    store_relaxed(&arena->group, arena->number);
     arena->number_in_pool = (uint8_t)(number * MTP_MOST_HEAPS + heap->number);
     struct mtp_arena *earlier = NULL;
     if (mtp_arena_init(arena)) {
@@ -29,6 +32,51 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *
         next = atomic_load(&heap->arenas[lowest_bit(later)]);
     return next;
 }
+
+/* ---- Homes ---- */
+
+struct mtp_arena *mtp_arena_first_home(struct mtp_heap *heap, unsigned group)
+{
+    struct mtp_arena *home = mtp_arena_open(heap, group);
+    struct mtp_arena *none = NULL;
+    if (home->number == group) /* or else it only stands in, for lack of metadata */
+        compare_swap(&heap->homes[group], &none, home);
+    return home;
+}
+
+static bool has_most_extents(struct mtp_heap *heap, struct mtp_arena *arena)
+{
+    size_t elsewhere = 0;
+    MTP_FOR_EACH_ARENA (other, heap)
+        elsewhere += other == arena ? 0 : mtp_arena_slots_used(other);
+    return elsewhere < mtp_arena_slots_used(arena) / MTP_LOPSIDED_DIVISOR;
+}
+
+/* A small arena on the same node that is no group's home, or NULL. */
+static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_arena *old)
+{
+    for (mtp_group_set rest = mtp_groups_beside(old->number); rest; rest &= rest - 1) {
+        struct mtp_arena *arena = mtp_arena_open(heap, lowest_bit(rest));
+        if (!mtp_arena_is_large(arena) &&
+            load_relaxed(&heap->homes[load_relaxed(&arena->group)]) != arena)
+            return arena;
+    }
+    unsigned number;
+    return mtp_group_open_beside(old->number, &number) ? mtp_arena_open(heap, number) : NULL;
+}
+
+/* A heap that was filled before its threads began to collide lies in one large arena, and each
+ * stall there would hold up all of them. So they move to a small one, which borrows only as much as
+ * they turn out to need. Where several arenas are large already, one more would not help. */
+void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home)
+{
+    unsigned group = mtp_home_group(&heap->settings);
+    struct mtp_arena *successor = has_most_extents(heap, home) ? find_new_home(heap, home) : NULL;
+    if (successor && compare_swap(&heap->homes[group], &home, successor))
+        store_relaxed(&successor->group, (uint8_t)group);
+}
+
+/* ---- The heap ---- */
 
 bool mtp_heap_init(struct mtp_heap *heap, struct mtp_store *store,
                    struct mtp_heap_settings settings)

@@ -12,19 +12,21 @@ static inline struct mtp_arena *mtp_arena_at(struct mtp_heap *heap, size_t numbe
     return load_acquire(&heap->arenas[number]); /* pairs with the swap in mtp_arena_open() */
 }
 
-/* For lack of metadata it gives arena 0. */
+/* It may be open already. For lack of metadata it gives arena 0. */
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number);
 
-static inline struct mtp_arena *mtp_arena_numbered(struct mtp_heap *heap, size_t number)
-{
-    struct mtp_arena *arena = mtp_arena_at(heap, number);
-    return likely(arena) ? arena : mtp_arena_open(heap, number);
-}
+struct mtp_arena *mtp_arena_first_home(struct mtp_heap *heap, unsigned group);
 
+/* The arena that the calling thread tries first. */
 static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
 {
-    return mtp_arena_numbered(heap, mtp_home_number(&heap->settings));
+    unsigned group = mtp_home_group(&heap->settings);
+    struct mtp_arena *home = load_acquire(&heap->homes[group]); /* pairs with the swaps there */
+    return likely(home) ? home : mtp_arena_first_home(heap, group);
 }
+
+/* For when a thread has given up on its home, because the holder has stalled. */
+void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home);
 
 static inline struct mtp_arena *mtp_arena_of(struct mtp_heap *heap, const struct mtp_span *span)
 {
@@ -54,7 +56,7 @@ static inline bool mtp_arena_may_have_claims(const struct mtp_arena *arena,
 /* NULL for lack of metadata. */
 static inline struct mtp_span *mtp_heap_create_spare(struct mtp_heap *heap)
 {
-    return mtp_span_create(&heap->descriptors, mtp_home_number(&heap->settings));
+    return mtp_span_create(&heap->descriptors, mtp_arena_home(heap)->number);
 }
 
 /* Makes a spare descriptor stand for addresses that have been taken. */

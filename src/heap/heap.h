@@ -12,6 +12,7 @@
 #include "heap/descriptor.h"
 
 struct mtp_heap {
+    _Atomic(struct mtp_arena *) homes[MTP_GROUPS]; /* NULL until a thread of the group comes */
     _Atomic(struct mtp_arena *) arenas[MTP_MAX_ARENAS];
     _Atomic uint64_t open_arenas;
     struct mtp_arena_settings settings;

@@ -88,10 +88,10 @@ static struct mtp_range stretch_to_lend(struct mtp_heap *heap, const struct mtp_
 }
 
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
-                        struct mtp_span *span, const struct mtp_shape *shape)
+                        struct mtp_span *span, const struct mtp_shape *shape, bool has_waited)
 {
-    if (add_relaxed(&borrower->loans, 1) <
-        max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)))
+    if (!has_waited && add_relaxed(&borrower->loans, 1) <
+                           max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)))
         return;
     store_relaxed(&heap->loans_owed, 0);
     store_relaxed(&borrower->loans, 0);

@@ -156,7 +156,7 @@ static struct mtp_span *take_anywhere(struct mtp_heap *heap, enum mtp_insistence
         if (arena != home && mtp_arenas_may_trade(home, arena, wish.effort) &&
             !surely_lacks(arena, wish.shape) && (span = take_from(heap, arena, insistence, wish))) {
             if (mtp_arenas_may_trade(home, arena, MTP_THOROUGH) && !mtp_arena_is_stalled(home))
-                mtp_heap_note_loan(heap, arena, home, span, wish.shape);
+                mtp_heap_note_loan(heap, arena, home, span, wish.shape, insistence == MTP_INSIST);
             return span;
         }
     }
@@ -171,6 +171,9 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
         return shape->alignment == heap->settings.alignment && !shape->graph_claimant
                    ? mtp_heap_take_simple(heap, shape->size, shape->claimant)
                    : take_from(heap, mtp_arena_home(heap), MTP_UNLESS_COSTLY, wish);
+    struct mtp_arena *home = mtp_arena_home(heap);
+    if (mtp_arena_is_stalled(home))
+        mtp_arena_leave_stalled_home(heap, home);
     /* A large arena is stolen only if no other will do. */
     unsigned given_up = mtp_holds_given_up;
     mtp_heap_settle(heap, MTP_UNLESS_COSTLY);

@@ -133,7 +133,7 @@ static void two_arenas_follow_a_brute_force_model(void)
     size_t steps_with_a_cut = 0;
     open_heap();
     for (size_t step = 1; step <= STEPS; step++) {
-        mtp_home_arena = arenas[random_below(&random, 2)]->number;
+        mtp_chosen_group = arenas[random_below(&random, 2)]->number;
         size_t choice = random_below(&random, CLAIMANTS + 1);
         struct mtp_claimant *claimant = choice < CLAIMANTS ? &claimants[choice] : NULL;
         struct mtp_claimant *taker = claimant && claimant->reuses ? claimant : NULL;
@@ -238,6 +238,23 @@ static void a_large_arena_is_stolen_only_when_no_other_will_do(void)
         mtp_heap_give(&heap, between_holes[i], NULL);
     check_invariants();
     CHECK(take_units((size_t)2 * MANY_HOLES));
+}
+
+static void threads_leave_a_large_arena_that_stalls_and_take_what_they_need(void)
+{
+    const struct mtp_shape one = {.size = UNIT, .alignment = UNIT};
+    open_heap_of_many_holes();
+    struct mtp_hold stalled = stall_after_cutting(arenas[0]);
+    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(mtp_heap_take(&heap, &one, MTP_THOROUGH));
+    CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(mtp_arena_home(&heap) != arenas[0] && !mtp_arena_is_large(mtp_arena_home(&heap)));
+    check_invariants();
+
+    stalled = stall_after_cutting(arenas[0]);
+    for (size_t i = 0; i < 100; i++)
+        CHECK(mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(mtp_commit(arenas[0], stalled));
 }
 
 static void claims_in_a_stalled_arena_pass_on_when_they_are_needed(void)
@@ -353,7 +370,7 @@ static void arenas_soon_share_no_page_of_descriptors(void)
     for (size_t i = 0; i < countof(moved); i++)
         moved[i]->arena = arenas[1]->number + 1;
 
-    mtp_home_arena = arenas[1]->number;
+    mtp_chosen_group = arenas[1]->number;
     for (size_t i = 0; i < countof(moved); i++)
         give(moved[i], NULL);
     check_invariants();
@@ -382,6 +399,7 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores),
          TAP_CASE(a_large_arena_is_stolen_only_when_no_other_will_do),
+         TAP_CASE(threads_leave_a_large_arena_that_stalls_and_take_what_they_need),
          TAP_CASE(claims_in_a_stalled_arena_pass_on_when_they_are_needed),
          TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
