@@ -10,15 +10,15 @@
  * Whoever loses the swap retires the copy that it was writing, and starts again. This is right
  * because:
  *
- *  1. A copy has one writer. A holder that has been robbed keeps its copy until its commit fails,
- * so it may go on at any time, and its stores reach nobody.
+ *  1. A copy has one writer. A holder that has been robbed keeps its copy until its commit
+ *     fails, so it may go on at any time, and its stores reach nobody.
  *  2. Each commit counts the word up, so only one from a given word succeeds. An operation does
  *     nothing outside its copy that would be wrong if it ran again, and nobody acts on its result
  *     before the commit.
- *  3. The holder logs a fact before it changes it, and the thief reads the log after the facts. So
- * it undoes every change that it has seen. Any later writer of that copy comes after a change of
- * the word, which the thief reads last, as with a sequence lock. All these stores release, and all
- *     these loads acquire.
+ *  3. The holder logs a fact before it changes it, and the thief reads the log after the facts.
+ *     So it undoes every change that it has seen. Any later writer of that copy comes after a
+ *     change of the word, which the thief reads last, as with a sequence lock. All these stores
+ *     release, and all these loads acquire.
  *  4. Copies stay mapped, and a thief follows no pointer that changes in another's.
  *
  * An attempt fails only because another has committed. tests/models/arena.pml is a model.

@@ -64,14 +64,28 @@ struct mtp_space {
     size_t slots_used; /* the rest have never been; published */
     size_t extents[MTP_EXTENT_KINDS];
     size_t bytes[MTP_EXTENT_KINDS]; /* published */
-    size_t bytes_ever_freed;        /* published */
+    size_t bytes_ever_freed;        /* published; a hint, since a steal may count one free twice */
 
     struct mtp_index holes;
     struct mtp_index vacancies;
     struct mtp_claims claims[1 << MTP_CLAIMANT_HASH_BITS];
 };
 
-/* ---- Making one ---- */
+MTP_ALWAYS_INLINE void mtp_fact_publish(struct mtp_fact *to, struct mtp_fact fact)
+{
+    MTP_PUBLISH(to->edge[MTP_LOW], fact.edge[MTP_LOW]);
+    MTP_PUBLISH(to->edge[MTP_HIGH], fact.edge[MTP_HIGH]);
+    MTP_PUBLISH(to->status.word, fact.status.word);
+    MTP_PUBLISH(to->chunk, fact.chunk);
+    MTP_PUBLISH(to->claimant, fact.claimant);
+}
+
+static inline size_t mtp_log_capacity(size_t capacity)
+{
+    return capacity + MTP_MOST_REPEATED_CHANGES;
+}
+
+/* ---- Making one: making.c ---- */
 
 /* The capacity is a power of two. The tables lie right after the space. */
 size_t mtp_space_tables_size(size_t capacity);
@@ -80,6 +94,10 @@ void mtp_space_init(struct mtp_space *space, size_t capacity,
                     const struct mtp_arena_settings *settings);
 /* Makes it empty again. */
 void mtp_space_clear(struct mtp_space *space);
+
+/* For lack of metadata it gives NULL, and the claim is then as good as parked. */
+struct mtp_index *mtp_space_open_claims_index(struct mtp_space *space,
+                                              const struct mtp_claimant *claimant);
 void mtp_space_free_indexes(struct mtp_space *space);
 
 /* Fills an empty space with another's facts, as they were before an operation that may be under way

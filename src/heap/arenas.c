@@ -18,6 +18,7 @@ struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
         if (compare_swap(&heap->arenas[number], &earlier, arena))
             return arena;
     }
+    /* A thread that loses this race leaves its small first copy unused until the pool ends. */
     mtp_meta_free(heap->settings.meta, arena, sizeof *arena);
     return earlier ? earlier : mtp_arena_at(heap, 0);
 }

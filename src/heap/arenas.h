@@ -107,6 +107,14 @@ void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span);
 void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
                         struct mtp_extent *extent, struct mtp_claimant *claimant);
 
+/* Notes that the arena has leftovers, or claims that should have been passed on. */
+void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena);
+/* The caller is in transit. */
+void mtp_heap_file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
+                             enum mtp_insistence insistence);
+
+/* ---- settle.c ---- */
+
 void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistence);
 
 /* Does what frees have had to leave undone in stalled arenas. It comes before any search. */

@@ -1,5 +1,4 @@
-/* Giving spans back, and passing on claims. */
-#include "chunk/transit.h"
+/* Giving spans back: at once or, past a stalled holder, by way of a list. */
 #include "heap/arenas.h"
 
 /* ---- Facts ---- */
@@ -35,7 +34,7 @@ MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
 
 /* ---- Giving ---- */
 
-struct gift {
+struct give_options {
     struct mtp_claimant *claimant;
     bool is_vacant;
     bool is_freed;    /* by the program */
@@ -45,29 +44,29 @@ struct gift {
 
 /* False if the arena's holder has stalled, or it has no room. */
 MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
-                               struct mtp_span *span, struct gift gift)
+                               struct mtp_span *span, struct give_options options)
 {
     struct mtp_fact fact = fact_of(span);
     struct mtp_hold hold;
     bool keeps_descriptor;
     do {
-        hold = mtp_hold(arena, gift.insistence);
+        hold = mtp_hold(arena, options.insistence);
         if (unlikely(!hold.space))
             return false;
         if (unlikely(!mtp_space_has_room(hold.space))) {
             mtp_commit(arena, hold);
             return false;
         }
-        set_owner(&fact, arena, gift.claimant);
-        if (gift.keeps_epoch) {
+        set_owner(&fact, arena, options.claimant);
+        if (options.keeps_epoch) {
             fact.status.kind = MTP_PARKED; /* which merges with no other epoch */
             fact.status.epoch = span->epoch;
-        } else if (gift.is_vacant) {
+        } else if (options.is_vacant) {
             fact.status.kind = MTP_VACANCY;
             fact.claimant = (struct mtp_claimant *)fact.chunk->grown_by;
         }
         mtp_space_add(hold.space, &fact);
-        if (gift.is_freed)
+        if (options.is_freed)
             MTP_PUBLISH(hold.space->bytes_ever_freed, hold.space->bytes_ever_freed + span->size);
         keeps_descriptor = span->origin == arena->number && mtp_hold_push_spare(&hold, span);
         mtp_race_point();
@@ -78,7 +77,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
     return true;
 }
 
-static void mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
+void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
 {
     uint64_t bit = UINT64_C(1) << arena->number;
     if (!(atomic_load(&heap->overdue_arenas) & bit))
@@ -87,31 +86,33 @@ static void mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
 
 /* Such a *leftover* waits in a list by its own descriptor, which needs no metadata. */
 static MTP_NOINLINE void leave_over(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    struct mtp_span *span, struct gift gift)
+                                    struct mtp_span *span, struct give_options options)
 {
-    span->claimant = gift.claimant;
-    if (gift.claimant && !gift.keeps_epoch)
-        span->epoch = mtp_claimant_join_open_epoch(gift.claimant, arena->number_in_pool);
-    store_relaxed(&span->lacks_memory, gift.is_vacant);
+    span->claimant = options.claimant;
+    if (options.claimant && !options.keeps_epoch)
+        span->epoch = mtp_claimant_join_open_epoch(options.claimant, arena->number_in_pool);
+    store_relaxed(&span->lacks_memory, options.is_vacant);
     store_relaxed(&span->arena, (uint8_t)(arena->number + 1));
     mtp_inbox_push(&arena->leftovers, &span->link);
-    mark_overdue(heap, arena);
+    mtp_heap_mark_overdue(heap, arena);
 }
 
-MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span, struct gift gift)
+MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
+                            struct give_options options)
 {
     size_t size = span->size;
     struct mtp_arena *arena = mtp_arena_of(heap, span);
-    if (unlikely(!give_to(heap, arena, span, gift)))
-        leave_over(heap, arena, span, gift);
-    if (gift.claimant)
-        mtp_claimant_note_given(gift.claimant, 1, size);
+    if (unlikely(!give_to(heap, arena, span, options)))
+        leave_over(heap, arena, span, options);
+    if (options.claimant)
+        mtp_claimant_note_given(options.claimant, 1, size);
 }
 
-static MTP_NOINLINE void give_slowly(struct mtp_heap *heap, struct mtp_span *span, struct gift gift)
+static MTP_NOINLINE void give_slowly(struct mtp_heap *heap, struct mtp_span *span,
+                                     struct give_options options)
 {
-    give(heap, span, gift);
-    if (gift.claimant == &heap->withheld && mtp_heap_window_has_closed(heap))
+    give(heap, span, options);
+    if (options.claimant == &heap->withheld && mtp_heap_window_has_closed(heap))
         mtp_heap_stop_withholding(heap);
 }
 
@@ -119,19 +120,20 @@ void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_clai
 {
     if (unlikely(load_relaxed(&heap->window_size)) && !claimant &&
         mtp_heap_window_has_span(heap, span))
-        give_slowly(heap, span, (struct gift){.claimant = &heap->withheld, .is_freed = true});
+        give_slowly(heap, span,
+                    (struct give_options){.claimant = &heap->withheld, .is_freed = true});
     else
-        give(heap, span, (struct gift){.claimant = claimant, .is_freed = true});
+        give(heap, span, (struct give_options){.claimant = claimant, .is_freed = true});
 }
 
 void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
 {
-    give_slowly(heap, span, (struct gift){.claimant = claimant});
+    give_slowly(heap, span, (struct give_options){.claimant = claimant});
 }
 
 void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span)
 {
-    give_slowly(heap, span, (struct gift){.is_vacant = true});
+    give_slowly(heap, span, (struct give_options){.is_vacant = true});
 }
 
 void mtp_heap_give_vacant(struct mtp_heap *heap, struct mtp_span *span)
@@ -150,8 +152,6 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
     return part != NULL;
 }
 
-/* ---- Passing on claims ---- */
-
 void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
                         struct mtp_extent *extent, struct mtp_claimant *claimant)
 {
@@ -161,138 +161,31 @@ void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
     mtp_space_add(space, &fact);
 }
 
-_Static_assert(3 * MTP_CLAIMS_AN_OPERATION <= MTP_MOST_REPEATED_CHANGES, "each takes three");
-
-struct collection {
-    struct mtp_claimant *heir;
-    size_t claims;
-    size_t bytes;
-};
-
-/* Passes on some of a list's claims whose epochs are done. With NULL for `only`, those of any
- * claimant that has no heir. */
-static struct collection pass_on_some(const struct mtp_arena *arena, struct mtp_space *space,
-                                      const struct mtp_claims *claims, struct mtp_claimant *only)
-{
-    struct mtp_extent *done[MTP_CLAIMS_AN_OPERATION];
-    struct collection passed = {0};
-    for (struct mtp_extent *claim = claims->list; claim && passed.claims < countof(done);
-         claim = claim->next) {
-        struct mtp_claimant *claimant = claim->fact.claimant;
-        if ((!only || claimant == only) && mtp_epoch_is_done(claimant, claim->fact.status.epoch) &&
-            (only || !atomic_load(&claimant->heir)))
-            done[passed.claims++] = claim;
-    }
-    /* An heir is named before the epoch is finished, so it is read after. */
-    passed.heir = only ? atomic_load(&only->heir) : NULL;
-    MTP_ASSERT(!only || passed.heir != only); /* so no merge takes another of those slots */
-    for (size_t i = 0; i < passed.claims; i++) {
-        passed.bytes += mtp_fact_size(&done[i]->fact);
-        mtp_pass_extent_to(arena, space, done[i], passed.heir);
-    }
-    return passed;
-}
-
-/* False if it gave up. */
-static bool collect(struct mtp_arena *arena, size_t hash, struct mtp_claimant *only,
-                    enum mtp_insistence insistence)
-{
-    for (;;) {
-        struct mtp_hold hold = mtp_hold(arena, insistence);
-        if (!hold.space)
-            return false;
-        struct collection passed = pass_on_some(arena, hold.space, &hold.space->claims[hash], only);
-        mtp_race_point();
-        if (!mtp_commit(arena, hold))
-            continue;
-        if (passed.claims && passed.heir)
-            mtp_claimant_note_given(passed.heir, passed.claims, passed.bytes);
-        if (passed.claims < MTP_CLAIMS_AN_OPERATION)
-            return true;
-    }
-}
+/* ---- Filing leftovers ---- */
 
 /* A claimant that may have an heir may also have ended by the time that the span is filed. */
 static void file_leftover(struct mtp_heap *heap, struct mtp_span *span,
                           enum mtp_insistence insistence)
 {
     struct mtp_arena *arena = mtp_arena_of(heap, span);
-    struct gift gift = {span->claimant, load_relaxed(&span->lacks_memory),
-                        .insistence = insistence};
+    struct give_options options = {span->claimant, load_relaxed(&span->lacks_memory),
+                                   .insistence = insistence};
     uint32_t epoch = span->epoch;
-    if (gift.claimant && mtp_epoch_is_done(gift.claimant, epoch))
-        gift.claimant = atomic_load(&gift.claimant->heir);
+    if (options.claimant && mtp_epoch_is_done(options.claimant, epoch))
+        options.claimant = atomic_load(&options.claimant->heir);
     else
-        gift.keeps_epoch = gift.claimant && !gift.claimant->never_has_heir;
-    give(heap, span, gift);
-    if (gift.keeps_epoch && mtp_epoch_is_done(gift.claimant, epoch))
-        mark_overdue(heap, arena);
+        options.keeps_epoch = options.claimant && !options.claimant->never_has_heir;
+    give(heap, span, options);
+    if (options.keeps_epoch && mtp_epoch_is_done(options.claimant, epoch))
+        mtp_heap_mark_overdue(heap, arena);
 }
 
-/* The caller is in transit. */
-static void file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
-                           enum mtp_insistence insistence)
+void mtp_heap_file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
+                             enum mtp_insistence insistence)
 {
     atomic_fetch_add(&heap->filers, 1);
     struct mtp_link *leftovers = mtp_inbox_take_all(&arena->leftovers);
     for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));)
         file_leftover(heap, container_of(link, struct mtp_span, link), insistence);
     atomic_fetch_sub(&heap->filers, 1);
-}
-
-/* Others no longer know what the arena has waiting, so the caller is in transit meanwhile. */
-static void settle(struct mtp_heap *heap, struct mtp_arena *arena, enum mtp_insistence insistence)
-{
-    struct mtp_transit transit;
-    mtp_transit_begin(heap->store, &transit);
-    atomic_fetch_and(&heap->overdue_arenas, ~(UINT64_C(1) << arena->number));
-    file_leftovers(heap, arena, insistence);
-    for (size_t hash = 0; hash < 1 << MTP_CLAIMANT_HASH_BITS; hash++)
-        if (!collect(arena, hash, NULL, insistence))
-            mark_overdue(heap, arena);
-    mtp_traffic_note_move(&heap->store->traffic);
-    mtp_transit_end(&transit);
-}
-
-void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistence)
-{
-    MTP_FOR_EACH_ARENA (arena, heap)
-        if (atomic_load(&heap->overdue_arenas) >> arena->number & 1 &&
-            (insistence == MTP_INSIST || !mtp_arena_is_stalled(arena)))
-            settle(heap, arena, insistence);
-}
-
-static void await_filers(struct mtp_heap *heap)
-{
-    for (unsigned round = 0; atomic_load(&heap->filers);)
-        mtp_os_back_off(&round);
-}
-
-/* Another thread may have leftovers of the finished epochs in hand. It may also put them back, but
- * whoever takes them after that sees that they are done. */
-static void file_leftovers_for_heir(struct mtp_heap *heap)
-{
-    await_filers(heap);
-    MTP_FOR_EACH_ARENA (arena, heap)
-        if (!mtp_inbox_is_empty(&arena->leftovers))
-            settle(heap, arena, MTP_INSIST);
-    await_filers(heap);
-}
-
-/* A free may be what finishes an epoch, so a stalled arena is left for whoever needs the memory. An
- * heir cannot wait for that, since the claimant may have another by then. */
-void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch)
-{
-    uint32_t undone = atomic_load(&claimant->first_undone_epoch);
-    while (!mtp_epoch_precedes(epoch, undone) &&
-           !compare_swap(&claimant->first_undone_epoch, &undone, epoch + 1))
-        continue;
-    bool has_heir = atomic_load(&claimant->heir);
-    enum mtp_insistence insistence = has_heir ? MTP_INSIST : MTP_UNLESS_COSTLY;
-    if (has_heir)
-        file_leftovers_for_heir(heap);
-    MTP_FOR_EACH_ARENA (arena, heap)
-        if (mtp_arena_may_have_claims(arena, claimant) &&
-            !collect(arena, mtp_claimant_hash(claimant), claimant, insistence))
-            mark_overdue(heap, arena);
 }

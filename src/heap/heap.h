@@ -174,10 +174,10 @@ void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part);
 /* After a synchronize: puts it back for anyone, or as vacant where its chunk says so. */
 void mtp_heap_restore_idle(struct mtp_span *span);
 
-struct mtp_sighting;
+struct mtp_heap_entry;
 
 /* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
-bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_sighting *hole);
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_heap_entry *hole);
 /* From now on, a span in this window that is given back without a claimant is withheld at once,
  * since its thread might take the hole again before any visit saw it. Set an empty window before
  * the last call to mtp_heap_stop_withholding(). */
@@ -239,7 +239,7 @@ struct mtp_heap_figures {
 void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures);
 
 /* An extent or a span, as it was at some moment. */
-struct mtp_sighting {
+struct mtp_heap_entry {
     struct mtp_range range;
     struct mtp_span *span; /* NULL for an extent; it may have moved on since */
     struct mtp_fact fact;  /* of an extent */
@@ -255,7 +255,7 @@ struct mtp_sighting {
 
 /* `visit` runs with nothing held, in no particular order. While other threads work, addresses may
  * be missed or seen twice. */
-typedef void mtp_visitor(void *context, const struct mtp_sighting *sighting);
+typedef void mtp_visitor(void *context, const struct mtp_heap_entry *entry);
 void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context);

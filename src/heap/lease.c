@@ -93,7 +93,7 @@ struct leasing {
 
     struct mtp_range block;
     size_t vacant_bytes;
-    bool was_over_room;
+    bool is_over_room;
     struct mtp_link *spares;
     size_t spare_count;
 };
@@ -102,6 +102,7 @@ struct leasing {
 static bool choose_lease(struct mtp_space *space, void *context, struct mtp_site *site)
 {
     struct leasing *leasing = context;
+    leasing->is_over_room = false;
     if (leasing->address
             ? !mtp_fit_at(space, leasing->shape, leasing->address, leasing->next_block, site)
             : !mtp_fit_vacant(space, leasing->shape, leasing->terms.grower, site))
@@ -124,7 +125,7 @@ static bool choose_lease(struct mtp_space *space, void *context, struct mtp_site
         vacant_until = mtp_extent_end(extent);
     }
     if (vacant_bytes > leasing->terms.room) {
-        leasing->was_over_room = true;
+        leasing->is_over_room = true;
         return false;
     }
     size_t ahead =
@@ -142,11 +143,10 @@ static bool choose_lease(struct mtp_space *space, void *context, struct mtp_site
     return true;
 }
 
-static bool lease_from(struct mtp_arena *arena, enum mtp_insistence insistence,
-                       struct leasing *leasing, struct mtp_lease *lease)
+static bool lease_from(struct mtp_arena *arena, struct leasing *leasing, struct mtp_lease *lease)
 {
     struct mtp_span *span =
-        mtp_heap_take_site(leasing->heap, arena, insistence, choose_lease, leasing);
+        mtp_heap_take_site(leasing->heap, arena, MTP_INSIST, choose_lease, leasing);
     if (!span)
         return false;
     /* Of the shape's two claimants, this is the one whose claims nobody else gets. */
@@ -159,14 +159,20 @@ static bool lease_from(struct mtp_arena *arena, enum mtp_insistence insistence,
 }
 
 /* `only` is an arena, or NULL for any. */
-static enum mtp_lease_result lease_in(struct mtp_arena *only, enum mtp_insistence insistence,
-                                      struct leasing *leasing, struct mtp_lease *lease)
+static enum mtp_lease_result lease_in(struct mtp_arena *only, struct leasing *leasing,
+                                      struct mtp_lease *lease)
 {
-    MTP_FOR_EACH_ARENA (arena, leasing->heap)
-        if ((!only || arena == only) && lease_from(arena, insistence, leasing, lease))
+    enum mtp_lease_result result = MTP_NO_SITE;
+    MTP_FOR_EACH_ARENA (arena, leasing->heap) {
+        if (only && arena != only)
+            continue;
+        if (lease_from(arena, leasing, lease))
             return MTP_LEASED;
+        if (leasing->is_over_room)
+            result = MTP_NO_ROOM;
+    }
     mtp_heap_drop_spares(leasing->heap, &leasing->spares);
-    return leasing->was_over_room ? MTP_NO_ROOM : MTP_NO_SITE;
+    return result;
 }
 
 enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
@@ -174,8 +180,7 @@ enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_sha
                                      struct mtp_lease *lease)
 {
     struct leasing leasing = {.heap = heap, .shape = shape, .terms = *terms};
-    return lease_in(effort == MTP_AT_HOME ? mtp_arena_home(heap) : NULL, MTP_INSIST, &leasing,
-                    lease);
+    return lease_in(effort == MTP_AT_HOME ? mtp_arena_home(heap) : NULL, &leasing, lease);
 }
 
 enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape,
@@ -190,12 +195,12 @@ enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_
     /* Chunks may touch, and a block that lay in two would lose its bytes when either moved. */
     if (neighbour)
         return address < neighbour->chunk->usable.end
-                   ? lease_in(mtp_arena_of(heap, neighbour), MTP_INSIST, &leasing, lease)
+                   ? lease_in(mtp_arena_of(heap, neighbour), &leasing, lease)
                    : MTP_NO_SITE;
     struct mtp_span *next =
         mtp_span_next_in_map(&heap->store->map, address, MTP_REACH_FOR_THE_NEXT_BLOCK);
     leasing.next_block = next ? load_relaxed(&next->address) : 0;
-    return lease_in(NULL, MTP_INSIST, &leasing, lease);
+    return lease_in(NULL, &leasing, lease);
 }
 
 /* ---- Chunks ---- */

@@ -16,14 +16,14 @@ struct move {
 };
 
 /* Another's claim stays: its claimant might end, and start again as another, while we held it. */
-static bool may_move(const struct move *move, const struct mtp_sighting *extent)
+static bool may_move(const struct move *move, const struct mtp_heap_entry *extent)
 {
     const struct mtp_claimant *claimant = extent->claimant;
     return !claimant || claimant == &move->heap->withheld || claimant == move->shape->claimant ||
            claimant == move->shape->graph_claimant;
 }
 
-static void move_extent(void *context, const struct mtp_sighting *extent)
+static void move_extent(void *context, const struct mtp_heap_entry *extent)
 {
     struct move *move = context;
     struct mtp_heap *heap = move->heap;

@@ -137,7 +137,7 @@ void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part)
     give_back_part(mtp_heap_of(span), span, part, &(struct mtp_unused){.claimant = span->claimant});
 }
 
-bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_sighting *hole)
+bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_heap_entry *hole)
 {
     struct mtp_arena *arena = mtp_arena_at(heap, hole->arena);
     struct mtp_hold hold;

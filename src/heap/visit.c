@@ -2,7 +2,7 @@
 #include "heap/arenas.h"
 
 enum {
-    SIGHTINGS_A_BATCH = 16,
+    ENTRIES_A_BATCH = 16,
     SLOTS_A_BATCH = 256
 };
 
@@ -66,32 +66,32 @@ void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figure
 /* ---- Visits ---- */
 
 /* The chunk may be gone, and its descriptor in other use. The caller finds that out afterwards. */
-static void note_chunk(struct mtp_sighting *sighting, struct mtp_chunk *chunk)
+static void note_chunk(struct mtp_heap_entry *entry, struct mtp_chunk *chunk)
 {
     tsan_hide_begin();
-    sighting->chunk = chunk;
-    sighting->chunk_range.start = MTP_OBSERVE(chunk->base);
-    sighting->chunk_range.end = sighting->chunk_range.start + MTP_OBSERVE(chunk->size);
-    sighting->chunk_use = MTP_OBSERVE(chunk->use);
-    sighting->chunk_birth = MTP_OBSERVE(chunk->birth);
+    entry->chunk = chunk;
+    entry->chunk_range.start = MTP_OBSERVE(chunk->base);
+    entry->chunk_range.end = entry->chunk_range.start + MTP_OBSERVE(chunk->size);
+    entry->chunk_use = MTP_OBSERVE(chunk->use);
+    entry->chunk_birth = MTP_OBSERVE(chunk->birth);
     tsan_hide_end();
 }
 
-static struct mtp_sighting sighting_of(const struct mtp_arena *arena, const struct mtp_fact *fact)
+static struct mtp_heap_entry entry_for(const struct mtp_arena *arena, const struct mtp_fact *fact)
 {
-    struct mtp_sighting sighting = {.range = mtp_fact_range(fact),
-                                    .kind = fact->status.kind,
-                                    .claimant = mtp_fact_is_claimed(fact) ? fact->claimant : NULL,
-                                    .has_memory = fact->status.kind != MTP_VACANCY,
-                                    .arena = arena->number,
-                                    .fact = *fact};
-    note_chunk(&sighting, fact->chunk);
-    return sighting;
+    struct mtp_heap_entry entry = {.range = mtp_fact_range(fact),
+                                   .kind = fact->status.kind,
+                                   .claimant = mtp_fact_is_claimed(fact) ? fact->claimant : NULL,
+                                   .has_memory = fact->status.kind != MTP_VACANCY,
+                                   .arena = arena->number,
+                                   .fact = *fact};
+    note_chunk(&entry, fact->chunk);
+    return entry;
 }
 
 void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
 {
-    struct mtp_sighting sightings[SIGHTINGS_A_BATCH];
+    struct mtp_heap_entry entries[ENTRIES_A_BATCH];
     for (size_t from = 0, slot, used = 1; from < used; from = slot) {
         size_t count;
         struct mtp_hold hold;
@@ -100,12 +100,12 @@ void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
             used = hold.space->slots_used;
             count = 0;
             for (slot = from;
-                 slot < min_size(used, from + SLOTS_A_BATCH) && count < SIGHTINGS_A_BATCH; slot++)
+                 slot < min_size(used, from + SLOTS_A_BATCH) && count < ENTRIES_A_BATCH; slot++)
                 if (!mtp_extent_is(&hold.space->slots[slot], MTP_NO_EXTENT))
-                    sightings[count++] = sighting_of(arena, &hold.space->slots[slot].fact);
+                    entries[count++] = entry_for(arena, &hold.space->slots[slot].fact);
         } while (!mtp_commit(arena, hold));
         for (size_t i = 0; i < count; i++)
-            visit(context, &sightings[i]);
+            visit(context, &entries[i]);
     }
 }
 
@@ -125,16 +125,16 @@ static void visit_span(void *context, struct mtp_span *span)
 {
     const struct visit *visit = context;
     uintptr_t base = MTP_OBSERVE(span->base);
-    struct mtp_sighting sighting = {.range = {base, base + MTP_OBSERVE(span->size)},
-                                    .span = span,
-                                    .has_memory = !load_relaxed(&span->lacks_memory)};
+    struct mtp_heap_entry entry = {.range = {base, base + MTP_OBSERVE(span->size)},
+                                   .span = span,
+                                   .has_memory = !load_relaxed(&span->lacks_memory)};
     struct mtp_chunk *chunk = MTP_OBSERVE(span->chunk);
     if (!chunk) /* its page has just gone back to the kernel */
         return;
-    note_chunk(&sighting, chunk);
+    note_chunk(&entry, chunk);
     if (load_acquire(&span->arena) && MTP_OBSERVE(span->base) == base &&
-        base >= sighting.chunk_range.start && sighting.range.end <= sighting.chunk_range.end)
-        visit->visit(visit->context, &sighting);
+        base >= entry.chunk_range.start && entry.range.end <= entry.chunk_range.end)
+        visit->visit(visit->context, &entry);
 }
 
 void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context)

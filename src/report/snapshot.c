@@ -73,7 +73,7 @@ static void order_streams_by_id(struct survey *survey)
 /* ---- Spans ---- */
 
 /* Returns its bytes. */
-static size_t note_region(struct survey *survey, const struct mtp_sighting *span,
+static size_t note_region(struct survey *survey, const struct mtp_heap_entry *span,
                           struct mtp_region region)
 {
     region.chunk_base = span->chunk_range.start;
@@ -93,7 +93,7 @@ static bool is_withheld(struct mtp_domain *domain, const struct mtp_claimant *cl
     return false;
 }
 
-static void note_claimed(struct survey *survey, const struct mtp_sighting *span)
+static void note_claimed(struct survey *survey, const struct mtp_heap_entry *span)
 {
     struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
     size_t bytes = note_region(
@@ -131,7 +131,7 @@ static size_t count_live(struct survey *survey, const struct mtp_block *first, u
     return live;
 }
 
-static void note_blocks(struct survey *survey, const struct mtp_sighting *span,
+static void note_blocks(struct survey *survey, const struct mtp_heap_entry *span,
                         const struct mtp_block *first)
 {
     struct mtp_region region = {0};
@@ -148,7 +148,7 @@ static void note_blocks(struct survey *survey, const struct mtp_sighting *span,
     note_region(survey, span, region);
 }
 
-static void note_span(void *context, const struct mtp_sighting *span)
+static void note_span(void *context, const struct mtp_heap_entry *span)
 {
     struct survey *survey = context;
     struct mtp_block first;

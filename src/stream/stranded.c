@@ -6,7 +6,7 @@ void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size)
     atomic_store(state, MTP_STATE_STRANDED);
 }
 
-static void mark_seen(void *context, const struct mtp_sighting *span)
+static void mark_seen(void *context, const struct mtp_heap_entry *span)
 {
     (void)context;
     struct mtp_block first;
@@ -18,7 +18,7 @@ static void mark_seen(void *context, const struct mtp_sighting *span)
     }
 }
 
-static void free_seen(void *context, const struct mtp_sighting *span)
+static void free_seen(void *context, const struct mtp_heap_entry *span)
 {
     struct mtp_lanes *lanes = context;
     struct mtp_block first;

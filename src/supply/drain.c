@@ -21,7 +21,7 @@ struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
                               .deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING)};
 }
 
-static bool has_returnable_memory(const struct mtp_sighting *span)
+static bool has_returnable_memory(const struct mtp_heap_entry *span)
 {
     return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_VACANCY;
 }
@@ -37,7 +37,7 @@ struct choice {
 };
 
 /* Only free bytes count, so that a model's weights do not use up a turn. */
-static void widen_window(void *context, const struct mtp_sighting *seen)
+static void widen_window(void *context, const struct mtp_heap_entry *seen)
 {
     struct choice *choice = context;
     if (!has_returnable_memory(seen) || seen->range.end <= choice->drain->cursor ||
@@ -93,7 +93,7 @@ struct pass {
     size_t busy;     /* and the rest */
 };
 
-static void withhold_if_in_window(void *context, const struct mtp_sighting *span)
+static void withhold_if_in_window(void *context, const struct mtp_heap_entry *span)
 {
     struct pass *pass = context;
     if (!has_returnable_memory(span) || span->range.end <= pass->window.start ||

@@ -29,7 +29,7 @@ static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
 
 /* A taken span that is neither a block nor a slab has no owner left. One that is only partly in the
  * map is left alone. */
-static void examine(void *context, const struct mtp_sighting *copy)
+static void examine(void *context, const struct mtp_heap_entry *copy)
 {
     struct walk *walk = context;
     struct mtp_span *span = copy->span;
