@@ -6,84 +6,12 @@
 
 #include <time.h>
 
-enum {
-    NUMBERS_FOR_GROWTH = 32
-};
-
 MTP_THREAD_LOCAL unsigned mtp_holds_given_up;
-
-/* ---- Copies ---- */
-
-static size_t size_of_copy(size_t capacity)
-{
-    return sizeof(struct mtp_copy) + mtp_space_tables_size(capacity);
-}
-
-/* Few entries of the log are ever touched. */
-static size_t resident_size(const struct mtp_copy *copy)
-{
-    return (size_t)((const char *)copy->space.log - (const char *)copy);
-}
-
-static struct mtp_copy *map_copy(struct mtp_arena *arena, size_t capacity, size_t number)
-{
-    struct mtp_copy *copy = mtp_meta_alloc_sparse(arena->settings.meta, size_of_copy(capacity));
-    if (!copy)
-        return NULL;
-    store_relaxed(&copy->is_in_use, true);
-    mtp_space_init(&copy->space, capacity, &arena->settings);
-    for (; number < MTP_MOST_COPIES; number++) {
-        struct mtp_copy *none = NULL;
-        copy->number = number;
-        if (compare_swap(&arena->copies[number], &none, copy))
-            return copy;
-    }
-    return NULL;
-}
-
-/* An empty one, or NULL for lack of metadata. */
-static struct mtp_space *take_copy(struct mtp_arena *arena, size_t capacity)
-{
-    struct mtp_copy *copy = NULL;
-    size_t number = 0;
-    size_t most = MTP_MOST_COPIES;
-    for (; number < MTP_MOST_COPIES && (copy = load_acquire(&arena->copies[number])); number++) {
-        if (copy->space.capacity != capacity)
-            continue;
-        if (!load_relaxed(&copy->is_in_use) && !atomic_exchange(&copy->is_in_use, true))
-            break;
-        /* The last numbers are for new capacities, so that steals can never stop the growth. */
-        most = MTP_MOST_COPIES - NUMBERS_FOR_GROWTH;
-    }
-    if (number == MTP_MOST_COPIES || (!copy && number >= most))
-        return NULL;
-    if (copy)
-        mtp_space_clear(&copy->space);
-    else if (!(copy = map_copy(arena, capacity, number)))
-        return NULL;
-    if (!copy->is_resident)
-        add_relaxed(&arena->settings.meta->bytes, resident_size(copy));
-    copy->is_resident = true;
-    return &copy->space;
-}
-
-/* Its pages go back to the kernel, unless it is one of the few small ones that steals go round. */
-void mtp_arena_retire(struct mtp_space *space)
-{
-    struct mtp_copy *copy = mtp_copy_of(space);
-    mtp_space_free_indexes(space);
-    if (space->capacity > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE || copy->number >= MTP_RESIDENT_COPIES) {
-        mtp_os_discard_zeroes(copy + 1, size_of_copy(space->capacity) - sizeof *copy);
-        sub_relaxed(&space->settings.meta->bytes, resident_size(copy));
-        copy->is_resident = false;
-    }
-    store_release(&copy->is_in_use, false); /* pairs with the exchange in take_copy() */
-}
 
 bool mtp_arena_init(struct mtp_arena *arena)
 {
     store_relaxed(&arena->stalled_word, UINT64_MAX);
-    return take_copy(arena, MTP_FEWEST_SLOTS) != NULL;
+    return mtp_arena_take_copy(arena, MTP_FEWEST_SLOTS) != NULL;
 }
 
 /* ---- Stealing ---- */
@@ -120,7 +48,7 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
 {
     const struct mtp_space *old = mtp_arena_space(arena, word);
     bool may_be_full = MTP_OBSERVE(old->slots_used) == old->capacity;
-    struct mtp_space *space = take_copy(arena, old->capacity << may_be_full);
+    struct mtp_space *space = mtp_arena_take_copy(arena, old->capacity << may_be_full);
     if (!space)
         return NULL;
     mtp_space_copy_facts(space, old, word);
@@ -132,7 +60,7 @@ static void move_to(struct mtp_arena *arena, struct mtp_space *old, struct mtp_s
                     uint64_t word)
 {
     mtp_commit(arena, begin(space, word));
-    mtp_arena_retire(old);
+    mtp_arena_discard_copy(old);
 }
 
 static uint64_t nanoseconds(void)
@@ -253,7 +181,7 @@ bool mtp_arena_shrink(struct mtp_arena *arena)
         return false;
     size_t capacity = capacity_for(hold.space);
     struct mtp_space *smaller =
-        capacity <= hold.space->capacity / 4 ? take_copy(arena, capacity) : NULL;
+        capacity <= hold.space->capacity / 4 ? mtp_arena_take_copy(arena, capacity) : NULL;
     if (smaller)
         mtp_space_pack_facts(smaller, hold.space);
     if (smaller && index_facts(arena, smaller, hold.word))
@@ -284,15 +212,14 @@ bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
 }
 
 /* Nobody else is left, so a vanished holder's operation is undone in place, which needs no
- * metadata. The indexes of claims that it had are lost. */
+ * metadata. The indexes of claims that it had are lost, and so are the copies that thieves had. */
 void mtp_arena_after_fork(struct mtp_arena *arena)
 {
     uint64_t word = load_relaxed(&arena->word);
     struct mtp_space *space = mtp_arena_space(arena, word);
     store_relaxed(&arena->thieves, 0);
-    struct mtp_copy *copy;
-    for (size_t i = 0; i < MTP_MOST_COPIES && (copy = load_relaxed(&arena->copies[i])); i++)
-        store_relaxed(&copy->is_in_use, &copy->space == space);
+    for (size_t number = 0; number < MTP_MOST_COPIES; number++)
+        store_relaxed(&arena->is_in_use[number], number == mtp_copy_of(space)->number);
     if (!(word & MTP_HELD))
         return;
     mtp_space_copy_facts(space, space, word);

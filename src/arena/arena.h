@@ -42,13 +42,14 @@ enum {
     MTP_WORD_SPARE = 1 << 10,
     MTP_WORD_COMMIT = 1 << 17,
     MTP_MOST_COPIES = MTP_WORD_SPARE / MTP_WORD_COPY,
-    MTP_MOST_SPARES = MTP_WORD_COMMIT / MTP_WORD_SPARE - 1
+    MTP_MOST_SPARES = MTP_WORD_COMMIT / MTP_WORD_SPARE - 1,
+    MTP_CAPACITY_BITS = 40 /* there is no room for the tables of more slots than that */
 };
 
 struct mtp_copy {
-    uint64_t number;
-    _Atomic bool is_in_use;
-    bool is_resident;
+    struct mtp_link link; /* among the unused ones */
+    struct mtp_arena *arena;
+    uint64_t number; /* by which the word can name it */
     /* A stack of the heap's spare records. The word has its height, and no operation both pushes
      * and pops, so it needs no log. */
     void *spares[MTP_MOST_SPARES];
@@ -57,7 +58,7 @@ struct mtp_copy {
 
 struct mtp_arena {
     _Atomic uint64_t word;
-    _Atomic(struct mtp_copy *) copies[MTP_MOST_COPIES]; /* each is set once */
+    _Atomic(struct mtp_copy *) copies[MTP_MOST_COPIES]; /* the last to have had each number */
 
     struct mtp_arena_settings settings MTP_OWN_LINE;
     uint8_t number; /* in its heap */
@@ -66,7 +67,11 @@ struct mtp_arena {
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last that a thread gave up on */
     _Atomic unsigned thieves;
-    struct mtp_inbox leftovers; /* heap/give.c's */
+    /* copies.c's. */
+    _Atomic bool is_in_use[MTP_MOST_COPIES];
+    _Atomic(struct mtp_copy *) resident_copy;          /* unused, but with its pages */
+    struct mtp_stack unused_copies[MTP_CAPACITY_BITS]; /* by the logarithm of their capacity */
+    struct mtp_inbox leftovers;                        /* heap/give.c's */
     /* heap/lending.c's. */
     _Atomic size_t loans;  /* spans that its threads have taken from other arenas */
     _Atomic bool has_lent; /* it lost a stretch of addresses, and has not grown since */
@@ -103,7 +108,13 @@ static inline struct mtp_space *mtp_arena_space(struct mtp_arena *arena, uint64_
 /* `space` is that of a hold on this word which has no room, or NULL. */
 struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space, uint64_t word,
                                 enum mtp_insistence insistence);
+
+/* An empty copy, or NULL for lack of metadata or of a number. */
+struct mtp_space *mtp_arena_take_copy(struct mtp_arena *arena, size_t capacity);
+/* These end the use of a copy that is not the current one. The second is for a capacity that the
+ * arena has left behind. */
 void mtp_arena_retire(struct mtp_space *space);
+void mtp_arena_discard_copy(struct mtp_space *space);
 
 /* The space has room for another extent, unless there is no metadata for that. */
 MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena, enum mtp_insistence insistence)

@@ -102,7 +102,6 @@ enum {
     MTP_LOPSIDED_DIVISOR = 3,
     MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
     MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
-    MTP_RESIDENT_COPIES = 4,
     MTP_CLAIMS_AN_OPERATION = 64,
     /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
      * tests/pool/trim.test. */

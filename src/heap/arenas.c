@@ -58,8 +58,7 @@ static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_a
 {
     for (mtp_group_set rest = mtp_groups_beside(old->number); rest; rest &= rest - 1) {
         struct mtp_arena *arena = mtp_arena_open(heap, lowest_bit(rest));
-        if (!mtp_arena_is_large(arena) &&
-            load_relaxed(&heap->homes[load_relaxed(&arena->group)]) != arena)
+        if (!mtp_arena_is_large(arena) && !mtp_arena_is_a_home(heap, arena))
             return arena;
     }
     unsigned number;
@@ -68,11 +67,14 @@ static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_a
 
 /* A heap that was filled before its threads began to collide lies in one large arena, and each
  * stall there would hold up all of them. So they move to a small one, which borrows only as much as
- * they turn out to need. Where several arenas are large already, one more would not help. */
+ * they turn out to need. If that grows large too, or other arenas are, another move would not help.
+ */
 void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home)
 {
     unsigned group = mtp_home_group(&heap->settings);
-    struct mtp_arena *successor = has_most_extents(heap, home) ? find_new_home(heap, home) : NULL;
+    if (home->number != group || !has_most_extents(heap, home))
+        return;
+    struct mtp_arena *successor = find_new_home(heap, home);
     if (successor && compare_swap(&heap->homes[group], &home, successor))
         store_relaxed(&successor->group, (uint8_t)group);
 }
@@ -103,7 +105,7 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
     store_relaxed(&heap->window_size, 0);
     store_relaxed(&heap->range_readers, 0);
     store_relaxed(&heap->filers, 0);
-    heap->descriptors.sweeping = (struct mtp_lock){0};
+    heap->handing_over = heap->descriptors.sweeping = (struct mtp_lock){0};
 }
 
 /* ---- Descriptors ---- */

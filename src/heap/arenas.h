@@ -25,6 +25,11 @@ static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
     return likely(home) ? home : mtp_arena_first_home(heap, group);
 }
 
+static inline bool mtp_arena_is_a_home(struct mtp_heap *heap, struct mtp_arena *arena)
+{
+    return load_relaxed(&heap->homes[load_relaxed(&arena->group)]) == arena;
+}
+
 /* For when a thread has given up on its home, because the holder has stalled. */
 void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home);
 

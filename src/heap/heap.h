@@ -30,6 +30,7 @@ struct mtp_heap {
     _Atomic unsigned filers;         /* threads that have leftovers in hand */
     _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
     _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
+    struct mtp_lock handing_over;    /* nobody waits for it */
     struct mtp_claimant withheld;    /* see mtp_heap_withhold() */
 };
 

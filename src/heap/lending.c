@@ -87,19 +87,24 @@ static struct mtp_range stretch_to_lend(struct mtp_heap *heap, const struct mtp_
         min_size(all.end, align_up(mtp_span_end(span) + reach, unit))};
 }
 
+/* Only one thread hands over at a time. A crowd of them would undo each other's work, and cause
+ * more loans and more stalls until no thread did anything else. */
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
                         struct mtp_span *span, const struct mtp_shape *shape, bool has_waited)
 {
-    if (!has_waited && add_relaxed(&borrower->loans, 1) <
-                           max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)))
+    size_t loans = add_relaxed(&borrower->loans, 1);
+    bool is_due = loans >= max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)) ||
+                  (has_waited && !mtp_arena_is_a_home(heap, lender));
+    if (!is_due || !mtp_try_lock(&heap->handing_over))
         return;
     store_relaxed(&heap->loans_owed, 0);
-    store_relaxed(&borrower->loans, 0);
     store_relaxed(&lender->has_lent, true);
     atomic_store(&heap->has_cuts, true);
     struct move move = {heap, lender, borrower, stretch_to_lend(heap, span), shape, 0};
     mtp_arena_visit(lender, move_extent, &move);
     move_spans(&move);
+    store_relaxed(&borrower->loans, 0);
+    mtp_unlock(&heap->handing_over);
 }
 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)

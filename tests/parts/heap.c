@@ -288,6 +288,32 @@ static void copies_that_are_abandoned_or_too_large_go_back(void)
     check_invariants();
 }
 
+static void rob_many_holders(void)
+{
+    static struct mtp_hold stalled[MTP_MOST_COPIES - 2];
+    for (size_t i = 0; i < countof(stalled); i++) {
+        mtp_commit(arenas[0], mtp_hold(arenas[0], MTP_INSIST));
+        stalled[i] = stall_after_cutting(arenas[0]);
+    }
+    check_invariants();
+    for (size_t i = 0; i < countof(stalled); i++)
+        CHECK(!mtp_commit(arenas[0], stalled[i]));
+}
+
+static void an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had(void)
+{
+    struct mtp_span *spans[4 * MTP_FEWEST_SLOTS];
+    chunk.usable.end = BASE + 2 * countof(spans) * UNIT;
+    open_heap();
+    rob_many_holders();
+    for (size_t i = 0; i < countof(spans); i++)
+        CHECK((spans[i] = mtp_heap_take_simple(&heap, UNIT, NULL)));
+    for (size_t i = 0; i < countof(spans); i += 2)
+        mtp_heap_give(&heap, spans[i], NULL);
+    CHECK_EQ(mtp_arena_peek(arenas[0])->extents[MTP_HOLE], countof(spans) / 2 + 1);
+    rob_many_holders();
+}
+
 static void a_span_freed_in_a_window_is_withheld_at_once(void)
 {
     open_heap();
@@ -402,6 +428,7 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(threads_leave_a_large_arena_that_stalls_and_take_what_they_need),
          TAP_CASE(claims_in_a_stalled_arena_pass_on_when_they_are_needed),
          TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
+         TAP_CASE(an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had),
          TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
          TAP_CASE(a_chunk_added_in_a_gap_is_no_part_of_the_window),
          TAP_CASE(a_withheld_chunk_is_unused_once_it_is_whole),
