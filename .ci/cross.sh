@@ -16,6 +16,7 @@ DATA_LIMIT=$((8 << 30))
 LEFT_OUT=(
     %/fork.test                                    # qemu 7.2 aborts if the child starts a thread
     %/fork_order.test                              # the same
+    %/interruptions.test                           # the same, and it ignores MADV_WIPEONFORK
     %/destroy.test %/query.test %/thread_life.test # thousands of mappings or threads take minutes
     %/own_rcu.test %/trim.test                     # their bounds on metadata need addresses reused
 )
