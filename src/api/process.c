@@ -84,6 +84,7 @@ __attribute__((constructor(101))) static void on_load(void)
     int saved_errno = errno;
     mtp_notice_fork();
     mtp_topology_prepare();
+    mtp_os_address_space_limit();
     mtp_os_prepare_barrier();
     pthread_atfork(NULL, NULL, in_child_of_fork);
     errno = saved_errno;

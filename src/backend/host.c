@@ -11,7 +11,7 @@
 enum {
     HOST_ALIGNMENT = 16,
     SMALLEST_GRANULE = 32 << 10,
-    /* Every machine has this much, so smaller requests skip the system call that asks. */
+    /* Every machine has this much, so smaller requests skip the system calls that ask. */
     SURELY_PLAUSIBLE = 64 << 20
 };
 
@@ -65,12 +65,14 @@ static size_t granularity(void)
     return max_size(mtp_os_page_size(), SMALLEST_GRANULE);
 }
 
-/* This is the check that MAP_NORESERVE turns off. */
-static bool exceeds_the_machine(size_t size)
+/* MAP_NORESERVE turns off the kernel's check of whether a request could ever be backed. */
+static mtpool_status ask_whether_it_fits(size_t size)
 {
-    struct sysinfo machine;
-    return size > SURELY_PLAUSIBLE && sysinfo(&machine) == 0 &&
-           size / machine.mem_unit > machine.totalram + machine.totalswap;
+    void *trial;
+    mtpool_status status = map(size, 0, &trial);
+    if (status == MTPOOL_OK)
+        munmap(trial, size);
+    return status;
 }
 
 /* A range is writable from the start. Changing the protection of its parts would split it into as
@@ -78,12 +80,11 @@ static bool exceeds_the_machine(size_t size)
 static mtpool_status host_reserve(void *context, size_t size, void **base)
 {
     (void)context;
-    if (exceeds_the_machine(size))
-        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
-                              "%zu bytes exceed this machine's memory and swap", size);
     size_t granule = granularity();
     void *mapping;
-    mtpool_status status = map(size + granule, MAP_NORESERVE, &mapping);
+    mtpool_status status = size > SURELY_PLAUSIBLE ? ask_whether_it_fits(size) : MTPOOL_OK;
+    if (status == MTPOOL_OK)
+        status = map(size + granule, MAP_NORESERVE, &mapping);
     if (status != MTPOOL_OK)
         return status;
     size_t lead = -(uintptr_t)mapping & (granule - 1);

@@ -101,10 +101,15 @@ size_t mtp_os_page_size(void)
     return (size_t)getpagesize();
 }
 
-size_t mtp_os_page_faults(void)
+/* This requeues no waiter, but first compares the word with 0. */
+bool mtp_os_word_is_set(uintptr_t address)
 {
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_minflt : 0;
+    int saved_errno = errno;
+    bool differs =
+        syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, address, 0) < 0 &&
+        errno == EAGAIN;
+    errno = saved_errno;
+    return differs;
 }
 
 bool mtp_os_mappings_come_locked(void)
@@ -120,11 +125,15 @@ bool mtp_os_mappings_come_locked(void)
 
 size_t mtp_os_address_space_limit(void)
 {
-    struct rlimit all = {.rlim_cur = RLIM_INFINITY};
-    struct rlimit writable = all;
-    getrlimit(RLIMIT_AS, &all);
-    getrlimit(RLIMIT_DATA, &writable);
-    return min_size(all.rlim_cur, writable.rlim_cur);
+    static _Atomic size_t limit;
+    if (!atomic_load(&limit)) {
+        struct rlimit all = {.rlim_cur = RLIM_INFINITY};
+        struct rlimit writable = all;
+        getrlimit(RLIMIT_AS, &all);
+        getrlimit(RLIMIT_DATA, &writable);
+        atomic_store(&limit, min_size(all.rlim_cur, writable.rlim_cur));
+    }
+    return atomic_load(&limit);
 }
 
 uint64_t mtp_os_coarse_time(void)

@@ -33,11 +33,13 @@ bool mtp_os_discard(uintptr_t start, size_t size);
 void *mtp_os_remap(void *base, size_t old_size, size_t size);
 bool mtp_os_is_unmapped(const void *address);
 size_t mtp_os_page_size(void);
-/* The whole process's minor faults. */
-size_t mtp_os_page_faults(void);
+/* Whether the aligned 32 bits at an address are readable and not zero. The kernel reads them, so it
+ * is safe whatever the program has done to the page. */
+bool mtp_os_word_is_set(uintptr_t address);
 /* As after mlockall(MCL_FUTURE), when the kernel fills every mapping at once. */
 bool mtp_os_mappings_come_locked(void);
-/* The lower of RLIMIT_AS and RLIMIT_DATA, or SIZE_MAX for none. */
+/* The lower of RLIMIT_AS and RLIMIT_DATA, or SIZE_MAX for none. It asks only once, as the library
+ * is loaded, because a sandbox that the program enters later may forbid the call. */
 size_t mtp_os_address_space_limit(void);
 
 /* Nanoseconds, good to a few milliseconds, without a system call. */

@@ -186,7 +186,10 @@ enum {
     MTP_FULL_RANGES = 64,
     /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
-    MTP_LOCKED_RANGE_DIVISOR = 8,
+    /* They double up to the first size, and are later this part of the pool, which bounds what is
+     * charged beyond the live bytes: tests/malloc/guest.c, against `make bench-malloc`, buffers. */
+    MTP_AMPLE_HOST_RANGE = 48 << 20,
+    MTP_HOST_RANGE_DIVISOR = 6,
     /* Under RLIMIT_AS, the most that a range takes beyond its request: tests/malloc/guest.c. */
     MTP_LIMITED_RANGE_DIVISOR = 64,
     /* The same for a device: `.ci/run cross`. */
@@ -224,15 +227,14 @@ enum {
 /* ---- Host pages ---- */
 
 enum {
-    /* Small pages that a trial commits before it is judged, and before it is given up. */
-    MTP_SHORTEST_TRIAL = 1 << 20,
-    MTP_LONGEST_TRIAL = 8 << 20,
-    /* What a passed trial earns in huge pages, which is what a program that turns sparse can lose:
-     * tests/malloc/pages.c, against `make bench-malloc`, buffers. */
-    MTP_LEAST_CREDIT = 8 << 20,
-    MTP_CREDIT_DIVISOR = 16,
-    MTP_LARGEST_CREDIT = 64 << 20,
-    MTP_FILLED_BLOCKS_TO_TRUST = 2,
+    /* A thread samples one block in so many fresh bytes, at so many words, of which so many must
+     * have been written: tests/malloc/pages.c. */
+    MTP_BYTES_A_SAMPLE = 1 << 20,
+    MTP_WORDS_A_SAMPLE = 8,
+    MTP_WORDS_FOR_DENSE = 3,
+    /* The most that a program which turns sparse can lose, unless its dense blocks were larger:
+     * the same, against `make bench-malloc`, buffers. */
+    MTP_HUGE_BYTES_A_BLOCK = 32 << 20,
     /* Zeroing meets this many zero pages in a row before it takes the next stretch for untouched:
      * tests/malloc/pages.c. */
     MTP_ZERO_PAGES_TO_DISCARD = 8,

@@ -105,6 +105,14 @@ static inline bool mtp_release_waits_for_device(const mtpool *pool)
     return pool->store.backend.synchronize != NULL;
 }
 
+/* What the back end has left, if it will say. The host is not asked: its free memory does not
+ * decide what the kernel grants, and a sandbox may forbid the call. */
+static inline bool mtp_ask_memory_left(mtpool *pool, size_t *available, size_t *total)
+{
+    return !pool->is_host_memory && pool->store.backend.memory_info &&
+           MTP_STORE_CALL(&pool->store, memory_info, available, total) == MTPOOL_OK;
+}
+
 static inline enum mtp_slot mtp_slot_of(const mtpool *pool, const struct mtp_lane *lane)
 {
     return lane == &pool->lanes.plain ? pool->slot : MTP_SLOT_STREAM;

@@ -108,29 +108,38 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
     return max_size(least, size);
 }
 
-/* Address space is cheap, and a block can grow in place only within its range. But the kernel fills
- * the whole of a locked mapping, and may have been told to allow little. */
-size_t mtp_range_size_for(mtpool *pool, size_t least)
+/* Holes merge only within a range, so it has room for several requests. But under
+ * vm.overcommit_memory=2 all of it is charged to the machine, and the kernel fills the whole of a
+ * locked one. */
+static size_t host_range_size(mtpool *pool, size_t least, size_t held)
 {
-    size_t granule = pool->store.backend.granularity;
-    size_t held = load_relaxed(&pool->store.reserved);
-    /* A program may have thousands of private pools or streams, each with a range. Those must not
-     * use up its addresses. */
+    if (mtp_os_mappings_come_locked())
+        return max_size(held / MTP_HOST_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
+    size_t for_growth =
+        max_size(min_size(2 * held, MTP_AMPLE_HOST_RANGE), held / MTP_HOST_RANGE_DIVISOR);
+    size_t for_request = least + min_size(3 * least, (size_t)4 * MTP_AMPLE_HOST_RANGE);
+    return max_size(max_size(for_growth, for_request), MTP_FIRST_HOST_RANGE);
+}
+
+/* A device's addresses are cheap. But a program may have thousands of private pools or streams,
+ * each with a range, and those must not use them up. */
+static size_t device_range_size(mtpool *pool, size_t least, size_t held)
+{
     size_t ranges = load_relaxed(&pool->store.chunks) +
                     (pool->lender ? load_relaxed(&pool->lender->store.borrowers) : 0);
     size_t granules = MTP_GRANULES_A_RANGE / (1 + ranges / MTP_FULL_RANGES);
-    size_t size = pool->is_host_memory
-                      ? max_size(max_size(MTP_FIRST_HOST_RANGE, 2 * least), 2 * held)
-                      : max_size(max_size(granules * granule, 4 * least),
-                                 ranges < MTP_FULL_RANGES ? 2 * held : 0);
-    if (pool->is_host_memory && mtp_os_mappings_come_locked())
-        size = max_size(held / MTP_LOCKED_RANGE_DIVISOR, mtp_option(pool, MTP_MIN_CHUNK));
-    /* The unused end of a range counts against RLIMIT_AS, so the range is a whole number of
-     * requests. */
+    return max_size(max_size(granules * pool->store.backend.granularity, 4 * least),
+                    ranges < MTP_FULL_RANGES ? 2 * held : 0);
+}
+
+size_t mtp_range_size_for(mtpool *pool, size_t least)
+{
+    size_t held = load_relaxed(&pool->store.reserved);
+    size_t size = (pool->is_host_memory ? host_range_size : device_range_size)(pool, least, held);
     size_t most =
         mtp_os_address_space_limit() /
         (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : MTP_LIMITED_DEVICE_RANGE_DIVISOR);
-    if (size > most)
-        size = most - most % least;
-    return max_size(least, align_down(size, granule));
+    size = min_size(size, most);
+    /* The unused end of a range counts against RLIMIT_AS, so it is a whole number of requests. */
+    return max_size(least, size - size % least);
 }

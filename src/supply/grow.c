@@ -23,7 +23,7 @@ mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_l
     struct mtp_chunk *chunk = lease->span->chunk;
     mtpool_status status = mtp_store_commit(&pool->store, chunk, lease->range, fresh);
     if (status == MTPOOL_OK) {
-        mtp_huge_pages_after_commit(pool, heap, lease->span, *fresh);
+        mtp_huge_pages_after_commit(pool, heap, lease, *fresh);
         add_relaxed(&mtp_supply_of(pool)->growth.bytes, mtp_range_size(*fresh));
     }
     mtp_heap_end_lease(heap, lease, status == MTPOOL_OK);

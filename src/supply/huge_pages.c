@@ -17,7 +17,7 @@ size_t mtp_huge_pages_commit_unit(mtpool *pool, struct mtp_heap *heap)
 {
     if (holds_slabs(pool, heap))
         return mtp_heap_taken_bytes(heap) >= MTP_HUGE_PAGE ? MTP_HUGE_PAGE : MTP_HUGE_PAGE / 16;
-    return load_relaxed(&state_of(pool)->credit) ? MTP_HUGE_PAGE : 1;
+    return load_relaxed(&state_of(pool)->most_bytes) ? MTP_HUGE_PAGE : 1;
 }
 
 /* ---- Frames ---- */
@@ -61,75 +61,34 @@ void mtp_huge_pages_break_up(struct mtp_chunk *chunk, struct mtp_range pages)
     advise(chunk, frames_around(chunk, pages), false);
 }
 
-/* ---- Trials ---- */
+/* ---- Samples ---- */
 
-void mtp_huge_pages_discount(mtpool *pool, size_t bytes)
+static bool is_dense(struct mtp_range block)
 {
-    /* Past this the trial has failed anyway, and threads need not go on writing to one line. */
-    struct mtp_huge_pages *state = state_of(pool);
-    size_t trial = load_relaxed(&state->trial_bytes);
-    if (trial && load_relaxed(&state->other_bytes) <= 2 * max_size(trial, MTP_LONGEST_TRIAL))
-        add_relaxed(&state->other_bytes, bytes);
+    size_t stride = mtp_range_size(block) / MTP_WORDS_A_SAMPLE;
+    unsigned written = 0;
+    for (size_t i = 0; i < MTP_WORDS_A_SAMPLE && written < MTP_WORDS_FOR_DENSE; i++)
+        written += mtp_os_word_is_set(block.start +
+                                      align_down(i * stride + stride / 2, MTP_SMALLEST_PAGE));
+    return written == MTP_WORDS_FOR_DENSE;
 }
 
-static void pass(struct mtp_huge_pages *state)
+/* Another thread may still be filling its block, so each judges only its own. One that has been
+ * freed since proves nothing. */
+static void take_sample(mtpool *pool, struct mtp_range new_block, size_t fresh_bytes)
 {
-    size_t credit = min_size(state->dense_bytes / MTP_CREDIT_DIVISOR, MTP_LARGEST_CREDIT);
-    store_relaxed(&state->credit, max_size(credit, MTP_LEAST_CREDIT));
-    state->filled++;
-}
-
-/* Too many faults prove as little as too few, since some are for other memory. */
-static void judge(struct mtp_huge_pages *state)
-{
-    size_t trial = load_relaxed(&state->trial_bytes);
-    if (trial < MTP_SHORTEST_TRIAL)
-        return;
-    size_t touched =
-        subtract_or_zero((mtp_os_page_faults() - state->faults_before_trial) * mtp_os_page_size(),
-                         load_relaxed(&state->other_bytes));
-    bool is_enough = touched >= trial - trial / 4;
-    if (is_enough && touched <= trial + trial / 2)
-        pass(state);
-    else if (is_enough || trial >= MTP_LONGEST_TRIAL)
-        state->dense_bytes = state->filled = 0;
-    else
-        return; /* the program may not have got to them yet */
-    store_relaxed(&state->trial_bytes, 0);
-}
-
-/* Gives the frames that get huge pages. The rest of `fresh` goes on trial. */
-static struct mtp_range grant(struct mtp_huge_pages *state, size_t size, struct mtp_range fresh)
-{
-    size_t credit = load_relaxed(&state->credit);
-    if (credit < mtp_range_size(fresh))
-        judge(state);
-    credit = load_relaxed(&state->credit);
-    if (size != state->last_size)
-        state->filled = 0;
-    state->last_size = size;
-    state->dense_bytes += mtp_range_size(fresh);
-
-    /* Blocks larger than any credit are trusted after their like, but for the end of each. */
-    size_t most = credit && state->filled >= MTP_FILLED_BLOCKS_TO_TRUST
-                      ? max_size(credit, subtract_or_zero(size, 2 * MTP_HUGE_PAGE))
-                      : credit;
-    struct mtp_range frames = frames_within(fresh);
-    frames.end = min_size(frames.end, frames.start + align_up(most, MTP_HUGE_PAGE));
-    store_relaxed(&state->credit, subtract_or_zero(credit, mtp_range_size(frames)));
-
-    /* A trial that began before the credit ran out would judge the past, and earn a program that
-     * has turned sparse a second one. */
-    if (load_relaxed(&state->credit)) {
-        store_relaxed(&state->trial_bytes, 0);
-        return frames;
+    static MTP_THREAD_LOCAL struct mtp_range sampled;
+    static MTP_THREAD_LOCAL size_t bytes_since;
+    struct mtp_block block;
+    if (bytes_since >= MTP_BYTES_A_SAMPLE) {
+        size_t most = max_size(mtp_range_size(sampled), MTP_HUGE_BYTES_A_BLOCK);
+        if (mtp_block_find(&pool->store.map, sampled.start, &block))
+            store_relaxed(&state_of(pool)->most_bytes, is_dense(sampled) ? most : 0);
+        bytes_since = 0;
     }
-    if (!load_relaxed(&state->trial_bytes)) {
-        state->faults_before_trial = mtp_os_page_faults();
-        store_relaxed(&state->other_bytes, 0);
-    }
-    add_relaxed(&state->trial_bytes, mtp_range_size(fresh) - mtp_range_size(frames));
-    return frames;
+    if (!bytes_since)
+        sampled = new_block;
+    bytes_since += fresh_bytes;
 }
 
 /* A frame that has been thinned out gets them again once it is whole. */
@@ -145,11 +104,11 @@ static struct mtp_range whole_frames(const struct mtp_chunk *chunk, struct mtp_r
     return frames_within(fresh);
 }
 
-void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp_span *span,
+void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, const struct mtp_lease *lease,
                                  struct mtp_range fresh)
 {
     struct mtp_huge_pages *state = state_of(pool);
-    struct mtp_chunk *chunk = span->chunk;
+    struct mtp_chunk *chunk = lease->span->chunk;
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_chunk_is_virtual(chunk) ||
         !mtp_range_size(fresh))
         return;
@@ -157,12 +116,11 @@ void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, struct mtp
     if (holds_slabs(pool, heap)) {
         if (mtp_heap_taken_bytes(heap) > MTP_HUGE_PAGE)
             frames = whole_frames(chunk, fresh);
-        mtp_huge_pages_discount(pool, mtp_range_size(fresh) - mtp_range_size(frames_within(fresh)));
-    } else if (mtp_try_lock(&state->lock)) {
-        frames = grant(state, span->size, fresh);
-        mtp_unlock(&state->lock);
     } else {
-        mtp_huge_pages_discount(pool, mtp_range_size(fresh));
+        take_sample(pool, lease->block, mtp_range_size(fresh));
+        frames = frames_within(fresh);
+        frames.end = min_size(
+            frames.end, frames.start + align_up(load_relaxed(&state->most_bytes), MTP_HUGE_PAGE));
     }
     advise(chunk, frames, true);
 }

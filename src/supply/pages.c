@@ -40,7 +40,6 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
     size_t page = mtp_os_page_size();
     size_t stretch = MTP_FIRST_DISCARD;
     size_t zeroes_in_a_row = 0;
-    size_t zeroes = 0;
     uintptr_t used_from = range.start; /* pages that need zeroing are done together */
     for (uintptr_t at = range.start; at < range.end;) {
         uintptr_t end = min_size(align_down(at, page) + page, range.end);
@@ -52,7 +51,6 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
         }
         memset((void *)used_from, 0, at - used_from);
         used_from = at = end;
-        zeroes += page;
         if (++zeroes_in_a_row < MTP_ZERO_PAGES_TO_DISCARD || range.end - at < MTP_FIRST_DISCARD ||
             load_relaxed(&pool->keeps_pages))
             continue;
@@ -64,8 +62,6 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
         stretch *= 2;
     }
     memset((void *)used_from, 0, subtract_or_zero(range.end, used_from));
-    if (zeroes)
-        mtp_huge_pages_discount(pool, zeroes);
 }
 
 /* ---- Moving ---- */

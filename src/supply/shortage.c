@@ -57,7 +57,6 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
 void mtp_explain_shortage(const struct mtp_request *request, mtpool_status status, bool has_pending)
 {
     mtpool *pool = request->pool;
-    struct mtp_store *store = &pool->store;
     add_relaxed(&pool->failed_allocs, !(request->flags & MTP_SPECULATIVE));
     char cause[MTP_CAUSE_SIZE + sizeof ": "] = "";
     if (*mtp_cause())
@@ -65,10 +64,8 @@ void mtp_explain_shortage(const struct mtp_request *request, mtpool_status statu
 
     struct device_figures device = {0};
     char device_text[2 * sizeof(struct mtp_size_text) + 32] = "";
-    device.known =
-        status == MTPOOL_OUT_OF_MEMORY && mtp_flags_allow_chores(request->flags) &&
-        store->backend.memory_info &&
-        MTP_STORE_CALL(store, memory_info, &device.available, &device.total) == MTPOOL_OK;
+    device.known = status == MTPOOL_OUT_OF_MEMORY && mtp_flags_allow_chores(request->flags) &&
+                   mtp_ask_memory_left(pool, &device.available, &device.total);
     if (device.known)
         snprintf(device_text, sizeof device_text, "; the place has %s free of %s",
                  mtp_size_text(device.available).text, mtp_size_text(device.total).text);

@@ -38,7 +38,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
     supply->growth.lock = supply->sweep.lock = supply->pressure.lock = (struct mtp_lock){0};
-    supply->shedding.lock = supply->huge_pages.lock = supply->relief.lock = (struct mtp_lock){0};
+    supply->shedding.lock = supply->relief.lock = (struct mtp_lock){0};
 }
 
 #endif

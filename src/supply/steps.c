@@ -188,8 +188,8 @@ static size_t most_to_be_had(const struct mtp_search *search)
     size_t most = min_size(atomic_load(&store->limit), mtp_store_capacity(store));
     size_t available;
     size_t total;
-    if (search->refusal.status != MTPOOL_OUT_OF_MEMORY || !store->backend.memory_info ||
-        MTP_STORE_CALL(store, memory_info, &available, &total) != MTPOOL_OK)
+    if (search->refusal.status != MTPOOL_OUT_OF_MEMORY ||
+        !mtp_ask_memory_left(search->request->pool, &available, &total))
         return most;
     /* A chunk on its way in or out is charged all the while. */
     reserved = max_size(reserved, atomic_load(&store->charged));
