@@ -7,9 +7,9 @@
 #include "profile/pprof.h"
 #include "profile/samples.h"
 #include "record/trace.h"
+#include "supply/demand.h"
 #include "supply/request.h"
 #include "supply/serve.h"
-#include "supply/soft_limit.h"
 
 MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_lane *lane, size_t size,
                               const mtpool_request *wishes, struct mtp_range *fresh)
@@ -48,7 +48,7 @@ static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_lane *lane, si
     if (pool->trace)
         mtp_trace_alloc(pool->trace, block, size, load_relaxed(&lane->serial));
     if (mtp_flags_allow_chores(flags))
-        mtp_soft_limit_after_alloc(pool);
+        mtp_demand_after_alloc(pool);
     return block;
 }
 
@@ -90,8 +90,10 @@ void *mtp_try_alloc(mtpool *pool, mtpool_stream *stream, size_t size)
 
 void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping)
 {
-    return speculate(pool, &pool->lanes.plain, size,
-                     (mtpool_request){.flags = wants_own_mapping ? MTP_OWN_CHUNK : 0});
+    mtp_notice_fork();
+    const mtpool_request wishes = {.flags = MTP_SPECULATIVE | MTP_SILENT |
+                                            (wants_own_mapping ? MTP_OWN_CHUNK : 0)};
+    return alloc_slowly(pool, &pool->lanes.plain, size, &wishes, NULL);
 }
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)

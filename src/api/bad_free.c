@@ -2,13 +2,13 @@
 #include "api/private.h"
 #include "api/process.h"
 #include "base/tuning.h"
-#include "supply/reclaim.h"
+#include "supply/collect.h"
 
 /* A thread's cache can be searched only by emptying it. */
 static void return_all_blocks_to_their_slabs(mtpool *pool)
 {
     struct mtp_watch watch = mtp_watch_traffic(pool, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
-    mtp_reclaim_all(&watch);
+    mtp_collect_all(&watch);
     mtp_grace_await(&pool->store.transits, watch.deadline);
     mtp_unwatch_traffic(&watch);
 }

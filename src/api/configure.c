@@ -7,13 +7,12 @@
 #include "base/tuning.h"
 #include "chunk/hooks.h"
 #include "pool/classes.h"
+#include "supply/collect.h"
 #include "supply/decay.h"
+#include "supply/demand.h"
 #include "supply/limit.h"
 #include "supply/pressure.h"
-#include "supply/purge.h"
 #include "supply/reclaim.h"
-#include "supply/soft_limit.h"
-#include "supply/trim.h"
 
 /* What a percentage is of. */
 static mtpool_status find_whole(mtpool *pool, size_t *whole)
@@ -87,10 +86,10 @@ static mtpool_status configure(mtpool *pool, const char *text)
     mtp_adopt_options(pool, &options);
     mtp_observers_adopt(pool, &observers);
     if (options.given & mtp_option_bit(MTP_SOFT_LIMIT))
-        mtp_soft_limit_after_change(pool);
+        mtp_demand_after_configuring(pool);
     if (caches_shrink) {
         struct mtp_watch watch = mtp_watch_traffic(pool, MTP_NEVER);
-        mtp_reclaim_all(&watch);
+        mtp_collect_all(&watch);
         mtp_unwatch_traffic(&watch);
     }
     if (decay_changes)
@@ -156,8 +155,6 @@ mtpool_status mtpool_trim(mtpool *pool, size_t keep)
         return status;
     mtp_domain_assert_sound(&pool->domain);
     status = mtp_conclude(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
-    if (keep < mtp_slabs_idle_bytes(&pool->domain.slabs))
-        mtp_purge(pool);
     mtp_table_reclaim(&pool->store.table);
     mtp_domain_assert_sound(&pool->domain);
     return status;

@@ -12,6 +12,7 @@
 #include "pool/attachment.h"
 #include "pool/registry.h"
 #include "record/trace.h"
+#include "slab/purge.h"
 #include "supply/limit.h"
 
 #include <stdio.h>
@@ -240,6 +241,8 @@ static mtpool_status take_apart(mtpool *pool)
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_forked_away) {
         mtp_lanes_destroy_fences(&pool->lanes);
+        if (load_relaxed(&pool->store.purged))
+            mtp_slabs_unpurge_all(&pool->domain.slabs);
         struct mtp_link *aliases = mtp_aliases_take(pool);
         struct mtp_first_failure failure = {0};
         mtp_keep_first_failure(&failure, mtp_aliases_unmap(pool, &aliases));

@@ -5,9 +5,8 @@
 #include "profile/samples.h"
 #include "record/trace.h"
 #include "stream/ticket.h"
+#include "supply/demand.h"
 #include "supply/release.h"
-#include "supply/shed.h"
-#include "supply/soft_limit.h"
 
 enum manner {
     BY_TAG,
@@ -55,9 +54,7 @@ static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_lane *lane, un
                                          void *block, mtp_state *state)
 {
     union mtp_word entry[] = {{.block = block}, {.state = state}};
-    size_t bytes = mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
-    mtp_shed_after_free(pool, bytes);
-    return bytes;
+    return mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
 }
 
 MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
@@ -71,7 +68,6 @@ MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struc
     mtp_heap_give(mtp_heap_of(span), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
     if (unlikely(is_direct) && may_release(pool, manner))
         mtp_release_spent(pool);
-    mtp_shed_after_free(pool, size);
     return size;
 }
 
@@ -133,8 +129,8 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
                               : give_to_heap(pool, lane, span, manner);
     if (lane != &pool->lanes.plain && (size_class || load_relaxed(&lane->claims.backlog_bytes)))
         mtp_lane_fence_if_due(lane, size_class);
-    if (is_observed)
-        mtp_soft_limit_after_free(pool, bytes, may_release(pool, manner));
+    if ((is_observed || pool->serves_libc) && bytes)
+        mtp_demand_after_free(pool, bytes, may_release(pool, manner));
     return MTPOOL_OK;
 }
 

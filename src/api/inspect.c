@@ -1,8 +1,8 @@
 /* Questions about blocks, addresses and figures. */
 #include "api/arguments.h"
 #include "chunk/directory.h"
+#include "supply/collect.h"
 #include "supply/decay.h"
-#include "supply/reclaim.h"
 
 size_t mtpool_usable_size(mtpool *pool, const void *block)
 {

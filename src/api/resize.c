@@ -4,10 +4,10 @@
 #include "pool/sampling.h"
 #include "profile/samples.h"
 #include "record/trace.h"
+#include "supply/demand.h"
 #include "supply/pages.h"
 #include "supply/placement.h"
 #include "supply/remap.h"
-#include "supply/soft_limit.h"
 
 /* To a profile, a block that has changed its size is a new one. It has no class by then. */
 static void note_new_size(mtpool *pool, void *block, size_t old_size, size_t new_size, size_t asked,
@@ -17,9 +17,7 @@ static void note_new_size(mtpool *pool, void *block, size_t old_size, size_t new
     if (rate && mtp_sampler_picks(rate, asked))
         mtp_samples_add(pool, block, asked, entry);
     if (new_size > old_size)
-        mtp_soft_limit_after_alloc(pool);
-    else
-        mtp_soft_limit_after_free(pool, old_size - new_size, !mtp_release_waits_for_device(pool));
+        mtp_demand_after_alloc(pool);
 }
 
 static mtpool_status resize(mtpool *pool, const struct mtp_block *block, size_t size,

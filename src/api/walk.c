@@ -1,5 +1,6 @@
 /* The walk over a pool's chunks and blocks: a snapshot's regions, with each slab taken apart. */
 #include "api/arguments.h"
+#include "chunk/purged.h"
 #include "report/snapshot.h"
 
 struct walk {
@@ -28,6 +29,21 @@ static bool starts_live_block(mtpool *pool, struct mtp_range range)
            block.size == mtp_range_size(range) && mtp_block_is_live(&block);
 }
 
+/* Pages that have gone back to the kernel are left out. */
+static void visit_free_run(const struct walk *walk, const struct mtp_region *slab,
+                           struct mtp_range run)
+{
+    for (struct mtp_page_set purged = {slab->address, slab->purged_pages}; purged.pages;) {
+        struct mtp_range gone = mtp_page_set_pop_run(&purged);
+        if (gone.start < run.end && gone.end > run.start) {
+            visit_extent(walk, slab, (struct mtp_range){run.start, gone.start},
+                         MTPOOL_EXTENT_CACHED);
+            run.start = gone.end;
+        }
+    }
+    visit_extent(walk, slab, run, MTPOOL_EXTENT_CACHED);
+}
+
 static void visit_slab(const struct walk *walk, const struct mtp_region *slab)
 {
     uintptr_t end = slab->address + slab->size;
@@ -35,12 +51,12 @@ static void visit_slab(const struct walk *walk, const struct mtp_region *slab)
     for (uintptr_t at = slab->address; at + slab->block_size <= end; at += slab->block_size) {
         const struct mtp_range block = {at, at + slab->block_size};
         if (starts_live_block(walk->pool, block)) {
-            visit_extent(walk, slab, (struct mtp_range){visited, at}, MTPOOL_EXTENT_CACHED);
+            visit_free_run(walk, slab, (struct mtp_range){visited, at});
             visit_extent(walk, slab, block, MTPOOL_EXTENT_ALLOCATED);
             visited = block.end;
         }
     }
-    visit_extent(walk, slab, (struct mtp_range){visited, end}, MTPOOL_EXTENT_CACHED);
+    visit_free_run(walk, slab, (struct mtp_range){visited, end});
 }
 
 static void visit_region(const struct walk *walk, const struct mtp_region *region)

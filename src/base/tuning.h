@@ -131,9 +131,6 @@ enum {
     /* A pool that gets by only by emptying caches again and again is too small for them:
      * `make bench-pool`, medium. */
     MTP_MOST_TIDYINGS_IN_A_ROW = 3,
-    /* With more than this unused, one heap gives up pages as the other takes some: `make soak`. */
-    MTP_UNUSED_DIVISOR_TO_SHIFT = 4,
-    MTP_LEAST_UNUSED_TO_SHIFT = 8 << 20,
     /* With room for this many more of a request, threads go on borrowing from each other:
      * `make bench-pool`, large, against tests/proofs/crowding.test. */
     MTP_SPARE_REQUESTS = 32,
@@ -208,20 +205,26 @@ enum {
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {
-    /* A step of shedding: `make bench-servers`, PostgreSQL. */
-    MTP_SHEDDING_DIVISOR = 8,
-    MTP_LEAST_SHEDDING_STEP = 512 << 10,
-    /* The allowance for churn: `make bench-malloc`, buffers on 1 thread. With nothing live it is
-     * what glibc keeps at most. */
-    MTP_RETURNS_FOR_AN_ALLOWANCE = 1,
-    MTP_ALLOWANCE_OVER_RETURN = 2,
-    MTP_ALLOWANCE_OVER_LIVE = 4,
-    MTP_LARGEST_IDLE_ALLOWANCE = 64 << 20,
+    /* Frees look at the pool once in so many bytes. They reclaim when that much more is idle, and
+     * this part of the live bytes: `make bench-servers`, PostgreSQL. */
+    MTP_BYTES_A_LOOK = 256 << 10,
+    MTP_SURPLUS_DIVISOR = 8,
     /* Frees that go around the cache are slow: `make bench-malloc`, store on 1 thread. */
-    MTP_FALL_DIVISOR_TO_PAUSE = 16,
-    MTP_IDLE_DIVISOR_TO_PAUSE = 4,
-    /* Decay purges slabs that are this empty: `make bench-servers`, Redis. */
-    MTP_IDLE_DIVISOR_TO_PURGE = 2
+    MTP_IDLE_OVER_LIVE_TO_PAUSE = 4,
+    /* Decay purges slabs unless they have this many live bytes for each idle one: `make
+     * bench-servers`, Redis. */
+    MTP_LIVE_OVER_IDLE_TO_PURGE = 2,
+    /* Free bytes that growth leaves alone: `make bench-malloc`, buffers, and `make soak`. */
+    MTP_HOLES_FOR_CHURN = 64 << 20,
+    MTP_HOLES_OF_ANOTHER_HEAP = 8 << 20,
+    /* One allocation gives back at most so many bytes, and looks at so many slabs. Each takes about
+     * a millisecond: tests/malloc/idle.c. */
+    MTP_BYTES_IN_PASSING = 32 << 20,
+    MTP_SLABS_IN_PASSING = 128,
+    /* `make bench-operators`, above a soft limit of 1 GiB. */
+    MTP_LARGE_CHANGE_DIVISOR = 16,
+    /* Above the soft limit a thread caches this part of it: `make bench-operators`, churn. */
+    MTP_PRESSED_BUDGET_DIVISOR = 64
 };
 
 /* ---- Host pages ---- */
@@ -275,17 +278,5 @@ enum {
 #define MTP_PATIENCE_WITH_DECAY (50 * MTP_MILLISECOND)
 /* tests/pool/chunk_hooks.test. */
 #define MTP_FIRST_TURN_OF_CLOSING (20 * MTP_MILLISECOND)
-
-/* ---- The soft limit ---- */
-
-enum {
-    /* Above the soft limit, so much may be free before it goes back. A thread may cache as much, or
-     * this part of the limit: `make bench-operators`, churn. */
-    MTP_SOFT_LIMIT_SLACK = 256 << 10,
-    MTP_PRESSED_BUDGET_DIVISOR = 64,
-    /* Work that takes longer in a larger pool is repeated only after a change of this part of it:
-     * the same, above a limit of 1 GiB. */
-    MTP_SOFT_LIMIT_DIVISOR = 16
-};
 
 #endif

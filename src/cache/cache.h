@@ -49,8 +49,8 @@ struct mtp_caches {
     size_t budgets_in_all; /* how many of those all threads have between them; 0 for no bound */
     struct mtp_traffic *traffic;
     _Atomic(struct mtp_thread *) first_owner;
-    _Atomic bool is_paused;        /* bins do not grow: see supply/shed.h */
-    _Atomic size_t pressed_budget; /* a lower budget, or 0: see supply/soft_limit.h */
+    _Atomic bool is_paused;        /* bins do not grow: see supply/demand.h */
+    _Atomic size_t pressed_budget; /* a lower budget, or 0: see supply/demand.h */
     struct mtp_roster members;
 
     struct mtp_stack spares MTP_OWN_LINE; /* members whose threads have ended */

@@ -251,6 +251,8 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
                                                enum mtp_victims victims, mtp_deadline deadline)
 {
     struct mtp_reclaimed_caches reclaimed = {0};
+    if (victims <= MTP_ONLY_DEPOTS)
+        return reclaimed;
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
     struct walk walk = begin_walk(caches, victims);

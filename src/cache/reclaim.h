@@ -26,6 +26,8 @@ void mtp_cache_disown(struct mtp_cache *cache);
 /* ---- For anyone outside a cache of its own ---- */
 
 enum mtp_victims {
+    MTP_NO_CACHES,
+    MTP_ONLY_DEPOTS, /* the same here; callers flush the depots */
     MTP_OWN_CACHES,
     /* For a tick of decay: caches unused since the last, old bins, and caches above their share of
      * a pool that is past its bound. */

@@ -78,8 +78,8 @@ mtpool_status mtp_store_synchronize(struct mtp_store *store)
     return MTP_STORE_CALL(store, synchronize);
 }
 
-mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
-                                 struct mtp_range range)
+mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chunk *chunk,
+                                         struct mtp_range range, size_t purged)
 {
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
@@ -93,7 +93,8 @@ mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chun
             return status;
         }
         mtp_chunk_set_committed(chunk, run, false);
-        mtp_store_count_returned(store, mtp_range_size(run));
+        mtp_store_count_returned(store, mtp_range_size(run) - purged);
+        purged = 0;
         range.start = run.end;
     }
     return MTPOOL_OK;
@@ -207,6 +208,7 @@ void mtp_store_recount(struct mtp_store *store)
         add_relaxed(&store->reserved, held_bytes(chunk));
         publish(store, chunk);
     }
+    sub_relaxed(&store->reserved, load_relaxed(&store->purged));
     store_relaxed(&store->charged, load_relaxed(&store->reserved));
 }
 

@@ -45,7 +45,9 @@ struct mtp_store {
     _Atomic size_t capacity;        /* of the place, once the back end has told it; 0 until then */
     _Atomic size_t charged;         /* reserved, plus calls in flight */
     _Atomic size_t reserved;
-    _Atomic size_t lent; /* the part of that which private pools have committed for themselves */
+    _Atomic size_t lent;   /* the part of that which private pools have committed for themselves */
+    _Atomic size_t purged; /* committed, but in pages of slabs that have gone back to the kernel */
+    _Atomic uint64_t purges;
     _Atomic size_t peak_reserved;
     _Atomic size_t unusable;
     _Atomic size_t chunks;
@@ -139,8 +141,16 @@ bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struc
 
 /* The caller is inside the capture gate, and synchronizes before it gives memory back. */
 mtpool_status mtp_store_synchronize(struct mtp_store *store);
-mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
-                                 struct mtp_range range);
+/* `purged` bytes of its first committed run have been counted as returned already. */
+mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chunk *chunk,
+                                         struct mtp_range range, size_t purged);
+
+static inline mtpool_status mtp_store_decommit(struct mtp_store *store, struct mtp_chunk *chunk,
+                                               struct mtp_range range)
+{
+    return mtp_store_decommit_but_for(store, chunk, range, 0);
+}
+
 mtpool_status mtp_store_unmap_alias(struct mtp_store *store, struct mtp_chunk *chunk,
                                     struct mtp_range piece);
 /* If the back end fails, the chunk's bytes are unusable until a later try succeeds. */

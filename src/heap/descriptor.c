@@ -101,15 +101,17 @@ struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned o
     return span ? span : adopt_spare(descriptors, origin);
 }
 
-size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors,
+size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors, struct mtp_range numbers,
                              void (*visit)(void *context, struct mtp_span *span), void *context)
 {
     size_t count = 0;
     for (struct mtp_link *link = mtp_roster_first(&descriptors->regions); link; link = link->next) {
         const struct region *region = container_of(link, struct region, link);
-        for (struct mtp_span *span = region->first; span < region->first + region->count; span++)
-            if (load_acquire(&span->arena)) /* pairs with the store in mtp_span_begin() */
-                visit(context, span);
+        size_t end = min_size(subtract_or_zero(numbers.end, count), region->count);
+        for (size_t i = subtract_or_zero(numbers.start, count); i < end; i++)
+            if (load_acquire(
+                    &region->first[i].arena)) /* pairs with the store in mtp_span_begin() */
+                visit(context, &region->first[i]);
         count += region->count;
     }
     return count;

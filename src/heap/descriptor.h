@@ -32,9 +32,10 @@ struct mtp_descriptors {
 struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned origin);
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span);
 
-/* Calls `visit` for each descriptor that stands for a span at the moment. Returns how many it has
- * looked at. */
-size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors,
+/* Calls `visit` for each descriptor that stands for a span at the moment, among those whose numbers
+ * are in a range. Returns how many there are in all. The numbers shift as more are mapped. */
+#define MTP_ALL_DESCRIPTORS ((struct mtp_range){0, SIZE_MAX})
+size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors, struct mtp_range numbers,
                              void (*visit)(void *context, struct mtp_span *span), void *context);
 
 /* Gives pages back, if enough descriptors have become spare since the last time. */

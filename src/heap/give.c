@@ -58,7 +58,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             return false;
         }
         set_owner(&fact, arena, options.claimant);
-        if (options.keeps_epoch) {
+        if (options.keeps_epoch && fact.status.epoch != span->epoch) {
             fact.status.kind = MTP_PARKED; /* which merges with no other epoch */
             fact.status.epoch = span->epoch;
         } else if (options.is_vacant) {

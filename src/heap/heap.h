@@ -143,7 +143,7 @@ void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span);
 enum mtp_unused_choice {
     MTP_UNUSED_EMPTY, /* ranges with nothing committed */
     MTP_UNUSED_SPENT, /* direct chunks whose blocks have been freed */
-    MTP_UNUSED_STALE, /* what was already free at the last such call */
+    MTP_UNUSED_STALE, /* what has been free since it was marked */
     MTP_UNUSED_ANY
 };
 
@@ -153,6 +153,7 @@ struct mtp_unused {
     struct mtp_link *spans;
     struct mtp_claimant *claimant; /* whose claims will do, in place of what is withheld */
     size_t shortest;               /* of the free spans to take pages from */
+    bool marks;                    /* a search for what is stale marks the rest */
     size_t wanted;
     size_t found; /* bytes with memory behind them */
 };
@@ -219,10 +220,14 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap);
 
 /* In the child, before any other call. */
 void mtp_heap_after_fork(struct mtp_heap *heap);
+/* For a child that is about to give back every span that has no owner. One for which there is no
+ * metadata would otherwise be on a list as well. */
+void mtp_heap_disown_leftovers(struct mtp_heap *heap);
 
 /* ---- Looking inside ---- */
 
-/* As of a moment ago. The second wraps around. */
+/* As of a moment ago. The last wraps around. */
+size_t mtp_heap_free_bytes(struct mtp_heap *heap);
 size_t mtp_heap_taken_bytes(struct mtp_heap *heap);
 size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap);
 

@@ -162,6 +162,7 @@ static bool lease_from(struct mtp_arena *arena, struct leasing *leasing, struct 
 static enum mtp_lease_result lease_in(struct mtp_arena *only, struct leasing *leasing,
                                       struct mtp_lease *lease)
 {
+    mtp_heap_settle(leasing->heap, MTP_UNLESS_COSTLY);
     enum mtp_lease_result result = MTP_NO_SITE;
     MTP_FOR_EACH_ARENA (arena, leasing->heap) {
         if (only && arena != only)

@@ -68,7 +68,8 @@ static void move_span(void *context, struct mtp_span *span)
 /* The loans that follow must first pay for this, or a pool at its limit would do little else. */
 static void move_spans(struct move *move)
 {
-    size_t visited = mtp_descriptors_visit(&move->heap->descriptors, move_span, move);
+    size_t visited =
+        mtp_descriptors_visit(&move->heap->descriptors, MTP_ALL_DESCRIPTORS, move_span, move);
     atomic_raise(&move->heap->loans_owed, move->extents + visited / MTP_SPANS_VISITED_A_LOAN);
 }
 

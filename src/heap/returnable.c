@@ -74,7 +74,8 @@ static struct mtp_extent *next_marked_hole(const struct search *search, struct m
         if (space->settings.granule || search->choice == MTP_UNUSED_ANY ||
             extent->fact.status.epoch)
             return extent;
-        mtp_space_set_epoch(space, extent, 1);
+        if (search->unused->marks)
+            mtp_space_set_epoch(space, extent, 1);
     }
     return NULL;
 }
@@ -148,7 +149,8 @@ static void take_stale_pages(const struct search *search, const struct mtp_fact 
         if (!mtp_chunk_find_run(fact->chunk, MTP_COLD, rest, &run))
             run.start = rest.end;
         run = (struct mtp_range){align_down(run.start, granule), align_up(run.end, granule)};
-        mtp_chunk_cool(fact->chunk, (struct mtp_range){rest.start, run.start});
+        if (search->unused->marks)
+            mtp_chunk_cool(fact->chunk, (struct mtp_range){rest.start, run.start});
         take_top_of(search, fact, run);
         rest.start = run.end;
     }

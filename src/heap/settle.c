@@ -59,6 +59,7 @@ static void settle(struct mtp_heap *heap, struct mtp_arena *arena, enum mtp_insi
     struct mtp_transit transit;
     mtp_transit_begin(heap->store, &transit);
     atomic_fetch_and(&heap->overdue_arenas, ~(UINT64_C(1) << arena->number));
+    mtp_race_point();
     mtp_heap_file_leftovers(heap, arena, insistence);
     for (size_t hash = 0; hash < 1 << MTP_CLAIMANT_HASH_BITS; hash++)
         if (!collect(arena, hash, NULL, insistence))
@@ -108,4 +109,11 @@ void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant,
         if (mtp_arena_may_have_claims(arena, claimant) &&
             !collect(arena, mtp_claimant_hash(claimant), claimant, insistence))
             mtp_heap_mark_overdue(heap, arena);
+}
+
+void mtp_heap_disown_leftovers(struct mtp_heap *heap)
+{
+    mtp_heap_settle(heap, MTP_INSIST);
+    MTP_FOR_EACH_ARENA (arena, heap)
+        mtp_inbox_take_all(&arena->leftovers);
 }

@@ -46,6 +46,7 @@ struct mtp_span {
     uint8_t origin;            /* the number of the arena that it was issued to: see descriptor.h */
     uint32_t tally;            /* for descriptor.c */
     uint32_t epoch;            /* while it is a leftover: see give.c */
+    _Atomic uint64_t purged_pages; /* of a slab: see slab/purge.h */
 
     /* All that a cache hit reads. */
     _Atomic uintptr_t address MTP_OWN_LINE;

@@ -8,11 +8,17 @@ enum {
 
 /* ---- Figures ---- */
 
-size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
+size_t mtp_heap_free_bytes(struct mtp_heap *heap)
 {
     size_t free = 0;
     MTP_FOR_EACH_ARENA (arena, heap)
         free += mtp_arena_free_bytes(arena);
+    return free;
+}
+
+size_t mtp_heap_taken_bytes(struct mtp_heap *heap)
+{
+    size_t free = mtp_heap_free_bytes(heap);
     return subtract_or_zero(load_relaxed(&heap->backed_bytes), free);
 }
 
@@ -139,7 +145,8 @@ static void visit_span(void *context, struct mtp_span *span)
 
 void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context)
 {
-    mtp_descriptors_visit(&heap->descriptors, visit_span, &(struct visit){visit, context});
+    mtp_descriptors_visit(&heap->descriptors, MTP_ALL_DESCRIPTORS, visit_span,
+                          &(struct visit){visit, context});
 }
 
 void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context)

@@ -28,6 +28,7 @@ mtpool_stats mtp_take_census(mtpool *pool)
     move_from_allocated(&stats, &stats.cached,
                         in_plain_caches + mtp_lane_small_bytes(&lanes->plain) +
                             mtp_slabs_idle_bytes(lanes->slabs));
+    stats.cached = subtract_or_zero(stats.cached, load_relaxed(&store->purged));
     if (pool->has_device) {
         size_t pending = subtract_or_zero(mtp_caches_bytes(&pool->caches, NULL), in_plain_caches) +
                          load_relaxed(&lanes->ticket_bytes) + load_relaxed(&lanes->stranded_bytes);

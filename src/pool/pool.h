@@ -105,6 +105,13 @@ static inline bool mtp_release_waits_for_device(const mtpool *pool)
     return pool->store.backend.synchronize != NULL;
 }
 
+/* Whether an allocation that does the pool's chores may release memory, and so wait for the device.
+ */
+static inline bool mtp_chores_may_release(const mtpool *pool)
+{
+    return !mtp_release_waits_for_device(pool) || mtp_option(pool, MTP_OOM_WAIT) >= MTP_WAIT_DEVICE;
+}
+
 /* What the back end has left, if it will say. The host is not asked: its free memory does not
  * decide what the kernel grants, and a sandbox may forbid the call. */
 static inline bool mtp_ask_memory_left(mtpool *pool, size_t *available, size_t *total)

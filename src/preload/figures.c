@@ -24,7 +24,7 @@ static mtpool_stats current_stats(void)
 static uint64_t times_given_back(void)
 {
     return load_relaxed(&mtp_malloc_room.pool.store.frees) +
-           load_relaxed(&mtp_malloc_room.purging.discards);
+           load_relaxed(&mtp_malloc_room.pool.store.purges);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved names */

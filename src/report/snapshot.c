@@ -142,7 +142,8 @@ static void note_blocks(struct survey *survey, const struct mtp_heap_entry *span
     if (first->slab)
         region = (struct mtp_region){.state = MTP_REGION_SLAB,
                                      .block_size = (uint32_t)first->size,
-                                     .live_blocks = (uint32_t)live};
+                                     .live_blocks = (uint32_t)live,
+                                     .purged_pages = load_relaxed(&span->span->purged_pages)};
     else
         region.state = live ? MTP_REGION_ALLOCATED : MTP_REGION_CACHED;
     note_region(survey, span, region);

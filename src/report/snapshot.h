@@ -30,6 +30,7 @@ struct mtp_region {
     uint64_t stream;     /* 0 for none */
     uint32_t block_size; /* these two are a slab's */
     uint32_t live_blocks;
+    uint64_t purged_pages;
     enum mtp_region_state state;
 };
 

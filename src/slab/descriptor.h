@@ -9,7 +9,13 @@ enum {
     MTP_SLAB_LISTED = 1 << 16,
     MTP_SLAB_ALIVE = 1 << 17,
     MTP_SLAB_DYING = 1 << 18,
-    MTP_SLAB_VISITED = 1 << 19
+    /* Hints for purging, which any take or give clears. */
+    MTP_SLAB_SEEN = 1 << 19, /* by a pass that looks for stale slabs */
+    MTP_SLAB_PURGED = 1 << 20,
+    MTP_SLAB_HINTS = MTP_SLAB_SEEN | MTP_SLAB_PURGED,
+
+    MTP_SLAB_WORD_BITS = 64,
+    MTP_SLAB_MOST_WORDS = MTP_PAGE / MTP_TINY / MTP_SLAB_WORD_BITS
 };
 
 struct mtp_slab {
@@ -17,6 +23,7 @@ struct mtp_slab {
     _Atomic uint32_t status;
     _Atomic uint8_t group;     /* of the shard that lists it */
     _Atomic uint8_t next_word; /* where a taker starts to look; a hint */
+    _Atomic bool was_purged;   /* ever; this spares takers a look at the span */
     /* Fixed while the slab is alive. */
     uint8_t size_class;
     uint16_t blocks;
@@ -50,5 +57,12 @@ static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab 
     if ((atomic_fetch_and(&slab->status, ~flag) & (MTP_SLAB_ALIVE | MTP_SLAB_LISTED)) == flag)
         mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
 }
+
+/* Takes all of a slab's free blocks as a taker would, unless its status has changed. They are set
+ * in `held`, which is zeroed. */
+bool mtp_slab_hold_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held);
+/* Gives them back. The slab stays marked as purged, unless others have been given meanwhile. */
+void mtp_slab_return_free_blocks(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t count,
+                                 const uint64_t *held);
 
 #endif

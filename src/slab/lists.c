@@ -2,10 +2,12 @@
 
 #include "slab/descriptor.h"
 
-struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed)
+/* Recycles the descriptors of the dead slabs that it pops. The others come out in the opposite
+ * order, so that pushing them back restores the list. */
+static struct mtp_link *pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed, size_t most)
 {
     struct mtp_link *living = NULL;
-    for (struct mtp_link *link; (link = mtp_stack_pop(listed));) {
+    for (struct mtp_link *link; most-- && (link = mtp_stack_pop(listed));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         if (atomic_load(&slab->status) & MTP_SLAB_DYING)
             mtp_slab_clear_flag(slabs, slab, MTP_SLAB_LISTED);
@@ -17,11 +19,11 @@ struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack 
     return living;
 }
 
-void mtp_slabs_sweep(struct mtp_slabs *slabs)
+void mtp_slabs_sweep(struct mtp_slabs *slabs, size_t most)
 {
     MTP_FOR_EACH_SHARD (shard, slabs) {
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
-            struct mtp_link *living = mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
+            struct mtp_link *living = pop_living(slabs, &shard->listed[size_class], most);
             for (struct mtp_link *link; (link = mtp_list_pop(&living));)
                 mtp_stack_push(&shard->listed[size_class], link);
         }
@@ -32,7 +34,7 @@ void mtp_slabs_clear_lists(struct mtp_slabs *slabs)
 {
     MTP_FOR_EACH_SHARD (shard, slabs)
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
-            mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
+            pop_living(slabs, &shard->listed[size_class], SIZE_MAX);
 }
 
 void mtp_slab_list_again(struct mtp_slabs *slabs, struct mtp_slab *slab)
@@ -44,7 +46,7 @@ void mtp_slab_list_again(struct mtp_slabs *slabs, struct mtp_slab *slab)
 static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list)
 {
     size_t bytes = 0;
-    struct mtp_link *living = mtp_slabs_pop_living(slabs, list);
+    struct mtp_link *living = pop_living(slabs, list, SIZE_MAX);
     for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         bool is_inside = mtp_slab_is_in_window(slabs, slab);
@@ -75,7 +77,7 @@ void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab)
 
 void mtp_slabs_stop_withholding(struct mtp_slabs *slabs)
 {
-    struct mtp_link *living = mtp_slabs_pop_living(slabs, &slabs->withheld);
+    struct mtp_link *living = pop_living(slabs, &slabs->withheld, SIZE_MAX);
     for (struct mtp_link *link; (link = mtp_list_pop(&living));)
         mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
 }

@@ -5,12 +5,8 @@
 
 #include "slab/slab.h"
 
-/* Empties a list, and recycles the descriptors of its dead slabs. The others come out in the
- * opposite order, so that pushing them back restores it. */
-struct mtp_link *mtp_slabs_pop_living(struct mtp_slabs *slabs, struct mtp_stack *listed);
-
-/* Recycles the descriptors of dead slabs that are still listed. */
-void mtp_slabs_sweep(struct mtp_slabs *slabs);
+/* Recycles the descriptors of the dead slabs among the first so many on each list. */
+void mtp_slabs_sweep(struct mtp_slabs *slabs, size_t most);
 
 /* Keeps the listed slabs in the heaps' window off their lists, so that they empty. Returns the free
  * bytes in all that are withheld. */

@@ -1,12 +1,13 @@
 #include "slab/slab.h"
 
 #include "base/tuning.h"
+#include "chunk/purged.h"
+#include "chunk/transit.h"
 #include "slab/descriptor.h"
 #include "slab/lists.h"
 
 enum {
-    WORD_BITS = 64,
-    MOST_WORDS = MTP_PAGE / MTP_TINY / WORD_BITS
+    WORD_BITS = MTP_SLAB_WORD_BITS
 };
 
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab)
@@ -105,17 +106,30 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
 
 /* ---- Giving ---- */
 
+/* The heap counts a hole as wholly there, so the rest of the slab's pages follow the purged ones.
+ */
+static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
+{
+    const struct mtp_page_set purged = {span->base, atomic_exchange(&span->purged_pages, 0)};
+    struct mtp_heap *heap = mtp_heap_of(span);
+    struct mtp_transit transit;
+    mtp_transit_begin(heap->store, &transit);
+    mtp_store_decommit_purged(heap->store, span->chunk, mtp_span_range(span), purged);
+    mtp_heap_restore(heap, span);
+    mtp_transit_end(&transit);
+}
+
 /* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0.
- * `visited` is that flag, to leave it as it is, or 0 to clear it. */
+ * It clears all hints but the `kept` ones. */
 static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks,
-                          uint32_t visited)
+                          uint32_t kept)
 {
     uint32_t all = slab->blocks;
     uint32_t old = load_relaxed(&slab->status);
     uint32_t next;
     do {
         MTP_ASSERT(old & MTP_SLAB_ALIVE && (old & MTP_SLAB_COUNT_MASK) + blocks <= all);
-        next = ((old & ~(uint32_t)MTP_SLAB_VISITED) + blocks) | (old & visited) |
+        next = ((old & ~(uint32_t)MTP_SLAB_HINTS) + blocks) | (old & kept) |
                ((old & MTP_SLAB_COUNT_MASK) + blocks == all ? MTP_SLAB_DYING : MTP_SLAB_LISTED);
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, next));
@@ -131,7 +145,10 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     }
     size_t size = mtp_slab_size(slab->size_class);
     mtp_slab_unpublish(slabs->map, slab->span);
-    mtp_heap_give(slab->span->chunk->heap, slab->span, NULL);
+    if (unlikely(load_relaxed(&slab->span->purged_pages)))
+        give_purged_span(slab->span);
+    else
+        mtp_heap_give(mtp_heap_of(slab->span), slab->span, NULL);
     mtp_slab_clear_flag(slabs, slab, MTP_SLAB_ALIVE);
     return size;
 }
@@ -156,7 +173,7 @@ MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint
     const uintptr_t base = slab->base;
     const size_t extent = slab->blocks * block_size;
     const size_t word_extent = WORD_BITS * block_size;
-    uint64_t bits[MOST_WORDS];
+    uint64_t bits[MTP_SLAB_MOST_WORDS];
     uint64_t words_touched = 0;
     const union mtp_word *entry = entries;
     for (size_t offset; entry < end && (offset = (uintptr_t)entry->block - base) < extent;) {
@@ -255,7 +272,20 @@ static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, siz
     store_relaxed(&slab->next_word, (uint8_t)word);
 }
 
-/* Takes from a slab that the caller has popped, and lists it again if it has more. */
+/* For one who has been promised blocks, which may lie in any of the purged pages. Without room for
+ * those, it gives the promise back. */
+static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t promised)
+{
+    const struct mtp_page_set purged = {slab->base, atomic_exchange(&slab->span->purged_pages, 0)};
+    if (!purged.pages || mtp_store_unpurge(slabs->heap->store, purged))
+        return true;
+    atomic_fetch_or(&slab->span->purged_pages, purged.pages);
+    count_given(slabs, 0, raise_count(slabs, slab, promised, 0));
+    return false;
+}
+
+/* Takes from a slab that the caller has popped, and lists it again if it has more. Gives SIZE_MAX
+ * if the limit is in the way. */
 static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
                                union mtp_word *entries, size_t wanted)
 {
@@ -268,17 +298,19 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
             return 0;
         }
         taken = (uint32_t)min_size(old & MTP_SLAB_COUNT_MASK, wanted);
-        next = old - taken;
+        next = (old & ~(uint32_t)MTP_SLAB_HINTS) - taken;
         if (!(next & MTP_SLAB_COUNT_MASK))
             next &= ~(uint32_t)MTP_SLAB_LISTED;
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, next));
 
-    if (taken)
+    bool is_refused =
+        unlikely(load_relaxed(&slab->was_purged)) && taken && !unpurge(slabs, slab, taken);
+    if (taken && !is_refused)
         collect_promised(slab, entries, taken);
     if (next & MTP_SLAB_LISTED)
         mtp_slab_list(slabs, slab);
-    return taken;
+    return is_refused ? SIZE_MAX : taken;
 }
 
 size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *from,
@@ -291,7 +323,10 @@ size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         if (from != own)
             adopt(slabs, slab, own, from->group);
-        taken += take_from_popped(slabs, slab, entries + taken * words, wanted - taken);
+        size_t more = take_from_popped(slabs, slab, entries + taken * words, wanted - taken);
+        if (unlikely(more == SIZE_MAX))
+            break;
+        taken += more;
     }
     if (taken)
         count_taken(slabs, own, taken * mtp_class_size(size_class), 0);
@@ -326,6 +361,8 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->blocks = (uint16_t)blocks;
     slab->size_class = (uint8_t)size_class;
     slab->span = span;
+    store_relaxed(&slab->was_purged, false);
+    MTP_ASSERT(span->size <= (size_t)64 * MTP_SMALLEST_PAGE); /* for its `purged_pages` */
     slab->base = span->base;
     slab->chunk_birth = span->chunk->birth;
 
@@ -358,7 +395,9 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     do {
         if (old & MTP_SLAB_DYING || !(old & MTP_SLAB_COUNT_MASK))
             return false;
-    } while (!compare_swap(&slab->status, &old, old - 1));
+    } while (!compare_swap(&slab->status, &old, (old & ~(uint32_t)MTP_SLAB_HINTS) - 1));
+    if (load_relaxed(&slab->was_purged) && !unpurge(slabs, slab, 1))
+        return false;
 
     /* The promise keeps the slab alive, but the descriptor may by now be another slab's. */
     uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
@@ -371,55 +410,27 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
     return false;
 }
 
-/* ---- Visiting free blocks ---- */
+/* ---- For purging ---- */
 
-/* Takes all the free blocks as any taker would, and gives them back as any giver would. */
-static void visit_slab(struct mtp_slabs *slabs, struct mtp_slab *slab, mtp_run_visitor *visit,
-                       void *context)
+bool mtp_slab_hold_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held)
 {
-    uint32_t old = load_relaxed(&slab->status);
-    do {
-        if (old & (MTP_SLAB_DYING | MTP_SLAB_VISITED) || !(old & MTP_SLAB_COUNT_MASK))
-            return;
-    } while (!compare_swap(&slab->status, &old,
-                           (old & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_VISITED));
-
+    if (!compare_swap(&slab->status, &status,
+                      (status & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_PURGED))
+        return false;
     const size_t words = words_for(slab->blocks);
-    uint64_t held[MOST_WORDS] = {0};
-    for (size_t word = 0, promised = old & MTP_SLAB_COUNT_MASK; promised;
+    for (size_t word = 0, promised = status & MTP_SLAB_COUNT_MASK; promised;
          word = (word + 1) % words) {
         uint64_t bits = take_bits(slab, word, promised);
         held[word] |= bits;
         promised -= (size_t)__builtin_popcountll(bits);
     }
-    const unsigned size_class = slab->size_class;
-    const size_t size = mtp_class_size(size_class);
-    for (size_t first = 0, end = 0; end <= slab->blocks; end++) {
-        if (end < slab->blocks && held[end / WORD_BITS] >> end % WORD_BITS & 1)
-            continue;
-        if (first < end)
-            visit(context, slab->span->chunk,
-                  (struct mtp_range){slab->base + first * size,
-                                     end == slab->blocks ? slab->base + mtp_slab_size(size_class)
-                                                         : slab->base + end * size});
-        first = end + 1;
-    }
-    for (size_t word = 0; word < words; word++)
-        atomic_fetch_or(&slab->free_bits[word], held[word]);
-    count_given(slabs, 0, raise_count(slabs, slab, old & MTP_SLAB_COUNT_MASK, MTP_SLAB_VISITED));
+    return true;
 }
 
-bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
-                               void *context)
+void mtp_slab_return_free_blocks(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t count,
+                                 const uint64_t *held)
 {
-    bool has_any = false;
-    MTP_FOR_EACH_SHARD (shard, slabs) {
-        struct mtp_link *living = mtp_slabs_pop_living(slabs, &shard->listed[size_class]);
-        has_any |= living != NULL;
-        for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
-            visit_slab(slabs, container_of(link, struct mtp_slab, link), visit, context);
-            mtp_stack_push(&shard->listed[size_class], link);
-        }
-    }
-    return has_any;
+    for (size_t word = 0; word < words_for(slab->blocks); word++)
+        atomic_fetch_or(&slab->free_bits[word], held[word]);
+    count_given(slabs, 0, raise_count(slabs, slab, count, MTP_SLAB_PURGED));
 }

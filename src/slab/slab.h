@@ -11,7 +11,7 @@
  *    it is popped.
  *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
  *
- * A fourth flag, VISITED, is only a hint: see mtp_slabs_visit_free_runs(). */
+ * Two more flags are only hints, for purge.c. */
 #ifndef MTP_SLAB_SLAB_H
 #define MTP_SLAB_SLAB_H
 
@@ -73,12 +73,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
 /* The group of the shard that has the slab around a block which the caller holds. */
 unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address);
 
-/* Visits each run of free blocks in the slabs that have been given some since their last visit. The
- * run is out of its slab meanwhile. False if the class has no slab with free blocks. */
-typedef void mtp_run_visitor(void *context, struct mtp_chunk *chunk, struct mtp_range run);
-bool mtp_slabs_visit_free_runs(struct mtp_slabs *slabs, unsigned size_class, mtp_run_visitor *visit,
-                               void *context);
-
+/* In free blocks, whether purged or not. */
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs);
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab);
 /* Whether a small block is free in its slab, rather than live or in a cache or depot. */

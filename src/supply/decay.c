@@ -10,8 +10,6 @@
 #include "pool/census.h"
 #include "pool/registry.h"
 #include "supply/background.h"
-#include "supply/purge.h"
-#include "supply/release.h"
 #include "supply/state.h"
 
 enum {
@@ -40,25 +38,55 @@ static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
            compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_A_DECAY);
 }
 
-static void release_all(mtpool *pool, enum mtp_unused_choice choice)
+/* A purge breaks up huge pages, which is not worth it while the slabs are mostly in use. */
+static bool has_sparse_slabs(mtpool *pool)
 {
-    mtp_sweep_slabs(pool);
-    mtp_release(pool, (struct mtp_release){.choice = choice, .wanted = SIZE_MAX});
+    return mtp_idle_bytes_in_slabs(pool) >
+           max_size(mtp_live_bytes(pool) / MTP_LIVE_OVER_IDLE_TO_PURGE, MTP_IDLE_BYTES_A_SHARD);
 }
 
-/* Returns whether memory may still come from caches or lanes without a further call. */
-static bool tick(mtpool *pool, uint64_t now, bool may_wait)
+/* `is_quiet` says that no slow path has run for a whole period, so all that is unused is stale.
+ * Returns whether memory may still come from caches or lanes without a further call. */
+static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, bool is_quiet)
 {
-    bool has_more = mtp_reclaim_idle(pool);
-    if (now >= load_relaxed(&decay_of(pool)->next_release)) {
-        store_relaxed(&decay_of(pool)->next_release, now + mtp_option(pool, MTP_DECAY));
-        if (may_wait &&
+    struct mtp_decay *decay = decay_of(pool);
+    bool ends_period = is_quiet || now >= load_relaxed(&decay->next_release);
+    bool is_in_background = manner == MTP_UNHURRIED;
+    if (ends_period) {
+        store_relaxed(&decay->next_release, now + mtp_option(pool, MTP_DECAY));
+        mtp_demand_age(pool);
+        if (is_quiet) /* the period that has just ended had no demand either */
+            mtp_demand_age(pool);
+        if (is_in_background &&
             (pool->lanes.streams_keep_blocks || !mtp_lane_can_fence(&pool->lanes.deferred)) &&
-            mtp_lanes_advance(&pool->lanes, MTP_COLLECT, MTP_AT_ONCE).awaits_device)
+            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE).awaits_device)
             mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE);
-        release_all(pool, MTP_UNUSED_STALE);
     }
-    return has_more;
+    struct mtp_reclaimed result = mtp_reclaim(
+        pool, (struct mtp_reclaim){
+                  .manner = manner,
+                  .caches = MTP_IDLE_CACHES,
+                  .may_wait_for_device = is_in_background || mtp_chores_may_release(pool),
+                  .wanted = ends_period ? SIZE_MAX : 0,
+                  .only_stale = !is_quiet,
+                  .purges = has_sparse_slabs(pool),
+              });
+    if (result.was_cut_short)
+        store_relaxed(&decay->is_behind, true);
+    return result.more_may_come;
+}
+
+/* The slow paths that follow a tick share what it had to leave undone. */
+static MTP_NOINLINE void catch_up(mtpool *pool)
+{
+    if (atomic_exchange(&decay_of(pool)->is_behind, false) &&
+        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_IN_PASSING,
+                                               .caches = MTP_NO_CACHES,
+                                               .wanted = SIZE_MAX,
+                                               .only_stale = true,
+                                               .purges = has_sparse_slabs(pool)})
+            .was_cut_short)
+        store_relaxed(&decay_of(pool)->is_behind, true);
 }
 
 /* ---- The background thread ---- */
@@ -85,14 +113,12 @@ static bool tick_in_background(mtpool *pool, uint64_t *sleep)
     if (claim_tick(pool, now, &lateness)) {
         bool was_stirred = atomic_exchange(&decay->is_stirred, false);
         /* A capture puts releases off, and the back end may have refused one. */
-        if (tick(pool, now, true) || was_stirred ||
+        if (tick(pool, now, MTP_UNHURRIED, false) || was_stirred ||
             (pool->has_device && mtp_store_is_capturing(&pool->store)) ||
             !mtp_inbox_is_empty(&pool->store.refused)) {
             decay->quiet_since = now;
         } else if (now - decay->quiet_since >= mtp_option(pool, MTP_DECAY)) {
-            /* Whatever is unused has been so for that long. */
-            release_all(pool, MTP_UNUSED_ANY);
-            mtp_purge_if_sparse(pool);
+            tick(pool, now, MTP_UNHURRIED, true);
             return false;
         }
     }
@@ -141,11 +167,10 @@ static void release_for_single_thread(mtpool *pool)
 {
     store_relaxed(&decay_of(pool)->first_user, NULL);
     store_relaxed(&decay_of(pool)->has_second_user, false);
-    if (mtp_option(pool, MTP_DECAY) > MTP_LONGEST_DECAY_TO_CUT_SHORT)
-        return;
-    mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_AT_ONCE);
-    mtp_flush_depots(pool);
-    release_all(pool, MTP_UNUSED_ANY);
+    if (mtp_option(pool, MTP_DECAY) <= MTP_LONGEST_DECAY_TO_CUT_SHORT)
+        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+                                               .caches = MTP_ALL_CACHES,
+                                               .wanted = SIZE_MAX});
 }
 
 static void release_shared_pools(void)
@@ -199,12 +224,11 @@ void mtp_decay_tend(mtpool *pool)
     }
     uint64_t now = mtp_os_coarse_time();
     uint64_t lateness;
-    if (!claim_tick(pool, now, &lateness))
-        return;
-    /* Every slow path looks at the time, so nothing has been freed since this tick was due. */
-    if (lateness >= mtp_option(pool, MTP_DECAY))
-        release_all(pool, MTP_UNUSED_ANY);
-    tick(pool, now, false);
+    /* Every slow path looks at the time, so none has run since this tick was due. */
+    if (claim_tick(pool, now, &lateness))
+        tick(pool, now, MTP_IN_PASSING, lateness >= mtp_option(pool, MTP_DECAY));
+    else if (unlikely(load_relaxed(&decay_of(pool)->is_behind)))
+        catch_up(pool);
 }
 
 /* A pass that is waiting for the device is not waited for. */

@@ -11,6 +11,7 @@ struct mtp_decay {
     _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;
+    _Atomic bool is_behind;  /* a tick in a call of the program's was cut short */
     _Atomic bool is_stirred; /* by a slow path, since the background thread's last tick */
 
     /* The background thread's. */

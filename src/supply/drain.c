@@ -11,6 +11,7 @@
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "slab/lists.h"
+#include "supply/reclaim.h"
 #include "supply/release.h"
 
 struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
@@ -138,7 +139,7 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
     allow_for(drain, most_withheld); /* before the holes go, or a request would find no room */
     set_window(&drain->pool->domain, choice.window);
     for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
-        if (mtp_reclaim_for_release(watch, true) != MTPOOL_OK)
+        if (mtp_collect_and_wait(watch, true) != MTPOOL_OK)
             return;
         struct pass pass = withhold_window(&drain->pool->domain, choice.window);
         most_withheld = max_size(most_withheld, pass.withheld);
@@ -156,10 +157,9 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     mtpool *pool = drain->pool;
     struct mtp_watch watch = mtp_watch_traffic(pool, drain->deadline);
     empty_window(drain, choose_window(drain), &watch);
-    mtp_domain_gather(&pool->domain);
     allow_for(drain, 0);
-    mtp_release(
-        pool, (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX, .watch = &watch});
+    mtp_reclaim(
+        pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY, .watch = &watch, .wanted = SIZE_MAX});
     /* Only now, or a thread might move back in before the release. */
     set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_stop_withholding(pool);

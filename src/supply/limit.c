@@ -4,7 +4,7 @@
 #include "chunk/charge.h"
 #include "pool/census.h"
 #include "supply/drain.h"
-#include "supply/trim.h"
+#include "supply/reclaim.h"
 
 static bool fits(struct mtp_store *store, size_t limit)
 {

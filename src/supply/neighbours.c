@@ -6,7 +6,7 @@
 #include "chunk/transit.h"
 #include "pool/registry.h"
 #include "stream/epoch.h"
-#include "supply/trim.h"
+#include "supply/reclaim.h"
 
 #include <string.h>
 

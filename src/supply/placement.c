@@ -5,8 +5,8 @@
 #include "pool/classes.h"
 #include "record/trace.h"
 #include "supply/decay.h"
+#include "supply/demand.h"
 #include "supply/grow.h"
-#include "supply/shed.h"
 
 /* The caller is in transit. */
 static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
@@ -102,7 +102,7 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
         return;
     }
     mtp_decay_stir(pool);
-    mtp_shed_after_free(pool, block->size - size);
+    mtp_demand_after_free(pool, block->size - size, !mtp_release_waits_for_device(pool));
 }
 
 static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t size)

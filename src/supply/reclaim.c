@@ -1,159 +1,178 @@
 #include "supply/reclaim.h"
 
-#include "base/os.h"
+#include "base/tuning.h"
 #include "chunk/transit.h"
-#include "slab/lists.h"
+#include "pool/census.h"
+#include "slab/purge.h"
+#include "supply/pages.h"
+#include "supply/release.h"
 #include "supply/state.h"
 
-struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
+size_t mtp_live_bytes(mtpool *pool)
 {
-    mtp_traffic_watch(&pool->store.traffic);
-    return (struct mtp_watch){.pool = pool, .deadline = deadline};
+    return subtract_or_zero(mtp_domain_taken_bytes(&pool->domain) + load_relaxed(&pool->store.lent),
+                            mtp_slabs_idle_bytes(&pool->domain.slabs) +
+                                mtp_lane_small_bytes(&pool->lanes.plain) +
+                                mtp_caches_bytes(&pool->caches, NULL));
 }
 
-void mtp_unwatch_traffic(struct mtp_watch *watch)
+size_t mtp_idle_bytes(mtpool *pool, size_t live_bytes)
 {
-    mtp_traffic_unwatch(&watch->pool->store.traffic);
+    return subtract_or_zero(load_relaxed(&pool->store.reserved), live_bytes);
 }
 
-static void flush(mtpool *pool, enum mtp_shelves which)
+size_t mtp_idle_bytes_in_slabs(mtpool *pool)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
-    if (mtp_trade_flush(&pool->domain.slabs, which))
-        mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    return subtract_or_zero(mtp_slabs_idle_bytes(&pool->domain.slabs),
+                            load_relaxed(&pool->store.purged));
 }
 
-void mtp_flush_depots(mtpool *pool)
+/* ---- Collecting ---- */
+
+static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_reclaimed *result)
 {
-    flush(pool, MTP_ALL_SHELVES);
+    if (reclaim->manner != MTP_THOROUGHLY)
+        result->more_may_come = mtp_collect_at_once(pool, reclaim->caches);
+    else if ((result->status =
+                  mtp_collect_and_wait(reclaim->watch, reclaim->may_wait_for_device)) == MTPOOL_OK)
+        mtp_grace_await(&pool->store.transits, reclaim->watch->deadline); /* such as a release */
+    /* Slabs that have ended keep their descriptors until they come off their lists. */
+    if (reclaim->manner == MTP_THOROUGHLY ||
+        (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
+        mtp_sweep_slabs(pool, reclaim->manner == MTP_IN_PASSING ? MTP_SLABS_IN_PASSING : SIZE_MAX);
 }
 
-void mtp_sweep_slabs(mtpool *pool)
+/* ---- Releasing ---- */
+
+/* Graphs may replay on a private pool's free memory, so only the program can say when that goes. */
+static bool may_release(const mtpool *pool, const struct mtp_reclaim *reclaim)
 {
-    struct mtp_transit transit; /* the living slabs are off their lists meanwhile */
-    mtp_transit_begin(&pool->store, &transit);
-    mtp_slabs_sweep(&pool->domain.slabs);
-    mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    return reclaim->manner == MTP_THOROUGHLY ||
+           (!pool->store.is_private &&
+            (reclaim->may_wait_for_device || !mtp_release_waits_for_device(pool)));
 }
 
-void mtp_stop_withholding(mtpool *pool)
+static size_t bytes_due(mtpool *pool, const struct mtp_reclaim *reclaim)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
-    mtp_domain_stop_withholding(&pool->domain);
-    mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    if (!reclaim->keep)
+        return reclaim->wanted;
+    size_t live =
+        reclaim->manner == MTP_THOROUGHLY ? mtp_take_census(pool).allocated : mtp_live_bytes(pool);
+    return min_size(reclaim->wanted, subtract_or_zero(mtp_idle_bytes(pool, live), reclaim->keep));
 }
 
-bool mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
+/* On a device each part would cost a synchronize, so there the work is not divided. */
+static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
+                    struct mtp_reclaimed *result)
 {
-    mtpool *pool = watch->pool;
-    bool has_recalled = false;
-    /* Tickets may outlast the drain. */
-    if (load_relaxed(&pool->lanes.drain_tickets) && !mtp_lane_is_plain(lane)) {
-        struct mtp_transit transit;
-        mtp_transit_begin(&pool->store, &transit);
-        has_recalled = mtp_lane_recall_from_drain(lane, watch->deadline);
-        if (has_recalled)
-            mtp_traffic_note_move(&pool->store.traffic);
-        mtp_transit_end(&transit);
+    bool is_bounded = reclaim->manner == MTP_IN_PASSING && !mtp_release_waits_for_device(pool) &&
+                      min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_IN_PASSING;
+    struct mtp_release release = {
+        .choice = reclaim->only_stale ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
+        /* Otherwise the next part would take what this one has only just marked. */
+        .marks = !is_bounded,
+        .wanted = is_bounded ? MTP_BYTES_IN_PASSING : due,
+        .heap = reclaim->heap,
+        .watch = reclaim->watch,
+        .ignores_old_refusals = reclaim->ignores_old_refusals,
+        .found = &result->bytes,
+    };
+    result->status = mtp_release(pool, release);
+    result->was_cut_short = is_bounded && result->bytes >= MTP_BYTES_IN_PASSING;
+    if (is_bounded && !result->was_cut_short && reclaim->only_stale) {
+        release.marks = true;
+        release.found = NULL;
+        mtp_release(pool, release);
     }
-    if (atomic_load(&pool->store.is_changing_limit))
-        mtp_stop_withholding(pool);
-    return has_recalled;
 }
 
-void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
+/* ---- Purging ---- */
+
+struct purge {
+    mtpool *pool;
+    bool only_stale;
+    size_t due;
+    size_t bytes;
+};
+
+static void purge_slab(void *context, struct mtp_span *span)
 {
-    if (watch->pool->has_device)
-        watch->poll = mtp_lanes_advance(&watch->pool->lanes, advance, watch->deadline);
-    if (advance == MTP_CLOSE_AND_COLLECT || watch->poll.finished)
-        mtp_flush_depots(watch->pool);
+    struct purge *purge = context;
+    if (purge->bytes < purge->due)
+        purge->bytes +=
+            mtp_slab_purge(&purge->pool->domain.slabs, span, purge->only_stale, mtp_pages_discard);
 }
 
-void mtp_reclaim_all(struct mtp_watch *watch)
+/* Gives the number of the next descriptor, or 0 after the last. Requests that have run out wait for
+ * the transit, so it is kept short. */
+static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t first)
 {
-    mtpool *pool = watch->pool;
-    struct mtp_sweep *sweep = &mtp_supply_of(pool)->sweep;
-    bool has_lock = mtp_lock_or_share(&sweep->lock, watch->deadline);
-    /* Another thread's sweep will not do if it is stalled, or gave up on a cache. */
-    if (has_lock || mtp_deadline_has_passed(watch->deadline) ||
-        !atomic_load(&sweep->was_complete)) {
-        bool is_complete =
-            !mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, watch->deadline).incomplete;
-        watch->caches_are_empty |= is_complete;
-        if (has_lock) {
-            atomic_store(&sweep->was_complete, is_complete);
-            mtp_unlock(&sweep->lock);
+    const struct mtp_range numbers = {first, first + MTP_SLABS_IN_PASSING};
+    struct mtp_transit transit;
+    mtp_transit_begin(heap->store, &transit);
+    size_t count = mtp_descriptors_visit(&heap->descriptors, numbers, purge_slab, purge);
+    mtp_transit_end(&transit);
+    return numbers.end < count ? numbers.end : 0;
+}
+
+static void purge(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
+                  struct mtp_reclaimed *result)
+{
+    struct mtp_purging *state = &mtp_supply_of(pool)->purging;
+    _Atomic size_t *cursors = state->cursors;
+    size_t idle = mtp_idle_bytes_in_slabs(pool);
+    size_t least_idle = min_size(idle, load_relaxed(&state->least_idle));
+    store_relaxed(&state->least_idle, least_idle);
+    if (idle - least_idle < reclaim->idle_worth_a_purge)
+        return;
+
+    struct purge purge = {pool, reclaim->only_stale, due, 0};
+    bool is_under_way = load_relaxed(&cursors[0]) || load_relaxed(&cursors[1]);
+    MTP_FOR_EACH_HEAP (heap, &pool->domain) {
+        size_t next = load_relaxed(&cursors[heap->number]);
+        if (reclaim->manner != MTP_IN_PASSING) {
+            for (next = 0; (next = purge_some(&purge, heap, next)) && purge.bytes < due;)
+                continue;
+        } else if (next || !is_under_way) {
+            store_relaxed(&cursors[heap->number], next = purge_some(&purge, heap, next));
+            result->was_cut_short |= next != 0;
         }
     }
-    mtp_collect(watch, MTP_CLOSE_AND_COLLECT);
+    if (!result->was_cut_short && !reclaim->only_stale && purge.bytes < due)
+        store_relaxed(&state->least_idle, mtp_idle_bytes_in_slabs(pool));
+    result->bytes += purge.bytes;
 }
 
-bool mtp_awaits_device(const struct mtp_watch *watch)
+/* ---- All three ---- */
+
+struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 {
-    return mtp_poll_result_is_pending(&watch->poll) || watch->poll.error ||
-           load_relaxed(&watch->pool->lanes.stranded_bytes);
+    struct mtp_reclaimed result = {0};
+    if (reclaim.caches != MTP_NO_CACHES)
+        collect(pool, &reclaim, &result);
+    if (result.status != MTPOOL_OK || !reclaim.wanted || !may_release(pool, &reclaim))
+        return result;
+    if (reclaim.manner == MTP_THOROUGHLY)
+        mtp_domain_gather(&pool->domain);
+    size_t due = bytes_due(pool, &reclaim);
+    release(pool, &reclaim, due, &result);
+    if (reclaim.purges && pool->is_host_memory && pool->is_virtual && result.bytes < due &&
+        !result.was_cut_short)
+        purge(pool, &reclaim, due - result.bytes, &result);
+    return result;
 }
 
-mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
+mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_deadline deadline)
 {
-    struct mtp_lanes *lanes = &watch->pool->lanes;
-    mtpool_status status = MTPOOL_OK;
-    /* A block of an ended graph waits for its streams, and only then for the device. So does one
-     * that goes back to the stream that keeps it. */
-    bool has_returning_blocks = lanes->streams_keep_blocks && load_relaxed(&lanes->ticket_bytes);
-    for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
-        uint64_t began = mtp_waiting_time();
-        watch->frees = atomic_load(&lanes->store->traffic.frees);
-        status = mtp_lanes_wait_for_device(lanes, watch->deadline);
-        watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;
-        watch->deadline = mtp_deadline_put_off(watch->deadline, began);
-        if (!has_returning_blocks && !atomic_load(&lanes->deferred.claims.unfenced))
-            break;
-    }
-    return status;
-}
-
-mtpool_status mtp_reclaim_for_release(struct mtp_watch *watch, bool waits_for_device)
-{
-    mtp_reclaim_all(watch);
-    if (waits_for_device && mtp_awaits_device(watch)) {
-        mtpool_status status = mtp_wait_for_device(watch);
-        if (status != MTPOOL_OK)
-            return status;
-        mtp_flush_depots(watch->pool);
-    }
-    mtp_sweep_slabs(watch->pool);
-    return MTPOOL_OK;
-}
-
-bool mtp_is_synchronized(const struct mtp_watch *watch)
-{
-    return watch && watch->is_synchronized &&
-           watch->frees == atomic_load(&watch->pool->store.traffic.frees);
-}
-
-bool mtp_reclaim_idle(mtpool *pool)
-{
-    bool has_more = mtp_caches_reclaim(&pool->caches, NULL, MTP_IDLE_CACHES, MTP_AT_ONCE).has_more;
-    if (pool->has_device) {
-        struct mtp_poll_result poll =
-            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
-        has_more |= poll.finished || mtp_poll_result_is_pending(&poll) || poll.error;
-    }
-    flush(pool, MTP_STILL_SHELVES);
-    return has_more || mtp_lane_small_bytes(&pool->lanes.plain);
-}
-
-void mtp_reclaim_spare(struct mtp_lane *lane)
-{
-    mtpool *pool = mtp_pool_of(lane);
-    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS, MTP_AT_ONCE).bytes &&
-        pool->has_device)
-        mtp_lanes_advance_for(lane);
-    flush(pool, load_relaxed(&pool->domain.slabs.is_shared) ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
+    struct mtp_watch watch = mtp_watch_traffic(pool, deadline);
+    struct mtp_reclaimed result =
+        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY,
+                                               .caches = MTP_ALL_CACHES,
+                                               .watch = &watch,
+                                               .may_wait_for_device = may_wait_for_device,
+                                               .wanted = SIZE_MAX,
+                                               .keep = keep,
+                                               .purges = true});
+    mtp_unwatch_traffic(&watch);
+    return result.status;
 }

@@ -1,56 +1,66 @@
-/* Bringing free memory from the caches, depots and lanes back to the heap. Failures note a cause.
+/* The one routine that gives memory back. It has three stages:
  *
- * Memory may go to the back end only after a synchronize that began after it was freed. A trim has
- * often just made one, for the streams' sake, and a second would stall the device again. A *watch*
- * remembers enough to tell whether the first will do. */
+ *   1. collect   caches, lanes and depots give their blocks to the slabs and the heap
+ *   2. release   free chunks and granules go to the back end
+ *   3. purge     on the host, so do the free pages of slabs that are still in use
+ *
+ * Its callers only decide when, and how much: decay.c as time passes, demand.c as the program frees
+ * and grows, and mtp_trim() on request, for a lower limit, and for a request that has run out. */
 #ifndef MTP_SUPPLY_RECLAIM_H
 #define MTP_SUPPLY_RECLAIM_H
 
-#include "pool/pool.h"
-#include "stream/epoch.h"
+#include "supply/collect.h"
 
-struct mtp_sweep {
-    struct mtp_lock lock; /* threads that run out together share one sweep of the caches */
-    _Atomic bool was_complete;
+enum mtp_reclaim_manner {
+    /* Inside an allocation or a free. It waits for no thread, and does a bounded amount of work. */
+    MTP_IN_PASSING,
+    /* It waits for no thread, but does all that is due. */
+    MTP_UNHURRIED,
+    /* It empties every cache, and waits for what other threads have under way. */
+    MTP_THOROUGHLY
 };
 
-struct mtp_watch {
-    mtpool *pool;
-    mtp_deadline deadline; /* for waiting on other threads */
-    bool caches_are_empty; /* so every free is counted */
-    bool is_synchronized;
-    uint64_t frees;              /* as the synchronize began */
-    struct mtp_poll_result poll; /* the latest */
+struct mtp_reclaim {
+    enum mtp_reclaim_manner manner;
+    enum mtp_victims caches; /* MTP_NO_CACHES skips the first stage; a thorough one takes all */
+    struct mtp_watch *watch; /* if it is thorough */
+    bool may_wait_for_device;
+
+    size_t wanted;         /* bytes to give back */
+    size_t keep;           /* bytes to leave idle, even if that gives back less */
+    bool only_stale;       /* just what has been unused since the last such call */
+    struct mtp_heap *heap; /* NULL for all */
+    bool purges;
+    /* A purge looks at every slab. So unless it is for stale ones, it needs so many more idle bytes
+     * in them than the last one left. */
+    size_t idle_worth_a_purge;
+    bool ignores_old_refusals; /* see struct mtp_release */
 };
 
-/* While there is one, no bin of the pool grows. */
-struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline);
-void mtp_unwatch_traffic(struct mtp_watch *watch);
+struct mtp_reclaimed {
+    mtpool_status status; /* the first failure, with its cause noted */
+    size_t bytes;
+    bool more_may_come; /* from caches or lanes, with no further call by the program */
+    bool was_cut_short; /* by the bound on its work; the same call goes on from there */
+};
 
-/* Empties every cache, and then as mtp_collect(). */
-void mtp_reclaim_all(struct mtp_watch *watch);
-/* Finishes the epochs that are done, and empties the shards' depots. */
-void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance);
-void mtp_flush_depots(mtpool *pool);
-/* As mtp_slabs_sweep() and mtp_domain_stop_withholding(), so that no request fails meanwhile. */
-void mtp_sweep_slabs(mtpool *pool);
-void mtp_stop_withholding(mtpool *pool);
-/* A request comes before a drain. This gives one on `lane` all that a drain keeps from it, with no
- * wait for the device. Call mtp_reclaim_all() first. True if blocks have lost their fence. */
-bool mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane);
+/* Threads that race only repeat or skip a little. */
+struct mtp_purging {
+    _Atomic size_t cursors[MTP_MOST_HEAPS]; /* where one that was cut short goes on */
+    _Atomic size_t least_idle;              /* in slabs, since the last whole one */
+};
 
-/* Whether only mtp_wait_for_device() can bring the rest. */
-bool mtp_awaits_device(const struct mtp_watch *watch);
-/* As mtp_lanes_wait_for_device(). The time that the device takes puts off the deadline. */
-mtpool_status mtp_wait_for_device(struct mtp_watch *watch);
-/* mtp_reclaim_all(), that wait if it is allowed and needed, and then the empty slabs. */
-mtpool_status mtp_reclaim_for_release(struct mtp_watch *watch, bool waits_for_device);
-/* Whether the watch's synchronize came after every free so far. Takes NULL too. */
-bool mtp_is_synchronized(const struct mtp_watch *watch);
+struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim);
 
-/* These two wait for nothing. The first says whether caches or lanes may have more later. The
- * second is for before the pool grows for a request on `lane`. */
-bool mtp_reclaim_idle(mtpool *pool);
-void mtp_reclaim_spare(struct mtp_lane *lane);
+/* As mtpool_trim(). It waits for other threads only until the deadline. */
+mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_deadline deadline);
+
+/* Two measures of the moment that wait for nobody. The live bytes include those that streams have
+ * yet to finish with in slabs, and the idle ones are the rest of those reserved. */
+size_t mtp_live_bytes(mtpool *pool);
+size_t mtp_idle_bytes(mtpool *pool, size_t live_bytes);
+
+/* In the free blocks of slabs, as far as their pages are held. */
+size_t mtp_idle_bytes_in_slabs(mtpool *pool);
 
 #endif

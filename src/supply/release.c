@@ -8,6 +8,7 @@ size_t mtp_unused_bytes(mtpool *pool)
 {
     size_t taken = mtp_domain_taken_bytes(&pool->domain) + load_relaxed(&pool->store.lent);
     return subtract_or_zero(load_relaxed(&pool->store.reserved) +
+                                load_relaxed(&pool->store.purged) +
                                 load_relaxed(&mtp_supply_of(pool)->aliases.bytes),
                             taken);
 }
@@ -38,7 +39,8 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
     MTP_FOR_EACH_HEAP (heap, &batch->pool->domain) {
         struct mtp_unused *unused = unused_of(batch, heap);
         *unused =
-            (struct mtp_unused){.wanted = subtract_or_zero(batch->release.wanted, batch->bytes)};
+            (struct mtp_unused){.marks = batch->release.marks,
+                                .wanted = subtract_or_zero(batch->release.wanted, batch->bytes)};
         if (!batch->release.heap || heap == batch->release.heap)
             mtp_heap_take_unused(heap, choice, unused);
         batch->bytes += unused->found;
@@ -126,5 +128,7 @@ mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
         mtp_traffic_note_move(&pool->store.traffic);
     }
     mtp_transit_end(&transit);
+    if (release.found)
+        *release.found = batch.bytes;
     return mtp_recall_failure(&batch.failure);
 }

@@ -3,12 +3,14 @@
 #ifndef MTP_SUPPLY_RELEASE_H
 #define MTP_SUPPLY_RELEASE_H
 
-#include "supply/reclaim.h"
+#include "supply/collect.h"
 
 struct mtp_release {
     enum mtp_unused_choice choice;
-    size_t wanted;                 /* at least so many bytes, if it finds them */
-    struct mtp_heap *heap;         /* NULL for all */
+    bool marks;            /* see struct mtp_unused */
+    size_t *found;         /* gets the bytes that it took out of the heaps, unless it is NULL */
+    size_t wanted;         /* at least so many bytes, if it finds them */
+    struct mtp_heap *heap; /* NULL for all */
     const struct mtp_watch *watch; /* may save the synchronize; with NULL no thread is waited for */
     bool ignores_old_refusals;     /* a chunk that the back end refuses once more is no failure */
 };

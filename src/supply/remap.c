@@ -3,8 +3,8 @@
 #include "chunk/transit.h"
 #include "pool/classes.h"
 #include "supply/pages.h"
+#include "supply/reclaim.h"
 #include "supply/request.h"
-#include "supply/trim.h"
 
 bool mtp_can_remap(const mtpool *pool, const struct mtp_block *block)
 {

@@ -18,11 +18,13 @@
 #define MTP_OWN_CHUNK ((uint64_t)1 << 63)
 /* The caller has another way to go, so a failure is not counted or reported to the program. */
 #define MTP_SPECULATIVE ((uint64_t)1 << 62)
+/* Beside that: nor does a failure become the thread's last error. */
+#define MTP_SILENT ((uint64_t)1 << 61)
 
 /* Any other flag keeps a request from doing the pool's chores, which may wait. */
 static inline bool mtp_flags_allow_chores(uint64_t flags)
 {
-    return !(flags & ~MTP_SPECULATIVE);
+    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT));
 }
 
 struct mtp_request {

@@ -53,6 +53,7 @@ void mtp_salvage(mtpool *pool)
     mtp_slabs_clear_lists(&pool->domain.slabs);
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         struct walk walk = {.pool = pool, .heap = heap};
+        mtp_heap_disown_leftovers(heap);
         mtp_heap_visit(heap, examine, &walk);
         for (struct mtp_link *link; (link = mtp_list_pop(&walk.abandoned));)
             mtp_heap_restore(heap, container_of(link, struct mtp_span, link));

@@ -1,97 +1,178 @@
 #include "supply/search.h"
 
 #include "base/tuning.h"
+#include "chunk/transit.h"
+#include "supply/demand.h"
+#include "supply/grow.h"
 #include "supply/neighbours.h"
+#include "supply/reclaim.h"
 #include "supply/release.h"
 #include "supply/tidy.h"
 
-static enum mtp_outcome try_if(bool changed)
+/* ---- The ways to try a request ---- */
+
+static bool take_small_block(struct mtp_request *request, enum mtp_effort effort)
 {
-    return changed ? MTP_TRY : MTP_NO_CHANGE;
+    return mtp_class_is_small(request->size_class) &&
+           mtp_cache_take_small(mtp_pool_cache(request->pool, request->source), request->source,
+                                request->size_class, effort, request->entry);
 }
 
-/* ---- Before the pool grows ---- */
-
-/* A request can use its own lane's blocks as they are, but no direct chunk that waits there. */
-static struct mtp_lane *lane_of_use(const struct mtp_request *request)
+static bool take_span(struct mtp_request *request, enum mtp_effort effort)
 {
-    mtpool *pool = request->pool;
-    return load_relaxed(&pool->store.direct_chunks) ? &pool->lanes.plain : request->source;
+    if (!request->is_direct)
+        request->span = mtp_heap_take(request->heap, &request->shape, effort);
+    return request->span != NULL;
 }
 
-/* It closes the open epochs even if an older one is about to serve this request. Otherwise a loop
- * would find nothing fenced at its next miss, and grow each time. */
-enum mtp_outcome mtp_step_fence_streams(struct mtp_search *search)
+static bool note_growth(struct mtp_search *search, mtpool_status status)
 {
-    const struct mtp_request *request = search->request;
-    return try_if(request->pool->has_device &&
-                  mtp_lanes_advance_for(lane_of_use(request)).finished);
+    if (mtp_is_shortage(status))
+        search->refusal.status = MTPOOL_OK;
+    mtp_keep_first_failure(mtp_is_shortage(status) ? &search->refusal : &search->trouble, status);
+    return status == MTPOOL_OK;
 }
 
-enum mtp_outcome mtp_step_tidy(struct mtp_search *search)
+static bool look(struct mtp_search *search)
 {
-    return try_if(search->has_tidied = mtp_tidy(search->request));
+    return take_small_block(search->request, MTP_THOROUGH) ||
+           take_span(search->request, MTP_THOROUGH);
 }
+
+static bool grow(struct mtp_search *search)
+{
+    return note_growth(search, mtp_grow(search->request));
+}
+
+static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
+                         enum mtp_effort effort)
+{
+    mtp_heap_gather(request->heap, &request->shape);
+    return take_span(request, effort) ||
+           (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
+}
+
+/* A block of a class settles for a span of its own size. That spares a slab the walk through every
+ * hole that is long enough but not aligned. */
+static bool look_everywhere(struct mtp_search *search)
+{
+    struct mtp_request *request = search->request;
+    if (request->size_class && (take_small_block(request, MTP_ON_ANY_NODE) ||
+                                look_or_grow(search, request, MTP_ON_ANY_NODE)))
+        return true;
+    struct mtp_request exact = *request;
+    exact.size_class = MTP_NO_CLASS;
+    exact.shape = request->exact;
+    struct mtp_domain *domain = &request->pool->domain;
+    /* A small block that finds no room among its like may go among the large ones. */
+    exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
+    while (!look_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
+        if (exact.heap == domain->heaps)
+            return false;
+        exact.heap = domain->heaps;
+    }
+    *request = exact;
+    return true;
+}
+
+static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *search))
+{
+    struct mtp_store *store = &search->request->pool->store;
+    struct mtp_transit transit;
+    search->traffic_when_tried = mtp_traffic_count(&store->traffic);
+    mtp_transit_begin(store, &transit);
+    bool found = way(search) && (mtp_request_cut_slab(search->request) ||
+                                 note_growth(search, MTPOOL_OUT_OF_MEMORY));
+    mtp_transit_end(&transit);
+    return found;
+}
+
+/* Each attempt of a pool that has run out asks the back end again, which is slow. */
+static bool attempt_if_memory_moved(struct mtp_search *search)
+{
+    return search->traffic_when_tried != mtp_traffic_count(&search->watch.pool->store.traffic) &&
+           attempt(search, look_everywhere);
+}
+
+/* ---- 1. Search ---- */
+
+bool mtp_step_search(struct mtp_search *search)
+{
+    return attempt(search, look);
+}
+
+/* ---- 2. Collect ---- */
 
 /* A fence takes microseconds to pass even on an idle stream, and growing takes far longer, so it is
  * worth a few polls. But small blocks that never grew the pool would stay too few, and need a fence
  * for every handful. */
-enum mtp_outcome mtp_step_poll_briefly(struct mtp_search *search)
+static bool poll_briefly(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
-    if (!request->pool->has_device || request->is_direct || mtp_class_is_small(request->size_class))
-        return MTP_NO_CHANGE;
-    while (search->running.round < MTP_ROUNDS_OF_SPINNING) {
-        struct mtp_poll_result poll =
-            mtp_lanes_advance(&request->pool->lanes, MTP_COLLECT, MTP_AT_ONCE);
-        if (!poll.awaits_fence)
-            return try_if(poll.finished);
-        mtp_os_back_off(&search->running.round);
-        if (poll.finished)
-            return MTP_TRY_AND_GO_ON;
+    if (request->is_direct || mtp_class_is_small(request->size_class))
+        return false;
+    struct mtp_poll_result poll = {.awaits_fence = true};
+    for (unsigned round = 0; poll.awaits_fence && round < MTP_ROUNDS_OF_SPINNING;
+         mtp_os_back_off(&round)) {
+        poll = mtp_lanes_advance(&request->pool->lanes, MTP_COLLECT, MTP_AT_ONCE);
+        if (poll.finished && attempt(search, look))
+            return true;
     }
-    return MTP_NO_CHANGE;
+    return false;
 }
 
-enum mtp_outcome mtp_step_clear_backlog(struct mtp_search *search)
+bool mtp_step_collect(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     mtpool *pool = request->pool;
-    return try_if(pool->has_device && mtp_lanes_backlog_is_due(lane_of_use(request)) &&
-                  mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE) == MTPOOL_OK);
+    /* A request can use its own lane's blocks as they are, but no direct chunk that waits there. */
+    struct mtp_lane *own =
+        load_relaxed(&pool->store.direct_chunks) ? &pool->lanes.plain : request->source;
+    /* This closes the open epochs even if an older one is about to serve the request. Otherwise a
+     * loop would find nothing fenced at its next miss, and grow each time. */
+    if (pool->has_device && mtp_lanes_advance_for(own).finished && attempt(search, look))
+        return true;
+    if ((search->has_tidied = mtp_tidy(request)) && attempt(search, look))
+        return true;
+    if (!pool->has_device)
+        return false;
+    return poll_briefly(search) ||
+           (mtp_request_may_wait(request, MTP_WAIT_DEVICE) && mtp_lanes_backlog_is_due(own) &&
+            mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE) == MTPOOL_OK &&
+            attempt(search, look));
 }
 
-enum mtp_outcome mtp_step_make_way(struct mtp_search *search)
+/* ---- 3. Grow ---- */
+
+bool mtp_step_grow(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     mtpool *pool = request->pool;
     if (search->has_tidied)
-        mtp_shift_between_heaps(request);
+        mtp_demand_before_growth(request);
     if (load_relaxed(&pool->store.direct_chunks) && mtp_request_may_release(request, pool))
         mtp_release_spent(pool);
-    return try_if(mtp_request_may_grow(request));
+    return mtp_request_may_grow(request) && attempt(search, grow);
 }
 
-/* ---- Once it has run out ---- */
+/* ---- 4. Flush ---- */
 
 static void note_poll(struct mtp_search *search)
 {
     mtp_keep_first_failure(&search->trouble, search->watch.poll.error);
 }
 
-/* Each try asks the back end again, which is slow. */
-static enum mtp_outcome try_if_moved(const struct mtp_search *search)
+static void fence_everything(struct mtp_search *search)
 {
-    return try_if(search->traffic_when_tried !=
-                  mtp_traffic_count(&search->watch.pool->store.traffic));
+    mtp_collect(&search->watch, MTP_CLOSE_AND_COLLECT);
+    note_poll(search);
 }
 
-enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search)
+static void empty_caches(struct mtp_search *search)
 {
-    mtp_reclaim_all(&search->watch);
-    search->needs_fence = mtp_undo_drain(&search->watch, search->request->source);
+    mtp_collect_all(&search->watch);
     note_poll(search);
-    return try_if_moved(search);
+    mtp_undo_drain(&search->watch, search->request->source);
 }
 
 bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period)
@@ -99,12 +180,13 @@ bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *peri
     return mtp_grace_is_over(&store->transits, period) && !atomic_load(&store->is_changing_limit);
 }
 
-/* A thread that seems to be waiting for the device may be stalled, so this too keeps to its slice.
- */
-enum mtp_outcome mtp_step_await_threads(struct mtp_search *search)
+/* Returns whether it had to wait. A thread that seems to be waiting for the device may be stalled,
+ * so this too keeps to its slice. */
+static bool await_threads(struct mtp_search *search)
 {
     struct mtp_watch *watch = &search->watch;
     struct mtp_store *store = &watch->pool->store;
+    unsigned round = 0;
     for (struct mtp_grace_period period = mtp_grace_begin(&store->transits);
          !mtp_threads_are_done(store, &period);) {
         if (atomic_load(&watch->pool->lanes.synchronizers) &&
@@ -112,134 +194,141 @@ enum mtp_outcome mtp_step_await_threads(struct mtp_search *search)
             watch->poll.awaits_device = true;
             break;
         }
-        if (!mtp_back_off_until(&search->running.round, watch->deadline))
+        if (!mtp_back_off_until(&round, watch->deadline))
             break;
     }
-    return search->running.round ? MTP_TRY : try_if_moved(search);
+    return round != 0;
 }
 
-static enum mtp_outcome release(struct mtp_search *search)
+bool mtp_step_flush(struct mtp_search *search)
+{
+    if (attempt(search, look_everywhere))
+        return true;
+    empty_caches(search);
+    return attempt_if_memory_moved(search) ||
+           (await_threads(search) ? attempt(search, look_everywhere)
+                                  : attempt_if_memory_moved(search));
+}
+
+/* ---- 5. Release ---- */
+
+static void release(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
     if (!mtp_request_may_release(search->request, pool))
-        return MTP_NO_CHANGE;
-    mtp_domain_gather(&pool->domain);
+        return;
     uint64_t began = mtp_waiting_time();
-    mtp_keep_first_failure(&search->trouble,
-                           mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_ANY,
-                                                                  .wanted = SIZE_MAX,
-                                                                  .watch = &search->watch,
-                                                                  .ignores_old_refusals = true}));
+    const struct mtp_reclaim reclaim = {.manner = MTP_THOROUGHLY,
+                                        .watch = &search->watch,
+                                        .wanted = SIZE_MAX,
+                                        .purges = true,
+                                        .idle_worth_a_purge = search->request->exact.size,
+                                        .ignores_old_refusals = true};
+    mtp_keep_first_failure(&search->trouble, mtp_reclaim(pool, reclaim).status);
     if (mtp_release_waits_for_device(pool))
         search->watch.deadline = mtp_deadline_put_off(search->watch.deadline, began);
-    return try_if_moved(search);
 }
 
-enum mtp_outcome mtp_step_release_at_no_cost(struct mtp_search *search)
+static bool release_at_no_cost(struct mtp_search *search)
 {
-    return mtp_release_waits_for_device(search->request->pool) ? MTP_NO_CHANGE : release(search);
+    if (!mtp_release_waits_for_device(search->request->pool))
+        release(search);
+    return attempt_if_memory_moved(search);
 }
 
-enum mtp_outcome mtp_step_release_from_device(struct mtp_search *search)
+static bool awaits_fence_up_to(const struct mtp_watch *watch, uint64_t last_epoch)
 {
-    return mtp_release_waits_for_device(search->request->pool) ? release(search) : MTP_NO_CHANGE;
+    return watch->poll.awaits_fence && watch->poll.oldest_awaited <= last_epoch;
 }
 
-static bool awaits_earlier_fence(const struct mtp_search *search)
-{
-    const struct mtp_poll_result *poll = &search->watch.poll;
-    return poll->awaits_fence && poll->oldest_awaited <= search->last_awaited_epoch;
-}
-
-static void fence_everything(struct mtp_search *search)
-{
-    mtp_collect(&search->watch, MTP_CLOSE_AND_COLLECT);
-    note_poll(search);
-    search->last_awaited_epoch = atomic_load(&search->watch.pool->lanes.closings);
-}
-
-/* Returns true when some fence has finished, or false when none is left to wait for. */
-static bool poll_for_a_fence(struct mtp_search *search)
+/* Other threads keep closing epochs, so it waits only for those that are closed now. */
+static bool poll_fences(struct mtp_search *search, mtp_deadline end)
 {
     struct mtp_watch *watch = &search->watch;
+    uint64_t last_epoch = atomic_load(&watch->pool->lanes.closings);
     uint64_t began = mtp_waiting_time();
-    bool finished = false;
-    for (unsigned round = 0; !finished && awaits_earlier_fence(search) &&
-                             mtp_back_off_until(&round, search->end_of_polling);) {
+    for (unsigned round = 0;
+         awaits_fence_up_to(watch, last_epoch) && mtp_back_off_until(&round, end);) {
         watch->deadline = mtp_deadline_put_off(watch->deadline, began);
-        began = mtp_waiting_time();
         mtp_collect(watch, MTP_COLLECT);
         note_poll(search);
-        finished = watch->poll.finished || !awaits_earlier_fence(search);
+        if (watch->poll.finished || !awaits_fence_up_to(watch, last_epoch)) {
+            if (attempt(search, look_everywhere) || release_at_no_cost(search))
+                return true;
+            round = 0;
+        }
+        began = mtp_waiting_time();
     }
-    return finished;
+    return false;
 }
 
-/* Other threads keep closing epochs, so it waits only for those that were closed when it began. It
- * begins twice, because a block of an ended graph waits for its streams and then for the device. */
-enum mtp_outcome mtp_step_await_fences(struct mtp_search *search)
+/* Memory can lose its fence while the request looks for it: by leaving a drain, by moving to
+ * another arena, or by passing from an ended graph's streams to the whole device. */
+static bool has_lost_a_fence(const struct mtp_request *request)
 {
-    struct mtp_running_step *running = &search->running;
+    return atomic_load(&request->source->claims.unfenced) ||
+           atomic_load(&request->pool->lanes.deferred.claims.unfenced);
+}
+
+/* Polling serves whichever stream finishes first, so it comes before a synchronize. */
+static bool await_fences(struct mtp_search *search)
+{
     mtpool *pool = search->request->pool;
-    if (!pool->has_device)
-        return MTP_NO_CHANGE;
-    if (!running->beginnings) {
-        bool can_synchronize = pool->store.backend.synchronize &&
-                               mtp_request_may_wait(search->request, MTP_WAIT_DEVICE) &&
-                               !mtp_store_is_capturing(&pool->store);
-        search->end_of_polling =
-            can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
-        if (search->pass > 0)
-            search->end_of_polling = min_size(search->end_of_polling, search->deadline);
-        if (search->needs_fence)
+    bool can_synchronize = pool->store.backend.synchronize &&
+                           mtp_request_may_wait(search->request, MTP_WAIT_DEVICE) &&
+                           !mtp_store_is_capturing(&pool->store);
+    mtp_deadline end = can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
+    if (search->pass > 0)
+        end = min_size(end, search->deadline);
+    for (int round = 0; round < 2; round++) {
+        if (has_lost_a_fence(search->request)) {
             fence_everything(search);
-        search->last_awaited_epoch = atomic_load(&pool->lanes.closings);
-        running->beginnings = 1;
+            if (release_at_no_cost(search))
+                return true;
+        }
+        if (poll_fences(search, end))
+            return true;
     }
-    if (running->may_release) {
-        running->may_release = false;
-        if (mtp_step_release_at_no_cost(search) != MTP_NO_CHANGE)
-            return MTP_TRY_AND_GO_ON;
-    }
-    if (!poll_for_a_fence(search)) {
-        if (running->beginnings == 2 || !atomic_load(&pool->lanes.deferred.claims.unfenced))
-            return MTP_NO_CHANGE;
-        running->beginnings++;
+    return false;
+}
+
+bool mtp_step_release(struct mtp_search *search)
+{
+    const struct mtp_request *request = search->request;
+    if (release_at_no_cost(search))
+        return true;
+    if (request->pool->has_device && mtp_request_may_wait(request, MTP_WAIT_FENCES) &&
+        await_fences(search))
+        return true;
+    if (!mtp_request_may_wait(request, MTP_WAIT_DEVICE))
+        return false;
+    if (mtp_awaits_device(&search->watch)) {
+        mtp_keep_first_failure(&search->trouble, mtp_wait_for_device(&search->watch));
         fence_everything(search);
+        if (attempt(search, look_everywhere))
+            return true;
     }
-    running->may_release = true;
-    return MTP_TRY_AND_GO_ON;
+    if (mtp_release_waits_for_device(request->pool))
+        release(search);
+    return attempt_if_memory_moved(search);
 }
 
-enum mtp_outcome mtp_step_await_device(struct mtp_search *search)
-{
-    if (!mtp_awaits_device(&search->watch))
-        return MTP_NO_CHANGE;
-    mtp_keep_first_failure(&search->trouble, mtp_wait_for_device(&search->watch));
-    mtp_collect(&search->watch, MTP_CLOSE_AND_COLLECT);
-    note_poll(search);
-    return MTP_TRY;
-}
+/* ---- 6. Other pools ---- */
 
-enum mtp_outcome mtp_step_trim_neighbours(struct mtp_search *search)
+bool mtp_step_other_pools(struct mtp_search *search)
 {
-    return try_if(
-        mtp_trim_neighbours(search->request, search->refusal.status, search->watch.deadline));
-}
-
-enum mtp_outcome mtp_step_await_other_devices(struct mtp_search *search)
-{
-    mtp_synchronize_other_devices(search->request, search->watch.deadline);
-    mtp_step_empty_caches(search);
-    release(search);
-    return MTP_TRY;
-}
-
-/* A thread that takes from a slab or a magazine hides the rest, and says so in the traffic only
- * afterwards. It is inside its cache or in transit, so this waits for it before a verdict. */
-enum mtp_outcome mtp_step_await_takers(struct mtp_search *search)
-{
-    mtp_step_empty_caches(search);
-    mtp_step_await_threads(search);
-    return MTP_TRY;
+    const struct mtp_request *request = search->request;
+    if (mtp_trim_neighbours(request, search->refusal.status, search->watch.deadline) &&
+        attempt(search, look_everywhere))
+        return true;
+    if (mtp_request_may_wait(request, MTP_WAIT_ALL)) {
+        mtp_synchronize_other_devices(request, search->watch.deadline);
+        empty_caches(search);
+        release(search);
+    }
+    /* A thread that takes from a slab or a magazine hides the rest, and says so in the traffic only
+     * afterwards. It is inside its cache or in transit, so this waits for it before a verdict. */
+    empty_caches(search);
+    await_threads(search);
+    return attempt(search, look_everywhere);
 }

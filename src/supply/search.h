@@ -1,20 +1,12 @@
-/* One request's search for memory, and the steps that it can take. steps.c puts them in order. */
+/* One request's search for memory, and the six steps that it can take. steps.c says when. */
 #ifndef MTP_SUPPLY_SEARCH_H
 #define MTP_SUPPLY_SEARCH_H
 
-#include "supply/reclaim.h"
+#include "supply/collect.h"
 #include "supply/request.h"
-
-/* All zeroes as a step begins. */
-struct mtp_running_step {
-    unsigned round;
-    unsigned beginnings;
-    bool may_release;
-};
 
 struct mtp_search {
     struct mtp_request *request;
-    struct mtp_running_step running;
     bool has_tidied;
 
     /* The back end's or the limit's latest refusal; and any other failure, which explains more. */
@@ -26,38 +18,18 @@ struct mtp_search {
     mtp_deadline deadline; /* the watch has this pass's slice of it */
     struct mtp_watch watch;
     uint64_t traffic_when_tried;
-    bool needs_fence; /* for blocks that it recalled from a drain */
-    uint64_t last_awaited_epoch;
-    mtp_deadline end_of_polling;
 };
 
-enum mtp_outcome {
-    MTP_NO_CHANGE,
-    MTP_TRY,          /* the request is worth trying again */
-    MTP_TRY_AND_GO_ON /* and if that fails, the step has more to do */
-};
-
-/* ---- Before the pool grows. None waits for another thread beyond a short bound. ---- */
-
-enum mtp_outcome mtp_step_fence_streams(struct mtp_search *search);
-enum mtp_outcome mtp_step_tidy(struct mtp_search *search);
-enum mtp_outcome mtp_step_poll_briefly(struct mtp_search *search);
-enum mtp_outcome mtp_step_clear_backlog(struct mtp_search *search);
-enum mtp_outcome mtp_step_make_way(struct mtp_search *search);
-
-/* ---- Once it has run out ---- */
+/* Each is true once it has a result in the request. The first three wait for no other thread beyond
+ * a short bound, and the rest are for a pool that has run out. */
+bool mtp_step_search(struct mtp_search *search);
+bool mtp_step_collect(struct mtp_search *search);
+bool mtp_step_grow(struct mtp_search *search);
+bool mtp_step_flush(struct mtp_search *search);
+bool mtp_step_release(struct mtp_search *search);
+bool mtp_step_other_pools(struct mtp_search *search);
 
 /* With the transits that were under way as the period began, and with any change of the limit. */
 bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period);
-
-enum mtp_outcome mtp_step_empty_caches(struct mtp_search *search);
-enum mtp_outcome mtp_step_await_threads(struct mtp_search *search);
-enum mtp_outcome mtp_step_release_at_no_cost(struct mtp_search *search);
-enum mtp_outcome mtp_step_await_fences(struct mtp_search *search);
-enum mtp_outcome mtp_step_await_device(struct mtp_search *search);
-enum mtp_outcome mtp_step_release_from_device(struct mtp_search *search);
-enum mtp_outcome mtp_step_trim_neighbours(struct mtp_search *search);
-enum mtp_outcome mtp_step_await_other_devices(struct mtp_search *search);
-enum mtp_outcome mtp_step_await_takers(struct mtp_search *search);
 
 #endif

@@ -8,9 +8,9 @@
 #include "stream/graph.h"
 #include "stream/ticket.h"
 #include "supply/decay.h"
+#include "supply/demand.h"
 #include "supply/grow.h"
 #include "supply/placement.h"
-#include "supply/shed.h"
 #include "supply/shortage.h"
 #include "supply/steps.h"
 
@@ -146,7 +146,7 @@ static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *s
 MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
     MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
-    mtp_shed_resume_caching(pool);
+    mtp_resume_caching(pool);
     if (!mtp_decay_is_on(pool))
         return block;
     /* Decay may wait for the device, and calls the back end. */
@@ -172,6 +172,8 @@ MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struc
 
 static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size, uint64_t flags)
 {
+    if (flags & MTP_SILENT)
+        return NULL;
     add_relaxed(&pool->failed_allocs, !(flags & MTP_SPECULATIVE));
     mtp_fail(MTPOOL_LIMIT_EXCEEDED, "pool \"%s\" refuses %zu bytes: its max_alloc is %zu",
              pool->name, size, (size_t)mtp_option(pool, MTP_MAX_ALLOC));

@@ -32,7 +32,7 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
         return "The request has MTPOOL_NO_GROW, and no free block is large enough";
     if (status == MTPOOL_LIMIT_EXCEEDED && size > stats->limit)
         return "The request is larger than the limit: raise the limit, or ask for less";
-    if (device->known && size > device->total)
+    if (status == MTPOOL_OUT_OF_MEMORY && size > mtp_store_capacity(&request->pool->store))
         return "The request is larger than the whole place: ask for less";
     if (request->pool->store.hooks.add && status == MTPOOL_OUT_OF_MEMORY)
         return "The back end or the chunk hook has no more: free blocks, or ask for less";
@@ -57,6 +57,8 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
 void mtp_explain_shortage(const struct mtp_request *request, mtpool_status status, bool has_pending)
 {
     mtpool *pool = request->pool;
+    if (request->flags & MTP_SILENT)
+        return;
     add_relaxed(&pool->failed_allocs, !(request->flags & MTP_SPECULATIVE));
     char cause[MTP_CAUSE_SIZE + sizeof ": "] = "";
     if (*mtp_cause())

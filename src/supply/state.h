@@ -4,14 +4,13 @@
 #define MTP_SUPPLY_STATE_H
 
 #include "supply/alias.h"
+#include "supply/collect.h"
 #include "supply/decay.h"
+#include "supply/demand.h"
 #include "supply/grow.h"
 #include "supply/huge_pages.h"
 #include "supply/pressure.h"
-#include "supply/purge.h"
 #include "supply/reclaim.h"
-#include "supply/shed.h"
-#include "supply/soft_limit.h"
 #include "supply/steps.h"
 #include "supply/tidy.h"
 
@@ -23,9 +22,8 @@ struct mtp_supply {
     struct mtp_huge_pages huge_pages;
     struct mtp_tidying tidying;
     struct mtp_sweep sweep;
-    struct mtp_shedding shedding;
+    struct mtp_demand demand;
     struct mtp_purging purging;
-    struct mtp_relief relief;
     struct mtp_pressure_callback pressure;
     struct mtp_steps steps MTP_OWN_LINE;
 };
@@ -38,7 +36,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
     supply->growth.lock = supply->sweep.lock = supply->pressure.lock = (struct mtp_lock){0};
-    supply->shedding.lock = supply->relief.lock = (struct mtp_lock){0};
+    supply->demand.lock = (struct mtp_lock){0};
 }
 
 #endif

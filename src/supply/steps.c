@@ -16,112 +16,21 @@
 #include "supply/shortage.h"
 #include "supply/state.h"
 
-/* ---- The ways to try a request ---- */
-
-static bool take_small_block(struct mtp_request *request, enum mtp_effort effort)
-{
-    return mtp_class_is_small(request->size_class) &&
-           mtp_cache_take_small(mtp_pool_cache(request->pool, request->source), request->source,
-                                request->size_class, effort, request->entry);
-}
-
-static bool take_span(struct mtp_request *request, enum mtp_effort effort)
-{
-    if (!request->is_direct)
-        request->span = mtp_heap_take(request->heap, &request->shape, effort);
-    return request->span != NULL;
-}
-
-static bool note_growth(struct mtp_search *search, mtpool_status status)
-{
-    if (mtp_is_shortage(status))
-        search->refusal.status = MTPOOL_OK;
-    mtp_keep_first_failure(mtp_is_shortage(status) ? &search->refusal : &search->trouble, status);
-    return status == MTPOOL_OK;
-}
-
-static bool look(struct mtp_search *search)
-{
-    return take_small_block(search->request, MTP_THOROUGH) ||
-           take_span(search->request, MTP_THOROUGH);
-}
-
-static bool grow(struct mtp_search *search)
-{
-    return note_growth(search, mtp_grow(search->request));
-}
-
-static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
-                         enum mtp_effort effort)
-{
-    mtp_heap_gather(request->heap, &request->shape);
-    return take_span(request, effort) ||
-           (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
-}
-
-/* A block of a class settles for a span of its own size. That spares a slab the walk through every
- * hole that is long enough but not aligned. */
-static bool try_everything(struct mtp_search *search)
-{
-    struct mtp_request *request = search->request;
-    if (request->size_class && (take_small_block(request, MTP_ON_ANY_NODE) ||
-                                look_or_grow(search, request, MTP_ON_ANY_NODE)))
-        return true;
-    struct mtp_request exact = *request;
-    exact.size_class = MTP_NO_CLASS;
-    exact.shape = request->exact;
-    struct mtp_domain *domain = &request->pool->domain;
-    /* A small block that finds no room among its like may go among the large ones. */
-    exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
-    while (!look_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
-        if (exact.heap == domain->heaps)
-            return false;
-        exact.heap = domain->heaps;
-    }
-    *request = exact;
-    return true;
-}
-
 /* ---- The table ---- */
 
-static enum mtp_outcome just_try(struct mtp_search *search)
-{
-    (void)search;
-    return MTP_TRY;
-}
-
 enum {
-    GROWING = 5,
+    GROWING = 2,
     RUN_OUT
 };
 
-/* clang-format off */
 static const struct step {
     const char *name;
-    enum mtp_oom_wait cost; /* what `oom_wait` must allow */
-    enum mtp_outcome (*run)(struct mtp_search *search);
-    bool (*try)(struct mtp_search *search);
+    bool (*run)(struct mtp_search *search);
 } steps[] = {
-    {"other_arenas",       MTP_WAIT_NONE,   just_try,                     look},
-    {"fence_streams",      MTP_WAIT_NONE,   mtp_step_fence_streams,       look},
-    {"tidy",               MTP_WAIT_NONE,   mtp_step_tidy,                look},
-    {"poll_fences",        MTP_WAIT_NONE,   mtp_step_poll_briefly,        look},
-    {"clear_backlog",      MTP_WAIT_DEVICE, mtp_step_clear_backlog,       look},
-    [GROWING] =
-    {"grow",               MTP_WAIT_NONE,   mtp_step_make_way,            grow},
-    /* The pool has run out. */
-    {"every_hole",         MTP_WAIT_NONE,   just_try,                     try_everything},
-    {"empty_caches",       MTP_WAIT_NONE,   mtp_step_empty_caches,        try_everything},
-    {"await_threads",      MTP_WAIT_NONE,   mtp_step_await_threads,       try_everything},
-    {"release",            MTP_WAIT_NONE,   mtp_step_release_at_no_cost,  try_everything},
-    {"await_fences",       MTP_WAIT_FENCES, mtp_step_await_fences,        try_everything},
-    {"await_device",       MTP_WAIT_DEVICE, mtp_step_await_device,        try_everything},
-    {"release_device",     MTP_WAIT_DEVICE, mtp_step_release_from_device, try_everything},
-    {"trim_neighbours",    MTP_WAIT_NONE,   mtp_step_trim_neighbours,     try_everything},
-    {"await_all_devices",  MTP_WAIT_ALL,    mtp_step_await_other_devices, try_everything},
-    {"last_look",          MTP_WAIT_NONE,   mtp_step_await_takers,        try_everything},
+    {"search", mtp_step_search},         {"collect", mtp_step_collect},
+    [GROWING] = {"grow", mtp_step_grow}, [RUN_OUT] = {"flush", mtp_step_flush},
+    {"release", mtp_step_release},       {"other_pools", mtp_step_other_pools},
 };
-/* clang-format on */
 
 _Static_assert(countof(steps) == MTP_SUPPLY_STEPS, "each step has a counter");
 
@@ -130,31 +39,12 @@ const char *mtp_step_name(size_t step)
     return steps[step].name;
 }
 
-static bool try_in_transit(struct mtp_search *search, const struct step *step)
-{
-    struct mtp_store *store = &search->request->pool->store;
-    struct mtp_transit transit;
-    search->traffic_when_tried = mtp_traffic_count(&store->traffic);
-    mtp_transit_begin(store, &transit);
-    bool found = step->try(search) && (mtp_request_cut_slab(search->request) ||
-                                       note_growth(search, MTPOOL_OUT_OF_MEMORY));
-    mtp_transit_end(&transit);
-    return found;
-}
-
 static bool run_steps(struct mtp_search *search, size_t first, size_t end)
 {
-    const struct mtp_request *request = search->request;
-    for (const struct step *step = steps + first; step < steps + end; step++) {
-        if (step->cost != MTP_WAIT_NONE && !mtp_request_may_wait(request, step->cost))
-            continue;
-        search->running = (struct mtp_running_step){0};
-        enum mtp_outcome outcome = MTP_TRY_AND_GO_ON;
-        while (outcome == MTP_TRY_AND_GO_ON && (outcome = step->run(search)) != MTP_NO_CHANGE) {
-            add_relaxed(&mtp_supply_of(request->pool)->steps.runs[step - steps], 1);
-            if (try_in_transit(search, step))
-                return true;
-        }
+    for (size_t step = first; step < end; step++) {
+        add_relaxed(&mtp_supply_of(search->request->pool)->steps.runs[step], 1);
+        if (steps[step].run(search))
+            return true;
     }
     return false;
 }
@@ -262,6 +152,7 @@ static bool recover(struct mtp_search *search)
 static bool find_memory(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
+    *search = (struct mtp_search){.request = request, .refusal.status = MTPOOL_OUT_OF_MEMORY};
     if (is_above_limit(request)) {
         if (mtp_request_may_grow(request))
             search->refusal.status = MTPOOL_LIMIT_EXCEEDED;
@@ -297,19 +188,37 @@ static mtpool_status verdict(const struct mtp_search *search)
                                                                           : status;
 }
 
-bool mtp_supply(struct mtp_request *request)
+/* Asks the program for memory and starts again, for as long as it says. */
+static bool find_memory_under_pressure(struct mtp_search *search)
+{
+    struct mtp_request *request = search->request;
+    for (unsigned attempt = 0; mtp_report_pressure(request, verdict(search), attempt); attempt++)
+        if (find_memory(search))
+            return true;
+    return false;
+}
+
+/* The program's own code may fail in other pools, but a request that succeeds leaves the thread's
+ * last error alone. The copy is large, so this is not inlined where it is not needed. */
+static MTP_NOINLINE bool keeping_last_error(bool (*find)(struct mtp_search *),
+                                            struct mtp_search *search)
 {
     struct mtp_last_error earlier;
     mtp_save_last_error(&earlier);
-    for (unsigned attempt = 0;; attempt++) {
-        struct mtp_search search = {.request = request, .refusal.status = MTPOOL_OUT_OF_MEMORY};
-        if (find_memory(&search)) {
-            mtp_restore_last_error(&earlier);
-            return true;
-        }
-        if (!mtp_report_pressure(request, verdict(&search), attempt)) {
-            mtp_explain_shortage(request, verdict(&search), has_pending(&search));
-            return false;
-        }
-    }
+    bool found = find(search);
+    mtp_restore_last_error(&earlier);
+    return found;
+}
+
+bool mtp_supply(struct mtp_request *request)
+{
+    struct mtp_search search = {.request = request};
+    /* Any other pool may call a back end or hooks of the program's. */
+    if (request->pool->serves_libc ? find_memory(&search)
+                                   : keeping_last_error(find_memory, &search))
+        return true;
+    if (keeping_last_error(find_memory_under_pressure, &search))
+        return true;
+    mtp_explain_shortage(request, verdict(&search), has_pending(&search));
+    return false;
 }

@@ -5,11 +5,11 @@
 #include "supply/request.h"
 
 enum {
-    MTP_SUPPLY_STEPS = 16
+    MTP_SUPPLY_STEPS = 6
 };
 
 struct mtp_steps {
-    _Atomic uint64_t runs[MTP_SUPPLY_STEPS]; /* that had something to do */
+    _Atomic uint64_t runs[MTP_SUPPLY_STEPS];
 };
 
 /* True with a result in the request. Otherwise the failure is the thread's latest. */

@@ -12,9 +12,7 @@ struct mtp_tidying {
 /* Takes spare blocks from the caches and the depot, if that is worth it now. */
 bool mtp_tidy(const struct mtp_request *request);
 
-/* After a tidying that did not help: pages that one heap has no use for make up for those that the
- * other is about to take. */
-void mtp_shift_between_heaps(const struct mtp_request *request);
+size_t mtp_growth_between_tidyings(mtpool *pool);
 
 /* Threads that keep borrowing from each other's arenas contend until one of them grows. */
 bool mtp_would_rather_grow(const struct mtp_request *request);

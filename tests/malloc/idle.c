@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MOST_BLOCKS = 200000
@@ -44,9 +45,25 @@ static void an_allowance_for_churn_does_not_cover_a_large_job(void)
     for (size_t round = 0; round < 12; round++)
         free(filled_block(8 * MIB, 1));
     CHECK_GE(resident_bytes(), before + 8 * MIB);
-    for (size_t round = 0; round < 5; round++)
-        do_a_job(128 * MIB, 8 * MIB);
+    do_a_job(128 * MIB, 8 * MIB);
     CHECK_LE(resident_bytes(), before + 4 * MIB);
+}
+
+static void repeated_jobs_keep_their_memory_until_they_stop(void)
+{
+    struct fresh fresh = {.options = "decay=2s,huge_pages=off"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    memset(blocks, 0, sizeof blocks);
+    size_t before = resident_bytes();
+    for (size_t round = 0; round < 4; round++)
+        do_a_job(80 * MIB, 64 * KIB);
+    size_t faults = page_faults();
+    do_a_job(80 * MIB, 64 * KIB);
+    CHECK_LE(page_faults() - faults, 80 * MIB / (size_t)getpagesize() / 8);
+    CHECK_EVENTUALLY((free(filled_block(300 * KIB, 1)), resident_bytes() < before + 16 * MIB));
 }
 
 struct crowd {
@@ -116,6 +133,7 @@ static void all_caches_together_have_a_bound(void)
 const struct tap_case idle_cases[] = {
     TAP_CASE(a_single_thread_keeps_little_after_a_job),
     TAP_CASE(an_allowance_for_churn_does_not_cover_a_large_job),
+    TAP_CASE(repeated_jobs_keep_their_memory_until_they_stop),
     TAP_CASE(threads_that_keep_ticking_lose_their_unused_bins),
     TAP_CASE(all_caches_together_have_a_bound),
     {0},

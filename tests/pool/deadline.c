@@ -28,7 +28,7 @@ static void a_request_that_can_never_fit_disturbs_nothing(void)
         CHECK(after.cached == before.cached && after.pending == before.pending &&
               after.chunks == before.chunks);
         CHECK_EQ(fake_device_calls(rig.device, FAKE_FENCE_RECORD), fences);
-        CHECK_EQ(rig_step_runs(&rig, "every_hole"), 0);
+        CHECK_EQ(rig_step_runs(&rig, "flush"), 0);
         fake_stream_release(lane.native);
         rig_close(&rig);
     }
@@ -42,7 +42,7 @@ static void a_request_beyond_the_machine_disturbs_nothing(void)
     CHECK_NULL(mtpool_alloc(rig.pool, 16384 * GIB), MTPOOL_OUT_OF_MEMORY, "the whole place");
     mtpool_stats after = STATS_AT_REST(rig.pool);
     CHECK(after.cached == before.cached && after.chunks == before.chunks);
-    CHECK_EQ(rig_step_runs(&rig, "every_hole"), 0);
+    CHECK_EQ(rig_step_runs(&rig, "flush"), 0);
     rig_close(&rig);
 }
 
@@ -51,7 +51,7 @@ static void a_quiet_pool_fails_in_one_pass(void)
     rig = rig_open("limit=8M");
     rig_alloc(&rig, 6 * MIB);
     CHECK(!mtpool_alloc(rig.pool, 4 * MIB));
-    CHECK_EQ(rig_step_runs(&rig, "last_look"), 1);
+    CHECK_EQ(rig_step_runs(&rig, "other_pools"), 1);
     rig_close(&rig);
 }
 
@@ -97,7 +97,7 @@ static void nothing_waits_for_an_idle_driver(void)
     CHECK_EVENTUALLY(calls_begun > 4);
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK(!mtpool_alloc(rig.pool, 32 * MIB));
-    CHECK_LE(rig_step_runs(&rig, "last_look"), 2);
+    CHECK_LE(rig_step_runs(&rig, "other_pools"), 2);
     CHECK(!mtpool_alloc_with(rig.pool, 32 * MIB, REQUEST(.flags = MTPOOL_NO_WAIT)));
     CHECK_OK(mtpool_configure(rig.pool, "limit=56M"));
     const mtpool_chunk_hooks hooks = {sizeof hooks, add_nothing, remove_nothing};

@@ -219,10 +219,10 @@ static void a_child_gets_the_memory_that_was_being_released(void)
 static void stop_the_process_while_a_request_waits(void *context, size_t index)
 {
     (void)context, (void)index;
-    CHECK_EVENTUALLY(rig_step_runs(&rig, "await_threads") > 0);
+    CHECK_EVENTUALLY(rig_step_runs(&rig, "flush") > 0);
     kill(getpid(), SIGSTOP);
-    uint64_t runs = rig_step_runs(&rig, "last_look");
-    CHECK_EVENTUALLY(rig_step_runs(&rig, "last_look") > runs + 1);
+    uint64_t runs = rig_step_runs(&rig, "other_pools");
+    CHECK_EVENTUALLY(rig_step_runs(&rig, "other_pools") > runs + 1);
     may_go_on = true;
 }
 

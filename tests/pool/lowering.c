@@ -39,7 +39,7 @@ static void grow_during_the_trim(void *size, enum fake_call call)
     if ((call != FAKE_FREE && call != FAKE_DECOMMIT) || grower)
         return;
     grower = sleeper_start(take_and_free, size);
-    CHECK_EVENTUALLY(rig_step_runs(&rig, "every_hole") || sleeper_is_asleep(grower));
+    CHECK_EVENTUALLY(rig_step_runs(&rig, "flush") || sleeper_is_asleep(grower));
 }
 
 /* The live block lies at the start of a chunk. */

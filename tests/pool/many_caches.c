@@ -28,9 +28,9 @@ static void each_of_many_streams_gets_a_part_of_the_budget(void)
     for (size_t i = 0; i < STREAMS; i++)
         lanes[i] = lane_open(&rig);
     take_turns(lanes, 4);
-    uint64_t searches = rig_step_runs(&rig, "other_arenas");
+    uint64_t searches = rig_step_runs(&rig, "search");
     take_turns(lanes, 8);
-    CHECK_EQ(rig_step_runs(&rig, "other_arenas"), searches);
+    CHECK_EQ(rig_step_runs(&rig, "search"), searches);
     CHECK_LE(STATS_AT_REST(rig.pool).pending, 12 * MIB);
 }
 

@@ -78,7 +78,7 @@ static void traffic_does_not_prolong_a_request_that_the_device_has_no_room_for(v
     backend.alloc = take_amid_traffic;
     open_with(GIB, "reserve=8M");
     CHECK_NULL(mtpool_alloc(rig.pool, 2 * GIB), MTPOOL_OUT_OF_MEMORY, "");
-    CHECK_EQ(rig_step_runs(&rig, "last_look"), 1);
+    CHECK_EQ(rig_step_runs(&rig, "other_pools"), 1);
     CHECK_OK(mtpool_destroy(rig.pool));
 }
 
@@ -100,7 +100,7 @@ static void its_own_moves_do_not_prolong_a_request(void)
     const mtpool_chunk_hooks hooks = {sizeof hooks, refuse_chunk, remove_nothing};
     CHECK_OK(mtpool_set_chunk_hooks(rig.pool, &hooks, NULL));
     CHECK(!mtpool_alloc(rig.pool, 8 * MIB));
-    CHECK_EQ(rig_step_runs(&rig, "last_look"), 1);
+    CHECK_EQ(rig_step_runs(&rig, "other_pools"), 1);
     CHECK_OK(mtpool_destroy(rig.pool));
 }
 

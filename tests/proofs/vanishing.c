@@ -37,7 +37,7 @@ static void use_the_pool(void *own_cache)
 
     /* A wait for the vanished thread would repeat the search, or hang the trim. */
     rig_exhaust(&rig, BLOCK, 0);
-    CHECK_LE(rig_step_runs(&rig, "last_look"), 4);
+    CHECK_LE(rig_step_runs(&rig, "other_pools"), 4);
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_OK(mtpool_configure(rig.pool, "limit=16M"));
     rig_alloc(&rig, 4 * MIB);

@@ -64,7 +64,7 @@ static void a_request_waits_as_long_as_the_work_takes(void)
     struct rig rig = rig_open("limit=8M");
     struct lane lane = tie_up_the_pool(&rig, true);
     struct sleeper *waiter = sleeper_start(take_the_pool, &rig);
-    CHECK_EVENTUALLY(rig_step_runs(&rig, "every_hole") || sleeper_is_asleep(waiter));
+    CHECK_EVENTUALLY(rig_step_runs(&rig, "flush") || sleeper_is_asleep(waiter));
     sleep_ms(100);
     CHECK(!sleeper_is_asleep(waiter));
     fake_stream_release(lane.native);

@@ -1,0 +1,63 @@
+#include "chunk/purged.h"
+
+#include "base/assert.h"
+#include "chunk/charge.h"
+#include "chunk/hooks.h"
+
+struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set)
+{
+    if (!set->pages)
+        return (struct mtp_range){0, 0};
+    uint64_t rest = set->pages & (set->pages + (set->pages & -set->pages));
+    const struct mtp_page_set run = {set->base, set->pages ^ rest};
+    uintptr_t start = set->base + (size_t)lowest_bit(run.pages) * MTP_SMALLEST_PAGE;
+    set->pages = rest;
+    return (struct mtp_range){start, start + mtp_page_set_bytes(run)};
+}
+
+static void announce(struct mtp_store *store, struct mtp_page_set set, bool is_backed)
+{
+    while (set.pages) {
+        struct mtp_range run = mtp_page_set_pop_run(&set);
+        mtp_hooks_announce(store, run.start, mtp_range_size(run), is_backed);
+    }
+}
+
+void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set)
+{
+    size_t size = mtp_page_set_bytes(set);
+    announce(store, set, false);
+    mtp_traffic_note_move(&store->traffic);
+    add_relaxed(&store->purges, 1);
+    add_relaxed(&store->purged, size);
+    sub_relaxed(&store->reserved, size);
+    mtp_store_refund(store, size);
+}
+
+bool mtp_store_unpurge(struct mtp_store *store, struct mtp_page_set set)
+{
+    size_t size = mtp_page_set_bytes(set);
+    if (!mtp_store_charge(store, size))
+        return false;
+    atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
+    sub_relaxed(&store->purged, size);
+    announce(store, set, true);
+    return true;
+}
+
+void mtp_store_decommit_purged(struct mtp_store *store, struct mtp_chunk *chunk,
+                               struct mtp_range slab, struct mtp_page_set set)
+{
+    size_t size = mtp_page_set_bytes(set);
+    size_t granule = store->backend.granularity;
+    const struct mtp_range granules = {align_up(slab.start, granule),
+                                       align_down(slab.end, granule)};
+    MTP_ASSERT(size <= mtp_range_size(granules));
+    announce(store, set, true); /* since all of it is about to be announced as gone */
+    if (mtp_store_decommit_but_for(store, chunk, granules, size) != MTPOOL_OK) {
+        /* It will be free memory like any other, so it must count, even past the limit. */
+        atomic_fetch_add(&store->charged, size);
+        add_relaxed(&store->reserved, size);
+    }
+    sub_relaxed(&store->purged, size);
+}

@@ -1,0 +1,78 @@
+#include "slab/purge.h"
+
+#include "chunk/purged.h"
+#include "slab/descriptor.h"
+
+/* Gives the pages that have now gone back. */
+static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab, size_t first,
+                            size_t end, mtp_discarder *discard)
+{
+    size_t block_size = mtp_class_size(slab->size_class);
+    size_t page = mtp_os_page_size();
+    const struct mtp_range run = {
+        align_up(slab->base + first * block_size, page),
+        align_down(end == slab->blocks ? mtp_span_end(slab->span) : slab->base + end * block_size,
+                   page)};
+    uint64_t pages = mtp_range_size(run) ? mtp_pages_of(slab->base, run) : 0;
+    if (!(pages & ~load_relaxed(&slab->span->purged_pages)) || !discard(slab->span->chunk, run))
+        return 0;
+    /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */
+    for (uintptr_t at = align_down(run.start, MTP_PAGE); at < run.end; at += MTP_PAGE)
+        mtp_map_set_window_class(slabs->map, at, MTP_NO_CLASS);
+    return pages;
+}
+
+static uint64_t discard_runs(struct mtp_slabs *slabs, const struct mtp_slab *slab,
+                             const uint64_t *held, mtp_discarder *discard)
+{
+    uint64_t pages = 0;
+    for (size_t first = 0, end = 0; end <= slab->blocks; end++) {
+        if (end < slab->blocks && held[end / MTP_SLAB_WORD_BITS] >> end % MTP_SLAB_WORD_BITS & 1)
+            continue;
+        if (first < end)
+            pages |= discard_run(slabs, slab, first, end, discard);
+        first = end + 1;
+    }
+    return pages;
+}
+
+size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_stale,
+                      mtp_discarder *discard)
+{
+    /* The slab's descriptor may be another slab's by now, which will do as well. */
+    struct mtp_block block;
+    struct mtp_slab *slab = mtp_span_view(span, &block) ? block.slab : NULL;
+    uint32_t status = slab ? load_relaxed(&slab->status) : 0;
+    if (status & (MTP_SLAB_DYING | MTP_SLAB_PURGED) || !(status & MTP_SLAB_COUNT_MASK))
+        return 0;
+    if (only_stale && !(status & MTP_SLAB_SEEN)) {
+        compare_swap(&slab->status, &status, status | MTP_SLAB_SEEN);
+        return 0;
+    }
+    uint64_t held[MTP_SLAB_MOST_WORDS] = {0};
+    if (!mtp_slab_hold_free_blocks(slab, status, held))
+        return 0;
+
+    struct mtp_page_set purged = {slab->base, discard_runs(slabs, slab, held, discard)};
+    if (purged.pages) {
+        store_relaxed(&slab->was_purged, true); /* a taker's promise comes after the return below */
+        purged.pages &= ~atomic_fetch_or(&slab->span->purged_pages, purged.pages);
+        mtp_store_count_purged(slabs->heap->store, purged);
+    }
+    mtp_slab_return_free_blocks(slabs, slab, status & MTP_SLAB_COUNT_MASK, held);
+    return mtp_page_set_bytes(purged);
+}
+
+static void unpurge(void *store, struct mtp_span *span)
+{
+    mtp_store_unpurge(store,
+                      (struct mtp_page_set){span->base, atomic_exchange(&span->purged_pages, 0)});
+}
+
+void mtp_slabs_unpurge_all(struct mtp_slabs *slabs)
+{
+    struct mtp_store *store = slabs->heap->store;
+    atomic_store(&store->ceiling, SIZE_MAX);
+    mtp_descriptors_visit(&slabs->heap->descriptors, MTP_ALL_DESCRIPTORS, unpurge, store);
+    mtp_descriptors_visit(&slabs->other_heap->descriptors, MTP_ALL_DESCRIPTORS, unpurge, store);
+}

@@ -1,0 +1,153 @@
+#include "supply/collect.h"
+
+#include "base/os.h"
+#include "chunk/transit.h"
+#include "slab/lists.h"
+#include "supply/state.h"
+
+struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
+{
+    mtp_traffic_watch(&pool->store.traffic);
+    return (struct mtp_watch){.pool = pool, .deadline = deadline};
+}
+
+void mtp_unwatch_traffic(struct mtp_watch *watch)
+{
+    mtp_traffic_unwatch(&watch->pool->store.traffic);
+}
+
+static void flush(mtpool *pool, enum mtp_shelves which)
+{
+    struct mtp_transit transit;
+    mtp_transit_begin(&pool->store, &transit);
+    if (mtp_trade_flush(&pool->domain.slabs, which))
+        mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
+void mtp_flush_depots(mtpool *pool)
+{
+    flush(pool, MTP_ALL_SHELVES);
+}
+
+void mtp_sweep_slabs(mtpool *pool, size_t most)
+{
+    struct mtp_transit transit; /* the living slabs are off their lists meanwhile */
+    mtp_transit_begin(&pool->store, &transit);
+    mtp_slabs_sweep(&pool->domain.slabs, most);
+    mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
+void mtp_stop_withholding(mtpool *pool)
+{
+    struct mtp_transit transit;
+    mtp_transit_begin(&pool->store, &transit);
+    mtp_domain_stop_withholding(&pool->domain);
+    mtp_traffic_note_move(&pool->store.traffic);
+    mtp_transit_end(&transit);
+}
+
+void mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
+{
+    mtpool *pool = watch->pool;
+    /* Tickets may outlast the drain. */
+    if (load_relaxed(&pool->lanes.drain_tickets) && !mtp_lane_is_plain(lane)) {
+        struct mtp_transit transit;
+        mtp_transit_begin(&pool->store, &transit);
+        if (mtp_lane_recall_from_drain(lane, watch->deadline))
+            mtp_traffic_note_move(&pool->store.traffic);
+        mtp_transit_end(&transit);
+    }
+    if (atomic_load(&pool->store.is_changing_limit))
+        mtp_stop_withholding(pool);
+}
+
+void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
+{
+    if (watch->pool->has_device)
+        watch->poll = mtp_lanes_advance(&watch->pool->lanes, advance, watch->deadline);
+    if (advance == MTP_CLOSE_AND_COLLECT || watch->poll.finished)
+        mtp_flush_depots(watch->pool);
+}
+
+void mtp_collect_all(struct mtp_watch *watch)
+{
+    mtpool *pool = watch->pool;
+    struct mtp_sweep *sweep = &mtp_supply_of(pool)->sweep;
+    bool has_lock = mtp_lock_or_share(&sweep->lock, watch->deadline);
+    /* Another thread's sweep will not do if it is stalled, or gave up on a cache. */
+    if (has_lock || mtp_deadline_has_passed(watch->deadline) ||
+        !atomic_load(&sweep->was_complete)) {
+        bool is_complete =
+            !mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, watch->deadline).incomplete;
+        watch->caches_are_empty |= is_complete;
+        if (has_lock) {
+            atomic_store(&sweep->was_complete, is_complete);
+            mtp_unlock(&sweep->lock);
+        }
+    }
+    mtp_collect(watch, MTP_CLOSE_AND_COLLECT);
+}
+
+bool mtp_awaits_device(const struct mtp_watch *watch)
+{
+    return mtp_poll_result_is_pending(&watch->poll) || watch->poll.error ||
+           load_relaxed(&watch->pool->lanes.stranded_bytes);
+}
+
+mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
+{
+    struct mtp_lanes *lanes = &watch->pool->lanes;
+    mtpool_status status = MTPOOL_OK;
+    /* A block of an ended graph waits for its streams, and only then for the device. So does one
+     * that goes back to the stream that keeps it. */
+    bool has_returning_blocks = lanes->streams_keep_blocks && load_relaxed(&lanes->ticket_bytes);
+    for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
+        uint64_t began = mtp_waiting_time();
+        watch->frees = atomic_load(&lanes->store->traffic.frees);
+        status = mtp_lanes_wait_for_device(lanes, watch->deadline);
+        watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;
+        watch->deadline = mtp_deadline_put_off(watch->deadline, began);
+        if (!has_returning_blocks && !atomic_load(&lanes->deferred.claims.unfenced))
+            break;
+    }
+    return status;
+}
+
+mtpool_status mtp_collect_and_wait(struct mtp_watch *watch, bool waits_for_device)
+{
+    mtp_collect_all(watch);
+    if (!waits_for_device || !mtp_awaits_device(watch))
+        return MTPOOL_OK;
+    mtpool_status status = mtp_wait_for_device(watch);
+    mtp_flush_depots(watch->pool);
+    return status;
+}
+
+bool mtp_is_synchronized(const struct mtp_watch *watch)
+{
+    return watch && watch->is_synchronized &&
+           watch->frees == atomic_load(&watch->pool->store.traffic.frees);
+}
+
+bool mtp_collect_at_once(mtpool *pool, enum mtp_victims victims)
+{
+    bool has_more = mtp_caches_reclaim(&pool->caches, NULL, victims, MTP_AT_ONCE).has_more;
+    if (pool->has_device) {
+        struct mtp_poll_result poll =
+            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+        has_more |= poll.finished || mtp_poll_result_is_pending(&poll) || poll.error;
+    }
+    flush(pool, victims == MTP_IDLE_CACHES ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
+    return has_more || mtp_lane_small_bytes(&pool->lanes.plain);
+}
+
+void mtp_collect_spare(struct mtp_lane *lane)
+{
+    mtpool *pool = mtp_pool_of(lane);
+    if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS, MTP_AT_ONCE).bytes &&
+        pool->has_device)
+        mtp_lanes_advance_for(lane);
+    flush(pool, load_relaxed(&pool->domain.slabs.is_shared) ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
+}

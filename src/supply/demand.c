@@ -1,0 +1,206 @@
+#include "supply/demand.h"
+
+#include "base/tuning.h"
+#include "supply/release.h"
+#include "supply/state.h"
+
+static struct mtp_demand *demand_of(mtpool *pool)
+{
+    return &mtp_supply_of(pool)->demand;
+}
+
+static size_t excess(mtpool *pool)
+{
+    return subtract_or_zero(load_relaxed(&pool->store.reserved), mtp_option(pool, MTP_SOFT_LIMIT));
+}
+
+/* Above the soft limit, work that takes longer in a larger pool is repeated only after this. */
+static size_t large_change(mtpool *pool)
+{
+    return max_size(load_relaxed(&pool->store.reserved) / MTP_LARGE_CHANGE_DIVISOR,
+                    MTP_BYTES_A_LOOK);
+}
+
+/* ---- The allowance; the lock is held ---- */
+
+static void count_refaults(mtpool *pool, struct mtp_demand *demand)
+{
+    size_t added = mtp_bytes_ever_added(pool);
+    size_t refaults = min_size(added - demand->ever_added, demand->given_back);
+    demand->ever_added = added;
+    demand->given_back -= refaults;
+    demand->allowance += subtract_or_zero(refaults, demand->free_refaults);
+    demand->free_refaults = subtract_or_zero(demand->free_refaults, refaults);
+}
+
+static void count_given_back(struct mtp_demand *demand, size_t bytes)
+{
+    demand->given_back += bytes;
+    /* A larger fall than any before makes for a larger round that may be chance. */
+    size_t record = subtract_or_zero(demand->given_back, demand->most_given_back);
+    demand->most_given_back += record;
+    demand->free_refaults += subtract_or_zero(record, demand->allowance);
+    demand->allowance = subtract_or_zero(demand->allowance, record);
+}
+
+void mtp_demand_age(mtpool *pool)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    if (!mtp_try_lock(&demand->lock))
+        return;
+    demand->allowance = min_size(demand->allowance, demand->most_idle);
+    if (!demand->most_idle)
+        demand->given_back = demand->most_given_back = demand->free_refaults = 0;
+    demand->most_idle = 0;
+    mtp_unlock(&demand->lock);
+}
+
+/* ---- Reclaiming; the lock is held ---- */
+
+static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
+{
+    demand->least_idle = mtp_idle_bytes(pool, mtp_live_bytes(pool));
+    store_relaxed(&demand->unused_after_reclaim, mtp_unused_bytes(pool));
+    store_relaxed(&demand->reserved_after_reclaim, load_relaxed(&pool->store.reserved));
+}
+
+static void reclaim_excess(mtpool *pool, enum mtp_reclaim_manner manner)
+{
+    size_t budget =
+        max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_PRESSED_BUDGET_DIVISOR, MTP_BYTES_A_LOOK);
+    store_relaxed(&pool->caches.pressed_budget, budget);
+    mtp_reclaim(pool, (struct mtp_reclaim){.manner = manner,
+                                           .caches = MTP_ALL_CACHES,
+                                           .may_wait_for_device = true,
+                                           .wanted = excess(pool),
+                                           .purges = true,
+                                           .idle_worth_a_purge = large_change(pool)});
+    if (!excess(pool))
+        store_relaxed(&pool->caches.pressed_budget, 0);
+    note_reclaim(pool, demand_of(pool));
+}
+
+/* When blocks are freed in no order, a cache ends up with one of every slab, and keeps them all. So
+ * once little is live, caches stay empty until the program allocates again. */
+static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    bool pauses = idle - demand->allowance > MTP_IDLE_OVER_LIVE_TO_PAUSE * live;
+    if (pauses)
+        store_relaxed(&pool->caches.is_paused, true);
+    struct mtp_reclaim reclaim = {.manner = MTP_UNHURRIED,
+                                  .caches = pauses ? MTP_OWN_CACHES : MTP_ONLY_DEPOTS,
+                                  .wanted = SIZE_MAX};
+    do {
+        reclaim.keep = demand->allowance;
+        count_given_back(demand, mtp_reclaim(pool, reclaim).bytes);
+    } while (demand->allowance < reclaim.keep);
+    note_reclaim(pool, demand);
+}
+
+/* ---- Frees ---- */
+
+/* At the end of such a fall, each small free may empty a whole slab. */
+static bool has_emptied_slabs(mtpool *pool)
+{
+    return load_relaxed(&pool->caches.is_paused) &&
+           mtp_unused_bytes(pool) >
+               load_relaxed(&demand_of(pool)->unused_after_reclaim) + MTP_BYTES_A_LOOK;
+}
+
+/* In a steady churn the program takes back what it frees, and a reclaim would gain nothing. So one
+ * is due only when the idle bytes have risen by a step since they were least. */
+static void look(mtpool *pool, size_t just_freed)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    size_t live = mtp_live_bytes(pool);
+    size_t idle = mtp_idle_bytes(pool, live);
+    count_refaults(pool, demand);
+    demand->most_idle = max_size(demand->most_idle, idle);
+    demand->least_idle = min_size(demand->least_idle, subtract_or_zero(idle, just_freed));
+    size_t step = max_size(excess(pool) ? 0 : live / MTP_SURPLUS_DIVISOR, MTP_BYTES_A_LOOK);
+    if (idle - demand->least_idle < step && !has_emptied_slabs(pool))
+        return;
+    if (excess(pool)) {
+        store_relaxed(&pool->caches.is_paused, true);
+        reclaim_excess(pool, MTP_UNHURRIED);
+    } else if (idle > demand->allowance + MTP_BYTES_A_LOOK) {
+        reclaim_surplus(pool, live, idle);
+    }
+}
+
+static bool frees_must_reclaim(mtpool *pool)
+{
+    return pool->serves_libc && mtp_decay_is_on(pool) &&
+           mtp_option(pool, MTP_BACKGROUND) != MTP_OFF && !mtp_decay_is_in_background(pool);
+}
+
+void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    if (!excess(pool) && !frees_must_reclaim(pool))
+        return;
+    size_t freed = load_relaxed(&demand->freed_since_look) + bytes;
+    bool looks = may_release && (freed >= MTP_BYTES_A_LOOK || has_emptied_slabs(pool)) &&
+                 mtp_try_lock(&demand->lock);
+    store_relaxed(&demand->freed_since_look, looks ? 0 : freed);
+    if (looks) {
+        look(pool, bytes);
+        mtp_unlock(&demand->lock);
+    }
+}
+
+/* ---- Allocations ---- */
+
+static void apply_soft_limit(mtpool *pool, enum mtp_reclaim_manner manner)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    if (!excess(pool)) {
+        store_relaxed(&pool->caches.pressed_budget, 0);
+    } else if (mtp_try_lock(&demand->lock)) {
+        store_relaxed(&demand->freed_since_look, 0);
+        reclaim_excess(pool, manner);
+        mtp_unlock(&demand->lock);
+    }
+}
+
+void mtp_demand_after_configuring(mtpool *pool)
+{
+    apply_soft_limit(pool, MTP_UNHURRIED);
+}
+
+void mtp_demand_after_alloc(mtpool *pool)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    if (!mtp_chores_may_release(pool))
+        return;
+    size_t reserved = load_relaxed(&pool->store.reserved);
+    size_t growth = subtract_or_zero(reserved, load_relaxed(&demand->reserved_after_reclaim));
+    bool is_above = excess(pool) != 0;
+    bool is_pressed = load_relaxed(&pool->caches.pressed_budget) != 0;
+    bool has_changed =
+        load_relaxed(&demand->freed_since_look) >= MTP_BYTES_A_LOOK || growth > large_change(pool);
+    if (is_above != is_pressed || (is_above && has_changed))
+        apply_soft_limit(pool, MTP_IN_PASSING);
+}
+
+/* Holes in the request's own heap may serve the next one, so a churn of large blocks is left enough
+ * of them to go on without faults. Those of the other heap are no use to it. */
+void mtp_demand_before_growth(const struct mtp_request *request)
+{
+    mtpool *pool = request->pool;
+    if (!pool->is_host_memory || !pool->is_virtual || !mtp_request_may_grow(request) ||
+        load_relaxed(&pool->keeps_pages))
+        return;
+    size_t share = mtp_domain_taken_bytes(&pool->domain) / MTP_SURPLUS_DIVISOR;
+    /* Twice what the pool may grow by before the next time. */
+    size_t most = 2 * max_size(request->shape.size, mtp_growth_between_tidyings(pool));
+    MTP_FOR_EACH_HEAP (heap, &pool->domain) {
+        size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;
+        size_t surplus = subtract_or_zero(mtp_heap_free_bytes(heap), max_size(share, kept));
+        if (surplus)
+            mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+                                                   .wanted = min_size(surplus, most),
+                                                   .heap = heap});
+    }
+}
