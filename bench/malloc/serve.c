@@ -31,6 +31,12 @@ static const struct {
     {"neighbours", serve_neighbours, deal_arguments},
     {"spread", serve_spread, NULL},
     {"list", serve_list, NULL},
+    {"phases", serve_phases, NULL},
+    {"rebuild", serve_rebuild, NULL},
+    {"reads", serve_reads, NULL},
+    {"zeroed", serve_zeroed, NULL},
+    {"brief", serve_brief, NULL},
+    {"columns", serve_columns, NULL},
     {"trivial", serve_trivial, NULL},
 };
 

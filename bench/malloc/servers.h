@@ -16,6 +16,7 @@ typedef uint64_t server_fn(struct share share);
 
 server_fn serve_lifo, serve_store, serve_handoff, serve_relay, serve_buffers, serve_trees;
 server_fn serve_bursts, serve_shifts, serve_neighbours, serve_spread, serve_list;
+server_fn serve_phases, serve_rebuild, serve_reads, serve_zeroed, serve_brief, serve_columns;
 
 /* By the main thread, before serve_shifts() and serve_neighbours(). */
 void deal_records(unsigned threads);

@@ -1,6 +1,7 @@
 /* The four frees. They differ only in the lane that the block goes to. */
 #include "api/arguments.h"
 #include "api/private.h"
+#include "pool/classes.h"
 #include "pool/hit.h"
 #include "profile/samples.h"
 #include "record/trace.h"
@@ -57,13 +58,22 @@ static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_lane *lane, un
     return mtp_cache_give(mtp_pool_cache(pool, lane), lane, size_class, entry);
 }
 
+/* A block that was staggered was asked for in the class below. */
+static void note_uncached_free(mtpool *pool, struct mtp_lane *lane, size_t size)
+{
+    struct mtp_cache *cache = mtp_pool_cache(pool, lane);
+    mtp_cache_note_uncached_free(cache, mtp_class_of(size));
+    if (mtp_staggered_size(pool, size - MTP_STAGGER) == size && size - MTP_STAGGER > MTP_MAX_SMALL)
+        mtp_cache_note_uncached_free(cache, mtp_class_of(size - MTP_STAGGER));
+}
+
 MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_lane *lane, struct mtp_span *span,
                                       enum manner manner)
 {
     size_t size = load_stable(&span->block_size);
     bool is_direct = mtp_span_is_direct(span);
     if (size <= MTP_MAX_CACHED && size > MTP_MAX_SMALL)
-        mtp_cache_note_uncached_free(mtp_pool_cache(pool, lane), mtp_class_of(size));
+        note_uncached_free(pool, lane, size);
     mtp_block_unpublish(&pool->store.map, span);
     mtp_heap_give(mtp_heap_of(span), span, lane == &pool->lanes.plain ? NULL : &lane->claims);
     if (unlikely(is_direct) && may_release(pool, manner))

@@ -81,6 +81,10 @@ enum {
     MTP_HANDOVER_DIVISOR = 8,
     /* A move looks at this many descriptors in the time that one loan takes. */
     MTP_SPANS_VISITED_A_LOAN = 128,
+    /* malloc's large blocks of a multiple of the first size are longer by the second: `make
+     * bench-malloc`, columns. */
+    MTP_ROUND_SIZE = 256,
+    MTP_STAGGER = 64,
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
     /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */

@@ -4,7 +4,7 @@
 #include "heap/arenas.h"
 
 enum {
-    FACTS_A_BATCH = 16
+    FACTS_A_BATCH = 4 /* on the stack, which may be a fiber's */
 };
 
 struct search {

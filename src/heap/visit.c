@@ -2,7 +2,7 @@
 #include "heap/arenas.h"
 
 enum {
-    ENTRIES_A_BATCH = 16,
+    ENTRIES_A_BATCH = 4, /* on the stack, which may be a fiber's */
     SLOTS_A_BATCH = 256
 };
 

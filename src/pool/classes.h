@@ -33,14 +33,24 @@ static inline size_t mtp_promised_size(const mtpool *pool, size_t size, size_t a
     return rounded <= MTP_MAX_SMALL ? mtp_class_size(mtp_class_of(rounded)) : exact;
 }
 
+/* Equal blocks of a round size would all start at the same place in a page, and a program that
+ * walks them in step would use one set of the processor's cache. A line more for each staggers
+ * them. */
+static inline size_t mtp_staggered_size(const mtpool *pool, size_t large_size)
+{
+    bool staggers =
+        pool->serves_libc && large_size % MTP_ROUND_SIZE == 0 && pool->alignment <= MTP_STAGGER;
+    return large_size + (staggers ? MTP_STAGGER : 0);
+}
+
 /* The size of a block that is cut to measure, rather than taken from a slab. */
 static inline size_t mtp_exact_size(const mtpool *pool, size_t size, size_t padding,
                                     size_t alignment)
 {
     size_t exact = mtp_padded_size(pool, size, padding);
-    return pool->serves_libc && exact <= MTP_MAX_SMALL
-               ? max_size(exact, mtp_promised_size(pool, size, alignment))
-               : exact;
+    if (exact > MTP_MAX_SMALL)
+        return alignment <= pool->alignment ? mtp_staggered_size(pool, exact) : exact;
+    return pool->serves_libc ? max_size(exact, mtp_promised_size(pool, size, alignment)) : exact;
 }
 
 /* The fast paths know a size only to its step, so the class holds the whole step, padded. */

@@ -90,14 +90,11 @@ MTP_ALWAYS_INLINE void *without_free_mark(void *block, size_t size)
     return block;
 }
 
-/* Small blocks may be less aligned than the pool. Huge ones start on a page, so that realloc can
- * copy them page by page and leave out those that are untouched. */
+/* Small blocks may be less aligned than the pool. */
 static inline void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
     if (alignment > MTP_LARGEST_UNIT)
         return NULL;
-    if (size >= MTP_SMALLEST_REMAP && pool->is_virtual)
-        alignment = max_size(alignment, (size_t)getpagesize());
     return mtpool_private_alloc(pool, max_size(size, min_size(alignment, MTP_QUANTUM)), alignment,
                                 fresh);
 }

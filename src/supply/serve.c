@@ -294,8 +294,10 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
             return hand_out_entry(pool, user, entry, size, 0);
         size_class = mtp_cache_wants(cache, size_class) ? size_class : MTP_NO_CLASS;
     }
-    size_t bytes = size_class ? mtp_class_size(size_class)
-                              : mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING));
+    size_t bytes =
+        size_class
+            ? mtp_class_size(size_class)
+            : mtp_staggered_size(pool, mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)));
     collect_if_near_limit(pool, user, bytes);
     struct mtp_span *span =
         mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, claimant);
