@@ -18,8 +18,7 @@
 #include <stdio.h>
 #include <string.h>
 
-const struct mtp_pool_role mtp_ordinary_role = {.slot = MTP_SLOT_POOL,
-                                                .largest_cached = MTP_MAX_CACHED};
+const struct mtp_pool_role mtp_ordinary_role = {.slot = MTP_SLOT_POOL};
 
 static void name_pool(mtpool *pool, const char *place, const char *name)
 {
@@ -140,7 +139,6 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     mtpool *pool = &supply->pool;
     pool->slot = role->slot;
     pool->serves_libc = role->serves_libc;
-    pool->caches.largest_block = role->largest_cached;
     if (role->serves_libc)
         pool->caches.budgets_in_all =
             max_size(MTP_BUDGETS_A_PROCESSOR * mtp_os_processor_count(), MTP_FEWEST_BUDGETS);

@@ -8,7 +8,6 @@
 struct mtp_pool_role {
     struct mtp_supply *room; /* zeroed memory for the pool, or NULL to map some */
     enum mtp_slot slot;
-    size_t largest_cached;
     bool serves_libc;
 };
 

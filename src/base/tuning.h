@@ -26,9 +26,6 @@ enum {
     /* Times that a thread frees a large class and asks for it again, before that class is rounded
      * up and cached: `make bench-traces`, bytes held, which is nearly flat from 2 to 4. */
     MTP_RETURNS_TO_CACHE = 3,
-    /* Writing to a large buffer takes far longer than finding it in the heap, and one that sits in
-     * a cache is resident: `make bench-malloc`, RSS of buffers. */
-    MTP_LARGEST_CACHED_BY_MALLOC = 256 << 10,
     /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
      * may have the budget: `make bench-pool`, medium with `--options cache=8M`. */
     MTP_REFUSALS_A_FRESH_START = 8192,
@@ -67,7 +64,11 @@ enum {
     MTP_BYTES_A_SHELF = 512 << 10,
     /* A stream's goes behind a fence, so less means more of those: tests/stream/reuse.test. */
     MTP_BYTES_A_STREAMS_SHELF = 1 << 20,
-    MTP_FEWEST_CROWDED_BLOCKS = 128
+    MTP_FEWEST_CROWDED_BLOCKS = 128,
+    /* A batch of small blocks in no order goes to its slabs: `make bench-malloc`, rebuild. */
+    MTP_FEWEST_BLOCKS_TO_SORT = 32,
+    MTP_LARGEST_BLOCK_TO_SORT = 1024,
+    MTP_PAIRS_TO_SAMPLE = 8
 };
 
 /* ---- The heap ---- */
@@ -205,7 +206,7 @@ enum {
 /* But a program that keeps starting and joining teams of threads would fault it all in again. After
  * so many such teams, the background thread waits for the next one: `make bench-malloc`, relay. */
 #define MTP_LONGEST_BRIEF_TEAM (250 * MTP_MILLISECOND)
-#define MTP_BRIEF_TEAMS_TO_LINGER 8
+#define MTP_BRIEF_TEAMS_TO_LINGER 3
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {
@@ -213,6 +214,9 @@ enum {
      * this part of the live bytes: `make bench-servers`, PostgreSQL. */
     MTP_BYTES_A_LOOK = 256 << 10,
     MTP_SURPLUS_DIVISOR = 8,
+    /* A churn of random sizes needs more than it has refaulted so far: `make bench-malloc`, buffers
+     * on 1 thread. */
+    MTP_ALLOWANCE_OVER_REFAULTS = 2,
     /* Frees that go around the cache are slow: `make bench-malloc`, store on 1 thread. */
     MTP_IDLE_OVER_LIVE_TO_PAUSE = 4,
     /* Decay purges slabs unless they have this many live bytes for each idle one: `make
@@ -246,6 +250,11 @@ enum {
      * tests/malloc/pages.c. */
     MTP_ZERO_PAGES_TO_DISCARD = 8,
     MTP_FIRST_DISCARD = 256 << 10,
+    /* `make bench-malloc`, zeroed. */
+    MTP_BLOCKS_TO_ZERO_UNREAD = 31,
+    /* realloc leaves a block up to this size as it is while half of it is wanted: `make
+     * bench-malloc`, trees. */
+    MTP_LARGEST_KEPT_WHOLE = 256 << 10,
     /* A block of this size that realloc has to move gets a mapping of its own: `make bench-malloc`,
      * trees. */
     MTP_SMALLEST_REMAP = 4 << 20,

@@ -49,8 +49,8 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     size_t pressed_budget = load_relaxed(&caches->pressed_budget);
     if (unlikely(pressed_budget))
         budget = min_size(budget, pressed_budget);
-    if (block_size > min_size(budget, caches->largest_block) ||
-        mtp_traffic_is_watched(caches->traffic) || load_relaxed(&caches->is_paused))
+    if (block_size > budget || mtp_traffic_is_watched(caches->traffic) ||
+        load_relaxed(&caches->is_paused))
         return 0;
     size_t used = load_relaxed(&cache->spending->capacity_bytes);
     /* Threads that come late to a pool at its bound still get their share. */
@@ -217,12 +217,15 @@ bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsign
     return found;
 }
 
-bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, union mtp_word *entry)
+bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, size_t alignment,
+                          union mtp_word *entry)
 {
     if (!enter(cache))
         return false;
-    bool found = pop(cache, size_class, MTP_TRACKED_WORDS, entry);
-    if (!found)
+    const void *next = load_relaxed(&cache->tops[size_class])[-MTP_TRACKED_WORDS].block;
+    bool found =
+        !((uintptr_t)next & (alignment - 1)) && pop(cache, size_class, MTP_TRACKED_WORDS, entry);
+    if (!next)
         note_large_miss(cache, size_class);
     leave(cache);
     return found;

@@ -44,7 +44,6 @@ struct mtp_thread;
 struct mtp_caches {
     struct mtp_slabs *slabs;
     enum mtp_key_mode mode;
-    size_t largest_block;
     _Atomic size_t budget; /* bytes of capacity that one thread's bins may have */
     size_t budgets_in_all; /* how many of those all threads have between them; 0 for no bound */
     struct mtp_traffic *traffic;
@@ -127,7 +126,9 @@ MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
 /* Refills the bin from the lane if it must. */
 bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           enum mtp_effort effort, union mtp_word *entry);
-bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, union mtp_word *entry);
+/* Only if the bin's next block has this alignment, which is a power of two. */
+bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, size_t alignment,
+                          union mtp_word *entry);
 /* As mtp_lane_take_fresh(). */
 bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry);

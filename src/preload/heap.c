@@ -21,7 +21,6 @@ struct mtp_supply mtp_malloc_room;
 static const struct mtp_pool_role role = {
     .room = &mtp_malloc_room,
     .slot = MTP_SLOT_MALLOC,
-    .largest_cached = MTP_LARGEST_CACHED_BY_MALLOC,
     .serves_libc = true,
 };
 

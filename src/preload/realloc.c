@@ -165,8 +165,7 @@ static MTP_NOINLINE void *realloc_slowly(void *block, size_t size)
         return NULL;
     }
     size_t old_size = mtp_size_of_live_block(block);
-    if (size <= old_size && size >= old_size / 2 &&
-        likely(old_size <= MTP_LARGEST_CACHED_BY_MALLOC))
+    if (size <= old_size && size >= old_size / 2 && likely(old_size <= MTP_LARGEST_KEPT_WHOLE))
         return block;
     if (unlikely(min_size(size, old_size) > MTP_MAX_SMALL))
         return realloc_large(block, old_size, size);

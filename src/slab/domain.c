@@ -13,6 +13,7 @@ bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
     domain->slabs.map = &store->map;
     domain->slabs.meta = store->meta;
     domain->slabs.tracked = settings.tracked;
+    domain->slabs.keeps_order = store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS;
     MTP_FOR_EACH_HEAP (heap, domain)
         if (!mtp_heap_init(
                 heap, store,

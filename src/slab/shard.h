@@ -54,7 +54,8 @@ struct mtp_slabs {
     struct mtp_heap *other_heap; /* may be the same */
     struct mtp_map *map;
     struct mtp_meta *meta;
-    bool tracked; /* small blocks keep states */
+    bool tracked;     /* small blocks keep states */
+    bool keeps_order; /* the processor reads the blocks, so their order matters to its caches */
     /* A second thread has had a cache. Until then one shard does, so that where the first happens
      * to run has no effect on which blocks it gets. */
     _Atomic bool is_shared;

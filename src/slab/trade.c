@@ -91,10 +91,30 @@ static inline bool is_worth_shelving(struct mtp_slabs *slabs, struct mtp_shard *
     return count > 1 && !mtp_depot_is_crowded(&shard->depot, slabs, size_class, MTP_BYTES_A_SHELF);
 }
 
+/* A depot hands blocks out in the order in which they came, but their slabs sort them. A program
+ * that walks what it has allocated together is much faster if those blocks are neighbours. */
+static bool is_shuffled(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
+                        size_t count)
+{
+    if (!slabs->keeps_order || count < MTP_FEWEST_BLOCKS_TO_SORT ||
+        size_class > mtp_class_of(MTP_LARGEST_BLOCK_TO_SORT))
+        return false;
+    size_t words = mtp_entry_words(slabs, size_class);
+    size_t jumps = 0;
+    for (size_t i = 0; i < MTP_PAIRS_TO_SAMPLE; i++) {
+        const union mtp_word *pair = entries + count / MTP_PAIRS_TO_SAMPLE * i * words;
+        uintptr_t first = (uintptr_t)pair[0].block;
+        uintptr_t second = (uintptr_t)pair[words].block;
+        jumps += max_size(first, second) - min_size(first, second) > MTP_SMALLEST_PAGE;
+    }
+    return jumps >= MTP_PAIRS_TO_SAMPLE / 2;
+}
+
 static inline void give_to(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *shard,
                            unsigned size_class, const union mtp_word *entries, size_t count)
 {
     if (!is_worth_shelving(slabs, shard, size_class, count) ||
+        is_shuffled(slabs, size_class, entries, count) ||
         !mtp_depot_put(&shard->depot, slabs, own, size_class, entries, count))
         mtp_slabs_give(slabs, size_class, entries, count);
 }

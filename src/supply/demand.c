@@ -14,6 +14,13 @@ static size_t excess(mtpool *pool)
     return subtract_or_zero(load_relaxed(&pool->store.reserved), mtp_option(pool, MTP_SOFT_LIMIT));
 }
 
+/* Above the soft limit caches are small, and there may be thousands of them to add up. */
+static size_t measure_idle(mtpool *pool)
+{
+    return excess(pool) ? mtp_unused_bytes(pool) + mtp_idle_bytes_in_slabs(pool)
+                        : mtp_idle_bytes(pool, mtp_live_bytes(pool));
+}
+
 /* Above the soft limit, work that takes longer in a larger pool is repeated only after this. */
 static size_t large_change(mtpool *pool)
 {
@@ -23,34 +30,32 @@ static size_t large_change(mtpool *pool)
 
 /* ---- The allowance; the lock is held ---- */
 
-static void count_refaults(mtpool *pool, struct mtp_demand *demand)
+static size_t allowance_of(const struct mtp_demand *demand)
+{
+    return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_fall);
+}
+
+static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
 {
     size_t added = mtp_bytes_ever_added(pool);
     size_t refaults = min_size(added - demand->ever_added, demand->given_back);
     demand->ever_added = added;
     demand->given_back -= refaults;
-    demand->allowance += subtract_or_zero(refaults, demand->free_refaults);
-    demand->free_refaults = subtract_or_zero(demand->free_refaults, refaults);
+    demand->refaults += refaults;
+    demand->largest_fall = max_size(demand->largest_fall, demand->given_back + idle);
+    demand->most_idle = max_size(demand->most_idle, idle);
 }
 
-static void count_given_back(struct mtp_demand *demand, size_t bytes)
-{
-    demand->given_back += bytes;
-    /* A larger fall than any before makes for a larger round that may be chance. */
-    size_t record = subtract_or_zero(demand->given_back, demand->most_given_back);
-    demand->most_given_back += record;
-    demand->free_refaults += subtract_or_zero(record, demand->allowance);
-    demand->allowance = subtract_or_zero(demand->allowance, record);
-}
-
+/* The allowance falls to what the period has needed, and a period with no frees forgets all. */
 void mtp_demand_age(mtpool *pool)
 {
     struct mtp_demand *demand = demand_of(pool);
     if (!mtp_try_lock(&demand->lock))
         return;
-    demand->allowance = min_size(demand->allowance, demand->most_idle);
     if (!demand->most_idle)
-        demand->given_back = demand->most_given_back = demand->free_refaults = 0;
+        demand->given_back = demand->largest_fall = 0;
+    demand->refaults = min_size(
+        demand->refaults, demand->largest_fall + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
     demand->most_idle = 0;
     mtp_unlock(&demand->lock);
 }
@@ -59,7 +64,7 @@ void mtp_demand_age(mtpool *pool)
 
 static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
 {
-    demand->least_idle = mtp_idle_bytes(pool, mtp_live_bytes(pool));
+    demand->least_idle = measure_idle(pool);
     store_relaxed(&demand->unused_after_reclaim, mtp_unused_bytes(pool));
     store_relaxed(&demand->reserved_after_reclaim, load_relaxed(&pool->store.reserved));
 }
@@ -85,16 +90,14 @@ static void reclaim_excess(mtpool *pool, enum mtp_reclaim_manner manner)
 static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 {
     struct mtp_demand *demand = demand_of(pool);
-    bool pauses = idle - demand->allowance > MTP_IDLE_OVER_LIVE_TO_PAUSE * live;
+    bool pauses = idle > allowance_of(demand) + MTP_IDLE_OVER_LIVE_TO_PAUSE * live;
     if (pauses)
         store_relaxed(&pool->caches.is_paused, true);
-    struct mtp_reclaim reclaim = {.manner = MTP_UNHURRIED,
-                                  .caches = pauses ? MTP_OWN_CACHES : MTP_ONLY_DEPOTS,
-                                  .wanted = SIZE_MAX};
-    do {
-        reclaim.keep = demand->allowance;
-        count_given_back(demand, mtp_reclaim(pool, reclaim).bytes);
-    } while (demand->allowance < reclaim.keep);
+    const struct mtp_reclaim reclaim = {.manner = MTP_UNHURRIED,
+                                        .caches = pauses ? MTP_OWN_CACHES : MTP_ONLY_DEPOTS,
+                                        .wanted = SIZE_MAX,
+                                        .keep = allowance_of(demand)};
+    demand->given_back += mtp_reclaim(pool, reclaim).bytes;
     note_reclaim(pool, demand);
 }
 
@@ -113,10 +116,9 @@ static bool has_emptied_slabs(mtpool *pool)
 static void look(mtpool *pool, size_t just_freed)
 {
     struct mtp_demand *demand = demand_of(pool);
-    size_t live = mtp_live_bytes(pool);
-    size_t idle = mtp_idle_bytes(pool, live);
-    count_refaults(pool, demand);
-    demand->most_idle = max_size(demand->most_idle, idle);
+    size_t idle = measure_idle(pool);
+    size_t live = subtract_or_zero(load_relaxed(&pool->store.reserved), idle);
+    measure_demand(pool, demand, idle);
     demand->least_idle = min_size(demand->least_idle, subtract_or_zero(idle, just_freed));
     size_t step = max_size(excess(pool) ? 0 : live / MTP_SURPLUS_DIVISOR, MTP_BYTES_A_LOOK);
     if (idle - demand->least_idle < step && !has_emptied_slabs(pool))
@@ -124,7 +126,7 @@ static void look(mtpool *pool, size_t just_freed)
     if (excess(pool)) {
         store_relaxed(&pool->caches.is_paused, true);
         reclaim_excess(pool, MTP_UNHURRIED);
-    } else if (idle > demand->allowance + MTP_BYTES_A_LOOK) {
+    } else if (idle > allowance_of(demand) + MTP_BYTES_A_LOOK) {
         reclaim_surplus(pool, live, idle);
     }
 }

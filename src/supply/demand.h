@@ -29,13 +29,12 @@ struct mtp_demand {
 
     /* Under the lock, which is only tried. All are in bytes. */
     struct mtp_lock lock;
-    size_t allowance;
-    size_t given_back;      /* and not refaulted yet */
-    size_t most_given_back; /* at once */
-    size_t free_refaults;   /* that will not raise the allowance */
-    size_t ever_added;      /* at the last look */
-    size_t least_idle;      /* since the last reclaim */
-    size_t most_idle;       /* in this period of decay */
+    size_t given_back; /* and not refaulted yet */
+    size_t refaults;
+    size_t largest_fall; /* of the live bytes */
+    size_t ever_added;   /* at the last look */
+    size_t least_idle;   /* since the last reclaim */
+    size_t most_idle;    /* in this period of decay */
 };
 
 /* `bytes` have left the program and its thread's cache. A free that may not release them leaves

@@ -34,9 +34,11 @@ static bool is_zero(const char *bytes, size_t size)
 
 /* Writing to an untouched page would make it resident, and discarding a used one would cost its
  * next user a fault. Reading does neither, and tells them apart. But it faults too, so after a run
- * of zeroes a stretch is discarded unread, twice as long each time. */
-void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
+ * of zeroes a stretch is discarded unread, twice as long each time. Returns whether no whole page
+ * was zero. */
+static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
 {
+    bool were_all_used = true;
     size_t page = mtp_os_page_size();
     size_t stretch = MTP_FIRST_DISCARD;
     size_t zeroes_in_a_row = 0;
@@ -49,6 +51,7 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
             stretch = MTP_FIRST_DISCARD;
             continue;
         }
+        were_all_used &= end - at < page;
         memset((void *)used_from, 0, at - used_from);
         used_from = at = end;
         if (++zeroes_in_a_row < MTP_ZERO_PAGES_TO_DISCARD || range.end - at < MTP_FIRST_DISCARD ||
@@ -62,6 +65,23 @@ void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
         stretch *= 2;
     }
     memset((void *)used_from, 0, subtract_or_zero(range.end, used_from));
+    return were_all_used;
+}
+
+/* Reading cold pages first nearly doubles the cost. So after a small block whose pages were all in
+ * use, a thread takes its next few for the same. */
+void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
+{
+    static MTP_THREAD_LOCAL unsigned trusted_blocks;
+    size_t size = mtp_range_size(range);
+    if (size > MTP_MAX_SMALL) {
+        zero_used_pages(pool, block, range);
+    } else if (trusted_blocks) {
+        trusted_blocks--;
+        memset((void *)range.start, 0, size);
+    } else if (zero_used_pages(pool, block, range) && size >= 2 * mtp_os_page_size()) {
+        trusted_blocks = MTP_BLOCKS_TO_ZERO_UNREAD;
+    }
 }
 
 /* ---- Moving ---- */
@@ -107,7 +127,7 @@ static size_t copy_run(mtpool *pool, char *to, const char *from, struct mtp_rang
     if (!are_zero)
         memcpy(to + start, from + start, end - start);
     else if (!is_target_zero)
-        mtp_pages_zero(pool, to, (struct mtp_range){(uintptr_t)to + start, (uintptr_t)to + end});
+        zero_used_pages(pool, to, (struct mtp_range){(uintptr_t)to + start, (uintptr_t)to + end});
     return end - start;
 }
 

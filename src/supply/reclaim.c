@@ -52,7 +52,7 @@ static bool may_release(const mtpool *pool, const struct mtp_reclaim *reclaim)
             (reclaim->may_wait_for_device || !mtp_release_waits_for_device(pool)));
 }
 
-static size_t bytes_due(mtpool *pool, const struct mtp_reclaim *reclaim)
+static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *reclaim)
 {
     if (!reclaim->keep)
         return reclaim->wanted;
@@ -115,8 +115,8 @@ static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t firs
     return numbers.end < count ? numbers.end : 0;
 }
 
-static void purge(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
-                  struct mtp_reclaimed *result)
+static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
+                               struct mtp_reclaimed *result)
 {
     struct mtp_purging *state = &mtp_supply_of(pool)->purging;
     _Atomic size_t *cursors = state->cursors;
@@ -143,7 +143,8 @@ static void purge(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
     result->bytes += purge.bytes;
 }
 
-/* ---- All three ---- */
+/* ---- All three. Parts that have large frames are not inlined, since the deepest calls of an
+ * allocation pass through here, perhaps on a fiber's stack. ---- */
 
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 {

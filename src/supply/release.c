@@ -84,7 +84,7 @@ static bool synchronize(struct batch *batch)
     return status == MTPOOL_OK;
 }
 
-static void release_batch(struct batch *batch, bool retries)
+static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
 {
     mtpool_status retried = retries ? mtp_store_retry_refused(&batch->pool->store) : MTPOOL_OK;
     if (!batch->release.ignores_old_refusals)

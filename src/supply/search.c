@@ -25,12 +25,27 @@ static bool take_span(struct mtp_request *request, enum mtp_effort effort)
     return request->span != NULL;
 }
 
+/* `status` may be MTPOOL_OK. */
+static void note_trouble(struct mtp_search *search, mtpool_status status)
+{
+    if (status == MTPOOL_OK || search->has_trouble)
+        return;
+    search->has_trouble = true;
+    search->failure.status = MTPOOL_OK;
+    mtp_keep_first_failure(&search->failure, status);
+}
+
 static bool note_growth(struct mtp_search *search, mtpool_status status)
 {
-    if (mtp_is_shortage(status))
-        search->refusal.status = MTPOOL_OK;
-    mtp_keep_first_failure(mtp_is_shortage(status) ? &search->refusal : &search->trouble, status);
-    return status == MTPOOL_OK;
+    if (!mtp_is_shortage(status)) {
+        note_trouble(search, status);
+        return status == MTPOOL_OK;
+    }
+    search->refusal = status;
+    if (!search->has_trouble)
+        search->failure.status = MTPOOL_OK;
+    mtp_keep_first_failure(&search->failure, status);
+    return false;
 }
 
 static bool look(struct mtp_search *search)
@@ -159,7 +174,7 @@ bool mtp_step_grow(struct mtp_search *search)
 
 static void note_poll(struct mtp_search *search)
 {
-    mtp_keep_first_failure(&search->trouble, search->watch.poll.error);
+    note_trouble(search, search->watch.poll.error);
 }
 
 static void fence_everything(struct mtp_search *search)
@@ -224,7 +239,7 @@ static void release(struct mtp_search *search)
                                         .purges = true,
                                         .idle_worth_a_purge = search->request->exact.size,
                                         .ignores_old_refusals = true};
-    mtp_keep_first_failure(&search->trouble, mtp_reclaim(pool, reclaim).status);
+    note_trouble(search, mtp_reclaim(pool, reclaim).status);
     if (mtp_release_waits_for_device(pool))
         search->watch.deadline = mtp_deadline_put_off(search->watch.deadline, began);
 }
@@ -303,7 +318,7 @@ bool mtp_step_release(struct mtp_search *search)
     if (!mtp_request_may_wait(request, MTP_WAIT_DEVICE))
         return false;
     if (mtp_awaits_device(&search->watch)) {
-        mtp_keep_first_failure(&search->trouble, mtp_wait_for_device(&search->watch));
+        note_trouble(search, mtp_wait_for_device(&search->watch));
         fence_everything(search);
         if (attempt(search, look_everywhere))
             return true;
@@ -318,7 +333,7 @@ bool mtp_step_release(struct mtp_search *search)
 bool mtp_step_other_pools(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
-    if (mtp_trim_neighbours(request, search->refusal.status, search->watch.deadline) &&
+    if (mtp_trim_neighbours(request, search->refusal, search->watch.deadline) &&
         attempt(search, look_everywhere))
         return true;
     if (mtp_request_may_wait(request, MTP_WAIT_ALL)) {

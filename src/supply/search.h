@@ -9,9 +9,11 @@ struct mtp_search {
     struct mtp_request *request;
     bool has_tidied;
 
-    /* The back end's or the limit's latest refusal; and any other failure, which explains more. */
-    struct mtp_first_failure refusal;
-    struct mtp_first_failure trouble;
+    /* The failure to report: the latest refusal, or the first failure of any other kind, which
+     * explains more and ends the search. */
+    struct mtp_first_failure failure;
+    bool has_trouble;
+    mtpool_status refusal; /* the back end's or the limit's latest */
 
     /* Once the pool has run out. */
     unsigned pass;

@@ -28,7 +28,12 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
         return MTP_NO_CLASS;
     if (wishes->alignment > pool->alignment) {
         size_t size = align_up(exact->size, exact->alignment);
-        return size <= MTP_MAX_SMALL ? mtp_class_of(size) : MTP_NO_CLASS;
+        if (size <= MTP_MAX_SMALL)
+            return mtp_class_of(size);
+        /* A large one is cached only if that wastes nothing. */
+        bool is_whole_class =
+            exact->size > MTP_MAX_SMALL && mtp_class_size(mtp_class_of(exact->size)) == exact->size;
+        return is_whole_class ? mtp_class_of(exact->size) : MTP_NO_CLASS;
     }
     if (mtp_is_tiny(pool, request->asked) && !wishes->alignment && !wishes->padding)
         return MTP_TINY_CLASS;
@@ -107,7 +112,8 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
             return mtp_cache_take_small(cache, request->source, request->size_class, MTP_AT_HOME,
                                         request->entry) ||
                    find_slab(request);
-        if (mtp_cache_take_large(cache, request->size_class, request->entry))
+        if (mtp_cache_take_large(cache, request->size_class, request->exact.alignment,
+                                 request->entry))
             return true;
         if (mtp_cache_wants(cache, request->size_class))
             request->shape.size = mtp_class_size(request->size_class);
@@ -290,7 +296,7 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
     if (size_class) {
         union mtp_word entry[MTP_TRACKED_WORDS];
         struct mtp_cache *cache = mtp_pool_cache(pool, user);
-        if (mtp_cache_take_large(cache, size_class, entry))
+        if (mtp_cache_take_large(cache, size_class, 1, entry))
             return hand_out_entry(pool, user, entry, size, 0);
         size_class = mtp_cache_wants(cache, size_class) ? size_class : MTP_NO_CLASS;
     }

@@ -16,6 +16,8 @@
 #include "supply/shortage.h"
 #include "supply/state.h"
 
+#include <string.h>
+
 /* ---- The table ---- */
 
 enum {
@@ -78,7 +80,7 @@ static size_t most_to_be_had(const struct mtp_search *search)
     size_t most = min_size(atomic_load(&store->limit), mtp_store_capacity(store));
     size_t available;
     size_t total;
-    if (search->refusal.status != MTPOOL_OUT_OF_MEMORY ||
+    if (search->refusal != MTPOOL_OUT_OF_MEMORY ||
         !mtp_ask_memory_left(search->request->pool, &available, &total))
         return most;
     /* A chunk on its way in or out is charged all the while. */
@@ -131,7 +133,7 @@ static bool run_passes(struct mtp_search *search)
         bool was_held_up = timeouts != mtp_own_timeouts();
         patience = min_size(patience << was_held_up, MTP_PATIENCE_WITH_THREADS / 2);
         bool was_outrun = traffic != traffic_of_others(search) && search->pass + 1 < most_passes;
-        if (search->trouble.status != MTPOOL_OK || !(was_held_up || was_outrun) ||
+        if (search->has_trouble || !(was_held_up || was_outrun) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
             return false;
     }
@@ -152,10 +154,12 @@ static bool recover(struct mtp_search *search)
 static bool find_memory(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
-    *search = (struct mtp_search){.request = request, .refusal.status = MTPOOL_OUT_OF_MEMORY};
+    memset(search, 0, sizeof *search); /* an initializer would put a second one on the stack */
+    search->request = request;
+    search->refusal = search->failure.status = MTPOOL_OUT_OF_MEMORY;
     if (is_above_limit(request)) {
         if (mtp_request_may_grow(request))
-            search->refusal.status = MTPOOL_LIMIT_EXCEEDED;
+            search->refusal = search->failure.status = MTPOOL_LIMIT_EXCEEDED;
         return false;
     }
     request->bytes_added_before = mtp_bytes_ever_added(request->pool);
@@ -168,7 +172,7 @@ static bool find_memory(struct mtp_search *search)
     }
     if (run_steps(search, mtp_would_rather_grow(request) ? GROWING : 0, RUN_OUT))
         return true;
-    return search->trouble.status == MTPOOL_OK && recover(search);
+    return !search->has_trouble && recover(search);
 }
 
 /* ---- Failing ---- */
@@ -181,9 +185,9 @@ static bool has_pending(const struct mtp_search *search)
 /* Notes its cause. */
 static mtpool_status verdict(const struct mtp_search *search)
 {
-    if (search->trouble.status != MTPOOL_OK)
-        return mtp_recall_failure(&search->trouble);
-    mtpool_status status = mtp_recall_failure(&search->refusal);
+    if (search->has_trouble)
+        return mtp_recall_failure(&search->failure);
+    mtpool_status status = mtp_recall_failure(&search->failure);
     return search->request->flags & MTPOOL_NO_WAIT && has_pending(search) ? MTPOOL_NOT_READY
                                                                           : status;
 }

@@ -288,6 +288,54 @@ static void holes_add_no_mappings(void)
     CHECK_LE(mapping_count(), before + 64);
 }
 
+static void store_and_evict(void *context, size_t index)
+{
+    (void)context;
+    uint64_t random = random_seed(index);
+    struct {
+        void *block;
+        size_t size;
+    } values[64];
+    size_t count = 0;
+    size_t live = 0;
+    for (size_t put = 0; put < 80; put++) {
+        size_t size = 8 * MIB + random_below(&random, 40 * MIB);
+        while (live + size > 512 * MIB) {
+            size_t victim = random_below(&random, count);
+            free(values[victim].block);
+            live -= values[victim].size;
+            values[victim] = values[--count];
+        }
+        CHECK(values[count].block = malloc(size));
+        live += values[count++].size = size;
+        CHECK_LE(mallinfo2().arena, 512 * MIB + 80 * MIB);
+    }
+}
+
+/* With a background thread, no free gives anything back. */
+static void growth_first_returns_the_holes_that_did_not_serve(void)
+{
+    run_threads(1, store_and_evict, NULL);
+}
+
+static void a_trickle_of_requests_does_not_keep_a_spikes_pages(void)
+{
+    struct fresh fresh = {.options = "decay=40ms"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    provoke_background_thread();
+    size_t before = resident_bytes();
+    static void *blocks[40000];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = filled_block(2000, 1);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (i % 16)
+            free(blocks[i]);
+    CHECK_EVENTUALLY((free(filled_block(2 * MIB, 1)), resident_bytes() < before + 24 * MIB));
+}
+
 const struct tap_case footprint_cases[] = {
     TAP_CASE(an_idle_program_gives_memory_back),
     TAP_CASE(an_idle_program_gives_huge_pages_back),
@@ -300,5 +348,7 @@ const struct tap_case footprint_cases[] = {
     TAP_CASE(thousands_of_short_lived_threads_cause_no_growth),
     TAP_CASE(it_works_in_512_mib_of_address_space),
     TAP_CASE(holes_add_no_mappings),
+    TAP_CASE(growth_first_returns_the_holes_that_did_not_serve),
+    TAP_CASE(a_trickle_of_requests_does_not_keep_a_spikes_pages),
     {0},
 };

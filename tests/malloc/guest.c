@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
@@ -48,8 +49,6 @@ static void a_services_filter_kills_nothing(void)
         SYS_tgkill,
         SYS_prctl,
         SYS_prlimit64,
-        SYS_getrusage,
-        SYS_sysinfo,
         SYS_getcpu,
         SYS_sched_yield,
         SYS_sched_getaffinity,
@@ -187,6 +186,78 @@ static void growing_is_linear_up_to_a_limit(void)
     CHECK_LE(moved, 24 * size);
 }
 
+/* A program's own filter lists what it knows that malloc calls, even when that fails. */
+static void one_thread_makes_only_the_calls_of_glibcs_malloc(void)
+{
+    static const unsigned calls[] = {SYS_mmap,  SYS_munmap,        SYS_mremap, SYS_madvise,
+                                     SYS_futex, SYS_clock_gettime, SYS_write,  SYS_exit_group};
+    struct fresh fresh = {.options = "decay=4ms"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    free(filled_block(100, 1));
+    allow_only_system_calls(calls, COUNT_OF(calls));
+    use_every_path(NULL, 0);
+    free(realloc(filled_block(5 * MIB, 1), 200 * MIB));
+    free(malloc(1000 * GIB));
+    malloc_trim(0);
+    _exit(EXIT_SUCCESS);
+}
+
+/* Under vm.overcommit_memory=2 the machine is charged for every writable address. */
+static void writable_addresses_follow_the_live_bytes(void)
+{
+    size_t before = proc_field("/proc/self/status", "VmData:", 10) * KIB;
+    for (size_t live = 3 * MIB; live < 2 * GIB; live += 3 * MIB) {
+        CHECK(malloc(3 * MIB));
+        size_t charged = proc_field("/proc/self/status", "VmData:", 10) * KIB - before;
+        CHECK_LE(charged, live + live / 5 + 64 * MIB);
+    }
+}
+
+static void churn_with_growth_and_release(void)
+{
+    static void *blocks[2000];
+    uint64_t random = random_seed(0);
+    for (size_t step = 0; step < 100000; step++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        size_t size = 1 + random_below(&random, step % 64 ? 16 * KIB : 8 * MIB);
+        if (step % 3)
+            free(*block);
+        CHECK(*block = step % 3 == 0   ? realloc(*block, size)
+                       : step % 3 == 1 ? malloc(size)
+                                       : calloc(1, size));
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        free(blocks[i]);
+        blocks[i] = NULL;
+    }
+}
+
+/* The first round binds the program's own symbols, which takes far more stack. */
+static void a_fibers_small_stack_is_enough(void)
+{
+    static char stack[256 * KIB];
+    churn_with_growth_and_release();
+    ucontext_t caller;
+    ucontext_t fiber;
+    CHECK(!getcontext(&fiber));
+    fiber.uc_stack = (stack_t){.ss_sp = memset(stack, 1, sizeof stack), .ss_size = sizeof stack};
+    fiber.uc_link = &caller;
+    makecontext(&fiber, churn_with_growth_and_release, 0);
+    CHECK(!swapcontext(&caller, &fiber));
+    size_t untouched = 0;
+    while (stack[untouched] == 1)
+        untouched++;
+    printf("# %zu bytes of stack\n", sizeof stack - untouched);
+#if defined __OPTIMIZE__ && !defined MTP_DEBUG
+    CHECK_LE(sizeof stack - untouched, 4 * KIB + 512);
+#else
+    CHECK_LE(sizeof stack - untouched, 16 * KIB);
+#endif
+}
+
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 const struct tap_case guest_cases[] = {
@@ -196,5 +267,8 @@ const struct tap_case guest_cases[] = {
     TAP_CASE(a_small_program_reserves_little),
     TAP_CASE(nine_tenths_of_an_address_limit_can_be_had),
     TAP_CASE(growing_is_linear_up_to_a_limit),
+    TAP_CASE(one_thread_makes_only_the_calls_of_glibcs_malloc),
+    TAP_CASE(writable_addresses_follow_the_live_bytes),
+    TAP_CASE(a_fibers_small_stack_is_enough),
     {0},
 };

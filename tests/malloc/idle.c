@@ -63,7 +63,7 @@ static void repeated_jobs_keep_their_memory_until_they_stop(void)
     size_t faults = page_faults();
     do_a_job(80 * MIB, 64 * KIB);
     CHECK_LE(page_faults() - faults, 80 * MIB / (size_t)getpagesize() / 8);
-    CHECK_EVENTUALLY((free(filled_block(300 * KIB, 1)), resident_bytes() < before + 16 * MIB));
+    CHECK_EVENTUALLY((free(filled_block(2 * MIB, 1)), resident_bytes() < before + 16 * MIB));
 }
 
 struct crowd {

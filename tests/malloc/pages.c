@@ -319,6 +319,16 @@ static void turning_trimming_off_keeps_the_pages(void)
     CHECK_EVENTUALLY(resident_bytes() < before + 64 * MIB);
 }
 
+static void equal_large_blocks_start_in_different_lines_of_a_page(void)
+{
+    for (size_t size = 64 * KIB; size <= 16 * MIB; size *= 4) {
+        uint64_t lines = 0;
+        for (size_t i = 0; i < 64; i++)
+            lines |= UINT64_C(1) << (uintptr_t)malloc(size) / 64 % 64;
+        CHECK_GE(__builtin_popcountll(lines), 4);
+    }
+}
+
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 const struct tap_case page_cases[] = {
@@ -335,5 +345,6 @@ const struct tap_case page_cases[] = {
     TAP_CASE(realloc_never_holds_two_copies_of_locked_pages),
     TAP_CASE(realloc_gives_a_tail_back),
     TAP_CASE(turning_trimming_off_keeps_the_pages),
+    TAP_CASE(equal_large_blocks_start_in_different_lines_of_a_page),
     {0},
 };

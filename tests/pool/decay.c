@@ -136,7 +136,58 @@ static void idle_memory_goes_back_with_no_descriptor_left(void)
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
-TAP_MAIN(ON_MEMORIES(the_background_thread_ends_with_the_last_thread_but_one),
+static void take_and_free_a_block(const struct rig *rig)
+{
+    CHECK_OK(mtpool_free(rig->pool, rig_alloc(rig, 2 * MIB)));
+    sleep_ms(1);
+}
+
+static void decay_in_a_call_waits_for_the_device_only_if_oom_wait_allows(void)
+{
+    struct rig rig = rig_open("decay=2ms,background=off,oom_wait=none");
+    leave_unused(&rig, 0);
+    for (int i = 0; i < 50; i++)
+        take_and_free_a_block(&rig);
+    CHECK_EQ(fake_device_calls(rig.device, FAKE_SYNCHRONIZE), 0);
+    CHECK_OK(mtpool_configure(rig.pool, "oom_wait=device"));
+    sleep_ms(20);
+    rig_alloc(&rig, rig.features.granularity ? 2 * MIB : 64 * MIB); /* leaving memory unused */
+    CHECK_NE(fake_device_calls(rig.device, FAKE_SYNCHRONIZE), 0);
+    close_without_timer(&rig);
+}
+
+static void a_private_pool_keeps_its_memory_whatever_its_options(void)
+{
+    struct rig parent = rig_open(NULL);
+    struct rig rig = parent;
+    rig.pool = MUST(mtpool_create_private(parent.pool, NULL, NULL, "decay=2ms,soft_limit=1M"));
+    leave_unused(&rig, 0);
+    for (int i = 0; i < 50; i++)
+        take_and_free_a_block(&rig);
+    CHECK_EQ(stats_of(rig.pool).backend_frees, 0);
+    CHECK_OK(mtpool_destroy(rig.pool));
+    rig_close(&parent);
+}
+
+static void one_call_gives_back_only_a_part_of_a_large_surplus(void)
+{
+    struct rig rig = rig_open("decay=never,background=off");
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, GIB)));
+    CHECK_OK(mtpool_configure(rig.pool, "decay=2ms"));
+    for (size_t held = stats_of(rig.pool).reserved, calls = 0; held > 8 * MIB; calls++) {
+        CHECK_LE(calls, 5000);
+        take_and_free_a_block(&rig);
+        size_t after = stats_of(rig.pool).reserved;
+        CHECK_LE(held, after + 160 * MIB);
+        held = after;
+    }
+    close_without_timer(&rig);
+}
+
+TAP_MAIN(ON_GPUS(decay_in_a_call_waits_for_the_device_only_if_oom_wait_allows),
+         ON_GPUS(a_private_pool_keeps_its_memory_whatever_its_options),
+         TAP_VARIANT(one_call_gives_back_only_a_part_of_a_large_surplus, "host"),
+         ON_MEMORIES(the_background_thread_ends_with_the_last_thread_but_one),
          TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
          ON_MEMORIES(an_idle_process_gives_everything_back),
          ON_GPUS(an_idle_process_gives_everything_back), TAP_CASE(the_host_decays_by_default),

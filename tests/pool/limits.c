@@ -1,6 +1,8 @@
 /* The options limit, max_alloc and reserve. */
 #include "support/rig.h"
 
+#include <unistd.h>
+
 static void the_limit_is_reached_and_never_passed(void)
 {
     struct rig rig = rig_open("limit=16M");
@@ -113,7 +115,42 @@ static void a_reserve_that_cannot_be_had_fails_the_creation(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_MEMORIES(the_limit_is_reached_and_never_passed),
+enum {
+    ENTRIES = 16000,
+    ENTRY_SIZE = 4096
+};
+
+/* With no trim: a request that runs out purges the slabs itself. */
+static void pages_that_have_gone_back_do_not_count(void)
+{
+    static void *entries[ENTRIES];
+    struct rig rig = rig_open("limit=64M,decay=never");
+    for (size_t i = 0; i < ENTRIES; i++)
+        entries[i] = rig_alloc(&rig, ENTRY_SIZE);
+    for (size_t i = 0; i < ENTRIES; i++)
+        if (i % 8)
+            CHECK_OK(mtpool_free(rig.pool, entries[i]));
+    if (getpagesize() != ENTRY_SIZE)
+        tap_skip("with larger pages, each has a live block");
+    void *large = rig_alloc(&rig, 48 * MIB);
+    CHECK_LE(STATS_AT_REST(rig.pool).reserved, 57 * MIB);
+
+    size_t taken_again = 0;
+    while (mtpool_alloc(rig.pool, ENTRY_SIZE))
+        CHECK_LE(++taken_again * ENTRY_SIZE, 9 * MIB);
+    CHECK_GE(taken_again * ENTRY_SIZE, 7 * MIB);
+    CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 64 * MIB);
+
+    CHECK_OK(mtpool_free(rig.pool, large));
+    for (size_t i = 0; i < ENTRIES; i += 8)
+        CHECK_OK(mtpool_free(rig.pool, entries[i]));
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_EQ(STATS_AT_REST(rig.pool).reserved, taken_again * ENTRY_SIZE);
+    rig_close(&rig);
+}
+
+TAP_MAIN(TAP_VARIANT(pages_that_have_gone_back_do_not_count, "host"),
+         ON_MEMORIES(the_limit_is_reached_and_never_passed),
          ON_PLAIN(a_tiny_limit_still_serves_small_blocks),
          ON_FAKES(a_limit_may_be_a_share_of_the_device),
          ON_MEMORIES(lowering_the_limit_trims_first), ON_MEMORIES(max_alloc_refuses_at_once),

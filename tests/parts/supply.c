@@ -1,0 +1,113 @@
+/* Requests in states of a pool that its public calls cannot bring about at will. Most follow a free
+ * while the holder of a large arena has stalled, and the test itself is that holder. */
+#include "heap/arenas.h"
+#include "pool/pool.h"
+#include "support/process.h"
+#include "support/rig.h"
+
+#define UNIT (40 * KIB)
+
+static struct rig rig;
+static void *blocks[3 * MTP_MOST_SLOTS_TO_STEAL_AT_ONCE];
+
+static struct mtp_arena *arena(void)
+{
+    return mtp_arena_at(mtp_pool_heap(rig.pool), 0);
+}
+
+/* The odd blocks stay. */
+static void open_with_many_holes(void)
+{
+    rig = rig_open("cache=0,decay=never,reserve=640M,limit=640M");
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = rig_alloc(&rig, UNIT);
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+}
+
+static void free_during_a_stall(void *block)
+{
+    struct mtp_hold stalled = mtp_hold(arena(), MTP_INSIST);
+    CHECK_OK(mtpool_free(rig.pool, block));
+    CHECK(mtp_commit(arena(), stalled));
+    CHECK(!mtp_inbox_is_empty(&arena()->leftovers));
+}
+
+static void a_block_can_grow_into_a_leftover(void)
+{
+    open_with_many_holes();
+    free_during_a_stall(blocks[101]);
+    CHECK_OK(mtpool_resize(rig.pool, blocks[99], 4 * UNIT));
+}
+
+static void a_capture_reuses_its_own_leftover(void)
+{
+    open_with_many_holes();
+    struct lane lane = lane_open(&rig);
+    CHECK_OK(mtpool_capture_begin(lane.stream, MUST(mtpool_graph_pool_create(rig.pool))));
+    void *block = MUST(mtpool_alloc_async(lane.stream, 100 * MIB));
+    free_during_a_stall(block);
+    CHECK(mtpool_alloc_async(lane.stream, 100 * MIB) == block);
+}
+
+static void check_each_is_given_once(void *unused)
+{
+    (void)unused;
+    void *first = rig_alloc(&rig, 3 * UNIT);
+    free_during_a_stall(blocks[201]);
+    CHECK(rig_alloc(&rig, 3 * UNIT) != first);
+    CHECK(rig_alloc(&rig, 3 * UNIT) != first);
+    CHECK(!mtp_heap_check(mtp_pool_heap(rig.pool)));
+}
+
+/* As if a thread had vanished just after it took the arena's mark. */
+static void the_child_of_a_fork_gives_a_leftover_once(void)
+{
+    if (UNDER_SANITIZER)
+        tap_skip("sanitizers do not follow these forks");
+    open_with_many_holes();
+    free_during_a_stall(blocks[101]);
+    mtp_grace_enter(&rig.pool->store.transits);
+    mtp_pool_heap(rig.pool)->overdue_arenas = 0;
+    run_in_child(check_each_is_given_once, NULL);
+}
+
+/* Gathering stamps the stream's own claims anew, after the request has fenced them. */
+static void a_request_waits_for_the_claims_that_it_has_gathered(void)
+{
+    static const char *const settings[] = {"oom_wait=device", "oom_wait=fences"};
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        rig = rig_open("limit=8M,reserve=8M,cache=0");
+        CHECK_OK(mtpool_configure(rig.pool, settings[i]));
+        struct mtp_heap *heap = mtp_pool_heap(rig.pool);
+        struct lane lane = lane_open(&rig);
+        struct lane other = lane_open(&rig);
+        void *strayed = lane_alloc(&lane, 2 * MIB);
+        void *others = lane_alloc(&other, 2 * MIB);
+        struct mtp_block found;
+        CHECK(mtp_block_find(&rig.pool->store.map, (uintptr_t)strayed, &found));
+        found.span->arena = mtp_arena_open(heap, 1)->number + 1;
+        heap->has_cuts = true;
+        CHECK_OK(mtpool_free(rig.pool, strayed));
+        CHECK_OK(mtpool_free(rig.pool, others));
+        lane_alloc(&lane, 8 * MIB);
+    }
+}
+
+static size_t capacity_after_first_block(const char *options)
+{
+    rig = rig_open(options);
+    rig_alloc(&rig, 64);
+    return rig.pool->caches.capacity_bytes;
+}
+
+static void a_miss_that_has_to_grow_the_pool_counts_once(void)
+{
+    CHECK_EQ(capacity_after_first_block(NULL), capacity_after_first_block("reserve=2M"));
+}
+
+TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_leftover),
+         TAP_VARIANT(a_capture_reuses_its_own_leftover, "gpu"),
+         TAP_VARIANT(the_child_of_a_fork_gives_a_leftover_once, "host"),
+         TAP_VARIANT(a_request_waits_for_the_claims_that_it_has_gathered, "gpu"),
+         ON_PLAIN(a_miss_that_has_to_grow_the_pool_counts_once))
