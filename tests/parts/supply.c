@@ -1,7 +1,7 @@
 /* Requests in states of a pool that its public calls cannot bring about at will. Most follow a free
  * while the holder of a large arena has stalled, and the test itself is that holder. */
 #include "heap/arenas.h"
-#include "pool/pool.h"
+#include "supply/state.h"
 #include "support/process.h"
 #include "support/rig.h"
 
@@ -72,26 +72,26 @@ static void the_child_of_a_fork_gives_a_leftover_once(void)
     run_in_child(check_each_is_given_once, NULL);
 }
 
-/* Gathering stamps the stream's own claims anew, after the request has fenced them. */
+/* The stream's cache has all of a chunk in the second arena. A request that runs out empties that
+ * cache and fences the blocks, and then gathers them, which puts them in the next epoch. */
 static void a_request_waits_for_the_claims_that_it_has_gathered(void)
 {
-    static const char *const settings[] = {"oom_wait=device", "oom_wait=fences"};
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        rig = rig_open("limit=8M,reserve=8M,cache=0");
-        CHECK_OK(mtpool_configure(rig.pool, settings[i]));
-        struct mtp_heap *heap = mtp_pool_heap(rig.pool);
-        struct lane lane = lane_open(&rig);
-        struct lane other = lane_open(&rig);
-        void *strayed = lane_alloc(&lane, 2 * MIB);
-        void *others = lane_alloc(&other, 2 * MIB);
-        struct mtp_block found;
-        CHECK(mtp_block_find(&rig.pool->store.map, (uintptr_t)strayed, &found));
-        found.span->arena = mtp_arena_open(heap, 1)->number + 1;
-        heap->has_cuts = true;
-        CHECK_OK(mtpool_free(rig.pool, strayed));
-        CHECK_OK(mtpool_free(rig.pool, others));
-        lane_alloc(&lane, 8 * MIB);
+    rig = rig_open("limit=256M,growth=0,min_chunk=2M");
+    struct lane lane = lane_open(&rig);
+    mtp_chosen_group = 1;
+    for (int round = 0; round < 50; round++) {
+        for (size_t i = 0; i < 8; i++)
+            blocks[i] = lane_alloc(&lane, 256 * KIB);
+        for (size_t i = 0; i < 8; i++)
+            CHECK_OK(mtpool_free(rig.pool, blocks[i]));
     }
+    mtp_chosen_group = 0;
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 8 * MIB)));
+    mtp_pool_heap(rig.pool)->has_cuts = true;
+    struct mtp_tidying *tidying = &mtp_supply_of(rig.pool)->tidying;
+    tidying->in_a_row = MTP_MOST_TIDYINGS_IN_A_ROW;
+    tidying->bytes_added = mtp_bytes_ever_added(rig.pool);
+    lane_alloc(&lane, 256 * MIB);
 }
 
 static size_t capacity_after_first_block(const char *options)
