@@ -110,9 +110,12 @@ static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
     }
     uint64_t thieves = load_relaxed(&arena->thieves);
     uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + (1 + thieves) * slots * MTP_PATIENCE_A_SLOT;
-    if (is_costly)
-        patience += MTP_PATIENCE_IN_A_LARGE_ARENA;
-    return stands_still(arena, word, patience, is_costly || thieves > 1) ? STEAL : LOOK_AGAIN;
+    if (!is_costly)
+        return stands_still(arena, word, patience, thieves > 1) ? STEAL : LOOK_AGAIN;
+    add_relaxed(&arena->sleepers, 1);
+    bool has_stalled = stands_still(arena, word, patience + MTP_PATIENCE_IN_A_LARGE_ARENA, true);
+    sub_relaxed(&arena->sleepers, 1);
+    return has_stalled ? STEAL : LOOK_AGAIN;
 }
 
 /* NULL if it gives up. */
@@ -218,6 +221,7 @@ void mtp_arena_after_fork(struct mtp_arena *arena)
     uint64_t word = load_relaxed(&arena->word);
     struct mtp_space *space = mtp_arena_space(arena, word);
     store_relaxed(&arena->thieves, 0);
+    store_relaxed(&arena->sleepers, 0);
     for (size_t number = 0; number < MTP_MOST_COPIES; number++)
         store_relaxed(&arena->is_in_use[number], number == mtp_copy_of(space)->number);
     if (!(word & MTP_HELD))

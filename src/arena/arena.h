@@ -67,6 +67,7 @@ struct mtp_arena {
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last that a thread gave up on */
     _Atomic unsigned thieves;
+    _Atomic unsigned sleepers; /* who wait for the holder of a large arena */
     /* copies.c's. */
     _Atomic bool is_in_use[MTP_MOST_COPIES];
     _Atomic(struct mtp_copy *) resident_copy;          /* unused, but with its pages */

@@ -105,6 +105,7 @@ enum {
     /* Threads leave a stalled arena that has this many times the extents of all others together:
      * `make bench-latency`, holes. */
     MTP_LOPSIDED_DIVISOR = 3,
+    MTP_SLEEPERS_TO_LEAVE = 2,
     MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
     MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
     MTP_CLAIMS_AN_OPERATION = 64,

@@ -72,7 +72,9 @@ static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_a
 void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home)
 {
     unsigned group = mtp_home_group(&heap->settings);
-    if (home->number != group || !has_most_extents(heap, home))
+    /* One worker and a monitor are better off with a single best fit. */
+    if (home->number != group || load_relaxed(&home->sleepers) < MTP_SLEEPERS_TO_LEAVE ||
+        !has_most_extents(heap, home))
         return;
     struct mtp_arena *successor = find_new_home(heap, home);
     if (successor && compare_swap(&heap->homes[group], &home, successor))

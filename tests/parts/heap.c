@@ -248,6 +248,13 @@ static void threads_leave_a_large_arena_that_stalls_and_take_what_they_need(void
     CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
     CHECK(mtp_heap_take(&heap, &one, MTP_THOROUGH));
     CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(mtp_arena_home(&heap) == arenas[0]); /* since no other thread was waiting */
+
+    stalled = stall_after_cutting(arenas[0]);
+    arenas[0]->sleepers = MTP_SLEEPERS_TO_LEAVE;
+    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(mtp_heap_take(&heap, &one, MTP_THOROUGH));
+    CHECK(!mtp_commit(arenas[0], stalled));
     CHECK(mtp_arena_home(&heap) != arenas[0] && !mtp_arena_is_large(mtp_arena_home(&heap)));
     check_invariants();
 

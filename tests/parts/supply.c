@@ -78,6 +78,7 @@ static void a_request_waits_for_the_claims_that_it_has_gathered(void)
 {
     rig = rig_open("limit=256M,growth=0,min_chunk=2M");
     struct lane lane = lane_open(&rig);
+    void *elsewhere = rig_alloc(&rig, 8 * MIB);
     mtp_chosen_group = 1;
     for (int round = 0; round < 50; round++) {
         for (size_t i = 0; i < 8; i++)
@@ -86,7 +87,7 @@ static void a_request_waits_for_the_claims_that_it_has_gathered(void)
             CHECK_OK(mtpool_free(rig.pool, blocks[i]));
     }
     mtp_chosen_group = 0;
-    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 8 * MIB)));
+    CHECK_OK(mtpool_free(rig.pool, elsewhere));
     mtp_pool_heap(rig.pool)->has_cuts = true;
     struct mtp_tidying *tidying = &mtp_supply_of(rig.pool)->tidying;
     tidying->in_a_row = MTP_MOST_TIDYINGS_IN_A_ROW;
@@ -98,7 +99,7 @@ static size_t capacity_after_first_block(const char *options)
 {
     rig = rig_open(options);
     rig_alloc(&rig, 64);
-    return rig.pool->caches.capacity_bytes;
+    return mtp_pool_cache(rig.pool, &rig.pool->lanes.plain)->capacity_bytes;
 }
 
 static void a_miss_that_has_to_grow_the_pool_counts_once(void)
