@@ -208,9 +208,9 @@ bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsign
     size_t words = mtp_bin_words(cache, size_class);
     bool found = pop(cache, size_class, words, entry);
     if (!found) {
-        /* A further effort is the same miss again. */
-        bool repeats =
-            effort == MTP_AT_HOME && note_small_miss(cache, size_class, words, RAN_EMPTY);
+        /* A further effort is the same miss again, unless the bin has been emptied in between. */
+        bool is_new = effort == MTP_AT_HOME || !mtp_bin_capacity(cache, size_class, words);
+        bool repeats = is_new && note_small_miss(cache, size_class, words, RAN_EMPTY);
         found = refill_and_pop(cache, source, size_class, words, repeats, entry);
     }
     leave(cache);

@@ -111,4 +111,4 @@ TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_leftover),
          TAP_VARIANT(a_capture_reuses_its_own_leftover, "gpu"),
          TAP_VARIANT(the_child_of_a_fork_gives_a_leftover_once, "host"),
          TAP_VARIANT(a_request_waits_for_the_claims_that_it_has_gathered, "gpu"),
-         ON_PLAIN(a_miss_that_has_to_grow_the_pool_counts_once))
+         ON_MEMORIES(a_miss_that_has_to_grow_the_pool_counts_once))
