@@ -3,11 +3,10 @@
  *
  *   serve.c        the thread's cache, then the best fit in its arena
  *   steps.c        everything else, from the cheapest step to the dearest
- *   search.c       what each step does, with tidy.c, neighbours.c and trim.c
+ *   search.c       what each step does, with tidy.c and neighbours.c
  *   shortage.c     explains a failure
  *   grow.c         asks the back end, for as much as chunk_size.c says
- *   release.c      gives memory to the back end
- *   reclaim.c      brings it to the heap
+ *   reclaim.c      gives memory back, by way of collect.c and release.c
  */
 #ifndef MTP_SUPPLY_REQUEST_H
 #define MTP_SUPPLY_REQUEST_H
