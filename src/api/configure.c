@@ -86,7 +86,7 @@ static mtpool_status configure(mtpool *pool, const char *text)
     mtp_adopt_options(pool, &options);
     mtp_observers_adopt(pool, &observers);
     if (options.given & mtp_option_bit(MTP_SOFT_LIMIT))
-        mtp_demand_after_configuring(pool);
+        mtp_demand_apply_soft_limit(pool);
     if (caches_shrink) {
         struct mtp_watch watch = mtp_watch_traffic(pool, MTP_NEVER);
         mtp_collect_all(&watch);

@@ -33,7 +33,9 @@ static bool starts_live_block(mtpool *pool, struct mtp_range range)
 static void visit_free_run(const struct walk *walk, const struct mtp_region *slab,
                            struct mtp_range run)
 {
-    for (struct mtp_page_set purged = {slab->address, slab->purged_pages}; purged.pages;) {
+    for (struct mtp_page_set purged = mtp_page_set_of(
+             (struct mtp_range){slab->address, slab->address + slab->size}, slab->purged_pages);
+         purged.pages;) {
         struct mtp_range gone = mtp_page_set_pop_run(&purged);
         if (gone.start < run.end && gone.end > run.start) {
             visit_extent(walk, slab, (struct mtp_range){run.start, gone.start},

@@ -1,6 +1,5 @@
 #include "chunk/purged.h"
 
-#include "base/assert.h"
 #include "chunk/charge.h"
 #include "chunk/hooks.h"
 
@@ -9,8 +8,8 @@ struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set)
     if (!set->pages)
         return (struct mtp_range){0, 0};
     uint64_t rest = set->pages & (set->pages + (set->pages & -set->pages));
-    const struct mtp_page_set run = {set->base, set->pages ^ rest};
-    uintptr_t start = set->base + (size_t)lowest_bit(run.pages) * MTP_SMALLEST_PAGE;
+    const struct mtp_page_set run = {set->base, set->page, set->pages ^ rest};
+    uintptr_t start = set->base + (size_t)lowest_bit(run.pages) * set->page;
     set->pages = rest;
     return (struct mtp_range){start, start + mtp_page_set_bytes(run)};
 }

@@ -3,25 +3,36 @@
 #ifndef MTP_CHUNK_PURGED_H
 #define MTP_CHUNK_PURGED_H
 
+#include "base/assert.h"
 #include "base/size_class.h"
 #include "chunk/store.h"
 
-/* A bit for each of the smallest pages from `base` on. */
+/* A bit for each page of a slab from `base` on. */
 struct mtp_page_set {
     uintptr_t base;
+    size_t page; /* two of the smallest, in a slab that has more than 64 of those */
     uint64_t pages;
 };
 
-static inline size_t mtp_page_set_bytes(struct mtp_page_set set)
+static inline struct mtp_page_set mtp_page_set_of(struct mtp_range slab, uint64_t pages)
 {
-    return (size_t)__builtin_popcountll(set.pages) * MTP_SMALLEST_PAGE;
+    size_t page = (size_t)MTP_SMALLEST_PAGE
+                  << (mtp_range_size(slab) > (size_t)64 * MTP_SMALLEST_PAGE);
+    MTP_ASSERT(!pages || mtp_range_size(slab) <= 64 * page);
+    return (struct mtp_page_set){slab.start, page, pages};
 }
 
-/* The bits for the pages of a range, which is not empty and lies among those 64. */
-static inline uint64_t mtp_pages_of(uintptr_t base, struct mtp_range range)
+static inline size_t mtp_page_set_bytes(struct mtp_page_set set)
 {
-    return UINT64_MAX >> (64 - mtp_range_size(range) / MTP_SMALLEST_PAGE)
-                             << (range.start - base) / MTP_SMALLEST_PAGE;
+    return (size_t)__builtin_popcountll(set.pages) * set.page;
+}
+
+/* The bits for a range of whole pages of the slab, which is not empty. */
+static inline uint64_t mtp_page_set_bits(struct mtp_page_set set, struct mtp_range range)
+{
+    MTP_ASSERT(range.start >= set.base && range.end <= set.base + 64 * set.page);
+    return UINT64_MAX >> (64 - mtp_range_size(range) / set.page)
+                             << (range.start - set.base) / set.page;
 }
 
 /* Takes the first run of pages out of a set. It is empty if there is none. */

@@ -2,6 +2,7 @@
 #ifndef MTP_SLAB_DESCRIPTOR_H
 #define MTP_SLAB_DESCRIPTOR_H
 
+#include "chunk/purged.h"
 #include "slab/slab.h"
 
 enum {
@@ -56,6 +57,12 @@ static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab 
 {
     if ((atomic_fetch_and(&slab->status, ~flag) & (MTP_SLAB_ALIVE | MTP_SLAB_LISTED)) == flag)
         mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
+}
+
+/* The caller counts them again, or puts them back. */
+static inline struct mtp_page_set mtp_take_purged_pages(struct mtp_span *span)
+{
+    return mtp_page_set_of(mtp_span_range(span), atomic_exchange(&span->purged_pages, 0));
 }
 
 /* Takes all of a slab's free blocks as a taker would, unless its status has changed. They are set

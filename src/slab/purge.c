@@ -1,6 +1,5 @@
 #include "slab/purge.h"
 
-#include "chunk/purged.h"
 #include "slab/descriptor.h"
 
 /* Gives the pages that have now gone back. */
@@ -8,12 +7,13 @@ static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab
                             size_t end, mtp_discarder *discard)
 {
     size_t block_size = mtp_class_size(slab->size_class);
-    size_t page = mtp_os_page_size();
+    const struct mtp_page_set none = mtp_page_set_of(mtp_span_range(slab->span), 0);
+    size_t page = max_size(mtp_os_page_size(), none.page);
     const struct mtp_range run = {
         align_up(slab->base + first * block_size, page),
         align_down(end == slab->blocks ? mtp_span_end(slab->span) : slab->base + end * block_size,
                    page)};
-    uint64_t pages = mtp_range_size(run) ? mtp_pages_of(slab->base, run) : 0;
+    uint64_t pages = mtp_range_size(run) ? mtp_page_set_bits(none, run) : 0;
     if (!(pages & ~load_relaxed(&slab->span->purged_pages)) || !discard(slab->span->chunk, run))
         return 0;
     /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */
@@ -53,9 +53,10 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
     if (!mtp_slab_hold_free_blocks(slab, status, held))
         return 0;
 
-    struct mtp_page_set purged = {slab->base, discard_runs(slabs, slab, held, discard)};
+    struct mtp_page_set purged =
+        mtp_page_set_of(mtp_span_range(slab->span), discard_runs(slabs, slab, held, discard));
     if (purged.pages) {
-        store_relaxed(&slab->was_purged, true); /* a taker's promise comes after the return below */
+        store_relaxed(&slab->was_purged, true); /* before any of those blocks can be taken */
         purged.pages &= ~atomic_fetch_or(&slab->span->purged_pages, purged.pages);
         mtp_store_count_purged(slabs->heap->store, purged);
     }
@@ -65,8 +66,7 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
 
 static void unpurge(void *store, struct mtp_span *span)
 {
-    mtp_store_unpurge(store,
-                      (struct mtp_page_set){span->base, atomic_exchange(&span->purged_pages, 0)});
+    mtp_store_unpurge(store, mtp_take_purged_pages(span));
 }
 
 void mtp_slabs_unpurge_all(struct mtp_slabs *slabs)

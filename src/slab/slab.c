@@ -1,7 +1,6 @@
 #include "slab/slab.h"
 
 #include "base/tuning.h"
-#include "chunk/purged.h"
 #include "chunk/transit.h"
 #include "slab/descriptor.h"
 #include "slab/lists.h"
@@ -110,11 +109,11 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
  */
 static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
 {
-    const struct mtp_page_set purged = {span->base, atomic_exchange(&span->purged_pages, 0)};
     struct mtp_heap *heap = mtp_heap_of(span);
     struct mtp_transit transit;
     mtp_transit_begin(heap->store, &transit);
-    mtp_store_decommit_purged(heap->store, span->chunk, mtp_span_range(span), purged);
+    mtp_store_decommit_purged(heap->store, span->chunk, mtp_span_range(span),
+                              mtp_take_purged_pages(span));
     mtp_heap_restore(heap, span);
     mtp_transit_end(&transit);
 }
@@ -272,22 +271,35 @@ static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, siz
     store_relaxed(&slab->next_word, (uint8_t)word);
 }
 
-/* For one who has been promised blocks, which may lie in any of the purged pages. Without room for
- * those, it gives the promise back. */
-static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t promised)
+/* For one who has just taken blocks, which may lie in any of the purged pages. False if there is no
+ * room for those. The child of a fork counts them anew if it finds a thread in transit. */
+static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
-    const struct mtp_page_set purged = {slab->base, atomic_exchange(&slab->span->purged_pages, 0)};
-    if (!purged.pages || mtp_store_unpurge(slabs->heap->store, purged))
+    if (!atomic_load(&slab->span->purged_pages))
         return true;
-    atomic_fetch_or(&slab->span->purged_pages, purged.pages);
-    count_given(slabs, 0, raise_count(slabs, slab, promised, 0));
-    return false;
+    struct mtp_transit transit;
+    mtp_transit_begin(slabs->heap->store, &transit);
+    const struct mtp_page_set purged = mtp_take_purged_pages(slab->span);
+    bool has_room = mtp_store_unpurge(slabs->heap->store, purged);
+    if (!has_room)
+        atomic_fetch_or(&slab->span->purged_pages, purged.pages);
+    mtp_transit_end(&transit);
+    return has_room;
 }
 
-/* Takes from a slab that the caller has popped, and lists it again if it has more. Gives SIZE_MAX
- * if the limit is in the way. */
+static MTP_NOINLINE void undo_take(struct mtp_slabs *slabs, struct mtp_slab *slab,
+                                   const union mtp_word *entries, uint32_t taken)
+{
+    size_t words = slab->states ? MTP_TRACKED_WORDS : MTP_UNTRACKED_WORDS;
+    set_bits(slab, mtp_class_size(slab->size_class), slabs->map->reciprocals[slab->size_class],
+             entries, entries + taken * words, words);
+    count_given(slabs, 0, raise_count(slabs, slab, taken, 0));
+}
+
+/* Takes from a slab that the caller has popped, and lists it again if it has more. If the limit is
+ * in the way it goes to `refused` instead, so that it does not hide the slabs below it. */
 static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
-                               union mtp_word *entries, size_t wanted)
+                               union mtp_word *entries, size_t wanted, struct mtp_link **refused)
 {
     uint32_t old = load_relaxed(&slab->status);
     uint32_t next;
@@ -299,18 +311,21 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
         }
         taken = (uint32_t)min_size(old & MTP_SLAB_COUNT_MASK, wanted);
         next = (old & ~(uint32_t)MTP_SLAB_HINTS) - taken;
-        if (!(next & MTP_SLAB_COUNT_MASK))
+        if (!(next & MTP_SLAB_COUNT_MASK) && !(taken && load_relaxed(&slab->was_purged)))
             next &= ~(uint32_t)MTP_SLAB_LISTED;
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, next));
 
-    bool is_refused =
-        unlikely(load_relaxed(&slab->was_purged)) && taken && !unpurge(slabs, slab, taken);
-    if (taken && !is_refused)
+    if (taken)
         collect_promised(slab, entries, taken);
-    if (next & MTP_SLAB_LISTED)
+    bool is_refused = taken && unlikely(load_relaxed(&slab->was_purged)) && !unpurge(slabs, slab);
+    if (is_refused)
+        undo_take(slabs, slab, entries, taken);
+    if (next & MTP_SLAB_LISTED && is_refused)
+        mtp_list_push(refused, &slab->link);
+    else if (next & MTP_SLAB_LISTED)
         mtp_slab_list(slabs, slab);
-    return is_refused ? SIZE_MAX : taken;
+    return is_refused ? 0 : taken;
 }
 
 size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *from,
@@ -318,16 +333,16 @@ size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp
 {
     size_t words = mtp_entry_words(slabs, size_class);
     size_t taken = 0;
+    struct mtp_link *refused = NULL;
     for (struct mtp_link *link;
          taken < wanted && (link = mtp_stack_pop(&from->listed[size_class]));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         if (from != own)
             adopt(slabs, slab, own, from->group);
-        size_t more = take_from_popped(slabs, slab, entries + taken * words, wanted - taken);
-        if (unlikely(more == SIZE_MAX))
-            break;
-        taken += more;
+        taken += take_from_popped(slabs, slab, entries + taken * words, wanted - taken, &refused);
     }
+    for (struct mtp_link *link; (link = mtp_list_pop(&refused));)
+        mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
     if (taken)
         count_taken(slabs, own, taken * mtp_class_size(size_class), 0);
     return taken;
@@ -362,7 +377,6 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->size_class = (uint8_t)size_class;
     slab->span = span;
     store_relaxed(&slab->was_purged, false);
-    MTP_ASSERT(span->size <= (size_t)64 * MTP_SMALLEST_PAGE); /* for its `purged_pages` */
     slab->base = span->base;
     slab->chunk_birth = span->chunk->birth;
 
@@ -396,15 +410,16 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
         if (old & MTP_SLAB_DYING || !(old & MTP_SLAB_COUNT_MASK))
             return false;
     } while (!compare_swap(&slab->status, &old, (old & ~(uint32_t)MTP_SLAB_HINTS) - 1));
-    if (load_relaxed(&slab->was_purged) && !unpurge(slabs, slab, 1))
-        return false;
 
     /* The promise keeps the slab alive, but the descriptor may by now be another slab's. */
     uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
     if (mtp_block_is_current(block) &&
         atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit) {
-        count_taken(slabs, mtp_shard_here(slabs), block->size, 0);
-        return true;
+        if (!load_relaxed(&slab->was_purged) || unpurge(slabs, slab)) {
+            count_taken(slabs, mtp_shard_here(slabs), block->size, 0);
+            return true;
+        }
+        atomic_fetch_or(&slab->free_bits[block->index / WORD_BITS], bit);
     }
     count_given(slabs, 0, raise_count(slabs, slab, 1, 0));
     return false;

@@ -71,22 +71,22 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
                   .only_stale = !is_quiet,
                   .purges = has_sparse_slabs(pool),
               });
-    if (result.was_cut_short)
-        store_relaxed(&decay->is_behind, true);
+    if (result.unfinished)
+        store_relaxed(&decay->unfinished, result.unfinished);
     return result.more_may_come;
 }
 
 /* The slow paths that follow a tick share what it had to leave undone. */
 static MTP_NOINLINE void catch_up(mtpool *pool)
 {
-    if (atomic_exchange(&decay_of(pool)->is_behind, false) &&
-        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_IN_PASSING,
-                                               .caches = MTP_NO_CACHES,
-                                               .wanted = SIZE_MAX,
-                                               .only_stale = true,
-                                               .purges = has_sparse_slabs(pool)})
-            .was_cut_short)
-        store_relaxed(&decay_of(pool)->is_behind, true);
+    const struct mtp_reclaim reclaim = {
+        .manner = MTP_IN_PASSING,
+        .resumes = atomic_exchange(&decay_of(pool)->unfinished, MTP_NO_STAGE),
+        .wanted = SIZE_MAX,
+        .only_stale = true,
+        .purges = has_sparse_slabs(pool)};
+    if (reclaim.resumes)
+        store_relaxed(&decay_of(pool)->unfinished, mtp_reclaim(pool, reclaim).unfinished);
 }
 
 /* ---- The background thread ---- */
@@ -227,7 +227,7 @@ void mtp_decay_tend(mtpool *pool)
     /* Every slow path looks at the time, so none has run since this tick was due. */
     if (claim_tick(pool, now, &lateness))
         tick(pool, now, MTP_IN_PASSING, lateness >= mtp_option(pool, MTP_DECAY));
-    else if (unlikely(load_relaxed(&decay_of(pool)->is_behind)))
+    else if (unlikely(load_relaxed(&decay_of(pool)->unfinished)))
         catch_up(pool);
 }
 

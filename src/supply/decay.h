@@ -3,7 +3,7 @@
 #ifndef MTP_SUPPLY_DECAY_H
 #define MTP_SUPPLY_DECAY_H
 
-#include "pool/pool.h"
+#include "supply/reclaim.h"
 
 struct mtp_decay {
     _Atomic uint64_t next_tick;
@@ -11,7 +11,7 @@ struct mtp_decay {
     _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;
-    _Atomic bool is_behind;  /* a tick in a call of the program's was cut short */
+    _Atomic(enum mtp_reclaim_stage) unfinished; /* by a tick in a call of the program's */
     _Atomic bool is_stirred; /* by a slow path, since the background thread's last tick */
 
     /* The background thread's. */

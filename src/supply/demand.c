@@ -69,12 +69,13 @@ static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
     store_relaxed(&demand->reserved_after_reclaim, load_relaxed(&pool->store.reserved));
 }
 
-static void reclaim_excess(mtpool *pool, enum mtp_reclaim_manner manner)
+/* The excess has come from recent growth or frees, so the work is in proportion to those. */
+static void reclaim_excess(mtpool *pool)
 {
     size_t budget =
         max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_PRESSED_BUDGET_DIVISOR, MTP_BYTES_A_LOOK);
     store_relaxed(&pool->caches.pressed_budget, budget);
-    mtp_reclaim(pool, (struct mtp_reclaim){.manner = manner,
+    mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
                                            .caches = MTP_ALL_CACHES,
                                            .may_wait_for_device = true,
                                            .wanted = excess(pool),
@@ -125,7 +126,7 @@ static void look(mtpool *pool, size_t just_freed)
         return;
     if (excess(pool)) {
         store_relaxed(&pool->caches.is_paused, true);
-        reclaim_excess(pool, MTP_UNHURRIED);
+        reclaim_excess(pool);
     } else if (idle > allowance_of(demand) + MTP_BYTES_A_LOOK) {
         reclaim_surplus(pool, live, idle);
     }
@@ -154,21 +155,16 @@ void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release)
 
 /* ---- Allocations ---- */
 
-static void apply_soft_limit(mtpool *pool, enum mtp_reclaim_manner manner)
+void mtp_demand_apply_soft_limit(mtpool *pool)
 {
     struct mtp_demand *demand = demand_of(pool);
     if (!excess(pool)) {
         store_relaxed(&pool->caches.pressed_budget, 0);
     } else if (mtp_try_lock(&demand->lock)) {
         store_relaxed(&demand->freed_since_look, 0);
-        reclaim_excess(pool, manner);
+        reclaim_excess(pool);
         mtp_unlock(&demand->lock);
     }
-}
-
-void mtp_demand_after_configuring(mtpool *pool)
-{
-    apply_soft_limit(pool, MTP_UNHURRIED);
 }
 
 void mtp_demand_after_alloc(mtpool *pool)
@@ -183,7 +179,7 @@ void mtp_demand_after_alloc(mtpool *pool)
     bool has_changed =
         load_relaxed(&demand->freed_since_look) >= MTP_BYTES_A_LOOK || growth > large_change(pool);
     if (is_above != is_pressed || (is_above && has_changed))
-        apply_soft_limit(pool, MTP_IN_PASSING);
+        mtp_demand_apply_soft_limit(pool);
 }
 
 /* Holes in the request's own heap may serve the next one, so a churn of large blocks is left enough

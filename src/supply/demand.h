@@ -43,7 +43,7 @@ void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release);
 
 /* These two are for the soft limit. They may wait for the device, if releasing takes that. */
 void mtp_demand_after_alloc(mtpool *pool);
-void mtp_demand_after_configuring(mtpool *pool);
+void mtp_demand_apply_soft_limit(mtpool *pool);
 
 void mtp_demand_before_growth(const struct mtp_request *request);
 

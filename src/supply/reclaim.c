@@ -78,8 +78,9 @@ static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
         .found = &result->bytes,
     };
     result->status = mtp_release(pool, release);
-    result->was_cut_short = is_bounded && result->bytes >= MTP_BYTES_IN_PASSING;
-    if (is_bounded && !result->was_cut_short && reclaim->only_stale) {
+    if (is_bounded && result->bytes >= MTP_BYTES_IN_PASSING) {
+        result->unfinished = MTP_RELEASING;
+    } else if (is_bounded && reclaim->only_stale) {
         release.marks = true;
         release.found = NULL;
         mtp_release(pool, release);
@@ -135,10 +136,10 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
                 continue;
         } else if (next || !is_under_way) {
             store_relaxed(&cursors[heap->number], next = purge_some(&purge, heap, next));
-            result->was_cut_short |= next != 0;
+            result->unfinished = next ? MTP_PURGING : result->unfinished;
         }
     }
-    if (!result->was_cut_short && !reclaim->only_stale && purge.bytes < due)
+    if (!result->unfinished && !reclaim->only_stale && purge.bytes < due)
         store_relaxed(&state->least_idle, mtp_idle_bytes_in_slabs(pool));
     result->bytes += purge.bytes;
 }
@@ -156,9 +157,10 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
     if (reclaim.manner == MTP_THOROUGHLY)
         mtp_domain_gather(&pool->domain);
     size_t due = bytes_due(pool, &reclaim);
-    release(pool, &reclaim, due, &result);
+    if (reclaim.resumes != MTP_PURGING)
+        release(pool, &reclaim, due, &result);
     if (reclaim.purges && pool->is_host_memory && pool->is_virtual && result.bytes < due &&
-        !result.was_cut_short)
+        !result.unfinished)
         purge(pool, &reclaim, due - result.bytes, &result);
     return result;
 }

@@ -20,19 +20,26 @@ enum mtp_reclaim_manner {
     MTP_THOROUGHLY
 };
 
+enum mtp_reclaim_stage {
+    MTP_NO_STAGE,
+    MTP_RELEASING,
+    MTP_PURGING
+};
+
 struct mtp_reclaim {
     enum mtp_reclaim_manner manner;
     enum mtp_victims caches; /* MTP_NO_CACHES skips the first stage; a thorough one takes all */
     struct mtp_watch *watch; /* if it is thorough */
     bool may_wait_for_device;
+    enum mtp_reclaim_stage resumes; /* what an earlier one left unfinished */
 
     size_t wanted;         /* bytes to give back */
     size_t keep;           /* bytes to leave idle, even if that gives back less */
     bool only_stale;       /* just what has been unused since the last such call */
     struct mtp_heap *heap; /* NULL for all */
     bool purges;
-    /* A purge looks at every slab. So unless it is for stale ones, it needs so many more idle bytes
-     * in them than the last one left. */
+    /* A purge looks at every slab, so it may wait for this many more idle bytes in them than the
+     * last one left. */
     size_t idle_worth_a_purge;
     bool ignores_old_refusals; /* see struct mtp_release */
 };
@@ -41,7 +48,7 @@ struct mtp_reclaimed {
     mtpool_status status; /* the first failure, with its cause noted */
     size_t bytes;
     bool more_may_come; /* from caches or lanes, with no further call by the program */
-    bool was_cut_short; /* by the bound on its work; the same call goes on from there */
+    enum mtp_reclaim_stage unfinished; /* because of the bound on its work */
 };
 
 /* Threads that race only repeat or skip a little. */

@@ -1,5 +1,6 @@
 #include "supply/salvage.h"
 
+#include "chunk/purged.h"
 #include "chunk/transit.h"
 #include "slab/lists.h"
 
@@ -39,10 +40,15 @@ static void examine(void *context, const struct mtp_heap_entry *copy)
     struct mtp_block block;
     bool is_published = mtp_span_view(span, &block);
     bool is_in_map = is_last_page_in_map(walk->pool, span);
-    if (!is_published && !is_in_map)
+    if (!is_published && !is_in_map) {
+        store_relaxed(&span->purged_pages, 0);
         mtp_list_push(&walk->abandoned, &span->link);
-    else if (is_published && is_in_map && block.slab)
+    } else if (is_published && is_in_map && block.slab) {
         mtp_slab_list_again(&walk->pool->domain.slabs, block.slab);
+    }
+    add_relaxed(&walk->pool->store.purged,
+                mtp_page_set_bytes(
+                    mtp_page_set_of(mtp_span_range(span), load_relaxed(&span->purged_pages))));
 }
 
 void mtp_salvage(mtpool *pool)
@@ -50,6 +56,7 @@ void mtp_salvage(mtpool *pool)
     struct mtp_table_cursor cursor = mtp_table_begin(&pool->store.table);
     for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
         chunk->heap = NULL;
+    store_relaxed(&pool->store.purged, 0);
     mtp_slabs_clear_lists(&pool->domain.slabs);
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         struct walk walk = {.pool = pool, .heap = heap};

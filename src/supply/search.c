@@ -1,6 +1,7 @@
 #include "supply/search.h"
 
 #include "base/tuning.h"
+#include "chunk/charge.h"
 #include "chunk/transit.h"
 #include "supply/demand.h"
 #include "supply/grow.h"
@@ -233,11 +234,15 @@ static void release(struct mtp_search *search)
     if (!mtp_request_may_release(search->request, pool))
         return;
     uint64_t began = mtp_waiting_time();
+    /* A purge looks at every slab, so it is only for a request that it might make room for. */
+    size_t shortfall =
+        subtract_or_zero(subtract_or_zero(search->request->exact.size, mtp_unused_bytes(pool)),
+                         mtp_store_room(&pool->store));
     const struct mtp_reclaim reclaim = {.manner = MTP_THOROUGHLY,
                                         .watch = &search->watch,
                                         .wanted = SIZE_MAX,
-                                        .purges = true,
-                                        .idle_worth_a_purge = search->request->exact.size,
+                                        .purges = mtp_idle_bytes_in_slabs(pool) >=
+                                                  max_size(shortfall, MTP_SMALLEST_PAGE),
                                         .ignores_old_refusals = true};
     note_trouble(search, mtp_reclaim(pool, reclaim).status);
     if (mtp_release_waits_for_device(pool))

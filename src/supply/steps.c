@@ -185,11 +185,9 @@ static bool has_pending(const struct mtp_search *search)
 /* Notes its cause. */
 static mtpool_status verdict(const struct mtp_search *search)
 {
-    if (search->has_trouble)
-        return mtp_recall_failure(&search->failure);
     mtpool_status status = mtp_recall_failure(&search->failure);
-    return search->request->flags & MTPOOL_NO_WAIT && has_pending(search) ? MTPOOL_NOT_READY
-                                                                          : status;
+    bool would_wait = search->request->flags & MTPOOL_NO_WAIT && has_pending(search);
+    return would_wait && !search->has_trouble ? MTPOOL_NOT_READY : status;
 }
 
 /* Asks the program for memory and starts again, for as long as it says. */
