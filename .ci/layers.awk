@@ -8,9 +8,9 @@ BEGIN {
     split("preload adapters resource tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
-    count = split("request state alias huge_pages pages purge chunk_size reclaim release background " \
-        "decay shed soft_limit trim drain limit remap grow placement tidy neighbours shortage pressure search " \
-        "steps serve salvage", files)
+    count = split("request state alias huge_pages pages chunk_size collect release reclaim " \
+        "background decay drain limit remap grow tidy demand placement neighbours shortage pressure " \
+        "search steps serve salvage", files)
     for (i = 1; i <= count; i++)
         rank[files[i]] = i
 }

@@ -54,9 +54,7 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
     bool is_in_background = manner == MTP_UNHURRIED;
     if (ends_period) {
         store_relaxed(&decay->next_release, now + mtp_option(pool, MTP_DECAY));
-        mtp_demand_age(pool);
-        if (is_quiet) /* the period that has just ended had no demand either */
-            mtp_demand_age(pool);
+        add_relaxed(&decay->periods, is_quiet ? 2 : 1); /* the quiet one has ended too */
         if (is_in_background &&
             (pool->lanes.streams_keep_blocks || !mtp_lane_can_fence(&pool->lanes.deferred)) &&
             mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE).awaits_device)

@@ -8,6 +8,7 @@
 struct mtp_decay {
     _Atomic uint64_t next_tick;
     _Atomic uint64_t next_release;
+    _Atomic unsigned periods;           /* that have ended */
     _Atomic unsigned background_passes; /* moves on at the start of each, and at its end */
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;

@@ -35,8 +35,23 @@ static size_t allowance_of(const struct mtp_demand *demand)
     return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_fall);
 }
 
+/* When a period of decay has ended, the allowance falls to what it needed. A whole period with no
+ * look at the pool forgets all. */
+static void age(struct mtp_demand *demand, unsigned periods)
+{
+    if (periods == demand->periods)
+        return;
+    if (periods - demand->periods > 1)
+        demand->given_back = demand->largest_fall = demand->most_idle = 0;
+    demand->refaults = min_size(
+        demand->refaults, demand->largest_fall + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
+    demand->most_idle = 0;
+    demand->periods = periods;
+}
+
 static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
 {
+    age(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
     size_t added = mtp_bytes_ever_added(pool);
     size_t refaults = min_size(added - demand->ever_added, demand->given_back);
     demand->ever_added = added;
@@ -44,20 +59,6 @@ static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
     demand->refaults += refaults;
     demand->largest_fall = max_size(demand->largest_fall, demand->given_back + idle);
     demand->most_idle = max_size(demand->most_idle, idle);
-}
-
-/* The allowance falls to what the period has needed, and a period with no frees forgets all. */
-void mtp_demand_age(mtpool *pool)
-{
-    struct mtp_demand *demand = demand_of(pool);
-    if (!mtp_try_lock(&demand->lock))
-        return;
-    if (!demand->most_idle)
-        demand->given_back = demand->largest_fall = 0;
-    demand->refaults = min_size(
-        demand->refaults, demand->largest_fall + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
-    demand->most_idle = 0;
-    mtp_unlock(&demand->lock);
 }
 
 /* ---- Reclaiming; the lock is held ---- */

@@ -27,8 +27,9 @@ struct mtp_demand {
     _Atomic size_t unused_after_reclaim;
     _Atomic size_t reserved_after_reclaim;
 
-    /* Under the lock, which is only tried. All are in bytes. */
+    /* Under the lock, which is only tried. All but the first are in bytes. */
     struct mtp_lock lock;
+    unsigned periods;  /* of decay, at the last look */
     size_t given_back; /* and not refaulted yet */
     size_t refaults;
     size_t largest_fall; /* of the live bytes */
@@ -46,9 +47,6 @@ void mtp_demand_after_alloc(mtpool *pool);
 void mtp_demand_apply_soft_limit(mtpool *pool);
 
 void mtp_demand_before_growth(const struct mtp_request *request);
-
-/* At the end of each period of decay. */
-void mtp_demand_age(mtpool *pool);
 
 /* For each allocation that misses. */
 static inline void mtp_resume_caching(mtpool *pool)
