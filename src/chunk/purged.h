@@ -27,12 +27,14 @@ static inline size_t mtp_page_set_bytes(struct mtp_page_set set)
     return (size_t)__builtin_popcountll(set.pages) * set.page;
 }
 
-/* The bits for a range of whole pages of the slab, which is not empty. */
+/* The bits for a range of whole pages of the slab. */
 static inline uint64_t mtp_page_set_bits(struct mtp_page_set set, struct mtp_range range)
 {
+    size_t count = mtp_range_size(range) / set.page;
+    if (!count)
+        return 0;
     MTP_ASSERT(range.start >= set.base && range.end <= set.base + 64 * set.page);
-    return UINT64_MAX >> (64 - mtp_range_size(range) / set.page)
-                             << (range.start - set.base) / set.page;
+    return UINT64_MAX >> (64 - count) << (range.start - set.base) / set.page;
 }
 
 /* Takes the first run of pages out of a set. It is empty if there is none. */

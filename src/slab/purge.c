@@ -13,7 +13,7 @@ static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab
         align_up(slab->base + first * block_size, page),
         align_down(end == slab->blocks ? mtp_span_end(slab->span) : slab->base + end * block_size,
                    page)};
-    uint64_t pages = mtp_range_size(run) ? mtp_page_set_bits(none, run) : 0;
+    uint64_t pages = mtp_page_set_bits(none, run);
     if (!(pages & ~load_relaxed(&slab->span->purged_pages)) || !discard(slab->span->chunk, run))
         return 0;
     /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */

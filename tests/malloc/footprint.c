@@ -300,7 +300,7 @@ static void store_and_evict(void *context, size_t index)
     size_t live = 0;
     for (size_t put = 0; put < 80; put++) {
         size_t size = 8 * MIB + random_below(&random, 40 * MIB);
-        while (live + size > 512 * MIB) {
+        while (count && live + size > 512 * MIB) {
             size_t victim = random_below(&random, count);
             free(values[victim].block);
             live -= values[victim].size;
