@@ -1,5 +1,7 @@
 #include "api/arguments.h"
 
+#include "stream/graph.h"
+
 #include <string.h>
 
 enum {
@@ -34,7 +36,7 @@ mtpool_status mtp_conclude(const mtpool *pool, const char *call, mtpool_status s
 mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char *call,
                                   struct mtp_block *block)
 {
-    if (!mtp_block_find(&pool->store.map, (uintptr_t)address, block))
+    if (!mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, block))
         return mtp_fail(MTPOOL_BAD_POINTER,
                         "%s: %p is not a block of pool \"%s\": it is foreign, or already freed",
                         call, address, pool->name);

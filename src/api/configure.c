@@ -10,6 +10,7 @@
 #include "supply/collect.h"
 #include "supply/decay.h"
 #include "supply/demand.h"
+#include "supply/graph_pool.h"
 #include "supply/limit.h"
 #include "supply/pressure.h"
 #include "supply/reclaim.h"
@@ -154,6 +155,7 @@ mtpool_status mtpool_trim(mtpool *pool, size_t keep)
     if (status != MTPOOL_OK)
         return status;
     mtp_domain_assert_sound(&pool->domain);
+    mtp_graphs_release_destroyed(&pool->lanes);
     status = mtp_conclude(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
     mtp_table_reclaim(&pool->store.table);
     mtp_domain_assert_sound(&pool->domain);

@@ -13,6 +13,7 @@
 #include "pool/registry.h"
 #include "record/trace.h"
 #include "slab/purge.h"
+#include "stream/graph.h"
 #include "supply/limit.h"
 
 #include <stdio.h>
@@ -58,6 +59,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     mtp_store_init(&pool->store, &pool->meta, &backend, place->context, pool->alignment);
     pool->store.devices = place->devices;
     pool->store.is_private = place->is_private;
+    pool->store.table.is_of_graph_pool = place->is_graph_pool;
     MTP_IF_WATCHED(pool->is_host_memory && !pool->serves_libc,
                    pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
     const struct mtp_domain_settings settings = {
@@ -99,7 +101,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
     if (status == MTPOOL_OK && *options.trace)
         status = mtp_trace_open(options.trace, &pool->trace);
     mtp_observers_adopt(pool, &observers);
-    if (status == MTPOOL_OK && !mtp_registry_add(pool))
+    if (status == MTPOOL_OK && !pool->store.table.is_of_graph_pool && !mtp_registry_add(pool))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     if (status != MTPOOL_OK)
         return status;
@@ -231,11 +233,16 @@ static mtpool_status take_apart(mtpool *pool)
     if (!pool->is_forked_away)
         mtp_domain_assert_sound(&pool->domain);
     mtp_observers_finish(pool);
-    mtp_registry_remove(pool);
+    if (pool->listing)
+        mtp_registry_remove(pool);
     if (mtp_decay_is_on(pool)) /* it may have been the last to want the background thread */
         mtp_decay_update_thread();
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(&pool->lanes, graph));) {
+        graph->private_pool->is_forked_away = pool->is_forked_away;
+        take_apart(graph->private_pool);
+    }
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_forked_away) {
         mtp_lanes_destroy_fences(&pool->lanes);

@@ -7,6 +7,7 @@
 #include "record/trace.h"
 #include "stream/ticket.h"
 #include "supply/demand.h"
+#include "supply/graph_pool.h"
 #include "supply/release.h"
 
 enum manner {
@@ -108,12 +109,14 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
     struct mtp_span *span = mtp_hit_span(pool, block, &index);
     mtp_state *state = span ? state_in(span, index) : NULL;
     unsigned tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
+    bool is_in_graph = false;
     if (unlikely(!span || !mtp_state_is_tag(mtp_state_tag(tag)))) {
         if (!(span = find_slowly(pool, block, call)))
             return MTPOOL_BAD_POINTER;
         index = ((uintptr_t)block - load_relaxed(&span->address)) / load_relaxed(&span->block_size);
         state = state_in(span, index);
         tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
+        is_in_graph = load_relaxed(&span->graph) != NULL;
     }
     if (manner == BY_TAG)
         lane = mtp_lane_of_tag(&pool->lanes, mtp_state_tag(tag));
@@ -123,6 +126,10 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_lane *lane, vo
     if (lane != &pool->lanes.plain)
         mtp_lane_note_context(lane);
 
+    if (unlikely(is_in_graph)) {
+        mtp_graph_free(lane, span);
+        return MTPOOL_OK;
+    }
     if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&lane->capture) ||
                  mtp_ticket_may_help_drain(lane)) &&
         free_with_ticket(lane, block, manner))

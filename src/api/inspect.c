@@ -1,6 +1,7 @@
 /* Questions about blocks, addresses and figures. */
 #include "api/arguments.h"
 #include "chunk/directory.h"
+#include "stream/graph.h"
 #include "supply/collect.h"
 #include "supply/decay.h"
 
@@ -22,7 +23,7 @@ static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
     struct mtp_block block;
     mtp_read_lock();
     bool found =
-        mtp_block_find(&pool->store.map, (uintptr_t)address, &block) && mtp_block_is_live(&block);
+        mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, &block) && mtp_block_is_live(&block);
     mtp_race_point();
     if (found)
         *info = (mtpool_block_info){
@@ -79,9 +80,9 @@ mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *befo
     if (status != MTPOOL_OK)
         return status;
 
-    /* A small block goes back to its slab, where nothing merges. */
+    /* A small block goes back to its slab, where nothing merges, and a graph pool's to that. */
     *before = *after = 0;
-    if (!found.slab) {
+    if (!found.slab && !mtp_graph_of_block(&found)) {
         struct mtp_lane *lane =
             mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
         mtp_heap_adjacent_free(mtp_heap_of(found.span), found.span, mtp_lane_claimant(lane), before,

@@ -2,6 +2,7 @@
  * lends only its back end. */
 #include "api/arguments.h"
 #include "stream/epoch.h"
+#include "stream/graph.h"
 
 #include <unistd.h>
 
@@ -39,8 +40,8 @@ static mtpool_status export(mtpool *pool, uintptr_t address, size_t size, mtpool
     if (!count || !offset)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "count or offset is NULL");
     struct mtp_block block;
-    if (!mtp_block_find(&pool->store.map, address, &block) || !mtp_block_is_live(&block) || !size ||
-        size > block.address + block.size - address)
+    if (!mtp_lanes_find_block(&pool->lanes, address, &block) || !mtp_block_is_live(&block) ||
+        !size || size > block.address + block.size - address)
         return mtp_note_cause(MTPOOL_BAD_POINTER, "%zu bytes at %p are not within a live block",
                               size, (void *)address);
     if (!mtp_chunk_is_virtual(block.chunk))

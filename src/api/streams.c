@@ -1,9 +1,11 @@
-/* The calls on streams and graph pools, apart from allocating and freeing. */
+/* Attaching and detaching streams, and recording their uses of blocks. */
+#include "api/streams.h"
+
 #include "api/arguments.h"
 #include "stream/epoch.h"
-#include "stream/graph.h"
 #include "stream/ticket.h"
 #include "supply/decay.h"
+#include "supply/graph_pool.h"
 
 enum {
     /* Without fences, only a synchronize retires a detached stream. */
@@ -13,7 +15,7 @@ enum {
     PER_THREAD_STREAM = 2
 };
 
-static mtpool_status lock_for_stream(struct mtp_lane *lane, const char *call)
+mtpool_status mtp_lock_for_stream(struct mtp_lane *lane, const char *call)
 {
     mtpool_status status = mtp_check_stream(lane, call);
     if (status == MTPOOL_OK)
@@ -21,15 +23,14 @@ static mtpool_status lock_for_stream(struct mtp_lane *lane, const char *call)
     return status;
 }
 
-static mtpool_status unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status)
+mtpool_status mtp_unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status)
 {
     mtp_decay_stir(pool);
     pthread_mutex_unlock(&pool->control);
     return mtp_conclude(pool, call, status);
 }
 
-/* Stops every thread from caching for a stream, and moves what they have to its lane. */
-static mtpool_status close_caches(struct mtp_lane *lane)
+mtpool_status mtp_stream_close_caches(struct mtp_lane *lane)
 {
     atomic_store(&lane->cacheable, false);
     if (mtp_caches_reclaim(&mtp_pool_of(lane)->caches, lane, MTP_ALL_CACHES, MTP_NEVER).incomplete)
@@ -40,7 +41,7 @@ static mtpool_status close_caches(struct mtp_lane *lane)
     return MTPOOL_OK;
 }
 
-static void allow_caches(struct mtp_lane *lane)
+void mtp_stream_allow_caches(struct mtp_lane *lane)
 {
     atomic_store(&lane->cacheable, lane->claims.reuses);
 }
@@ -178,7 +179,7 @@ mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
     struct mtp_lane *lane = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
+        mtp_unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
     }
     return (mtpool_stream *)lane;
 }
@@ -200,7 +201,7 @@ mtpool_stream *mtpool_stream_attach_weak(mtpool *pool, void *native_stream)
     struct mtp_lane *lane = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        unlock_and_conclude(pool, __func__, attach_weak(pool, native_stream, &lane));
+        mtp_unlock_and_conclude(pool, __func__, attach_weak(pool, native_stream, &lane));
     }
     return (mtpool_stream *)lane;
 }
@@ -210,7 +211,7 @@ mtpool_stream *mtpool_stream_attach_unnamed(mtpool *pool)
     struct mtp_lane *lane = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        unlock_and_conclude(pool, __func__, open_unnamed(pool, NULL, 0, &lane));
+        mtp_unlock_and_conclude(pool, __func__, open_unnamed(pool, NULL, 0, &lane));
     }
     return (mtpool_stream *)lane;
 }
@@ -227,11 +228,11 @@ static mtpool_status detach(struct mtp_lane *lane)
             lane->attachments = 0;
             return MTPOOL_OK;
         }
-        mtpool_status status = close_caches(lane);
+        mtpool_status status = mtp_stream_close_caches(lane);
         if (status == MTPOOL_OK)
             status = mtp_lane_detach(lane);
         if (status != MTPOOL_OK) {
-            allow_caches(lane);
+            mtp_stream_allow_caches(lane);
             return status;
         }
     }
@@ -242,8 +243,8 @@ static mtpool_status detach(struct mtp_lane *lane)
 mtpool_status mtpool_stream_detach(mtpool_stream *stream)
 {
     struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = lock_for_stream(lane, __func__);
-    return status == MTPOOL_OK ? unlock_and_conclude(mtp_pool_of(lane), __func__, detach(lane))
+    mtpool_status status = mtp_lock_for_stream(lane, __func__);
+    return status == MTPOOL_OK ? mtp_unlock_and_conclude(mtp_pool_of(lane), __func__, detach(lane))
                                : status;
 }
 
@@ -255,143 +256,15 @@ mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
         return status;
     mtpool *pool = mtp_pool_of(lane);
     struct mtp_block block;
-    if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !mtp_block_is_live(&block))
+    if (!mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, &block) ||
+        !mtp_block_is_live(&block))
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
     mtp_lane_note_context(lane);
     /* Another thread may have freed what this one recorded earlier, and could not fence it. */
     if (!mtp_inbox_is_empty(&lane->waiters) && mtp_lane_is_callers_own(lane))
         mtp_lane_fence_waiters(lane);
-    return mtp_conclude(pool, __func__,
-                        mtp_ticket_add_use(lane, &block, false) ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
-}
-
-/* ---- Capturing ---- */
-
-static mtpool_status check_graph(const mtpool_graph_pool *graph)
-{
-    return graph->alive
-               ? MTPOOL_OK
-               : mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool has been destroyed");
-}
-
-mtpool_graph_pool *mtpool_graph_pool_create(mtpool *pool)
-{
-    if (mtp_check_pool(pool, __func__) != MTPOOL_OK)
-        return NULL;
-    if (!pool->has_device) {
-        mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: pool \"%s\" has no streams to capture", __func__,
-                 pool->name);
-        return NULL;
-    }
-    pthread_mutex_lock(&pool->control);
-    mtpool_graph_pool *graph = mtp_graph_create(&pool->lanes);
-    unlock_and_conclude(pool, __func__, graph ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
-    return graph;
-}
-
-static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *graph)
-{
-    if (!graph)
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool is NULL");
-    if (graph->lanes != lane->lanes)
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool belongs to another pool");
-    if (load_relaxed(&lane->capture))
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is already capturing");
-    mtpool_status status = check_graph(graph);
-    if (status != MTPOOL_OK)
-        return status;
-
-    /* The last chance to bring deferred frees back, and to fence a device's default stream. */
-    if (mtp_option(mtp_pool_of(lane), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
-        mtp_lanes_backlog_is_due(&lane->lanes->plain))
-        mtp_lanes_wait_for_device(lane->lanes, MTP_NEVER);
-    mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    lane->gates_closed = mtp_store_reach(lane->lanes->store);
-    mtp_capture_gates_close(lane->gates_closed);
-    struct mtp_poll_result poll = {.error = close_caches(lane)};
-    if (poll.error == MTPOOL_OK)
-        mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_NEVER, &poll);
-    if (poll.error != MTPOOL_OK) {
-        allow_caches(lane);
-        mtp_capture_gates_open(lane->gates_closed);
-        return poll.error;
-    }
-    /* Blocks of this graph pool that were freed elsewhere may have finished waiting. */
-    mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    mtp_graph_begin_capture(graph, lane);
-    return MTPOOL_OK;
-}
-
-mtpool_status mtpool_capture_begin(mtpool_stream *stream, mtpool_graph_pool *graph_pool)
-{
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = lock_for_stream(lane, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    return unlock_and_conclude(mtp_pool_of(lane), __func__, begin_capture(lane, graph_pool));
-}
-
-mtpool_status mtpool_capture_end(mtpool_stream *stream)
-{
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = lock_for_stream(lane, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    if (load_relaxed(&lane->capture)) {
-        mtp_graph_end_capture(lane);
-        allow_caches(lane);
-        mtp_capture_gates_open(lane->gates_closed);
-    } else {
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is not capturing");
-    }
-    return unlock_and_conclude(mtp_pool_of(lane), __func__, status);
-}
-
-static mtp_device_set own_devices(const mtpool *pool)
-{
-    return pool->store.devices ? pool->store.devices->own : MTP_ANY_DEVICE;
-}
-
-mtpool_status mtpool_capture_gate_close(mtpool *pool)
-{
-    mtpool_status status = mtp_check_pool(pool, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    pthread_mutex_lock(&pool->control);
-    pool->lanes.gate_closings++;
-    mtp_capture_gates_close(own_devices(pool));
-    return unlock_and_conclude(pool, __func__, MTPOOL_OK);
-}
-
-mtpool_status mtpool_capture_gate_open(mtpool *pool)
-{
-    mtpool_status status = mtp_check_pool(pool, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    pthread_mutex_lock(&pool->control);
-    if (pool->lanes.gate_closings) {
-        pool->lanes.gate_closings--;
-        mtp_capture_gates_open(own_devices(pool));
-    } else {
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the pool has not closed the gate");
-    }
-    return unlock_and_conclude(pool, __func__, status);
-}
-
-mtpool_status mtpool_graph_pool_destroy(mtpool_graph_pool *graph_pool)
-{
-    if (!graph_pool)
-        return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the graph pool is NULL", __func__);
-    mtpool *pool = container_of(graph_pool->lanes, mtpool, lanes);
-    mtpool_status status = mtp_check_pool(pool, __func__);
-    if (status != MTPOOL_OK)
-        return status;
-    pthread_mutex_lock(&pool->control);
-    status = check_graph(graph_pool);
-    if (status == MTPOOL_OK && graph_pool->captures)
-        status = mtp_note_cause(MTPOOL_NOT_READY, "a capture into the graph pool is still open");
-    if (status == MTPOOL_OK)
-        mtp_waiters_wake(&pool->lanes, mtp_graph_end(graph_pool));
-    return unlock_and_conclude(pool, __func__, status);
+    bool is_recorded = mtp_graph_of_block(&block) ? mtp_graph_record_use(lane, block.span)
+                                                  : mtp_ticket_add_use(lane, &block);
+    return mtp_conclude(pool, __func__, is_recorded ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
 }

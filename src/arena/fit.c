@@ -73,9 +73,7 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
 {
     struct mtp_extent *best =
         better_of(best_in(space, mtp_space_claims_index(space, shape->claimant), shape),
-                  best_in(space, mtp_space_claims_index(space, shape->graph_claimant), shape));
-    if (!best || !shape->graph_claimant)
-        best = better_of(best, best_in(space, &space->holes, shape));
+                  best_in(space, &space->holes, shape));
     if (!best)
         return false;
     struct mtp_extent *first = mtp_end_of_run(best, MTP_LOW, shape);
@@ -133,7 +131,6 @@ bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum
         return true;
     return effort != MTP_AT_HOME &&
            (fit_run(mtp_space_claims_index(space, shape->claimant), shape, effort, site) ||
-            fit_run(mtp_space_claims_index(space, shape->graph_claimant), shape, effort, site) ||
             (effort == MTP_EXHAUSTIVE && fit_by_chance(&space->holes, shape, site)));
 }
 

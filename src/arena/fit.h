@@ -9,8 +9,6 @@ struct mtp_shape {
     size_t size;
     size_t alignment;
     struct mtp_claimant *claimant; /* whose claims will do too; may be NULL */
-    /* A second such claimant. With one, their claims are preferred to holes. */
-    struct mtp_claimant *graph_claimant;
 };
 
 enum mtp_effort {
@@ -25,8 +23,7 @@ MTP_ALWAYS_INLINE bool mtp_extent_serves(const struct mtp_extent *extent,
                                          const struct mtp_shape *shape)
 {
     return mtp_extent_is(extent, MTP_HOLE) ||
-           (mtp_extent_is(extent, MTP_CLAIM) && (extent->fact.claimant == shape->claimant ||
-                                                 extent->fact.claimant == shape->graph_claimant));
+           (mtp_extent_is(extent, MTP_CLAIM) && extent->fact.claimant == shape->claimant);
 }
 
 /* The free memory just before a vacancy is worth more than its size says, since a request that fits

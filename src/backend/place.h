@@ -24,7 +24,8 @@ struct mtp_place {
     void *context;
     void (*close)(void *context); /* may be NULL */
     struct mtp_devices *devices;  /* NULL if unknown */
-    bool is_private;              /* see mtpool_create_private() */
+    bool is_graph_pool; /* a private pool that the program knows only through its parent */
+    bool is_private;    /* see mtpool_create_private() */
 };
 
 struct mtp_place_kind {

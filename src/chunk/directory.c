@@ -1,6 +1,7 @@
 #include "chunk/directory.h"
 
 #include "base/slots.h"
+#include "chunk/table.h"
 
 enum {
     BUCKET_BITS = 12
@@ -57,7 +58,7 @@ struct mtp_table *mtp_directory_find(uintptr_t address, bool *has_several)
         struct mtp_slots_cursor cursor = mtp_slots_begin(bucket_of(address, lowest_bit(sizes)));
         for (const struct mtp_chunk *chunk; (chunk = mtp_slots_next(&cursor));) {
             mtp_race_point();
-            if (address - chunk->base < chunk->size) {
+            if (address - chunk->base < chunk->size && !chunk->table->is_of_graph_pool) {
                 *has_several |= found && found != chunk->table;
                 found = chunk->table;
             }

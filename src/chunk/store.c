@@ -280,7 +280,7 @@ static struct mtp_chunk *new_chunk(struct mtp_store *store, size_t size, enum mt
 mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
                               struct mtp_chunk **result)
 {
-    if (store->is_private)
+    if (store->is_private && !store->table.is_of_graph_pool)
         size = align_up(size, MTP_PRIVATE_PAGE);
     else if (use != MTP_CHUNK_KEPT) /* a reserve must fit under a limit of the same size */
         size = mtp_store_rounded(store, size);

@@ -9,6 +9,7 @@
 
 struct mtp_table {
     struct mtp_meta *meta;
+    bool is_of_graph_pool; /* so to the program, its chunks belong to the parent pool */
     struct mtp_roster slots;
     struct mtp_stack spare_slots;
     struct mtp_inbox retired;

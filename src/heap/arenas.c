@@ -106,7 +106,6 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
         mtp_arena_after_fork(arena);
     store_relaxed(&heap->window_size, 0);
     store_relaxed(&heap->range_readers, 0);
-    store_relaxed(&heap->filers, 0);
     /* A vanished thread may have been between an arena's leftovers and its mark. */
     store_relaxed(&heap->overdue_arenas, load_relaxed(&heap->open_arenas));
     heap->handing_over = heap->descriptors.sweeping = (struct mtp_lock){0};

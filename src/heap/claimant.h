@@ -1,6 +1,6 @@
 /* A claimant is someone for whom freed spans are set aside, such as a stream whose work may still
  * touch them. A span is stamped with the claimant's open epoch when it is given back. Once that
- * epoch is done it passes to the heir, or to everyone. */
+ * epoch is done it is free for everyone. */
 #ifndef MTP_HEAP_CLAIMANT_H
 #define MTP_HEAP_CLAIMANT_H
 
@@ -16,15 +16,13 @@ struct mtp_claimant {
     _Atomic uint32_t open_epoch;
     _Atomic uint32_t first_undone_epoch;
     _Atomic bool unfenced; /* something was given to the open epoch */
-    bool never_has_heir;
-    bool reuses; /* it may take its own spans again before their epoch is done */
+    bool reuses;           /* it may take its own spans again before their epoch is done */
 
     /* What has been given since the last fence or synchronize, so that the pool knows when the next
      * is due. A claimant that fences and reuses its own has no need of it. */
     bool counts_backlog;
     _Atomic size_t backlog_blocks;
     _Atomic size_t backlog_bytes;
-    _Atomic(struct mtp_claimant *) heir;
     /* By each arena's `number_in_pool`. */
     _Atomic bool has_used[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
 };

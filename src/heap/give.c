@@ -37,8 +37,7 @@ MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
 struct give_options {
     struct mtp_claimant *claimant;
     bool is_vacant;
-    bool is_freed;    /* by the program */
-    bool keeps_epoch; /* the span's, in place of the open one */
+    bool is_freed; /* by the program */
     enum mtp_insistence insistence;
 };
 
@@ -58,10 +57,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             return false;
         }
         set_owner(&fact, arena, options.claimant);
-        if (options.keeps_epoch && fact.status.epoch != span->epoch) {
-            fact.status.kind = MTP_PARKED; /* which merges with no other epoch */
-            fact.status.epoch = span->epoch;
-        } else if (options.is_vacant) {
+        if (options.is_vacant) {
             fact.status.kind = MTP_VACANCY;
             fact.claimant = (struct mtp_claimant *)fact.chunk->grown_by;
         }
@@ -89,7 +85,7 @@ static MTP_NOINLINE void leave_over(struct mtp_heap *heap, struct mtp_arena *are
                                     struct mtp_span *span, struct give_options options)
 {
     span->claimant = options.claimant;
-    if (options.claimant && !options.keeps_epoch)
+    if (options.claimant)
         span->epoch = mtp_claimant_join_open_epoch(options.claimant, arena->number_in_pool);
     store_relaxed(&span->lacks_memory, options.is_vacant);
     store_relaxed(&span->arena, (uint8_t)(arena->number + 1));
@@ -163,29 +159,17 @@ void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
 
 /* ---- Filing leftovers ---- */
 
-/* A claimant that may have an heir may also have ended by the time that the span is filed. */
-static void file_leftover(struct mtp_heap *heap, struct mtp_span *span,
-                          enum mtp_insistence insistence)
-{
-    struct mtp_arena *arena = mtp_arena_of(heap, span);
-    struct give_options options = {span->claimant, load_relaxed(&span->lacks_memory),
-                                   .insistence = insistence};
-    uint32_t epoch = span->epoch;
-    if (options.claimant && mtp_epoch_is_done(options.claimant, epoch))
-        options.claimant = atomic_load(&options.claimant->heir);
-    else
-        options.keeps_epoch = options.claimant && !options.claimant->never_has_heir;
-    give(heap, span, options);
-    if (options.keeps_epoch && mtp_epoch_is_done(options.claimant, epoch))
-        mtp_heap_mark_overdue(heap, arena);
-}
-
+/* A span whose epoch is not done yet joins the open one, so it only waits a little longer. */
 void mtp_heap_file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
                              enum mtp_insistence insistence)
 {
-    atomic_fetch_add(&heap->filers, 1);
     struct mtp_link *leftovers = mtp_inbox_take_all(&arena->leftovers);
-    for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));)
-        file_leftover(heap, container_of(link, struct mtp_span, link), insistence);
-    atomic_fetch_sub(&heap->filers, 1);
+    for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));) {
+        struct mtp_span *span = container_of(link, struct mtp_span, link);
+        bool is_claimed = span->claimant && !mtp_epoch_is_done(span->claimant, span->epoch);
+        give(heap, span,
+             (struct give_options){.claimant = is_claimed ? span->claimant : NULL,
+                                   .is_vacant = load_relaxed(&span->lacks_memory),
+                                   .insistence = insistence});
+    }
 }

@@ -27,7 +27,6 @@ struct mtp_heap {
     _Atomic size_t backed_bytes;     /* all but those of the vacancies */
     _Atomic size_t bytes_in_transit; /* taken, but leased or on their way elsewhere */
     _Atomic unsigned range_readers;  /* while there are any, no virtual chunk leaves */
-    _Atomic unsigned filers;         /* threads that have leftovers in hand */
     _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
     _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
     struct mtp_lock handing_over;    /* nobody waits for it */
@@ -59,7 +58,7 @@ static inline struct mtp_heap *mtp_heap_of(const struct mtp_span *span)
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort);
 
-/* The same, at home, for a shape with the heap's alignment and no graph claimant. */
+/* The same, at home, for a shape with the heap's alignment. */
 struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
                                       struct mtp_claimant *claimant);
 

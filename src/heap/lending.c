@@ -19,8 +19,7 @@ struct move {
 static bool may_move(const struct move *move, const struct mtp_heap_entry *extent)
 {
     const struct mtp_claimant *claimant = extent->claimant;
-    return !claimant || claimant == &move->heap->withheld || claimant == move->shape->claimant ||
-           claimant == move->shape->graph_claimant;
+    return !claimant || claimant == &move->heap->withheld || claimant == move->shape->claimant;
 }
 
 static void move_extent(void *context, const struct mtp_heap_entry *extent)

@@ -4,34 +4,22 @@
 
 _Static_assert(3 * MTP_CLAIMS_AN_OPERATION <= MTP_MOST_REPEATED_CHANGES, "each takes three");
 
-struct collection {
-    struct mtp_claimant *heir;
-    size_t claims;
-    size_t bytes;
-};
-
-/* Passes on some of a list's claims whose epochs are done. With NULL for `only`, those of any
- * claimant that has no heir. */
-static struct collection pass_on_some(const struct mtp_arena *arena, struct mtp_space *space,
-                                      const struct mtp_claims *claims, struct mtp_claimant *only)
+/* Frees some of a list's claims whose epochs are done, and counts them. With NULL for `only`, they
+ * may be any claimant's. */
+static size_t free_some(const struct mtp_arena *arena, struct mtp_space *space,
+                        const struct mtp_claims *claims, struct mtp_claimant *only)
 {
     struct mtp_extent *done[MTP_CLAIMS_AN_OPERATION];
-    struct collection passed = {0};
-    for (struct mtp_extent *claim = claims->list; claim && passed.claims < countof(done);
+    size_t count = 0;
+    for (struct mtp_extent *claim = claims->list; claim && count < countof(done);
          claim = claim->next) {
         struct mtp_claimant *claimant = claim->fact.claimant;
-        if ((!only || claimant == only) && mtp_epoch_is_done(claimant, claim->fact.status.epoch) &&
-            (only || !atomic_load(&claimant->heir)))
-            done[passed.claims++] = claim;
+        if ((!only || claimant == only) && mtp_epoch_is_done(claimant, claim->fact.status.epoch))
+            done[count++] = claim;
     }
-    /* An heir is named before the epoch is finished, so it is read after. */
-    passed.heir = only ? atomic_load(&only->heir) : NULL;
-    MTP_ASSERT(!only || passed.heir != only); /* so no merge takes another of those slots */
-    for (size_t i = 0; i < passed.claims; i++) {
-        passed.bytes += mtp_fact_size(&done[i]->fact);
-        mtp_pass_extent_to(arena, space, done[i], passed.heir);
-    }
-    return passed;
+    for (size_t i = 0; i < count; i++)
+        mtp_pass_extent_to(arena, space, done[i], NULL);
+    return count;
 }
 
 /* False if it gave up. */
@@ -42,13 +30,9 @@ static bool collect(struct mtp_arena *arena, size_t hash, struct mtp_claimant *o
         struct mtp_hold hold = mtp_hold(arena, insistence);
         if (!hold.space)
             return false;
-        struct collection passed = pass_on_some(arena, hold.space, &hold.space->claims[hash], only);
+        size_t freed = free_some(arena, hold.space, &hold.space->claims[hash], only);
         mtp_race_point();
-        if (!mtp_commit(arena, hold))
-            continue;
-        if (passed.claims && passed.heir)
-            mtp_claimant_note_given(passed.heir, passed.claims, passed.bytes);
-        if (passed.claims < MTP_CLAIMS_AN_OPERATION)
+        if (mtp_commit(arena, hold) && freed < MTP_CLAIMS_AN_OPERATION)
             return true;
     }
 }
@@ -76,38 +60,16 @@ void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistenc
             settle(heap, arena, insistence);
 }
 
-static void await_filers(struct mtp_heap *heap)
-{
-    for (unsigned round = 0; atomic_load(&heap->filers);)
-        mtp_os_back_off(&round);
-}
-
-/* Another thread may have leftovers of the finished epochs in hand. It may also put them back, but
- * whoever takes them after that sees that they are done. */
-static void file_leftovers_for_heir(struct mtp_heap *heap)
-{
-    await_filers(heap);
-    MTP_FOR_EACH_ARENA (arena, heap)
-        if (!mtp_inbox_is_empty(&arena->leftovers))
-            settle(heap, arena, MTP_INSIST);
-    await_filers(heap);
-}
-
-/* A free may be what finishes an epoch, so a stalled arena is left for whoever needs the memory. An
- * heir cannot wait for that, since the claimant may have another by then. */
+/* A free may be what finishes an epoch, so a stalled arena is left for whoever needs the memory. */
 void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch)
 {
     uint32_t undone = atomic_load(&claimant->first_undone_epoch);
     while (!mtp_epoch_precedes(epoch, undone) &&
            !compare_swap(&claimant->first_undone_epoch, &undone, epoch + 1))
         continue;
-    bool has_heir = atomic_load(&claimant->heir);
-    enum mtp_insistence insistence = has_heir ? MTP_INSIST : MTP_UNLESS_COSTLY;
-    if (has_heir)
-        file_leftovers_for_heir(heap);
     MTP_FOR_EACH_ARENA (arena, heap)
         if (mtp_arena_may_have_claims(arena, claimant) &&
-            !collect(arena, mtp_claimant_hash(claimant), claimant, insistence))
+            !collect(arena, mtp_claimant_hash(claimant), claimant, MTP_UNLESS_COSTLY))
             mtp_heap_mark_overdue(heap, arena);
 }
 

@@ -32,6 +32,7 @@ static inline unsigned mtp_state_tag(unsigned state)
 }
 
 struct mtp_claimant;
+struct mtpool_graph_pool;
 
 /* The atomic fields are published, for frees to read: to them a large block is a slab of one. The
  * rest are its holder's, though a visit reads the first three. */
@@ -53,8 +54,9 @@ struct mtp_span {
     _Atomic size_t block_size;
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
     _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
-    _Atomic uint32_t count;      /* 0 while unpublished */
-    _Atomic uint32_t generation; /* moves on when the span is unpublished */
+    _Atomic(struct mtpool_graph_pool *) graph; /* whose chunk or block it is, or NULL */
+    _Atomic uint32_t count;                    /* 0 while unpublished */
+    _Atomic uint32_t generation;               /* moves on when the span is unpublished */
     mtp_state own_state;
     _Atomic uint8_t size_class;
 };

@@ -92,7 +92,7 @@ static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena
 static MTP_NOINLINE struct mtp_span *take_with_care(struct mtp_heap *heap, struct mtp_arena *arena,
                                                     size_t size, struct mtp_claimant *claimant)
 {
-    const struct mtp_shape shape = {size, heap->settings.alignment, claimant, NULL};
+    const struct mtp_shape shape = {size, heap->settings.alignment, claimant};
     return take_from(heap, arena, MTP_UNLESS_COSTLY, (struct wish){&shape, MTP_AT_HOME});
 }
 
@@ -141,7 +141,6 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
 static bool surely_lacks(struct mtp_arena *arena, const struct mtp_shape *shape)
 {
     return !mtp_arena_may_have_claims(arena, shape->claimant) &&
-           !mtp_arena_may_have_claims(arena, shape->graph_claimant) &&
            mtp_arena_surely_lacks_hole(arena, shape->size);
 }
 
@@ -168,7 +167,7 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
 {
     const struct wish wish = {shape, effort};
     if (effort == MTP_AT_HOME)
-        return shape->alignment == heap->settings.alignment && !shape->graph_claimant
+        return shape->alignment == heap->settings.alignment
                    ? mtp_heap_take_simple(heap, shape->size, shape->claimant)
                    : take_from(heap, mtp_arena_home(heap), MTP_UNLESS_COSTLY, wish);
     struct mtp_arena *home = mtp_arena_home(heap);

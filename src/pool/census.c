@@ -1,5 +1,7 @@
 #include "pool/census.h"
 
+#include "stream/graph.h"
+
 /* While other threads work, a block may be seen in two places. */
 static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t bytes)
 {
@@ -31,7 +33,8 @@ mtpool_stats mtp_take_census(mtpool *pool)
     stats.cached = subtract_or_zero(stats.cached, load_relaxed(&store->purged));
     if (pool->has_device) {
         size_t pending = subtract_or_zero(mtp_caches_bytes(&pool->caches, NULL), in_plain_caches) +
-                         load_relaxed(&lanes->ticket_bytes) + load_relaxed(&lanes->stranded_bytes);
+                         load_relaxed(&lanes->ticket_bytes) + load_relaxed(&lanes->stranded_bytes) +
+                         load_relaxed(&lanes->free_bytes_in_graphs);
         for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
             pending += mtp_lane_small_bytes(lane);
         move_from_allocated(&stats, &stats.pending, pending);
@@ -46,6 +49,8 @@ mtpool_stats mtp_take_census(mtpool *pool)
     stats.pending += min_size(heaps.in_transit, subtract_or_zero(stats.reserved, seen));
     stats.metadata =
         sizeof *pool + load_relaxed(&pool->meta.bytes) + mtp_caches_metadata(&pool->caches);
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));)
+        stats.metadata += sizeof *pool + load_relaxed(&graph->private_pool->meta.bytes);
     stats.limit = load_relaxed(&store->limit);
     stats.chunks = load_relaxed(&store->chunks);
     stats.backend_allocs = load_relaxed(&store->allocs);

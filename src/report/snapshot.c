@@ -2,6 +2,7 @@
 
 #include "pool/account.h"
 #include "pool/census.h"
+#include "stream/graph.h"
 
 #include <string.h>
 
@@ -85,14 +86,6 @@ static size_t note_region(struct survey *survey, const struct mtp_heap_entry *sp
     return region.size;
 }
 
-static bool is_withheld(struct mtp_domain *domain, const struct mtp_claimant *claimant)
-{
-    MTP_FOR_EACH_HEAP (heap, domain)
-        if (claimant == &heap->withheld)
-            return true;
-    return false;
-}
-
 static void note_claimed(struct survey *survey, const struct mtp_heap_entry *span)
 {
     struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
@@ -103,9 +96,6 @@ static void note_claimed(struct survey *survey, const struct mtp_heap_entry *spa
         stream->pending += bytes;
     else if (is_part_of_lane(span->claimant, (uintptr_t)&survey->lanes->deferred))
         survey->found.pending_deferred += bytes;
-    else if (load_relaxed(&survey->lanes->live_graphs) > 0 &&
-             !is_withheld(survey->lanes->domain, span->claimant))
-        survey->found.pending_in_graphs += bytes;
 }
 
 /* Counts a span's live blocks for their streams. `stream_id` gets the last one's. */
@@ -149,20 +139,52 @@ static void note_blocks(struct survey *survey, const struct mtp_heap_entry *span
     note_region(survey, span, region);
 }
 
+static bool view_blocks(const struct mtp_heap_entry *span, struct mtp_block *first)
+{
+    return span->span && mtp_span_view(span->span, first) && first->address == span->range.start &&
+           first->size * first->count <= mtp_range_size(span->range);
+}
+
+struct graph_chunk_survey {
+    struct survey *survey;
+    const struct mtp_heap_entry *chunk; /* in the parent's heap */
+};
+
+/* A graph pool's blocks are shown as the parent's, and all the rest of its chunks as pending. */
+static void note_span_of_graph(void *context, const struct mtp_heap_entry *entry)
+{
+    const struct graph_chunk_survey *outer = context;
+    if (entry->chunk_range.start != outer->chunk->range.start ||
+        entry->chunk_range.end != outer->chunk->range.end)
+        return;
+    struct mtp_heap_entry span = *entry;
+    span.chunk_range = outer->chunk->chunk_range;
+    struct mtp_block block;
+    if (view_blocks(&span, &block))
+        note_blocks(outer->survey, &span, &block);
+    else
+        outer->survey->found.pending_in_graphs +=
+            note_region(outer->survey, &span, (struct mtp_region){.state = MTP_REGION_PENDING});
+}
+
 static void note_span(void *context, const struct mtp_heap_entry *span)
 {
     struct survey *survey = context;
     struct mtp_block first;
-    if (span->kind == MTP_HOLE)
+    if (span->kind == MTP_HOLE) {
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
-    else if (span->claimant)
+    } else if (span->claimant) {
         note_claimed(survey, span);
-    else if (span->span && mtp_span_view(span->span, &first) &&
-             first.address == span->range.start &&
-             first.size * first.count <= mtp_range_size(span->range))
-        note_blocks(survey, span, &first);
-    else if (span->has_memory)
+    } else if (view_blocks(span, &first)) {
+        mtpool_graph_pool *graph = mtp_graph_of_block(&first);
+        if (graph)
+            mtp_heap_visit(mtp_pool_heap(graph->private_pool), note_span_of_graph,
+                           &(struct graph_chunk_survey){survey, span});
+        else
+            note_blocks(survey, span, &first);
+    } else if (span->has_memory) {
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_PENDING});
+    }
 }
 
 /* ---- Pools ---- */

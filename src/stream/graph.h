@@ -1,35 +1,52 @@
-/* Graph pools. A span that a graph has used moves between three claimants, and never to the heap
- * at large until the graph pool ends:
+/* Graph pools, as far as streams need to know them.
  *
- *   a lane's capture_claims --its capture ends--> held --a first capture begins--> usable
+ * A graph replays the addresses that it captured, so no block that a capture has used may serve
+ * anyone else until its graph pool is destroyed. There are two kinds of such blocks:
  *
- * Only the stream that freed a span may reuse it within one capture, since the streams of a capture
- * are not ordered against each other.
+ *  - One that was allocated in the capture comes from the graph pool's private pool. See
+ *    supply/graph_pool.h.
+ *  - Any other stays in the parent pool. Once it is freed, it waits in the graph pool's `waiters`.
  *
- * A free takes no lock, so its capture or graph pool may be ending. Graph pools are type-stable.
- * The free enters `frees` and then checks that neither has ended; whoever ends one says so and then
- * waits for `frees`. So no span arrives after its claimant has passed everything on. */
+ * A free takes no lock, so its graph pool may be destroyed at the same time. Graph pools are
+ * therefore type-stable. The free enters the `frees` grace period and then checks that the graph
+ * pool is alive; whoever destroys it first says so and then waits for `frees`. So nothing is added
+ * to a list that has been emptied for the last time. */
 #ifndef MTP_STREAM_GRAPH_H
 #define MTP_STREAM_GRAPH_H
 
 #include "stream/lane.h"
 
-struct mtpool_graph_pool {
-    struct mtp_link link; /* while spare */
-    struct mtp_lanes *lanes;
-
-    /* Under the pool's control lock. */
-    bool alive;
-    size_t captures;
-
-    struct mtp_grace frees;
-    _Atomic uint64_t generation; /* moves on when the graph pool ends */
-    struct mtp_inbox waiters;    /* for that end */
-    struct mtp_claimant held;
-    struct mtp_claimant usable;
+/* One stream's part in a capture. The streams of a capture are not ordered against each other, so a
+ * block that one of them frees is reserved for it until they have all ended. */
+struct mtp_capture {
+    struct mtp_link link;
+    mtpool_graph_pool *graph; /* never changes */
+    struct mtp_claimant claims;
 };
 
-/* Names a graph pool in a way that outlasts it. */
+struct mtpool_graph_pool {
+    struct mtp_link link; /* in the parent's list */
+    struct mtp_lanes *lanes;
+    mtpool *private_pool;
+    struct mtp_map *private_map;
+
+    /* Under the parent's control lock. */
+    size_t open_captures;
+    struct mtp_link *used_captures; /* since `open_captures` was last 0 */
+    struct mtp_link *spare_captures;
+
+    struct mtp_grace frees;
+    _Atomic uint64_t generation; /* odd while the graph pool is alive */
+    struct mtp_inbox waiters;
+
+    /* Freed blocks of the private pool. Those in the first list serve later captures once the
+     * device has finished with them, and those in the second serve none. */
+    struct mtp_inbox waiting_blocks;
+    struct mtp_inbox retired_blocks;
+    _Atomic bool has_unrecorded_use; /* by another graph pool, for lack of metadata */
+};
+
+/* Refers to a graph pool, but not to a later one that has the same address. */
 struct mtp_graph_ref {
     mtpool_graph_pool *graph; /* NULL for none */
     uint64_t generation;
@@ -40,25 +57,32 @@ static inline bool mtp_graph_is_same(struct mtp_graph_ref a, struct mtp_graph_re
     return a.graph == b.graph && a.generation == b.generation;
 }
 
+static inline bool mtp_graph_is_alive(const mtpool_graph_pool *graph)
+{
+    return atomic_load(&graph->generation) % 2;
+}
+
+/* Walks all the graph pools that a pool has ever had. NULL starts and ends the walk. */
+static inline mtpool_graph_pool *mtp_graph_next(struct mtp_lanes *lanes, mtpool_graph_pool *graph)
+{
+    struct mtp_link *link = graph ? graph->link.next : mtp_roster_first(&lanes->graphs);
+    return link ? container_of(link, mtpool_graph_pool, link) : NULL;
+}
+
+/* The graph pool that a stream is capturing into, if any. */
 struct mtp_graph_ref mtp_graph_capturing(struct mtp_lane *lane);
 
-/* ---- For frees; these never wait ---- */
-
-/* Takes a published span. If the graph pool has ended, that is a deferred free. */
-void mtp_graph_give(struct mtp_graph_ref ref, struct mtp_span *span);
-/* False if the capture has just ended. */
-bool mtp_graph_give_to_capture(struct mtp_lane *lane, struct mtp_span *span);
-/* False if the graph pool has ended. */
+/* False if the graph pool has been destroyed. It never waits. */
 bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter);
 
-/* ---- Under the pool's control lock ---- */
+/* The graph pool that a block was allocated from, or NULL. */
+static inline mtpool_graph_pool *mtp_graph_of_block(const struct mtp_block *block)
+{
+    return load_acquire(&block->span->graph); /* pairs with the stores in supply/graph_pool.c */
+}
 
-/* NULL for lack of metadata. */
-mtpool_graph_pool *mtp_graph_create(struct mtp_lanes *lanes);
-/* No capture may be open on it. Returns the waiters for the caller to wake. */
-struct mtp_link *mtp_graph_end(mtpool_graph_pool *graph);
-
-void mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane);
-void mtp_graph_end_capture(struct mtp_lane *lane);
+/* Like mtp_block_find(), but it also looks inside the chunks of graph pools. Either way
+ * `block->chunk` is the chunk that the back end gave. */
+bool mtp_lanes_find_block(struct mtp_lanes *lanes, uintptr_t address, struct mtp_block *block);
 
 #endif

@@ -70,8 +70,6 @@ static struct mtp_lane *find_retired_lane(struct mtp_lanes *lanes, bool is_unnam
         lane->claims.reuses = !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
         lane->claims.counts_backlog =
             !lane->claims.reuses || (!mtp_lane_can_fence(lane) && !lanes->streams_keep_blocks);
-        lane->claims.never_has_heir = true;
-        lane->capture_claims.reuses = true;
         mtp_roster_add(&lanes->streams, &lane->link);
     }
     return lane;

@@ -26,6 +26,7 @@ enum mtp_lane_life {
     MTP_LANE_DETACHED /* its newest epoch covers all that the stream will ever do */
 };
 
+struct mtp_capture;
 struct mtp_epoch;
 
 /* The public calls know a stream's lane as an mtpool_stream. */
@@ -39,8 +40,7 @@ struct mtp_lane {
     _Atomic uint8_t life;
     _Atomic bool cacheable;  /* threads may open caches on it */
     _Atomic uint64_t serial; /* of this attachment; 0 for none */
-    _Atomic(mtpool_graph_pool *) capture;
-    _Atomic uint64_t capture_serial;
+    _Atomic(struct mtp_capture *) capture;
     _Atomic(void *) native;
     _Atomic bool
         is_weak; /* unnamed, but `native` is valid during the free of a block that it used */
@@ -60,7 +60,6 @@ struct mtp_lane {
 
     struct mtp_inbox waiters MTP_OWN_LINE;
     struct mtp_claimant claims MTP_OWN_LINE;
-    struct mtp_claimant capture_claims; /* freed in the open capture, for that capture */
     struct mtp_depot depot;
 };
 
@@ -83,7 +82,7 @@ struct mtp_lanes {
     /* Under the pool's control lock. */
     unsigned last_tag;
     uint64_t last_serial;
-    struct mtp_link *spare_graphs;
+    struct mtp_roster graphs;
     _Atomic size_t live_graphs;
     size_t gate_closings; /* by mtpool_capture_gate_close() */
 
@@ -95,6 +94,7 @@ struct mtp_lanes {
     _Atomic size_t ticket_bytes MTP_OWN_LINE;
     _Atomic size_t drain_tickets; /* see mtp_lane_recall_from_drain() */
     _Atomic size_t stranded_bytes;
+    _Atomic size_t free_bytes_in_graphs;
     struct mtp_lock recovery; /* one thread at a time looks for stranded blocks */
 };
 

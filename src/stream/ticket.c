@@ -12,7 +12,6 @@ struct use {
 
 struct mtp_ticket {
     struct mtp_roster uses;
-    uint64_t born_in; /* the serial of the capture that allocated the block, or 0 */
 
     /* From the free on. */
     _Atomic size_t holders; /* the waiters, and whoever is still handing them out */
@@ -21,10 +20,8 @@ struct mtp_ticket {
     size_t size; /* 0 in a wait for all streams */
     unsigned size_class;
     bool then_deferred;
-    bool is_for_drain; /* and for no other reason */
-    /* Where the block goes in the end. */
-    struct mtp_graph_ref home;
-    struct mtp_lane *lane; /* without a home */
+    bool is_for_drain;     /* and for no other reason */
+    struct mtp_lane *lane; /* where the block goes in the end */
 };
 
 static struct use *use_of(struct mtp_link *link)
@@ -68,15 +65,13 @@ static struct mtp_ticket *ticket_for(struct mtp_lanes *lanes, const struct mtp_b
     return ticket;
 }
 
-bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bool born)
+bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block)
 {
     struct mtp_ticket *ticket = ticket_for(lane->lanes, block);
     if (!ticket)
         return false;
     const struct use wanted = {
         .ticket = ticket, .tag = load_relaxed(&lane->tag), .graph = mtp_graph_capturing(lane)};
-    if (born)
-        ticket->born_in = atomic_load(&lane->capture_serial);
     for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next)
         if (use_of(link)->tag == wanted.tag && mtp_graph_is_same(use_of(link)->graph, wanted.graph))
             return true;
@@ -118,10 +113,7 @@ static void pass_on(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
         &lanes->store->map.handed_out,
         mtp_gauge_shard_for_block(lanes->slabs, ticket->size_class, mtp_entry_span(ticket->entry)),
         ticket->size);
-    if (ticket->home.graph)
-        mtp_graph_give(ticket->home, mtp_entry_span(ticket->entry));
-    else
-        mtp_lane_give(ticket->lane, ticket->size_class, ticket->entry, 1);
+    mtp_lane_give(ticket->lane, ticket->size_class, ticket->entry, 1);
 }
 
 void mtp_ticket_drop(struct mtp_lanes *lanes, struct mtp_ticket *ticket)
@@ -174,24 +166,12 @@ static struct mtp_lane *other_lane(struct mtp_lane *freeing, const struct use *u
     return idle || lane == freeing || mtp_lane_is_plain(lane) ? NULL : lane;
 }
 
-/* A block serves a graph pool's later captures if it is a span of the heap, is ordered by the
- * device alone, and is in no other graph pool. Any other stays out of use until its graphs end. */
-static void choose_home(struct mtp_lanes *lanes, struct mtp_ticket *ticket,
-                        const struct mtp_block *block)
+static bool is_used_by_graph(struct mtp_ticket *ticket)
 {
-    bool reusable = !block->slab && block->chunk->use != MTP_CHUNK_DIRECT &&
-                    !(lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
-    for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next) {
-        struct mtp_graph_ref graph = use_of(link)->graph;
-        if (!graph.graph)
-            continue;
-        if (!reusable || (ticket->home.graph && !mtp_graph_is_same(ticket->home, graph))) {
-            ticket->home.graph = NULL;
-            ticket->then_deferred = true;
-            return;
-        }
-        ticket->home = graph;
-    }
+    for (struct mtp_link *link = mtp_roster_first(&ticket->uses); link; link = link->next)
+        if (use_of(link)->graph.graph)
+            return true;
+    return false;
 }
 
 static bool matters_beyond(struct mtp_lane *lane, struct mtp_ticket *ticket, bool idle)
@@ -212,7 +192,7 @@ static void hand_out_waiters(struct mtp_lane *lane, struct mtp_ticket *ticket, b
         if (other) {
             wait_in_lane(other, use);
             notice(other);
-        } else if (use->graph.graph && ticket->then_deferred) {
+        } else if (use->graph.graph) {
             wait_for_end_of_graph(lane->lanes, use);
         } else {
             destroy_use(lane->lanes, use);
@@ -227,19 +207,20 @@ static struct mtp_ticket *take_ticket(struct mtp_lanes *lanes, const struct mtp_
     return atomic_exchange(mtp_block_uses(lanes->slabs, block), NULL);
 }
 
-void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block)
-{
-    struct mtp_ticket *ticket = take_ticket(lanes, block);
-    if (ticket)
-        destroy_ticket(lanes, ticket);
-    store_relaxed(block->state, MTP_STATE_FREE);
-}
-
 static void count_waiting(struct mtp_lanes *lanes, const struct mtp_block *block)
 {
     mtp_gauge_subtract(&lanes->store->map.handed_out,
                        mtp_gauge_shard_for_block(lanes->slabs, block->size_class, block->span),
                        block->size);
+}
+
+void mtp_ticket_strand_block(struct mtp_lanes *lanes, const struct mtp_block *block)
+{
+    struct mtp_ticket *ticket = take_ticket(lanes, block);
+    if (ticket)
+        destroy_ticket(lanes, ticket);
+    count_waiting(lanes, block);
+    mtp_strand(lanes, block->state, block->size);
 }
 
 static bool helps_drain(const struct mtp_lane *lane, const struct mtp_block *block)
@@ -252,37 +233,29 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
                            mtp_waiter_notice *notice)
 {
     struct mtp_lanes *lanes = lane->lanes;
-    bool capturing = atomic_load(&lane->capture) != NULL;
-    bool noted = !capturing || mtp_ticket_add_use(lane, block, false);
-    bool is_drained = helps_drain(lane, block) && ticket_for(lanes, block);
-    struct mtp_ticket *ticket = take_ticket(lanes, block);
-    bool matters = ticket && matters_beyond(lane, ticket, idle);
-    if (!noted || !ticket || !(matters || is_drained)) {
-        if (ticket)
-            destroy_ticket(lanes, ticket);
-        if (!noted) {
-            count_waiting(lanes, block);
-            mtp_strand(lanes, block->state, block->size);
-        }
-        return !noted;
-    }
-
-    store_relaxed(block->state, MTP_STATE_FREE);
-    choose_home(lanes, ticket, block);
-    /* Born in this capture, it has never had real work queued on this stream. */
-    bool only_captured = capturing && ticket->born_in == atomic_load(&lane->capture_serial);
-    if (only_captured && ticket->home.graph && !mtp_roster_first(&ticket->uses)->next &&
-        mtp_graph_give_to_capture(lane, block->span)) {
-        destroy_ticket(lanes, ticket);
+    if (atomic_load(&lane->capture) && !mtp_ticket_add_use(lane, block)) {
+        mtp_ticket_strand_block(lanes, block);
         return true;
     }
+    bool is_drained = helps_drain(lane, block) && ticket_for(lanes, block);
+    struct mtp_ticket *ticket = take_ticket(lanes, block);
+    if (!ticket)
+        return false;
+    bool matters = matters_beyond(lane, ticket, idle);
+    store_relaxed(block->state, MTP_STATE_FREE);
+    if (!matters && !is_drained) {
+        destroy_ticket(lanes, ticket);
+        return false;
+    }
 
+    /* When the graph pool is destroyed, its last replay may still be running on any stream. */
+    ticket->then_deferred = is_used_by_graph(ticket);
     ticket->entry[0].block = (void *)block->address;
     ticket->entry[1].state = block->state;
     ticket->size = block->size;
     ticket->size_class = block->size_class;
     /* A stream's own order protects a block that goes back to it. */
-    bool goes_back = mtp_lane_keeps_blocks(lane) && !ticket->home.graph && !ticket->then_deferred;
+    bool goes_back = mtp_lane_keeps_blocks(lane) && !ticket->then_deferred;
     ticket->lane = goes_back ? lane : &lanes->plain;
     ticket->is_for_drain = !matters;
     if (ticket->is_for_drain)
@@ -293,7 +266,7 @@ bool mtp_ticket_free_block(struct mtp_lane *lane, const struct mtp_block *block,
     /* A drain's ticket waits in this lane alone, even if a stale use's tag has a new owner. */
     if (matters)
         hand_out_waiters(lane, ticket, idle, notice);
-    if (!goes_back && !only_captured && !mtp_lane_is_plain(lane))
+    if (!goes_back && !mtp_lane_is_plain(lane))
         wait_in_lane(lane, &ticket->own);
     mtp_ticket_drop(lanes, ticket);
     return true;

@@ -10,12 +10,12 @@
 
 struct mtp_ticket;
 
-/* Notes that a stream, or the graph that it is capturing, uses a live block. `born` says that the
- * block has just been allocated in that capture. False for lack of metadata. */
-bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block, bool born);
+/* Notes that a stream, or the graph that it is capturing, uses a live block. False for lack of
+ * metadata. */
+bool mtp_ticket_add_use(struct mtp_lane *lane, const struct mtp_block *block);
 
-/* For a block that will not be handed out after all. */
-void mtp_ticket_forget_uses(struct mtp_lanes *lanes, const struct mtp_block *block);
+/* Frees a block whose uses could not all be recorded: see stream/stranded.h. */
+void mtp_ticket_strand_block(struct mtp_lanes *lanes, const struct mtp_block *block);
 
 /* A stream would take its own block again and again, and so never let a chunk be drained. With a
  * ticket, a block in the window waits for its lane out of reach, and is then withheld. */

@@ -47,6 +47,13 @@ static mtpool_status reserve_range(mtpool *pool, const struct mtp_shape *shape,
     }
 }
 
+size_t mtp_next_chunk_size(const struct mtp_request *request)
+{
+    mtpool *pool = request->pool;
+    return mtp_chunk_size(pool, request->heap, &request->shape,
+                          &mtp_supply_of(pool)->growth.histories[request->heap->number]);
+}
+
 /* Going straight from a refusal to the exact size would fill the end of a device with slivers, one
  * call and one alignment gap for each. */
 static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum appetite appetite,
@@ -54,11 +61,8 @@ static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum a
 {
     mtpool *pool = request->pool;
     const struct mtp_shape *shape = &request->shape;
-    struct mtp_growth_history *history =
-        &mtp_supply_of(pool)->growth.histories[request->heap->number];
     size_t least = mtp_exact_chunk_size(pool, shape);
-    size_t size =
-        appetite == FOR_LATER ? mtp_chunk_size(pool, request->heap, shape, history) : least;
+    size_t size = appetite == FOR_LATER ? mtp_next_chunk_size(request) : least;
     for (;; size = mtp_chunk_size_within(pool, shape, size / 4)) {
         mtpool_status status = mtp_store_alloc(&pool->store, size, MTP_CHUNK_SHARED, chunk);
         if (!mtp_is_shortage(status) || size == least)
@@ -217,6 +221,32 @@ mtpool_status mtp_grow(struct mtp_request *request)
 mtpool_status mtp_grow_sparingly(struct mtp_request *request)
 {
     return grow(request, NO_MORE, MTP_THOROUGH);
+}
+
+mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
+{
+    struct mtp_store *store = &request->pool->store;
+    struct mtp_link *spares;
+    if (!mtp_heap_prepare_for_chunk(request->heap, &spares))
+        return MTPOOL_OUT_OF_MEMORY;
+    struct mtp_transit transit;
+    mtp_transit_begin(store, &transit);
+    struct mtp_chunk *chunk;
+    mtpool_status status = mtp_store_alloc(store, size, MTP_CHUNK_SHARED, &chunk);
+    if (status == MTPOOL_OK) {
+        const struct mtp_lease_terms terms = terms_for(request, NO_MORE);
+        struct mtp_lease lease;
+        status =
+            status_of(mtp_heap_add(request->heap, spares, chunk, &request->shape, &terms, &lease));
+        if (status == MTPOOL_OK) {
+            mtp_heap_end_lease(request->heap, &lease, true);
+            request->span = lease.span;
+        }
+    } else {
+        mtp_heap_drop_spares(request->heap, &spares);
+    }
+    mtp_transit_end(&transit);
+    return status;
 }
 
 mtpool_status mtp_take_reserve(mtpool *pool, size_t size)

@@ -4,6 +4,7 @@
 #include "chunk/transit.h"
 #include "pool/classes.h"
 #include "record/trace.h"
+#include "stream/graph.h"
 #include "supply/decay.h"
 #include "supply/demand.h"
 #include "supply/grow.h"
@@ -63,7 +64,7 @@ static bool take_preferred(struct mtp_request *request, uintptr_t address)
         return false;
     if (mtp_block_find(&request->pool->store.map, address, &block))
         return block.address == address && block.size_class && block.size >= request->exact.size &&
-               !request->is_captured && take_kept_block(request, &block);
+               take_kept_block(request, &block);
 
     struct mtp_span *span;
     if (take_at(request->pool, mtp_domain_heap_for(&request->pool->domain, request->exact.size),
@@ -90,8 +91,8 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
 {
     /* A block that reaches the end of its first page must go on doing so: see heap/block.h. */
     size = max_size(size, align_up(mtp_page_end(block->address) - block->address, pool->alignment));
-    if (block->slab || size >= block->size || mtp_block_state(block) & MTP_STATE_HAS_USES ||
-        mtp_store_is_capturing(&pool->store))
+    if (block->slab || mtp_graph_of_block(block) || size >= block->size ||
+        mtp_block_state(block) & MTP_STATE_HAS_USES || mtp_store_is_capturing(&pool->store))
         return;
     struct mtp_claimant *claimant = pool->has_device ? &pool->lanes.deferred.claims : NULL;
     mtp_traffic_note_free(&pool->store.traffic);
@@ -109,6 +110,8 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
 {
     if (block->slab)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it is one of a slab of equal blocks");
+    if (mtp_graph_of_block(block))
+        return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it belongs to a graph pool");
     /* Not even its own stream's claims will do: the block may yet be freed on another stream, which
      * the program has ordered after its allocation but not after this. */
     const struct mtp_shape shape = {.size = size - block->size, .alignment = pool->alignment};

@@ -31,7 +31,7 @@ struct mtp_request {
     struct mtp_lane *source; /* whose freed blocks will do */
     size_t asked;
     uint64_t flags;
-    bool is_captured;
+    bool is_captured; /* it is for a chunk of a graph pool */
     bool is_direct;
 
     /* With a class, `shape` is that of a whole slab or of a block rounded up for the caches, and a

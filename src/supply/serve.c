@@ -5,10 +5,9 @@
 #include "pool/classes.h"
 #include "pool/hit.h"
 #include "stream/epoch.h"
-#include "stream/graph.h"
-#include "stream/ticket.h"
 #include "supply/decay.h"
 #include "supply/demand.h"
+#include "supply/graph_pool.h"
 #include "supply/grow.h"
 #include "supply/placement.h"
 #include "supply/shortage.h"
@@ -22,9 +21,7 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
 {
     const mtpool *pool = request->pool;
     const struct mtp_shape *exact = &request->exact;
-    /* A graph's blocks are spans, which can be freed and taken again at the very same addresses. */
-    if (exact->size > MTP_MAX_CACHED || request->is_direct || request->is_captured ||
-        pool->store.is_private)
+    if (exact->size > MTP_MAX_CACHED || request->is_direct || pool->store.is_private)
         return MTP_NO_CLASS;
     if (wishes->alignment > pool->alignment) {
         size_t size = align_up(exact->size, exact->alignment);
@@ -46,24 +43,18 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
                                          const mtpool_request *wishes)
 {
     struct mtp_lane *plain = &pool->lanes.plain;
-    /* Pairs with the store that begins the capture. */
-    mtpool_graph_pool *graph = user == plain ? NULL : load_acquire(&user->capture);
-    struct mtp_lane *source = user != plain && user->claims.reuses && !graph ? user : plain;
+    struct mtp_lane *source = user->claims.reuses ? user : plain;
     size_t padding = wishes->padding ? wishes->padding : mtp_option(pool, MTP_PADDING);
     struct mtp_request request = {
         .pool = pool,
         .source = source,
         .asked = size,
         .flags = wishes->flags,
-        .is_captured = graph != NULL,
         .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || wishes->flags & MTP_OWN_CHUNK,
         .heap = mtp_pool_heap(pool),
         .exact = {.size = mtp_padded_size(pool, size, padding),
                   .alignment = max_size(wishes->alignment, pool->alignment),
-                  .claimant = graph             ? &user->capture_claims
-                              : source == plain ? NULL
-                                                : &source->claims,
-                  .graph_claimant = graph ? &graph->usable : NULL},
+                  .claimant = source == plain ? NULL : &source->claims},
     };
     if (!request.is_direct)
         request.heap = mtp_domain_heap_for(&pool->domain, request.exact.size);
@@ -128,17 +119,6 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
 
 /* ---- Handing out ---- */
 
-static MTP_NOINLINE bool join_graph(struct mtp_lane *user, struct mtp_span *span)
-{
-    struct mtp_block block;
-    mtp_span_view(span, &block);
-    if (mtp_ticket_add_use(user, &block, true))
-        return true;
-    mtp_ticket_forget_uses(user->lanes, &block);
-    mtp_block_unpublish(user->lanes->slabs->map, span);
-    return false;
-}
-
 static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *span, size_t size,
                                        uint64_t flags)
 {
@@ -165,14 +145,11 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint6
 
 /* Turns a span into a block. That can fail for lack of metadata. */
 MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struct mtp_span *span,
-                                      unsigned size_class, bool is_captured, size_t size,
-                                      uint64_t flags)
+                                      unsigned size_class, size_t size, uint64_t flags)
 {
-    if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class) ||
-                 (is_captured && !join_graph(user, span))))
+    if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class)))
         return give_up_span(user, span, size, flags);
-    store_relaxed(&span->own_state,
-                  load_relaxed(&user->tag) | (is_captured ? MTP_STATE_HAS_USES : 0));
+    store_relaxed(&span->own_state, load_relaxed(&user->tag));
     return note_alloc(pool, (void *)span->base, size, flags);
 }
 
@@ -194,19 +171,34 @@ MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
     return note_alloc(pool, entry[0].block, size, flags);
 }
 
+static MTP_NOINLINE void *serve_in_capture(struct mtp_lane *user, struct mtp_capture *capture,
+                                           size_t size, const mtpool_request *wishes)
+{
+    mtpool *pool = mtp_pool_of(user);
+    struct mtp_request request = draw_up(pool, &pool->lanes.plain, size, wishes);
+    struct mtp_span *span = mtp_graph_alloc(capture, &request, wishes->preferred);
+    if (!span)
+        return NULL;
+    store_relaxed(&span->own_state, load_relaxed(&user->tag));
+    return note_alloc(pool, (void *)span->base, size, wishes->flags);
+}
+
 void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
                 struct mtp_range *fresh)
 {
     if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
         return refuse_size(pool, size, wishes->flags);
+    /* Pairs with the store in mtp_graph_begin_capture(). */
+    struct mtp_capture *capture = load_acquire(&user->capture);
+    if (unlikely(capture))
+        return serve_in_capture(user, capture, size, wishes);
     struct mtp_request request = draw_up(pool, user, size, wishes);
     if (unlikely(!find_memory(&request, wishes)))
         return NULL;
     if (fresh)
         *fresh = request.fresh;
     if (request.span)
-        return hand_out_span(pool, user, request.span, request.size_class, request.is_captured,
-                             size, wishes->flags);
+        return hand_out_span(pool, user, request.span, request.size_class, size, wishes->flags);
     return hand_out_entry(pool, user, request.entry, size, wishes->flags);
 }
 
@@ -231,8 +223,9 @@ static bool take_span_at_little_cost(struct mtp_request *request)
 void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
                               const mtpool_request *wishes, struct mtp_range *fresh)
 {
-    if (size > mtp_option(pool, MTP_MAX_ALLOC))
-        return refuse_size(pool, size, wishes->flags);
+    /* A graph pool's blocks have no class anyway. */
+    if (size > mtp_option(pool, MTP_MAX_ALLOC) || load_relaxed(&user->capture))
+        return mtp_serve(pool, user, size, wishes, fresh);
     struct mtp_request request = draw_up(pool, user, size, wishes);
     bool is_small = mtp_class_is_small(request.size_class);
     if (is_small) /* the caller may count on the room that its class gives */
@@ -242,8 +235,7 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
         return is_small ? mtp_serve(pool, user, size, wishes, fresh) : NULL;
     if (fresh)
         *fresh = request.fresh;
-    return hand_out_span(pool, user, request.span, MTP_NO_CLASS, request.is_captured, size,
-                         wishes->flags);
+    return hand_out_span(pool, user, request.span, MTP_NO_CLASS, size, wishes->flags);
 }
 
 /* ---- Requests with no wishes. Most are drawn up only if the first place to look has nothing. ----
@@ -256,8 +248,7 @@ static MTP_NOINLINE void *serve_from_new_slab(mtpool *pool, struct mtp_lane *use
         return mtp_serve(pool, user, size, &no_wishes, NULL);
     if (!find_slab(&request))
         return NULL;
-    return request.span ? hand_out_span(pool, user, request.span, request.size_class,
-                                        request.is_captured, size, 0)
+    return request.span ? hand_out_span(pool, user, request.span, request.size_class, size, 0)
                         : hand_out_entry(pool, user, request.entry, size, 0);
 }
 
@@ -285,8 +276,7 @@ static MTP_NOINLINE void *serve_from_supply(mtpool *pool, struct mtp_lane *user,
         return NULL;
     if (fresh)
         *fresh = request.fresh;
-    return hand_out_span(pool, user, request.span, request.size_class, request.is_captured, size,
-                         0);
+    return hand_out_span(pool, user, request.span, request.size_class, size, 0);
 }
 
 MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
@@ -307,7 +297,7 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
     collect_if_near_limit(pool, user, bytes);
     struct mtp_span *span =
         mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, claimant);
-    return likely(span) ? hand_out_span(pool, user, span, size_class, false, size, 0)
+    return likely(span) ? hand_out_span(pool, user, span, size_class, size, 0)
                         : serve_from_supply(pool, user, size_class, size, fresh);
 }
 

@@ -1,6 +1,7 @@
 /* Requests in states of a pool that its public calls cannot bring about at will. Most follow a free
  * while the holder of a large arena has stalled, and the test itself is that holder. */
 #include "heap/arenas.h"
+#include "stream/graph.h"
 #include "supply/state.h"
 #include "support/process.h"
 #include "support/rig.h"
@@ -9,11 +10,6 @@
 
 static struct rig rig;
 static void *blocks[3 * MTP_MOST_SLOTS_TO_STEAL_AT_ONCE];
-
-static struct mtp_arena *arena(void)
-{
-    return mtp_arena_at(mtp_pool_heap(rig.pool), 0);
-}
 
 /* The odd blocks stay. */
 static void open_with_many_holes(void)
@@ -25,12 +21,18 @@ static void open_with_many_holes(void)
         CHECK_OK(mtpool_free(rig.pool, blocks[i]));
 }
 
+static void free_during_a_stall_in(mtpool *pool, void *block)
+{
+    struct mtp_arena *arena = mtp_arena_at(mtp_pool_heap(pool), 0);
+    struct mtp_hold stalled = mtp_hold(arena, MTP_INSIST);
+    CHECK_OK(mtpool_free(rig.pool, block));
+    CHECK(mtp_commit(arena, stalled));
+    CHECK(!mtp_inbox_is_empty(&arena->leftovers));
+}
+
 static void free_during_a_stall(void *block)
 {
-    struct mtp_hold stalled = mtp_hold(arena(), MTP_INSIST);
-    CHECK_OK(mtpool_free(rig.pool, block));
-    CHECK(mtp_commit(arena(), stalled));
-    CHECK(!mtp_inbox_is_empty(&arena()->leftovers));
+    free_during_a_stall_in(rig.pool, block);
 }
 
 static void a_block_can_grow_into_a_leftover(void)
@@ -42,11 +44,16 @@ static void a_block_can_grow_into_a_leftover(void)
 
 static void a_capture_reuses_its_own_leftover(void)
 {
-    open_with_many_holes();
+    rig = rig_open("min_chunk=640M,max_overhead=640M");
     struct lane lane = lane_open(&rig);
-    CHECK_OK(mtpool_capture_begin(lane.stream, MUST(mtpool_graph_pool_create(rig.pool))));
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    CHECK_OK(mtpool_capture_begin(lane.stream, graph_pool));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = MUST(mtpool_alloc_async(lane.stream, UNIT));
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        CHECK_OK(mtpool_free(rig.pool, blocks[i]));
     void *block = MUST(mtpool_alloc_async(lane.stream, 100 * MIB));
-    free_during_a_stall(block);
+    free_during_a_stall_in(graph_pool->private_pool, block);
     CHECK(mtpool_alloc_async(lane.stream, 100 * MIB) == block);
 }
 

@@ -4,6 +4,7 @@
 #include "support/rig.h"
 #include "support/threads.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
 #define POOL_SIZE (8 * MIB)
@@ -179,6 +180,154 @@ static void a_destroyed_graph_pools_blocks_wait_for_the_last_replay(void)
     rig_close(&rig);
 }
 
+static void a_destroyed_graph_pool_keeps_only_the_chunks_of_its_live_blocks(void)
+{
+    struct rig rig = rig_open("limit=8M");
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    begin(&lane, graph_pool);
+    void *output = captured_alloc(&lane, SMALL);
+    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&lane, POOL_SIZE / 2)));
+    end(&lane);
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_LE(STATS_AT_REST(rig.pool).reserved, GRANULE);
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, SMALL);
+    CHECK_OK(mtpool_free_idle(rig.pool, output));
+    rig_check_all_available(&rig, LARGE, 0);
+    rig_close(&rig);
+}
+
+static void add_allocated_bytes(void *total, const mtpool_extent *extent)
+{
+    *(size_t *)total += extent->state == MTPOOL_EXTENT_ALLOCATED ? extent->size : 0;
+}
+
+/* The first block of a graph pool starts at the same address as the chunk that holds it. */
+static void the_parent_answers_for_the_blocks_of_a_graph_pool(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+    char *blocks[] = {captured_alloc(&lane, SMALL), captured_alloc(&lane, SMALL)};
+    end(&lane);
+    size_t walked = 0;
+    CHECK_OK(mtpool_walk(rig.pool, add_allocated_bytes, &walked));
+    CHECK_EQ(walked, 2 * SMALL);
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 2 * SMALL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        mtpool_block_info info;
+        CHECK(mtpool_owner(blocks[i]) == rig.pool);
+        CHECK_OK(mtpool_resize(rig.pool, blocks[i], 1));
+        CHECK_FAILS(mtpool_resize(rig.pool, blocks[i], LARGE), MTPOOL_OUT_OF_MEMORY, "graph pool");
+        CHECK_EQ(mtpool_usable_size(rig.pool, blocks[i]), SMALL);
+        CHECK_OK(mtpool_query(rig.pool, blocks[i] + 1, &info, sizeof info));
+        CHECK(info.base == blocks[i] && info.size == SMALL);
+        CHECK_FAILS(mtpool_free(rig.pool, blocks[i] + 1), MTPOOL_BAD_POINTER, "interior");
+        CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+        CHECK_FAILS(mtpool_free(rig.pool, blocks[i]), MTPOOL_BAD_POINTER, "already freed");
+        CHECK_FAILS(mtpool_record_use(lane.stream, blocks[i]), MTPOOL_BAD_POINTER, "no live block");
+    }
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 0);
+    rig_close(&rig);
+}
+
+static void *alloc_in_new_capture(const struct lane *lane, mtpool_graph_pool *graph_pool,
+                                  size_t size)
+{
+    begin(lane, graph_pool);
+    void *block = captured_alloc(lane, size);
+    end(lane);
+    return block;
+}
+
+static void an_output_serves_a_later_capture_once_its_readers_have_finished(void)
+{
+    const size_t size = 64 * MIB; /* enough to be worth a synchronize */
+    struct rig rig = rig_open("oom_wait=none");
+    struct lane lane = lane_open(&rig);
+    struct lane reader = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    void *output = alloc_in_new_capture(&lane, graph_pool, size);
+    fake_stream_hold(reader.native);
+    fake_stream_launch(reader.native, output, size);
+    CHECK_OK(mtpool_record_use(reader.stream, output));
+    CHECK_OK(mtpool_free(rig.pool, output));
+    CHECK(alloc_in_new_capture(&lane, graph_pool, size) != output);
+    fake_stream_release(reader.native);
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+    rig_close(&rig);
+}
+
+static void a_block_that_another_graph_pool_uses_outlasts_its_own(void)
+{
+    for (int is_recorded = 0; is_recorded < 2; is_recorded++) {
+        struct rig rig = rig_open("limit=8M");
+        struct lane lane = lane_open(&rig);
+        mtpool_graph_pool *producer = MUST(mtpool_graph_pool_create(rig.pool));
+        mtpool_graph_pool *consumer = MUST(mtpool_graph_pool_create(rig.pool));
+        void *block = alloc_in_new_capture(&lane, producer, LARGE);
+        begin(&lane, consumer);
+        CHECK_OK(is_recorded ? mtpool_record_use(lane.stream, block)
+                             : mtpool_free(rig.pool, block));
+        end(&lane);
+        if (is_recorded)
+            CHECK_OK(mtpool_free(rig.pool, block));
+        CHECK_OK(mtpool_trim(rig.pool, 0));
+        void *later = alloc_in_new_capture(&lane, producer, LARGE);
+        CHECK(later != block);
+        CHECK_OK(mtpool_free(rig.pool, later));
+        CHECK_OK(mtpool_graph_pool_destroy(producer));
+        check_kept(&lane, &block, 1, LARGE);
+        CHECK_OK(mtpool_graph_pool_destroy(consumer));
+        rig_check_all_available(&rig, LARGE, 0);
+        rig_close(&rig);
+    }
+}
+
+struct handover {
+    struct rig rig;
+    _Atomic(void *) output;
+};
+
+enum {
+    HANDOVERS = 2000
+};
+
+/* Each graph pool's output is freed by a second thread, while the first destroys that graph pool
+ * and captures into the next. */
+static void capture_or_free_output(void *context, size_t index)
+{
+    struct handover *handover = context;
+    mtpool *pool = handover->rig.pool;
+    struct lane lane = lane_open(&handover->rig);
+    for (int round = 0; index == 1 && round < HANDOVERS; round++) {
+        void *output;
+        while (!(output = atomic_exchange(&handover->output, NULL)))
+            sched_yield();
+        CHECK_OK(mtpool_free_idle(pool, output));
+    }
+    for (int round = 0; index == 0 && round < HANDOVERS; round++) {
+        mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
+        void *output = alloc_in_new_capture(&lane, graph_pool, SMALL);
+        for (void *none = NULL; !atomic_compare_exchange_strong(&handover->output, &none, output);
+             none = NULL)
+            sched_yield();
+        CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    }
+}
+
+static void graph_pools_end_amid_frees(void)
+{
+    struct handover handover = {.rig = rig_open(NULL)};
+    run_threads(2, capture_or_free_output, &handover);
+    CHECK_OK(mtpool_trim(handover.rig.pool, 0));
+    CHECK_EQ(STATS_AT_REST(handover.rig.pool).reserved, 0);
+    CHECK_LE(stats_of(handover.rig.pool).metadata, 8 * MIB);
+    rig_close(&handover.rig);
+}
+
 static void no_pool_synchronizes_during_a_capture(void)
 {
     struct rig rig = rig_open(NULL);
@@ -258,5 +407,10 @@ TAP_MAIN(ON_GPUS(blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it),
          ON_GPUS(a_block_that_two_branches_use_serves_neither),
          ON_DEVICES(a_capture_gets_no_block_that_earlier_work_touches),
          ON_GPUS(a_destroyed_graph_pools_blocks_wait_for_the_last_replay),
-         ON_GPUS(no_pool_synchronizes_during_a_capture), ON_GPUS(captures_begin_amid_trims),
-         ON_GPUS(calls_out_of_order_are_refused))
+         ON_DEVICES(a_destroyed_graph_pool_keeps_only_the_chunks_of_its_live_blocks),
+         ON_DEVICES(the_parent_answers_for_the_blocks_of_a_graph_pool),
+         ON_GPUS(an_output_serves_a_later_capture_once_its_readers_have_finished),
+         ON_FENCES_ONLY(an_output_serves_a_later_capture_once_its_readers_have_finished),
+         ON_DEVICES(a_block_that_another_graph_pool_uses_outlasts_its_own),
+         ON_GPUS(graph_pools_end_amid_frees), ON_GPUS(no_pool_synchronizes_during_a_capture),
+         ON_GPUS(captures_begin_amid_trims), ON_GPUS(calls_out_of_order_are_refused))

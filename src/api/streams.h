@@ -1,0 +1,16 @@
+/* What the calls on streams and those on graphs share. */
+#ifndef MTP_API_STREAMS_H
+#define MTP_API_STREAMS_H
+
+#include "pool/pool.h"
+
+/* Checks a stream and, if it is valid, takes the control lock of its pool. */
+mtpool_status mtp_lock_for_stream(struct mtp_lane *lane, const char *call);
+/* Releases the control lock, and makes a failure the thread's last error. */
+mtpool_status mtp_unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status);
+
+/* Stops every thread from caching blocks for a stream, and moves what they have to its lane. */
+mtpool_status mtp_stream_close_caches(struct mtp_lane *lane);
+void mtp_stream_allow_caches(struct mtp_lane *lane);
+
+#endif

@@ -1,0 +1,322 @@
+#include "supply/graph_pool.h"
+
+#include "stream/stranded.h"
+#include "stream/ticket.h"
+#include "supply/grow.h"
+#include "supply/placement.h"
+#include "supply/release.h"
+#include "supply/shortage.h"
+#include "supply/steps.h"
+
+static mtpool *parent_of(const mtpool_graph_pool *graph)
+{
+    return container_of(graph->lanes, mtpool, lanes);
+}
+
+/* The parent's block that the private pool has as the chunk around this address. Its state is
+ * free, so no call of the program's can mistake it for the block that starts at the same address.
+ */
+static struct mtp_block parent_block_around(const mtpool_graph_pool *graph, uintptr_t address)
+{
+    struct mtp_block block;
+    bool found = mtp_block_find(&graph->lanes->store->map, address, &block);
+    MTP_ASSERT(found && mtp_graph_of_block(&block) == graph);
+    (void)found;
+    return block;
+}
+
+/* ---- The private pool's back end ---- */
+
+/* A back end is told only a size, but the parent needs the whole request: its flags, its alignment,
+ * and whether a failure counts. So the thread gets the block first, and leaves it here. */
+static MTP_THREAD_LOCAL struct mtp_span *next_chunk;
+
+static mtpool_status take_next_chunk(void *context, size_t size, void **base)
+{
+    mtpool_graph_pool *graph = context;
+    MTP_ASSERT(next_chunk && next_chunk->size == size);
+    store_release(&next_chunk->graph, graph);
+    add_relaxed(&graph->lanes->free_bytes_in_graphs, size);
+    *base = (void *)next_chunk->base;
+    next_chunk = NULL;
+    return MTPOOL_OK;
+}
+
+/* Replays may still be running, so this is a deferred free. */
+static mtpool_status return_chunk(void *context, void *base, size_t size)
+{
+    mtpool_graph_pool *graph = context;
+    struct mtp_lanes *lanes = graph->lanes;
+    struct mtp_block block = parent_block_around(graph, (uintptr_t)base);
+    store_release(&block.span->graph, NULL);
+    sub_relaxed(&lanes->free_bytes_in_graphs, size);
+    mtp_traffic_note_free(&lanes->store->traffic);
+    if (atomic_load(&graph->has_unrecorded_use))
+        mtp_ticket_strand_block(lanes, &block);
+    else if (!mtp_ticket_free_block(&lanes->deferred, &block, true, NULL))
+        mtp_lane_give_span(&lanes->deferred, block.span);
+    return MTPOOL_OK;
+}
+
+const mtpool_backend mtp_graph_backend = {.alloc = take_next_chunk, .free = return_chunk};
+
+/* ---- Allocating ---- */
+
+static struct mtp_span *take_from_parent(struct mtp_request request, size_t size, uint64_t flags)
+{
+    request.flags |= flags;
+    request.shape.size = request.exact.size = size;
+    if (!request.is_direct) {
+        request.heap = mtp_domain_heap_for(&request.pool->domain, size);
+        request.span = mtp_heap_take(request.heap, &request.shape, MTP_AT_HOME);
+    }
+    return request.span || mtp_supply(&request) ? request.span : NULL;
+}
+
+static void explain_lack_of_metadata(const struct mtp_request *request)
+{
+    mtp_explain_shortage(request, MTPOOL_OUT_OF_MEMORY, false);
+}
+
+/* Adds a chunk and takes the block from it. A chunk with room to spare is not worth a wait. */
+static bool grow(const struct mtp_request *request, struct mtp_request *own)
+{
+    mtpool *parent = request->pool;
+    size_t least = request->exact.size;
+    size_t ample = request->is_direct ? least : mtp_next_chunk_size(own);
+    struct mtp_span *span =
+        ample > least
+            ? take_from_parent(*request, ample, MTPOOL_NO_WAIT | MTP_SPECULATIVE | MTP_SILENT)
+            : NULL;
+    if (!span && !(span = take_from_parent(*request, least, 0)))
+        return false;
+
+    if (mtp_block_publish(&parent->store.map, &parent->meta, span, MTP_NO_CLASS)) {
+        store_relaxed(&span->own_state, MTP_STATE_FREE);
+        next_chunk = span;
+        if (mtp_grow_by(own, span->size) == MTPOOL_OK)
+            return true;
+        if (next_chunk)
+            mtp_lane_give_span(&parent->lanes.plain, span);
+        next_chunk = NULL;
+    } else {
+        mtp_heap_give(mtp_heap_of(span), span, NULL);
+    }
+    explain_lack_of_metadata(request);
+    return false;
+}
+
+struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request *request,
+                                 const void *preferred)
+{
+    mtpool_graph_pool *graph = capture->graph;
+    mtpool *pool = graph->private_pool;
+    MTP_ASSERT(mtp_lane_is_plain(request->source));
+    request->is_captured = true;
+    request->size_class = MTP_NO_CLASS;
+    struct mtp_request own = {.pool = pool,
+                              .source = &pool->lanes.plain,
+                              .heap = mtp_pool_heap(pool),
+                              .exact = request->exact};
+    own.exact.claimant = &capture->claims;
+    own.shape = own.exact;
+    if (!preferred || !mtp_take_preferred(&own, preferred))
+        own.span = mtp_heap_take(own.heap, &own.shape, MTP_EXHAUSTIVE);
+    if (!own.span && !grow(request, &own))
+        return NULL;
+
+    struct mtp_span *span = own.span;
+    store_release(&span->graph, graph);
+    if (!mtp_block_publish(graph->private_map, &pool->meta, span, MTP_NO_CLASS)) {
+        mtp_heap_give(own.heap, span, &capture->claims);
+        explain_lack_of_metadata(request);
+        return NULL;
+    }
+    /* These two tell its free which capture it was allocated in. */
+    span->claimant = &capture->claims;
+    span->epoch = atomic_load(&capture->claims.open_epoch);
+    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    return span;
+}
+
+/* ---- Using and freeing ---- */
+
+/* Whether the stream is still in the capture in which it allocated the block. */
+static bool is_in_blocks_capture(struct mtp_lane *lane, const struct mtp_span *span)
+{
+    struct mtp_capture *capture = atomic_load(&lane->capture);
+    return capture && span->claimant == &capture->claims &&
+           span->epoch == atomic_load(&capture->claims.open_epoch);
+}
+
+/* A use by another graph pool is recorded on the whole chunk, since it outlasts this graph pool. */
+static bool record_use_by_other_graph(struct mtp_lane *lane, const struct mtp_span *span)
+{
+    mtpool_graph_pool *graph = load_relaxed(&span->graph);
+    mtpool_graph_pool *user = mtp_graph_capturing(lane).graph;
+    if (!user || user == graph)
+        return true;
+    struct mtp_block chunk = parent_block_around(graph, span->base);
+    return mtp_ticket_add_use(lane, &chunk);
+}
+
+bool mtp_graph_record_use(struct mtp_lane *lane, struct mtp_span *span)
+{
+    if (!is_in_blocks_capture(lane, span))
+        atomic_fetch_or(&span->own_state, MTP_STATE_HAS_USES);
+    return record_use_by_other_graph(lane, span);
+}
+
+static bool may_serve_another_capture(mtpool_graph_pool *graph, const struct mtp_span *span)
+{
+    struct mtp_block chunk = parent_block_around(graph, span->base);
+    return !(graph->lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS) &&
+           !(atomic_load(chunk.state) & MTP_STATE_HAS_USES) &&
+           !atomic_load(&graph->has_unrecorded_use);
+}
+
+/* The block counts as one of the parent's deferred frees, so the same fence or synchronize that
+ * ends their epoch ends its wait. The order is that of mtp_claimant_join_open_epoch(). */
+static void wait_for_device(mtpool_graph_pool *graph, struct mtp_span *span)
+{
+    struct mtp_claimant *deferred = &graph->lanes->deferred.claims;
+    span->epoch = atomic_load(&deferred->open_epoch);
+    mtp_claimant_note_given(deferred, 1, span->size);
+    mtp_inbox_push(&graph->waiting_blocks, &span->link);
+}
+
+/* The caller is inside `frees`, or has the parent's control lock. */
+static void release_empty_chunks(mtpool_graph_pool *graph)
+{
+    mtp_domain_gather(&graph->private_pool->domain);
+    mtp_release(graph->private_pool,
+                (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX});
+}
+
+void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span)
+{
+    mtpool_graph_pool *graph = load_relaxed(&span->graph);
+    if (!record_use_by_other_graph(lane, span))
+        atomic_store(&graph->has_unrecorded_use, true);
+    bool has_other_users = atomic_exchange(&span->own_state, MTP_STATE_FREE) & MTP_STATE_HAS_USES;
+    mtp_block_unpublish(graph->private_map, span);
+    add_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+
+    unsigned side = mtp_grace_enter(&graph->frees);
+    bool is_alive = mtp_graph_is_alive(graph);
+    mtp_race_point();
+    if (!is_alive) {
+        mtp_heap_give(mtp_heap_of(span), span, NULL);
+        release_empty_chunks(graph);
+    } else if (!may_serve_another_capture(graph, span)) {
+        mtp_inbox_push(&graph->retired_blocks, &span->link);
+    } else if (!has_other_users && is_in_blocks_capture(lane, span)) {
+        /* If the capture ends first, a later one inherits the claim. That is safe, because only
+         * captured work has used the block. */
+        mtp_heap_give(mtp_heap_of(span), span, span->claimant);
+    } else {
+        wait_for_device(graph, span);
+    }
+    mtp_grace_leave(&graph->frees, side);
+}
+
+void mtp_graphs_release_destroyed(struct mtp_lanes *lanes)
+{
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));) {
+        unsigned side = mtp_grace_enter(&graph->frees);
+        if (!mtp_graph_is_alive(graph) && atomic_load(&graph->private_pool->store.chunks))
+            release_empty_chunks(graph);
+        mtp_grace_leave(&graph->frees, side);
+    }
+}
+
+/* ---- Captures ---- */
+
+static void give_back_blocks(mtpool_graph_pool *graph, struct mtp_inbox *list, bool only_finished)
+{
+    struct mtp_link *blocks = mtp_inbox_take_all(list);
+    for (struct mtp_link *link; (link = mtp_list_pop(&blocks));) {
+        struct mtp_span *span = container_of(link, struct mtp_span, link);
+        if (only_finished && !mtp_epoch_is_done(&graph->lanes->deferred.claims, span->epoch))
+            mtp_inbox_push(list, link);
+        else
+            mtp_heap_give(mtp_heap_of(span), span, NULL);
+    }
+}
+
+static void give_up_claims(struct mtp_capture *capture)
+{
+    mtp_heap_finish_epoch(mtp_pool_heap(capture->graph->private_pool), &capture->claims,
+                          mtp_claimant_close_epoch(&capture->claims));
+}
+
+bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
+{
+    struct mtp_link *spare = mtp_list_pop(&graph->spare_captures);
+    struct mtp_capture *capture = spare ? container_of(spare, struct mtp_capture, link)
+                                        : mtp_meta_alloc(&parent_of(graph)->meta, sizeof *capture);
+    if (!capture)
+        return false;
+    if (!spare) {
+        capture->graph = graph;
+        capture->claims.reuses = true;
+    }
+    mtp_list_push(&graph->used_captures, &capture->link);
+    if (graph->open_captures++ == 0)
+        give_back_blocks(graph, &graph->waiting_blocks, true);
+    mtp_lock_until(&lane->lock, MTP_NEVER); /* waits out a fence that is being recorded */
+    atomic_store(&lane->capture, capture);
+    mtp_unlock(&lane->lock);
+    return true;
+}
+
+void mtp_graph_end_capture(struct mtp_lane *lane)
+{
+    mtp_lock_until(&lane->lock, MTP_NEVER);
+    mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL)->graph;
+    mtp_unlock(&lane->lock);
+    if (--graph->open_captures)
+        return;
+    for (struct mtp_link *link; (link = mtp_list_pop(&graph->used_captures));) {
+        give_up_claims(container_of(link, struct mtp_capture, link));
+        mtp_list_push(&graph->spare_captures, link);
+    }
+}
+
+/* ---- Starting and destroying ---- */
+
+mtpool_graph_pool *mtp_graph_reuse(struct mtp_lanes *lanes)
+{
+    mtp_graphs_release_destroyed(lanes);
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));) {
+        if (!mtp_graph_is_alive(graph) && !atomic_load(&graph->private_pool->store.chunks)) {
+            mtp_graph_start(graph);
+            return graph;
+        }
+    }
+    return NULL;
+}
+
+void mtp_graph_start(mtpool_graph_pool *graph)
+{
+    MTP_ASSERT(!mtp_graph_is_alive(graph));
+    atomic_fetch_add(&graph->lanes->live_graphs, 1);
+    atomic_fetch_add(&graph->generation, 1);
+    /* The last free of its earlier life must not release the chunks of this one. */
+    mtp_grace_await(&graph->frees, MTP_NEVER);
+    atomic_store(&graph->has_unrecorded_use, false);
+}
+
+void mtp_graph_destroy(mtpool_graph_pool *graph)
+{
+    MTP_ASSERT(mtp_graph_is_alive(graph) && !graph->open_captures);
+    atomic_fetch_add(&graph->generation, 1);
+    mtp_grace_await(&graph->frees, MTP_NEVER);
+    give_back_blocks(graph, &graph->waiting_blocks, false);
+    give_back_blocks(graph, &graph->retired_blocks, false);
+    for (struct mtp_link *link = graph->spare_captures; link; link = link->next)
+        give_up_claims(container_of(link, struct mtp_capture, link));
+    release_empty_chunks(graph);
+    atomic_fetch_sub(&graph->lanes->live_graphs, 1);
+    mtp_waiters_wake(graph->lanes, mtp_inbox_take_all(&graph->waiters));
+}
