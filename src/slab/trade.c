@@ -110,13 +110,59 @@ static bool is_shuffled(struct mtp_slabs *slabs, unsigned size_class, const unio
     return jumps >= MTP_PAIRS_TO_SAMPLE / 2;
 }
 
-static inline void give_to(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *shard,
-                           unsigned size_class, const union mtp_word *entries, size_t count)
+static inline void swap_entries(union mtp_word *a, union mtp_word *b, size_t words)
 {
-    if (!is_worth_shelving(slabs, shard, size_class, count) ||
-        is_shuffled(slabs, size_class, entries, count) ||
-        !mtp_depot_put(&shard->depot, slabs, own, size_class, entries, count))
-        mtp_slabs_give(slabs, size_class, entries, count);
+    for (size_t word = 0; word < words; word++) {
+        union mtp_word displaced = a[word];
+        a[word] = b[word];
+        b[word] = displaced;
+    }
+}
+
+/* Neighbouring entries of one slab share its atomic updates, so this brings them together. It is a
+ * radix sort on the low bits of the page's number, in place because the stack may be small. */
+MTP_ALWAYS_INLINE void group_by_page(union mtp_word *entries, size_t count, size_t words)
+{
+    enum {
+        BUCKETS = 128
+    };
+    uint16_t next[BUCKETS];
+    uint16_t end[BUCKETS] = {0};
+    MTP_ASSERT(count <= UINT16_MAX);
+    for (size_t i = 0; i < count; i++)
+        end[(uintptr_t)entries[i * words].block / MTP_PAGE % BUCKETS]++;
+    for (size_t bucket = 0, total = 0; bucket < BUCKETS; bucket++) {
+        next[bucket] = (uint16_t)total;
+        total += end[bucket];
+        end[bucket] = (uint16_t)total;
+    }
+    /* Each swap puts one entry in its bucket for good. Those that it displaces wait for the next
+     * pass, so that no swap depends on the one before. */
+    for (size_t unplaced = count; unplaced;)
+        for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+            for (size_t i = next[bucket]; i < end[bucket]; i++, unplaced--) {
+                size_t home = next[(uintptr_t)entries[i * words].block / MTP_PAGE % BUCKETS]++;
+                swap_entries(entries + i * words, entries + home * words, words);
+            }
+}
+
+static MTP_NOINLINE void sort_batch(union mtp_word *entries, size_t count, size_t words)
+{
+    if (words == MTP_UNTRACKED_WORDS)
+        group_by_page(entries, count, MTP_UNTRACKED_WORDS);
+    else
+        group_by_page(entries, count, MTP_TRACKED_WORDS);
+}
+
+static inline void give_to(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *shard,
+                           unsigned size_class, union mtp_word *entries, size_t count)
+{
+    if (is_shuffled(slabs, size_class, entries, count))
+        sort_batch(entries, count, mtp_entry_words(slabs, size_class));
+    else if (is_worth_shelving(slabs, shard, size_class, count) &&
+             mtp_depot_put(&shard->depot, slabs, own, size_class, entries, count))
+        return;
+    mtp_slabs_give(slabs, size_class, entries, count);
 }
 
 /* Moves the entries whose slabs are in these groups to the front, and returns how many they are. */
@@ -127,11 +173,8 @@ static size_t partition(struct mtp_slabs *slabs, mtp_group_set groups, union mtp
     for (union mtp_word *entry = entries; entry < entries + count * words; entry += words) {
         if (!mtp_group_is_in(groups, mtp_slab_group_at(slabs, (uintptr_t)entry->block)))
             continue;
-        for (size_t word = 0; word < words; word++) {
-            union mtp_word displaced = *end_of_front;
-            *end_of_front++ = entry[word];
-            entry[word] = displaced;
-        }
+        swap_entries(end_of_front, entry, words);
+        end_of_front += words;
     }
     return (size_t)(end_of_front - entries) / words;
 }
