@@ -24,6 +24,7 @@ include src/core.am
 include src/tool/tool.am
 include src/preload/preload.am
 include src/resource/resource.am
+include src/sleep/sleep.am
 include src/adapters/adapters.am
 include src/packaging/packaging.am
 include python/python.am

@@ -6,6 +6,7 @@ BEGIN {
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
     split("preload adapters resource tool", clients)
+    clients["sleep"] = "sleep"
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state alias huge_pages pages chunk_size collect release reclaim " \
