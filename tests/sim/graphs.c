@@ -50,8 +50,8 @@ void graphs_note_release(struct model_span span, bool only_unmapped)
     for (struct sim_graph *graph = graphs; graph; graph = graph->next) {
         if (!races_list_touches(graph->first, span))
             continue;
-        REQUIRE(!graph->of_test, "%p goes back to the driver while a graph uses it",
-                (void *)span.start);
+        REQUIRE(!graph->of_test || (only_unmapped && sim_machine()->graphs_survive_unmapping),
+                "%p goes back to the driver while a graph uses it", (void *)span.start);
         if (!only_unmapped)
             graph->released = (void *)span.start;
     }

@@ -61,7 +61,9 @@ struct sim_machine {
      * are neither counted nor made to fail. */
     bool counts_cheap_queries;
     bool races_are_misuse; /* true. Otherwise early reuse shows only as wrong data. */
-    bool misuse_aborts;    /* false. For a backtrace, in place of SIM_EXIT_MISUSE. */
+    /* false. Pages may be unmapped under a test's graph, as long as they are back for a replay. */
+    bool graphs_survive_unmapping;
+    bool misuse_aborts; /* false. For a backtrace, in place of SIM_EXIT_MISUSE. */
 };
 
 /* Change it before the first driver call. */
