@@ -73,6 +73,12 @@ mtpool_status mtp_read_backend(const mtpool_backend *given, mtpool_backend *back
     if (backend->alias_piece && !backend->synchronize)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "the back end's table has alias_piece, but lacks synchronize");
+    if (backend->copy && !(backend->granularity && backend->fence_record && backend->synchronize))
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "the back end's table has copy, but lacks %s",
+                              !backend->granularity    ? "virtual memory"
+                              : !backend->fence_record ? "fences"
+                                                       : "synchronize");
     if (backend->piece_size && backend->piece_size % backend->granularity)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "the back end's piece_size, %zu, is no multiple of its granularity",

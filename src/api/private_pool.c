@@ -106,6 +106,11 @@ static mtpool_status export_piece(void *context, void *address, int *descriptor)
     return FORWARD(context, export_piece, address, descriptor);
 }
 
+static mtpool_status copy(void *context, void *to, const void *from, size_t size, void **fence)
+{
+    return FORWARD(context, copy, to, from, size, fence);
+}
+
 static void add_virtual_memory(mtpool_backend *backend, struct lender *lender)
 {
     const struct mtp_store *parent = parent_store(lender);
@@ -116,6 +121,7 @@ static void add_virtual_memory(mtpool_backend *backend, struct lender *lender)
     backend->decommit = decommit;
     backend->unreserve = unreserve;
     backend->export_piece = parent->backend.export_piece ? export_piece : NULL;
+    backend->copy = parent->backend.copy ? copy : NULL;
 }
 
 /* ---- The rest of the back end ---- */

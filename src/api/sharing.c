@@ -33,6 +33,17 @@ static mtpool_status export_pieces(struct mtp_store *store, const struct mtp_chu
     return MTPOOL_OK;
 }
 
+/* A sleep leaves the pieces of a marked span alone. It looks for marks while the gate is closed,
+ * and none is added after that. */
+static mtpool_status mark_exported(struct mtp_store *store, const struct mtp_block *block)
+{
+    mtp_gate_enter(&store->chunk_gate);
+    if (!mtp_store_is_asleep(store))
+        store_relaxed(&block->span->exported_in, block->generation + 1);
+    mtp_gate_leave(&store->chunk_gate);
+    return mtp_block_is_exported(block) ? MTPOOL_OK : mtp_refuse_while_asleep();
+}
+
 static mtpool_status export(mtpool *pool, uintptr_t address, size_t size, mtpool_piece *pieces,
                             size_t *count, size_t *offset)
 {
@@ -46,6 +57,9 @@ static mtpool_status export(mtpool *pool, uintptr_t address, size_t size, mtpool
     if (!mtp_chunk_is_virtual(block.chunk))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "a reserve that is no whole number of pages "
                                                        "is not virtual memory");
+    mtpool_status status = mark_exported(&pool->store, &block);
+    if (status != MTPOOL_OK)
+        return status;
     size_t room = *count;
     *offset = address - mtp_chunk_piece_at(block.chunk, address).start;
     *count = 0;

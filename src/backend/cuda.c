@@ -285,6 +285,7 @@ static const struct mtp_driver driver = {
     .can_record_device = can_record_device,
     .event_record_device = event_record_device,
     .open_virtual = mtp_cuda_open_virtual,
+    .close_virtual = mtp_cuda_close_virtual,
 };
 
 /* Virtual memory is closed to cudaIpc*, so it must be asked for. */

@@ -37,6 +37,9 @@
     X(cuMemMap)                                                                                    \
     X(cuMemUnmap)                                                                                  \
     X(cuMemSetAccess)                                                                              \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy)                                                                             \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuEventCreate)                                                                               \
@@ -73,5 +76,6 @@ bool mtp_cuda_supports(int device, CUdevice_attribute feature);
 
 mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
                                     mtpool_backend *backend);
+void mtp_cuda_close_virtual(struct mtp_device_place *place);
 
 #endif

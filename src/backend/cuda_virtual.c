@@ -4,6 +4,7 @@
  * made of pieces of several pages, which the pool gives back whole. A piece's handle is released at
  * once: the mapping keeps the memory, and nothing needs to be remembered. */
 #include "backend/cuda_api.h"
+#include "backend/fence.h"
 #include "base/error.h"
 #include "base/tuning.h"
 
@@ -188,6 +189,39 @@ static mtpool_status alias_piece(void *context, void *from, void *to, size_t siz
     return mtp_device_leave(&visit, status);
 }
 
+/* Copies have a non-blocking stream of their own, so that they hold up no work of the program's. */
+static mtpool_status find_copy_stream(struct mtp_device_place *place, void **stream)
+{
+    if ((*stream = atomic_load(&place->copy_stream)))
+        return MTPOOL_OK;
+    CUstream created;
+    mtpool_status status = CUDA_CALL(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
+    if (status != MTPOOL_OK)
+        return status;
+    /* Private pools share their parent's place, so another may have made one meanwhile. */
+    if (atomic_compare_exchange_strong(&place->copy_stream, stream, created))
+        *stream = created;
+    else
+        mtp_cuda.cuStreamDestroy(created);
+    return MTPOOL_OK;
+}
+
+static mtpool_status copy(void *context, void *to, const void *from, size_t size, void **fence)
+{
+    struct mtp_device_place *place = context;
+    struct mtp_visit visit;
+    mtpool_status status = mtp_device_enter(place, place->home, &visit);
+    if (status != MTPOOL_OK)
+        return status;
+    void *stream;
+    if ((status = find_copy_stream(place, &stream)) == MTPOOL_OK)
+        status = CUDA_CALL(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, size, stream);
+    status = mtp_device_leave(&visit, status);
+    return status == MTPOOL_OK && fence
+               ? mtp_fence_record_on(place, mtp_device_bit(place->home), stream, fence)
+               : status;
+}
+
 static mtp_device_set peers_of(const struct mtp_device_place *place)
 {
     mtp_device_set peers = 0;
@@ -237,5 +271,16 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     backend->commit = commit;
     backend->decommit = decommit;
     backend->unreserve = unreserve;
+    backend->copy = copy;
     return MTPOOL_OK;
+}
+
+void mtp_cuda_close_virtual(struct mtp_device_place *place)
+{
+    struct mtp_visit visit;
+    void *stream = atomic_load(&place->copy_stream);
+    if (stream && mtp_device_enter(place, place->home, &visit) == MTPOOL_OK) {
+        mtp_cuda.cuStreamDestroy(stream);
+        mtp_device_leave(&visit, MTPOOL_OK);
+    }
 }

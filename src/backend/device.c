@@ -139,6 +139,8 @@ static void device_close(void *context)
     struct mtp_device_place *place = context;
     mtp_fence_destroy_spares(place);
     mtp_relay_destroy_all(place);
+    if (place->driver->close_virtual)
+        place->driver->close_virtual(place);
     if (place->driver->release && mtp_driver_begin() == MTPOOL_OK) {
         for (int device = 0; device < place->device_count; device++)
             if (place->devices[device].context)

@@ -31,6 +31,7 @@ struct mtp_device_place {
     _Atomic mtp_device_set page_peers; /* the other devices that pages are mapped for */
     bool pages_allow_rdma;
     bool pages_allow_export;
+    _Atomic(void *) copy_stream; /* made for the first copy */
 
     int device_count;
     struct mtp_device {

@@ -116,9 +116,11 @@ struct mtp_driver {
     bool (*can_record_device)(void);
     mtpool_status (*event_record_device)(void *event, void *context);
 
-    /* ? Adds the virtual-memory group, if the device has it. */
+    /* ? The first adds the virtual-memory group, if the device has it. The second is called
+     * outside a visit, for every place. */
     mtpool_status (*open_virtual)(struct mtp_device_place *place, bool peers,
                                   mtpool_backend *backend);
+    void (*close_virtual)(struct mtp_device_place *place);
 };
 
 /* Both load the driver if need be. Without one, or in a forked child, it is MTPOOL_UNAVAILABLE. */

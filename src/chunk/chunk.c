@@ -52,6 +52,8 @@ static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_st
 {
     if (state == MTP_MAYBE_HUGE)
         return load_relaxed(&chunk->huge[word]);
+    if (state == MTP_ASLEEP)
+        return load_relaxed(&chunk->asleep[word]);
     if (state == MTP_COLD)
         return ~load_relaxed(&chunk->warm[word]);
     uint64_t committed = load_relaxed(&chunk->committed[word]);
@@ -146,6 +148,11 @@ struct mtp_range mtp_chunk_piece_at(const struct mtp_chunk *chunk, uintptr_t add
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge)
 {
     assign(chunk->huge, granules_of(chunk, range), huge);
+}
+
+void mtp_chunk_set_asleep(struct mtp_chunk *chunk, struct mtp_range range, bool asleep)
+{
+    assign(chunk->asleep, granules_of(chunk, range), asleep);
 }
 
 void mtp_chunk_cool(struct mtp_chunk *chunk, struct mtp_range range)

@@ -7,7 +7,8 @@
  *       1        0    stale: free at the last pass of decay, and not handed out since
  *
  * A third marks those that may lie in a huge page. A fourth marks those that are joined to the one
- * before them, in a piece that the back end takes back only whole.
+ * before them, in a piece that the back end takes back only whole. A fifth marks the committed
+ * ones whose memory has gone back while the pool sleeps.
  *
  * A granule's bits belong to whoever holds its addresses: an arena, or a thread that has taken them
  * out of one. Words are atomic because neighbouring granules may have different holders. */
@@ -33,7 +34,7 @@ enum mtp_chunk_use {
 };
 
 enum {
-    MTP_CHUNK_BITMAPS = 4
+    MTP_CHUNK_BITMAPS = 5
 };
 
 struct mtp_claimant;
@@ -56,6 +57,7 @@ struct mtp_chunk {
     _Atomic uint64_t *committed;
     _Atomic uint64_t *huge;
     _Atomic uint64_t *joined;
+    _Atomic uint64_t *asleep;
     _Atomic size_t committed_bytes;
 
     _Atomic(void *) cookie; /* of the chunk hooks */
@@ -67,6 +69,7 @@ enum mtp_granule_state {
     MTP_VACANT,
     MTP_COMMITTED,
     MTP_MAYBE_HUGE,
+    MTP_ASLEEP,
     MTP_COLD /* not warm */
 };
 
@@ -90,6 +93,7 @@ size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state 
 
 /* These take whole granules. */
 void mtp_chunk_set_huge(struct mtp_chunk *chunk, struct mtp_range range, bool huge);
+void mtp_chunk_set_asleep(struct mtp_chunk *chunk, struct mtp_range range, bool asleep);
 void mtp_chunk_set_committed(struct mtp_chunk *chunk, struct mtp_range range, bool committed);
 void mtp_chunk_join_into_pieces(struct mtp_chunk *chunk, struct mtp_range range, size_t piece_size);
 void mtp_chunk_forget_pieces(struct mtp_chunk *chunk, struct mtp_range range);

@@ -69,12 +69,12 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
     mtpool_status status = MTPOOL_OK;
     struct mtp_transit transit; /* so that a pool which a hook uses does not trim this one */
     mtp_transit_begin(store, &transit);
-    mtp_gate_close_in_turns(&store->hooks_gate);
+    mtp_gate_close_in_turns(&store->chunk_gate);
     if (hooks)
         status = register_all(store, hooks, context);
     else
         unregister_before(store, NULL);
-    mtp_gate_open(&store->hooks_gate);
+    mtp_gate_open(&store->chunk_gate);
     mtp_transit_end(&transit);
     return status;
 }

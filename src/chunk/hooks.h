@@ -8,7 +8,7 @@
 mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_hooks *hooks,
                                   void *context);
 
-/* The caller is inside `hooks_gate`. A failure notes its cause. */
+/* The caller is inside `chunk_gate`. A failure notes its cause. */
 mtpool_status mtp_hooks_register(struct mtp_store *store, struct mtp_chunk *chunk);
 void mtp_hooks_unregister(struct mtp_store *store, struct mtp_chunk *chunk);
 

@@ -32,7 +32,7 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status)
 void mtp_store_after_fork(struct mtp_store *store)
 {
     store->transits = (struct mtp_grace){0};
-    store->hooks_gate = (struct mtp_gate){0};
+    store->chunk_gate = (struct mtp_gate){0};
     store_relaxed(&store->traffic.watchers, 0);
     store_relaxed(&store->ceiling, load_relaxed(&store->limit));
     store_relaxed(&store->is_changing_limit, false);
@@ -78,26 +78,48 @@ mtpool_status mtp_store_synchronize(struct mtp_store *store)
     return MTP_STORE_CALL(store, synchronize);
 }
 
-mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chunk *chunk,
-                                         struct mtp_range range, size_t purged)
+static mtpool_status unmap(struct mtp_store *store, struct mtp_range run)
+{
+    mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
+    mtpool_status status = MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
+    if (status != MTPOOL_OK)
+        mtp_hooks_announce(store, run.start, mtp_range_size(run), true);
+    return status;
+}
+
+static mtpool_status decommit(struct mtp_store *store, struct mtp_chunk *chunk,
+                              struct mtp_range range, size_t purged)
 {
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
         MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
-        mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
-        mtpool_status status =
-            MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
-        if (status != MTPOOL_OK) {
-            mtp_hooks_announce(store, run.start, mtp_range_size(run), true);
+        mtpool_status status = unmap(store, run);
+        if (status != MTPOOL_OK)
             return status;
-        }
         mtp_chunk_set_committed(chunk, run, false);
         mtp_store_count_returned(store, mtp_range_size(run) - purged);
         purged = 0;
         range.start = run.end;
     }
     return MTPOOL_OK;
+}
+
+mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chunk *chunk,
+                                         struct mtp_range range, size_t purged)
+{
+    if (!store->backend.copy)
+        return decommit(store, chunk, range, purged);
+    mtp_gate_enter(&store->chunk_gate);
+    /* The back end has the memory of sleeping pieces already. */
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_ASLEEP, range, &run);) {
+        mtp_chunk_set_asleep(chunk, run, false);
+        mtp_chunk_set_committed(chunk, run, false);
+        sub_relaxed(&store->asleep, mtp_range_size(run));
+    }
+    mtpool_status status = decommit(store, chunk, range, purged);
+    mtp_gate_leave(&store->chunk_gate);
+    return status;
 }
 
 static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
@@ -147,11 +169,11 @@ static void publish(struct mtp_store *store, struct mtp_chunk *chunk)
 
 static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
 {
-    mtp_gate_enter(&store->hooks_gate);
+    mtp_gate_enter(&store->chunk_gate);
     mtp_hooks_unregister(store, chunk);
     mtp_table_withdraw(chunk);
     mtp_directory_remove(chunk);
-    mtp_gate_leave(&store->hooks_gate);
+    mtp_gate_leave(&store->chunk_gate);
     mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
     sub_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
@@ -251,14 +273,14 @@ static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtp
     forget_refusals_under(store, chunk);
     if (!mtp_chunk_is_virtual(chunk))
         mtp_hooks_announce(store, chunk->base, chunk->size, true);
-    mtp_gate_enter(&store->hooks_gate);
+    mtp_gate_enter(&store->chunk_gate);
     if (status == MTPOOL_OK && !mtp_directory_add(chunk))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     if (status == MTPOOL_OK && (status = mtp_hooks_register(store, chunk)) != MTPOOL_OK)
         mtp_directory_remove(chunk);
     if (status == MTPOOL_OK)
         publish(store, chunk);
-    mtp_gate_leave(&store->hooks_gate);
+    mtp_gate_leave(&store->chunk_gate);
     if (status == MTPOOL_OK)
         return status;
     struct mtp_first_failure failure = {0};
@@ -327,6 +349,7 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     chunk->committed = chunk->warm + bitmaps_size(chunk) / MTP_CHUNK_BITMAPS / sizeof *chunk->warm;
     chunk->huge = chunk->committed + (chunk->committed - chunk->warm);
     chunk->joined = chunk->huge + (chunk->committed - chunk->warm);
+    chunk->asleep = chunk->joined + (chunk->committed - chunk->warm);
     *result = chunk;
     return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
 }
@@ -401,6 +424,8 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                                struct mtp_range range, struct mtp_range *fresh)
 {
     *fresh = (struct mtp_range){0, 0};
+    if (mtp_store_is_asleep(store))
+        return mtp_refuse_while_asleep();
     size_t missing = mtp_chunk_bytes_in(chunk, MTP_VACANT, range);
     if (missing && !mtp_store_charge(store, missing))
         return MTPOOL_LIMIT_EXCEEDED;
@@ -437,7 +462,8 @@ bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struc
 {
     size_t size = mtp_range_size(piece);
     const struct mtp_range target = {address, address + size};
-    if (!mtp_map_cover(&store->map, store->meta, target.start, target.end, NULL) ||
+    if (mtp_store_is_asleep(store) ||
+        !mtp_map_cover(&store->map, store->meta, target.start, target.end, NULL) ||
         MTP_BACKEND_CALL(store, alias_piece, (void *)piece.start, (void *)address, size) !=
             MTPOOL_OK) {
         mtp_forget_cause();
@@ -460,4 +486,43 @@ mtpool_status mtp_store_unmap_alias(struct mtp_store *store, struct mtp_chunk *c
     if (status == MTPOOL_OK)
         mtp_chunk_forget_pieces(chunk, piece);
     return status;
+}
+
+/* ---- Sleep ---- */
+
+mtpool_status mtp_refuse_while_asleep(void)
+{
+    return mtp_note_cause(MTPOOL_UNAVAILABLE, "the pool is asleep; wake it first");
+}
+
+mtpool_status mtp_store_sleep_piece(struct mtp_store *store, struct mtp_chunk *chunk,
+                                    struct mtp_range piece)
+{
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
+    mtpool_status status = unmap(store, piece);
+    if (status != MTPOOL_OK)
+        return status;
+    mtp_chunk_set_asleep(chunk, piece, true);
+    add_relaxed(&store->asleep, mtp_range_size(piece));
+    mtp_store_count_returned(store, mtp_range_size(piece));
+    return MTPOOL_OK;
+}
+
+mtpool_status mtp_store_wake_piece(struct mtp_store *store, struct mtp_chunk *chunk,
+                                   struct mtp_range piece)
+{
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
+    size_t size = mtp_range_size(piece);
+    if (!mtp_store_charge(store, size))
+        return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED, "the pool is at its limit");
+    mtpool_status status = MTP_STORE_CALL(store, commit, (void *)piece.start, size);
+    if (status != MTPOOL_OK) {
+        mtp_store_refund(store, size);
+        return status;
+    }
+    mtp_store_count_taken(store, size);
+    sub_relaxed(&store->asleep, size);
+    mtp_chunk_set_asleep(chunk, piece, false);
+    mtp_hooks_announce(store, piece.start, size, true);
+    return MTPOOL_OK;
 }

@@ -16,6 +16,8 @@
 
 #include <mtpool/backend.h>
 
+struct mtp_sleep;
+
 struct mtp_store {
     struct mtp_map map;
     mtpool_backend backend;
@@ -24,19 +26,22 @@ struct mtp_store {
     size_t red_zone;             /* after every block; 0 unless a tool watches them */
     struct mtp_devices *devices; /* NULL if unknown */
     bool is_private;             /* graphs may use its free memory, so only a trim releases that */
+    /* Not NULL while the pool sleeps: see sleep/sleep.c. Nothing is committed or moved then. */
+    _Atomic(struct mtp_sleep *) sleep;
     struct mtp_meta *meta;
     struct mtp_table table;
 
     struct mtp_traffic traffic MTP_OWN_LINE;
     struct mtp_grace transits MTP_OWN_LINE; /* see chunk/transit.h */
 
-    /* Entered while a chunk comes or goes. The hooks change only while it is closed. */
-    struct mtp_gate hooks_gate;
+    /* Entered while a chunk comes or goes, and around a decommit in a pool that can sleep. The
+     * hooks change, and pieces sleep and wake, only while it is closed. */
+    struct mtp_gate chunk_gate;
     mtpool_chunk_hooks hooks;
     void *hooks_context;
     _Atomic(mtpool_backing_fn *) on_backing; /* set once, after its context */
     void *backing_context;
-    _Atomic size_t borrowers; /* private pools */
+    _Atomic size_t borrowers; /* private pools, and sleeping ones that have saved blocks here */
     struct mtp_inbox refused; /* chunks that the back end failed to take back */
 
     _Atomic size_t limit;
@@ -47,6 +52,7 @@ struct mtp_store {
     _Atomic size_t reserved;
     _Atomic size_t lent;   /* the part of that which private pools have committed for themselves */
     _Atomic size_t purged; /* committed, but in pages of slabs that have gone back to the kernel */
+    _Atomic size_t asleep; /* committed, but given back until the pool wakes; not in `reserved` */
     _Atomic uint64_t purges;
     _Atomic size_t peak_reserved;
     _Atomic size_t unusable;
@@ -95,6 +101,25 @@ static inline bool mtp_store_is_capturing(const struct mtp_store *store)
 
 /* The bytes that the place has in all, or SIZE_MAX if the back end will not say. It asks once. */
 size_t mtp_store_capacity(struct mtp_store *store);
+
+/* ---- Sleep ---- */
+
+/* A sleep sets this and then waits for the transits, so a thread that is in one and finds the pool
+ * awake may commit. */
+static inline bool mtp_store_is_asleep(const struct mtp_store *store)
+{
+    return atomic_load(&store->sleep) != NULL;
+}
+
+/* Notes the cause too. */
+mtpool_status mtp_refuse_while_asleep(void);
+
+/* These take away and restore the memory of a piece, which stays committed as far as the heap
+ * knows. The caller has closed `chunk_gate`. */
+mtpool_status mtp_store_sleep_piece(struct mtp_store *store, struct mtp_chunk *chunk,
+                                    struct mtp_range piece);
+mtpool_status mtp_store_wake_piece(struct mtp_store *store, struct mtp_chunk *chunk,
+                                   struct mtp_range piece);
 
 /* ---- Taking and giving back; the caller is in transit, or alone with the pool ---- */
 

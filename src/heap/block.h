@@ -139,6 +139,12 @@ static inline bool mtp_block_is_current(const struct mtp_block *block)
     return load_acquire(&block->span->generation) == block->generation;
 }
 
+/* Whether it, or another block of its slab, has been given to mtpool_export(). */
+static inline bool mtp_block_is_exported(const struct mtp_block *block)
+{
+    return load_relaxed(&block->span->exported_in) == block->generation + 1;
+}
+
 /* Finds the block, live or free, around any address. */
 bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *block);
 

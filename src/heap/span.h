@@ -51,10 +51,11 @@ struct mtp_span {
     /* All that a cache hit reads. */
     _Atomic uintptr_t address MTP_OWN_LINE;
     _Atomic size_t block_size;
-    _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
-    _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
-    _Atomic uint32_t count;      /* 0 while unpublished */
-    _Atomic uint32_t generation; /* moves on when the span is unpublished */
+    _Atomic(mtp_state *) states;  /* NULL in a slab that keeps none */
+    _Atomic(void *) detail;       /* a slab's descriptor, or a large block's list of uses */
+    _Atomic uint32_t count;       /* 0 while unpublished */
+    _Atomic uint32_t generation;  /* moves on when the span is unpublished */
+    _Atomic uint32_t exported_in; /* one more than the generation at the last mtpool_export() */
     mtp_state own_state;
     _Atomic uint8_t size_class;
 };

@@ -41,9 +41,11 @@ mtpool_stats mtp_take_census(mtpool *pool)
     stats.peak_reserved = max_size(load_relaxed(&store->peak_reserved), stats.reserved);
     stats.peak_allocated = max_size(mtp_gauge_peak(&store->map.handed_out), stats.allocated);
     stats.unusable = load_relaxed(&store->unusable);
+    stats.asleep = load_relaxed(&store->asleep);
     /* Part of a lease has no memory behind it yet. */
     size_t seen = stats.allocated + stats.cached + stats.pending + stats.free + stats.unusable;
-    stats.pending += min_size(heaps.in_transit, subtract_or_zero(stats.reserved, seen));
+    stats.pending +=
+        min_size(heaps.in_transit, subtract_or_zero(stats.reserved + stats.asleep, seen));
     stats.metadata =
         sizeof *pool + load_relaxed(&pool->meta.bytes) + mtp_caches_metadata(&pool->caches);
     stats.limit = load_relaxed(&store->limit);
@@ -60,7 +62,7 @@ mtpool_stats mtp_take_census(mtpool *pool)
 void mtp_census_reconcile(mtpool_stats *stats)
 {
     size_t *const parts[] = {&stats->unusable, &stats->allocated, &stats->free, &stats->cached};
-    stats->pending = stats->reserved;
+    stats->pending = stats->reserved + stats->asleep;
     for (size_t i = 0; i < countof(parts); i++) {
         *parts[i] = min_size(*parts[i], stats->pending);
         stats->pending -= *parts[i];

@@ -186,6 +186,25 @@ static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size, uint64_t flags)
     return NULL;
 }
 
+/* A private pool of plain chunks lies in blocks of its parent, and so sleeps with it. */
+static inline bool is_asleep(const mtpool *pool)
+{
+    if (!pool->has_device)
+        return false;
+    while (unlikely(pool->lender) && !pool->is_virtual)
+        pool = pool->lender;
+    return mtp_store_is_asleep(&pool->store);
+}
+
+static MTP_NOINLINE void *refuse_asleep(mtpool *pool, size_t size, uint64_t flags)
+{
+    add_relaxed(&pool->failed_allocs, !(flags & MTP_SPECULATIVE));
+    mtp_fail(MTPOOL_UNAVAILABLE,
+             "pool \"%s\" cannot allocate %zu bytes: %s is asleep; wake it first", pool->name, size,
+             pool->is_virtual ? "it" : "its parent");
+    return NULL;
+}
+
 MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
                                        const union mtp_word *entry, size_t size, uint64_t flags)
 {
@@ -197,6 +216,8 @@ MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
 void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
                 struct mtp_range *fresh)
 {
+    if (unlikely(is_asleep(pool)))
+        return refuse_asleep(pool, size, wishes->flags);
     if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
         return refuse_size(pool, size, wishes->flags);
     struct mtp_request request = draw_up(pool, user, size, wishes);
@@ -231,6 +252,8 @@ static bool take_span_at_little_cost(struct mtp_request *request)
 void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
                               const mtpool_request *wishes, struct mtp_range *fresh)
 {
+    if (is_asleep(pool))
+        return refuse_asleep(pool, size, wishes->flags);
     if (size > mtp_option(pool, MTP_MAX_ALLOC))
         return refuse_size(pool, size, wishes->flags);
     struct mtp_request request = draw_up(pool, user, size, wishes);
@@ -322,7 +345,7 @@ MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user
                                              struct mtp_claimant *claimant, size_t size,
                                              struct mtp_range *fresh)
 {
-    if (unlikely(claimant && !load_relaxed(&user->cacheable)))
+    if (unlikely((claimant && !load_relaxed(&user->cacheable)) || is_asleep(pool)))
         return mtp_serve(pool, user, size, &no_wishes, fresh);
     bool is_simple = size <= load_relaxed(&pool->largest_simple);
     if (size > MTP_MAX_CACHED && is_simple)

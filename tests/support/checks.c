@@ -39,7 +39,7 @@ static bool bytes_add_up(const mtpool_stats *stats)
 {
     const size_t parts[] = {stats->allocated, stats->cached, stats->pending, stats->free,
                             stats->unusable};
-    size_t rest = stats->reserved;
+    size_t rest = stats->reserved + stats->asleep;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (__builtin_sub_overflow(rest, parts[i], &rest))
             return false;
