@@ -264,8 +264,9 @@ mtpool_status mtpool_destroy(mtpool *pool)
                         pool->name);
     if (atomic_load(&pool->store.borrowers))
         return mtp_fail(MTPOOL_INVALID_ARGUMENT,
-                        "%s: pool \"%s\" has private pools; destroy those first", __func__,
-                        pool->name);
+                        "%s: pool \"%s\" has private pools, or is the backup of sleeping ones; "
+                        "destroy those first",
+                        __func__, pool->name);
     MTP_POSTPONE_CANCELLATION();
     if (!pool->has_device || pool->is_forked_away)
         return take_apart(pool);

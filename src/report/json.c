@@ -44,6 +44,7 @@ static void print_stats(struct mtp_output *out, const mtpool_stats *stats)
     mtp_json_number(out, "failed_allocs", stats->failed_allocs);
     mtp_json_number(out, "bad_frees", stats->bad_frees);
     mtp_json_number(out, "page_size", stats->page_size);
+    mtp_json_number(out, "asleep", stats->asleep);
 }
 
 static void print_steps(struct mtp_output *out, const struct mtp_pool_snapshot *pool)

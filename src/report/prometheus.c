@@ -27,6 +27,7 @@ static const struct metric pool_metrics[] = {
     {"free_bytes", AT(stats.free), "Free memory in the shared pool."},
     {"unusable_bytes", AT(stats.unusable),
      "Alignment slack, and what the back end failed to take back."},
+    {"asleep_bytes", AT(stats.asleep), "Memory that a sleeping pool needs again to wake."},
     {"metadata_bytes", AT(stats.metadata), "Host memory for the pool's own records."},
     {"limit_bytes", AT(stats.limit), "The most memory that the pool may hold."},
     {"page_size_bytes", AT(stats.page_size), "The unit of virtual memory, or 0 for plain chunks."},

@@ -6,9 +6,9 @@
 
 #define SIZE(bytes) (mtp_size_text(bytes).text)
 
-static void print_share(struct mtp_output *out, const char *label, size_t bytes, size_t reserved)
+static void print_share(struct mtp_output *out, const char *label, size_t bytes, size_t whole)
 {
-    size_t percent = reserved ? (min_size(bytes, reserved) * 100 + reserved / 2) / reserved : 0;
+    size_t percent = whole ? (min_size(bytes, whole) * 100 + whole / 2) / whole : 0;
     mtp_print(out, "\n    %-10s %10s %4zu%%", label, SIZE(bytes), percent);
 }
 
@@ -23,14 +23,17 @@ static void print_bytes(struct mtp_output *out, const mtpool_stats *stats)
               stats->limit == SIZE_MAX ? "none" : SIZE(stats->limit));
     mtp_print(out, "  %-12s %10s in %zu chunk%s, peak %s", "reserved", SIZE(stats->reserved),
               stats->chunks, plural(stats->chunks), SIZE(stats->peak_reserved));
-    print_share(out, "allocated", stats->allocated, stats->reserved);
-    print_share(out, "cached", stats->cached, stats->reserved);
-    print_share(out, "pending", stats->pending, stats->reserved);
-    print_share(out, "free", stats->free, stats->reserved);
+    if (stats->asleep)
+        mtp_print(out, "\n  %-12s %10s", "asleep", SIZE(stats->asleep));
+    size_t whole = stats->reserved + stats->asleep;
+    print_share(out, "allocated", stats->allocated, whole);
+    print_share(out, "cached", stats->cached, whole);
+    print_share(out, "pending", stats->pending, whole);
+    print_share(out, "free", stats->free, whole);
     if (stats->free_blocks > 0)
         mtp_print(out, " in %zu block%s, the largest %s", stats->free_blocks,
                   plural(stats->free_blocks), SIZE(stats->largest_free));
-    print_share(out, "unusable", stats->unusable, stats->reserved);
+    print_share(out, "unusable", stats->unusable, whole);
     mtp_print(out, "\n  peak allocated %8s\n", SIZE(stats->peak_allocated));
     mtp_print(out, "  %-12s %10s\n", "metadata", SIZE(stats->metadata));
 }
