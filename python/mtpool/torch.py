@@ -4,8 +4,11 @@ import ctypes
 import re
 from typing import Any
 
-from mtpool import _children, _pools
+from mtpool import _children, _pools, _sleep
 from mtpool._library import FOLDER, Error, options_text, users_options
+from mtpool._sleep import UNTAGGED, sleep, tag, wake
+
+__all__ = ["UNTAGGED", "install", "sleep", "tag", "wake"]
 
 OLDEST, NEWEST = (2, 11), (2, 16)
 _PINNED_DEFAULTS = {"name": "torch", "cross_stream_reuse": "off", "alignment": "512"}
@@ -67,6 +70,7 @@ def install(options: str = "", *, pinned_options: str = "") -> None:
     _pools.configure("torch", wanted[0])
     if not _adapter.mtpool_torch_install(options_text(_PINNED_DEFAULTS | wanted[1])):
         raise Error(_TOO_LATE)
+    _sleep.connect(_adapter)
     torch.cuda._lazy_call(_read_variables)
     _children.pass_on(options, pinned_options)
     _installed_with, _is_inherited = wanted, False

@@ -6,8 +6,6 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
-#include <span>
-
 namespace mtp::torch
 {
 
@@ -32,7 +30,7 @@ place &device_place(DeviceIndex device)
     return *devices[device];
 }
 
-static std::span<place *> all_places()
+std::span<place *> all_places()
 {
     return {devices, static_cast<std::size_t>(device_count)};
 }

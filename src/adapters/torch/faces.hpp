@@ -7,6 +7,8 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <torch/version.h>
 
+#include <span>
+
 /* Methods that only some versions have are declared without `override`. Those whose types only
  * some have need this. */
 #define MTP_TORCH_HAS_HOST_HISTORY (TORCH_VERSION_MINOR >= 14)
@@ -18,6 +20,8 @@ CUDAAllocator *make_device_allocator();
 at::HostAllocator *make_host_allocator(std::string options);
 
 place &device_place(c10::DeviceIndex device);
+std::span<place *> all_places(); /* of the devices */
+place &pinned_place();
 
 } // namespace mtp::torch
 

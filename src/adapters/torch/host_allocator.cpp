@@ -20,6 +20,11 @@ class host_allocator final : public at::HostAllocator
     {
     }
 
+    place &home()
+    {
+        return pinned_;
+    }
+
     /* ---- Blocks ---- */
 
     c10::DataPtr allocate(std::size_t size) override
@@ -231,9 +236,16 @@ class host_allocator final : public at::HostAllocator
     std::set<MempoolId_t> host_pools_;
 };
 
+static constinit host_allocator *installed;
+
 at::HostAllocator *make_host_allocator(std::string options)
 {
-    return new host_allocator(std::move(options));
+    return installed = new host_allocator(std::move(options));
+}
+
+place &pinned_place()
+{
+    return installed->home();
 }
 
 } // namespace mtp::torch

@@ -12,32 +12,6 @@ static thread_local MempoolId_t borrower;
  */
 static thread_local call_stack stack_of_release;
 
-/* The pool asks only the streams that it has by name whether they are capturing. While this exists
- * it does not wait for the device either, if the given stream is. */
-class capture_guard
-{
-  public:
-    capture_guard(const pool &main, cudaStream_t stream)
-        : capture(mtp_python_capture_id(stream)), pool_(main.handle)
-    {
-        if (capture)
-            check(mtpool_capture_gate_close(pool_));
-    }
-
-    capture_guard(const capture_guard &) = delete;
-
-    ~capture_guard()
-    {
-        if (capture)
-            mtpool_capture_gate_open(pool_);
-    }
-
-    const std::uint64_t capture; /* 0 for none */
-
-  private:
-    mtpool *pool_;
-};
-
 static double capacity(c10::DeviceIndex device)
 {
     return static_cast<double>(
@@ -264,21 +238,11 @@ void place::record_use(const void *block, const stream_key &key)
 
 /* ---- Steering ---- */
 
-/* Null unless waiting for this pool's memory may wait for the calling thread's stream. */
-static cudaStream_t current_stream_in_reach(const pool &main)
-{
-    int device = mtp_python_current_device();
-    bool reaches_all = main.home.is_pinned() || main.is_virtual();
-    return device < 0 || (device != main.home.device && !reaches_all)
-               ? nullptr
-               : c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
-}
-
 void place::empty_cache(MempoolId_t id)
 {
     if (!main_)
         return;
-    const capture_guard guard(main_pool(), current_stream_in_reach(main_pool()));
+    const capture_guard guard(main_pool());
     if (events.is_on())
         stack_of_release = events.gather(RecordContext::ALL);
     auto forget = c10::make_scope_exit([] { stack_of_release = nullptr; });

@@ -212,4 +212,33 @@ void pool::trim(std::size_t keep) const
         check(status);
 }
 
+/* ---- Captures ---- */
+
+/* Null unless waiting for this pool's memory may wait for the calling thread's stream. */
+static cudaStream_t current_stream_in_reach(const pool &main)
+{
+    int device = mtp_python_current_device();
+    bool reaches_all = main.home.is_pinned() || main.is_virtual();
+    return device < 0 || (device != main.home.device && !reaches_all)
+               ? nullptr
+               : c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
+}
+
+capture_guard::capture_guard(const pool &main, cudaStream_t stream)
+    : capture(mtp_python_capture_id(stream)), pool_(main.handle)
+{
+    if (capture)
+        check(mtpool_capture_gate_close(pool_));
+}
+
+capture_guard::capture_guard(const pool &main) : capture_guard(main, current_stream_in_reach(main))
+{
+}
+
+capture_guard::~capture_guard()
+{
+    if (capture)
+        mtpool_capture_gate_open(pool_);
+}
+
 } // namespace mtp::torch

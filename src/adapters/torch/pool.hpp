@@ -116,6 +116,23 @@ class pool
     std::shared_ptr<mtpool> owned_; /* last, so that it ends first */
 };
 
+/* A pool asks only the streams that it has by name whether they are capturing. While this exists
+ * it does not wait for the device either, if the given stream is. */
+class capture_guard
+{
+  public:
+    capture_guard(const pool &main, cudaStream_t stream);
+    /* For the calling thread's current stream. */
+    explicit capture_guard(const pool &main);
+    capture_guard(const capture_guard &) = delete;
+    ~capture_guard();
+
+    const std::uint64_t capture; /* 0 for none */
+
+  private:
+    mtpool *pool_;
+};
+
 } // namespace mtp::torch
 
 #endif

@@ -51,6 +51,15 @@ void private_pools::set_never_splits(MempoolId_t id)
     known(id).never_splits = true;
 }
 
+void private_pools::set_asleep(tag_number tag, bool is_asleep)
+{
+    std::lock_guard locked(lock_);
+    if (is_asleep)
+        sleeping_tags_.insert(tag);
+    else
+        sleeping_tags_.erase(tag);
+}
+
 /* ---- Routes ---- */
 
 void private_pools::begin_route(MempoolId_t id, filter accepts)
@@ -92,9 +101,12 @@ std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, const 
     family &wanted = known(id);
     std::size_t chunk_size = wanted.never_splits ? (size + page - 1) / page * page : 0;
     const std::pair index{key, chunk_size};
-    if (!wanted.members.contains(index))
+    if (!wanted.members.contains(index)) {
+        TORCH_CHECK(!sleeping_tags_.contains(tag_of(id)), "mtpool cannot allocate ", size,
+                    " bytes: the memory for them is asleep; wake it first");
         wanted.members.emplace(index,
                                std::make_shared<pool>(main, id, wanted.source, key, chunk_size));
+    }
     return wanted.members[index];
 }
 
@@ -151,6 +163,11 @@ private_pools::pool_list private_pools::pools(MempoolId_t id)
     return select([&](MempoolId_t other, family &) { return other == id || id == MempoolId_t{}; });
 }
 
+private_pools::pool_list private_pools::pools_of_tag(tag_number tag)
+{
+    return select([&](MempoolId_t id, family &) { return tag_of(id) == tag; });
+}
+
 private_pools::pool_list private_pools::lenders()
 {
     return select([](MempoolId_t, family &candidate) { return candidate.lends_on_oom; });
@@ -160,7 +177,8 @@ bool private_pools::sweep(MempoolId_t id)
 {
     release_ended_graphs();
     pool_list ended = select([&](MempoolId_t other, family &candidate) {
-        return !candidate.uses && (other == id || id == MempoolId_t{});
+        return (!candidate.uses || tag_of(other) != untagged) &&
+               (other == id || id == MempoolId_t{});
     });
     for (const auto &member : ended)
         member->trim(0);

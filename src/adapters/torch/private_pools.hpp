@@ -11,10 +11,27 @@
 #include "pool.hpp"
 
 #include <functional>
+#include <set>
 #include <thread>
 
 namespace mtp::torch
 {
+
+/* The tensors of each tag are under an id of their own. Those of graphs and MemPools are untagged.
+ */
+using tag_number = c10::CaptureId_t;
+constexpr tag_number untagged = 0;
+
+/* PyTorch's own ids have 0 in one half, and those of foreign graphs end in 1. */
+inline MempoolId_t id_of_tag(tag_number tag)
+{
+    return {tag, 2};
+}
+
+inline tag_number tag_of(MempoolId_t id)
+{
+    return id == id_of_tag(id.first) ? id.first : untagged;
+}
 
 class private_pools
 {
@@ -43,10 +60,14 @@ class private_pools
     std::shared_ptr<pool> pool_for_capture(pool &main, std::uint64_t capture,
                                            const stream_key &key);
 
+    /* No pool is made for a tag that is asleep, since the new one would be awake. */
+    void set_asleep(tag_number tag, bool is_asleep);
+    pool_list pools_of_tag(tag_number tag);
+
     /* Of one id, or of all. */
     pool_list pools(MempoolId_t id = {});
     pool_list lenders();
-    /* Gives back what ended pools have free. False if there are none. */
+    /* Gives back what ended pools and those of tags have free. False if there are none. */
     bool sweep(MempoolId_t id = {});
 
     bool has_routes() const
@@ -86,6 +107,7 @@ class private_pools
     std::map<MempoolId_t, family> families_;
     std::vector<open_route> routes_;
     std::map<stream_key, foreign_graphs> foreign_graphs_;
+    std::set<tag_number> sleeping_tags_;
     std::atomic<bool> has_routes_{};
 };
 
