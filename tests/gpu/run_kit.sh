@@ -6,7 +6,7 @@
 # REPORT names the report (report.txt here), and PYTHON an interpreter that has PyTorch, transformers
 # and pytest (python3). The status is 0 only if every step passed.
 set -uo pipefail
-STEPS=(machine tests torch torch_speed torch_footprint allocators driver scaling malloc)
+STEPS=(machine tests torch torch_speed torch_footprint torch_sleep allocators driver scaling malloc)
 
 REPORT=$(realpath "${REPORT:-$(dirname "$0")/report.txt}")
 cd "$(dirname "$0")" || exit
@@ -41,6 +41,10 @@ step_torch_speed() {
 
 step_torch_footprint() {
     "$PYTHON" bench/torch/footprint.py
+}
+
+step_torch_sleep() {
+    "$PYTHON" bench/torch/sleep.py
 }
 
 step_allocators() {
