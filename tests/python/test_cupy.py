@@ -238,3 +238,19 @@ def test_pytorch_and_cupy_take_turns_with_the_same_memory(is_default_stream):
             empty(GIB)
             cupy.empty(GIB, numpy.uint8)
     assert before - cupy.cuda.runtime.memGetInfo()[0] <= 1.1 * GIB
+
+
+@pytest.mark.only("mtpool")
+def test_arrays_sleep_with_pytorchs_untagged_tensors():
+    from mtpool.torch import sleep, wake
+
+    empty(1)
+    array = filled(7)
+    sleep()
+    try:
+        assert torch.cuda.memory_reserved() == 0
+        with pytest.raises(RuntimeError, match="asleep"):
+            filled(8)
+    finally:
+        wake()
+    assert (array.get() == 7).all()

@@ -23,6 +23,7 @@ from tensors import (
 )
 from test_captures import ForeignGraph, capture_a_copy
 from test_graphs import capture_copies
+from test_processes import peer
 
 virtual = pytest.mark.only("mtpool")
 
@@ -260,6 +261,20 @@ def test_both_devices_sleep_and_stay_peers():
     assert torch.cuda.memory_reserved(0) == torch.cuda.memory_reserved(1) == 0
     wake()
     assert holds(first.to("cuda:1"), 1) and holds(second.to("cuda:0"), 2)
+
+
+@virtual
+def test_a_shared_tensor_stays_shared():
+    with tag("weights"):
+        shared, other = filled(3 * MIB, 1), filled(100 * MIB, 0)
+    with peer("") as ask:
+        assert ask(shared) == (1, 1)
+        sleep("weights")
+        assert torch.cuda.memory_reserved() < other.numel()
+        assert holds(shared, 99)
+        wake()
+        assert ask(shared.copy_(on_host(3 * MIB, 2))) == (2, 2)
+    torch.cuda.ipc_collect()
 
 
 @virtual
