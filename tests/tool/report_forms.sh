@@ -68,7 +68,7 @@ prometheus_has_the_same_figures() {
     run 0 reporter json+prometheus other
     head -n 1 out | jq -r '.pools[0] | del(.pending_deferred, .pending_in_graphs) | to_entries[] |
         select(.value | type == "number") | "\(.key) \(.value)"' >figures
-    check "$(wc -l <figures) == 20"
+    check "$(wc -l <figures) == 21"
     local key value
     while read -r key value; do
         matches "mtpool_$key(_bytes|_total)?\{pool=\"gpu\",place=\"fake\"\} $value"
