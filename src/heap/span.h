@@ -55,8 +55,9 @@ struct mtp_span {
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
     _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
     _Atomic(struct mtpool_graph_pool *) graph; /* whose chunk or block it is, or NULL */
-    _Atomic uint32_t count;                    /* 0 while unpublished */
-    _Atomic uint32_t generation;               /* moves on when the span is unpublished */
+    _Atomic uint32_t count;       /* 0 while unpublished */
+    _Atomic uint32_t generation;  /* moves on when the span is unpublished */
+    _Atomic uint32_t exported_in; /* one more than the generation at the last mtpool_export() */
     mtp_state own_state;
     _Atomic uint8_t size_class;
 };
