@@ -141,9 +141,8 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     mtpool *pool = &supply->pool;
     pool->slot = role->slot;
     pool->serves_libc = role->serves_libc;
-    if (role->serves_libc)
-        pool->caches.budgets_in_all =
-            max_size(MTP_BUDGETS_A_PROCESSOR * mtp_os_processor_count(), MTP_FEWEST_BUDGETS);
+    if (role->serves_libc) /* only the threads that are running gain from a cache */
+        pool->caches.budgets_in_all = mtp_os_processor_count();
     pool->is_host_memory = kind == &mtp_host_kind;
     pool->is_on_host = pool->is_host_memory || kind == &mtp_host_locked_kind;
     pool->close_place = place->close;

@@ -76,8 +76,6 @@ static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t patien
     uint64_t deadline = 0;
     for (unsigned round = 0; load_relaxed(&arena->word) == word;) {
         mtp_os_back_off(&round);
-        if (round < MTP_ROUNDS_BEFORE_THE_CLOCK)
-            continue;
         uint64_t now = nanoseconds();
         if (deadline && now >= deadline)
             return true;

@@ -36,20 +36,15 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
                                   const struct mtp_shape *shape)
 {
     unsigned misfits = 0;
-    unsigned skipped = 0;
     struct mtp_extent *frontier = NULL;
     for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
-        /* The claim before such a hole offers both. */
-        bool is_offered = mtp_extent_is(extent, MTP_HOLE) &&
-                          mtp_extent_serves(extent->neighbour[MTP_LOW], shape) &&
-                          skipped++ < MTP_OFFERED_HOLES_TO_SKIP;
-        if (!is_offered && offer_fits(extent, shape)) {
+        if (offer_fits(extent, shape)) {
             if (!mtp_extent_is_frontier(extent))
                 return extent;
             if (frontier)
                 break;
             frontier = extent;
-        } else if (!is_offered && misfits++ >= MTP_MISFITS_TO_TRY) {
+        } else if (misfits++ >= MTP_MISFITS_TO_TRY) {
             size_t surely_fits = shape->size + shape->alignment - space->settings.alignment;
             frontier = NULL;
             extent = mtp_index_smallest(index, surely_fits);
@@ -84,18 +79,18 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
 
 /* ---- Further efforts ---- */
 
-/* Runs with large claims are the likeliest. An exhaustive search tries each run only once, from its
- * first claim. */
+/* A request may also take a run of its stream's claims and the holes between them. Runs with large
+ * claims are the likeliest to fit. Each run is tried only once, from its first claim. */
 static bool fit_run(const struct mtp_index *claims, const struct mtp_shape *shape,
-                    enum mtp_effort effort, struct mtp_site *site)
+                    struct mtp_site *site)
 {
     size_t best_size = SIZE_MAX;
-    size_t tries = effort == MTP_EXHAUSTIVE ? MTP_TRIES_BEFORE_FAILING : MTP_RUNS_TO_TRY;
+    size_t tries = MTP_TRIES_BEFORE_FAILING;
     for (struct mtp_extent *claim = mtp_index_largest(claims); claim && tries--;
          claim = mtp_index_previous(claim)) {
         struct mtp_extent *lower = claim->neighbour[MTP_LOW];
         struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : claim;
-        if (effort == MTP_EXHAUSTIVE && mtp_extent_serves(first->neighbour[MTP_LOW], shape))
+        if (mtp_extent_serves(first->neighbour[MTP_LOW], shape))
             continue;
         first = mtp_end_of_run(first, MTP_LOW, shape);
         struct mtp_range run = {mtp_extent_start(first),
@@ -129,9 +124,9 @@ bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum
 {
     if (fit_best(space, shape, site))
         return true;
-    return effort != MTP_AT_HOME &&
-           (fit_run(mtp_space_claims_index(space, shape->claimant), shape, effort, site) ||
-            (effort == MTP_EXHAUSTIVE && fit_by_chance(&space->holes, shape, site)));
+    return effort == MTP_EXHAUSTIVE &&
+           (fit_run(mtp_space_claims_index(space, shape->claimant), shape, site) ||
+            fit_by_chance(&space->holes, shape, site));
 }
 
 /* ---- Sites that may be vacant ---- */

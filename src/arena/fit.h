@@ -13,9 +13,9 @@ struct mtp_shape {
 
 enum mtp_effort {
     MTP_AT_HOME,     /* the best fit in the thread's own arena */
-    MTP_THOROUGH,    /* every arena on its node, and the likeliest runs of claims and holes */
+    MTP_THOROUGH,    /* every arena on its node */
     MTP_ON_ANY_NODE, /* the same on every node */
-    MTP_EXHAUSTIVE,  /* many more runs, and many holes that are long enough, for an aligned one */
+    MTP_EXHAUSTIVE,  /* also runs of claims and holes, and many holes for an aligned one */
 };
 
 /* Whether a request of this shape may take an extent, which may be NULL. */

@@ -27,15 +27,11 @@ enum {
      * up and cached: `make bench-traces`, bytes held, which is nearly flat from 2 to 4. */
     MTP_RETURNS_TO_CACHE = 3,
     /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
-     * may have the budget: `make bench-pool`, medium with `--options cache=8M`. */
+     * may have the budget: tests/pool/thread_cache.test. */
     MTP_REFUSALS_A_FRESH_START = 8192,
     /* Each of a thread's caches grows by this part of its share of what is left, at most:
      * tests/pool/many_caches.test. */
     MTP_GROWTH_STEPS_A_BUDGET = 4,
-    /* Only the threads that are running gain from a cache, so malloc's have this many budgets
-     * between them for each processor: tests/malloc/idle.c. */
-    MTP_BUDGETS_A_PROCESSOR = 1,
-    MTP_FEWEST_BUDGETS = 4,
     /* Under a limit: tests/proofs/stalls.test, fresh pools. */
     MTP_BUDGETS_A_LIMIT = 32,
     MTP_LEAST_LIMITED_BUDGET = 4 << 20,
@@ -59,11 +55,9 @@ enum {
      * a thread that moves. */
     MTP_IDLE_BYTES_A_SHARD = 1 << 20,
     MTP_RECORD_BYTES_A_SHARD = 256 << 10,
-    /* A shard's shelf with this much overflows to the slabs: `make bench-malloc`, RSS of handoff
-     * and trees against the time of bursts. */
+    /* A shard's shelf with this much overflows to the slabs, and a stream's is fenced: `make
+     * bench-malloc`, RSS of handoff and trees against the time of bursts. */
     MTP_BYTES_A_SHELF = 512 << 10,
-    /* A stream's goes behind a fence, so less means more of those: tests/stream/reuse.test. */
-    MTP_BYTES_A_STREAMS_SHELF = 1 << 20,
     MTP_FEWEST_CROWDED_BLOCKS = 128,
     /* A batch of small blocks in no order goes to its slabs: `make bench-malloc`, rebuild. */
     MTP_FEWEST_BLOCKS_TO_SORT = 32,
@@ -88,11 +82,8 @@ enum {
     MTP_STAGGER = 64,
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
-    /* Holes that a claim offers with itself, to pass over: `make bench-traces`, lagging stream. */
-    MTP_OFFERED_HOLES_TO_SKIP = 32,
-    /* Runs of claims and holes to try before the pool grows: the same. */
-    MTP_RUNS_TO_TRY = 64,
-    /* Runs, or holes that may be misaligned, to try once it has run out: `make check-scale`. */
+    /* Runs of claims and holes, or holes that may be misaligned, to try once a pool has run out:
+     * `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
     /* `make check-scale`: preferred blocks. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
@@ -107,7 +98,6 @@ enum {
     MTP_LOPSIDED_DIVISOR = 3,
     MTP_SLEEPERS_TO_LEAVE = 2,
     MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
-    MTP_ROUNDS_BEFORE_THE_CLOCK = 8,
     MTP_CLAIMS_AN_OPERATION = 64,
     /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
      * tests/pool/trim.test. */
@@ -156,6 +146,7 @@ enum {
      */
     MTP_GROWTH_FOR_REUSE = 300000,
     MTP_CHUNK_OVER_FREED = 16,
+    /* Frees count for this much less with each new chunk: tests/pool/filling.test. */
     MTP_FORGETTING_DIVISOR = 4,
     /* For one that only fills it: tests/pool/filling.test. */
     MTP_FILLING_DIVISOR = 32,

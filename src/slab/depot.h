@@ -133,10 +133,10 @@ size_t mtp_depot_take_all(struct mtp_depot *depot, struct mtp_slabs *slabs, unsi
 
 /* Whether a class has more than is worth keeping from the rest of the pool. */
 static inline bool mtp_depot_is_crowded(struct mtp_depot *depot, const struct mtp_slabs *slabs,
-                                        unsigned size_class, size_t most_bytes)
+                                        unsigned size_class)
 {
     size_t bytes = load_relaxed(&depot->shelves[size_class].bytes);
-    return bytes >= most_bytes &&
+    return bytes >= MTP_BYTES_A_SHELF &&
            bytes >= (size_t)MTP_FEWEST_CROWDED_BLOCKS * slabs->map->block_sizes[size_class];
 }
 

@@ -88,7 +88,7 @@ bool mtp_trade_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
 static inline bool is_worth_shelving(struct mtp_slabs *slabs, struct mtp_shard *shard,
                                      unsigned size_class, size_t count)
 {
-    return count > 1 && !mtp_depot_is_crowded(&shard->depot, slabs, size_class, MTP_BYTES_A_SHELF);
+    return count > 1 && !mtp_depot_is_crowded(&shard->depot, slabs, size_class);
 }
 
 /* A depot hands blocks out in the order in which they came, but their slabs sort them. A program

@@ -354,8 +354,7 @@ void mtp_lane_fence_if_due(struct mtp_lane *lane, unsigned size_class)
     size_t reserved = load_relaxed(&lane->lanes->store->reserved);
     bool is_due =
         mtp_class_is_small(size_class)
-            ? mtp_depot_is_crowded(&lane->depot, lane->lanes->slabs, size_class,
-                                   MTP_BYTES_A_STREAMS_SHELF)
+            ? mtp_depot_is_crowded(&lane->depot, lane->lanes->slabs, size_class)
             : load_relaxed(&lane->claims.backlog_bytes) > reserved / MTP_BACKLOG_DIVISOR &&
                   load_relaxed(&lane->claims.backlog_blocks) >= MTP_FEWEST_BLOCKS_A_FENCE;
     if (is_due && mtp_lane_can_fence(lane))

@@ -100,6 +100,18 @@ static void memory_that_is_kept_holds_little_more(void)
     }
 }
 
+static void early_frees_do_not_make_later_chunks_large(void)
+{
+    struct rig rig = rig_open(NULL);
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
+    for (size_t bytes = 16 * MIB; bytes < 4 * GIB; bytes += 16 * MIB) {
+        rig_alloc(&rig, 16 * MIB);
+        if (bytes > 2 * GIB)
+            CHECK_LE(fake_device_bytes(rig.device), bytes + bytes / 10);
+    }
+    rig_close(&rig);
+}
+
 static void sizes_just_under_the_least_chunk_hold_little_more(void)
 {
     struct rig rig = rig_open(NULL);
@@ -173,6 +185,7 @@ static void threads_that_miss_together_add_one_large_chunk(void)
 TAP_MAIN(ON_PLAIN(aligned_buffers_fill_it_too), ON_PLAIN(equal_buffers_fill_a_device_or_a_limit),
          ON_PLAIN(equal_buffers_fill_what_weights_leave),
          ON_PLAIN(memory_that_is_kept_holds_little_more),
+         ON_PLAIN(early_frees_do_not_make_later_chunks_large),
          ON_PLAIN(sizes_just_under_the_least_chunk_hold_little_more),
          ON_PLAIN(one_block_does_not_pin_the_rest_of_a_limit),
          ON_PLAIN(threads_that_miss_together_add_one_large_chunk))

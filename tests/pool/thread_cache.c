@@ -61,6 +61,17 @@ static void the_budget_bounds_what_a_thread_keeps(void)
     rig_close(&rig);
 }
 
+static void a_size_that_is_no_longer_used_gives_up_the_budget(void)
+{
+    struct rig rig = rig_open("cache=1280K,reserve=16M");
+    rig_warm(&rig, MIB);
+    CHECK_EQ(STATS_AT_REST(rig.pool).cached, MIB);
+    for (int round = 0; round < 20000; round++)
+        CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, MIB / 2)));
+    CHECK_EQ(STATS_AT_REST(rig.pool).cached, MIB / 2);
+    rig_close(&rig);
+}
+
 static void caches_can_be_turned_off_and_on(void)
 {
     struct rig rig = rig_open("cache=0");
@@ -106,7 +117,8 @@ static void blocks_travel_back_from_consumer_to_producer(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_FAKES(a_hit_makes_no_driver_call), ON_GPUS(a_hit_makes_no_driver_call),
+TAP_MAIN(ON_PLAIN(a_size_that_is_no_longer_used_gives_up_the_budget),
+         ON_FAKES(a_hit_makes_no_driver_call), ON_GPUS(a_hit_makes_no_driver_call),
          TAP_CASE(a_hit_makes_no_system_call),
          ON_MEMORIES(a_large_block_asked_for_once_is_exact_and_not_cached),
          ON_MEMORIES(the_budget_bounds_what_a_thread_keeps),
