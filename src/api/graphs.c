@@ -7,9 +7,6 @@
 
 #include <string.h>
 
-/* A graph pool's private pool sizes its chunks as the parent does. */
-static const enum mtp_option inherited_options[] = {MTP_GROWTH, MTP_MIN_CHUNK, MTP_MAX_OVERHEAD};
-
 static mtpool_status check_graph(const mtpool_graph_pool *graph)
 {
     return mtp_graph_is_alive(graph)
@@ -28,8 +25,6 @@ static mtpool_status create_graph(mtpool *parent, mtpool_graph_pool **created)
     place.backend.alignment = parent->alignment;
     struct mtp_options options = mtp_default_options;
     strcpy(options.name, "graph pool");
-    for (size_t i = 0; i < countof(inherited_options); i++)
-        options.values[inherited_options[i]] = mtp_option(parent, inherited_options[i]);
     mtpool_status status = mtp_pool_create_on(&place, &options, &graph->private_pool);
     if (status != MTPOOL_OK) {
         mtp_meta_free(&parent->meta, graph, sizeof *graph);
@@ -70,7 +65,8 @@ static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *gra
     if (status != MTPOOL_OK)
         return status;
 
-    /* The last chance to bring deferred frees back, and to fence a device's default stream. */
+    /* Once the gate is closed, nobody may synchronize or fence a device's default stream. So this
+     * is the last chance to bring back the blocks that wait for either. */
     if (mtp_option(mtp_pool_of(lane), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
         mtp_lanes_backlog_is_due(&lane->lanes->plain))
         mtp_lanes_wait_for_device(lane->lanes, MTP_NEVER);
@@ -112,10 +108,9 @@ mtpool_status mtpool_capture_end(mtpool_stream *stream)
         mtp_graph_end_capture(lane);
         mtp_stream_allow_caches(lane);
         mtp_capture_gates_open(lane->gates_closed);
-        /* A fence that is recorded now will have passed when the next capture needs the blocks. */
+        /* Fence the waiting blocks now, so that they may be ready when the next capture begins. */
         if (!mtp_inbox_is_empty(&capture->graph->waiting_blocks))
-            mtp_lane_advance(&lane->lanes->deferred, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE,
-                             &(struct mtp_poll_result){0});
+            mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is not capturing");
     }

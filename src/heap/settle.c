@@ -1,4 +1,4 @@
-/* Passing on the claims whose epochs are done, and catching up in arenas that were stalled. */
+/* Freeing the claims whose epochs are done, and catching up in arenas that were stalled. */
 #include "chunk/transit.h"
 #include "heap/arenas.h"
 

@@ -83,7 +83,6 @@ static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena
     struct mtp_span *span = mtp_heap_take_site(heap, arena, insistence, choose_backed, &wish);
     if (!span)
         return NULL;
-    /* Of the shape's two claimants, this is the one whose claims nobody else gets. */
     span->claimant = span->claimant ? wish.shape->claimant : NULL;
     mtp_chunk_warm(span->chunk, mtp_span_range(span));
     return span;

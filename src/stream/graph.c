@@ -5,7 +5,8 @@ struct mtp_graph_ref mtp_graph_capturing(struct mtp_lane *lane)
     struct mtp_capture *capture = atomic_load(&lane->capture);
     if (!capture)
         return (struct mtp_graph_ref){0};
-    /* If the graph pool has been destroyed just now, this names the life that has ended. */
+    /* This rounds down to an odd number. So if the graph pool has been destroyed just now, the
+     * reference is to the destroyed one, and matches no later generation. */
     uint64_t generation = (atomic_load(&capture->graph->generation) - 1) | 1;
     return (struct mtp_graph_ref){capture->graph, generation};
 }

@@ -40,10 +40,12 @@ struct mtpool_graph_pool {
     struct mtp_inbox waiters;
 
     /* Freed blocks of the private pool. Those in the first list serve later captures once the
-     * device has finished with them, and those in the second serve none. */
+     * epoch that their span names is done, and those in the second serve none. */
     struct mtp_inbox waiting_blocks;
     struct mtp_inbox retired_blocks;
-    _Atomic bool has_unrecorded_use; /* by another graph pool, for lack of metadata */
+
+    /* Another graph pool has used one of its blocks, and there was no metadata to record that. */
+    _Atomic bool has_unrecorded_use;
 };
 
 /* Refers to a graph pool, but not to a later one that has the same address. */

@@ -4,18 +4,21 @@
 #include "stream/ticket.h"
 #include "supply/grow.h"
 #include "supply/placement.h"
+#include "supply/pressure.h"
 #include "supply/release.h"
 #include "supply/shortage.h"
 #include "supply/steps.h"
+
+/* A private pool sizes its chunks as its parent does. */
+static const enum mtp_option inherited_options[] = {MTP_GROWTH, MTP_MIN_CHUNK, MTP_MAX_OVERHEAD};
 
 static mtpool *parent_of(const mtpool_graph_pool *graph)
 {
     return container_of(graph->lanes, mtpool, lanes);
 }
 
-/* The parent's block that the private pool has as the chunk around this address. Its state is
- * free, so no call of the program's can mistake it for the block that starts at the same address.
- */
+/* Finds the parent's block that serves as the private pool's chunk around an address. Such a block
+ * is marked as free, so a call from the program cannot mistake it for the first block inside it. */
 static struct mtp_block parent_block_around(const mtpool_graph_pool *graph, uintptr_t address)
 {
     struct mtp_block block;
@@ -23,6 +26,36 @@ static struct mtp_block parent_block_around(const mtpool_graph_pool *graph, uint
     MTP_ASSERT(found && mtp_graph_of_block(&block) == graph);
     (void)found;
     return block;
+}
+
+/* ---- The parent's figures ---- */
+
+/* The parent counts a whole chunk as a live block. These move the bytes that are not in a live
+ * block of the private pool from `allocated` to `pending`, and keep them out of the peak. */
+static void count_as_free(mtpool_graph_pool *graph, const struct mtp_span *span)
+{
+    add_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    mtp_gauge_subtract(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
+}
+
+static void count_as_live(mtpool_graph_pool *graph, const struct mtp_span *span)
+{
+    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    mtp_gauge_add(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
+}
+
+/* This comes before the parent publishes the span, which could otherwise set a new peak. */
+static void adopt_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
+{
+    store_release(&span->graph, graph);
+    count_as_free(graph, span);
+}
+
+static void disown_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
+{
+    store_release(&span->graph, NULL);
+    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    mtp_gauge_restore(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
 }
 
 /* ---- The private pool's back end ---- */
@@ -33,10 +66,8 @@ static MTP_THREAD_LOCAL struct mtp_span *next_chunk;
 
 static mtpool_status take_next_chunk(void *context, size_t size, void **base)
 {
-    mtpool_graph_pool *graph = context;
-    MTP_ASSERT(next_chunk && next_chunk->size == size);
-    store_release(&next_chunk->graph, graph);
-    add_relaxed(&graph->lanes->free_bytes_in_graphs, size);
+    MTP_ASSERT(next_chunk && next_chunk->size == size &&
+               load_relaxed(&next_chunk->graph) == context);
     *base = (void *)next_chunk->base;
     next_chunk = NULL;
     return MTPOOL_OK;
@@ -45,11 +76,11 @@ static mtpool_status take_next_chunk(void *context, size_t size, void **base)
 /* Replays may still be running, so this is a deferred free. */
 static mtpool_status return_chunk(void *context, void *base, size_t size)
 {
+    (void)size;
     mtpool_graph_pool *graph = context;
     struct mtp_lanes *lanes = graph->lanes;
     struct mtp_block block = parent_block_around(graph, (uintptr_t)base);
-    store_release(&block.span->graph, NULL);
-    sub_relaxed(&lanes->free_bytes_in_graphs, size);
+    disown_chunk(graph, block.span);
     mtp_traffic_note_free(&lanes->store->traffic);
     if (atomic_load(&graph->has_unrecorded_use))
         mtp_ticket_strand_block(lanes, &block);
@@ -73,37 +104,72 @@ static struct mtp_span *take_from_parent(struct mtp_request request, size_t size
     return request.span || mtp_supply(&request) ? request.span : NULL;
 }
 
-static void explain_lack_of_metadata(const struct mtp_request *request)
+/* The parent aligns the chunk for the request, so it needs no slack for that. */
+static size_t ample_chunk_size(struct mtp_request own)
 {
-    mtp_explain_shortage(request, MTPOOL_OUT_OF_MEMORY, false);
+    own.shape.alignment = own.pool->alignment;
+    return align_down(mtp_next_chunk_size(&own), own.pool->alignment);
 }
 
-/* Adds a chunk and takes the block from it. A chunk with room to spare is not worth a wait. */
-static bool grow(const struct mtp_request *request, struct mtp_request *own)
+/* Adds a chunk and takes the block from it. It first asks for a chunk with room to spare, but does
+ * not wait for one. A failure becomes the thread's last error, and is not counted. */
+static bool grow(mtpool_graph_pool *graph, struct mtp_request request, struct mtp_request *own)
 {
-    mtpool *parent = request->pool;
-    size_t least = request->exact.size;
-    size_t ample = request->is_direct ? least : mtp_next_chunk_size(own);
+    mtpool *parent = request.pool;
+    request.flags |= MTP_SPECULATIVE;
+    size_t least = request.exact.size;
+    size_t ample = request.is_direct ? least : ample_chunk_size(*own);
     struct mtp_span *span =
-        ample > least
-            ? take_from_parent(*request, ample, MTPOOL_NO_WAIT | MTP_SPECULATIVE | MTP_SILENT)
-            : NULL;
-    if (!span && !(span = take_from_parent(*request, least, 0)))
+        ample > least ? take_from_parent(request, ample, MTPOOL_NO_WAIT | MTP_SILENT) : NULL;
+    if (!span && !(span = take_from_parent(request, least, 0)))
         return false;
 
+    adopt_chunk(graph, span);
     if (mtp_block_publish(&parent->store.map, &parent->meta, span, MTP_NO_CLASS)) {
         store_relaxed(&span->own_state, MTP_STATE_FREE);
         next_chunk = span;
         if (mtp_grow_by(own, span->size) == MTPOOL_OK)
             return true;
-        if (next_chunk)
+        if (next_chunk) { /* otherwise the private pool has already returned it */
+            disown_chunk(graph, span);
             mtp_lane_give_span(&parent->lanes.plain, span);
+        }
         next_chunk = NULL;
     } else {
+        disown_chunk(graph, span);
         mtp_heap_give(mtp_heap_of(span), span, NULL);
     }
-    explain_lack_of_metadata(request);
+    mtp_explain_shortage(&request, MTPOOL_OUT_OF_MEMORY, false);
     return false;
+}
+
+static bool take_free_span(struct mtp_request *own)
+{
+    if (!own->is_direct)
+        own->span = mtp_heap_take(own->heap, &own->shape, MTP_EXHAUSTIVE);
+    return own->span != NULL;
+}
+
+/* The parent cannot see what the pressure callback or another thread frees in the private pool. So
+ * the callback is called from here, and the private pool is searched again after each failure. */
+static bool grow_under_pressure(mtpool_graph_pool *graph, const struct mtp_request *request,
+                                struct mtp_request *own)
+{
+    struct mtp_last_error earlier;
+    mtp_save_last_error(&earlier);
+    for (unsigned attempt = 0; !grow(graph, *request, own) && !take_free_span(own); attempt++) {
+        struct mtp_last_error failure;
+        mtp_save_last_error(&failure);
+        if (!mtp_report_pressure(request, failure.status, attempt)) {
+            add_relaxed(&request->pool->failed_allocs, !(request->flags & MTP_SPECULATIVE));
+            mtp_restore_last_error(&failure);
+            return false;
+        }
+        if (take_free_span(own))
+            break;
+    }
+    mtp_restore_last_error(&earlier);
+    return true;
 }
 
 struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request *request,
@@ -116,26 +182,26 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
     request->size_class = MTP_NO_CLASS;
     struct mtp_request own = {.pool = pool,
                               .source = &pool->lanes.plain,
+                              .is_direct = request->is_direct,
                               .heap = mtp_pool_heap(pool),
                               .exact = request->exact};
     own.exact.claimant = &capture->claims;
     own.shape = own.exact;
-    if (!preferred || !mtp_take_preferred(&own, preferred))
-        own.span = mtp_heap_take(own.heap, &own.shape, MTP_EXHAUSTIVE);
-    if (!own.span && !grow(request, &own))
+    if (!(preferred && mtp_take_preferred(&own, preferred)) && !take_free_span(&own) &&
+        !grow_under_pressure(graph, request, &own))
         return NULL;
 
     struct mtp_span *span = own.span;
     store_release(&span->graph, graph);
     if (!mtp_block_publish(graph->private_map, &pool->meta, span, MTP_NO_CLASS)) {
         mtp_heap_give(own.heap, span, &capture->claims);
-        explain_lack_of_metadata(request);
+        mtp_explain_shortage(request, MTPOOL_OUT_OF_MEMORY, false);
         return NULL;
     }
-    /* These two tell its free which capture it was allocated in. */
+    /* When the block is freed, these two say which capture allocated it. */
     span->claimant = &capture->claims;
     span->epoch = atomic_load(&capture->claims.open_epoch);
-    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    count_as_live(graph, span);
     return span;
 }
 
@@ -149,13 +215,15 @@ static bool is_in_blocks_capture(struct mtp_lane *lane, const struct mtp_span *s
            span->epoch == atomic_load(&capture->claims.open_epoch);
 }
 
-/* A use by another graph pool is recorded on the whole chunk, since it outlasts this graph pool. */
-static bool record_use_by_other_graph(struct mtp_lane *lane, const struct mtp_span *span)
+/* The other graph pool may outlast this one, so its use goes on the ticket of the whole chunk. The
+ * block has no ticket, and its `detail` says only that there has been such a use. */
+static bool record_use_by_other_graph(struct mtp_lane *lane, struct mtp_span *span)
 {
     mtpool_graph_pool *graph = load_relaxed(&span->graph);
     mtpool_graph_pool *user = mtp_graph_capturing(lane).graph;
     if (!user || user == graph)
         return true;
+    atomic_store(&span->detail, user);
     struct mtp_block chunk = parent_block_around(graph, span->base);
     return mtp_ticket_add_use(lane, &chunk);
 }
@@ -169,19 +237,30 @@ bool mtp_graph_record_use(struct mtp_lane *lane, struct mtp_span *span)
 
 static bool may_serve_another_capture(mtpool_graph_pool *graph, const struct mtp_span *span)
 {
-    struct mtp_block chunk = parent_block_around(graph, span->base);
     return !(graph->lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS) &&
-           !(atomic_load(chunk.state) & MTP_STATE_HAS_USES) &&
-           !atomic_load(&graph->has_unrecorded_use);
+           !atomic_load(&span->detail);
 }
 
-/* The block counts as one of the parent's deferred frees, so the same fence or synchronize that
- * ends their epoch ends its wait. The order is that of mtp_claimant_join_open_epoch(). */
-static void wait_for_device(mtpool_graph_pool *graph, struct mtp_span *span)
+/* Chooses the lane whose work a freed block must wait for. Nothing lists the block's users, so with
+ * more than one it waits for the whole device. So does a block of a stream that keeps its blocks,
+ * since no fence ends that stream's epochs. */
+static struct mtp_lane *lane_to_wait_for(struct mtp_lane *freeing, unsigned state)
 {
-    struct mtp_claimant *deferred = &graph->lanes->deferred.claims;
-    span->epoch = atomic_load(&deferred->open_epoch);
-    mtp_claimant_note_given(deferred, 1, span->size);
+    bool is_only_user = mtp_lane_is_plain(freeing) ? !(state & MTP_STATE_HAS_USES)
+                                                   : state == load_relaxed(&freeing->tag);
+    return is_only_user && !mtp_lane_keeps_blocks(freeing) ? freeing : &freeing->lanes->deferred;
+}
+
+/* The block joins the open epoch of one of the parent's lanes, so the fence or synchronize that
+ * ends that epoch also ends its wait. As in mtp_claimant_join_open_epoch(), the epoch is read
+ * before the lane is marked as unfenced. */
+static void wait_for_lane(mtpool_graph_pool *graph, struct mtp_span *span, struct mtp_lane *lane)
+{
+    span->claimant = mtp_lane_claimant(lane);
+    if (span->claimant) {
+        span->epoch = atomic_load(&span->claimant->open_epoch);
+        mtp_claimant_note_given(span->claimant, 1, span->size);
+    }
     mtp_inbox_push(&graph->waiting_blocks, &span->link);
 }
 
@@ -198,9 +277,9 @@ void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span)
     mtpool_graph_pool *graph = load_relaxed(&span->graph);
     if (!record_use_by_other_graph(lane, span))
         atomic_store(&graph->has_unrecorded_use, true);
-    bool has_other_users = atomic_exchange(&span->own_state, MTP_STATE_FREE) & MTP_STATE_HAS_USES;
+    unsigned state = atomic_exchange(&span->own_state, MTP_STATE_FREE);
     mtp_block_unpublish(graph->private_map, span);
-    add_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
+    count_as_free(graph, span);
 
     unsigned side = mtp_grace_enter(&graph->frees);
     bool is_alive = mtp_graph_is_alive(graph);
@@ -210,12 +289,12 @@ void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span)
         release_empty_chunks(graph);
     } else if (!may_serve_another_capture(graph, span)) {
         mtp_inbox_push(&graph->retired_blocks, &span->link);
-    } else if (!has_other_users && is_in_blocks_capture(lane, span)) {
+    } else if (!(state & MTP_STATE_HAS_USES) && is_in_blocks_capture(lane, span)) {
         /* If the capture ends first, a later one inherits the claim. That is safe, because only
          * captured work has used the block. */
         mtp_heap_give(mtp_heap_of(span), span, span->claimant);
     } else {
-        wait_for_device(graph, span);
+        wait_for_lane(graph, span, lane_to_wait_for(lane, state));
     }
     mtp_grace_leave(&graph->frees, side);
 }
@@ -232,12 +311,12 @@ void mtp_graphs_release_destroyed(struct mtp_lanes *lanes)
 
 /* ---- Captures ---- */
 
-static void give_back_blocks(mtpool_graph_pool *graph, struct mtp_inbox *list, bool only_finished)
+static void give_back_blocks(struct mtp_inbox *list, bool only_finished)
 {
     struct mtp_link *blocks = mtp_inbox_take_all(list);
     for (struct mtp_link *link; (link = mtp_list_pop(&blocks));) {
         struct mtp_span *span = container_of(link, struct mtp_span, link);
-        if (only_finished && !mtp_epoch_is_done(&graph->lanes->deferred.claims, span->epoch))
+        if (only_finished && span->claimant && !mtp_epoch_is_done(span->claimant, span->epoch))
             mtp_inbox_push(list, link);
         else
             mtp_heap_give(mtp_heap_of(span), span, NULL);
@@ -263,7 +342,7 @@ bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
     }
     mtp_list_push(&graph->used_captures, &capture->link);
     if (graph->open_captures++ == 0)
-        give_back_blocks(graph, &graph->waiting_blocks, true);
+        give_back_blocks(&graph->waiting_blocks, true);
     mtp_lock_until(&lane->lock, MTP_NEVER); /* waits out a fence that is being recorded */
     atomic_store(&lane->capture, capture);
     mtp_unlock(&lane->lock);
@@ -302,9 +381,13 @@ void mtp_graph_start(mtpool_graph_pool *graph)
     MTP_ASSERT(!mtp_graph_is_alive(graph));
     atomic_fetch_add(&graph->lanes->live_graphs, 1);
     atomic_fetch_add(&graph->generation, 1);
-    /* The last free of its earlier life must not release the chunks of this one. */
+    /* A free may still be releasing the chunks of the graph pool that was destroyed. It must finish
+     * before the new one gets any. */
     mtp_grace_await(&graph->frees, MTP_NEVER);
     atomic_store(&graph->has_unrecorded_use, false);
+    for (size_t i = 0; i < countof(inherited_options); i++)
+        store_relaxed(&graph->private_pool->options[inherited_options[i]],
+                      mtp_option(parent_of(graph), inherited_options[i]));
 }
 
 void mtp_graph_destroy(mtpool_graph_pool *graph)
@@ -312,8 +395,8 @@ void mtp_graph_destroy(mtpool_graph_pool *graph)
     MTP_ASSERT(mtp_graph_is_alive(graph) && !graph->open_captures);
     atomic_fetch_add(&graph->generation, 1);
     mtp_grace_await(&graph->frees, MTP_NEVER);
-    give_back_blocks(graph, &graph->waiting_blocks, false);
-    give_back_blocks(graph, &graph->retired_blocks, false);
+    give_back_blocks(&graph->waiting_blocks, false);
+    give_back_blocks(&graph->retired_blocks, false);
     for (struct mtp_link *link = graph->spare_captures; link; link = link->next)
         give_up_claims(container_of(link, struct mtp_capture, link));
     release_empty_chunks(graph);

@@ -6,8 +6,10 @@
  *
  *   freed by the only stream that has used it, in the capture that allocated it:
  *       to that stream at once, and to all when the last stream has ended the capture
- *   used by another graph pool's capture, or memory that the CPU can write:
+ *   used by another graph pool's capture, above direct_above, or memory that the CPU can write:
  *       never
+ *   freed later, by the only stream that has used it:
+ *       to the first capture that begins after that stream has finished its earlier work
  *   any other:
  *       to the first capture that begins after the device has finished its earlier work
  *
@@ -25,7 +27,7 @@ extern const mtpool_backend mtp_graph_backend;
 
 /* ---- Blocks ---- */
 
-/* Serves a request, drawn up for the parent's plain lane, for a stream that is capturing. It gives
+/* Allocates for a stream that is capturing. The request must name the parent's plain lane. It gives
  * a published span whose state is still free, or NULL after reporting the failure. */
 struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request *request,
                                  const void *preferred);
@@ -33,7 +35,8 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
 /* Notes that a stream uses a live block of a graph pool. False for lack of metadata. */
 bool mtp_graph_record_use(struct mtp_lane *lane, struct mtp_span *span);
 
-/* It cannot fail, never waits, and makes no call to the parent's back end. */
+/* It cannot fail, and makes no call to the parent's back end. It waits only where an allocation
+ * would, for a stalled holder of a large arena, and only once the graph pool is destroyed. */
 void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span);
 
 /* Returns the empty chunks of destroyed graph pools. Their last free does that too, but may have

@@ -47,11 +47,22 @@ static mtpool_status reserve_range(mtpool *pool, const struct mtp_shape *shape,
     }
 }
 
-size_t mtp_next_chunk_size(const struct mtp_request *request)
+/* The caller has the lock for growth. */
+static size_t next_chunk_size(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     return mtp_chunk_size(pool, request->heap, &request->shape,
                           &mtp_supply_of(pool)->growth.histories[request->heap->number]);
+}
+
+size_t mtp_next_chunk_size(const struct mtp_request *request)
+{
+    struct mtp_lock *lock = &mtp_supply_of(request->pool)->growth.lock;
+    if (!mtp_try_lock(lock))
+        return mtp_exact_chunk_size(request->pool, &request->shape);
+    size_t size = next_chunk_size(request);
+    mtp_unlock(lock);
+    return size;
 }
 
 /* Going straight from a refusal to the exact size would fill the end of a device with slivers, one
@@ -62,7 +73,7 @@ static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum a
     mtpool *pool = request->pool;
     const struct mtp_shape *shape = &request->shape;
     size_t least = mtp_exact_chunk_size(pool, shape);
-    size_t size = appetite == FOR_LATER ? mtp_next_chunk_size(request) : least;
+    size_t size = appetite == FOR_LATER ? next_chunk_size(request) : least;
     for (;; size = mtp_chunk_size_within(pool, shape, size / 4)) {
         mtpool_status status = mtp_store_alloc(&pool->store, size, MTP_CHUNK_SHARED, chunk);
         if (!mtp_is_shortage(status) || size == least)
@@ -232,7 +243,8 @@ mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
     struct mtp_transit transit;
     mtp_transit_begin(store, &transit);
     struct mtp_chunk *chunk;
-    mtpool_status status = mtp_store_alloc(store, size, MTP_CHUNK_SHARED, &chunk);
+    mtpool_status status = mtp_store_alloc(
+        store, size, request->is_direct ? MTP_CHUNK_DIRECT : MTP_CHUNK_SHARED, &chunk);
     if (status == MTPOOL_OK) {
         const struct mtp_lease_terms terms = terms_for(request, NO_MORE);
         struct mtp_lease lease;

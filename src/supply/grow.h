@@ -24,7 +24,8 @@ mtpool_status mtp_take_reserve(mtpool *pool, size_t size);
 
 size_t mtp_bytes_ever_added(mtpool *pool);
 
-/* The size of the plain chunk that the pool would like to add for a request. */
+/* The size of the plain chunk that the pool would like to add for a request. While another
+ * thread is working that out, it is just what the request needs. */
 size_t mtp_next_chunk_size(const struct mtp_request *request);
 /* Adds a plain chunk of exactly this size, in which the request must fit, and serves it there. */
 mtpool_status mtp_grow_by(struct mtp_request *request, size_t size);

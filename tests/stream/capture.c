@@ -286,6 +286,162 @@ static void a_block_that_another_graph_pool_uses_outlasts_its_own(void)
     }
 }
 
+static void an_output_serves_a_later_capture_without_a_synchronize(void)
+{
+    const size_t size = 6 * MIB;
+    struct rig rig = rig_open("limit=8M");
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    void *output = alloc_in_new_capture(&lane, graph_pool, size);
+    fake_stream_hold(lane.native);
+    fake_stream_launch(lane.native, output, size);
+    CHECK_OK(mtpool_free(rig.pool, output));
+    begin(&lane, graph_pool);
+    CHECK(!mtpool_alloc_with(rig.pool, size,
+                             REQUEST(.stream = lane.stream, .flags = MTPOOL_NO_WAIT)));
+    end(&lane);
+    fake_stream_release(lane.native);
+    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+    CHECK_OK(mtpool_free_idle(rig.pool, output));
+    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+    CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
+    rig_close(&rig);
+}
+
+static void a_block_that_another_graph_pool_uses_does_not_hold_up_its_neighbours(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *producer = MUST(mtpool_graph_pool_create(rig.pool));
+    void *output = alloc_in_new_capture(&lane, producer, SMALL);
+    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+    CHECK_OK(mtpool_record_use(lane.stream, output));
+    end(&lane);
+    begin(&lane, producer);
+    void *scratch = captured_alloc(&lane, SMALL);
+    CHECK_OK(mtpool_free(rig.pool, scratch));
+    CHECK(captured_alloc(&lane, SMALL) == scratch);
+    end(&lane);
+    rig_close(&rig);
+}
+
+static void the_peak_counts_blocks_and_not_the_chunks_around_them(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    for (int round = 0; round < 3; round++) {
+        mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+        CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&lane, graph_pool, SMALL)));
+        CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, SMALL);
+        CHECK_OK(mtpool_reset_peaks(rig.pool));
+        CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, 0);
+        CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    }
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 4 * MIB)));
+    CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, 4 * MIB);
+    rig_close(&rig);
+}
+
+static int free_under_pressure(void *context, const mtpool_pressure *pressure)
+{
+    void **block = context;
+    bool has_block = *block != NULL;
+    CHECK_OK(mtpool_free(pressure->pool, *block));
+    *block = NULL;
+    return has_block;
+}
+
+static void a_capture_gets_what_the_pressure_callback_frees(void)
+{
+    struct rig rig = rig_open("limit=8M");
+    struct lane lane = lane_open(&rig);
+    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+    void *garbage = captured_alloc(&lane, POOL_SIZE);
+    CHECK_OK(mtpool_on_pressure(rig.pool, free_under_pressure, &garbage));
+    CHECK_FAILS(mtpool_capture_end(NULL), MTPOOL_INVALID_ARGUMENT, "");
+    captured_alloc(&lane, POOL_SIZE);
+    CHECK_EQ(mtpool_last_status(), MTPOOL_INVALID_ARGUMENT);
+    CHECK_EQ(stats_of(rig.pool).failed_allocs, 0);
+    CHECK_NULL(mtpool_alloc_async(lane.stream, LARGE), MTPOOL_LIMIT_EXCEEDED, "limit");
+    CHECK_EQ(stats_of(rig.pool).failed_allocs, 1);
+    end(&lane);
+    rig_close(&rig);
+}
+
+static void a_direct_block_shares_its_chunk_with_no_other(void)
+{
+    struct rig rig = rig_open("direct_above=512K");
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    begin(&lane, graph_pool);
+    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&lane, POOL_SIZE)));
+    void *blocks[] = {captured_alloc(&lane, SMALL), captured_alloc(&lane, LARGE)};
+    end(&lane);
+    mtpool_block_info small;
+    mtpool_block_info direct;
+    CHECK_OK(mtpool_query(rig.pool, blocks[0], &small, sizeof small));
+    CHECK_OK(mtpool_query(rig.pool, blocks[1], &direct, sizeof direct));
+    CHECK(small.chunk_base != direct.chunk_base);
+    CHECK_OK(mtpool_free(rig.pool, blocks[1]));
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    CHECK_OK(mtpool_trim(rig.pool, 0));
+    CHECK_LE(STATS_AT_REST(rig.pool).reserved, GRANULE);
+    rig_close(&rig);
+}
+
+static void a_graph_pools_chunks_keep_the_pools_alignment(void)
+{
+    struct rig rig = rig_open("alignment=4M,growth=0.5,min_chunk=6M");
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    for (int round = 0; round < 4; round++) {
+        CHECK_EQ((uintptr_t)alloc_in_new_capture(&lane, graph_pool, SMALL) % (4 * MIB), 0);
+        CHECK_EQ((uintptr_t)rig_alloc(&rig, SMALL) % (4 * MIB), 0);
+    }
+    STATS_AT_REST(rig.pool);
+    rig_close(&rig);
+}
+
+static void an_aligned_block_needs_no_larger_chunk(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+    void *block = MUST(
+        mtpool_alloc_with(rig.pool, GRANULE, REQUEST(.stream = lane.stream, .alignment = GRANULE)));
+    end(&lane);
+    CHECK_EQ((uintptr_t)block % GRANULE, 0);
+    CHECK_EQ(STATS_AT_REST(rig.pool).pending, 0);
+    rig_close(&rig);
+}
+
+static void a_new_graph_pool_follows_the_current_options(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    CHECK_OK(mtpool_graph_pool_destroy(MUST(mtpool_graph_pool_create(rig.pool))));
+    CHECK_OK(mtpool_configure(rig.pool, "max_overhead=0"));
+    alloc_in_new_capture(&lane, MUST(mtpool_graph_pool_create(rig.pool)), SMALL);
+    CHECK_EQ(STATS_AT_REST(rig.pool).pending, 0);
+    rig_close(&rig);
+}
+
+static void a_private_pool_can_have_graph_pools(void)
+{
+    struct rig parent = rig_open("limit=8M");
+    struct rig rig = parent;
+    rig.pool = MUST(mtpool_create_private(parent.pool, NULL, NULL, NULL));
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    void *block = alloc_in_new_capture(&lane, graph_pool, LARGE);
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, LARGE);
+    CHECK_OK(mtpool_free(rig.pool, block));
+    check_kept(&lane, &block, 1, LARGE);
+    CHECK_OK(mtpool_destroy(rig.pool));
+    rig_check_all_available(&parent, LARGE, 0);
+    rig_close(&parent);
+}
+
 struct handover {
     struct rig rig;
     _Atomic(void *) output;
@@ -326,6 +482,35 @@ static void graph_pools_end_amid_frees(void)
     CHECK_EQ(STATS_AT_REST(handover.rig.pool).reserved, 0);
     CHECK_LE(stats_of(handover.rig.pool).metadata, 8 * MIB);
     rig_close(&handover.rig);
+}
+
+struct branches {
+    struct lane lanes[2];
+    struct live_set blocks;
+};
+
+static void fill_a_branch(void *context, size_t index)
+{
+    struct branches *branches = context;
+    for (int round = 0; round < 200; round++)
+        live_set_add(&branches->blocks, captured_alloc(&branches->lanes[index], LARGE), LARGE);
+}
+
+/* Under ThreadSanitizer this also shows that they do not both write the history of growth. */
+static void two_threads_grow_one_graph_pool(void)
+{
+    struct rig rig = rig_open(NULL);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    static struct branches branches = {.blocks = LIVE_SET_INIT}; /* never emptied, yet no leak */
+    for (size_t i = 0; i < COUNT_OF(branches.lanes); i++) {
+        branches.lanes[i] = lane_open(&rig);
+        begin(&branches.lanes[i], graph_pool);
+    }
+    run_threads(COUNT_OF(branches.lanes), fill_a_branch, &branches);
+    for (size_t i = 0; i < COUNT_OF(branches.lanes); i++)
+        end(&branches.lanes[i]);
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 400 * LARGE);
+    rig_close(&rig);
 }
 
 static void no_pool_synchronizes_during_a_capture(void)
@@ -412,5 +597,14 @@ TAP_MAIN(ON_GPUS(blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it),
          ON_GPUS(an_output_serves_a_later_capture_once_its_readers_have_finished),
          ON_FENCES_ONLY(an_output_serves_a_later_capture_once_its_readers_have_finished),
          ON_DEVICES(a_block_that_another_graph_pool_uses_outlasts_its_own),
+         ON_GPUS(an_output_serves_a_later_capture_without_a_synchronize),
+         ON_GPUS(a_block_that_another_graph_pool_uses_does_not_hold_up_its_neighbours),
+         ON_GPUS(the_peak_counts_blocks_and_not_the_chunks_around_them),
+         ON_GPUS(a_capture_gets_what_the_pressure_callback_frees),
+         ON_GPUS(a_direct_block_shares_its_chunk_with_no_other),
+         ON_GPUS(a_graph_pools_chunks_keep_the_pools_alignment),
+         ON_GPUS(an_aligned_block_needs_no_larger_chunk),
+         ON_GPUS(a_new_graph_pool_follows_the_current_options),
+         ON_GPUS(a_private_pool_can_have_graph_pools), ON_GPUS(two_threads_grow_one_graph_pool),
          ON_GPUS(graph_pools_end_amid_frees), ON_GPUS(no_pool_synchronizes_during_a_capture),
          ON_GPUS(captures_begin_amid_trims), ON_GPUS(calls_out_of_order_are_refused))
