@@ -6,6 +6,8 @@
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define POOL_SIZE (8 * MIB)
 
@@ -193,7 +195,9 @@ static void a_destroyed_graph_pool_keeps_only_the_chunks_of_its_live_blocks(void
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_LE(STATS_AT_REST(rig.pool).reserved, GRANULE);
     CHECK_EQ(STATS_AT_REST(rig.pool).allocated, SMALL);
+    uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
     CHECK_OK(mtpool_free_idle(rig.pool, output));
+    CHECK_EQ(fake_device_calls(rig.device, FAKE_ANY_CALL), calls);
     rig_check_all_available(&rig, LARGE, 0);
     rig_close(&rig);
 }
@@ -442,6 +446,48 @@ static void a_private_pool_can_have_graph_pools(void)
     rig_close(&parent);
 }
 
+static void a_stream_that_keeps_its_blocks_gets_none_of_a_graphs(void)
+{
+    struct rig rig = rig_open("limit=8M,cross_stream_reuse=off");
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    void *output = alloc_in_new_capture(&lane, graph_pool, GRANULE);
+    CHECK_OK(mtpool_free(rig.pool, output));
+    check_kept(&lane, &output, 1, GRANULE);
+    CHECK(alloc_in_new_capture(&lane, graph_pool, GRANULE) == output);
+    rig_close(&rig);
+}
+
+static void a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&lane, graph_pool, POOL_SIZE)));
+    CHECK(mtpool_configure(rig.pool, "limit=2M") != MTPOOL_OK);
+    CHECK_GE(STATS_AT_REST(rig.pool).pending, POOL_SIZE);
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    CHECK_OK(mtpool_configure(rig.pool, "limit=2M"));
+    CHECK_EQ(STATS_AT_REST(rig.pool).reserved, 0);
+    rig_close(&rig);
+}
+
+static void the_child_of_a_fork_leaves_a_graph_pools_memory_alone(void)
+{
+    struct rig rig = rig_open(NULL);
+    struct lane lane = lane_open(&rig);
+    void *block = alloc_in_new_capture(&lane, MUST(mtpool_graph_pool_create(rig.pool)), LARGE);
+    uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(mtpool_free(rig.pool, block) != MTPOOL_OK || mtpool_destroy(rig.pool) != MTPOOL_OK ||
+              mtpool_owner(block) || fake_device_calls(rig.device, FAKE_ANY_CALL) != calls);
+    int status = -1;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+    rig_close(&rig);
+}
+
 struct handover {
     struct rig rig;
     _Atomic(void *) output;
@@ -605,6 +651,10 @@ TAP_MAIN(ON_GPUS(blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it),
          ON_GPUS(a_graph_pools_chunks_keep_the_pools_alignment),
          ON_GPUS(an_aligned_block_needs_no_larger_chunk),
          ON_GPUS(a_new_graph_pool_follows_the_current_options),
-         ON_GPUS(a_private_pool_can_have_graph_pools), ON_GPUS(two_threads_grow_one_graph_pool),
-         ON_GPUS(graph_pools_end_amid_frees), ON_GPUS(no_pool_synchronizes_during_a_capture),
-         ON_GPUS(captures_begin_amid_trims), ON_GPUS(calls_out_of_order_are_refused))
+         ON_GPUS(a_private_pool_can_have_graph_pools),
+         ON_GPUS(a_stream_that_keeps_its_blocks_gets_none_of_a_graphs),
+         ON_GPUS(a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed),
+         ON_GPUS(the_child_of_a_fork_leaves_a_graph_pools_memory_alone),
+         ON_GPUS(two_threads_grow_one_graph_pool), ON_GPUS(graph_pools_end_amid_frees),
+         ON_GPUS(no_pool_synchronizes_during_a_capture), ON_GPUS(captures_begin_amid_trims),
+         ON_GPUS(calls_out_of_order_are_refused))
