@@ -99,6 +99,13 @@ static char *unwrap(const struct remote *remote, char *reply, size_t length)
 
 char *ask_process(const struct remote *remote, const char *verb, const char *argument)
 {
+    size_t size;
+    return ask_process_for_bytes(remote, verb, argument, &size);
+}
+
+char *ask_process_for_bytes(const struct remote *remote, const char *verb, const char *argument,
+                            size_t *answer_size)
+{
     char request[MTP_LONGEST_REQUEST];
     int size = 1 + snprintf(request, sizeof request, "%s%c%s%c%s", verb, '\0',
                             remote->pool ? remote->pool : "", '\0', argument);
@@ -114,8 +121,10 @@ char *ask_process(const struct remote *remote, const char *verb, const char *arg
             size_t length;
             char *reply = read_reply(remote, connection, &length);
             close(connection);
-            if (length)
+            if (length) {
+                *answer_size = length - strlen(MTP_REPLY_OK) - 1;
                 return unwrap(remote, reply, length);
+            }
             free(reply);
         }
         usleep(MICROSECONDS_BETWEEN_TRIES);

@@ -27,5 +27,8 @@ pid_t parse_process_id(const char *text);
 /* Returns the text of the answer, which the caller frees. Gives up if there is none, or it is a
  * refusal. */
 char *ask_process(const struct remote *remote, const char *verb, const char *argument);
+/* The same, for an answer that may contain zero bytes. */
+char *ask_process_for_bytes(const struct remote *remote, const char *verb, const char *argument,
+                            size_t *answer_size);
 
 #endif
