@@ -13,6 +13,17 @@ extern "C" {
  * allocate and free, but must not destroy a pool. */
 mtpool_status mtpool_write_profile(mtpool *pool, mtpool_write_fn *write, void *context);
 
+/* Flags for the call below. The first two exclude each other. */
+enum {
+    MTPOOL_PROFILE_PROTOBUF = 1, /* pprof's binary format, with build ids */
+    MTPOOL_PROFILE_JEMALLOC = 2, /* the text that jemalloc's prof.dump writes */
+    MTPOOL_PROFILE_PEAK = 4      /* the blocks that were live at each pool's peak */
+};
+
+/* The same, with flags. `write` is called once, with the whole profile. */
+mtpool_status mtpool_write_profile_with(mtpool *pool, uint64_t flags, mtpool_write_fn *write,
+                                        void *context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,6 +1,7 @@
 /* Questions about blocks, addresses and figures. */
 #include "api/arguments.h"
 #include "chunk/directory.h"
+#include "profile/samples.h"
 #include "supply/collect.h"
 #include "supply/decay.h"
 
@@ -125,5 +126,6 @@ mtpool_status mtpool_reset_peaks(mtpool *pool)
     atomic_raise(&store->peak_reserved, atomic_load(&store->reserved));
     mtp_flush_depots(pool); /* their blocks count as handed out */
     mtp_gauge_reset_peak(&store->map.handed_out);
+    mtp_samples_reset_peak(pool);
     return MTPOOL_OK;
 }

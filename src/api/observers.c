@@ -16,12 +16,15 @@ static mtpool_status change_file(mtpool *pool, const char *option, const char *p
     return *path ? mtp_destination_create(&pool->meta, option, path, file) : MTPOOL_OK;
 }
 
-static unsigned services_for(const struct mtp_options *options)
+static unsigned services_for(const struct mtp_options *options,
+                             const struct mtp_observers *observers)
 {
     /* The user who started a set-user-ID program must not steer it. */
     if (options->values[MTP_CONTROL] && !getauxval(AT_SECURE))
         return MTP_SERVICE_THREAD | MTP_SERVICE_SOCKET;
-    return options->values[MTP_REPORT] ? MTP_SERVICE_THREAD : 0;
+    bool rewrites_profile =
+        observers->profile_file && options->values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND;
+    return options->values[MTP_REPORT] || rewrites_profile ? MTP_SERVICE_THREAD : 0;
 }
 
 mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *options,
@@ -30,8 +33,12 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
     *observers = (struct mtp_observers){.profile_file = load_relaxed(&pool->profile_file),
                                         .report_file = load_relaxed(&pool->report_file)};
     mtpool_status status = MTPOOL_OK;
-    if (options->given & mtp_option_bit(MTP_PROFILE))
+    if (*options->profile || options->values[MTP_PROFILE] == MTP_OFF)
         status = change_file(pool, "profile", options->profile, &observers->profile_file);
+    if (status == MTPOOL_OK && options->given & mtp_option_bit(MTP_PROFILE_INTERVAL) &&
+        options->values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND && !observers->profile_file)
+        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                                "option profile_interval needs a file to write: add profile=FILE");
     if (status == MTPOOL_OK && options->given & mtp_option_bit(MTP_REPORT))
         status = change_file(pool, "report", options->report, &observers->report_file);
     if (status == MTPOOL_OK && options->values[MTP_PROFILE] && !mtp_samples_prepare(pool))
@@ -40,8 +47,9 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
         return status;
     if (options->values[MTP_PROFILE])
         mtp_unwinder_load();
-    status = mtp_services_hold(services_for(options));
-    observers->services = status == MTPOOL_OK ? services_for(options) : 0;
+    unsigned services = services_for(options, observers);
+    status = mtp_services_hold(services);
+    observers->services = status == MTPOOL_OK ? services : 0;
     return status;
 }
 
@@ -61,7 +69,7 @@ void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
      * loads in alloc_observed() and resize(), which then find the table of samples. */
     store_relaxed(&pool->is_observed, pool->trace || load_relaxed(&pool->samples) ||
                                           mtp_option(pool, MTP_SOFT_LIMIT) != MTP_NO_BOUND);
-    store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE)
+    store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE) == MTP_ON
                                             ? mtp_sampling_rate(mtp_option(pool, MTP_SAMPLE))
                                             : 0);
 }

@@ -11,9 +11,11 @@
 
 /* ---- Choosing pools ---- */
 
+/* The drop-in malloc's pool answers to its default name too, whatever the option `name` says. */
 static bool has_name(const mtpool *pool, const void *name)
 {
-    return !*(const char *)name || strcmp(pool->name, name) == 0;
+    return !*(const char *)name || strcmp(pool->name, name) == 0 ||
+           (pool->serves_libc && strcmp(name, MALLOC_POOL) == 0);
 }
 
 /* All of them for "". */
@@ -75,7 +77,9 @@ static mtpool_status report(struct mtp_command command, struct mtp_output *out)
 
 static mtpool_status profile(struct mtp_command command, struct mtp_output *out)
 {
-    return conclude(mtp_profile_print(named(command.pool), out->write, out->context));
+    uint64_t flags = (strstr(command.argument, "peak") ? MTPOOL_PROFILE_PEAK : 0) |
+                     (strstr(command.argument, "protobuf") ? MTPOOL_PROFILE_PROTOBUF : 0);
+    return conclude(mtp_profile_print(named(command.pool), flags, out->write, out->context));
 }
 
 /* The pin keeps a pool from being destroyed meanwhile. */
@@ -148,7 +152,7 @@ static mtpool_status top(struct mtp_command command, struct mtp_output *out)
         if (snapshot.pools.count)
             print_for_top(out, mtp_snapshot_pool(&snapshot, 0));
         mtp_snapshot_destroy(&snapshot);
-        mtp_profile_print(mtp_select_pool(pool), out->write, out->context);
+        mtp_profile_print(mtp_select_pool(pool), 0, out->write, out->context);
     }
     mtp_registry_unpin(&cursor);
     return is_taken ? MTPOOL_OK : mtp_fail(MTPOOL_OUT_OF_MEMORY, "no host memory for the figures");

@@ -7,7 +7,9 @@
  *   reply     "ok\n" or "error\n", then text, then \0
  *
  *   report    the argument is "text", "json" or "prometheus"
- *   profile, trim
+ *   profile   the argument may have the words "peak" and "protobuf"; the second gives a binary
+ *             answer, in which \0 can also come before the end
+ *   trim
  *   set       the argument is options
  *   top       lines of "NAME NUMBER", "band POWER BLOCKS BYTES" and "pool TITLE"; a profile */
 #ifndef MTP_CONTROL_PROTOCOL_H

@@ -3,8 +3,6 @@
 #include "record/destination.h"
 #include "report/formats.h"
 
-#define SHORTEST_INTERVAL (10 * MTP_MILLISECOND)
-
 struct contents {
     const struct mtp_destination *file;
     bool takes_the_rest;
@@ -41,20 +39,4 @@ void mtp_report_file_save(mtpool *pool)
     contents.takes_the_rest = oldest && belongs(oldest, &contents);
     mtp_registry_unpin(&cursor);
     mtp_destination_write(contents.file, "", print_contents, &contents);
-}
-
-uint64_t mtp_report_files_refresh(void)
-{
-    uint64_t wait = MTP_NO_TIMEOUT;
-    struct mtp_pool_cursor cursor = {0};
-    for (mtpool *pool; (pool = mtp_registry_next_of(&cursor, reporting_pools));) {
-        uint64_t interval = max_size(mtp_option(pool, MTP_REPORT_INTERVAL), SHORTEST_INTERVAL);
-        uint64_t now = mtp_os_coarse_time();
-        if (!pool->reported_at || now - pool->reported_at >= interval) {
-            pool->reported_at = now;
-            mtp_report_file_save(pool);
-        }
-        wait = min_size(wait, interval - (now - pool->reported_at));
-    }
-    return wait;
 }

@@ -10,7 +10,4 @@
 /* Now, if the pool has one. */
 void mtp_report_file_save(mtpool *pool);
 
-/* For one thread at a time: saves those that are due. Returns the nanoseconds until the next is. */
-uint64_t mtp_report_files_refresh(void);
-
 #endif

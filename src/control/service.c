@@ -1,7 +1,9 @@
 #include "control/service.h"
 
 #include "base/daemon.h"
-#include "control/report_file.h"
+#include "base/error.h"
+#include "cache/thread.h"
+#include "control/periodic.h"
 #include "control/server.h"
 
 #include <stdlib.h>
@@ -93,7 +95,7 @@ static void *run(void *unused)
         mtp_server_wait(&state.watched, sleep);
         mtp_lock_until(&work_lock, MTP_NEVER);
         mtp_server_serve(&state.watched);
-        sleep = min_size(mtp_report_files_refresh(), LONGEST_SLEEP);
+        sleep = min_size(mtp_save_due_files(), LONGEST_SLEEP);
         mtp_unlock(&work_lock);
     }
     if (is_last_thread())
@@ -109,10 +111,11 @@ static mtpool_status start_what_is_held(void)
         return status;
     int error = mtp_start_daemon(run, NULL, NULL);
     state.is_running = !error;
-    return error ? mtp_note_cause(MTPOOL_UNAVAILABLE,
-                                  "cannot start a thread for control or report: %s",
-                                  mtp_os_describe_error(error))
-                 : MTPOOL_OK;
+    return error
+               ? mtp_note_cause(MTPOOL_UNAVAILABLE,
+                                "cannot start a thread for control, report or profile_interval: %s",
+                                mtp_os_describe_error(error))
+               : MTPOOL_OK;
 }
 
 static void count_holder(unsigned services, int change)

@@ -1,5 +1,5 @@
-/* The thread that serves the control socket and rewrites report files. A process has one, and one
- * socket, for as long as any pool holds a service. By default none does. */
+/* The thread that serves the control socket and rewrites reports and profiles. A process has one,
+ * and one socket, for as long as any pool holds a service. By default none does. */
 #ifndef MTP_CONTROL_SERVICE_H
 #define MTP_CONTROL_SERVICE_H
 

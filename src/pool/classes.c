@@ -42,7 +42,7 @@ void mtp_tabulate_classes(mtpool *pool)
     size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
     store_relaxed(&pool->largest_simple, largest);
     store_relaxed(&pool->weighty_size, weighty_size(pool));
-    bool is_sampling = mtp_option(pool, MTP_PROFILE);
+    bool is_sampling = mtp_option(pool, MTP_PROFILE) == MTP_ON;
     if (is_sampling)
         tabulate(pool, &pool->counted_classes, largest);
     tabulate(pool, &pool->classes, is_sampling ? 0 : largest);

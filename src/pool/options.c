@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/os.h"
 
+#include <mtpool/profile.h>
+
 #include <string.h>
 
 #define MIB (UINT64_C(1) << 20)
@@ -20,6 +22,7 @@ const struct mtp_options mtp_default_options = {.values = {
                                                     [MTP_OOM_WAIT] = MTP_WAIT_DEVICE,
                                                     [MTP_SOFT_LIMIT] = MTP_NO_BOUND,
                                                     [MTP_SAMPLE] = MIB / 2,
+                                                    [MTP_PROFILE_INTERVAL] = MTP_NO_BOUND,
                                                     [MTP_REPORT_INTERVAL] = MTP_SECOND,
                                                     [MTP_VIRTUAL] = MTP_AUTOMATIC,
                                                     [MTP_PEERS] = MTP_ON,
@@ -94,6 +97,11 @@ static const struct grammar a_choice = {WORDS(ON_OR_OFF, {"auto", MTP_AUTOMATIC}
 static const struct grammar a_wait = {WORDS(NO(MTP_WAIT_NONE), {"fences", MTP_WAIT_FENCES},
                                             {"device", MTP_WAIT_DEVICE}, {"all", MTP_WAIT_ALL}),
                                       NULL, "none, fences, device or all"};
+static const struct grammar a_profile_format = {WORDS({"text", 0},
+                                                      {"protobuf", MTPOOL_PROFILE_PROTOBUF},
+                                                      {"jemalloc", MTPOOL_PROFILE_JEMALLOC}),
+                                                NULL, "text, protobuf or jemalloc"};
+static const struct word profile_states[] = {ON_OR_OFF, {"paused", MTP_PAUSED}, {NULL, 0}};
 /* These look like settings, as sizes and times do, so a file is never named after them. */
 static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
                                             {"null", 0}, {"unlimited", 0}, {NULL, 0}};
@@ -115,6 +123,8 @@ static const struct {
     [MTP_SOFT_LIMIT] = {"soft_limit", &a_limit},
     [MTP_PROFILE] = {"profile", NULL},
     [MTP_SAMPLE] = {"sample", &a_size},
+    [MTP_PROFILE_INTERVAL] = {"profile_interval", &a_time},
+    [MTP_PROFILE_FORMAT] = {"profile_format", &a_profile_format},
     [MTP_CONTROL] = {"control", &a_switch},
     [MTP_REPORT] = {"report", NULL},
     [MTP_REPORT_INTERVAL] = {"report_interval", &a_time},
@@ -231,15 +241,18 @@ static mtpool_status set_text(enum mtp_option option, struct text value, char *r
     return MTPOOL_OK;
 }
 
-/* Naming a file turns the option on. Only a profile can be on without one. */
+/* Naming a file turns the option on. Only a profile can be on without one, or paused, and
+ * neither word takes away a file that has been named. */
 static mtpool_status set_file(struct mtp_options *options, enum mtp_option option, struct text text,
                               char file[MTP_PATH_SIZE])
 {
     uint64_t *value = &options->values[option];
-    const char *expected = option == MTP_PROFILE ? "a file, on or off" : "a file, or off";
-    *file = '\0';
-    if (look_up(text, a_switch.words, value))
+    const char *expected = option == MTP_PROFILE ? "a file, on, paused or off" : "a file, or off";
+    if (look_up(text, option == MTP_PROFILE ? profile_states : a_switch.words, value)) {
+        if (*value == MTP_OFF)
+            *file = '\0';
         return *value && option != MTP_PROFILE ? refuse(option, text, expected) : MTPOOL_OK;
+    }
     if (look_up(text, no_file_names, value) || read_quantity(text, bytes, value) ||
         read_quantity(text, nanoseconds, value))
         return refuse(option, text, expected);

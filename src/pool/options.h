@@ -22,6 +22,8 @@ enum mtp_option {
     MTP_SOFT_LIMIT,
     MTP_PROFILE,
     MTP_SAMPLE,
+    MTP_PROFILE_INTERVAL,
+    MTP_PROFILE_FORMAT, /* 0, or a flag of mtpool_write_profile_with() */
     MTP_CONTROL,
     MTP_REPORT,
     MTP_REPORT_INTERVAL,
@@ -51,7 +53,8 @@ enum mtp_option {
 enum mtp_switch {
     MTP_OFF,
     MTP_ON,
-    MTP_AUTOMATIC /* the pool decides */
+    MTP_AUTOMATIC, /* the pool decides */
+    MTP_PAUSED     /* for `profile`: it takes no samples, but keeps its file */
 };
 
 enum mtp_oom_wait {

@@ -74,7 +74,8 @@ struct mtpool {
     _Atomic(struct mtp_samples *) samples; /* NULL until `profile` is first on */
     _Atomic(const struct mtp_destination *) profile_file;
     _Atomic(const struct mtp_destination *) report_file;
-    uint64_t reported_at; /* the service thread's */
+    uint64_t reported_at; /* these two are the service thread's */
+    uint64_t profiled_at;
 
     struct mtp_catalog accounts;
 

@@ -4,6 +4,7 @@
 
 #include "api/private.h"
 #include "preload/heap.h"
+#include "preload/profile_controls.h"
 
 #include <errno.h>
 #include <string.h>
@@ -68,6 +69,11 @@ static int answer(struct mtp_control_call *call, uint64_t output)
 static int zero(struct mtp_control_call *call)
 {
     return answer(call, 0);
+}
+
+static int yes(struct mtp_control_call *call)
+{
+    return answer(call, true);
 }
 
 /* ---- Extent hooks ----
@@ -302,5 +308,14 @@ const struct mtp_control mtp_controls[] = {
     {{"stats", "arenas", "<arena>", "large", "allocated"}, READ(size_t), read_arena_allocated},
     {{"stats", "arenas", "<arena>", "bins", "<bin>", "curregs"}, READ(size_t), zero},
     {{"stats", "arenas", "<arena>", "bins", "<bin>", "curslabs"}, READ(size_t), zero},
+    {{"config", "prof"}, READ(bool), yes},
+    {{"opt", "prof"}, READ(bool), mtp_prof_read_enabled},
+    {{"opt", "prof_active"}, READ(bool), mtp_prof_use_active},
+    {{"opt", "prof_prefix"}, READ(const char *), mtp_prof_read_prefix},
+    {{"opt", "lg_prof_sample"}, READ(size_t), mtp_prof_read_lg_sample},
+    {{"prof", "lg_sample"}, READ(size_t), mtp_prof_read_lg_sample},
+    {{"prof", "active"}, READ_WRITE(bool), mtp_prof_use_active},
+    {{"prof", "dump"}, WRITE(const char *), mtp_prof_dump},
+    {{"prof", "reset"}, WRITE(size_t), mtp_prof_reset},
     {{NULL}, ACTION, NULL},
 };

@@ -1,13 +1,15 @@
-/* Heap profiles, in the text format that google-pprof, jeprof and Go's pprof read. Writing one
- * takes no memory but stack, since it is most wanted when there is none. */
+/* Heap profiles: choosing the format, and writing the files that options name. */
 #ifndef MTP_PROFILE_PPROF_H
 #define MTP_PROFILE_PPROF_H
 
 #include "pool/registry.h"
 
-/* One profile of all the selected pools. Fails, with the cause noted and nothing written, unless
- * one of them has been sampling. */
-mtpool_status mtp_profile_print(struct mtp_selection pools, mtpool_write_fn *write, void *context);
+#include <mtpool/profile.h>
+
+/* One profile of all the selected pools, with the flags of mtpool_write_profile_with(). Fails, with
+ * the cause noted, unless one of them has been sampling. It never calls malloc. */
+mtpool_status mtp_profile_print(struct mtp_selection pools, uint64_t flags, mtpool_write_fn *write,
+                                void *context);
 
 /* To the pool's `profile` file, if it has one, together with any other pool that names the same. */
 void mtp_profile_save(mtpool *pool);

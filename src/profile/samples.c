@@ -15,7 +15,7 @@ bool mtp_samples_prepare(mtpool *pool)
     if (!samples ||
         !(samples->buckets = mtp_meta_alloc(&pool->meta, sizeof *samples->buckets << BUCKET_BITS)))
         return false;
-    store_release(&pool->samples, samples); /* pairs with the loads below, and in pprof.c */
+    store_release(&pool->samples, samples); /* pairs with the loads below */
     return true;
 }
 
@@ -23,6 +23,86 @@ static struct mtp_roster *bucket_of(struct mtp_samples *samples, const void *blo
 {
     return &samples->buckets[(uintptr_t)block * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
+
+/* ---- The peak ----
+ *
+ * Its size and its time are raised one after the other, and never wait for each other. So a sample
+ * that comes or goes while another thread sets a peak may be on either side of it. */
+
+/* The bytes that a sample stands for: size / (1 - exp(-size / interval)), to within 6%. That is
+ * enough to tell when the heap peaks, and it needs no floating point inside malloc. */
+static size_t weight_of(const struct mtp_sample *sample)
+{
+    size_t size = sample->size;
+    if (size >= 3 * sample->interval)
+        return size;
+    return sample->interval + size / 2 +
+           (size_t)((unsigned __int128)size * size / (12 * sample->interval));
+}
+
+static size_t tick(struct mtp_samples *samples)
+{
+    return atomic_fetch_add(&samples->clock, 1) + 1;
+}
+
+static bool was_live_at(const struct mtp_sample *sample, size_t time)
+{
+    size_t freed_at = load_relaxed(&sample->freed_at);
+    return sample->allocated_at <= time && (!freed_at || freed_at > time);
+}
+
+/* For a freed sample. The catalog has no use for its spare link until it is removed. */
+static void keep_if_in_peak(struct mtp_samples *samples, struct mtp_sample *sample)
+{
+    if (was_live_at(sample, atomic_load(&samples->peak_at)))
+        mtp_inbox_push(&samples->freed, &sample->entry.spare_link);
+    else
+        mtp_catalog_remove(&samples->catalog, &sample->entry);
+}
+
+static void move_peak_to(struct mtp_samples *samples, size_t time)
+{
+    atomic_raise(&samples->peak_at, time);
+    struct mtp_link *freed = mtp_inbox_take_all(&samples->freed);
+    for (struct mtp_link *link; (link = mtp_list_pop(&freed));)
+        keep_if_in_peak(samples, container_of(link, struct mtp_sample, entry.spare_link));
+}
+
+static void count_allocation(struct mtp_samples *samples, const struct mtp_sample *sample)
+{
+    size_t weight = weight_of(sample);
+    size_t live = atomic_fetch_add(&samples->live_bytes, weight) + weight;
+    if (live <= load_relaxed(&samples->peak_bytes))
+        return;
+    atomic_raise(&samples->peak_bytes, live);
+    move_peak_to(samples, tick(samples));
+}
+
+static void count_free(struct mtp_samples *samples, struct mtp_sample *sample)
+{
+    atomic_fetch_sub(&samples->live_bytes, weight_of(sample));
+    store_relaxed(&sample->freed_at, tick(samples));
+    keep_if_in_peak(samples, sample);
+}
+
+void mtp_samples_reset_peak(mtpool *pool)
+{
+    struct mtp_samples *samples = load_acquire(&pool->samples);
+    if (!samples)
+        return;
+    store_relaxed(&samples->peak_bytes, atomic_load(&samples->live_bytes));
+    move_peak_to(samples, tick(samples));
+}
+
+void mtp_samples_reset(mtpool *pool)
+{
+    struct mtp_samples *samples = load_acquire(&pool->samples);
+    if (samples)
+        atomic_raise(&samples->reset_at, tick(samples));
+    mtp_samples_reset_peak(pool);
+}
+
+/* ---- Blocks ---- */
 
 void mtp_samples_add(mtpool *pool, const void *block, size_t size, const void *entry)
 {
@@ -33,11 +113,16 @@ void mtp_samples_add(mtpool *pool, const void *block, size_t size, const void *e
     struct mtp_sample draft = {.address = (uintptr_t)block,
                                .size = size,
                                .interval = mtp_option(pool, MTP_SAMPLE),
+                               .allocated_at = tick(samples),
                                .luck = (uint32_t)mtp_sampler_random()};
     draft.depth = (uint32_t)mtp_unwind(entry, draft.frames);
     struct mtp_sample *sample =
         mtp_catalog_add(&samples->catalog, &pool->meta, &draft, sizeof draft);
-    if (sample && !mtp_slots_add(bucket_of(samples, block), &pool->meta, sample))
+    if (!sample)
+        return;
+    if (mtp_slots_add(bucket_of(samples, block), &pool->meta, sample))
+        count_allocation(samples, sample);
+    else
         mtp_catalog_remove(&samples->catalog, &sample->entry);
 }
 
@@ -52,8 +137,32 @@ void mtp_samples_remove(mtpool *pool, const void *block)
     for (struct mtp_sample *sample; (sample = mtp_slots_next(&cursor));) {
         if (load_relaxed(&sample->address) == (uintptr_t)block) {
             mtp_slots_remove(bucket, sample);
-            mtp_catalog_remove(&samples->catalog, &sample->entry);
+            count_free(samples, sample);
             return;
         }
+    }
+}
+
+/* ---- Walking ---- */
+
+/* The time of the peak is read for each sample, because a new peak during the walk removes samples
+ * of the old one. Those of the new one then take their place. */
+static bool is_wanted(const struct mtp_sample_walk *walk, const struct mtp_sample *sample)
+{
+    return sample->allocated_at > atomic_load(&walk->samples->reset_at) &&
+           was_live_at(sample, walk->is_of_peak ? atomic_load(&walk->samples->peak_at) : SIZE_MAX);
+}
+
+bool mtp_samples_next(struct mtp_sample_walk *walk, struct mtp_sample *sample)
+{
+    for (;;) {
+        while (walk->samples &&
+               mtp_catalog_next(&walk->samples->catalog, &walk->place, sample, sizeof *sample))
+            if (is_wanted(walk, sample))
+                return true;
+        mtpool *pool = mtp_registry_next_of(&walk->pool_cursor, walk->pools);
+        if (!pool)
+            return false;
+        walk->samples = load_acquire(&pool->samples);
     }
 }

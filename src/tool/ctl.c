@@ -3,15 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int run_ctl(int argc, char **argv)
 {
     struct remote remote = REMOTE_DEFAULTS;
     bool json = false;
     bool prometheus = false;
+    bool peak = false;
+    bool protobuf = false;
     const struct flag flags[] = {
         {"json", NULL, "report as JSON", .on = &json},
         {"prometheus", NULL, "report as Prometheus metrics", .on = &prometheus},
+        {"peak", NULL, "profile the heap as it was at its peak", .on = &peak},
+        {"protobuf", NULL, "profile in pprof's binary format, with build ids", .on = &protobuf},
         REMOTE_FLAGS(remote),
         {0},
     };
@@ -24,7 +29,8 @@ static int run_ctl(int argc, char **argv)
     const char *verb = operands[1];
     bool is_report = strcmp(verb, "report") == 0;
     bool is_set = strcmp(verb, "set") == 0;
-    if (!is_report && !is_set && strcmp(verb, "profile") != 0 && strcmp(verb, "trim") != 0)
+    bool is_profile = strcmp(verb, "profile") == 0;
+    if (!is_report && !is_set && !is_profile && strcmp(verb, "trim") != 0)
         give_up("unknown request \"%s\"; there are report, profile, trim and set", verb);
     if (is_set && count < 3)
         give_up("set needs OPTIONS, such as profile=on,sample=1M");
@@ -32,10 +38,23 @@ static int run_ctl(int argc, char **argv)
         give_up("unexpected argument \"%s\"; see mtpool ctl --help", operands[2]);
     if (json + prometheus > is_report)
         give_up("only report takes --json or --prometheus, and only one of them");
+    if ((peak || protobuf) && !is_profile)
+        give_up("only profile takes --peak or --protobuf");
+    if (protobuf && isatty(STDOUT_FILENO))
+        give_up("--protobuf gives binary data; redirect it to a file");
 
-    const char *format = json ? "json" : prometheus ? "prometheus" : "text";
-    char *answer = ask_process(&remote, verb, is_set ? operands[2] : is_report ? format : "");
-    fputs(answer, stdout);
+    const char *argument = "";
+    if (is_set)
+        argument = operands[2];
+    else if (is_report)
+        argument = json ? "json" : prometheus ? "prometheus" : "text";
+    else if (protobuf)
+        argument = peak ? "peak,protobuf" : "protobuf";
+    else if (peak)
+        argument = "peak";
+    size_t size;
+    char *answer = ask_process_for_bytes(&remote, verb, argument, &size);
+    fwrite(answer, 1, size, stdout);
     free(answer);
     return EXIT_SUCCESS;
 }
@@ -46,8 +65,8 @@ const struct command ctl_command = {
     .usage = "PID report|profile|trim|set OPTIONS [FLAGS]",
     .description = "Acts on a process that has the option control=on.\n\n"
                    "  report        prints where the memory is, for all pools\n"
-                   "  profile       prints a heap profile for pprof, of the pool \"malloc\"\n"
+                   "  profile       prints a heap profile for pprof, of the drop-in malloc\n"
                    "  trim          returns the unused memory of all pools\n"
-                   "  set OPTIONS   changes options of the pool \"malloc\", all or none\n",
+                   "  set OPTIONS   changes options of the drop-in malloc, all or none\n",
     .run = run_ctl,
 };

@@ -1,0 +1,14 @@
+/* jemalloc's controls for heap profiles, which the table in controls.c names. */
+#ifndef MTP_PRELOAD_PROFILE_CONTROLS_H
+#define MTP_PRELOAD_PROFILE_CONTROLS_H
+
+#include "preload/controls.h"
+
+int mtp_prof_read_enabled(struct mtp_control_call *call);
+int mtp_prof_read_prefix(struct mtp_control_call *call);
+int mtp_prof_read_lg_sample(struct mtp_control_call *call);
+int mtp_prof_use_active(struct mtp_control_call *call);
+int mtp_prof_dump(struct mtp_control_call *call);
+int mtp_prof_reset(struct mtp_control_call *call);
+
+#endif
