@@ -3,6 +3,7 @@
 #include "control/report_file.h"
 #include "control/service.h"
 #include "pool/sampling.h"
+#include "profile/guard.h"
 #include "profile/pprof.h"
 #include "profile/samples.h"
 #include "record/destination.h"
@@ -43,9 +44,13 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
         status = change_file(pool, "report", options->report, &observers->report_file);
     if (status == MTPOOL_OK && options->values[MTP_PROFILE] && !mtp_samples_prepare(pool))
         status = MTPOOL_OUT_OF_MEMORY;
+    if (status == MTPOOL_OK && options->values[MTP_GUARD] && !pool->serves_libc)
+        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option guard is for the drop-in malloc");
     if (status != MTPOOL_OK || is_inside_malloc)
         return status;
-    if (options->values[MTP_PROFILE])
+    if (options->values[MTP_GUARD] && !(observers->guarded = mtp_guard_prepare()).end)
+        return MTPOOL_OUT_OF_MEMORY;
+    if (options->values[MTP_PROFILE] || options->values[MTP_GUARD])
         mtp_unwinder_load();
     unsigned services = services_for(options, observers);
     status = mtp_services_hold(services);
@@ -56,6 +61,18 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
 void mtp_observers_drop(const struct mtp_observers *observers)
 {
     mtp_services_release(observers->services);
+}
+
+/* The range stays when the option is turned off, since guarded blocks may still be live. */
+static void adopt_guard(mtpool *pool, struct mtp_range guarded)
+{
+    if (guarded.end) {
+        store_relaxed(&pool->guarded_start, guarded.start);
+        /* Pairs with the loads in preload/guard.h and preload/guard.c. */
+        store_release(&pool->guarded_size, mtp_range_size(guarded));
+    }
+    store_relaxed(&pool->counts_allocations, guarded.end || load_relaxed(&pool->sampling_rate));
+    store_relaxed(&pool->uncounted_below, guarded.end ? 0 : MTP_MAX_SMALL + 1);
 }
 
 void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
@@ -72,6 +89,7 @@ void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
     store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE) == MTP_ON
                                             ? mtp_sampling_rate(mtp_option(pool, MTP_SAMPLE))
                                             : 0);
+    adopt_guard(pool, observers->guarded);
 }
 
 void mtp_observers_finish(mtpool *pool)

@@ -1,5 +1,5 @@
-/* The options that let others see into a pool: profile, report and control. Options apply all or
- * not at all, so whatever can fail is prepared first, and then adopted or dropped. */
+/* The options that let others see into a pool: profile, guard, report and control. Options apply
+ * all or not at all, so whatever can fail is prepared first, and then adopted or dropped. */
 #ifndef MTP_API_OBSERVERS_H
 #define MTP_API_OBSERVERS_H
 
@@ -8,7 +8,8 @@
 struct mtp_observers {
     const struct mtp_destination *profile_file;
     const struct mtp_destination *report_file;
-    unsigned services; /* held */
+    struct mtp_range guarded; /* the addresses of guarded blocks, if `guard` is on */
+    unsigned services;        /* held */
 };
 
 /* A failure holds nothing, and notes its cause. Inside malloc nothing may be loaded or started; the

@@ -35,6 +35,8 @@ int mtpool_private_create_thread(mtp_thread_creator *create, pthread_t *thread,
 bool mtpool_private_decays_in_background(mtpool *pool);
 /* Before a call that needs the process to have one thread. */
 void mtpool_private_await_own_threads(void);
+/* As mtp_process_owns_its_memory(). */
+bool mtpool_private_owns_its_memory(void);
 /* As mtp_samples_reset(). */
 void mtpool_private_reset_profile(mtpool *pool);
 /* See supply/pages.h. */

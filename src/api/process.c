@@ -1,12 +1,14 @@
 #include "api/process.h"
 
 #include "api/observers.h"
+#include "api/private.h"
 #include "backend/driver.h"
 #include "base/cancellation.h"
 #include "base/daemon.h"
 #include "base/os.h"
 #include "control/service.h"
 #include "pool/registry.h"
+#include "pool/sampling.h"
 #include "profile/unwind.h"
 #include "record/trace.h"
 #include "supply/salvage.h"
@@ -49,6 +51,7 @@ static void recover_in_child(void)
     mtp_caches_after_fork();
     mtp_readers_after_fork();
     mtp_unwinder_after_fork();
+    mtp_sampler_after_fork();
     mtp_services_after_fork();
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));)
@@ -102,6 +105,11 @@ __attribute__((destructor(101))) static void on_exit_or_unload(void)
             mtp_trace_finish(pool->trace);
         mtp_observers_finish(pool);
     }
+}
+
+bool mtpool_private_owns_its_memory(void)
+{
+    return mtp_process_owns_its_memory();
 }
 
 const char *mtpool_version(void)

@@ -32,7 +32,9 @@ const struct mtp_options mtp_default_options = {.values = {
                                                 }};
 
 enum {
-    LONGEST_QUOTE = 64
+    LONGEST_QUOTE = 64,
+    USUAL_GUARD_PERIOD = 50000, /* bench/operators/guard.py measures its cost */
+    LONGEST_GUARD_PERIOD = 100000000
 };
 
 struct text {
@@ -101,6 +103,8 @@ static const struct grammar a_profile_format = {WORDS({"text", 0},
                                                       {"protobuf", MTPOOL_PROFILE_PROTOBUF},
                                                       {"jemalloc", MTPOOL_PROFILE_JEMALLOC}),
                                                 NULL, "text, protobuf or jemalloc"};
+static const struct grammar a_period = {WORDS(YES(USUAL_GUARD_PERIOD), NO(0)), WORDS({"", 1}),
+                                        "a number of blocks up to 100000000, on or off"};
 static const struct word profile_states[] = {ON_OR_OFF, {"paused", MTP_PAUSED}, {NULL, 0}};
 /* These look like settings, as sizes and times do, so a file is never named after them. */
 static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
@@ -125,6 +129,7 @@ static const struct {
     [MTP_SAMPLE] = {"sample", &a_size},
     [MTP_PROFILE_INTERVAL] = {"profile_interval", &a_time},
     [MTP_PROFILE_FORMAT] = {"profile_format", &a_profile_format},
+    [MTP_GUARD] = {"guard", &a_period},
     [MTP_CONTROL] = {"control", &a_switch},
     [MTP_REPORT] = {"report", NULL},
     [MTP_REPORT_INTERVAL] = {"report_interval", &a_time},
@@ -293,6 +298,9 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
         return refuse(option, text, "a size up to 1T");
     if (option == MTP_SAMPLE && (!*value || *value > MTP_LARGEST_UNIT))
         return refuse(option, text, "a size from 1 to 1T");
+    if (option == MTP_GUARD &&
+        (*value > LONGEST_GUARD_PERIOD || memchr(text.start, '.', text.length)))
+        return refuse(option, text, grammar->expected);
     if (option != MTP_LIMIT)
         *value = min_size(*value, MTP_LARGEST_SIZE);
     return MTPOOL_OK;

@@ -24,6 +24,7 @@ enum mtp_option {
     MTP_SAMPLE,
     MTP_PROFILE_INTERVAL,
     MTP_PROFILE_FORMAT, /* 0, or a flag of mtpool_write_profile_with() */
+    MTP_GUARD,          /* one block in this many, or 0 */
     MTP_CONTROL,
     MTP_REPORT,
     MTP_REPORT_INTERVAL,

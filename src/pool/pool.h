@@ -52,6 +52,11 @@ struct mtpool {
     _Atomic bool keeps_pages;       /* mallopt() has turned trimming off, to avoid page faults */
     /* Slow paths test this alone, for a trace, samples or a soft limit. */
     _Atomic bool is_observed;
+    /* These four are for the drop-in malloc: see preload/guard.h. */
+    _Atomic bool counts_allocations; /* for a profile or for `guard` */
+    _Atomic uintptr_t guarded_start;
+    _Atomic size_t guarded_size; /* 0 until `guard` is first on */
+    _Atomic size_t uncounted_below;
     struct mtp_class_tables classes;         /* has no class at all while sampling */
     struct mtp_class_tables counted_classes; /* is filled only then */
 

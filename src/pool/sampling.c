@@ -53,3 +53,14 @@ bool mtp_sampler_picks(uint64_t rate, size_t size)
     mtpool_private_sampler.left = passes ? left : draw_gap();
     return !passes;
 }
+
+int64_t mtpool_private_draw_guard_gap(uint64_t period)
+{
+    const uint64_t half = UINT64_C(1) << (MTP_INTERVAL_BITS - 1);
+    return (int64_t)(((unsigned __int128)draw_gap() * (period - 1) + half) >> MTP_INTERVAL_BITS);
+}
+
+void mtp_sampler_after_fork(void)
+{
+    mtpool_private_sampler = (struct mtp_sampler){.caller = mtpool_private_sampler.caller};
+}

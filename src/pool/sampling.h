@@ -1,4 +1,4 @@
-/* Which allocations a profile samples.
+/* Which allocations a profile samples. preload/guard.h counts down in the same record.
  *
  * Lay all the bytes that a thread allocates end to end, and scatter points over them at random, one
  * to each `sample` bytes on average. A block is sampled if a point falls in it, which has the
@@ -20,6 +20,9 @@ struct mtp_sampler {
     uint64_t left; /* to the next point; 0 before the first is drawn */
     uint64_t random;
     const void *caller; /* of malloc, while the drop-in's slow path runs */
+    int64_t
+        blocks_to_guard; /* ordinary blocks before the next guarded one; negative once it is due */
+    bool has_guard_countdown;
 };
 
 /* Exported for the drop-in malloc. */
@@ -45,5 +48,12 @@ MTP_ALWAYS_INLINE bool mtp_sampler_passes(uint64_t rate, size_t size, uint64_t *
 bool mtp_sampler_picks(uint64_t rate, size_t size);
 
 uint64_t mtp_sampler_random(void);
+
+/* The ordinary blocks before the next guarded one, if one in `period` is. Exported for the drop-in
+ * malloc. */
+int64_t mtpool_private_draw_guard_gap(uint64_t period);
+
+/* Without this, all the children of a server would sample the same allocations. */
+void mtp_sampler_after_fork(void);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/tuning.h"
 #include "preload/early.h"
 #include "preload/glibc.h"
+#include "profile/guard.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -117,8 +118,12 @@ static MTP_NOINLINE void *allocate_for(const void *caller, size_t size, size_t a
     int saved_errno = errno;
     mtpool *pool = load_acquire(&mtp_the_malloc_pool);
     mtpool_private_sampler.caller = caller;
-    void *block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
-                                               : allocate_while_starting(size, alignment, fresh);
+    void *block = unlikely(mtp_guard_is_due(size))
+                      ? mtp_guard_try_alloc(&mtp_malloc_room.pool, size, alignment, caller)
+                      : NULL;
+    if (likely(!block))
+        block = likely(pool && !is_starting) ? allocate(pool, size, alignment, fresh)
+                                             : allocate_while_starting(size, alignment, fresh);
     mtpool_private_sampler.caller = NULL;
     errno = likely(block) ? saved_errno : ENOMEM;
     return without_free_mark(block, size);
@@ -141,7 +146,12 @@ void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *
 MTP_ALWAYS_INLINE void *other_hit(size_t size)
 {
     mtpool *pool = &mtp_malloc_room.pool;
-    uint64_t rate = load_relaxed(&pool->sampling_rate);
+    uint64_t rate = 0;
+    if (unlikely(load_to_test(&pool->counts_allocations))) {
+        if (mtp_guard_is_due(size))
+            return NULL;
+        rate = load_relaxed(&pool->sampling_rate);
+    }
     return without_free_mark(
         rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED, rate,
                                      size)
@@ -178,7 +188,8 @@ void mtp_malloc_zero(char *block, size_t from, size_t until)
 {
     int saved_errno = errno;
     size_t size = subtract_or_zero(until, from);
-    if (size <= MTP_SMALLEST_PAGE || mtp_early_size(block))
+    if (size <= MTP_SMALLEST_PAGE || mtp_early_size(block) ||
+        mtp_is_guarded(&mtp_malloc_room.pool, block))
         memset(block + from, 0, size);
     else
         mtpool_private_zero(&mtp_malloc_room.pool, block,
@@ -192,7 +203,9 @@ static MTP_NOINLINE void free_slowly(void *block)
         return;
     int saved_errno = errno;
     mtpool *pool = mtp_malloc_pool();
-    if (likely(pool) && unlikely(mtpool_private_free(pool, block) != MTPOOL_OK))
+    if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+        mtpool_private_guard_free(block);
+    else if (likely(pool) && unlikely(mtpool_private_free(pool, block) != MTPOOL_OK))
         mtp_report_bad_free(block);
     errno = saved_errno;
 }

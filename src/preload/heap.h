@@ -5,6 +5,7 @@
 
 #include "pool/hit.h"
 #include "preload/bad_free.h"
+#include "preload/guard.h"
 #include "supply/state.h"
 
 #include <errno.h>
@@ -73,7 +74,7 @@ MTP_ALWAYS_INLINE size_t mtp_marked_class(const void *pointer)
 
 MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
-    if (unlikely(size > MTP_MAX_SMALL))
+    if (unlikely(!mtp_is_small_and_unguarded(&mtp_malloc_room.pool, size)))
         return NULL;
     size_t size_class = mtp_hit_class_for(&mtp_malloc_room.pool.classes, size);
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];

@@ -26,6 +26,7 @@ size_t nallocx(size_t size, int flags)
     size_t alignment = alignment_in(flags);
     if (!pool)
         return size;
+    mtp_guard_keep_promised_sizes();
     if (size > mtp_option(pool, MTP_MAX_ALLOC) || alignment > MTP_LARGEST_UNIT)
         return 0;
     return mtp_is_tiny(pool, max_size(size, alignment)) ? MTP_TINY

@@ -3,6 +3,7 @@
 #include "base/tuning.h"
 #include "preload/early.h"
 #include "preload/heap.h"
+#include "profile/guard.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -18,6 +19,8 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
 {
     if (unlikely(mtp_early_size(block)))
         return mtp_early_size(block);
+    if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+        return mtpool_private_guard_size(block);
     mtpool *pool = mtp_malloc_pool();
     size_t index;
     struct mtp_span *span = pool ? mtp_hit_span(pool, block, &index) : NULL;
@@ -46,6 +49,8 @@ size_t mtp_size_of_live_block(void *block)
 {
     size_t size = malloc_usable_size(block);
     if (unlikely(!size)) {
+        if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+            mtpool_private_guard_free(block); /* for its report */
         mtp_malloc_complain("realloc: ", mtpool_last_error());
         abort();
     }
@@ -165,6 +170,10 @@ static MTP_NOINLINE void *realloc_slowly(void *block, size_t size)
         return NULL;
     }
     size_t old_size = mtp_size_of_live_block(block);
+    /* A guarded block moves if it can, which exposes stale pointers to it. */
+    if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+        return size > old_size ? enlarge_small(block, old_size, size)
+                               : shrink_by_moving(block, size);
     if (size <= old_size && size >= old_size / 2 && likely(old_size <= MTP_LARGEST_KEPT_WHOLE))
         return block;
     if (unlikely(min_size(size, old_size) > MTP_MAX_SMALL))

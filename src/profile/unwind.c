@@ -87,6 +87,11 @@ static size_t trace_back(void **frames, int most)
     return (size_t)depth;
 }
 
+bool mtp_is_unwinder(const void *caller)
+{
+    return is_inside || (load_acquire(&is_usable) && holds(&unwinder_code, caller));
+}
+
 size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
 {
     const void *caller = mtpool_private_sampler.caller;
@@ -94,7 +99,7 @@ size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
         entry = caller;
     void *found[MOST_OWN_FRAMES + MTP_MOST_FRAMES];
     /* The unwinder calls malloc under its own lock, for code that a JIT has registered. */
-    size_t depth = load_acquire(&is_usable) && !is_inside && !holds(&unwinder_code, caller)
+    size_t depth = load_acquire(&is_usable) && !mtp_is_unwinder(caller)
                        ? trace_back(found, countof(found))
                        : 0;
     size_t first = 0;

@@ -1,0 +1,241 @@
+#include "profile/guard.h"
+
+#include "base/assert.h"
+#include "base/atomic.h"
+#include "base/error.h"
+#include "base/os.h"
+#include "base/size_class.h"
+#include "profile/guard_report.h"
+#include "profile/unwind.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    /* With the slots' records, which take 0.55 MiB, this keeps the cost under 4 MiB. */
+    MOST_LIVE_BYTES = 5 << 19,
+    /* At least 384 are free at any time, so a freed block stays inaccessible for a while. */
+    SLOT_COUNT = 1024,
+    CANARY = 0xa5
+};
+
+enum state {
+    UNUSED,
+    BUSY,
+    LIVE,
+    FREED
+};
+
+struct records {
+    _Atomic uint8_t states[SLOT_COUNT];
+    _Atomic uint32_t sites[SLOT_COUNT]; /* a hash of a live block's stack, or 0 */
+    struct mtp_guarded_block blocks[SLOT_COUNT];
+};
+
+/* These four are set before the pool's options let any block be guarded. */
+static struct mtp_range range;
+static struct records *records;
+static size_t page_size;
+static size_t slot_size;
+
+static _Atomic size_t next_slot;
+static _Atomic size_t live_bytes; /* in whole pages */
+
+static void *map_inaccessible(uintptr_t start, size_t size)
+{
+    return mmap((void *)start, size, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (start ? MAP_FIXED : 0), -1, 0);
+}
+
+struct mtp_range mtp_guard_prepare(void)
+{
+    if (range.end)
+        return range;
+    page_size = mtp_os_page_size();
+    slot_size = align_up(MTP_MAX_SMALL, page_size) + 2 * page_size;
+    if (!records)
+        records = mtp_os_map(sizeof *records);
+    void *slots = records ? map_inaccessible(0, SLOT_COUNT * slot_size) : MAP_FAILED;
+    if (slots == MAP_FAILED)
+        mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
+                       "option guard cannot reserve %zu bytes of addresses: %s",
+                       SLOT_COUNT * slot_size, mtp_os_describe_error(errno));
+    else
+        range = (struct mtp_range){(uintptr_t)slots, (uintptr_t)slots + SLOT_COUNT * slot_size};
+    return range;
+}
+
+static size_t slot_of(const void *address)
+{
+    MTP_ASSERT((uintptr_t)address - range.start < mtp_range_size(range));
+    return ((uintptr_t)address - range.start) / slot_size;
+}
+
+static struct mtp_range pages_of(const struct mtp_guarded_block *block)
+{
+    return (struct mtp_range){align_down(block->address, page_size),
+                              align_up(block->address + block->size, page_size)};
+}
+
+static void record_event(struct mtp_guard_event *event, const void *entry)
+{
+    uintptr_t frames[MTP_MOST_FRAMES];
+    event->thread = mtp_os_thread_id();
+    event->depth = (uint32_t)min_size(mtp_unwind(entry, frames), MTP_GUARD_FRAMES);
+    memcpy(event->frames, frames, event->depth * sizeof *frames);
+}
+
+/* ---- Allocating ---- */
+
+static uint32_t site_of(const struct mtp_guard_event *allocation)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < allocation->depth; i++)
+        hash = (hash ^ allocation->frames[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    return (uint32_t)(hash >> 32) | 1;
+}
+
+/* A site that fills a cache or leaks would in time hold all the pages, and no other block would be
+ * guarded again. So the second half of them is for sites that have no guarded block yet. */
+static bool has_had_its_share(uint32_t site)
+{
+    if (load_relaxed(&live_bytes) < MOST_LIVE_BYTES / 2)
+        return false;
+    for (size_t slot = 0; slot < SLOT_COUNT; slot++)
+        if (load_relaxed(&records->sites[slot]) == site)
+            return true;
+    return false;
+}
+
+/* Slots are taken in turn, which puts off the reuse of each. SLOT_COUNT means that none is free. */
+static size_t claim_slot(void)
+{
+    for (size_t tries = 0; tries < SLOT_COUNT; tries++) {
+        size_t slot = add_relaxed(&next_slot, 1) % SLOT_COUNT;
+        uint8_t state = load_relaxed(&records->states[slot]);
+        /* Pairs with the store that ended the last owner's work. */
+        if ((state == UNUSED || state == FREED) &&
+            atomic_compare_exchange_strong(&records->states[slot], &state, BUSY))
+            return slot;
+    }
+    return SLOT_COUNT;
+}
+
+static void *fill_slot(size_t size, size_t alignment, const struct mtp_guard_event *allocation)
+{
+    size_t slot = claim_slot();
+    if (slot == SLOT_COUNT)
+        return NULL;
+    struct mtp_guarded_block *block = &records->blocks[slot];
+    uintptr_t guard_page = range.start + (slot + 1) * slot_size - page_size;
+    block->address = align_down(guard_page - size, alignment);
+    block->size = size;
+    block->allocation = *allocation;
+    block->release.thread = 0;
+
+    struct mtp_range pages = pages_of(block);
+    MTP_ASSERT(pages.end == guard_page && mtp_range_size(pages) == align_up(size, page_size));
+    if (mprotect((void *)pages.start, mtp_range_size(pages), PROT_READ | PROT_WRITE) != 0) {
+        store_release(&records->states[slot], UNUSED);
+        return NULL;
+    }
+    memset((void *)pages.start, CANARY, block->address - pages.start);
+    memset((void *)(block->address + size), CANARY, pages.end - block->address - size);
+    store_relaxed(&records->sites[slot], site_of(allocation));
+    store_release(&records->states[slot], LIVE);
+    return (void *)block->address;
+}
+
+void *mtpool_private_guard_alloc(size_t size, size_t alignment, const void *caller)
+{
+    MTP_ASSERT(size && size <= MTP_MAX_SMALL && alignment <= page_size);
+    /* The unwinder frees its blocks under its own lock, where we could not record a stack. */
+    if (mtp_is_unwinder(caller))
+        return NULL;
+    struct mtp_guard_event allocation;
+    record_event(&allocation, caller);
+    if (has_had_its_share(site_of(&allocation)))
+        return NULL;
+    size_t bytes = align_up(size, page_size);
+    void *block = add_relaxed(&live_bytes, bytes) + bytes <= MOST_LIVE_BYTES
+                      ? fill_slot(size, alignment, &allocation)
+                      : NULL;
+    if (!block)
+        sub_relaxed(&live_bytes, bytes);
+    return block;
+}
+
+size_t mtpool_private_guard_size(const void *block)
+{
+    size_t slot = slot_of(block);
+    return load_acquire(&records->states[slot]) == LIVE &&
+                   records->blocks[slot].address == (uintptr_t)block
+               ? records->blocks[slot].size
+               : 0;
+}
+
+/* ---- Freeing ---- */
+
+static void check_canary(const struct mtp_guarded_block *block, uintptr_t from, uintptr_t until,
+                         const char *kind, const struct mtp_guard_event *detection)
+{
+    const unsigned char *byte = (const unsigned char *)from;
+    if (from == until || (*byte == CANARY && memcmp(byte, byte + 1, until - from - 1) == 0))
+        return;
+    while ((uintptr_t)byte < until - 1 && *byte == CANARY)
+        byte++;
+    mtp_guard_report(kind, (uintptr_t)byte, block, detection);
+}
+
+void mtpool_private_guard_free(void *block)
+{
+    struct mtp_guard_event release;
+    record_event(&release, __builtin_return_address(0));
+    size_t slot = slot_of(block);
+    struct mtp_guarded_block *record = &records->blocks[slot];
+    if (record->address != (uintptr_t)block)
+        mtp_guard_report("invalid free", (uintptr_t)block, record, &release);
+    uint8_t state = LIVE;
+    if (!atomic_compare_exchange_strong(&records->states[slot], &state, BUSY))
+        mtp_guard_report("double free", record->address, record, &release);
+
+    struct mtp_range pages = pages_of(record);
+    check_canary(record, record->address + record->size, pages.end, "buffer overflow", &release);
+    check_canary(record, pages.start, record->address, "buffer underflow", &release);
+    record->release = release;
+    /* If the kernel refuses, the only harm is that a use after this free goes unnoticed. */
+    map_inaccessible(pages.start, mtp_range_size(pages));
+    store_relaxed(&records->sites[slot], 0);
+    store_release(&records->states[slot], FREED);
+    sub_relaxed(&live_bytes, mtp_range_size(pages));
+}
+
+/* ---- Faults ---- */
+
+/* The stack of a handler goes on with the signal's trampoline, and then the faulting instruction.
+ * That is no return address, so it gets the byte that a report takes off. */
+static void record_fault(struct mtp_guard_event *event, const void *signal_return)
+{
+    record_event(event, signal_return);
+    memmove(event->frames, event->frames + 1, --event->depth * sizeof *event->frames);
+    event->frames[0]++;
+}
+
+void mtpool_private_guard_fault(const void *address, const void *signal_return)
+{
+    size_t slot = slot_of(address);
+    uint8_t state = load_acquire(&records->states[slot]);
+    const struct mtp_guarded_block *block = &records->blocks[slot];
+    struct mtp_range pages = pages_of(block);
+    /* A fault within a live block's pages comes from a protection that the program has set. */
+    if (state == UNUSED ||
+        (state == LIVE && (uintptr_t)address - pages.start < mtp_range_size(pages)))
+        return;
+    const char *kind = "use after free";
+    if (state == LIVE)
+        kind = (uintptr_t)address < block->address ? "buffer underflow" : "buffer overflow";
+    struct mtp_guard_event detection;
+    record_fault(&detection, signal_return);
+    mtp_guard_report(kind, (uintptr_t)address, block, &detection);
+}
