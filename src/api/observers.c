@@ -48,7 +48,8 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option guard is for the drop-in malloc");
     if (status != MTPOOL_OK || is_inside_malloc)
         return status;
-    if (options->values[MTP_GUARD] && !(observers->guarded = mtp_guard_prepare()).end)
+    if (options->values[MTP_GUARD] &&
+        !(observers->guarded = mtp_guard_prepare(options->values[MTP_GUARD])).end)
         return MTPOOL_OUT_OF_MEMORY;
     if (options->values[MTP_PROFILE] || options->values[MTP_GUARD])
         mtp_unwinder_load();

@@ -33,7 +33,7 @@ const struct mtp_options mtp_default_options = {.values = {
 
 enum {
     LONGEST_QUOTE = 64,
-    USUAL_GUARD_PERIOD = 50000, /* bench/operators/guard.py measures its cost */
+    USUAL_GUARD_PERIOD = 200000, /* bench/operators/guard.py measures its cost */
     LONGEST_GUARD_PERIOD = 100000000
 };
 

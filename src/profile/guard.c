@@ -12,11 +12,18 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* The capacity comes in units. One unit's live pages and records, which take 0.55 MiB, stay under 4
+ * MiB. At least 384 of its slots are free, so a freed block stays inaccessible for a while.
+ *
+ * A program has more live guarded blocks at a short period, so that gets more units. Each live
+ * block costs two of the 65,530 mappings that the kernel allows a process by default, hence the
+ * bound. */
 enum {
-    /* With the slots' records, which take 0.55 MiB, this keeps the cost under 4 MiB. */
-    MOST_LIVE_BYTES = 5 << 19,
-    /* At least 384 are free at any time, so a freed block stays inaccessible for a while. */
-    SLOT_COUNT = 1024,
+    LIVE_BYTES_PER_UNIT = 5 << 19,
+    SLOTS_PER_UNIT = 1024,
+    PERIOD_OF_ONE_UNIT = 10000,
+    MOST_UNITS = 8,
+    MOST_SLOTS = MOST_UNITS * SLOTS_PER_UNIT,
     CANARY = 0xa5
 };
 
@@ -28,16 +35,18 @@ enum state {
 };
 
 struct records {
-    _Atomic uint8_t states[SLOT_COUNT];
-    _Atomic uint32_t sites[SLOT_COUNT]; /* a hash of a live block's stack, or 0 */
-    struct mtp_guarded_block blocks[SLOT_COUNT];
+    _Atomic uint8_t states[MOST_SLOTS];
+    _Atomic uint32_t sites[MOST_SLOTS]; /* a hash of a live block's stack, or 0 */
+    struct mtp_guarded_block blocks[MOST_SLOTS];
 };
 
-/* These four are set before the pool's options let any block be guarded. */
+/* These are set before the pool's options let any block be guarded. */
 static struct mtp_range range;
 static struct records *records;
 static size_t page_size;
 static size_t slot_size;
+static size_t slot_count;
+static size_t most_live_bytes;
 
 static _Atomic size_t next_slot;
 static _Atomic size_t live_bytes; /* in whole pages */
@@ -48,21 +57,24 @@ static void *map_inaccessible(uintptr_t start, size_t size)
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (start ? MAP_FIXED : 0), -1, 0);
 }
 
-struct mtp_range mtp_guard_prepare(void)
+struct mtp_range mtp_guard_prepare(uint64_t period)
 {
     if (range.end)
         return range;
+    size_t units = min_size(max_size(PERIOD_OF_ONE_UNIT / period, 1), MOST_UNITS);
+    slot_count = units * SLOTS_PER_UNIT;
+    most_live_bytes = units * LIVE_BYTES_PER_UNIT;
     page_size = mtp_os_page_size();
     slot_size = align_up(MTP_MAX_SMALL, page_size) + 2 * page_size;
     if (!records)
         records = mtp_os_map(sizeof *records);
-    void *slots = records ? map_inaccessible(0, SLOT_COUNT * slot_size) : MAP_FAILED;
+    void *slots = records ? map_inaccessible(0, slot_count * slot_size) : MAP_FAILED;
     if (slots == MAP_FAILED)
         mtp_note_cause(MTPOOL_OUT_OF_MEMORY,
                        "option guard cannot reserve %zu bytes of addresses: %s",
-                       SLOT_COUNT * slot_size, mtp_os_describe_error(errno));
+                       slot_count * slot_size, mtp_os_describe_error(errno));
     else
-        range = (struct mtp_range){(uintptr_t)slots, (uintptr_t)slots + SLOT_COUNT * slot_size};
+        range = (struct mtp_range){(uintptr_t)slots, (uintptr_t)slots + slot_count * slot_size};
     return range;
 }
 
@@ -100,32 +112,33 @@ static uint32_t site_of(const struct mtp_guard_event *allocation)
  * guarded again. So the second half of them is for sites that have no guarded block yet. */
 static bool has_had_its_share(uint32_t site)
 {
-    if (load_relaxed(&live_bytes) < MOST_LIVE_BYTES / 2)
+    if (load_relaxed(&live_bytes) < most_live_bytes / 2)
         return false;
-    for (size_t slot = 0; slot < SLOT_COUNT; slot++)
+    for (size_t slot = 0; slot < slot_count; slot++)
         if (load_relaxed(&records->sites[slot]) == site)
             return true;
     return false;
 }
 
-/* Slots are taken in turn, which puts off the reuse of each. SLOT_COUNT means that none is free. */
+/* Slots are taken in turn, which puts off the reuse of each. `slot_count` means that none is free.
+ */
 static size_t claim_slot(void)
 {
-    for (size_t tries = 0; tries < SLOT_COUNT; tries++) {
-        size_t slot = add_relaxed(&next_slot, 1) % SLOT_COUNT;
+    for (size_t tries = 0; tries < slot_count; tries++) {
+        size_t slot = add_relaxed(&next_slot, 1) % slot_count;
         uint8_t state = load_relaxed(&records->states[slot]);
         /* Pairs with the store that ended the last owner's work. */
         if ((state == UNUSED || state == FREED) &&
             atomic_compare_exchange_strong(&records->states[slot], &state, BUSY))
             return slot;
     }
-    return SLOT_COUNT;
+    return slot_count;
 }
 
 static void *fill_slot(size_t size, size_t alignment, const struct mtp_guard_event *allocation)
 {
     size_t slot = claim_slot();
-    if (slot == SLOT_COUNT)
+    if (slot == slot_count)
         return NULL;
     struct mtp_guarded_block *block = &records->blocks[slot];
     uintptr_t guard_page = range.start + (slot + 1) * slot_size - page_size;
@@ -158,7 +171,7 @@ void *mtpool_private_guard_alloc(size_t size, size_t alignment, const void *call
     if (has_had_its_share(site_of(&allocation)))
         return NULL;
     size_t bytes = align_up(size, page_size);
-    void *block = add_relaxed(&live_bytes, bytes) + bytes <= MOST_LIVE_BYTES
+    void *block = add_relaxed(&live_bytes, bytes) + bytes <= most_live_bytes
                       ? fill_slot(size, alignment, &allocation)
                       : NULL;
     if (!block)

@@ -16,9 +16,10 @@
 
 #include "chunk/chunk.h"
 
-/* Reserves the slots, once for the process, under the malloc pool's lock for configuring. On
- * failure the result is empty and the cause is noted. */
-struct mtp_range mtp_guard_prepare(void);
+/* Reserves the slots, once for the process, under the malloc pool's lock for configuring. Their
+ * number suits one guarded block in `period`. On failure the result is empty and the cause is
+ * noted. */
+struct mtp_range mtp_guard_prepare(uint64_t period);
 
 /* ---- Exported for the drop-in malloc. These may change errno. ---- */
 

@@ -45,6 +45,14 @@ static void check_passed(const struct fresh *fresh)
         tap_fail(__FILE__, __LINE__, "status %#x: %s", fresh->status, fresh->errors);
 }
 
+static bool is_guarded_when_allocated(size_t odd_size)
+{
+    void *block = malloc(odd_size);
+    bool result = is_guarded(block, odd_size);
+    free(block);
+    return result;
+}
+
 /* ---- Reports ---- */
 
 /* Writes the address on a line of its own first, for the check to look for in the report. */
@@ -202,9 +210,7 @@ static void one_block_in_n_is_guarded_even_in_a_loop_of_cache_hits(void)
 static void count_first_block(void *guarded, size_t index)
 {
     (void)index;
-    void *block = malloc(101);
-    *(atomic_size_t *)guarded += is_guarded(block, 101);
-    free(block);
+    *(atomic_size_t *)guarded += is_guarded_when_allocated(101);
 }
 
 static void a_threads_first_block_is_seldom_guarded(void)
@@ -233,7 +239,7 @@ static void one_leaking_site_leaves_room_for_others(void)
     struct fresh fresh = {.options = "guard=1"};
     if (IN_FRESH_PROCESS(&fresh)) {
         size_t guarded = leak_from_depth(0, 1000);
-        CHECK(guarded > 20 && guarded <= 40);
+        CHECK(guarded > 300 && guarded <= 320);
         CHECK_EQ(leak_from_depth(1, 100), 1);
         CHECK_EQ(leak_from_depth(2, 100), 1);
         return;
@@ -256,10 +262,17 @@ static __attribute__((noinline)) void *allocate_by_path(size_t levels, size_t pa
     return block;
 }
 
+/* The first rate decides the capacity. The second is only to fill that sooner. */
 static void guarded_blocks_take_under_4_mib(void)
 {
-    struct fresh fresh = {.options = "guard=1"};
+    struct fresh fresh = {.options = "guard=on"};
     if (IN_FRESH_PROCESS(&fresh)) {
+        void *(*get_pool)(const char *) = dlsym(RTLD_DEFAULT, "mtpool_get");
+        int (*configure)(void *, const char *) = dlsym(RTLD_DEFAULT, "mtpool_configure");
+        CHECK_EQ(configure(get_pool("malloc"), "guard=1"), 0);
+        for (size_t i = 0; i < 10000000; i++) /* to the end of the first rate's countdown */
+            if (is_guarded_when_allocated(101))
+                break;
         size_t before = resident_bytes();
         for (size_t i = 0; i < 3000; i++)
             free(guarded_block(1));

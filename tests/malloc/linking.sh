@@ -23,6 +23,25 @@ a_static_program_gets_the_library() {
     MTPOOL_MALLOC=colour=blue ./trivial 2>&1 | grep 'libmtpool-malloc.*colour'
 }
 
+# Linked with the flags from mtpool-malloc.pc. The program installs its handler after ours.
+a_static_program_gets_reports_of_guarded_blocks() {
+    cat >stale.c <<'END'
+#include <signal.h>
+#include <stdlib.h>
+int main(void)
+{
+    char *volatile block = malloc(100);
+    free(block);
+    signal(SIGSEGV, _Exit);
+    return *block;
+}
+END
+    # shellcheck disable=SC2046
+    cc -static -o stale stale.c -L"$top_builddir/.libs" -pthread \
+        $(sed -n 's/^Libs.private://p' "$top_builddir/mtpool-malloc.pc")
+    MTPOOL_MALLOC=guard=1 ./stale 2>&1 | grep 'use after free'
+}
+
 # How many of libc's pages are mapped varies from run to run.
 median_of_runs() {
     for _ in 1 2 3 4 5 6 7 8 9; do "$@"; done | sort -n | sed -n 5p
@@ -66,6 +85,7 @@ new_works_in_a_plugin_of_a_c_program() {
 
 check a_linked_program_gets_the_library cc
 check a_static_program_gets_the_library cc "$top_builddir/.libs/libmtpool-malloc.a"
+check a_static_program_gets_reports_of_guarded_blocks cc "$top_builddir/.libs/libmtpool-malloc.a"
 check a_trivial_program_gains_under_a_mebibyte cc
 check new_works_with_a_static_runtime cc c++ "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
 check new_throws_from_a_static_runtime_without_bad_alloc cc c++ \

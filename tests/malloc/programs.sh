@@ -1,5 +1,5 @@
 #!/bin/sh
-# Real programs, unchanged, with the library preloaded: once as it comes, and once checking frees.
+# Real programs, unchanged, with the library preloaded: as it comes, checking frees, and guarding.
 set -u
 : "${top_srcdir:?}"
 # shellcheck source=cases.sh
@@ -93,7 +93,7 @@ redis_saves_under_load() {
     stop_redis
 }
 
-for options in check=off check=on; do
+for options in check=off check=on guard=100; do
     variant=", $options"
     check the_loader_takes_the_library cat
     check python_runs_threads_and_forks python3

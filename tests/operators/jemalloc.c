@@ -2,12 +2,14 @@
  * options and, to keep the cases honest, under jemalloc itself. */
 #include "support/checks.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define LG_ALIGN(bits) (bits)
 #define ZERO 0x40
@@ -58,8 +60,9 @@ static void both_families_share_one_heap(void)
 static void nallocx_foretells_the_size(void)
 {
     for (size_t size = 1; size < 3 * MIB; size += size / 64 + 1) {
+        size_t promised = nallocx(size, 0);
         void *plain = malloc(size);
-        CHECK_GE(malloc_usable_size(plain), nallocx(size, 0));
+        CHECK_GE(malloc_usable_size(plain), promised);
         free(plain);
         for (int bits = 0; bits <= 21; bits += 3) {
             void *block = mallocx(size, LG_ALIGN(bits));
@@ -106,8 +109,9 @@ static void rallocx_keeps_zeroes_and_aligns(void)
 
 static void xallocx_never_moves(void)
 {
+    size_t promised = nallocx(100, 0);
     char *small = mallocx(100, 0);
-    CHECK_EQ(xallocx(small, MIB, 0, 0), nallocx(100, 0));
+    CHECK_EQ(xallocx(small, MIB, 0, 0), promised);
     char *large = memset(mallocx(8 * MIB, 0), 1, 8 * MIB);
     size_t shrunk = xallocx(large, MIB, 0, 0);
     CHECK(shrunk >= MIB && shrunk < 2 * MIB);
@@ -266,7 +270,94 @@ static void stats_print_as_text_or_json(void)
     }
 }
 
-TAP_MAIN(TAP_CASE(both_families_share_one_heap), TAP_CASE(nallocx_foretells_the_size),
+/* ---- Heap profiles ---- */
+
+static bool flag(const char *name)
+{
+    bool value;
+    CHECK_EQ(mallctl(name, &value, &(size_t){sizeof value}, NULL, 0), 0);
+    return value;
+}
+
+/* Returns the old setting. */
+static bool activate(bool is_active)
+{
+    bool was_active;
+    CHECK_EQ(mallctl("prof.active", &was_active, &(size_t){sizeof was_active}, &is_active,
+                     sizeof is_active),
+             0);
+    return was_active;
+}
+
+static int dump_to(const char *path)
+{
+    return mallctl("prof.dump", NULL, NULL, &path, sizeof path);
+}
+
+/* As services do: it creates the file, keeps it open, and parses the dump itself. */
+static size_t dumped_mib(void)
+{
+    char path[] = "heap.XXXXXX";
+    FILE *file = fdopen(mkstemp(path), "r");
+    CHECK_EQ(dump_to(path), 0);
+    char line[4096];
+    char heading[64];
+    snprintf(heading, sizeof heading, "heap_v2/%zu\n", (size_t)1 << figure("prof.lg_sample"));
+    CHECK(fgets(line, sizeof line, file) && strcmp(line, heading) == 0);
+    size_t bytes = 0;
+    while (fgets(line, sizeof line, file) && strcmp(line, "MAPPED_LIBRARIES:\n") != 0) {
+        if (strncmp(line, "@ 0x", strlen("@ 0x")) != 0)
+            continue;
+        CHECK(fgets(line, sizeof line, file) && strncmp(line, "  t*: ", strlen("  t*: ")) == 0);
+        bytes += strtoull(strchr(line + strlen("  t*: "), ' '), NULL, 10);
+    }
+    CHECK(fgets(line, sizeof line, file));
+    fclose(file);
+    unlink(path);
+    return bytes / MIB;
+}
+
+static void a_profile_endpoint_works(void)
+{
+    if (!flag("config.prof"))
+        tap_skip("this jemalloc was built without profiling");
+    if (!flag("opt.prof")) {
+        CHECK_EQ(dump_to("unused"), ENOENT);
+        CHECK(!flag("prof.active") && !activate(false));
+        return;
+    }
+    activate(false);
+    void *unseen = malloc(128 * MIB);
+    CHECK(!activate(true) && flag("prof.active"));
+    void *seen = malloc(64 * MIB);
+    CHECK(activate(false) && flag("opt.prof"));
+    CHECK_EQ(dumped_mib(), 64);
+    CHECK_EQ(dump_to("no/such/folder"), EFAULT);
+
+    char unnamed[64];
+    snprintf(unnamed, sizeof unnamed, "jeprof.%d.0.m0.heap", getpid());
+    CHECK(mallctl("prof.dump", NULL, NULL, NULL, 0) == 0 && unlink(unnamed) == 0);
+
+    CHECK_EQ(mallctl("prof.reset", NULL, NULL, &(size_t){18}, sizeof(size_t)), 0);
+    CHECK_EQ(figure("prof.lg_sample"), 18);
+    CHECK_EQ(dumped_mib(), 0);
+    free(seen);
+    free(unseen);
+}
+
+static void sampling_can_begin_without_any_option(void)
+{
+    if (!dlsym(RTLD_DEFAULT, "mtpool_version"))
+        tap_skip("jemalloc cannot");
+    activate(true);
+    void *block = malloc(64 * MIB);
+    CHECK(flag("opt.prof"));
+    CHECK_EQ(dumped_mib(), 64);
+    free(block);
+}
+
+TAP_MAIN(TAP_CASE(a_profile_endpoint_works), TAP_CASE(sampling_can_begin_without_any_option),
+         TAP_CASE(both_families_share_one_heap), TAP_CASE(nallocx_foretells_the_size),
          TAP_CASE(zero_covers_the_real_size), TAP_CASE(rallocx_keeps_zeroes_and_aligns),
          TAP_CASE(xallocx_never_moves), TAP_CASE(figures_follow_the_heap_and_a_purge),
          TAP_CASE(mallctl_gives_the_manuals_errors), TAP_CASE(a_mib_takes_another_arena),

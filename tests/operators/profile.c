@@ -173,7 +173,145 @@ static void sampling_fails_no_request(void)
     CHECK_OK(mtpool_destroy(pool));
 }
 
+/* ---- The peak ---- */
+
+static void copy_text(void *copy, const char *text, size_t length)
+{
+    *(char **)copy = strndup(text, length);
+}
+
+static size_t estimate_at_peak(mtpool *pool, size_t size)
+{
+    char *profile;
+    CHECK_OK(mtpool_write_profile_with(pool, MTPOOL_PROFILE_PEAK, copy_text, &profile));
+    return estimate_in(profile, size);
+}
+
+/* Every block is a sample, so the profile must equal a model's list of the blocks at its peak. */
+static void the_peak_is_that_of_a_model(void)
+{
+    enum {
+        SIZES = 8
+    };
+    mtpool *pool = MUST(mtpool_create("host", "profile=on,sample=1"));
+    uint64_t random = random_seed(0);
+    void *blocks[100] = {0};
+    size_t live[SIZES] = {0};
+    size_t at_peak[SIZES] = {0};
+    size_t total = 0;
+    size_t peak = 0;
+    for (size_t step = 1; step <= 3000; step++) {
+        size_t place = random_below(&random, COUNT_OF(blocks));
+        size_t size = KIB << place % SIZES;
+        CHECK_OK(mtpool_free(pool, blocks[place]));
+        blocks[place] = blocks[place] ? NULL : MUST(mtpool_alloc(pool, size));
+        live[place % SIZES] += blocks[place] ? size : -size;
+        total += blocks[place] ? size : -size;
+        if (step % 700 == 0)
+            CHECK_OK(mtpool_reset_peaks(pool));
+        if (total > peak || step % 700 == 0) {
+            peak = total;
+            memcpy(at_peak, live, sizeof live);
+        }
+        for (size_t i = 0; step % 50 == 0 && i < SIZES; i++) {
+            CHECK_EQ(estimate_at_peak(pool, KIB << i), at_peak[i]);
+            CHECK_EQ(estimate(pool, KIB << i), live[i]);
+        }
+    }
+    CHECK_OK(mtpool_destroy(pool));
+}
+
+static void small_and_large_samples_weigh_rightly_in_the_peak(void)
+{
+    for (int small_wins = 0; small_wins < 2; small_wins++) {
+        mtpool *pool = MUST(mtpool_create("host", "profile=on,sample=16K"));
+        free_all(pool, fill(pool, MIB, 24 * MIB));
+        free_all(pool, fill(pool, 512, (small_wins ? 32 : 16) * MIB));
+        CHECK_EQ(estimate_at_peak(pool, MIB), small_wins ? 0 : 24 * MIB);
+        CHECK_NEAR(estimate_at_peak(pool, 0), (small_wins ? 32 : 24) * MIB);
+        CHECK_OK(mtpool_destroy(pool));
+    }
+}
+
+static void old_peaks_are_not_kept(void)
+{
+    mtpool *pool = MUST(mtpool_create("host", "profile=on,sample=1"));
+    size_t metadata = 0;
+    for (size_t round = 0; round < 50; round++) {
+        free_all(pool, fill(pool, KIB, (200 + round) * KIB));
+        metadata = round == 5 ? stats_of(pool).metadata : metadata;
+    }
+    CHECK_LE(stats_of(pool).metadata, metadata + MIB); /* all of them would take 6 MiB */
+    CHECK_OK(mtpool_destroy(pool));
+}
+
+static void bad_flags_and_options_are_refused(void)
+{
+    mtpool *pool = MUST(mtpool_create("host", "profile=on"));
+    CHECK_FAILS(mtpool_write_profile_with(pool, 8, copy_text, NULL), MTPOOL_INVALID_ARGUMENT,
+                "unknown flags 0x8");
+    CHECK_FAILS(mtpool_write_profile_with(pool, MTPOOL_PROFILE_PROTOBUF | MTPOOL_PROFILE_JEMALLOC,
+                                          copy_text, NULL),
+                MTPOOL_INVALID_ARGUMENT, "two formats");
+    CHECK_FAILS(mtpool_configure(pool, "profile_interval=1s"), MTPOOL_INVALID_ARGUMENT,
+                "profile=FILE");
+    CHECK_FAILS(mtpool_configure(pool, "profile_format=xml"), MTPOOL_INVALID_ARGUMENT, "protobuf");
+    CHECK_FAILS(mtpool_configure(pool, "guard=on"), MTPOOL_INVALID_ARGUMENT, "drop-in malloc");
+    CHECK_OK(mtpool_destroy(pool));
+}
+
 /* ---- Files ---- */
+
+static size_t estimate_in_file(const char *path)
+{
+    char *profile = file_text(path);
+    return profile ? estimate_in(profile, 0) : 0;
+}
+
+static void rewrite_in_child(void *pool)
+{
+    char name[32];
+    snprintf(name, sizeof name, "heap.%d", getpid());
+    MUST(mtpool_alloc(pool, MIB));
+    CHECK_EVENTUALLY(estimate_in_file(name) == 3 * MIB);
+}
+
+static void a_file_is_rewritten_until_the_profile_is_off(void)
+{
+    enter_scratch_folder();
+    size_t threads = process_figure("Threads");
+    char name[32];
+    snprintf(name, sizeof name, "heap.%d", getpid());
+    mtpool *pool = MUST(mtpool_create(
+        "host", "profile=heap.%p,profile=paused,profile_interval=10ms,sample=1K,decay=never"));
+    MUST(mtpool_alloc(pool, 7 * MIB));
+    CHECK_OK(mtpool_configure(pool, "profile=on"));
+    for (size_t blocks = 1; blocks <= 2; blocks++) {
+        MUST(mtpool_alloc(pool, MIB));
+        CHECK_EVENTUALLY(estimate_in_file(name) == blocks * MIB);
+    }
+    if (UNDER_SANITIZER)
+        return;
+    run_in_child(rewrite_in_child, pool);
+    CHECK_OK(mtpool_configure(pool, "profile=off"));
+    CHECK_EVENTUALLY(process_figure("Threads") == threads);
+    CHECK_OK(mtpool_destroy(pool));
+}
+
+/* The report shows that the thread has made its first round. */
+static void a_restart_keeps_the_old_profile_for_an_interval(void)
+{
+    enter_scratch_folder();
+    write_file("heap", "evidence");
+    mtpool *pool = MUST(
+        mtpool_create("host", "profile=heap,profile_interval=1h,report=metrics,report_interval=0"));
+    for (int round = 0; round < 2; round++)
+        CHECK_EVENTUALLY(unlink("metrics") == 0);
+    char *text = file_text("heap");
+    CHECK_CONTAINS(text, "evidence");
+    free(text);
+    CHECK_OK(mtpool_destroy(pool));
+}
 
 static void the_first_shortage_and_the_end_write_the_file(void)
 {
@@ -246,6 +384,8 @@ static void trade_or_observe(void *context, size_t index)
     for (size_t step = 0; !index && step < 30; step++) {
         CHECK_OK(mtpool_configure(trade->pool, step % 3 == 1 ? "profile=off" : "profile=on"));
         CHECK_LE(estimate(trade->pool, 0), GIB);
+        CHECK_LE(estimate_at_peak(trade->pool, 0), GIB);
+        CHECK_OK(mtpool_reset_peaks(trade->pool));
         if (step % 3 == 0 && !UNDER_SANITIZER)
             run_in_child(sample_in_child, trade->pool);
     }
@@ -258,6 +398,8 @@ static void no_sample_outlives_its_block_among_threads(void)
     for (size_t i = 0; i < COUNT_OF(trade.slots); i++)
         CHECK_OK(mtpool_free(trade.pool, trade.slots[i]));
     CHECK_EQ(estimate(trade.pool, 0), 0);
+    CHECK_OK(mtpool_reset_peaks(trade.pool));
+    CHECK_EQ(estimate_at_peak(trade.pool, 0), 0);
     CHECK_EVENTUALLY(stats_of(trade.pool).allocated == 0); /* decay blurs the figures */
     CHECK_OK(mtpool_destroy(trade.pool));
 }
@@ -267,6 +409,11 @@ TAP_MAIN(ON_MEMORIES(every_size_is_estimated_and_freed_memory_is_not),
          TAP_CASE(a_threads_first_block_is_no_likelier_than_others),
          TAP_CASE(both_options_change_at_run_time), TAP_CASE(a_resized_block_shows_its_new_size),
          ON_GPUS(samples_on_streams_keep_their_order), TAP_CASE(sampling_fails_no_request),
+         TAP_CASE(the_peak_is_that_of_a_model),
+         TAP_CASE(small_and_large_samples_weigh_rightly_in_the_peak),
+         TAP_CASE(old_peaks_are_not_kept), TAP_CASE(bad_flags_and_options_are_refused),
+         TAP_CASE(a_file_is_rewritten_until_the_profile_is_off),
+         TAP_CASE(a_restart_keeps_the_old_profile_for_an_interval),
          TAP_CASE(the_first_shortage_and_the_end_write_the_file),
          TAP_CASE(a_child_writes_only_a_file_of_its_own),
          TAP_CASE(no_sample_outlives_its_block_among_threads))

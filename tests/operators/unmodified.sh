@@ -170,14 +170,18 @@ jemalloc_cases() {
 }
 
 jemallocs_calls_work() {
-    for options in check=off check=on alignment=8 padding=32 profile=on,sample=16K; do
+    for options in check=off check=on alignment=8 padding=32 profile=on,sample=16K \
+        profile=paused; do
         jemalloc_cases preloaded $options
     done
+    # Guarded blocks are not in the figures.
+    TAP_SKIP=figures_follow_the_heap_and_a_purge jemalloc_cases preloaded guard=3
 }
 
 jemalloc_itself_passes_those_cases() {
     [[ -z $(env LD_PRELOAD=libjemalloc.so.2 true 2>&1) ]] || skip 'jemalloc is not installed'
     jemalloc_cases env LD_PRELOAD=libjemalloc.so.2
+    jemalloc_cases env LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=prof:true,prof_active:false
 }
 
 redis_tells_the_truth() {
