@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc,clang-analyzer-optin.portability.UnixAPI) */
 
 enum {
     LARGEST_GUARDED = 32 * KIB
@@ -163,7 +163,7 @@ static void use_the_whole_family(size_t size)
 #define UNDER_OPTIONS(name, text)                                                                  \
     static void name(void)                                                                         \
     {                                                                                              \
-        struct fresh fresh = {.options = text};                                                    \
+        struct fresh fresh = {.options = (text)};                                                  \
         if (!IN_FRESH_PROCESS(&fresh)) {                                                           \
             check_passed(&fresh);                                                                  \
             return;                                                                                \
@@ -461,7 +461,7 @@ static void without_a_handler_other_faults_kill_as_usual(void)
     }
 }
 
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
+/* NOLINTEND(clang-analyzer-unix.Malloc,clang-analyzer-optin.portability.UnixAPI) */
 
 const struct tap_case guard_cases[] = {
     TAP_CASE(a_read_after_free_is_reported),
