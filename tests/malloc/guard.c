@@ -262,17 +262,22 @@ static __attribute__((noinline)) void *allocate_by_path(size_t levels, size_t pa
     return block;
 }
 
-/* The first rate decides the capacity. The second is only to fill that sooner. */
+/* In a process that began with guard=on. That first rate has decided the capacity. */
+static void guard_every_block(void)
+{
+    void *(*get_pool)(const char *) = dlsym(RTLD_DEFAULT, "mtpool_get");
+    int (*configure)(void *, const char *) = dlsym(RTLD_DEFAULT, "mtpool_configure");
+    CHECK_EQ(configure(get_pool("malloc"), "guard=1"), 0);
+    for (size_t i = 0; i < 10000000; i++) /* to the end of the first rate's countdown */
+        if (is_guarded_when_allocated(101))
+            break;
+}
+
 static void guarded_blocks_take_under_4_mib(void)
 {
     struct fresh fresh = {.options = "guard=on"};
     if (IN_FRESH_PROCESS(&fresh)) {
-        void *(*get_pool)(const char *) = dlsym(RTLD_DEFAULT, "mtpool_get");
-        int (*configure)(void *, const char *) = dlsym(RTLD_DEFAULT, "mtpool_configure");
-        CHECK_EQ(configure(get_pool("malloc"), "guard=1"), 0);
-        for (size_t i = 0; i < 10000000; i++) /* to the end of the first rate's countdown */
-            if (is_guarded_when_allocated(101))
-                break;
+        guard_every_block();
         size_t before = resident_bytes();
         for (size_t i = 0; i < 3000; i++)
             free(guarded_block(1));
@@ -316,11 +321,13 @@ static void trade_or_fork(void *unused, size_t index)
 
 static void threads_trade_guarded_blocks_while_one_forks(void)
 {
-    struct fresh fresh = {.options = "guard=1"};
-    if (IN_FRESH_PROCESS(&fresh))
+    struct fresh fresh = {.options = "guard=on"};
+    if (IN_FRESH_PROCESS(&fresh)) {
+        guard_every_block();
         run_threads(5, trade_or_fork, NULL);
-    else
+    } else {
         check_passed(&fresh);
+    }
 }
 
 /* ---- The program's own faults ---- */
