@@ -19,11 +19,13 @@
 #define MTP_SPECULATIVE ((uint64_t)1 << 62)
 /* Beside that: nor does a failure become the thread's last error. */
 #define MTP_SILENT ((uint64_t)1 << 61)
+/* The block is not rounded up to a size class, so it comes from the heap and is never cached. */
+#define MTP_EXACT_SIZE ((uint64_t)1 << 56)
 
 /* Any other flag keeps a request from doing the pool's chores, which may wait. */
 static inline bool mtp_flags_allow_chores(uint64_t flags)
 {
-    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT));
+    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE));
 }
 
 struct mtp_request {

@@ -24,7 +24,7 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
     const struct mtp_shape *exact = &request->exact;
     /* A graph's blocks are spans, which can be freed and taken again at the very same addresses. */
     if (exact->size > MTP_MAX_CACHED || request->is_direct || request->is_captured ||
-        pool->store.is_private)
+        pool->store.is_private || request->flags & MTP_EXACT_SIZE)
         return MTP_NO_CLASS;
     if (wishes->alignment > pool->alignment) {
         size_t size = align_up(exact->size, exact->alignment);
