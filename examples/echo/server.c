@@ -1,7 +1,8 @@
-/* An echo server on a Unix socket, with a ring for each thread. Every read and write is a fixed
- * one. All that a message needs comes from its connection's region, and is freed in one call.
- * Connections are charged to an account, so that other users cannot crowd out the server's own. It
- * runs until SIGINT or SIGTERM. */
+/* An echo server with a Unix socket for each tenant, and a ring for each thread. Every read and
+ * write is a fixed one. All that a message needs comes from its connection's region, and is freed
+ * in one call. Connections and their regions are charged to the tenant's account, so a tenant that
+ * opens too many gets an error while the others are still served. It runs until SIGINT or SIGTERM.
+ */
 #include "registered.h"
 
 #include <mtpool/resource.h>
@@ -20,16 +21,21 @@
 
 enum {
     THREADS = 2,
+    MAX_TENANTS = 16,
     RING_ENTRIES = 256,
     BUFFER_SIZE = 16 << 10,
     EXIT_NO_IO_URING = 77
 };
 
-/* The user data of a request is one of these, or a connection. */
+/* The user data of a request is a tenant's index for an accept, one of these, or a connection. */
 enum {
-    ACCEPTED = 1,
-    SIGNALLED,
+    SIGNALLED = MAX_TENANTS,
     CANCELLED
+};
+
+struct tenant {
+    int listener;
+    mtpool_account *account;
 };
 
 /* It has one request in flight: a read while `received` is 0, and else a write. */
@@ -41,7 +47,7 @@ struct message {
 
 struct connection {
     int socket;
-    mtpool_account *tenant;
+    mtpool_account *account;
     mtpool_region *region;
     struct message *message;
 };
@@ -53,8 +59,9 @@ struct worker {
 };
 
 static mtpool *pool;
-static mtpool_account *owner, *guests;
-static int listener, signals;
+static struct tenant tenants[MAX_TENANTS];
+static size_t tenant_count;
+static int signals;
 static atomic_ullong echoed;
 
 __attribute__((noreturn)) static void die(const char *what, const char *why, int status)
@@ -78,7 +85,15 @@ static void hang_up(struct connection *connection)
     close(connection->socket);
     if (connection->region)
         mtpool_region_destroy(connection->region);
-    mtpool_account_free(connection->tenant, connection);
+    mtpool_account_free(connection->account, connection);
+}
+
+/* Tells a client why the latest allocation failed. It never waits for one that does not read. */
+static void send_error(int socket)
+{
+    const char *line = mtpool_last_refusing_account() ? "error: you are over your quota\n"
+                                                      : "error: the server is out of memory\n";
+    send(socket, line, strlen(line), MSG_DONTWAIT);
 }
 
 /* Frees the last one. */
@@ -97,7 +112,7 @@ static struct message *new_message(mtpool_region *region)
 static void receive(struct worker *worker, struct connection *connection)
 {
     if (!connection->region || !(connection->message = new_message(connection->region))) {
-        fprintf(stderr, "dropping a client: %s\n", mtpool_last_error());
+        send_error(connection->socket);
         hang_up(connection);
         return;
     }
@@ -133,35 +148,30 @@ static void on_transfer(struct worker *worker, struct connection *connection, in
         receive(worker, connection);
 }
 
-static mtpool_account *tenant_of(int socket)
+static void accept_next(struct worker *worker, size_t tenant)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid()
-               ? owner
-               : guests;
+    io_uring_prep_accept(new_request(worker, tenant), tenants[tenant].listener, NULL, NULL, 0);
 }
 
-static void accept_next(struct worker *worker)
-{
-    io_uring_prep_accept(new_request(worker, ACCEPTED), listener, NULL, NULL, 0);
-}
-
-static void on_accept(struct worker *worker, int socket)
+static void on_accept(struct worker *worker, size_t tenant, int socket)
 {
     if (!worker->stopping)
-        accept_next(worker);
+        accept_next(worker, tenant);
     if (socket < 0)
         return;
-    mtpool_account *tenant = tenant_of(socket);
-    struct connection *connection =
-        worker->stopping ? NULL : mtpool_account_alloc(tenant, sizeof *connection);
+    if (worker->stopping) {
+        close(socket);
+        return;
+    }
+    mtpool_account *account = tenants[tenant].account;
+    struct connection *connection = mtpool_account_alloc(account, sizeof *connection);
     if (!connection) {
+        send_error(socket);
         close(socket);
         return;
     }
     *connection = (struct connection){
-        .socket = socket, .tenant = tenant, .region = mtpool_region_create(pool)};
+        .socket = socket, .account = account, .region = mtpool_account_region_create(account)};
     receive(worker, connection);
 }
 
@@ -169,7 +179,8 @@ static void *serve(void *ring)
 {
     struct worker worker = {.ring = ring};
     io_uring_prep_poll_add(new_request(&worker, SIGNALLED), signals, POLLIN);
-    accept_next(&worker);
+    for (size_t tenant = 0; tenant < tenant_count; tenant++)
+        accept_next(&worker, tenant);
 
     while (worker.in_flight) {
         int submitted = io_uring_submit_and_wait(ring, 1);
@@ -181,8 +192,8 @@ static void *serve(void *ring)
             struct io_uring_cqe event = *done;
             io_uring_cqe_seen(ring, done);
             worker.in_flight--;
-            if (event.user_data == ACCEPTED) {
-                on_accept(&worker, event.res);
+            if (event.user_data < MAX_TENANTS) {
+                on_accept(&worker, event.user_data, event.res);
             } else if (event.user_data == SIGNALLED) {
                 worker.stopping = true;
                 io_uring_prep_cancel64(new_request(&worker, CANCELLED), 0, IORING_ASYNC_CANCEL_ANY);
@@ -194,16 +205,29 @@ static void *serve(void *ring)
     return NULL;
 }
 
-static void listen_at(const char *path)
+static int listen_at(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(path) >= sizeof address.sun_path)
         die(path, strerror(ENAMETOOLONG), EXIT_FAILURE);
     memcpy(address.sun_path, path, strlen(path) + 1);
-    listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) != 0 ||
         listen(listener, SOMAXCONN) != 0)
         die(path, strerror(errno), EXIT_FAILURE);
+    return listener;
+}
+
+/* Its limit is enough for about 100 connections. */
+static void add_tenant(const char *path)
+{
+    char options[64];
+    snprintf(options, sizeof options, "name=tenant %zu,limit=2M", tenant_count + 1);
+    mtpool_account *account = mtpool_account_create(pool, options);
+    if (!account)
+        die("no account", mtpool_last_error(), EXIT_FAILURE);
+    tenants[tenant_count++] = (struct tenant){.listener = listen_at(path), .account = account};
+    printf("listening on %s\n", path);
 }
 
 /* Nobody reads the descriptor, so every ring sees the signal. */
@@ -222,8 +246,8 @@ static void watch_signals(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2)
-        die("usage", "server SOCKET", EXIT_FAILURE);
+    if (argc < 2 || argc > 1 + MAX_TENANTS)
+        die("usage", "server SOCKET..., with one for each of up to 16 tenants", EXIT_FAILURE);
     watch_signals();
 
     static struct io_uring rings[THREADS];
@@ -236,12 +260,11 @@ int main(int argc, char **argv)
     }
     static struct registry registry = {.rings = rings, .ring_count = THREADS};
     pool = registered_pool_create(&registry);
-    if (!pool || !(owner = mtpool_account_create(pool, "name=owner")) ||
-        !(guests = mtpool_account_create(pool, "name=guests,limit=2K"))) /* 64 connections */
+    if (!pool)
         die("no pool", mtpool_last_error(), EXIT_FAILURE);
 
-    listen_at(argv[1]);
-    printf("listening on %s\n", argv[1]);
+    for (int i = 1; i < argc; i++)
+        add_tenant(argv[i]);
     fflush(stdout);
     pthread_t threads[THREADS];
     for (unsigned i = 0; i < THREADS; i++)
@@ -249,7 +272,8 @@ int main(int argc, char **argv)
             abort();
     for (unsigned i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
-    unlink(argv[1]);
+    for (int i = 1; i < argc; i++)
+        unlink(argv[i]);
 
     mtpool_stats stats;
     mtpool_get_stats(pool, &stats, sizeof stats);

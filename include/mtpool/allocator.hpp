@@ -3,6 +3,7 @@
 #define MTPOOL_ALLOCATOR_HPP
 
 #include <mtpool/mtpool.h>
+#include <mtpool/resource.h>
 
 #include <cstddef>
 #include <limits>
@@ -50,9 +51,29 @@ class out_of_memory : public std::bad_alloc
     std::runtime_error message_; /* a string whose copies cannot throw */
 };
 
+/* An account's limit refused the request, though the pool may have room. */
+class over_quota : public out_of_memory
+{
+  public:
+    over_quota(mtpool_account *account, const std::string &message)
+        : out_of_memory(message), account_(account)
+    {
+    }
+
+    mtpool_account *account() const noexcept
+    {
+        return account_;
+    }
+
+  private:
+    mtpool_account *account_;
+};
+
 /* Throws the calling thread's latest failure. */
 [[noreturn]] inline void throw_last_error()
 {
+    if (mtpool_account *account = mtpool_last_refusing_account())
+        throw over_quota(account, mtpool_last_error());
     mtpool_status status = mtpool_last_status();
     if (status == MTPOOL_OUT_OF_MEMORY || status == MTPOOL_LIMIT_EXCEEDED)
         throw out_of_memory(mtpool_last_error());
@@ -83,7 +104,7 @@ inline void *allocate(mtpool *pool, std::size_t size, std::size_t alignment,
     return check(mtpool_alloc_with(pool, size, &request));
 }
 
-/* Neither class below owns its pool, and containers need one whose memory the CPU can touch. */
+/* No class below owns its pool, and containers need one whose memory the CPU can touch. */
 
 class memory_resource : public std::pmr::memory_resource
 {
@@ -119,6 +140,57 @@ class memory_resource : public std::pmr::memory_resource
     }
 
     mtpool *pool_;
+};
+
+/* A region of its own, in a pool or charged to an account. As in a monotonic_buffer_resource,
+ * memory goes back only all at once, and one thread at a time may use it. */
+class region_resource : public std::pmr::memory_resource
+{
+  public:
+    explicit region_resource(mtpool *pool) : region_(check(mtpool_region_create(pool)))
+    {
+    }
+
+    explicit region_resource(mtpool_account *account)
+        : region_(check(mtpool_account_region_create(account)))
+    {
+    }
+
+    region_resource(const region_resource &) = delete;
+    region_resource &operator=(const region_resource &) = delete;
+
+    ~region_resource() override
+    {
+        mtpool_region_destroy(region_);
+    }
+
+    /* Frees every block, and runs no destructor. */
+    void release() noexcept
+    {
+        mtpool_region_reset(region_);
+    }
+
+    mtpool_region *region() const noexcept
+    {
+        return region_;
+    }
+
+  private:
+    void *do_allocate(std::size_t size, std::size_t alignment) override
+    {
+        return check(mtpool_region_alloc(region_, size, alignment));
+    }
+
+    void do_deallocate(void *, std::size_t, std::size_t) override
+    {
+    }
+
+    bool do_is_equal(const std::pmr::memory_resource &other) const noexcept override
+    {
+        return this == &other;
+    }
+
+    mtpool_region *region_;
 };
 
 template <class T> class allocator

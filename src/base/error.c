@@ -3,6 +3,8 @@
 #include "base/meta.h"
 #include "base/os.h"
 
+#include <mtpool/resource.h>
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +17,7 @@ struct texts {
 
 static MTP_THREAD_LOCAL struct texts *own_texts;
 static MTP_THREAD_LOCAL mtpool_status last_status;
+static MTP_THREAD_LOCAL mtpool_account *refusing_account;
 
 static void drop_texts(void *texts)
 {
@@ -47,6 +50,7 @@ mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
 {
     struct texts *texts = get_texts();
     last_status = status;
+    refusing_account = NULL;
     if (texts) {
         va_list arguments;
         va_start(arguments, format);
@@ -55,6 +59,11 @@ mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
     }
     mtp_forget_cause();
     return status;
+}
+
+void mtp_blame_account(mtpool_account *account)
+{
+    refusing_account = account;
 }
 
 mtpool_status mtp_note_cause(mtpool_status status, const char *format, ...)
@@ -84,12 +93,14 @@ void mtp_save_last_error(struct mtp_last_error *saved)
 {
     const char *message = own_texts ? own_texts->message : "";
     saved->status = last_status;
+    saved->refusing_account = refusing_account;
     memcpy(saved->message, message, strlen(message) + 1);
 }
 
 void mtp_restore_last_error(const struct mtp_last_error *saved)
 {
     last_status = saved->status;
+    refusing_account = saved->refusing_account;
     if (own_texts)
         memcpy(own_texts->message, saved->message, strlen(saved->message) + 1);
 }
@@ -111,6 +122,11 @@ mtpool_status mtp_recall_failure(const struct mtp_first_failure *failure)
 mtpool_status mtpool_last_status(void)
 {
     return last_status;
+}
+
+mtpool_account *mtpool_last_refusing_account(void)
+{
+    return refusing_account;
 }
 
 const char *mtpool_last_error(void)

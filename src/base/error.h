@@ -7,6 +7,8 @@
 
 #include <mtpool/mtpool.h>
 
+struct mtpool_account;
+
 enum {
     MTP_CAUSE_SIZE = 384,
     MTP_MESSAGE_SIZE = 1024
@@ -15,6 +17,9 @@ enum {
 /* Sets mtpool_last_status() and mtpool_last_error(), forgets the cause, and returns `status`. */
 __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_fail(mtpool_status status,
                                                                    const char *format, ...);
+
+/* Marks the latest failure as a refusal by this account's limit. The next failure clears that. */
+void mtp_blame_account(struct mtpool_account *account);
 
 /* Notes why a step failed, such as "cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY", and returns `status`. */
 __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_note_cause(mtpool_status status,
@@ -27,6 +32,7 @@ void mtp_forget_cause(void);
 /* For around a back end, whose own calls to other pools may fail. */
 struct mtp_last_error {
     mtpool_status status;
+    struct mtpool_account *refusing_account;
     char message[MTP_MESSAGE_SIZE];
 };
 

@@ -7,7 +7,7 @@
 struct mtpool_account {
     struct mtp_catalog_entry entry; /* in the pool's `accounts` */
     mtpool *pool;
-    size_t limit;
+    _Atomic size_t limit; /* may be below `live`, once it has been lowered */
     _Atomic size_t live;
     _Atomic size_t peak;
     _Atomic uint64_t refusals;

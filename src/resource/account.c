@@ -3,12 +3,13 @@
  * A block is charged after it is allocated, since only then is its usable size known, and by one
  * compare-and-swap. So the count never holds bytes that may yet be refused, and no request is
  * refused for another's sake. */
-#include "pool/account.h"
+#include "resource/account.h"
 
+#include "api/alloc.h"
 #include "api/arguments.h"
+#include "pool/classes.h"
 #include "pool/hit.h"
-
-#include <mtpool/resource.h>
+#include "supply/request.h"
 
 #include <string.h>
 
@@ -17,15 +18,23 @@ static MTP_NOINLINE mtpool_status refuse_null(const char *call)
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the account is NULL", call);
 }
 
+/* On failure the cause is noted. */
+static mtpool_status parse_options(const char *text, struct mtp_options *parsed)
+{
+    *parsed = mtp_default_options;
+    mtpool_status status = mtp_options_parse(text, MTP_FOR_AN_ACCOUNT, parsed);
+    if (status == MTPOOL_OK && parsed->shares)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "an account's limit is a size or none, not a percentage");
+    return status;
+}
+
 mtpool_account *mtpool_account_create(mtpool *pool, const char *options)
 {
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK)
         return NULL;
-    struct mtp_options parsed = mtp_default_options;
-    mtpool_status status = mtp_options_parse(options, MTP_FOR_AN_ACCOUNT, &parsed);
-    if (status == MTPOOL_OK && parsed.shares)
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                                "an account's limit is a size or none, not a percentage");
+    struct mtp_options parsed;
+    mtpool_status status = parse_options(options, &parsed);
     mtpool_account *account = NULL;
     if (status == MTPOOL_OK) {
         mtpool_account draft = {.pool = pool, .limit = parsed.values[MTP_LIMIT]};
@@ -37,15 +46,32 @@ mtpool_account *mtpool_account_create(mtpool *pool, const char *options)
     return account;
 }
 
+mtpool_status mtpool_account_configure(mtpool_account *account, const char *options)
+{
+    if (!account)
+        return refuse_null(__func__);
+    struct mtp_options parsed;
+    mtpool_status status = parse_options(options, &parsed);
+    if (status == MTPOOL_OK && *parsed.name && strcmp(parsed.name, account->name) != 0)
+        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                                "option name is fixed when the account is created");
+    if (status != MTPOOL_OK)
+        return mtp_fail(status, "%s: account \"%s\": %s", __func__, account->name, mtp_cause());
+    if (parsed.given & mtp_option_bit(MTP_LIMIT))
+        store_relaxed(&account->limit, parsed.values[MTP_LIMIT]);
+    return MTPOOL_OK;
+}
+
 mtpool_status mtpool_account_destroy(mtpool_account *account)
 {
     if (!account)
         return refuse_null(__func__);
     size_t live = load_relaxed(&account->live);
     if (live)
-        return mtp_fail(MTPOOL_INVALID_ARGUMENT,
-                        "%s: account \"%s\" still has %zu bytes in live blocks; free them first",
-                        __func__, account->name, live);
+        return mtp_fail(
+            MTPOOL_INVALID_ARGUMENT,
+            "%s: account \"%s\" still has %zu bytes in live blocks or regions; free them first",
+            __func__, account->name, live);
     mtp_catalog_remove(&account->pool->accounts, &account->entry);
     return MTPOOL_OK;
 }
@@ -69,11 +95,22 @@ MTP_ALWAYS_INLINE size_t usable_size(mtpool *pool, const void *block)
     return likely(size) ? size - pool->store.red_zone : mtpool_usable_size(pool, block);
 }
 
-MTP_ALWAYS_INLINE bool charge(mtpool_account *account, size_t bytes)
+size_t mtp_account_charge_of(const mtpool_account *account, const void *block)
 {
+    return usable_size(account->pool, block);
+}
+
+MTP_ALWAYS_INLINE bool has_room(const mtpool_account *account, size_t live, size_t bytes)
+{
+    return bytes <= subtract_or_zero(load_relaxed(&account->limit), live);
+}
+
+MTP_ALWAYS_INLINE bool charge(mtpool_account *account, const void *block)
+{
+    size_t bytes = usable_size(account->pool, block);
     size_t live = load_relaxed(&account->live);
     do {
-        if (unlikely(bytes > account->limit - live))
+        if (unlikely(!has_room(account, live, bytes)))
             return false;
         mtp_race_point();
     } while (unlikely(!compare_swap(&account->live, &live, live + bytes)));
@@ -86,8 +123,23 @@ static MTP_NOINLINE void *refuse(mtpool_account *account, size_t size)
     add_relaxed(&account->refusals, 1);
     mtp_fail(MTPOOL_LIMIT_EXCEEDED,
              "account \"%s\" refuses %zu bytes: it has %zu, and its limit is %zu", account->name,
-             size, load_relaxed(&account->live), account->limit);
+             size, load_relaxed(&account->live), load_relaxed(&account->limit));
+    mtp_blame_account(account);
     return NULL;
+}
+
+/* A request that is surely above the limit must not make the pool grow, or press on it. */
+MTP_ALWAYS_INLINE bool admit(mtpool_account *account, size_t size, const char *call)
+{
+    if (unlikely(!account)) {
+        refuse_null(call);
+        return false;
+    }
+    if (unlikely(!has_room(account, load_relaxed(&account->live), size))) {
+        refuse(account, size);
+        return false;
+    }
+    return true;
 }
 
 /* A large block may have been rounded up for a cache, which is no reason to refuse it. */
@@ -95,27 +147,68 @@ static MTP_NOINLINE void *shrink_or_refuse(mtpool_account *account, void *block,
 {
     mtpool *pool = account->pool;
     if (size > MTP_MAX_SMALL && mtpool_resize(pool, block, size) == MTPOOL_OK &&
-        charge(account, usable_size(pool, block)))
+        charge(account, block))
         return block;
     mtpool_free(pool, block);
     return refuse(account, size);
 }
 
+/* `block` is what the pool gave for `size` bytes, and may be NULL. */
+MTP_ALWAYS_INLINE void *charge_or_refuse(mtpool_account *account, void *block, size_t size)
+{
+    return likely(!block || charge(account, block)) ? block
+                                                    : shrink_or_refuse(account, block, size);
+}
+
 void *mtpool_account_alloc(mtpool_account *account, size_t size)
 {
-    if (unlikely(!account)) {
-        refuse_null(__func__);
+    return admit(account, size, __func__)
+               ? charge_or_refuse(account, mtpool_alloc(account->pool, size), size)
+               : NULL;
+}
+
+/* The size that a block must keep if it is shrunk. The pool has accepted the request. */
+static size_t size_with_padding(const mtpool *pool, size_t size, const mtpool_request *given)
+{
+    mtpool_request request = {0};
+    if (given)
+        mtp_read_struct(&request, sizeof request, given, "mtpool_request");
+    return request.padding ? mtp_padded_size(pool, size, request.padding) : size;
+}
+
+void *mtpool_account_alloc_with(mtpool_account *account, size_t size, const mtpool_request *request)
+{
+    if (!admit(account, size, __func__))
         return NULL;
-    }
-    if (unlikely(size > account->limit - load_relaxed(&account->live)))
-        return refuse(account, size);
-    mtpool *pool = account->pool;
-    void *block = mtpool_alloc(pool, size);
-    if (unlikely(!block))
+    void *block = mtpool_alloc_with(account->pool, size, request);
+    return block ? charge_or_refuse(account, block, size_with_padding(account->pool, size, request))
+                 : NULL;
+}
+
+/* `block` may be NULL. */
+static void *charge_or_free(mtpool_account *account, void *block)
+{
+    if (!block || charge(account, block))
+        return block;
+    mtpool_free(account->pool, block);
+    return NULL;
+}
+
+void *mtp_account_try_alloc(mtpool_account *account, size_t size)
+{
+    return has_room(account, load_relaxed(&account->live), size)
+               ? charge_or_free(account, mtp_try_alloc(account->pool, NULL, size))
+               : NULL;
+}
+
+void *mtp_account_try_alloc_exact(mtpool_account *account, size_t size, size_t alignment)
+{
+    if (!has_room(account, load_relaxed(&account->live), size) ||
+        mtp_check_pool(account->pool, __func__) != MTPOOL_OK)
         return NULL;
-    return likely(charge(account, usable_size(pool, block)))
-               ? block
-               : shrink_or_refuse(account, block, size);
+    const mtpool_request request = {.alignment = alignment,
+                                    .flags = MTP_EXACT_SIZE | MTP_SPECULATIVE | MTP_SILENT};
+    return charge_or_free(account, mtp_alloc_as_wished(account->pool, size, &request));
 }
 
 mtpool_status mtpool_account_free(mtpool_account *account, void *block)

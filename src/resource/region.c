@@ -2,12 +2,18 @@
  *
  * The list of pieces is kept apart from them, as it is for any memory that may be a device's. A
  * reset frees them all, so an idle region holds nothing, and the thread's cache makes the next ones
- * cheap. */
+ * cheap.
+ *
+ * An account is charged for whole pieces, and two bounds leave over 90% of its limit to the blocks.
+ * A piece is at most a 32nd of the limit, which bounds what the newest one has unused. And the
+ * bytes that are lost for good, in the ends of older pieces and in rounding up to size classes,
+ * stay within a 32nd of the limit plus a 32nd of what the region holds. A block that would pass the
+ * second bound gets a piece of exactly its size. */
 #include "api/alloc.h"
 #include "api/arguments.h"
+#include "base/assert.h"
 #include "pool/classes.h"
-
-#include <mtpool/resource.h>
+#include "resource/account.h"
 
 #include <string.h>
 
@@ -17,7 +23,8 @@ enum {
     FIRST_PIECE = 4 << 10,
     LARGEST_PIECE = 256 << 10,
     LARGEST_CUT = LARGEST_PIECE / 8, /* a larger block is a piece of its own */
-    FIRST_CAPACITY = 8
+    FIRST_CAPACITY = 8,
+    WASTE_DIVISOR = 32
 };
 
 struct mtpool_region {
@@ -26,7 +33,11 @@ struct mtpool_region {
     size_t granule;      /* the pool's alignment */
     size_t simple_below; /* such sizes need only rounding to that; 0 if the pool pads them */
     mtpool *pool;
-    size_t piece_size; /* of the next one */
+    mtpool_account *account;  /* NULL for none */
+    uint64_t account_version; /* its record outlives it, and then has another: see base/catalog.h */
+    size_t charged;           /* to the account */
+    size_t lost;              /* the part of that which no block can use */
+    size_t piece_size;        /* of the next one */
     size_t count;
     size_t capacity;
     void **pieces;
@@ -38,22 +49,56 @@ static MTP_NOINLINE mtpool_status refuse_null(const char *call)
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the region is NULL", call);
 }
 
-mtpool_region *mtpool_region_create(mtpool *pool)
+static mtpool_region *create(mtpool *pool, mtpool_account *account, const char *call)
 {
-    if (mtp_check_pool(pool, __func__) != MTPOOL_OK)
+    if (mtp_check_pool(pool, call) != MTPOOL_OK)
         return NULL;
     mtpool_region *region = mtp_meta_alloc(&pool->meta, sizeof *region);
     if (!region) {
-        mtp_conclude(pool, __func__, MTPOOL_OUT_OF_MEMORY);
+        mtp_conclude(pool, call, MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
     region->granule = pool->alignment;
     region->simple_below = mtp_option(pool, MTP_PADDING) || pool->store.red_zone ? 0 : LARGEST_CUT;
     region->pool = pool;
+    region->account = account;
+    region->account_version = account ? load_relaxed(&account->entry.version) : 0;
     region->piece_size = FIRST_PIECE;
     region->capacity = FIRST_CAPACITY;
     region->pieces = region->first_pieces;
     return region;
+}
+
+mtpool_region *mtpool_region_create(mtpool *pool)
+{
+    return create(pool, NULL, __func__);
+}
+
+mtpool_region *mtpool_account_region_create(mtpool_account *account)
+{
+    if (account)
+        return create(account->pool, account, __func__);
+    mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the account is NULL", __func__);
+    return NULL;
+}
+
+/* ---- The bounds on what an account pays for ---- */
+
+static size_t share_of_limit(const mtpool_region *region)
+{
+    return region->account ? load_relaxed(&region->account->limit) / WASTE_DIVISOR : SIZE_MAX;
+}
+
+/* A power of two, since no size class rounds those up. */
+static size_t largest_piece(const mtpool_region *region)
+{
+    return (size_t)1 << highest_bit(min_size(share_of_limit(region), LARGEST_PIECE) | 1);
+}
+
+static bool may_lose(const mtpool_region *region, size_t bytes)
+{
+    return !region->account ||
+           region->lost + bytes <= share_of_limit(region) + region->charged / WASTE_DIVISOR;
 }
 
 /* ---- Pieces ---- */
@@ -79,35 +124,66 @@ static bool make_room_in_list(mtpool_region *region)
     return true;
 }
 
+/* `useful` is how many of its bytes can serve blocks. */
+static void add_piece(mtpool_region *region, void *piece, size_t useful)
+{
+    MTP_ASSERT(region->count < region->capacity);
+    region->pieces[region->count++] = piece;
+    if (!region->account)
+        return;
+    size_t charge = mtp_account_charge_of(region->account, piece);
+    region->charged += charge;
+    region->lost += subtract_or_zero(charge, useful);
+}
+
+static size_t padded_size(const mtpool_region *region, size_t size)
+{
+    return mtp_padded_size(region->pool, size, mtp_option(region->pool, MTP_PADDING));
+}
+
+static void *alloc_own_piece(mtpool_region *region, size_t size, size_t alignment)
+{
+    const mtpool_request request = {.struct_size = sizeof request, .alignment = alignment};
+    if (!region->account)
+        return mtpool_alloc_with(region->pool, size, &request);
+    size_t most_rounding = size / MTP_STEPS + alignment;
+    void *exact = may_lose(region, most_rounding)
+                      ? NULL
+                      : mtp_account_try_alloc_exact(region->account, size, alignment);
+    return exact ? exact : mtpool_account_alloc_with(region->account, size, &request);
+}
+
+/* A piece that is all one block. */
 static void *take_piece(mtpool_region *region, size_t size, size_t alignment)
 {
-    mtpool *pool = region->pool;
     if (!make_room_in_list(region)) {
-        mtp_conclude(pool, "mtpool_region_alloc", MTPOOL_OUT_OF_MEMORY);
+        mtp_conclude(region->pool, "mtpool_region_alloc", MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
-    void *piece = alignment <= pool->alignment
-                      ? mtpool_alloc(pool, size)
-                      : mtpool_alloc_with(pool, size,
-                                          &(mtpool_request){.struct_size = sizeof(mtpool_request),
-                                                            .alignment = alignment});
+    void *piece = alloc_own_piece(region, size, alignment);
     if (piece)
-        region->pieces[region->count++] = piece;
+        add_piece(region, piece, padded_size(region, size));
     return piece;
 }
 
 /* A failure is not the caller's, since its block alone may still fit. */
 static bool start_piece(mtpool_region *region, size_t least)
 {
+    size_t largest = largest_piece(region);
+    size_t unused = region->end - region->next;
+    if (least > largest || !may_lose(region, unused) || !make_room_in_list(region))
+        return false;
     while (region->piece_size < least)
         region->piece_size *= 2;
-    size_t size = region->piece_size;
-    void *piece = make_room_in_list(region) ? mtp_try_alloc(region->pool, NULL, size) : NULL;
+    size_t size = min_size(region->piece_size, largest);
+    void *piece = region->account ? mtp_account_try_alloc(region->account, size)
+                                  : mtp_try_alloc(region->pool, NULL, size);
     if (!piece) {
         region->piece_size = FIRST_PIECE;
         return false;
     }
-    region->pieces[region->count++] = piece;
+    add_piece(region, piece, size);
+    region->lost += unused;
     region->next = (uintptr_t)piece;
     region->end = region->next + align_down(size, region->pool->alignment);
     region->piece_size = min_size(2 * size, LARGEST_PIECE);
@@ -132,14 +208,21 @@ static MTP_NOINLINE void *alloc_slowly(mtpool_region *region, size_t size, size_
         refuse_null("mtpool_region_alloc");
         return NULL;
     }
-    if (alignment & (alignment - 1)) {
+    if (alignment & (alignment - 1) || alignment > MTP_LARGEST_UNIT) {
         mtp_fail(MTPOOL_INVALID_ARGUMENT,
-                 "mtpool_region_alloc: alignment %zu is not a power of two", alignment);
+                 "mtpool_region_alloc: alignment %zu is not a power of two up to 1T", alignment);
+        return NULL;
+    }
+    /* Only an empty region can outlive its account, and that always comes here. */
+    if (region->account &&
+        load_relaxed(&region->account->entry.version) != region->account_version) {
+        mtp_fail(MTPOOL_INVALID_ARGUMENT,
+                 "mtpool_region_alloc: the region's account has been destroyed");
         return NULL;
     }
     if ((size | alignment) > LARGEST_CUT)
         return take_piece(region, size, alignment);
-    size_t padded = mtp_padded_size(region->pool, size, mtp_option(region->pool, MTP_PADDING));
+    size_t padded = padded_size(region, size);
     void *block = cut(region, padded, alignment);
     if (!block && padded + alignment <= LARGEST_CUT && start_piece(region, padded + alignment))
         block = cut(region, padded, alignment);
@@ -162,11 +245,14 @@ mtpool_status mtpool_region_reset(mtpool_region *region)
         return refuse_null(__func__);
     mtpool_status result = MTPOOL_OK;
     while (region->count) {
-        mtpool_status status = mtpool_free(region->pool, region->pieces[--region->count]);
+        void *piece = region->pieces[--region->count];
+        mtpool_status status = region->account ? mtpool_account_free(region->account, piece)
+                                               : mtpool_free(region->pool, piece);
         if (status != MTPOOL_OK)
             result = status;
     }
     region->next = region->end = 0;
+    region->charged = region->lost = 0;
     region->piece_size = FIRST_PIECE;
     return result;
 }

@@ -84,6 +84,49 @@ void failures_throw_the_librarys_message()
     CHECK_EQ(stats_of(pool).allocated, 0);
 }
 
+void a_region_frees_its_containers_at_once()
+{
+    mtpool *pool = MUST(mtpool_create("host", nullptr));
+    {
+        mtp::region_resource request(pool);
+        {
+            std::pmr::map<int, std::pmr::string> names(&request);
+            for (int i = 0; i < 1000; i++)
+                names[i].assign(100, static_cast<char>('a' + i % 26));
+            CHECK_EQ(names[27].back(), 'b');
+            CHECK(mtpool_owner(names[500].data()) == pool);
+        }
+        CHECK_GE(stats_of(pool).allocated, 1000 * 100);
+        request.release();
+        CHECK_EQ(stats_of(pool).allocated, 0);
+        CHECK_EQ(reinterpret_cast<uintptr_t>(request.allocate(24, 4096)) % 4096, 0);
+        CHECK(request != mtp::region_resource(pool));
+    }
+    CHECK_EQ(stats_of(pool).allocated, 0);
+}
+
+void a_tenant_over_its_quota_has_its_own_exception()
+{
+    mtpool *pool = MUST(mtpool_create("host", "limit=8M"));
+    mtpool_account *tenant = MUST(mtpool_account_create(pool, "name=acme,limit=1M"));
+    mtp::region_resource request(tenant);
+    auto refusing_account = [&](size_t size) -> mtpool_account * {
+        try {
+            std::pmr::vector<char> body(size, &request);
+        } catch (const mtp::over_quota &refusal) {
+            return refusal.account();
+        }
+        return nullptr;
+    };
+    CHECK(!refusing_account(600 * KIB));
+    CHECK(refusing_account(600 * KIB) == tenant);
+    CHECK_THROWS(request.allocate(MIB), mtp::out_of_memory, "account \"acme\"");
+
+    mtp::check(mtpool_account_configure(tenant, "limit=none"));
+    CHECK_THROWS(refusing_account(9 * MIB), mtp::out_of_memory, "pool");
+    CHECK_THROWS(mtp::region_resource(static_cast<mtpool_account *>(nullptr)), mtp::error, "NULL");
+}
+
 struct shared_table {
     mtp::stream_table table;
     std::vector<fake_stream *> natives;
@@ -127,4 +170,6 @@ void racing_threads_leave_one_attachment_a_stream()
 TAP_MAIN(TAP_CASE(pmr_containers_live_in_the_pool), TAP_CASE(standard_containers_live_in_the_pool),
          TAP_CASE(alignment_is_kept), TAP_CASE(those_of_one_pool_are_equal),
          TAP_CASE(failures_throw_the_librarys_message),
+         TAP_CASE(a_region_frees_its_containers_at_once),
+         TAP_CASE(a_tenant_over_its_quota_has_its_own_exception),
          TAP_CASE(racing_threads_leave_one_attachment_a_stream))

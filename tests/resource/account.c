@@ -85,6 +85,81 @@ static void mistakes_change_nothing(void)
     CHECK_OK(mtpool_destroy(pool));
 }
 
+static void the_limit_can_change(void)
+{
+    mtpool *pool = MUST(mtpool_create("host", NULL));
+    mtpool_account *account = MUST(mtpool_account_create(pool, "name=acme,limit=1K"));
+    void *first = MUST(mtpool_account_alloc(account, KIB));
+    CHECK_OK(mtpool_account_configure(account, "name=acme,limit=2K"));
+    void *second = MUST(mtpool_account_alloc(account, KIB));
+
+    CHECK_OK(mtpool_account_configure(account, "limit=512"));
+    CHECK_NULL(mtpool_account_alloc(account, 0), MTPOOL_LIMIT_EXCEEDED, "limit is 512");
+    CHECK_OK(mtpool_account_free(account, first));
+    CHECK_NULL(mtpool_account_alloc(account, 16), MTPOOL_LIMIT_EXCEEDED, "it has 1024");
+    CHECK_OK(mtpool_account_free(account, second));
+    MUST(mtpool_account_alloc(account, 512));
+
+    CHECK_FAILS(mtpool_account_configure(NULL, ""), MTPOOL_INVALID_ARGUMENT, "NULL");
+    CHECK_FAILS(mtpool_account_configure(account, "limit=1M,name=b"), MTPOOL_INVALID_ARGUMENT,
+                "name is fixed");
+    CHECK_FAILS(mtpool_account_configure(account, "limit=1M,cache=0"), MTPOOL_INVALID_ARGUMENT,
+                "for pools");
+    CHECK_FAILS(mtpool_account_configure(account, "limit=5%"), MTPOOL_INVALID_ARGUMENT,
+                "percentage");
+    CHECK_OK(mtpool_account_configure(account, NULL));
+    CHECK_NULL(mtpool_account_alloc(account, 1), MTPOOL_LIMIT_EXCEEDED, "limit is 512");
+    CHECK_OK(mtpool_account_configure(account, "limit=none"));
+    MUST(mtpool_account_alloc(account, 8 * MIB));
+    CHECK_OK(mtpool_destroy(pool));
+}
+
+static void aligned_blocks_are_charged_like_any_other(void)
+{
+    struct rig rig = rig_open(NULL);
+    mtpool_account *account = MUST(mtpool_account_create(rig.pool, "limit=1M"));
+    mtpool_request request = {.struct_size = sizeof request};
+    for (request.alignment = 1; request.alignment <= 2 * MIB; request.alignment *= 2) {
+        void *block = MUST(mtpool_account_alloc_with(account, 3000, &request));
+        CHECK_EQ((uintptr_t)block % request.alignment, 0);
+        CHECK_EQ(mtpool_account_live(account), mtpool_usable_size(rig.pool, block));
+        CHECK_OK(mtpool_account_free(account, block));
+    }
+    CHECK_OK(mtpool_account_free(account, MUST(mtpool_account_alloc_with(account, MIB, NULL))));
+
+    request.alignment = 24;
+    CHECK_NULL(mtpool_account_alloc_with(account, 1, &request), MTPOOL_INVALID_ARGUMENT, "24");
+    CHECK_NULL(mtpool_account_alloc_with(NULL, 1, NULL), MTPOOL_INVALID_ARGUMENT, "NULL");
+    /* It would fit only if it were shrunk out of its padding. */
+    request = (mtpool_request){.struct_size = sizeof request, .padding = 4 * KIB};
+    CHECK_NULL(mtpool_account_alloc_with(account, MIB, &request), MTPOOL_LIMIT_EXCEEDED, "account");
+    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 0);
+    rig_close(&rig);
+}
+
+static void has_seen_no_refusal(void *unused, size_t index)
+{
+    (void)unused;
+    (void)index;
+    CHECK(!mtpool_last_refusing_account());
+}
+
+static void a_quota_is_told_from_a_full_pool(void)
+{
+    mtpool *pool = MUST(mtpool_create("host", "limit=4M"));
+    mtpool_account *small = MUST(mtpool_account_create(pool, "limit=1100"));
+    mtpool_account *large = MUST(mtpool_account_create(pool, "limit=1G"));
+    for (size_t size = 1025; size < 2 * KIB; size += 1000) { /* by its block, and by its size */
+        CHECK_NULL(mtpool_account_alloc(small, size), MTPOOL_LIMIT_EXCEEDED, "account");
+        MUST(mtpool_account_alloc(large, 1));
+        run_threads(2, has_seen_no_refusal, NULL);
+        CHECK(mtpool_last_refusing_account() == small);
+        CHECK_NULL(mtpool_account_alloc(large, 8 * MIB), MTPOOL_LIMIT_EXCEEDED, "pool");
+        CHECK(!mtpool_last_refusing_account());
+    }
+    CHECK_OK(mtpool_destroy(pool));
+}
+
 enum {
     THREADS = 4,
     BLOCK = 256,
@@ -217,6 +292,7 @@ static void reports_go_on_while_accounts_come_and_go(void)
 
 TAP_MAIN(ON_MEMORIES(it_counts_usable_bytes), TAP_CASE(it_fills_to_the_very_limit),
          ON_MEMORIES(rounding_for_the_cache_refuses_nothing), TAP_CASE(mistakes_change_nothing),
-         TAP_CASE(threads_never_pass_the_limit), TAP_CASE(a_refusal_causes_no_other),
-         TAP_CASE(ten_thousand_are_small_and_are_used_again), TAP_CASE(reports_list_the_named_ones),
-         TAP_CASE(reports_go_on_while_accounts_come_and_go))
+         TAP_CASE(the_limit_can_change), ON_MEMORIES(aligned_blocks_are_charged_like_any_other),
+         TAP_CASE(a_quota_is_told_from_a_full_pool), TAP_CASE(threads_never_pass_the_limit),
+         TAP_CASE(a_refusal_causes_no_other), TAP_CASE(ten_thousand_are_small_and_are_used_again),
+         TAP_CASE(reports_list_the_named_ones), TAP_CASE(reports_go_on_while_accounts_come_and_go))
