@@ -12,11 +12,13 @@ struct hierarchy {
     const char *controller; /* as /proc/self/cgroup names it */
     const char *folder;
     const char *file;
+    enum mtp_cgroup_limit kind;
 };
 
 static const struct hierarchy hierarchies[] = {
-    {"", "", "memory.max"},
-    {"memory", "/memory", "memory.limit_in_bytes"},
+    {"", "", "memory.max", MTP_CGROUP_MAX},
+    {"", "", "memory.high", MTP_CGROUP_HIGH},
+    {"memory", "/memory", "memory.limit_in_bytes", MTP_CGROUP_MAX},
 };
 
 /* Version 2 writes "max" for none. */
@@ -64,18 +66,19 @@ static size_t lowest_limit(const char *root, const struct hierarchy *hierarchy, 
     return lowest;
 }
 
-size_t mtp_cgroup_limit_under(const char *root, const char *groups)
+size_t mtp_cgroup_limit_under(const char *root, const char *groups, enum mtp_cgroup_limit which)
 {
     size_t lowest = SIZE_MAX;
     for (size_t i = 0; i < countof(hierarchies); i++)
-        lowest = min_size(lowest, lowest_limit(root, &hierarchies[i], groups));
+        if (hierarchies[i].kind == MTP_CGROUP_MAX || which == MTP_CGROUP_HIGH)
+            lowest = min_size(lowest, lowest_limit(root, &hierarchies[i], groups));
     return lowest;
 }
 
-size_t mtp_cgroup_memory_limit(void)
+size_t mtp_cgroup_memory_limit(enum mtp_cgroup_limit which)
 {
     const char *root = secure_getenv("MTPOOL_CGROUP");
     char groups[4096] = "";
     mtp_read_text("/proc/self/cgroup", groups, sizeof groups);
-    return mtp_cgroup_limit_under(root ? root : "/sys/fs/cgroup", groups);
+    return mtp_cgroup_limit_under(root ? root : "/sys/fs/cgroup", groups, which);
 }
