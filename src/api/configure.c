@@ -15,7 +15,7 @@
 #include "supply/reclaim.h"
 
 /* What a percentage is of. */
-static mtpool_status find_whole(mtpool *pool, size_t *whole)
+static mtpool_status find_whole(mtpool *pool, enum mtp_option option, size_t *whole)
 {
     if (!pool->store.backend.memory_info)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
@@ -23,18 +23,20 @@ static mtpool_status find_whole(mtpool *pool, size_t *whole)
     size_t available;
     mtpool_status status = MTP_STORE_CALL(&pool->store, memory_info, &available, whole);
     if (status == MTPOOL_OK && pool->is_on_host)
-        *whole = min_size(*whole, mtp_cgroup_memory_limit());
+        *whole = min_size(*whole, mtp_cgroup_memory_limit(
+                                      option == MTP_SOFT_LIMIT ? MTP_CGROUP_HIGH : MTP_CGROUP_MAX));
     return status;
 }
 
 mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
 {
-    size_t whole = 0;
-    mtpool_status status = options->shares ? find_whole(pool, &whole) : MTPOOL_OK;
-    if (status != MTPOOL_OK)
-        return status;
     for (uint32_t shares = options->shares; shares; shares &= shares - 1) {
-        uint64_t *value = &options->values[lowest_bit(shares)];
+        enum mtp_option option = (enum mtp_option)lowest_bit(shares);
+        size_t whole = 0;
+        mtpool_status status = find_whole(pool, option, &whole);
+        if (status != MTPOOL_OK)
+            return status;
+        uint64_t *value = &options->values[option];
         *value = whole / MTP_MILLION * *value + whole % MTP_MILLION * *value / MTP_MILLION;
     }
     const uint64_t *limit = &options->values[MTP_LIMIT];

@@ -106,6 +106,21 @@ static void it_fails_nothing_and_memory_goes_back_as_it_is_freed(void)
     }
 }
 
+static void its_percentage_is_of_the_limit_that_throttles(void)
+{
+    enter_made_up_cgroup();
+    write_file("memory.max", "1073741824\n");
+    write_file("memory.high", "16777216\n");
+    mtpool *pool = MUST(mtpool_create("host", "soft_limit=25%,limit=50%,decay=never"));
+    CHECK_EQ(stats_of(pool).limit, 512 * MIB);
+    void **blocks = fill_in_no_order(pool, 2 * MIB, 16);
+    for (size_t i = 0; i < 16; i++)
+        CHECK_OK(mtpool_free(pool, blocks[i]));
+    CHECK_LE(STATS_AT_REST(pool).reserved, 4 * MIB + 256 * KIB);
+    free(blocks);
+    CHECK_OK(mtpool_destroy(pool));
+}
+
 static void fill_cache(void *pool, size_t index)
 {
     (void)index;
@@ -188,6 +203,7 @@ static void threads_lose_no_byte_above_it(void)
 }
 
 TAP_MAIN(TAP_CASE(a_percentage_is_of_the_cgroups_limit),
+         TAP_CASE(its_percentage_is_of_the_limit_that_throttles),
          TAP_CASE(the_lowest_limit_on_the_way_up_counts),
          TAP_CASE(it_fails_nothing_and_memory_goes_back_as_it_is_freed),
          TAP_CASE(passing_it_empties_a_sleeping_threads_cache),
