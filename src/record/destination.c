@@ -15,8 +15,11 @@
 
 enum {
     PATTERN_SIZE = 2048,
-    PATH_SIZE = PATTERN_SIZE + 64 /* with a process id, a suffix and a thread id */
+    PATH_SIZE = MTP_DESTINATION_PATH_SIZE
 };
+
+_Static_assert(PATH_SIZE >= PATTERN_SIZE + 64,
+               "there is room for a process id, a suffix and a thread id");
 
 struct mtp_destination {
     pid_t owner; /* the process that set the option */
@@ -82,6 +85,12 @@ bool mtp_destinations_are_equal(const struct mtp_destination *a, const struct mt
     return a && b && strcmp(a->pattern, b->pattern) == 0;
 }
 
+void mtp_destination_path(const struct mtp_destination *destination,
+                          char path[MTP_DESTINATION_PATH_SIZE])
+{
+    mtp_expand_path(destination->pattern, path, MTP_DESTINATION_PATH_SIZE);
+}
+
 /* ---- Writing ---- */
 
 /* A forked worker leaves its parent's file alone. A daemon outlives it, and takes over. */
@@ -131,7 +140,7 @@ void mtp_destination_write(const struct mtp_destination *destination, const char
     int saved_errno = errno;
     MTP_POSTPONE_CANCELLATION();
     char path[PATH_SIZE];
-    mtp_expand_path(destination->pattern, path, sizeof path);
+    mtp_destination_path(destination, path);
     if (is_ours(destination) && !is_stream(path)) {
         snprintf(strchr(path, '\0'), sizeof path - strlen(path), "%s", suffix);
         replace_file(path, author, subject);

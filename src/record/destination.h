@@ -7,6 +7,10 @@
 
 #include <mtpool/mtpool.h>
 
+enum {
+    MTP_DESTINATION_PATH_SIZE = 2112
+};
+
 struct mtp_destination;
 
 /* "%p" in the path stands for the process id. A relative path starts from the present folder, for
@@ -16,6 +20,10 @@ mtpool_status mtp_destination_create(struct mtp_meta *meta, const char *option, 
 
 /* Either may be NULL, which equals nothing. */
 bool mtp_destinations_are_equal(const struct mtp_destination *a, const struct mtp_destination *b);
+
+/* Absolute, and with this process's id in place of "%p". */
+void mtp_destination_path(const struct mtp_destination *destination,
+                          char path[MTP_DESTINATION_PATH_SIZE]);
 
 /* Gives the text to `write`. False if it has none. */
 typedef bool mtp_author(const void *subject, mtpool_write_fn *write, void *context);

@@ -58,7 +58,7 @@ static void print_heading(struct mtp_output *out, const struct metric *metric)
 }
 
 /* Of the account, or without one of the pool. */
-static void print_sample(struct mtp_output *out, const struct metric *metric,
+static void print_sample(struct mtp_output *out, const struct metric *metric, const char *file,
                          const struct mtp_pool_snapshot *pool,
                          const struct mtp_account_snapshot *account)
 {
@@ -70,6 +70,10 @@ static void print_sample(struct mtp_output *out, const struct metric *metric,
         mtp_print(out, ",account=");
         mtp_print_quoted(out, mtp_label_of(account->name, account->namesake).text,
                          MTPOOL_FORMAT_PROMETHEUS);
+    }
+    if (file) {
+        mtp_print(out, ",file=");
+        mtp_print_quoted(out, file, MTPOOL_FORMAT_PROMETHEUS);
     }
 
     uint64_t value;
@@ -86,15 +90,16 @@ void mtp_report_prometheus(struct mtp_output *out, const struct mtp_snapshot *sn
     for (size_t metric = 0; metric < countof(pool_metrics); metric++) {
         print_heading(out, &pool_metrics[metric]);
         for (size_t i = 0; i < snapshot->pools.count; i++)
-            print_sample(out, &pool_metrics[metric], mtp_snapshot_pool(snapshot, i), NULL);
+            print_sample(out, &pool_metrics[metric], snapshot->file, mtp_snapshot_pool(snapshot, i),
+                         NULL);
     }
     for (size_t metric = 0; metric < countof(account_metrics) && snapshot->accounts.count;
          metric++) {
         print_heading(out, &account_metrics[metric]);
         for (size_t i = 0; i < snapshot->accounts.count; i++) {
             const struct mtp_account_snapshot *account = mtp_snapshot_account(snapshot, i);
-            print_sample(out, &account_metrics[metric], mtp_snapshot_pool(snapshot, account->pool),
-                         account);
+            print_sample(out, &account_metrics[metric], snapshot->file,
+                         mtp_snapshot_pool(snapshot, account->pool), account);
         }
     }
 }

@@ -227,6 +227,7 @@ bool mtp_snapshot_take(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_det
 bool mtp_snapshot_take_of(struct mtp_snapshot *snapshot, struct mtp_selection pools,
                           enum mtp_detail detail)
 {
+    snapshot->file = NULL;
     snapshot->pools = (struct mtp_records){
         .record_size = sizeof snapshot->first_pool, .items = &snapshot->first_pool, .capacity = 1};
     snapshot->streams = (struct mtp_records){.record_size = sizeof *snapshot->first_streams,

@@ -85,6 +85,7 @@ struct mtp_pool_snapshot {
 
 /* It must not be moved. */
 struct mtp_snapshot {
+    const char *file; /* the report file that it is for, or NULL */
     struct mtp_records pools;
     struct mtp_records streams;
     struct mtp_records regions;
