@@ -27,8 +27,10 @@ static bool belongs(const mtpool *pool, const void *key)
 
 static bool print_contents(const void *contents, mtpool_write_fn *write, void *context)
 {
-    return mtp_report((struct mtp_selection){belongs, contents}, MTPOOL_FORMAT_PROMETHEUS, write,
-                      context) == MTPOOL_OK;
+    char path[MTP_DESTINATION_PATH_SIZE];
+    mtp_destination_path(((const struct contents *)contents)->file, path);
+    return mtp_report_for_file((struct mtp_selection){belongs, contents}, path, write, context) ==
+           MTPOOL_OK;
 }
 
 void mtp_report_file_save(mtpool *pool)

@@ -245,11 +245,13 @@ static void the_report_file_follows_the_pool(void)
                "cannot write the report");
     CHECK_NULL(mtpool_create("host", "report=on"), MTPOOL_INVALID_ARGUMENT, "a file, or off");
     mtpool *pool = MUST(mtpool_create("host", "name=p,report=p.prom,report_interval=10ms"));
-    char wanted[80];
+    char folder[256], wanted[400];
+    MUST(getcwd(folder, sizeof folder));
     for (size_t i = 1; i <= 10; i++) {
         MUST(mtpool_alloc(pool, MIB));
-        snprintf(wanted, sizeof wanted, "mtpool_allocated_bytes{pool=\"p\",place=\"host\"} %zu\n",
-                 i * MIB);
+        snprintf(wanted, sizeof wanted,
+                 "mtpool_allocated_bytes{pool=\"p\",place=\"host\",file=\"%s/p.prom\"} %zu\n",
+                 folder, i * MIB);
         CHECK_EVENTUALLY(file_says("p.prom", wanted));
     }
     CHECK_EQ(connect_to(getpid()), -1);

@@ -98,7 +98,7 @@ ctl_reports_sets_and_trims() {
     exec 3>&-
     wait
     promtool check metrics <metrics.prom
-    says metrics.prom 'mtpool_limit_bytes{pool="malloc",place="host"} 2147483648'
+    says metrics.prom "mtpool_limit_bytes{pool=\"malloc\",place=\"host\",file=\"$PWD/metrics.prom\"} 2147483648"
     refused "there is no process $pid" mtpool ctl "$pid" report
 }
 
