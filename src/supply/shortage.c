@@ -20,6 +20,13 @@ static const char *advice_on_pending(const struct mtp_request *request, mtpool_s
     return "Freed memory is pending on device work: synchronize and retry, or raise oom_wait";
 }
 
+/* Whether these unused bytes would have served the request, had they been in one place. Even a full
+ * pool has slivers and a few partly used slabs, so under 1% of the pool is not worth blaming. */
+static bool would_serve(size_t unused, size_t size, const mtpool_stats *stats)
+{
+    return unused >= size && unused >= stats->reserved / 100;
+}
+
 static const char *advice(const struct mtp_request *request, mtpool_status status, bool has_pending,
                           const mtpool_stats *stats, const struct device_figures *device)
 {
@@ -36,17 +43,22 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
         return "The request is larger than the whole place: ask for less";
     if (request->pool->store.hooks.add && status == MTPOOL_OUT_OF_MEMORY)
         return "The back end or the chunk hook has no more: free blocks, or ask for less";
-    if (request->is_direct && stats->free + stats->cached >= size)
+    if (request->is_direct && stats->free >= size)
         return "The free memory is in shared chunks, which a block above direct_above cannot use: "
                "raise direct_above, or the limit";
     if (stats->largest_free >= size)
         return "Unused memory could not be reshaped: raise oom_wait, or lower the alignment";
-    if (stats->free + stats->cached >= size)
+    if (would_serve(stats->free, size, stats))
         return request->pool->is_virtual || request->pool->store.hooks.add
                    ? "The free memory is fragmented: free long-lived blocks first, or raise the "
                      "limit"
                    : "The free memory is fragmented: try virtual=on, or free long-lived blocks "
                      "first";
+    /* The search has emptied the caches, so the cached bytes are free blocks in partly used slabs.
+     */
+    if (would_serve(stats->cached, size, stats))
+        return "The unused memory is in partly used slabs, which serve only their own block sizes: "
+               "free the small blocks that remain there, or raise the limit";
     if (status == MTPOOL_LIMIT_EXCEEDED)
         return "The pool is at its limit: raise the limit, or free blocks";
     if (device->known && device->available < size && stats->reserved + size <= device->total)

@@ -123,6 +123,37 @@ static void the_message_explains_the_failure(void)
     rig_close(&rig);
 }
 
+static void a_full_pool_does_not_blame_fragmentation(void)
+{
+    struct rig rig = rig_open("limit=16M");
+    rig_alloc(&rig, 100);
+    while (mtpool_alloc(rig.pool, 16 * KIB))
+        continue;
+    CHECK_CONTAINS(mtpool_last_error(), "is at its limit");
+    CHECK_OK(mtpool_destroy(rig.pool));
+}
+
+/* Fills a pool with blocks of one size, frees every other, and asks for a larger one. */
+static const char *failure_among_holes_of(size_t size)
+{
+    static void *blocks[4 * MIB / KIB];
+    mtpool *pool = MUST(mtpool_create("host", "limit=4M,virtual=off,cache=0"));
+    size_t count = 0;
+    while (count < COUNT_OF(blocks) && (blocks[count] = mtpool_alloc(pool, size)))
+        count++;
+    for (size_t i = 0; i < count; i += 2)
+        CHECK_OK(mtpool_free(pool, blocks[i]));
+    CHECK(!mtpool_alloc(pool, MIB));
+    CHECK_OK(mtpool_destroy(pool));
+    return mtpool_last_error();
+}
+
+static void holes_are_told_from_partly_used_slabs(void)
+{
+    CHECK_CONTAINS(failure_among_holes_of(256 * KIB), "is fragmented");
+    CHECK_CONTAINS(failure_among_holes_of(KIB), "partly used slabs");
+}
+
 TAP_MAIN(ON_MEMORIES(sleeping_threads_give_up_their_caches),
          ON_FAKES(unused_chunks_make_way_for_a_larger_one),
          TAP_VARIANT(scattered_pages_make_way_for_a_larger_block, "host"),
@@ -131,4 +162,6 @@ TAP_MAIN(ON_MEMORIES(sleeping_threads_give_up_their_caches),
          ON_MEMORIES(a_small_request_fits_a_hole_too_small_for_a_slab),
          ON_FAKES(other_pools_of_the_place_give_way), ON_GPUS(other_pools_of_the_place_give_way),
          ON_FAKES(a_request_waits_for_a_release_in_flight),
-         ON_FAKES(the_message_explains_the_failure))
+         ON_FAKES(the_message_explains_the_failure),
+         ON_MEMORIES(a_full_pool_does_not_blame_fragmentation),
+         TAP_CASE(holes_are_told_from_partly_used_slabs))
