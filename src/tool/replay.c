@@ -173,6 +173,10 @@ static int run_replay(int argc, char **argv)
 
     stay_on_this_processor();
     measure(&replay);
+    if (!replay.events && !replay.failure)
+        complain("%s has no events. A recorded trace is complete only once its program has called "
+                 "exit() or destroyed the pool; a crash, _exit() or exec loses the last events",
+                 replay.source.name);
     if (replay.plot_path)
         plot(&replay);
     if (replay.wants_limit && !replay.failure)

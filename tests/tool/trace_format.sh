@@ -62,8 +62,12 @@ any_ids() {
 blocks_never_freed_and_empty_traces() {
     printf 'a 1 100\na 2 0\n' | run 0 mtpool replay -
     check "$(figure 'peak live') == 100"
+    [[ ! -s err ]]
     run 0 mtpool replay /dev/null --find-limit
     check "$(figure events) == 0"
+    says err '/dev/null has no events'
+    echo '# mtpool trace, version 1' | run 0 mtpool replay - --json
+    says err 'standard input has no events'
 }
 
 malformed_lines() {
