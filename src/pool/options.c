@@ -208,6 +208,15 @@ static bool read_quantity(struct text text, const struct word *units, uint64_t *
            !__builtin_add_overflow(*value, part, value);
 }
 
+bool mtp_parse_size(const char *text, size_t length, size_t *size)
+{
+    uint64_t value;
+    if (!read_quantity(trimmed(text, text + length), bytes, &value) || value > MTP_LARGEST_SIZE)
+        return false;
+    *size = value;
+    return true;
+}
+
 /* ---- Options ---- */
 
 static int quoted_length(struct text text)

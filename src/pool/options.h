@@ -91,6 +91,9 @@ enum mtp_options_time {
     MTP_FOR_AN_ACCOUNT
 };
 
+/* A size as the options take it, such as "1.5G", up to MTP_LARGEST_SIZE. */
+bool mtp_parse_size(const char *text, size_t length, size_t *size);
+
 /* Overwrites the options that `text`, which may be NULL, names. A failure notes its cause, and may
  * have overwritten some. */
 mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
