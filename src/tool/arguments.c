@@ -1,9 +1,11 @@
 /* Reads a command line, and prints --help, from a command's table of flags. */
 #include "tool/command.h"
 
-#include "tool/units.h"
+#include "pool/options.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,26 +13,19 @@
 
 enum {
     HELP_COLUMN = 22,
+    OPERAND = 1,      /* what getopt_long() returns for one */
+    FIRST_FLAG = 256, /* and for the first of the flags, beyond all letters */
     MOST_SECONDS = 365 * 24 * 3600
 };
 
 bool parse_number(const char *text, uint64_t *number)
 {
-    bool hexadecimal = text[0] == '0' && tolower((unsigned char)text[1]) == 'x';
-    const char *digits = hexadecimal ? text + 2 : text;
-    *number = 0;
-    for (const char *next = digits; *next; next++) {
-        unsigned digit = (unsigned)*next - '0';
-        if (digit > 9) {
-            if (!hexadecimal || !isxdigit((unsigned char)*next))
-                return false;
-            digit = (unsigned)tolower(*next) - 'a' + 10;
-        }
-        if (__builtin_mul_overflow(*number, hexadecimal ? 16 : 10, number) ||
-            __builtin_add_overflow(*number, digit, number))
-            return false;
-    }
-    return *digits != '\0';
+    /* strtoull() alone would also take leading spaces, a sign and octal. */
+    bool is_hexadecimal = text[0] == '0' && tolower((unsigned char)text[1]) == 'x';
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, is_hexadecimal ? 16 : 10);
+    return isdigit((unsigned char)text[0]) && *end == '\0' && errno == 0;
 }
 
 static bool parse_seconds(const char *text, double *seconds)
@@ -45,18 +40,20 @@ static bool parse_size_range(const char *text, struct size_range *range)
 {
     size_t length = strcspn(text, "-:,");
     const char *second = text[length] ? text + length + 1 : text;
-    return parse_size(text, length, &range->smallest) &&
-           parse_size(second, strlen(second), &range->largest) && range->smallest > 0 &&
+    return mtp_parse_size(text, length, &range->smallest) &&
+           mtp_parse_size(second, strlen(second), &range->largest) && range->smallest > 0 &&
            range->smallest <= range->largest;
 }
 
 static void store_value(const struct flag *flag, const char *value)
 {
+    if (flag->on)
+        *flag->on = true;
     if (flag->text)
         *flag->text = value;
     if (flag->seconds && !parse_seconds(value, flag->seconds))
         give_up("--%s takes a positive number of seconds, not \"%s\"", flag->name, value);
-    if (flag->size && !(parse_size(value, strlen(value), flag->size) && *flag->size > 0))
+    if (flag->size && !(mtp_parse_size(value, strlen(value), flag->size) && *flag->size > 0))
         give_up("--%s takes a size such as 16G, not \"%s\"", flag->name, value);
     if (flag->sizes && !parse_size_range(value, flag->sizes))
         give_up("--%s takes a size or a rising range such as 256-32K, not \"%s\"", flag->name,
@@ -81,57 +78,67 @@ static void print_help(const struct command *command, const struct flag *flags)
     print_flag("help", NULL, "print this text");
 }
 
-static const struct flag *find_flag(const struct flag *flags, const char *argument)
+/* The caller frees them. */
+static struct option *long_options_of(const struct flag *flags)
 {
-    size_t length = strcspn(argument, "=");
-    for (const struct flag *flag = flags; flag->name && argument[1] == '-'; flag++)
-        if (strlen(flag->name) + 2 == length && strncmp(flag->name, argument + 2, length - 2) == 0)
-            return flag;
-    return NULL;
+    int count = 0;
+    while (flags[count].name)
+        count++;
+    struct option *options = new_array((size_t)count + 2, sizeof *options);
+    for (int i = 0; i < count; i++)
+        options[i] = (struct option){flags[i].name, flags[i].on ? no_argument : required_argument,
+                                     NULL, FIRST_FLAG + i};
+    options[count] = (struct option){"help", no_argument, NULL, 'h'};
+    return options;
 }
 
-/* Returns how many of `arguments`, which end with NULL, the flag used. */
-static int take_flag(const struct command *command, const struct flag *flags, char **arguments)
+/* Stores flags up to the next operand, and returns that with `optind` just after it. After "--" or
+ * the last argument it returns NULL, and any arguments from `optind` on are operands. */
+static const char *next_operand(const struct command *command, const struct flag *flags, int argc,
+                                char **argv)
 {
-    if (strcmp(arguments[0], "--help") == 0 || strcmp(arguments[0], "-h") == 0) {
+    struct option *options = long_options_of(flags);
+    const char *argument = argv[optind];
+    int found;
+    for (; (found = getopt_long(argc, argv, "-:h", options, NULL)) >= FIRST_FLAG;
+         argument = argv[optind])
+        store_value(&flags[found - FIRST_FLAG], optarg);
+    free(options);
+
+    if (found == OPERAND || found == -1)
+        return found == OPERAND ? optarg : NULL;
+    if (found == 'h') {
         print_help(command, flags);
         exit(EXIT_SUCCESS);
     }
-    const struct flag *flag = find_flag(flags, arguments[0]);
-    if (!flag)
-        give_up("unknown flag \"%s\"; see mtpool %s --help", arguments[0], command->name);
-
-    const char *equals = strchr(arguments[0], '=');
-    if (flag->on) {
-        if (equals)
-            give_up("--%s takes no value", flag->name);
-        *flag->on = true;
-        return 1;
-    }
-    if (!equals && !arguments[1])
-        give_up("--%s needs its %s", flag->name, flag->value_name);
-    store_value(flag, equals ? equals + 1 : arguments[1]);
-    return equals ? 1 : 2;
+    if (optopt < FIRST_FLAG)
+        give_up("unknown flag \"%s\"; see mtpool %s --help", argument, command->name);
+    const struct flag *flag = &flags[optopt - FIRST_FLAG];
+    if (flag->on)
+        give_up("--%s takes no value", flag->name);
+    give_up("--%s needs its %s", flag->name, flag->value_name);
 }
 
 size_t parse_operands(const struct command *command, const struct flag *flags,
                       const char **operands, size_t most, int argc, char **argv)
 {
     size_t count = 0;
-    bool flags_ended = false;
-    for (int i = 1; i < argc;) {
-        if (!flags_ended && strcmp(argv[i], "--") == 0) {
-            flags_ended = true;
-            i++;
-        } else if (!flags_ended && argv[i][0] == '-' && argv[i][1] != '\0') {
-            i += take_flag(command, flags, argv + i);
-        } else if (count < most) {
-            operands[count++] = argv[i++];
-        } else {
-            give_up("unexpected argument \"%s\"; see mtpool %s --help", argv[i], command->name);
-        }
-    }
+    const char *operand = NULL;
+    while ((operand = next_operand(command, flags, argc, argv)) && count < most)
+        operands[count++] = operand;
+    while (!operand && optind < argc && count < most)
+        operands[count++] = argv[optind++];
+    if (operand || optind < argc)
+        give_up("unexpected argument \"%s\"; see mtpool %s --help",
+                operand ? operand : argv[optind], command->name);
     return count;
+}
+
+char **parse_up_to_operand(const struct command *command, const struct flag *flags, int argc,
+                           char **argv)
+{
+    bool has_passed_it = next_operand(command, flags, argc, argv) != NULL;
+    return argv + optind - has_passed_it;
 }
 
 const char *parse_arguments(const struct command *command, const struct flag *flags,

@@ -80,7 +80,7 @@ void give_up(const char *format, ...)
     exit(EXIT_BAD_INPUT);
 }
 
-static void *or_give_up(void *memory)
+void *or_give_up(void *memory)
 {
     if (!memory)
         give_up("no host memory for the command's own records");

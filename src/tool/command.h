@@ -55,6 +55,11 @@ const char *parse_arguments(const struct command *command, const struct flag *fl
 size_t parse_operands(const struct command *command, const struct flag *flags,
                       const char **operands, size_t most, int argc, char **argv);
 
+/* The same for a command whose operands are another command line. Returns the first operand's place
+ * in `argv`, which holds NULL if there is none. */
+char **parse_up_to_operand(const struct command *command, const struct flag *flags, int argc,
+                           char **argv);
+
 /* Decimal, or hexadecimal after 0x, and nothing else. */
 bool parse_number(const char *text, uint64_t *number);
 
@@ -62,6 +67,8 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 /* Complains, and exits with EXIT_BAD_INPUT. */
 __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format, ...);
 
+/* For what a call that allocates has returned. */
+void *or_give_up(void *memory);
 /* The command's own memory. These give up rather than fail; new elements are zeroed. */
 void *new_array(size_t count, size_t element_size);
 void *grow_array(void *array, size_t *capacity, size_t wanted, size_t element_size);

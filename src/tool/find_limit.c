@@ -2,8 +2,8 @@
  * completes. Bisection alone could stop at any such edge; climbing first finds a low one. */
 #include "tool/find_limit.h"
 
+#include "base/size_text.h"
 #include "tool/command.h"
-#include "tool/units.h"
 
 #include <stdio.h>
 
@@ -15,7 +15,7 @@ static bool completes(const struct trace_source *source, struct subject_settings
                       size_t limit)
 {
     char activity[64];
-    snprintf(activity, sizeof activity, "trying a limit of %s", format_size(limit).text);
+    snprintf(activity, sizeof activity, "trying a limit of %s", mtp_size_text(limit).text);
     settings.limit = limit;
     struct pass pass;
     if (!pass_try_begin(&pass, source, &settings, activity))
@@ -36,7 +36,7 @@ size_t find_limit(const struct trace_source *source, const struct subject_settin
     while (!completes(source, *settings, failing + step)) {
         failing += step;
         if (failing / 4 > peak_reserved)
-            give_up("the trace completes under no limit up to %s", format_size(failing).text);
+            give_up("the trace completes under no limit up to %s", mtp_size_text(failing).text);
         if (failing >= peak_reserved)
             step *= 2;
     }

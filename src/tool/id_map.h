@@ -1,14 +1,11 @@
-/* A hash table from a trace's 64-bit names to small numbers. A zeroed one is empty. */
+/* A map from a trace's 64-bit names to small numbers. A zeroed one is empty. */
 #ifndef TOOL_ID_MAP_H
 #define TOOL_ID_MAP_H
 
-#include <stddef.h>
 #include <stdint.h>
 
 struct id_map {
-    struct id_entry *entries;
-    size_t capacity; /* 0 or a power of two */
-    size_t count;
+    void *tree; /* for tsearch() */
 };
 
 /* Values are never 0, which stands for "not there". */

@@ -1,8 +1,8 @@
 #include "backend/place.h"
 #include "base/error.h"
+#include "base/size_text.h"
 #include "tool/command.h"
 #include "tool/results.h"
-#include "tool/units.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,8 +43,8 @@ static void print_text(struct mtp_output *out, const struct finding *finding)
     }
     mtp_print(out, "available");
     if (finding->knows_memory)
-        mtp_print(out, ", %s free of %s", format_size(finding->available).text,
-                  format_size(finding->total).text);
+        mtp_print(out, ", %s free of %s", mtp_size_text(finding->available).text,
+                  mtp_size_text(finding->total).text);
     mtp_print(out, "%s%s\n", finding->backend.reserve ? ", virtual memory" : "",
               finding->backend.fence_record ? ", fences" : "");
 }

@@ -2,9 +2,9 @@
  * fails, another stops at the very event, when the holes that were too small are still there. */
 #include "tool/plot.h"
 
+#include "base/size_text.h"
 #include "tool/command.h"
 #include "tool/plot_map.h"
-#include "tool/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -101,7 +101,7 @@ static void draw_axes(FILE *file, const struct timeline *timeline)
     for (size_t bytes = 0; bytes <= timeline->peak_reserved; bytes += interval) {
         svg_box(file, PLOT_LEFT - 4, y_of(timeline, bytes), PLOT_WIDTH + 4, 1, "#dddddd");
         svg_text(file, PLOT_LEFT - 8, y_of(timeline, bytes) + 4, "end", "%s",
-                 format_size(bytes).text);
+                 mtp_size_text(bytes).text);
     }
     for (uint64_t event = 0; event <= timeline->events; event += round_interval(timeline->events)) {
         svg_box(file, x_of(timeline, event), CHART_BOTTOM, 1, 5, INK);

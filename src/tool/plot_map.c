@@ -1,9 +1,9 @@
 /* The map is drawn by cells of one pixel, so that its size does not grow with the pool's blocks. */
 #include "tool/plot_map.h"
 
+#include "base/size_text.h"
 #include "report/snapshot.h"
 #include "tool/command.h"
-#include "tool/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -151,6 +151,6 @@ void plot_map(FILE *file, int top, mtpool *pool)
         svg_text(file, PLOT_LEFT, top + MAP_HEIGHT - (double)LINE_HEIGHT / 2, "",
                  "A row is %s. A black line starts a chunk, or skips addresses with no memory "
                  "behind them.",
-                 format_size(map->cell_size * PLOT_WIDTH).text);
+                 mtp_size_text(map->cell_size * PLOT_WIDTH).text);
     free(map);
 }

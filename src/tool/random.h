@@ -1,4 +1,4 @@
-/* SplitMix64: small, seedable, and its scrambler doubles as a hash. */
+/* SplitMix64, which is small and seedable. */
 #ifndef TOOL_RANDOM_H
 #define TOOL_RANDOM_H
 

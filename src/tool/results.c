@@ -1,7 +1,7 @@
 #include "tool/results.h"
 
+#include "base/size_text.h"
 #include "tool/command.h"
-#include "tool/units.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -69,7 +69,7 @@ void result_bytes(struct results *results, const char *key, const char *label, s
     begin_result(results, key, label);
     mtp_print(&results->out, "%zu", bytes);
     if (!results->json)
-        mtp_print(&results->out, " bytes (%s)", format_size(bytes).text);
+        mtp_print(&results->out, " bytes (%s)", mtp_size_text(bytes).text);
     end_result(results);
 }
 

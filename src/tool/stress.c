@@ -1,7 +1,7 @@
 #include "base/compiler.h"
+#include "base/size_text.h"
 #include "tool/command.h"
 #include "tool/results.h"
-#include "tool/units.h"
 #include "tool/workload.h"
 
 #include <inttypes.h>
@@ -68,7 +68,7 @@ static void watch(struct stress *stress, struct subject *subject, struct workloa
         period += stress->nanoseconds >= (period + 1) * period_length;
         show_progress("%.0f of %g s: %" PRIu64 " operations, %s reserved",
                       (double)stress->nanoseconds / 1e9, stress->seconds,
-                      workload_figures(workload).operations, format_size(stats.reserved).text);
+                      workload_figures(workload).operations, mtp_size_text(stats.reserved).text);
     }
 }
 
@@ -83,8 +83,8 @@ static void print_timeline(const struct stress *stress, struct results *results)
         const struct peaks *peaks = &stress->periods[period];
         double end = stress->seconds * (double)(period + 1) / (double)PERIODS;
         if (!results->json) {
-            mtp_print(out, "%10.2f%14s%14s%14s\n", end, format_size(peaks->allocated).text,
-                      format_size(peaks->reserved).text, format_size(peaks->metadata).text);
+            mtp_print(out, "%10.2f%14s%14s%14s\n", end, mtp_size_text(peaks->allocated).text,
+                      mtp_size_text(peaks->reserved).text, mtp_size_text(peaks->metadata).text);
             continue;
         }
         mtp_json_open(out, NULL, '{');

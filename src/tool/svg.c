@@ -1,7 +1,7 @@
 #include "tool/svg.h"
 
+#include "base/size_text.h"
 #include "report/output.h"
-#include "tool/units.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -64,7 +64,7 @@ void svg_text(FILE *file, double x, double y, const char *style, const char *for
 
 double svg_key(FILE *file, double x, double y, const char *colour, const char *label, size_t bytes)
 {
-    struct size_text size = format_size(bytes);
+    struct mtp_size_text size = mtp_size_text(bytes);
     svg_box(file, x, y - (double)SWATCH + 1, SWATCH, SWATCH, colour);
     svg_text(file, x + 1.5 * (double)SWATCH, y, "", "%s %s", label, size.text);
     return x + 3 * SWATCH + (double)(CHARACTER_WIDTH * (strlen(label) + strlen(size.text)));

@@ -1,15 +1,15 @@
+#include "base/size_text.h"
 #include "tool/remote.h"
 #include "tool/screen.h"
 #include "tool/sites.h"
 #include "tool/symbols.h"
-#include "tool/units.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define SIZE(bytes) (format_size((size_t)(bytes)).text)
+#define SIZE(bytes) (mtp_size_text((size_t)(bytes)).text)
 
 enum {
     MOST_BANDS = 64,

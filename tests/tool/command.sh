@@ -22,6 +22,20 @@ the_man_page_has_every_flag() {
     done
 }
 
+flags_and_operands_mix() {
+    echo 'a 1 1000' >--trace
+    run 0 mtpool replay --json -- --trace
+    run 0 env POSIXLY_CORRECT=1 mtpool replay ./--trace --lag=0x10 --memory 1.5GiB
+    refused 'unexpected argument "two"' mtpool replay one two
+    refused 'unexpected argument "--json"' mtpool replay -- one --json
+    refused 'unknown flag "-xy"' mtpool replay --json -xy
+    refused 'unknown flag "--help=1"' mtpool replay --help=1
+    local number
+    for number in '' ' 1' +1 0x 0x0x1 1.0 18446744073709551616; do
+        refused '--lag takes a whole number' mtpool replay ./--trace --lag "$number"
+    done
+}
+
 lost_results_are_an_error() {
     run 2 bash -c 'mtpool info >/dev/full'
     says err 'No space left'
@@ -50,5 +64,5 @@ info_in_json() {
     json_holds 'all(.places[]; .available or (.reason | length > 0))'
 }
 
-run_cases help_and_version the_man_page_has_every_flag lost_results_are_an_error \
-    progress_shows_on_a_terminal info_lists_every_place info_in_json
+run_cases help_and_version the_man_page_has_every_flag flags_and_operands_mix \
+    lost_results_are_an_error progress_shows_on_a_terminal info_lists_every_place info_in_json

@@ -27,8 +27,9 @@ static void agrees_with_an_array(void)
             model[i] = step;
         }
     }
-    CHECK_LE(map.capacity, 4 * IDS);
     id_map_clear(&map);
+    for (size_t i = 0; i < IDS; i++)
+        CHECK_EQ(id_map_find(&map, ids[i]), 0);
 }
 
 TAP_MAIN(TAP_CASE(agrees_with_an_array))

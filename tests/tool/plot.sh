@@ -21,11 +21,11 @@ pixels() {
 
 the_map_is_of_the_largest_moment() {
     comb | run 0 mtpool replay - --plot plot --options $EXACT_CHUNKS
-    says plot 'live, peak 64.00 MiB'
-    says plot 'reserved, peak 128.00 MiB'
+    says plot 'live, peak 64.0 MiB'
+    says plot 'reserved, peak 128.0 MiB'
     says plot 'largest, at event 97'
-    says plot 'large blocks 34.00 MiB'
-    says plot 'free 94.00 MiB'
+    says plot 'large blocks 34.0 MiB'
+    says plot 'free 94.0 MiB'
     check "($(pixels '#3b75af') * 1000 / $(pixels '#f5c16c') + 5) / 10 == 34 * 100 / 94"
     comb | mtpool replay - --plot again --options $EXACT_CHUNKS >out
     cmp plot again
@@ -34,7 +34,7 @@ the_map_is_of_the_largest_moment() {
 a_failed_replay_is_mapped_at_the_failure() {
     comb | run 1 mtpool replay - --plot plot --options $EXACT_CHUNKS,limit=65M
     says plot 'when line 97 failed'
-    says plot 'free 32.00 MiB'
+    says plot 'free 32.0 MiB'
 }
 
 holes_narrower_than_a_pixel_show() {
