@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -106,4 +107,7 @@ def report(form: Literal["text", "json", "prometheus"] = "text") -> str:
 
 def run_command() -> NoReturn:
     """The `mtpool` command."""
+    # Python ignores these, and a program under `mtpool run` would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     os.execv(FOLDER / "bin" / "mtpool", ["mtpool", *sys.argv[1:]])
