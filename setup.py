@@ -38,7 +38,9 @@ class BuildWithMake(build_py):
             for name in ("configure.ac", "Makefile.am"):
                 shutil.copy(ROOT / name, copy)
             run(copy, "autoreconf", "--install")
-            run(copy, str(copy / "configure"), "--quiet", "--disable-static", cuda_header())
+            # libtool would put any other libdir in the drop-in libraries' search path.
+            options = ["--quiet", "--disable-static", "--libdir=/usr/lib", cuda_header()]
+            run(copy, str(copy / "configure"), *options)
             run(copy, "make", f"-j{len(os.sched_getaffinity(0))}", "python-package")
             shutil.copytree(copy / "python-package", self.build_lib, dirs_exist_ok=True)
 

@@ -20,6 +20,7 @@ struct command {
     int (*run)(int argc, char **argv); /* argv[0] is the command's name */
 };
 
+extern const struct command run_command;
 extern const struct command replay_command;
 extern const struct command stress_command;
 extern const struct command info_command;

@@ -7,15 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command *const commands[] = {&replay_command, &stress_command, &info_command,
-                                                 &ctl_command,    &top_command,    NULL};
+static const struct command *const commands[] = {&run_command,  &replay_command, &stress_command,
+                                                 &info_command, &ctl_command,    &top_command,
+                                                 NULL};
 
 static void print_usage(FILE *file)
 {
     fputs("Usage: mtpool COMMAND [ARGUMENTS]\n\n", file);
     for (const struct command *const *command = commands; *command; command++)
         fprintf(file, "  %-8s%s\n", (*command)->name, (*command)->summary);
-    fputs("\nEach command has --help, and all but top have --json.\n"
+    fputs("\nEach command has --help, and all but run and top have --json.\n"
           "mtpool --version prints the version.\n",
           file);
 }

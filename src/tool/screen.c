@@ -2,6 +2,7 @@
 
 #include "report/output.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
@@ -103,10 +104,11 @@ void screen_end_frame(const struct screen *screen)
     fflush(stdout);
 }
 
-bool screen_pause(double seconds)
+int screen_pause(double seconds)
 {
     struct pollfd keyboard = {.fd = reads_keys ? STDIN_FILENO : -1, .events = POLLIN};
-    char key = 'q';
-    return poll(&keyboard, 1, (int)fmin(seconds * 1000, INT_MAX)) <= 0 ||
-           (read(STDIN_FILENO, &key, 1) == 1 && key != 'q' && key != 'Q');
+    if (poll(&keyboard, 1, (int)fmin(seconds * 1000, INT_MAX)) <= 0)
+        return 0;
+    unsigned char key;
+    return read(STDIN_FILENO, &key, 1) == 1 ? tolower(key) : 'q';
 }

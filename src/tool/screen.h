@@ -16,7 +16,8 @@ __attribute__((format(printf, 2, 3))) void screen_line(struct screen *screen, co
                                                        ...);
 void screen_end_frame(const struct screen *screen);
 
-/* Ends early if the terminal's size changes. False if the user wants to quit. */
-bool screen_pause(double seconds);
+/* Ends early at a key, or if the terminal's size changes. Returns the key in lower case, 0 for
+ * none, and 'q' if the terminal is gone. */
+int screen_pause(double seconds);
 
 #endif

@@ -3,6 +3,7 @@
 #include "profile/pprof.h"
 #include "tool/command.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +33,14 @@ static int by_falling_bytes(const void *left, const void *right)
     return difference != 0 ? (difference > 0) - (difference < 0) : by_frames(left, right);
 }
 
-static size_t merge_and_sort(struct site *sites, size_t count)
+static int by_falling_growth(const void *left, const void *right)
+{
+    double difference = ((const struct site *)right)->growth - ((const struct site *)left)->growth;
+    return difference != 0 ? (difference > 0) - (difference < 0) : by_falling_bytes(left, right);
+}
+
+/* Leaves them in the order of their frames. */
+static size_t merge_equal_sites(struct site *sites, size_t count)
 {
     qsort(sites, count, sizeof *sites, by_frames);
     size_t last = 0;
@@ -44,7 +52,6 @@ static size_t merge_and_sort(struct site *sites, size_t count)
             sites[last].blocks += sites[i].blocks;
         }
     }
-    qsort(sites, last + 1, sizeof *sites, by_falling_bytes);
     return last + 1;
 }
 
@@ -55,12 +62,26 @@ struct sites read_sites(const char *profile)
     size_t capacity = 0;
     const char *end = strchrnul(profile, '\n');
     for (; sites.interval && *end && end[1] != '\n'; end = strchrnul(end + 1, '\n')) {
-        sites.largest_first =
-            grow_array(sites.largest_first, &capacity, sites.count + 1, sizeof(struct site));
-        sites.largest_first[sites.count++] = read_sample(end + 1, sites.interval);
+        sites.all = grow_array(sites.all, &capacity, sites.count + 1, sizeof(struct site));
+        sites.all[sites.count++] = read_sample(end + 1, sites.interval);
     }
     sites.maps = end;
     if (sites.count)
-        sites.count = merge_and_sort(sites.largest_first, sites.count);
+        sites.count = merge_equal_sites(sites.all, sites.count);
     return sites;
+}
+
+void sort_sites(struct sites *sites, const struct sites *earlier, bool by_growth)
+{
+    if (sites->count == 0)
+        return;
+    for (struct site *site = sites->all; site < sites->all + sites->count; site++) {
+        const struct site *before =
+            earlier->count ? bsearch(site, earlier->all, earlier->count, sizeof *site, by_frames)
+                           : NULL;
+        /* The same samples may have been added up in another order. */
+        site->growth = round(site->bytes - (before ? before->bytes : 0));
+    }
+    qsort(sites->all, sites->count, sizeof *sites->all,
+          by_growth ? by_falling_growth : by_falling_bytes);
 }

@@ -4,6 +4,7 @@
 #include "tool/sites.h"
 #include "tool/symbols.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,14 @@ struct band {
     size_t bytes;
 };
 
+/* What lasts from frame to frame. */
+struct top {
+    struct remote remote;
+    struct symbols symbols;
+    struct sites baseline; /* of the first profile, from which growth counts; no `maps` */
+    bool by_growth;
+};
+
 /* ---- Reading the answer: see control/protocol.h ---- */
 
 /* What follows the name on its line, or "". */
@@ -40,6 +49,24 @@ static const char *field(const char *answer, const char *name)
 static size_t figure(const char *answer, const char *name)
 {
     return strtoull(field(answer, name), NULL, 10);
+}
+
+/* NULL unless the pool has been sampling. */
+static const char *profile_in(const char *answer)
+{
+    const char *line_end = strstr(answer, "\nheap profile:");
+    return line_end ? line_end + 1 : NULL;
+}
+
+static char *ask_for_figures(struct top *top)
+{
+    char *answer = ask_process(&top->remote, "top", "");
+    const char *profile = profile_in(answer);
+    if (profile && !top->baseline.interval) {
+        top->baseline = read_sites(profile);
+        top->baseline.maps = NULL;
+    }
+    return answer;
 }
 
 static size_t read_bands(const char *answer, struct band bands[MOST_BANDS])
@@ -82,12 +109,28 @@ static const char *bar(size_t part, size_t whole)
     return full + BAR_WIDTH - share((double)part, whole, BAR_WIDTH);
 }
 
+/* Of the whole process. The kernel does not say once its first thread has ended. */
+static struct mtp_size_text resident_size(pid_t process)
+{
+    struct mtp_size_text size = {"unknown"};
+    char *path = new_text("/proc/%d/status", process);
+    FILE *status = fopen(path, "re");
+    free(path);
+    for (char line[512]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmRSS:", strlen("VmRSS:")) == 0)
+            size = mtp_size_text(strtoull(line + strlen("VmRSS:"), NULL, 10) << 10);
+    if (status)
+        fclose(status);
+    return size;
+}
+
 static void draw_heading(struct screen *screen, const char *answer, pid_t process)
 {
     const char *title = field(answer, "pool");
     size_t limit = figure(answer, "limit");
-    screen_line(screen, "process %d, pool %.*s%s", process, (int)strcspn(title, "\n"), title,
-                screen->is_terminal ? "   (q quits)" : "");
+    screen_line(screen, "process %d, pool %.*s; resident %s%s", process, (int)strcspn(title, "\n"),
+                title, resident_size(process).text,
+                screen->is_terminal ? "  (q quits, g sorts)" : "");
     screen_line(screen, "reserved %s, peak %s, limit %s, metadata %s, refused %zu",
                 SIZE(figure(answer, "reserved")), SIZE(figure(answer, "peak_reserved")),
                 limit == SIZE_MAX ? "none" : SIZE(limit), SIZE(figure(answer, "metadata")),
@@ -122,57 +165,101 @@ static void draw_states_and_sizes(struct screen *screen, const char *answer)
     }
 }
 
-static void draw_sites(struct screen *screen, const char *answer, const struct remote *remote)
+static void draw_site(struct screen *screen, const struct top *top, const struct site *site)
 {
-    const char *profile = strstr(answer, "\nheap profile:");
-    if (!profile) {
-        screen_line(screen, "Call sites need sampling: mtpool ctl %d set profile=on",
-                    remote->process);
-        return;
-    }
-    struct sites sites = read_sites(profile + 1);
-    screen_line(screen, "%11s %9s  call site < its callers (one sample in %s)", "bytes", "blocks",
-                SIZE(sites.interval));
-    for (size_t i = 0; i < sites.count && screen->rows_left > 0; i++) {
-        const struct site *site = &sites.largest_first[i];
-        char chain[1024] = "";
-        for (size_t depth = 0; depth < SITE_FRAMES && site->frames[depth]; depth++)
-            snprintf(strchr(chain, '\0'), sizeof chain - strlen(chain), "%s%s", depth ? " < " : "",
-                     name_of_caller(remote->process, sites.maps, site->frames[depth]));
-        screen_line(screen, "%11s %9.0f  %s", SIZE(site->bytes), site->blocks, chain);
-    }
-    free(sites.largest_first);
+    char growth[64] = "";
+    if (top->by_growth)
+        snprintf(growth, sizeof growth, "%s%s ",
+                 site->growth > 0   ? "+"
+                 : site->growth < 0 ? "-"
+                                    : "",
+                 SIZE(fabs(site->growth)));
+    char chain[1024] = "";
+    for (size_t depth = 0; depth < SITE_FRAMES && site->frames[depth]; depth++)
+        snprintf(strchr(chain, '\0'), sizeof chain - strlen(chain), "%s%s", depth ? " < " : "",
+                 symbols_name(&top->symbols, site->frames[depth]));
+    screen_line(screen, "%*s%11s %9.0f  %s", top->by_growth ? 12 : 0, growth, SIZE(site->bytes),
+                site->blocks, chain);
 }
 
-static void draw_frame(const struct remote *remote)
+static void draw_sites(struct screen *screen, struct top *top, const char *profile)
 {
-    char *answer = ask_process(remote, "top", "");
+    if (!profile) {
+        screen_line(screen, "Call sites need sampling: mtpool ctl %d set profile=on",
+                    top->remote.process);
+        return;
+    }
+    struct sites sites = read_sites(profile);
+    sort_sites(&sites, &top->baseline, top->by_growth);
+    size_t shown = min_size(sites.count, (size_t)screen->rows_left);
+    for (size_t i = 0; i < shown; i++)
+        for (size_t depth = 0; depth < SITE_FRAMES && sites.all[i].frames[depth]; depth++)
+            symbols_want(&top->symbols, sites.all[i].frames[depth]);
+    symbols_look_up(&top->symbols, sites.maps);
+
+    if (top->symbols.lacks_binutils)
+        screen_line(screen, "Names need nm and addr2line: install binutils");
+    screen_line(screen, "%s%11s %9s  call site < its callers (one sample in %s)",
+                top->by_growth ? "     growth " : "", "bytes", "blocks", SIZE(sites.interval));
+    for (size_t i = 0; i < shown; i++)
+        draw_site(screen, top, &sites.all[i]);
+    free(sites.all);
+}
+
+static void draw_frame(struct top *top)
+{
+    char *answer = ask_for_figures(top);
     struct screen screen = screen_begin_frame();
-    draw_heading(&screen, answer, remote->process);
+    draw_heading(&screen, answer, top->remote.process);
     screen_line(&screen, "%s", "");
     draw_states_and_sizes(&screen, answer);
     screen_line(&screen, "%s", "");
-    draw_sites(&screen, answer, remote);
+    draw_sites(&screen, top, profile_in(answer));
     screen_end_frame(&screen);
     free(answer);
 }
 
+/* False if the user wants to quit. */
+static bool pause_for_keys(struct top *top, double interval)
+{
+    int key = screen_pause(interval);
+    if (key == 'g')
+        top->by_growth = !top->by_growth;
+    return key != 'q';
+}
+
 static int run_top(int argc, char **argv)
 {
-    struct remote remote = REMOTE_DEFAULTS;
+    struct top top = {.remote = REMOTE_DEFAULTS};
+    const char *order = "bytes";
     double interval = 1;
-    uint64_t frames = isatty(STDOUT_FILENO) ? UINT64_MAX : 1;
+    bool is_terminal = isatty(STDOUT_FILENO);
+    uint64_t frames = is_terminal ? UINT64_MAX : 1;
     const struct flag flags[] = {
+        {"sort", "ORDER", "of the call sites: bytes, or growth since the start (bytes)",
+         .text = &order},
         {"interval", "SECONDS", "between frames (1)", .seconds = &interval},
         {"frames", "N", "stop after so many (1, unless on a terminal)", .count = &frames,
          .least = 1, .most = UINT32_MAX},
-        REMOTE_FLAGS(remote),
+        REMOTE_FLAGS(top.remote),
         {0},
     };
-    remote.process = parse_process_id(parse_arguments(&top_command, flags, "PID", argc, argv));
+    top.remote.process = top.symbols.process =
+        parse_process_id(parse_arguments(&top_command, flags, "PID", argc, argv));
+    top.by_growth = strcmp(order, "growth") == 0;
+    if (!top.by_growth && strcmp(order, "bytes") != 0)
+        give_up("--sort takes bytes or growth, not \"%s\"", order);
+
+    /* Nothing has grown yet at the start, and in a file that frame may be the only one. */
+    if (top.by_growth && !is_terminal) {
+        free(ask_for_figures(&top));
+        screen_pause(interval);
+    }
     do
-        draw_frame(&remote);
-    while (--frames && screen_pause(interval));
+        draw_frame(&top);
+    while (--frames && pause_for_keys(&top, interval));
+    free(top.baseline.all);
+    symbols_clear(&top.symbols);
     return EXIT_SUCCESS;
 }
 
@@ -182,6 +269,7 @@ const struct command top_command = {
     .usage = "PID [FLAGS]",
     .description =
         "Shows one pool of a process that has the option control=on: \"malloc\", or else the\n"
-        "oldest. Call sites need the option profile too. Press q to quit.\n",
+        "oldest. Call sites need the option profile too. Press g to sort them by growth or by\n"
+        "bytes, and q to quit.\n",
     .run = run_top,
 };

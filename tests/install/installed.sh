@@ -92,6 +92,7 @@ the_drop_in_malloc_preloads() {
     run 0 ./program
     says out "the C library's"
     uses_our_malloc env LD_PRELOAD="$libdir/libmtpool-malloc.so" ./program
+    uses_our_malloc "$bindir/mtpool" run -- ./program
 }
 
 the_drop_in_malloc_links() {

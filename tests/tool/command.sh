@@ -15,9 +15,9 @@ help_and_version() {
 the_man_page_has_every_flag() {
     local command flag
     sed 's/\\-/-/g' "$top_srcdir/man/mtpool.1" >page
-    for command in replay stress info; do
+    for command in run replay stress info top; do
         run 0 mtpool $command --help
-        says out --json
+        [[ $command == run || $command == top ]] || says out --json
         grep -oE -- '--[a-z-]+' out | while read -r flag; do says page "$flag"; done
     done
 }
