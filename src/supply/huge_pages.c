@@ -109,8 +109,9 @@ void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, const stru
 {
     struct mtp_huge_pages *state = state_of(pool);
     struct mtp_chunk *chunk = lease->span->chunk;
+    /* Valgrind would report the sampling of words that the program has not written. */
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_chunk_is_virtual(chunk) ||
-        !mtp_range_size(fresh))
+        !mtp_range_size(fresh) || pool->store.red_zone)
         return;
     struct mtp_range frames = {0, 0};
     if (holds_slabs(pool, heap)) {
