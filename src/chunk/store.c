@@ -1,6 +1,7 @@
 #include "chunk/store.h"
 
 #include "base/assert.h"
+#include "base/nvtx.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/directory.h"
@@ -70,6 +71,11 @@ static void discard(struct mtp_store *store, struct mtp_chunk *chunk)
     mtp_table_retire(&store->table, chunk);
 }
 
+static inline bool is_watched_on_host(const struct mtp_store *store)
+{
+    return store->red_zone && !store->uses_nvtx;
+}
+
 mtpool_status mtp_store_synchronize(struct mtp_store *store)
 {
     if (!store->backend.synchronize)
@@ -84,7 +90,8 @@ mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chu
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
-        MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
+        MTP_IF_WATCHED(is_watched_on_host(store),
+                       mtp_watch_leave_range(run.start, mtp_range_size(run)));
         mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
         mtpool_status status =
             MTP_STORE_CALL(store, decommit, (void *)run.start, mtp_range_size(run));
@@ -109,7 +116,7 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
                    : status;
     }
-    MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(chunk->base, chunk->size));
+    MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_leave_range(chunk->base, chunk->size));
     mtp_hooks_announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
@@ -142,6 +149,7 @@ static void publish(struct mtp_store *store, struct mtp_chunk *chunk)
     add_relaxed(&store->chunks, 1);
     add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
     add_relaxed(&store->unusable, slack_of(chunk));
+    MTP_IF_NVTX(store->uses_nvtx, mtp_nvtx_add_chunk(chunk->base, chunk->size));
     mtp_table_publish(chunk);
 }
 
@@ -152,6 +160,7 @@ static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
     mtp_table_withdraw(chunk);
     mtp_directory_remove(chunk);
     mtp_gate_leave(&store->hooks_gate);
+    MTP_IF_NVTX(store->uses_nvtx, mtp_nvtx_remove_chunk(chunk->base));
     mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
     sub_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
@@ -296,7 +305,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         return status;
     }
     mtp_store_count_taken(store, size);
-    MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range((uintptr_t)base, size));
+    MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
@@ -422,7 +431,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);
         mtp_hooks_announce(store, run.start, size, true);
-        MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
+        MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;

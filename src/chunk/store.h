@@ -22,6 +22,7 @@ struct mtp_store {
     void *context;
     size_t alignment;            /* the pool's */
     size_t red_zone;             /* after every block; 0 unless a tool watches them */
+    bool uses_nvtx;              /* that tool is Compute Sanitizer, and not one for the host */
     struct mtp_devices *devices; /* NULL if unknown */
     bool is_private;             /* graphs may use its free memory, so only a trim releases that */
     struct mtp_meta *meta;
