@@ -6,7 +6,9 @@
 #include "api/configure.h"
 #include "api/observers.h"
 #include "backend/host.h"
+#include "backend/vendors.h"
 #include "base/cancellation.h"
+#include "base/nvtx.h"
 #include "base/tuning.h"
 #include "control/service.h"
 #include "pool/attachment.h"
@@ -60,6 +62,7 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->store.is_private = place->is_private;
     MTP_IF_WATCHED(pool->is_host_memory && !pool->serves_libc,
                    pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
+    MTP_IF_NVTX(pool->store.uses_nvtx, pool->store.red_zone = MTP_RED_ZONE);
     const struct mtp_domain_settings settings = {
         .is_virtual = pool->is_virtual,
         .has_reserve = values[MTP_RESERVE],
@@ -111,7 +114,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
 
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
-    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_end(pool));
+    MTP_IF_WATCHED(pool->store.red_zone && !pool->store.uses_nvtx, mtp_watch_end(pool));
     mtp_services_release(pool->services);
     if (pool->trace)
         mtp_trace_close(pool->trace);
@@ -144,6 +147,7 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
             max_size(MTP_BUDGETS_A_PROCESSOR * mtp_os_processor_count(), MTP_FEWEST_BUDGETS);
     pool->is_host_memory = kind == &mtp_host_kind;
     pool->is_on_host = pool->is_host_memory || kind == &mtp_host_locked_kind;
+    MTP_IF_NVTX(kind == &mtp_cuda_kind, pool->store.uses_nvtx = mtp_nvtx_begin());
     pool->close_place = place->close;
     struct mtp_first_failure failure = {0};
     mtp_keep_first_failure(&failure, assemble(pool, place, options) ? start(pool, *options)

@@ -1,11 +1,20 @@
 #include "base/watch.h"
 
+#include "base/nvtx.h"
+
 #ifdef MTP_MEMCHECK
 #include <valgrind/memcheck.h>
 
 /* Weak, so that only the program has to be built with the sanitizer. */
 void __asan_poison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
 void __asan_unpoison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
+
+/* Whether the block was a CUDA pool's, which the host's tools must not hear of. */
+#ifdef MTP_NVTX
+#define TOLD_NVTX(call) (call)
+#else
+#define TOLD_NVTX(call) false
+#endif
 
 static void set_poison(uintptr_t start, size_t size, bool poisoned)
 {
@@ -42,6 +51,8 @@ void mtp_watch_leave_range(uintptr_t start, size_t size)
 
 void mtp_watch_alloc(const void *owner, uintptr_t block, size_t size)
 {
+    if (TOLD_NVTX(mtp_nvtx_alloc(block, size)))
+        return;
     VALGRIND_MEMPOOL_ALLOC(owner, block, size);
     set_poison(block, size, false);
 }
@@ -49,6 +60,8 @@ void mtp_watch_alloc(const void *owner, uintptr_t block, size_t size)
 /* The old size is not kept, so the whole block counts as written from here on. */
 void mtp_watch_resize(const void *owner, uintptr_t block, size_t size, size_t room)
 {
+    if (TOLD_NVTX(mtp_nvtx_resize(block, size)))
+        return;
     VALGRIND_MEMPOOL_CHANGE(owner, block, block, size);
     VALGRIND_MAKE_MEM_DEFINED(block, size);
     set_poison(block, size, false);
@@ -57,6 +70,8 @@ void mtp_watch_resize(const void *owner, uintptr_t block, size_t size, size_t ro
 
 void mtp_watch_free(const void *owner, uintptr_t block, size_t room)
 {
+    if (TOLD_NVTX(mtp_nvtx_free(block)))
+        return;
     VALGRIND_MEMPOOL_FREE(owner, block);
     set_poison(block, room, true);
 }

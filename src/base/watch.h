@@ -1,4 +1,5 @@
-/* Telling Valgrind and AddressSanitizer which bytes of host memory the program may touch. Without
+/* Telling Valgrind and AddressSanitizer which bytes of host memory the program may touch. The
+ * calls for blocks also serve CUDA pools, whose chunks are declared through base/nvtx.h. Without
  * --enable-memcheck no pool is watched, and none of this is compiled. */
 #ifndef MTP_BASE_WATCH_H
 #define MTP_BASE_WATCH_H
@@ -21,7 +22,7 @@ enum {
 bool mtp_watch_begin(const void *owner);
 void mtp_watch_end(const void *owner);
 
-/* Memory that has come from the back end, or is about to go back. */
+/* Host memory that has come from the back end, or is about to go back. */
 void mtp_watch_take_range(uintptr_t start, size_t size);
 void mtp_watch_leave_range(uintptr_t start, size_t size);
 

@@ -1,0 +1,29 @@
+/* Telling Compute Sanitizer which bytes of a CUDA pool's chunks are live blocks, through NVTX's
+ * memory extension. In its terms a chunk is a heap, and a block is a region. This is compiled with
+ * --enable-memcheck, if the CUDA Toolkit has that extension. */
+#ifndef MTP_BASE_NVTX_H
+#define MTP_BASE_NVTX_H
+
+#include "base/compiler.h"
+
+/* Every call below goes through this. */
+#ifdef MTP_NVTX
+#define MTP_IF_NVTX(condition, call) ((condition) ? (void)(call) : (void)0)
+#else
+#define MTP_IF_NVTX(condition, call) ((void)sizeof((condition) ? (call, 0) : 0))
+#endif
+
+/* False unless the process runs under a tool that takes NVTX calls. Compute Sanitizer accepts them
+ * only once CUDA has been initialized. */
+bool mtp_nvtx_begin(void);
+
+/* Removing a chunk also removes any blocks that are left in it. */
+void mtp_nvtx_add_chunk(uintptr_t base, size_t size);
+void mtp_nvtx_remove_chunk(uintptr_t base);
+
+/* These do nothing, and return false, for a block that is in none of those chunks. */
+bool mtp_nvtx_alloc(uintptr_t block, size_t size);
+bool mtp_nvtx_resize(uintptr_t block, size_t size);
+bool mtp_nvtx_free(uintptr_t block);
+
+#endif
