@@ -114,7 +114,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
 
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
-    MTP_IF_WATCHED(pool->store.red_zone && !pool->store.uses_nvtx, mtp_watch_end(pool));
+    MTP_IF_WATCHED(mtp_store_is_watched_on_host(&pool->store), mtp_watch_end(pool));
     mtp_services_release(pool->services);
     if (pool->trace)
         mtp_trace_close(pool->trace);

@@ -71,11 +71,6 @@ static void discard(struct mtp_store *store, struct mtp_chunk *chunk)
     mtp_table_retire(&store->table, chunk);
 }
 
-static inline bool is_watched_on_host(const struct mtp_store *store)
-{
-    return store->red_zone && !store->uses_nvtx;
-}
-
 mtpool_status mtp_store_synchronize(struct mtp_store *store)
 {
     if (!store->backend.synchronize)
@@ -90,7 +85,7 @@ mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chu
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
-        MTP_IF_WATCHED(is_watched_on_host(store),
+        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
                        mtp_watch_leave_range(run.start, mtp_range_size(run)));
         mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
         mtpool_status status =
@@ -116,7 +111,8 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
                    : status;
     }
-    MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_leave_range(chunk->base, chunk->size));
+    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
+                   mtp_watch_leave_range(chunk->base, chunk->size));
     mtp_hooks_announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
@@ -305,7 +301,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         return status;
     }
     mtp_store_count_taken(store, size);
-    MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_take_range((uintptr_t)base, size));
+    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
+                   mtp_watch_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
@@ -431,7 +428,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);
         mtp_hooks_announce(store, run.start, size, true);
-        MTP_IF_WATCHED(is_watched_on_host(store), mtp_watch_take_range(run.start, size));
+        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store), mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;

@@ -58,6 +58,11 @@ struct mtp_store {
     _Atomic uint64_t synchronizations;
 };
 
+static inline bool mtp_store_is_watched_on_host(const struct mtp_store *store)
+{
+    return store->red_zone && !store->uses_nvtx;
+}
+
 void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool_backend *backend,
                     void *context, size_t alignment);
 
