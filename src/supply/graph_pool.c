@@ -1,5 +1,6 @@
 #include "supply/graph_pool.h"
 
+#include "base/nvtx.h"
 #include "stream/stranded.h"
 #include "stream/ticket.h"
 #include "supply/grow.h"
@@ -37,6 +38,7 @@ static mtpool_status take_next_chunk(void *context, size_t size, void **base)
     MTP_ASSERT(next_chunk && next_chunk->size == size);
     store_release(&next_chunk->graph, graph);
     add_relaxed(&graph->lanes->free_bytes_in_graphs, size);
+    MTP_IF_NVTX(graph->lanes->store->uses_nvtx, mtp_nvtx_open_range(next_chunk->base, size));
     *base = (void *)next_chunk->base;
     next_chunk = NULL;
     return MTPOOL_OK;
@@ -48,6 +50,7 @@ static mtpool_status return_chunk(void *context, void *base, size_t size)
     mtpool_graph_pool *graph = context;
     struct mtp_lanes *lanes = graph->lanes;
     struct mtp_block block = parent_block_around(graph, (uintptr_t)base);
+    MTP_IF_NVTX(lanes->store->uses_nvtx, mtp_nvtx_close_range((uintptr_t)base));
     store_release(&block.span->graph, NULL);
     sub_relaxed(&lanes->free_bytes_in_graphs, size);
     mtp_traffic_note_free(&lanes->store->traffic);
