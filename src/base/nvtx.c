@@ -9,10 +9,10 @@
 
 #define VERSION_OF(type) .extCompatID = NVTX_EXT_COMPATID_MEM, .structSize = sizeof(type)
 
-struct heap {
+struct range {
     uintptr_t start;
     uintptr_t end;
-    nvtxMemHeapHandle_t handle;
+    nvtxMemHeapHandle_t handle; /* of a heap */
 };
 
 /* It is set before the first chunk is added, and stays NULL without a tool. */
@@ -20,8 +20,8 @@ static _Atomic(nvtxDomainHandle_t) domain;
 
 /* A lock and malloc will do here, since a program under the tool is slow anyway, and a CUDA pool is
  * never the one that serves malloc. */
-static pthread_mutex_t heaps_lock = PTHREAD_MUTEX_INITIALIZER;
-static void *heaps; /* for tsearch() */
+static pthread_mutex_t trees_lock = PTHREAD_MUTEX_INITIALIZER;
+static void *heaps, *open_ranges; /* for tsearch() */
 
 static void create_domain(void)
 {
@@ -35,42 +35,64 @@ bool mtp_nvtx_begin(void)
     return domain != NULL;
 }
 
-/* ---- Chunks ---- */
+/* ---- Trees of ranges ---- */
 
-/* Ranges that overlap count as equal, so a range of one byte finds the heap that it is in. */
+/* Ranges that overlap count as equal, so a range of one byte finds the one that it is in. */
 static int by_address(const void *left, const void *right)
 {
-    const struct heap *a = left, *b = right;
+    const struct range *a = left, *b = right;
     return (a->start >= b->end) - (b->start >= a->end);
 }
 
-/* The caller has a block or the whole chunk there, so the heap cannot go away meanwhile. */
-static struct heap *heap_at(uintptr_t address)
+/* The caller has a block or the whole range there, so the range cannot go away meanwhile. */
+static struct range *range_at(void **tree, uintptr_t address)
 {
     if (!domain)
         return NULL;
-    pthread_mutex_lock(&heaps_lock);
-    struct heap **found =
-        tfind(&(struct heap){.start = address, .end = address + 1}, &heaps, by_address);
-    struct heap *heap = found ? *found : NULL;
-    pthread_mutex_unlock(&heaps_lock);
-    return heap;
+    pthread_mutex_lock(&trees_lock);
+    struct range **found =
+        tfind(&(struct range){.start = address, .end = address + 1}, tree, by_address);
+    struct range *range = found ? *found : NULL;
+    pthread_mutex_unlock(&trees_lock);
+    return range;
 }
+
+/* NULL for lack of memory. */
+static struct range *add_range(void **tree, uintptr_t start, size_t size)
+{
+    struct range *range = malloc(sizeof *range);
+    if (!range)
+        return NULL;
+    *range = (struct range){.start = start, .end = start + size};
+    pthread_mutex_lock(&trees_lock);
+    bool is_added = tsearch(range, tree, by_address) != NULL;
+    pthread_mutex_unlock(&trees_lock);
+    if (is_added)
+        return range;
+    free(range);
+    return NULL;
+}
+
+static void remove_ranges_in(void **tree, uintptr_t start, uintptr_t end)
+{
+    const struct range key = {.start = start, .end = end};
+    pthread_mutex_lock(&trees_lock);
+    for (struct range **found; (found = tfind(&key, tree, by_address));) {
+        struct range *range = *found;
+        tdelete(range, tree, by_address);
+        free(range);
+    }
+    pthread_mutex_unlock(&trees_lock);
+}
+
+/* ---- Chunks ---- */
 
 /* Without memory for its record, the chunk goes unchecked. */
 void mtp_nvtx_add_chunk(uintptr_t base, size_t size)
 {
-    struct heap *heap = malloc(sizeof *heap);
+    struct range *heap = add_range(&heaps, base, size);
     if (!heap)
         return;
-    *heap = (struct heap){.start = base, .end = base + size};
-    pthread_mutex_lock(&heaps_lock);
-    bool is_added = tsearch(heap, &heaps, by_address) != NULL;
-    pthread_mutex_unlock(&heaps_lock);
-    if (!is_added) {
-        free(heap);
-        return;
-    }
     const nvtxMemVirtualRangeDesc_t range = {.ptr = (void *)base, .size = size};
     heap->handle = nvtxMemHeapRegister(domain, &(nvtxMemHeapDesc_t){
                                                    VERSION_OF(nvtxMemHeapDesc_t),
@@ -83,14 +105,12 @@ void mtp_nvtx_add_chunk(uintptr_t base, size_t size)
 
 void mtp_nvtx_remove_chunk(uintptr_t base)
 {
-    struct heap *heap = heap_at(base);
+    const struct range *heap = range_at(&heaps, base);
     if (!heap)
         return;
     nvtxMemHeapUnregister(domain, heap->handle);
-    pthread_mutex_lock(&heaps_lock);
-    tdelete(heap, &heaps, by_address);
-    pthread_mutex_unlock(&heaps_lock);
-    free(heap);
+    remove_ranges_in(&open_ranges, base, heap->end);
+    remove_ranges_in(&heaps, base, heap->end);
 }
 
 /* ---- Blocks ---- */
@@ -103,9 +123,11 @@ static nvtxMemVirtualRangeDesc_t range_of(uintptr_t block, size_t size)
 
 bool mtp_nvtx_alloc(uintptr_t block, size_t size)
 {
-    const struct heap *heap = heap_at(block);
+    const struct range *heap = range_at(&heaps, block);
     if (!heap)
         return false;
+    if (range_at(&open_ranges, block))
+        return true;
     const nvtxMemVirtualRangeDesc_t range = range_of(block, size);
     nvtxMemRegionsRegister(domain, &(nvtxMemRegionsRegisterBatch_t){
                                        VERSION_OF(nvtxMemRegionsRegisterBatch_t),
@@ -120,8 +142,10 @@ bool mtp_nvtx_alloc(uintptr_t block, size_t size)
 
 bool mtp_nvtx_resize(uintptr_t block, size_t size)
 {
-    if (!heap_at(block))
+    if (!range_at(&heaps, block))
         return false;
+    if (range_at(&open_ranges, block))
+        return true;
     const nvtxMemVirtualRangeDesc_t range = range_of(block, size);
     nvtxMemRegionsResize(domain, &(nvtxMemRegionsResizeBatch_t){
                                      VERSION_OF(nvtxMemRegionsResizeBatch_t),
@@ -135,8 +159,10 @@ bool mtp_nvtx_resize(uintptr_t block, size_t size)
 
 bool mtp_nvtx_free(uintptr_t block)
 {
-    if (!heap_at(block))
+    if (!range_at(&heaps, block))
         return false;
+    if (range_at(&open_ranges, block))
+        return true;
     const nvtxMemRegionRef_t region = {.pointer = (void *)block};
     nvtxMemRegionsUnregister(domain, &(nvtxMemRegionsUnregisterBatch_t){
                                          VERSION_OF(nvtxMemRegionsUnregisterBatch_t),
@@ -146,5 +172,22 @@ bool mtp_nvtx_free(uintptr_t block)
                                          .refElements = &region,
                                      });
     return true;
+}
+
+/* ---- Open ranges ---- */
+
+void mtp_nvtx_open_range(uintptr_t start, size_t size)
+{
+    /* Without memory for its record, the blocks in it are declared one by one. */
+    if (mtp_nvtx_alloc(start, size) && !add_range(&open_ranges, start, size))
+        mtp_nvtx_free(start);
+}
+
+void mtp_nvtx_close_range(uintptr_t start)
+{
+    if (!range_at(&open_ranges, start))
+        return;
+    remove_ranges_in(&open_ranges, start, start + 1);
+    mtp_nvtx_free(start);
 }
 #endif

@@ -26,4 +26,9 @@ bool mtp_nvtx_alloc(uintptr_t block, size_t size);
 bool mtp_nvtx_resize(uintptr_t block, size_t size);
 bool mtp_nvtx_free(uintptr_t block);
 
+/* A graph replays kernels on blocks that have been freed. So the part of a chunk that a graph pool
+ * has is declared as one region, and the blocks in it are not declared. */
+void mtp_nvtx_open_range(uintptr_t start, size_t size);
+void mtp_nvtx_close_range(uintptr_t start);
+
 #endif

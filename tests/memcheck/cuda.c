@@ -70,6 +70,23 @@ static void a_private_pools_memory_stays_usable(void)
     CHECK_OK(mtpool_destroy(parent));
 }
 
+static void a_captures_memory_stays_usable(void)
+{
+    mtpool *pool = create_under_the_tool("cuda", NULL);
+    mtpool_stream *stream = MUST(mtpool_stream_attach(pool, sim_stream_create(0)));
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
+    CHECK_OK(mtpool_capture_begin(stream, graph_pool));
+    void *blocks[] = {MUST(mtpool_alloc_async(stream, KIB)), MUST(mtpool_alloc_async(stream, KIB))};
+    CHECK_OK(mtpool_free_async(stream, blocks[0]));
+    CHECK_OK(mtpool_capture_end(stream));
+    CHECK_GE(mtpool_usable_size(pool, blocks[1]), KIB);
+    CHECK_OK(mtpool_free(pool, blocks[1]));
+    CHECK(!nvtx_tool_would_report(blocks[0]) && !nvtx_tool_would_report(blocks[1]));
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_EQ(nvtx_tool_regions(), 0);
+}
+
 static void replace_blocks(void *pool, size_t index)
 {
     void *blocks[16] = {0};
@@ -115,7 +132,7 @@ static void without_a_tool_nothing_changes(void)
 TAP_MAIN(TAP_VARIANT(overruns_and_uses_after_free_show, "virtual=off"),
          TAP_VARIANT(overruns_and_uses_after_free_show, "virtual=on"),
          TAP_CASE(a_block_that_changes_size_is_followed),
-         TAP_CASE(a_private_pools_memory_stays_usable),
+         TAP_CASE(a_private_pools_memory_stays_usable), TAP_CASE(a_captures_memory_stays_usable),
          TAP_VARIANT(threads_keep_to_the_tools_rules, "virtual=off"),
          TAP_VARIANT(threads_keep_to_the_tools_rules, "virtual=on"),
          TAP_CASE(host_memory_is_not_declared), TAP_CASE(without_a_tool_nothing_changes))
