@@ -1,6 +1,7 @@
 #include "chunk/store.h"
 
 #include "base/assert.h"
+#include "base/nvtx.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/directory.h"
@@ -93,7 +94,8 @@ static mtpool_status decommit(struct mtp_store *store, struct mtp_chunk *chunk,
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
-        MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(run.start, mtp_range_size(run)));
+        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
+                       mtp_watch_leave_range(run.start, mtp_range_size(run)));
         mtpool_status status = unmap(store, run);
         if (status != MTPOOL_OK)
             return status;
@@ -131,7 +133,8 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
                    : status;
     }
-    MTP_IF_WATCHED(store->red_zone, mtp_watch_leave_range(chunk->base, chunk->size));
+    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
+                   mtp_watch_leave_range(chunk->base, chunk->size));
     mtp_hooks_announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
@@ -164,6 +167,7 @@ static void publish(struct mtp_store *store, struct mtp_chunk *chunk)
     add_relaxed(&store->chunks, 1);
     add_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
     add_relaxed(&store->unusable, slack_of(chunk));
+    MTP_IF_NVTX(store->uses_nvtx, mtp_nvtx_add_chunk(chunk->base, chunk->size));
     mtp_table_publish(chunk);
 }
 
@@ -174,6 +178,7 @@ static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
     mtp_table_withdraw(chunk);
     mtp_directory_remove(chunk);
     mtp_gate_leave(&store->chunk_gate);
+    MTP_IF_NVTX(store->uses_nvtx, mtp_nvtx_remove_chunk(chunk->base));
     mtp_map_uncover(&store->map, store->meta, chunk->base, chunk->base + chunk->size);
     sub_relaxed(&store->chunks, 1);
     sub_relaxed(&store->direct_chunks, chunk->use == MTP_CHUNK_DIRECT);
@@ -318,7 +323,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         return status;
     }
     mtp_store_count_taken(store, size);
-    MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range((uintptr_t)base, size));
+    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
+                   mtp_watch_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
@@ -447,7 +453,7 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);
         mtp_hooks_announce(store, run.start, size, true);
-        MTP_IF_WATCHED(store->red_zone, mtp_watch_take_range(run.start, size));
+        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store), mtp_watch_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;

@@ -24,6 +24,7 @@ struct mtp_store {
     void *context;
     size_t alignment;            /* the pool's */
     size_t red_zone;             /* after every block; 0 unless a tool watches them */
+    bool uses_nvtx;              /* that tool is Compute Sanitizer, and not one for the host */
     struct mtp_devices *devices; /* NULL if unknown */
     bool is_private;             /* graphs may use its free memory, so only a trim releases that */
     /* Not NULL while the pool sleeps: see sleep/sleep.c. Nothing is committed or moved then. */
@@ -62,6 +63,11 @@ struct mtp_store {
     _Atomic uint64_t frees;
     _Atomic uint64_t synchronizations;
 };
+
+static inline bool mtp_store_is_watched_on_host(const struct mtp_store *store)
+{
+    return store->red_zone && !store->uses_nvtx;
+}
 
 void mtp_store_init(struct mtp_store *store, struct mtp_meta *meta, const mtpool_backend *backend,
                     void *context, size_t alignment);

@@ -26,8 +26,8 @@ static mtpool_status check_room_on_host(mtpool *backup, size_t needed, size_t id
 {
     if (needed <= idle)
         return MTPOOL_OK;
-    size_t in_cgroup =
-        subtract_or_zero(mtp_cgroup_memory_limit(), load_relaxed(&backup->store.reserved));
+    size_t in_cgroup = subtract_or_zero(mtp_cgroup_memory_limit(MTP_CGROUP_MAX),
+                                        load_relaxed(&backup->store.reserved));
     size_t room = min_size(available_on_host(), in_cgroup);
     return needed - idle <= room
                ? MTPOOL_OK

@@ -1,5 +1,6 @@
 #include "supply/graph_pool.h"
 
+#include "base/nvtx.h"
 #include "stream/stranded.h"
 #include "stream/ticket.h"
 #include "supply/grow.h"
@@ -68,6 +69,8 @@ static mtpool_status take_next_chunk(void *context, size_t size, void **base)
 {
     MTP_ASSERT(next_chunk && next_chunk->size == size &&
                load_relaxed(&next_chunk->graph) == context);
+    MTP_IF_NVTX(((mtpool_graph_pool *)context)->lanes->store->uses_nvtx,
+                mtp_nvtx_open_range(next_chunk->base, size));
     *base = (void *)next_chunk->base;
     next_chunk = NULL;
     return MTPOOL_OK;
@@ -80,6 +83,7 @@ static mtpool_status return_chunk(void *context, void *base, size_t size)
     mtpool_graph_pool *graph = context;
     struct mtp_lanes *lanes = graph->lanes;
     struct mtp_block block = parent_block_around(graph, (uintptr_t)base);
+    MTP_IF_NVTX(lanes->store->uses_nvtx, mtp_nvtx_close_range((uintptr_t)base));
     disown_chunk(graph, block.span);
     mtp_traffic_note_free(&lanes->store->traffic);
     if (atomic_load(&graph->has_unrecorded_use))

@@ -21,7 +21,8 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
 {
     const mtpool *pool = request->pool;
     const struct mtp_shape *exact = &request->exact;
-    if (exact->size > MTP_MAX_CACHED || request->is_direct || pool->store.is_private)
+    if (exact->size > MTP_MAX_CACHED || request->is_direct || pool->store.is_private ||
+        request->flags & MTP_EXACT_SIZE)
         return MTP_NO_CLASS;
     if (wishes->alignment > pool->alignment) {
         size_t size = align_up(exact->size, exact->alignment);

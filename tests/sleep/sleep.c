@@ -349,7 +349,8 @@ static void a_graph_replays_after_waking(void)
 
     CHECK_OK(save(pool));
     CHECK_EQ(sim_device_bytes(0), 0);
-    CHECK_EQ(stats_of(backup_pool()).allocated, 2 * input.size);
+    /* A graph pool's chunks are live blocks of its parent, so the temporary is saved too. */
+    CHECK_EQ(stats_of(backup_pool()).allocated, (is_private ? 2 : 3) * input.size);
     CHECK_OK(mtpool_wake(pool));
     sim_graph_launch(graph, native);
     sim_stream_release(native);
