@@ -66,7 +66,7 @@ static void a_size_that_is_no_longer_used_gives_up_the_budget(void)
     struct rig rig = rig_open("cache=1280K,reserve=16M");
     rig_warm(&rig, MIB);
     CHECK_EQ(STATS_AT_REST(rig.pool).cached, MIB);
-    for (int round = 0; round < 20000; round++)
+    for (int round = 0; round < 40000; round++)
         CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, MIB / 2)));
     CHECK_EQ(STATS_AT_REST(rig.pool).cached, MIB / 2);
     rig_close(&rig);
