@@ -23,6 +23,7 @@ pkginclude_HEADERS = include/mtpool/mtpool.h include/mtpool/backend.h include/mt
 include src/core.am
 include src/tool/tool.am
 include src/preload/preload.am
+include src/interposer/interposer.am
 include src/resource/resource.am
 include src/adapters/adapters.am
 include src/packaging/packaging.am

@@ -5,7 +5,7 @@ BEGIN {
         "profile control api", parts)
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
-    split("preload adapters resource tool", clients)
+    split("preload interposer adapters resource tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state alias huge_pages pages chunk_size collect release reclaim " \
