@@ -2,7 +2,7 @@
 # ----------------
 # Finds the CUDA Toolkit. The library needs only cuda.h; nvcc builds the programs that need a GPU.
 # Sets CUDA_HOME, CUDA_CPPFLAGS, NVCC and NVCC_DEFAULT_ARCH, and the
-# conditionals HAVE_CUDA and HAVE_NVCC.
+# conditionals HAVE_CUDA, HAVE_NVCC and HAVE_INTERPOSER.
 AC_DEFUN([MTPOOL_WITH_CUDA], [
 AC_ARG_WITH([cuda],
   [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
@@ -53,4 +53,13 @@ AS_IF([test -n "$NVCC" && $NVCC --help 2>&1 | grep all-major >/dev/null],
 AC_SUBST([NVCC_DEFAULT_ARCH])
 AM_CONDITIONAL([HAVE_CUDA], [test $mtpool_have_cuda = yes])
 AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
+
+# The drop-in cudaMalloc needs no toolkit. It is built wherever NVIDIA has a current driver.
+AC_MSG_CHECKING([whether to build libmtpool-cuda.so])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <stdio.h>
+#if !defined(__GLIBC__) || !defined(__LP64__) || !(defined(__x86_64__) || defined(__aarch64__))
+#error
+#endif]])], [mtpool_have_interposer=$enable_shared], [mtpool_have_interposer=no])
+AC_MSG_RESULT([$mtpool_have_interposer])
+AM_CONDITIONAL([HAVE_INTERPOSER], [test "$mtpool_have_interposer" = yes])
 ])

@@ -1,0 +1,126 @@
+/* The chunks are in a search tree, and each has a tree of its allocations. */
+#include "interposer/allocations.h"
+
+#include "base/assert.h"
+#include "base/compiler.h"
+#include "interposer/contexts.h"
+#include "interposer/lock.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+struct chunk {
+    struct mtp_bounds bounds;
+    struct mtp_holdings *holdings;
+    void *allocations;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *chunks;
+
+/* The nodes of both trees begin with their bounds. Those that overlap compare as equal. */
+static int compare(const void *left, const void *right)
+{
+    const struct mtp_bounds *a = left;
+    const struct mtp_bounds *b = right;
+    return (a->start > b->start + (b->size - 1)) - (a->start + (a->size - 1) < b->start);
+}
+
+static void *find(void *const *tree, uintptr_t address)
+{
+    void **node = tfind(&(struct mtp_bounds){address, 1}, tree, compare);
+    return node ? *node : NULL;
+}
+
+static bool insert(void **tree, void *item)
+{
+    void **node = tsearch(item, tree, compare);
+    MTP_ASSERT(!node || *node == item);
+    return node != NULL;
+}
+
+bool mtp_chunks_add(struct mtp_bounds bounds, struct mtp_holdings *holdings)
+{
+    struct chunk *chunk = malloc(sizeof *chunk);
+    if (!chunk)
+        return false;
+    *chunk = (struct chunk){.bounds = bounds, .holdings = holdings};
+    MTP_HOLD(&lock);
+    if (!insert(&chunks, chunk)) {
+        free(chunk);
+        return false;
+    }
+    holdings->held += bounds.size;
+    holdings->idle += bounds.size;
+    return true;
+}
+
+void mtp_chunks_remove(uintptr_t start)
+{
+    MTP_HOLD(&lock);
+    struct chunk *chunk = find(&chunks, start);
+    if (!chunk)
+        return;
+    tdelete(chunk, &chunks, compare);
+    if (!chunk->allocations)
+        chunk->holdings->idle -= chunk->bounds.size;
+    chunk->holdings->held -= chunk->bounds.size;
+    tdestroy(chunk->allocations, free);
+    free(chunk);
+}
+
+/* The driver counts its own from 1. */
+uint64_t mtp_new_buffer_id(void)
+{
+    static _Atomic uint64_t latest = (uint64_t)1 << 62;
+    return ++latest;
+}
+
+bool mtp_allocations_add(struct mtp_allocation *allocation)
+{
+    MTP_HOLD(&lock);
+    struct chunk *chunk = find(&chunks, allocation->bounds.start);
+    MTP_ASSERT(chunk);
+    bool was_idle = !chunk->allocations;
+    allocation->chunk_start = chunk->bounds.start;
+    if (!insert(&chunk->allocations, allocation))
+        return false;
+    if (was_idle)
+        chunk->holdings->idle -= chunk->bounds.size;
+    return true;
+}
+
+struct mtp_allocation *mtp_allocations_take(uintptr_t start)
+{
+    MTP_HOLD(&lock);
+    struct chunk *chunk = find(&chunks, start);
+    struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, start) : NULL;
+    if (!allocation || allocation->bounds.start != start)
+        return NULL;
+    tdelete(allocation, &chunk->allocations, compare);
+    if (!chunk->allocations)
+        chunk->holdings->idle += chunk->bounds.size;
+    return allocation;
+}
+
+enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation *copy)
+{
+    if (mtp_is_forked_child())
+        return MTP_NOT_OURS;
+    MTP_HOLD(&lock);
+    const struct chunk *chunk = find(&chunks, address);
+    const struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, address) : NULL;
+    if (!allocation)
+        return chunk ? MTP_UNALLOCATED : MTP_NOT_OURS;
+    *copy = *allocation;
+    return MTP_ALLOCATED;
+}
+
+void mtp_allocations_set_synchronous(uintptr_t address, bool is_synchronous)
+{
+    MTP_HOLD(&lock);
+    const struct chunk *chunk = find(&chunks, address);
+    struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, address) : NULL;
+    if (allocation)
+        allocation->synchronizes_memory_operations = is_synchronous;
+}

@@ -1,0 +1,169 @@
+/* The calls that begin, connect and end contexts. When a context ends, the driver frees all of its
+ * memory, so its pools must go too. */
+#include "interposer/captures.h"
+#include "interposer/driver.h"
+#include "interposer/ipc.h"
+#include "interposer/memory.h"
+#include "interposer/pool.h"
+
+/* A free cannot wait for a context that it does not know. */
+static CUresult note_context(CUresult result, const CUcontext *handle, CUdevice device,
+                             bool is_primary)
+{
+    if (result == MTP_CUDA_SUCCESS && !mtp_context_add(*handle, device, is_primary))
+        mtp_stop_pooling();
+    return result;
+}
+
+/* The caller holds the context's lock for writing. */
+static void forget(struct mtp_context *context)
+{
+    mtp_pools_discard(context);
+    mtp_imports_forget(context->handle);
+    mtp_captures_forget(context->handle);
+    context->reaches_peers = false;
+    context->is_reached_by_peers = false;
+}
+
+/* ---- Primary contexts ---- */
+
+/* The lock keeps a retain from coming between another thread's last release and its look at the
+ * context, which would then seem never to have ended. */
+CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device)
+{
+    struct mtp_context *context = mtp_context_find_primary(device);
+    if (context)
+        pthread_rwlock_rdlock(&context->lock);
+    CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuDevicePrimaryCtxRetain, handle, device));
+    if (context)
+        pthread_rwlock_unlock(&context->lock);
+    return note_context(result, handle, device, true);
+}
+
+static CUresult release_or_reset(CUdevice device, enum mtp_call call, bool is_reset)
+{
+    __typeof__(cuDevicePrimaryCtxRelease) *function = mtp_driver_function(call);
+    if (!function)
+        return MTP_CUDA_ERROR_NOT_SUPPORTED;
+    struct mtp_context *context = mtp_context_find_primary(device);
+    if (!context)
+        return function(device);
+    pthread_rwlock_wrlock(&context->lock);
+    CUresult result = function(device);
+    if (result == MTP_CUDA_SUCCESS && (is_reset || !mtp_primary_context_is_active(device)))
+        forget(context);
+    pthread_rwlock_unlock(&context->lock);
+    return result;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return release_or_reset(device, MTP_CALL_cuDevicePrimaryCtxRelease, false);
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    return release_or_reset(device, MTP_CALL_cuDevicePrimaryCtxRelease_v2, false);
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    return release_or_reset(device, MTP_CALL_cuDevicePrimaryCtxReset, true);
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+    return release_or_reset(device, MTP_CALL_cuDevicePrimaryCtxReset_v2, true);
+}
+
+/* ---- Created contexts ---- */
+
+CUresult cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice device)
+{
+    CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuCtxCreate_v2, handle, flags, device));
+    return note_context(result, handle, device, false);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *handle, CUexecAffinityParam *affinities, int count,
+                        unsigned flags, CUdevice device)
+{
+    CUresult result =
+        MTP_WITH_RETRY(MTP_DRIVER(cuCtxCreate_v3, handle, affinities, count, flags, device));
+    return note_context(result, handle, device, false);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsigned flags,
+                        CUdevice device)
+{
+    CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuCtxCreate_v4, handle, parameters, flags, device));
+    return note_context(result, handle, device, false);
+}
+
+/* A detach ends a context only if it undoes no attach. */
+static CUresult destroy_or_detach(CUcontext handle, enum mtp_call call)
+{
+    __typeof__(cuCtxDestroy) *function = mtp_driver_function(call);
+    if (!function)
+        return MTP_CUDA_ERROR_NOT_SUPPORTED;
+    struct mtp_context *context = mtp_context_find(handle);
+    if (!context)
+        return function(handle);
+    pthread_rwlock_wrlock(&context->lock);
+    CUresult result = function(handle);
+    if (result == MTP_CUDA_SUCCESS && call == MTP_CALL_cuCtxDetach && context->attachments) {
+        context->attachments--;
+    } else if (result == MTP_CUDA_SUCCESS && context->number != 0) {
+        forget(context);
+        context->attachments = 0;
+        context->handle = NULL;
+    } else if (result == MTP_CUDA_SUCCESS && !mtp_primary_context_is_active(context->device)) {
+        forget(context);
+    }
+    pthread_rwlock_unlock(&context->lock);
+    return result;
+}
+
+CUresult cuCtxDestroy(CUcontext handle)
+{
+    return destroy_or_detach(handle, MTP_CALL_cuCtxDestroy);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext handle)
+{
+    return destroy_or_detach(handle, MTP_CALL_cuCtxDestroy_v2);
+}
+
+CUresult cuCtxDetach(CUcontext handle)
+{
+    return destroy_or_detach(handle, MTP_CALL_cuCtxDetach);
+}
+
+CUresult cuCtxAttach(CUcontext *handle, unsigned flags)
+{
+    CUresult result = MTP_DRIVER(cuCtxAttach, handle, flags);
+    struct mtp_context *context = result == MTP_CUDA_SUCCESS ? mtp_context_find(*handle) : NULL;
+    if (context)
+        context->attachments++;
+    return result;
+}
+
+/* ---- Peers ---- */
+
+/* The driver gives the peer access to every chunk, present and future. From now on a free must also
+ * wait for the peer's work. A green context's is covered by a wait for its primary context. */
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuCtxEnablePeerAccess, peer, flags));
+    if (result != MTP_CUDA_SUCCESS && result != MTP_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return result;
+    struct mtp_context *owner = mtp_context_find(peer);
+    struct mtp_context *user = mtp_context_current();
+    CUdevice device;
+    if (!user && MTP_DRIVER(cuCtxGetDevice, &device) == MTP_CUDA_SUCCESS)
+        user = mtp_context_find_primary(device);
+    if (owner && user) {
+        user->reaches_peers = true;
+        owner->is_reached_by_peers = true;
+    }
+    return result;
+}
