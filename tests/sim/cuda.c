@@ -15,12 +15,12 @@ bool (*cuda_more_attributes)(int attribute, int device, int *value);
 static char contexts[MODEL_CONTEXTS];
 static _Thread_local int covered_contexts[MAX_PUSHED];
 
-static CUcontext handle_of(int context)
+CUcontext cuda_context_handle(int context)
 {
     return context < 0 ? NULL : (CUcontext)(void *)&contexts[context];
 }
 
-static int number_of(CUcontext context)
+int cuda_context_number(CUcontext context)
 {
     uintptr_t number = (uintptr_t)context - (uintptr_t)contexts;
     REQUIRE(number < sizeof contexts, "%p is no context", (void *)context);
@@ -81,7 +81,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     enum sim_result result = model_retain(device);
     if (result == SIM_OK)
-        *context = handle_of(device);
+        *context = cuda_context_handle(device);
     return answer(result);
 }
 
@@ -93,7 +93,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
 {
     *flags = 0;
-    *active = sim_context_references(device) > 0;
+    *active = model_primary_is_active(device);
     return answer(model_query());
 }
 
@@ -101,7 +101,7 @@ CUresult cuCtxPushCurrent(CUcontext context)
 {
     REQUIRE(model_thread.pushed < MAX_PUSHED, "contexts are pushed and not popped");
     covered_contexts[model_thread.pushed] = model_thread.context;
-    enum sim_result result = model_switch(number_of(context));
+    enum sim_result result = model_switch(cuda_context_number(context));
     model_thread.pushed += result == SIM_OK;
     return answer(result);
 }
@@ -110,7 +110,7 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 {
     REQUIRE(model_thread.pushed > 0, "the application's context is popped");
     if (context)
-        *context = handle_of(model_thread.context);
+        *context = cuda_context_handle(model_thread.context);
     model_thread.context = covered_contexts[--model_thread.pushed];
     return answer(model_query());
 }
@@ -118,7 +118,7 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     if (context)
-        return answer(model_switch(number_of(context)));
+        return answer(model_switch(cuda_context_number(context)));
     if (model_thread.pushed > 0)
         return cuCtxPopCurrent(NULL);
     model_thread.context = -1;
@@ -127,7 +127,7 @@ CUresult cuCtxSetCurrent(CUcontext context)
 
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
-    *context = handle_of(model_thread.context);
+    *context = cuda_context_handle(model_thread.context);
     return answer(model_cheap_query());
 }
 
@@ -166,7 +166,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
     require_no_capture(stream);
     int number = -1;
     enum sim_result result = model_stream_context(stream, &number);
-    *context = handle_of(number);
+    *context = cuda_context_handle(number);
     return answer(result);
 }
 
@@ -178,8 +178,8 @@ CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *regular, struct CUgreenCt
     require_no_capture(stream);
     int number = -1;
     enum sim_result result = model_stream_context(stream, &number);
-    *regular = handle_of(model_regular_context(number));
-    *green = number >= MODEL_GREEN ? (void *)handle_of(number) : NULL;
+    *regular = cuda_context_handle(model_regular_context(number));
+    *green = number >= MODEL_GREEN ? (void *)cuda_context_handle(number) : NULL;
     return answer(result);
 }
 
@@ -272,7 +272,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     REQUIRE(sim_machine()->driver_version >= 12050, "this driver has no cuCtxRecordEvent");
-    return answer(model_event_record_device(event, number_of(context)));
+    return answer(model_event_record_device(event, cuda_context_number(context)));
 }
 
 CUresult cuEventQuery(CUevent event)

@@ -17,6 +17,9 @@ extern const struct cuda_code {
 /* If set, answers for the attributes that no allocator needs. False for an unknown one. */
 extern bool (*cuda_more_attributes)(int attribute, int device, int *value);
 
+CUcontext cuda_context_handle(int context);
+int cuda_context_number(CUcontext context);
+
 #pragma GCC visibility pop
 
 static inline CUresult answer(enum sim_result result)

@@ -21,7 +21,11 @@ CUresult cuMemFree(CUdeviceptr base)
 
 CUresult cuMemHostAlloc(void **base, size_t size, unsigned flags)
 {
-    return answer(model_alloc_pinned(base, size, flags & CU_MEMHOSTALLOC_PORTABLE));
+    if (flags >
+        (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED))
+        return CUDA_ERROR_INVALID_VALUE;
+    enum sim_result result = model_alloc_pinned(base, size, flags & CU_MEMHOSTALLOC_PORTABLE);
+    return answer(result == SIM_OK ? model_set_host_flags(*base, flags) : result);
 }
 
 CUresult cuMemFreeHost(void *base)

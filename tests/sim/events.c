@@ -32,7 +32,7 @@ static struct event *event_of(void *handle)
 static struct event *new_event(struct signal *signal)
 {
     struct event *event = model_new(sizeof *event);
-    *event = (struct event){.next = events, .device = model_device(), .signal = signal};
+    *event = (struct event){.next = events, .device = model_context(), .signal = signal};
     live_events++;
     return events = event;
 }

@@ -46,6 +46,8 @@ static _Atomic enum {
 
 static bool lost;
 static int references[SIM_MAX_DEVICES];
+static bool is_reset[SIM_MAX_DEVICES]; /* and not retained since */
+static bool has_created_context[SIM_MAX_DEVICES];
 static atomic_bool used_by_application[SIM_MAX_DEVICES];
 static bool green_is_current[SIM_MAX_DEVICES]; /* on a thread of the application */
 static struct fault faults[SIM_ANY_CALL];
@@ -66,9 +68,14 @@ void model_misuse(const char *format, ...)
     _exit(SIM_EXIT_MISUSE);
 }
 
+bool model_caller_is_program(void)
+{
+    return model_thread.in_runtime || machine.serves_programs;
+}
+
 enum sim_result model_refuse(enum sim_result result, const char *mistake)
 {
-    REQUIRE(model_thread.in_runtime, "%s", mistake);
+    REQUIRE(model_caller_is_program(), "%s", mistake);
     return result;
 }
 
@@ -200,9 +207,35 @@ void model_application_uses(int device)
     used_by_application[device] = true;
 }
 
+static bool is_created(int context)
+{
+    return context >= MODEL_CREATED && context < MODEL_GREEN;
+}
+
+enum sim_result model_check_context(void)
+{
+    int context = model_regular_context(model_thread.context);
+    if (!machine.serves_programs)
+        return SIM_OK;
+    if (context < 0)
+        return SIM_NO_CONTEXT;
+    int device = context % SIM_MAX_DEVICES;
+    bool is_alive = is_created(context) ? has_created_context[device]
+                                        : references[device] > 0 && !is_reset[device];
+    return is_alive ? SIM_OK : SIM_CONTEXT_DESTROYED;
+}
+
 int model_device(void)
 {
-    int context = model_thread.context;
+    return model_context() % SIM_MAX_DEVICES;
+}
+
+int model_context(void)
+{
+    int context = machine.serves_programs ? model_regular_context(model_thread.context)
+                                          : model_thread.context;
+    if (is_created(context))
+        return context;
     if (!model_vendor.needs_context)
         return context < 0 ? 0 : context;
     REQUIRE(context >= 0, "a call that needs a context, with none current");
@@ -241,6 +274,7 @@ enum sim_result model_retain(int device)
     DRIVER_CALL(SIM_RETAIN);
     require_device(device);
     references[device]++;
+    is_reset[device] = false;
     return SIM_OK;
 }
 
@@ -250,7 +284,44 @@ enum sim_result model_release(int device)
     require_device(device);
     REQUIRE(references[device] > used_by_application[device],
             "the context of device %d is released more often than retained", device);
-    references[device]--;
+    if (--references[device] == 0 && machine.serves_programs)
+        model_end_context(device);
+    return SIM_OK;
+}
+
+enum sim_result model_reset(int device)
+{
+    DRIVER_CALL(SIM_QUERY);
+    require_device(device);
+    model_end_context(device);
+    is_reset[device] = true;
+    return SIM_OK;
+}
+
+bool model_primary_is_active(int device)
+{
+    LOCKED;
+    require_device(device);
+    return references[device] > 0 && !is_reset[device];
+}
+
+enum sim_result model_context_create(int device)
+{
+    DRIVER_CALL(SIM_RETAIN);
+    require_device(device);
+    REQUIRE(!has_created_context[device], "two created contexts on a device are not simulated");
+    has_created_context[device] = true;
+    return SIM_OK;
+}
+
+enum sim_result model_context_destroy(int context)
+{
+    DRIVER_CALL(SIM_QUERY);
+    if (!is_created(context))
+        return SIM_NO_CONTEXT;
+    REQUIRE(has_created_context[context % SIM_MAX_DEVICES], "a context is destroyed twice");
+    model_end_context(context);
+    has_created_context[context % SIM_MAX_DEVICES] = false;
     return SIM_OK;
 }
 
@@ -270,6 +341,8 @@ enum sim_result model_switch(int context)
 {
     DRIVER_CALL(SIM_QUERY);
     require_device(context % SIM_MAX_DEVICES);
+    REQUIRE(!is_created(context) || has_created_context[context % SIM_MAX_DEVICES],
+            "a context is used after it was destroyed");
     REQUIRE(context < MODEL_GREEN || !green_is_current[context - MODEL_GREEN] ||
                 context == model_thread.context,
             "a green context is made current on a second thread");

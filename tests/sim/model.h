@@ -27,11 +27,12 @@ enum {
     MODEL_CAPTURE_RELAXED
 };
 
-/* Each device has three contexts. The primary one has the device's number; the others add these. */
+/* Each device has four contexts. The primary one has the device's number; the others add these. */
 enum {
     MODEL_FOREIGN = SIM_MAX_DEVICES,
-    MODEL_GREEN = 2 * SIM_MAX_DEVICES,
-    MODEL_CONTEXTS = 3 * SIM_MAX_DEVICES
+    MODEL_CREATED = 2 * SIM_MAX_DEVICES, /* by cuCtxCreate, and only one at a time */
+    MODEL_GREEN = 3 * SIM_MAX_DEVICES,
+    MODEL_CONTEXTS = 4 * SIM_MAX_DEVICES
 };
 
 /* The primary context for a green one, and otherwise the context itself. */
@@ -57,6 +58,8 @@ __attribute__((noreturn, format(printf, 1, 2))) void model_misuse(const char *fo
 /* For a mistake that has an error code. Programs catch those of the runtime and go on, so they get
  * the code. An allocator has no excuse, so a call of the driver ends as a misuse. */
 enum sim_result model_refuse(enum sim_result result, const char *mistake);
+/* Whether the caller is a program: the runtime's, or any on a machine that serves programs. */
+bool model_caller_is_program(void);
 
 /* Returns from the caller unless the result is SIM_OK. */
 #define TRY(call)                                                                                  \
@@ -89,8 +92,11 @@ enum sim_result model_admit(enum sim_call call);
 bool model_is_lost(void);
 void model_spend(enum driver_call call, size_t size);
 void model_application_uses(int device);
-/* The device on which a driver call of this thread acts. */
+/* The context in which a driver call of this thread acts, and its device. */
+int model_context(void);
 int model_device(void);
+/* Gives a program the error for a context that is missing or has ended. */
+enum sim_result model_check_context(void);
 
 /* Takes no lock. */
 bool model_is_running(void);
@@ -102,6 +108,10 @@ enum sim_result model_cheap_query(void);
 enum sim_result model_count_devices(int *count);
 enum sim_result model_retain(int device);
 enum sim_result model_release(int device);
+enum sim_result model_reset(int device);
+bool model_primary_is_active(int device);
+enum sim_result model_context_create(int device);
+enum sim_result model_context_destroy(int context);
 /* Makes the primary context current, as the runtime does. Locks only at a device's first use. */
 enum sim_result model_use_device(int device);
 enum sim_result model_switch(int context);
@@ -124,9 +134,17 @@ struct model_extent {
     size_t size;
     int device; /* or one of the two above */
     bool is_virtual;
+    int context;
+    uint64_t id; /* never reused */
+    unsigned host_flags;
+    bool synchronizes_copies;
 };
 
 enum sim_result model_alloc(void **base, size_t size);
+/* The memory goes back at the first synchronize or allocation after the stream has got there. */
+enum sim_result model_free_async(void *base, void *stream);
+enum sim_result model_set_host_flags(void *base, unsigned flags);
+enum sim_result model_set_synchronous(const void *address, bool is_synchronous);
 enum sim_result model_free(void *base);
 enum sim_result model_alloc_pinned(void **base, size_t size, bool portable);
 enum sim_result model_free_pinned(void *base);
@@ -136,7 +154,10 @@ enum sim_result model_memory_info(size_t *available, size_t *total);
 enum sim_result model_locate(const void *address, struct model_extent *extent);
 
 /* Under the lock. */
+/* Finishes the context's work, and frees what was allocated in it. */
+void model_end_context(int context);
 struct model_extent model_extent_at(uintptr_t address);
+void model_finish_async_frees(void);
 bool model_can_reach(int device, uintptr_t start, size_t size);
 
 /* ---- virtual.c ---- */

@@ -9,10 +9,10 @@
 enum {
     MAX_LAG = 64,
     /* The first queues are each device's default stream, then those that join a whole device,
-     * then each green context's default stream. */
+     * then the default streams of the created and the green contexts. */
     FIRST_JOINING_QUEUE = SIM_MAX_DEVICES,
-    FIRST_GREEN_QUEUE = MODEL_GREEN,
-    FIRST_FREE_QUEUE = 3 * SIM_MAX_DEVICES
+    FIRST_CREATED_QUEUE = MODEL_CREATED,
+    FIRST_FREE_QUEUE = MODEL_CONTEXTS
 };
 
 struct model_queue queues[MAX_QUEUES];
@@ -26,7 +26,7 @@ int queues_context(const struct model_queue *queue)
     if (queue->kind != MODEL_STREAM_DEFAULT)
         return queue->context;
     int index = (int)(queue - queues);
-    return index >= FIRST_GREEN_QUEUE ? index : index % SIM_MAX_DEVICES;
+    return index >= FIRST_CREATED_QUEUE ? index : index % SIM_MAX_DEVICES;
 }
 
 bool queues_belongs_to(int device, const struct model_queue *queue)
@@ -142,7 +142,9 @@ void queues_await(struct model_queue *waiter, struct model_mark mark)
 
 struct model_mark queues_mark_device(int device)
 {
-    struct model_queue *joining = &queues[FIRST_JOINING_QUEUE + device];
+    /* Nothing but a created context's default stream can join its work without joining others'. */
+    struct model_queue *joining =
+        &queues[device >= MODEL_CREATED ? device : FIRST_JOINING_QUEUE + device];
     for (struct model_queue *queue = queues; queue < queues + queue_count; queue++)
         if (queue->first && queues_belongs_to(device, queue))
             queues_await(joining, queues_end(queue));

@@ -63,6 +63,12 @@ struct region {
     struct model_page *page;  /* of a mapping */
     void *backing;            /* keeps others away from its addresses */
     size_t backing_size;
+
+    /* Of an allocation */
+    int context;
+    uint64_t id;
+    unsigned host_flags;
+    bool synchronizes_copies;
 };
 
 /* Any region that overlaps this range. */

@@ -37,6 +37,7 @@ static struct opening *open_anew(struct contents contents, struct model_page_tra
         .device = traits.device,
         .reachable_from = sim_machine()->peer_access ? EVERY_DEVICE : 1U << traits.device,
         .contents = contents,
+        .context = model_context(),
     };
     REQUIRE(region_place(&region, model_vendor.alignment, PROT_NONE), "no addresses are left");
     region_add(&model_memory, region);

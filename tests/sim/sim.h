@@ -38,6 +38,11 @@ enum {
 /* ---- The machine ---- */
 
 struct sim_machine {
+    /* false: the caller is an allocator, which may rely on nothing that the header leaves open.
+     * Otherwise the CUDA driver does what programs rely on: a free waits for the device, a mistake
+     * that has an error code returns it, and the last release of a primary context ends it. */
+    bool serves_programs;
+
     int devices;                /* 2 */
     size_t device_memory;       /* 1 GiB each */
     size_t pinned_memory;       /* no bound */
@@ -173,6 +178,7 @@ enum sim_result {
     SIM_CAPTURE_ISOLATED,
     SIM_CAPTURED_EVENT,
     SIM_CAPTURE_WRONG_THREAD,
+    SIM_CONTEXT_DESTROYED,
     SIM_RESULTS
 };
 
@@ -182,6 +188,9 @@ void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum si
 void sim_before_next_record(void (*action)(void));
 /* The same, before a stream is next made to wait for an event. */
 void sim_before_next_wait(void (*action)(void));
+/* The same, in the next reset of a primary context, where a real driver calls back into libraries.
+ */
+void sim_before_next_reset(void (*action)(void));
 /* The calling thread's last error in HIP or CNRT, as a failed launch leaves it. */
 void sim_set_last_error(enum sim_result result);
 enum sim_result sim_last_error(void);
@@ -192,6 +201,7 @@ size_t sim_calls(enum sim_call call);
 /* What an H100's driver would have taken for the calls that get and return memory. */
 size_t sim_driver_nanoseconds(void);
 size_t sim_device_bytes(int device);
+size_t sim_peak_device_bytes(int device);
 size_t sim_pinned_bytes(void);
 size_t sim_address_ranges(void);
 /* Memory handles, created or imported, that are still unreleased or mapped. */
@@ -201,6 +211,9 @@ size_t sim_live_events(void);
 size_t sim_library_streams(void);
 /* References to the device's primary context; sim_set_device() and streams share one. */
 int sim_context_references(int device);
+
+/* Runs at the start of each cuGetProcAddress, with the place where the caller wants the answer. */
+void sim_watch_lookups(void (*watch)(const char *name, int version, void **place));
 
 #ifdef __cplusplus
 }

@@ -77,7 +77,7 @@ struct model_queue *streams_queue(void *stream)
 {
     if ((uintptr_t)stream > PER_THREAD_STREAM)
         return queue_behind(stream);
-    int context = model_thread.context >= MODEL_GREEN ? model_thread.context : model_device();
+    int context = model_thread.context >= MODEL_GREEN ? model_thread.context : model_context();
     if ((uintptr_t)stream <= LEGACY_STREAM)
         return queues_default(context);
     return queue_behind(own_stream(context));
@@ -130,10 +130,13 @@ enum sim_result streams_prepare(struct model_queue *queue)
 enum sim_result model_synchronize(void)
 {
     DRIVER_CALL(SIM_SYNCHRONIZE);
-    TRY(captures_check_device_wait(model_device()));
+    TRY(model_check_context());
+    TRY(captures_check_device_wait(model_context()));
     TRY(model_check_unsafe_call());
     model_events_note_synchronize();
-    return queues_wait_for(queues_mark_device(model_device()));
+    TRY(queues_wait_for(queues_mark_device(model_context())));
+    model_finish_async_frees();
+    return SIM_OK;
 }
 
 enum sim_result model_stream_context(void *stream, int *context)
@@ -155,7 +158,7 @@ enum sim_result model_stream_describe(void *stream, struct model_stream_traits *
 enum sim_result model_stream_create(void **stream)
 {
     DRIVER_CALL(SIM_STREAM_CREATE);
-    *stream = open_handle(model_device(), MODEL_STREAM_OF_LIBRARY);
+    *stream = open_handle(model_context(), MODEL_STREAM_OF_LIBRARY);
     library_streams++;
     return SIM_OK;
 }
@@ -164,7 +167,7 @@ enum sim_result model_stream_open(void **stream, bool blocking, int priority)
 {
     DRIVER_CALL(SIM_STREAM_CREATE);
     *stream =
-        open_handle(model_device(), blocking ? MODEL_STREAM_BLOCKING : MODEL_STREAM_NON_BLOCKING);
+        open_handle(model_context(), blocking ? MODEL_STREAM_BLOCKING : MODEL_STREAM_NON_BLOCKING);
     queue_behind(*stream)->priority = priority;
     return SIM_OK;
 }

@@ -14,7 +14,7 @@ if [ ! -e "$library" ]; then
 fi
 shift
 
-export LD_PRELOAD="$library${LD_PRELOAD:+:$LD_PRELOAD}"
+export LD_PRELOAD="${LD_PRELOAD:+$LD_PRELOAD:}$library"
 PYTHONPATH="$(cd "$(dirname "$0")/python" && pwd)${PYTHONPATH:+:$PYTHONPATH}"
 export PYTHONPATH
 # Otherwise PyTorch's expandable segments call NVML, which is not simulated, and crash.

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 enum sim_result runtime_start(void)
@@ -12,10 +13,38 @@ enum sim_result runtime_start(void)
     return model_is_running() ? SIM_OK : model_init();
 }
 
+void *runtime_find_in_driver(const char *symbol)
+{
+    void *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), symbol);
+    REQUIRE(function, "the driver lacks %s", symbol);
+    return function;
+}
+
+enum sim_result runtime_result_of(CUresult code)
+{
+    for (enum sim_result result = SIM_OK; result < SIM_RESULTS; result++)
+        if (answer(result) == code)
+            return result;
+    return SIM_UNKNOWN_ERROR;
+}
+
+/* The model keeps the runtime's one reference itself, so the retain is only there to be seen. */
+enum sim_result runtime_use_device(int device)
+{
+    static atomic_bool was_retained[SIM_MAX_DEVICES];
+    TRY(model_use_device(device));
+    if (was_retained[device])
+        return SIM_OK;
+    CUcontext context;
+    TRY(THROUGH_DRIVER(cuDevicePrimaryCtxRetain, &context, device));
+    was_retained[device] = true;
+    return model_release(device);
+}
+
 enum sim_result runtime_enter(void)
 {
     TRY(runtime_start());
-    return model_thread.context < 0 ? model_use_device(0) : SIM_OK;
+    return model_thread.context < 0 ? runtime_use_device(0) : SIM_OK;
 }
 
 cudaError_t runtime_leave(enum sim_result result)
@@ -49,7 +78,7 @@ cudaError_t cudaGetDevice(int *device)
 
 cudaError_t cudaSetDevice(int device)
 {
-    return RUNTIME_WITHOUT_CONTEXT(model_use_device(device));
+    return RUNTIME_WITHOUT_CONTEXT(runtime_use_device(device));
 }
 
 cudaError_t cudaGetDeviceCount(int *count)

@@ -96,6 +96,15 @@ static enum sim_result check_device(int device)
     return device >= 0 && device < sim_machine()->devices ? SIM_OK : SIM_INVALID_DEVICE;
 }
 
+/* The driver takes the peer's context, so this starts that device too. */
+static enum sim_result enable_peer(int peer, unsigned flags)
+{
+    int own = model_thread.context;
+    TRY(runtime_use_device(peer));
+    model_thread.context = own;
+    return THROUGH_DRIVER(cuCtxEnablePeerAccess, cuda_context_handle(peer), flags);
+}
+
 /* The vendor names the parameters in another style. */
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
@@ -131,7 +140,7 @@ cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer)
 
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags)
 {
-    return RUNTIME(flags ? SIM_INVALID_VALUE : model_enable_peer(peer));
+    return RUNTIME(enable_peer(peer, flags));
 }
 
 cudaError_t cudaDeviceSynchronize(void)

@@ -6,15 +6,13 @@
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
 {
-    return RUNTIME(model_capture_begin(stream, (int)mode));
+    return RUNTIME(THROUGH_DRIVER(cuStreamBeginCapture, stream, (CUstreamCaptureMode)mode));
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
 {
-    struct sim_graph *captured = NULL;
-    cudaError_t error = RUNTIME(model_capture_end(stream, &captured));
-    *graph = (cudaGraph_t)captured;
-    return error;
+    *graph = NULL;
+    return RUNTIME(THROUGH_DRIVER(cuStreamEndCapture, stream, graph));
 }
 
 /* Allocators ask often, so it takes no lock while nothing is captured. */

@@ -34,21 +34,21 @@ static enum sim_result copy(cudaStream_t stream, struct model_span to, struct mo
 
 cudaError_t cudaMalloc(void **base, size_t size)
 {
-    *base = NULL;
-    return RUNTIME(size ? model_alloc(base, size) : SIM_OK);
+    CUdeviceptr address = 0;
+    cudaError_t error = RUNTIME(size ? THROUGH_DRIVER(cuMemAlloc, &address, size) : SIM_OK);
+    *base = (void *)address;
+    return error;
 }
 
 cudaError_t cudaFree(void *base)
 {
-    return RUNTIME(base ? model_free(base) : SIM_OK);
+    return RUNTIME(base ? THROUGH_DRIVER(cuMemFree, (uintptr_t)base) : SIM_OK);
 }
 
-/* With unified addressing, all pinned memory is portable and mapped. */
 cudaError_t cudaHostAlloc(void **base, size_t size, unsigned flags)
 {
-    (void)flags;
     *base = NULL;
-    return RUNTIME(size ? model_alloc_pinned(base, size, true) : SIM_OK);
+    return RUNTIME(size ? THROUGH_DRIVER(cuMemHostAlloc, base, size, flags) : SIM_OK);
 }
 
 cudaError_t cudaMallocHost(void **base, size_t size)
@@ -58,7 +58,7 @@ cudaError_t cudaMallocHost(void **base, size_t size)
 
 cudaError_t cudaFreeHost(void *base)
 {
-    return RUNTIME(base ? model_free_pinned(base) : SIM_OK);
+    return RUNTIME(base ? THROUGH_DRIVER(cuMemFreeHost, base) : SIM_OK);
 }
 
 cudaError_t cudaHostRegister(void *base, size_t size, unsigned flags)
@@ -74,7 +74,7 @@ cudaError_t cudaHostUnregister(void *base)
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 {
-    return RUNTIME(model_memory_info(available, total));
+    return RUNTIME(THROUGH_DRIVER(cuMemGetInfo, available, total));
 }
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *address)
@@ -151,24 +151,27 @@ cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int byte, size_t width, si
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *base)
 {
-    struct model_ticket ticket = {0};
-    cudaError_t error = RUNTIME(model_share(base, &ticket));
-    *handle = (cudaIpcMemHandle_t){0};
-    memcpy(handle, &ticket, sizeof ticket);
+    CUipcMemHandle made = {0};
+    cudaError_t error = RUNTIME(THROUGH_DRIVER(cuIpcGetMemHandle, &made, (uintptr_t)base));
+    memcpy(handle, &made, sizeof made);
     return error;
 }
 
 cudaError_t cudaIpcOpenMemHandle(void **base, cudaIpcMemHandle_t handle, unsigned flags)
 {
-    struct model_ticket ticket;
-    memcpy(&ticket, &handle, sizeof ticket);
-    return RUNTIME(flags > cudaIpcMemLazyEnablePeerAccess ? SIM_INVALID_VALUE
-                                                          : model_open_shared(base, ticket));
+    CUipcMemHandle given;
+    memcpy(&given, &handle, sizeof given);
+    CUdeviceptr address = 0;
+    cudaError_t error = RUNTIME(flags > cudaIpcMemLazyEnablePeerAccess
+                                    ? SIM_INVALID_VALUE
+                                    : THROUGH_DRIVER(cuIpcOpenMemHandle, &address, given, flags));
+    *base = (void *)address;
+    return error;
 }
 
 cudaError_t cudaIpcCloseMemHandle(void *base)
 {
-    return RUNTIME(model_close_shared(base));
+    return RUNTIME(THROUGH_DRIVER(cuIpcCloseMemHandle, (uintptr_t)base));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

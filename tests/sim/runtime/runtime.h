@@ -37,10 +37,25 @@
 
 /* None of these locks once the driver runs and the thread's device has been used. */
 enum sim_result runtime_start(void);
+enum sim_result runtime_use_device(int device);
 enum sim_result runtime_enter(void);
 cudaError_t runtime_leave(enum sim_result result);
 
+void *runtime_find_in_driver(const char *symbol);
+enum sim_result runtime_result_of(CUresult code);
+
 #pragma GCC visibility pop
+
+/* Like the real runtime, this one finds the driver's calls for memory, contexts and captures with
+ * dlsym(). So a library that replaces those sees what the program does. */
+#define SYMBOL_OF(name) #name
+#define THROUGH_DRIVER(name, ...)                                                                  \
+    ({                                                                                             \
+        static __typeof__(name) *_Atomic found;                                                    \
+        if (!found)                                                                                \
+            found = runtime_find_in_driver(SYMBOL_OF(name));                                       \
+        runtime_result_of(found(__VA_ARGS__));                                                     \
+    })
 
 /* Makes a call of the model as the runtime does: with a context current, remembering any error. */
 #define RUNTIME(call) runtime_leave(runtime_enter() ?: (call))
