@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 struct mtp_context_pool;
 
@@ -15,10 +16,11 @@ struct mtp_bounds {
     size_t size;
 };
 
-/* The bytes of one pool's chunks, and of those among them that hold no allocation. */
+/* One pool's chunks. An idle one holds no allocation. */
 struct mtp_holdings {
-    _Atomic size_t held;
+    _Atomic size_t held; /* bytes */
     _Atomic size_t idle;
+    LIST_HEAD(, mtp_chunk_record) idle_chunks; /* the latest first */
 };
 
 struct mtp_allocation {
@@ -41,6 +43,14 @@ enum mtp_ownership {
 bool mtp_chunks_add(struct mtp_bounds bounds, struct mtp_holdings *holdings);
 /* Any allocations in the chunk go with it. */
 void mtp_chunks_remove(uintptr_t start);
+
+/* The sizes of the idle chunks that are nearest to a size, or 0 where there is none. Only those
+ * that have become idle most recently are looked at. */
+struct mtp_nearest_sizes {
+    size_t smaller;
+    size_t sufficient;
+};
+struct mtp_nearest_sizes mtp_chunks_nearest_idle(const struct mtp_holdings *holdings, size_t size);
 
 /* An identity that no allocation has had, neither ours nor the driver's. */
 uint64_t mtp_new_buffer_id(void);

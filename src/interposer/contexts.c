@@ -118,11 +118,9 @@ static CUresult wait_in_other(struct mtp_context *context, CUcontext current, wa
         return mtp_primary_context_is_active(context->device)
                    ? wait_in(context->handle, current, wait)
                    : MTP_CUDA_SUCCESS;
-    pthread_rwlock_rdlock(&context->lock);
+    MTP_HOLD_FOR_READING(&context->lock);
     CUcontext handle = context->handle;
-    CUresult result = handle ? wait_in(handle, current, wait) : MTP_CUDA_SUCCESS;
-    pthread_rwlock_unlock(&context->lock);
-    return result;
+    return handle ? wait_in(handle, current, wait) : MTP_CUDA_SUCCESS;
 }
 
 /* Every context can reach pinned memory. Only the owner's errors are returned: any other context

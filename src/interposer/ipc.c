@@ -2,9 +2,9 @@
  * the driver's handle of its chunk, and the block's place in that. The importer opens the chunk and
  * adds the offset.
  *
- * A handle has 64 bytes and no spare field. But most bytes of the driver's are zero, so leaving those
- * out makes the room. The result is no valid handle to the driver, which is as it should be: a
- * process without this library must fail to open it, rather than read the start of the chunk. */
+ * A handle has 64 bytes and no spare field. But most bytes of the driver's are zero, so leaving
+ * those out makes the room. The result is no valid handle to the driver, which is as it should be:
+ * a process without this library must fail to open it, rather than read the start of the chunk. */
 #include "interposer/ipc.h"
 
 #include "interposer/driver.h"

@@ -3,6 +3,7 @@
 #include "interposer/captures.h"
 #include "interposer/driver.h"
 #include "interposer/ipc.h"
+#include "interposer/lock.h"
 #include "interposer/memory.h"
 #include "interposer/pool.h"
 
@@ -13,6 +14,12 @@ static CUresult note_context(CUresult result, const CUcontext *handle, CUdevice 
     if (result == MTP_CUDA_SUCCESS && !mtp_context_add(*handle, device, is_primary))
         mtp_stop_pooling();
     return result;
+}
+
+/* Takes the lock for writing. That fails in a callback of a context that this thread is ending. */
+static bool begin_ending(struct mtp_context *context)
+{
+    return context && pthread_rwlock_wrlock(&context->lock) == 0;
 }
 
 /* The caller holds the context's lock for writing. */
@@ -32,11 +39,8 @@ static void forget(struct mtp_context *context)
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device)
 {
     struct mtp_context *context = mtp_context_find_primary(device);
-    if (context)
-        pthread_rwlock_rdlock(&context->lock);
+    MTP_HOLD_FOR_READING(context ? &context->lock : NULL);
     CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuDevicePrimaryCtxRetain, handle, device));
-    if (context)
-        pthread_rwlock_unlock(&context->lock);
     return note_context(result, handle, device, true);
 }
 
@@ -46,11 +50,10 @@ static CUresult release_or_reset(CUdevice device, enum mtp_call call, bool is_re
     if (!function)
         return MTP_CUDA_ERROR_NOT_SUPPORTED;
     struct mtp_context *context = mtp_context_find_primary(device);
-    if (!context)
+    if (!begin_ending(context))
         return function(device);
-    pthread_rwlock_wrlock(&context->lock);
     CUresult result = function(device);
-    if (result == MTP_CUDA_SUCCESS && (is_reset || !mtp_primary_context_is_active(device)))
+    if ((is_reset && result == MTP_CUDA_SUCCESS) || !mtp_primary_context_is_active(device))
         forget(context);
     pthread_rwlock_unlock(&context->lock);
     return result;
@@ -106,9 +109,8 @@ static CUresult destroy_or_detach(CUcontext handle, enum mtp_call call)
     if (!function)
         return MTP_CUDA_ERROR_NOT_SUPPORTED;
     struct mtp_context *context = mtp_context_find(handle);
-    if (!context)
+    if (!begin_ending(context))
         return function(handle);
-    pthread_rwlock_wrlock(&context->lock);
     CUresult result = function(handle);
     if (result == MTP_CUDA_SUCCESS && call == MTP_CALL_cuCtxDetach && context->attachments) {
         context->attachments--;

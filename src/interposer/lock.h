@@ -1,4 +1,4 @@
-/* Holding a mutex until the end of the scope. */
+/* Holding a lock until the end of the scope. */
 #ifndef MTP_INTERPOSER_LOCK_H
 #define MTP_INTERPOSER_LOCK_H
 
@@ -18,5 +18,23 @@ static inline void mtp_scope_unlock(pthread_mutex_t *const *mutex)
 #define MTP_HOLD(mutex)                                                                            \
     __attribute__((cleanup(mtp_scope_unlock), unused)) pthread_mutex_t *held_mutex =               \
         mtp_scope_lock(mutex)
+
+/* While a context ends, the driver calls back into libraries, and they may free its memory. The
+ * thread then holds the lock for writing already, which makes this fail and is just as good. */
+static inline pthread_rwlock_t *mtp_scope_read(pthread_rwlock_t *lock)
+{
+    return lock && pthread_rwlock_rdlock(lock) == 0 ? lock : NULL;
+}
+
+static inline void mtp_scope_end_read(pthread_rwlock_t *const *lock)
+{
+    if (*lock)
+        pthread_rwlock_unlock(*lock);
+}
+
+/* The lock may be NULL. */
+#define MTP_HOLD_FOR_READING(lock)                                                                 \
+    __attribute__((cleanup(mtp_scope_end_read), unused)) pthread_rwlock_t *held_lock =             \
+        mtp_scope_read(lock)
 
 #endif

@@ -1,7 +1,7 @@
 /* A program finds the driver's functions in three ways. If it links the driver, the loader binds it
- * to our exported symbols. Otherwise it calls dlsym(), and may go on with cuGetProcAddress(), as the
- * runtime and NVIDIA's libraries do. Both ask the real resolver first, and replace only an answer
- * that it gave. */
+ * to our exported symbols. Otherwise it calls dlsym(), and may go on with cuGetProcAddress(), as
+ * the runtime and NVIDIA's libraries do. Both ask the real resolver first, and replace only an
+ * answer that it gave. */
 #include "interposer/lookup.h"
 
 #include "base/compiler.h"
@@ -40,6 +40,11 @@ static const struct replacement *find_by_symbol(const char *symbol)
     return NULL;
 }
 
+static void *in_loaded_driver(const struct replacement *ours)
+{
+    return mtp_driver_is_loaded() ? mtp_driver_function(ours->call) : NULL;
+}
+
 /* The volatile result prevents a tail call, which would make the search start from our caller. */
 static void *find_after_us(void *library, const char *symbol)
 {
@@ -52,7 +57,7 @@ static void *find_after_us(void *library, const char *symbol)
 static void *answer_program(void *library, const char *symbol)
 {
     const struct replacement *ours = find_by_symbol(symbol);
-    void *real = mtp_driver_is_loaded() ? mtp_driver_function(ours->call) : NULL;
+    void *real = in_loaded_driver(ours);
     void *found = mtp_next_dlsym()(library, symbol);
     if (found == ours->function && !real)
         return find_after_us(library, symbol);
@@ -80,12 +85,13 @@ static bool is_in_libmtpool(const void *address)
 __attribute__((used)) mtp_dlsym_fn *mtp_route_dlsym(void *library, const char *symbol,
                                                     const void *caller)
 {
-    if (!find_by_symbol(symbol))
+    const struct replacement *ours = find_by_symbol(symbol);
+    if (!ours)
         return mtp_next_dlsym();
     if (library != RTLD_NEXT)
         return is_in_libmtpool(caller) ? answer_libmtpool : answer_program;
     /* Our export must not make a function appear in a process that has none. */
-    bool exists = mtp_driver_is_loaded() || find_after_us(library, symbol);
+    bool exists = in_loaded_driver(ours) || find_after_us(library, symbol);
     return exists ? mtp_next_dlsym() : find_after_us;
 }
 

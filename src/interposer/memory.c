@@ -4,6 +4,7 @@
 
 #include "base/compiler.h"
 #include "interposer/driver.h"
+#include "interposer/lock.h"
 #include "interposer/message.h"
 #include "interposer/pool.h"
 
@@ -68,7 +69,7 @@ static enum outcome allocate(enum mtp_memory_kind kind, size_t size, unsigned ho
     *allocation = (struct mtp_allocation){
         .bounds.size = size, .id = mtp_new_buffer_id(), .host_flags = host_flags};
 
-    pthread_rwlock_rdlock(&context->lock);
+    MTP_HOLD_FOR_READING(&context->lock);
     struct mtp_context_pool *pool = mtp_pool_of_context(context, kind);
     enum outcome outcome = pool ? take_block(pool, allocation) : LEFT_TO_DRIVER;
     *address = allocation->bounds.start;
@@ -78,7 +79,6 @@ static enum outcome allocate(enum mtp_memory_kind kind, size_t size, unsigned ho
         mtp_pool_free_later(allocation);
         outcome = OUT_OF_MEMORY;
     }
-    pthread_rwlock_unlock(&context->lock);
     return outcome;
 }
 
@@ -207,17 +207,16 @@ static size_t idle_bytes_on(CUdevice device)
     for (struct mtp_context *context = mtp_contexts(); context; context = context->next) {
         if (context->device != device)
             continue;
-        pthread_rwlock_rdlock(&context->lock);
+        MTP_HOLD_FOR_READING(&context->lock);
         struct mtp_context_pool *pool = context->pools[MTP_DEVICE_MEMORY];
         idle += pool ? pool->holdings.idle : 0;
-        pthread_rwlock_unlock(&context->lock);
     }
     return idle;
 }
 
 static size_t within_limit(struct mtp_context *context, size_t available)
 {
-    pthread_rwlock_rdlock(&context->lock);
+    MTP_HOLD_FOR_READING(&context->lock);
     struct mtp_context_pool *pool = mtp_pool_of_context(context, MTP_DEVICE_MEMORY);
     mtpool_stats stats;
     if (pool && mtpool_get_stats(pool->core, &stats, sizeof stats) == MTPOOL_OK) {
@@ -225,7 +224,6 @@ static size_t within_limit(struct mtp_context *context, size_t available)
         available = min_size(available, subtract_or_zero(stats.limit, in_use));
         available = max_size(available, stats.largest_free);
     }
-    pthread_rwlock_unlock(&context->lock);
     return available;
 }
 

@@ -54,7 +54,8 @@ static void correct(void *value, unsigned attribute, const struct mtp_allocation
         memcpy(value, &block->bounds.size, sizeof block->bounds.size);
     else if (attribute == MTP_CU_POINTER_ATTRIBUTE_BUFFER_ID)
         memcpy(value, &block->id, sizeof block->id);
-    /* cuda.h calls this a boolean without giving its width. Its first byte holds it at any width. */
+    /* cuda.h calls this a boolean without giving its width. Its first byte holds it at any width.
+     */
     else if (attribute == MTP_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && block->pool)
         *(unsigned char *)value = block->synchronizes_memory_operations;
 }

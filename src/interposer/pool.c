@@ -35,14 +35,15 @@ static _Thread_local struct request {
     bool was_refused;
 } request;
 
-static size_t whole_pages(size_t size)
-{
-    return align_up(size, DEVICE_PAGE);
-}
-
 static size_t demand_of(size_t size)
 {
-    return size > DEVICE_PAGE / 2 ? whole_pages(size) : align_up(size, USUAL_ALIGNMENT);
+    return align_up(size, size > DEVICE_PAGE / 2 ? DEVICE_PAGE : USUAL_ALIGNMENT);
+}
+
+/* How much more than the driver a pool may hold. */
+static size_t slack_for(size_t demand)
+{
+    return max_size(demand / SLACK_FRACTION, LEAST_SLACK);
 }
 
 static void raise_peak(_Atomic size_t *peak, size_t value)
@@ -91,16 +92,23 @@ static mtpool_status status_of(CUresult result)
 
 /* Releasing a chunk waits for the device, which the driver's allocation does not. A kernel may be
  * waiting for this very thread, so a busy device keeps its chunks. */
+static bool may_release_unasked(struct mtp_context_pool *pool)
+{
+    if (!mtp_capture_gate_enter())
+        return false;
+    bool is_idle = mtp_contexts_become_idle(pool->context, pool->kind);
+    mtp_capture_gate_leave();
+    return is_idle;
+}
+
 static bool should_release_first(struct mtp_context_pool *pool, size_t size)
 {
     size_t peak = max_size(pool->peak_demand, request.demand);
-    size_t budget = max_size(peak + max_size(peak / SLACK_FRACTION, LEAST_SLACK), pool->peak_held);
+    size_t budget = max_size(peak + slack_for(peak), pool->peak_held);
     if (!request.demand || pool->holdings.held + size <= budget)
         return false;
-    if (!request.was_refused && pool->holdings.idle && mtp_capture_gate_enter()) {
-        request.was_refused = mtp_contexts_become_idle(pool->context, pool->kind);
-        mtp_capture_gate_leave();
-    }
+    if (!request.was_refused && pool->holdings.idle)
+        request.was_refused = may_release_unasked(pool);
     return request.was_refused;
 }
 
@@ -126,6 +134,8 @@ static mtpool_status free_chunk(void *backend_context, void *base, size_t size)
 {
     (void)size;
     struct mtp_context_pool *pool = backend_context;
+    if (mtp_is_forked_child())
+        return MTPOOL_OK;
     if (pool->has_ended) {
         mtp_chunks_remove((uintptr_t)base);
         return MTPOOL_OK;
@@ -172,9 +182,8 @@ static void add_pending(struct mtp_allocation *allocation)
 static void return_to_core(struct mtp_allocation *allocation)
 {
     struct mtp_context_pool *pool = allocation->pool;
-    pthread_rwlock_rdlock(&pool->context->lock);
+    MTP_HOLD_FOR_READING(&pool->context->lock);
     mtpool_free_idle(pool->core, (void *)allocation->bounds.start);
-    pthread_rwlock_unlock(&pool->context->lock);
     free(allocation);
 }
 
@@ -207,10 +216,10 @@ static bool free_pending(struct mtp_context_pool *pool)
 static CUresult wait_as_the_driver_would(enum mtp_memory_kind kind)
 {
     void *base;
-    CUresult result = driver_alloc(kind, 1, &base);
+    CUresult result = driver_alloc(kind, DEVICE_PAGE, &base);
     if (result == MTP_CUDA_ERROR_OUT_OF_MEMORY) {
         kind = kind == MTP_PINNED_MEMORY ? MTP_DEVICE_MEMORY : MTP_PINNED_MEMORY;
-        result = driver_alloc(kind, 1, &base);
+        result = driver_alloc(kind, DEVICE_PAGE, &base);
     }
     return result == MTP_CUDA_SUCCESS ? driver_free(kind, base) : result;
 }
@@ -282,8 +291,23 @@ static size_t alignment_for(enum mtp_memory_kind kind, size_t size)
     return size > page / 2 ? page : USUAL_ALIGNMENT;
 }
 
+/* When a program's buffers grow, each misses the chunk that it had, and the best fit is then the
+ * chunk of a much larger buffer. It would strand the rest of that, and the larger one would need a
+ * new chunk. Unless the slack allows for that, it is better to start again with exact chunks. */
+static bool has_outgrown_its_chunk(struct mtp_context_pool *pool, size_t size)
+{
+    size_t in_use = subtract_or_zero(pool->holdings.held, pool->holdings.idle);
+    size_t stranded = subtract_or_zero(in_use, pool->demand);
+    size_t tolerated = max_size(subtract_or_zero(slack_for(pool->peak_demand), stranded), size / 4);
+    struct mtp_nearest_sizes nearest = mtp_chunks_nearest_idle(&pool->holdings, size);
+    return nearest.smaller >= size / 2 && nearest.sufficient > size + tolerated;
+}
+
 void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size)
 {
+    if (size > DEVICE_PAGE / 2 && has_outgrown_its_chunk(pool, demand_of(size)) &&
+        may_release_unasked(pool))
+        mtpool_trim(pool->core, 0);
     const mtpool_request wishes = {.struct_size = sizeof wishes,
                                    .alignment = alignment_for(pool->kind, size)};
     request = (struct request){.demand = pool->demand + demand_of(size)};

@@ -47,8 +47,8 @@ bool mtp_pools_give_back(void);
 #define MTP_WITH_RETRY(call)                                                                       \
     ({                                                                                             \
         CUresult first_result = (call);                                                            \
-        first_result == MTP_CUDA_ERROR_OUT_OF_MEMORY && mtp_pools_give_back() ? (call)             \
-                                                                              : first_result;      \
+        first_result == MTP_CUDA_ERROR_OUT_OF_MEMORY &&mtp_pools_give_back() ? (call)              \
+                                                                             : first_result;       \
     })
 
 #endif
