@@ -23,4 +23,5 @@ grep -q 'grow from nothing' "$kit/report.txt"
 grep -q ' passed' "$kit/report.txt"
 # Kernels that compute nothing, and no device at all.
 expect 1 tests "$simulated" "$build" "$kit/run" machine tests
-expect 1 'tests allocators driver' env CUDA_VISIBLE_DEVICES= "$kit/run" tests allocators driver
+expect 1 'tests drop_in allocators thrust driver' \
+    env CUDA_VISIBLE_DEVICES= "$kit/run" tests drop_in allocators thrust driver

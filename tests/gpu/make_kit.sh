@@ -12,10 +12,11 @@ for program; do
     mkdir -p "$kit/${program%/*}"
     ./libtool --mode=execute strip -o "$PWD/$kit/$program" "$program"
 done
-for library in libmtpool.so.0 libmtpool-malloc.so; do
+for library in libmtpool.so.0 libmtpool-malloc.so libmtpool-cuda.so; do
     strip --strip-debug -o "$kit/.libs/$library" ".libs/$library"
 done
 
+cp "$source/tests/gpu/drop_in.sh" "$kit/tests/gpu"
 cp -r python-package "$kit/python"
 for folder in tests/python bench/torch; do
     mkdir -p "$kit/$folder"

@@ -6,7 +6,7 @@
 # REPORT names the report (report.txt here), and PYTHON an interpreter that has PyTorch, transformers
 # and pytest (python3). The status is 0 only if every step passed.
 set -uo pipefail
-STEPS=(machine tests torch torch_speed torch_footprint allocators driver scaling malloc)
+STEPS=(machine tests drop_in torch torch_speed torch_footprint allocators thrust driver scaling malloc)
 
 REPORT=$(realpath "${REPORT:-$(dirname "$0")/report.txt}")
 cd "$(dirname "$0")" || exit
@@ -31,6 +31,10 @@ step_tests() {
     with_cuda_runtime tests/gpu/kernels.test && with_cuda_runtime examples/pipeline
 }
 
+step_drop_in() {
+    with_cuda_runtime tests/gpu/drop_in.sh check
+}
+
 step_torch() {
     tests/python/run.sh "$PYTHON"
 }
@@ -45,6 +49,10 @@ step_torch_footprint() {
 
 step_allocators() {
     with_cuda_runtime bench/gpu/allocators
+}
+
+step_thrust() {
+    tests/gpu/drop_in.sh bench
 }
 
 step_driver() {
