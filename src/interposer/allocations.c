@@ -31,10 +31,25 @@ static int compare(const void *left, const void *right)
     return (a->start > b->start + (b->size - 1)) - (a->start + (a->size - 1) < b->start);
 }
 
+static void *find_overlap(void *const *tree, struct mtp_bounds bounds)
+{
+    void **node = tfind(&bounds, tree, compare);
+    return node ? *node : NULL;
+}
+
 static void *find(void *const *tree, uintptr_t address)
 {
-    void **node = tfind(&(struct mtp_bounds){address, 1}, tree, compare);
-    return node ? *node : NULL;
+    return find_overlap(tree, (struct mtp_bounds){address, 1});
+}
+
+/* When a context ends, the driver may hand its addresses to another thread before we have removed
+ * its chunks. So a chunk is believed only while nobody may be ending its context. */
+static void await_stale_chunks(struct mtp_bounds bounds)
+{
+    const struct mtp_chunk_record *chunk;
+    do
+        chunk = find_overlap(&chunks, bounds);
+    while (chunk && mtp_await_writer(chunk->holdings->context_lock, &lock));
 }
 
 static bool insert(void **tree, void *item)
@@ -63,6 +78,7 @@ bool mtp_chunks_add(struct mtp_bounds bounds, struct mtp_holdings *holdings)
         return false;
     *chunk = (struct mtp_chunk_record){.bounds = bounds, .holdings = holdings};
     MTP_HOLD(&lock);
+    await_stale_chunks(bounds);
     if (!insert(&chunks, chunk)) {
         free(chunk);
         return false;
@@ -140,6 +156,7 @@ enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation
     if (mtp_is_forked_child())
         return MTP_NOT_OURS;
     MTP_HOLD(&lock);
+    await_stale_chunks((struct mtp_bounds){address, 1});
     const struct mtp_chunk_record *chunk = find(&chunks, address);
     const struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, address) : NULL;
     if (!allocation)

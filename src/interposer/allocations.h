@@ -3,6 +3,7 @@
 #ifndef MTP_INTERPOSER_ALLOCATIONS_H
 #define MTP_INTERPOSER_ALLOCATIONS_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,6 +19,7 @@ struct mtp_bounds {
 
 /* One pool's chunks. An idle one holds no allocation. */
 struct mtp_holdings {
+    pthread_rwlock_t *context_lock;
     _Atomic size_t held; /* bytes */
     _Atomic size_t idle;
     LIST_HEAD(, mtp_chunk_record) idle_chunks; /* the latest first */

@@ -81,7 +81,7 @@ bool mtp_context_add(CUcontext handle, CUdevice device, bool is_primary)
     context->device = device;
     context->number = is_primary ? 0 : created + 1;
     context->handle = handle;
-    pthread_rwlock_init(&context->lock, NULL);
+    pthread_rwlock_init(&context->lock, NULL); /* By default glibc prefers readers. */
     contexts = context;
     return true;
 }

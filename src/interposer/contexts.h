@@ -22,7 +22,8 @@ struct mtp_context {
     unsigned number; /* 0 for the device's primary context */
 
     /* Whoever uses the pools holds this for reading. Whoever may end the context holds it for
-     * writing. */
+     * writing. A thread may read several of these locks in any order, and one of them repeatedly,
+     * because a writer that waits keeps no reader out. */
     pthread_rwlock_t lock;
     _Atomic(CUcontext) handle; /* NULL while the record is vacant */
     _Atomic(struct mtp_context_pool *) pools[MTP_MEMORY_KINDS];

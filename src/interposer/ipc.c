@@ -195,16 +195,26 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
     return result;
 }
 
+static const struct import *find_import(uintptr_t address)
+{
+    const struct import *it = imports;
+    while (it && address - it->allocation.bounds.start >= it->allocation.bounds.size)
+        it = it->next;
+    return it;
+}
+
+/* The addresses of a context that is ending may have passed to another allocation already. */
 bool mtp_imports_find(uintptr_t address, struct mtp_allocation *copy)
 {
     if (mtp_is_forked_child())
         return false;
     MTP_HOLD(&lock);
-    for (const struct import *it = imports; it; it = it->next)
-        if (address - it->allocation.bounds.start < it->allocation.bounds.size) {
-            *copy = it->allocation;
+    for (const struct import *import; (import = find_import(address));) {
+        struct mtp_context *context = mtp_context_find(import->context);
+        *copy = import->allocation;
+        if (!context || !mtp_await_writer(&context->lock, &lock))
             return true;
-        }
+    }
     return false;
 }
 

@@ -3,6 +3,7 @@
 #define MTP_INTERPOSER_LOCK_H
 
 #include <pthread.h>
+#include <stdbool.h>
 
 static inline pthread_mutex_t *mtp_scope_lock(pthread_mutex_t *mutex)
 {
@@ -36,5 +37,21 @@ static inline void mtp_scope_end_read(pthread_rwlock_t *const *lock)
 #define MTP_HOLD_FOR_READING(lock)                                                                 \
     __attribute__((cleanup(mtp_scope_end_read), unused)) pthread_rwlock_t *held_lock =             \
         mtp_scope_read(lock)
+
+/* Waits until no other thread holds `lock` for writing. Returns true if it has had to wait, in
+ * which case it has released the caller's `mutex` meanwhile. */
+static inline bool mtp_await_writer(pthread_rwlock_t *lock, pthread_mutex_t *mutex)
+{
+    if (pthread_rwlock_tryrdlock(lock) == 0) {
+        pthread_rwlock_unlock(lock);
+        return false;
+    }
+    pthread_mutex_unlock(mutex);
+    bool has_waited = pthread_rwlock_rdlock(lock) == 0;
+    if (has_waited)
+        pthread_rwlock_unlock(lock);
+    pthread_mutex_lock(mutex);
+    return has_waited;
+}
 
 #endif

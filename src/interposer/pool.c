@@ -327,6 +327,7 @@ static struct mtp_context_pool *create(struct mtp_context *context, enum mtp_mem
         return NULL;
     pool->context = context;
     pool->kind = kind;
+    pool->holdings.context_lock = &context->lock;
     char place[32] = "cuda-pinned";
     if (kind == MTP_DEVICE_MEMORY)
         snprintf(place, sizeof place, "cuda:%d", context->device);

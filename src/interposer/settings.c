@@ -55,8 +55,8 @@ mtpool *mtp_create_with_settings(const mtpool_backend *backend, void *backend_co
     /* With no growth ahead of need, a large block gets the same memory as from the driver. Thread
      * caches would only hide memory, since every free calls the driver anyway. */
     char defaults[160];
-    snprintf(defaults, sizeof defaults, "name=%s,growth=0,cache=0,direct_above=%zu", name,
-             total / LARGEST_REUSED_FRACTION);
+    snprintf(defaults, sizeof defaults, "name=%s,growth=0,cache=0,max_alloc=none,direct_above=%zu",
+             name, total / LARGEST_REUSED_FRACTION);
 
     const char *variable = is_pinned ? "MTPOOL_CUDA_PINNED" : "MTPOOL_CUDA";
     const char *value = secure_getenv(variable);

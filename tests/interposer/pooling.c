@@ -6,6 +6,7 @@
 #include "support/threads.h"
 
 #include <mtpool/mtpool.h>
+#include <stdatomic.h>
 #include <string.h>
 
 static CUcontext start_on_large_device(void)
@@ -266,7 +267,7 @@ static void libraries_may_free_during_a_reset(void)
     for (int round = 0; round < 2; round++) {
         workspaces[0] = must_alloc(700);
         workspaces[1] = must_alloc(1000 * MIB);
-        sim_before_next_reset(free_workspaces);
+        sim_during_next_reset(free_workspaces, NULL);
         MUST_CALL(cuDevicePrimaryCtxReset, 0);
         use_device(0);
         CUdeviceptr rows;
@@ -275,6 +276,45 @@ static void libraries_may_free_during_a_reset(void)
         MUST_CALL(cuMemFree, rows);
         CHECK_EQ(sim_device_bytes(0), 0);
     }
+}
+
+static atomic_bool reset_has_freed;
+
+static void allocate_during_reset(void *context, size_t index)
+{
+    (void)index;
+    MUST_CALL(cuCtxSetCurrent, context);
+    MUST_CALL(cuMemFree, must_alloc(700));
+    CHECK_EVENTUALLY(reset_has_freed);
+    workspaces[1] = must_alloc(100 * MIB);
+}
+
+static void let_other_thread_allocate(void)
+{
+    reset_has_freed = true;
+    CHECK_EVENTUALLY(sim_device_bytes(1) >= 100 * MIB);
+    sleep_ms(20);
+}
+
+static void addresses_of_an_ending_context_may_pass_to_another(void)
+{
+    CUcontext first = start_on_large_device();
+    struct sleeper *other = sleeper_start(allocate_during_reset, use_device(1));
+    CHECK_EVENTUALLY(sim_device_bytes(1) > 0);
+    MUST_CALL(cuCtxSetCurrent, first);
+    workspaces[0] = must_alloc(100 * MIB);
+    sim_during_next_reset(NULL, let_other_thread_allocate);
+    MUST_CALL(cuDevicePrimaryCtxReset, 0);
+    sleeper_await(other);
+    sleeper_join(other);
+    if (workspaces[0] != workspaces[1])
+        tap_skip("the kernel has given the simulator other addresses");
+
+    use_device(1);
+    size_t calls = allocations_and_frees();
+    MUST_CALL(cuMemFree, workspaces[1]);
+    CHECK_EQ(must_alloc(100 * MIB), workspaces[1]);
+    CHECK_EQ(allocations_and_frees(), calls);
 }
 
 static CUdeviceptr freed_at_exit;
@@ -311,4 +351,6 @@ TAP_MAIN(TAP_CASE(repeated_requests_stay_out_of_the_driver),
          TAP_CASE(a_green_context_is_left_to_the_driver),
          TAP_CASE(a_pool_of_the_programs_own_gets_the_drivers_memory),
          TAP_CASE(contexts_end_while_other_threads_visit_them),
-         TAP_CASE(libraries_may_free_during_a_reset), TAP_CASE(exit_handlers_may_free))
+         TAP_CASE(libraries_may_free_during_a_reset),
+         TAP_CASE(addresses_of_an_ending_context_may_pass_to_another),
+         TAP_CASE(exit_handlers_may_free))

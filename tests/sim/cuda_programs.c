@@ -11,18 +11,27 @@
 /* ---- Contexts ---- */
 
 static void (*_Atomic before_reset)(void);
+static void (*_Atomic after_reset)(void);
 
-void sim_before_next_reset(void (*action)(void))
+void sim_during_next_reset(void (*before)(void), void (*after)(void))
 {
-    before_reset = action;
+    before_reset = before;
+    after_reset = after;
+}
+
+static void run_once(void (*_Atomic *hook)(void))
+{
+    void (*action)(void) = atomic_exchange(hook, NULL);
+    if (action)
+        action();
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device)
 {
-    void (*action)(void) = atomic_exchange(&before_reset, NULL);
-    if (action)
-        action();
-    return answer(model_reset(device));
+    run_once(&before_reset);
+    enum sim_result result = model_reset(device);
+    run_once(&after_reset);
+    return answer(result);
 }
 
 /* Toolkits from 13 on declare only a later version. */

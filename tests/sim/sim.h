@@ -188,9 +188,9 @@ void sim_fail(enum sim_call call, unsigned successes, unsigned failures, enum si
 void sim_before_next_record(void (*action)(void));
 /* The same, before a stream is next made to wait for an event. */
 void sim_before_next_wait(void (*action)(void));
-/* The same, in the next reset of a primary context, where a real driver calls back into libraries.
- */
-void sim_before_next_reset(void (*action)(void));
+/* Runs inside the next reset of a primary context: `before` where a real driver calls back into
+ * libraries, and `after` once the memory is gone. Either may be NULL. */
+void sim_during_next_reset(void (*before)(void), void (*after)(void));
 /* The calling thread's last error in HIP or CNRT, as a failed launch leaves it. */
 void sim_set_last_error(enum sim_result result);
 enum sim_result sim_last_error(void);
