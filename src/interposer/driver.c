@@ -4,6 +4,7 @@
 #include "interposer/driver.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdatomic.h>
 
 /* Every glibc has dlsym() under the version of its first release for the architecture. */
@@ -32,10 +33,13 @@ mtp_dlsym_fn *mtp_next_dlsym(void)
 /* The library is never closed, so that its functions stay valid. */
 static bool bind_driver(int flags)
 {
+    int saved_errno = errno;
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | flags);
     for (size_t call = 0; library && call < MTP_CALL_COUNT; call++)
         functions[call] = mtp_next_dlsym()(library, symbols[call]);
-    dlerror(); /* The program must not see the failure of a look-up that it did not make. */
+    /* The program must not see the failure of a look-up that it did not make. */
+    dlerror();
+    errno = saved_errno;
     if (library)
         is_bound = true;
     return library != NULL;

@@ -313,8 +313,10 @@ void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size)
     request = (struct request){.demand = pool->demand + demand_of(size)};
     void *block = mtpool_alloc_with(pool->core, size, &wishes);
     request = (struct request){0};
-    if (block)
-        raise_peak(&pool->peak_demand, pool->demand += demand_of(size));
+    if (block) {
+        size_t before = atomic_fetch_add(&pool->demand, demand_of(size));
+        raise_peak(&pool->peak_demand, before + demand_of(size));
+    }
     return block;
 }
 

@@ -78,6 +78,7 @@ a_process_without_cuda_is_unaffected() {
     diff alone out
     [[ ! -s err ]] || fail 'it has printed something'
 
+    unset LD_LIBRARY_PATH # Now there is no driver to be found either.
     LD_PRELOAD=$neighbour "$programs/bystander" "$neighbour" >alone
     says alone 'getppid is wrapped'
     for preload in "$library $neighbour" "$neighbour $library"; do
@@ -152,7 +153,7 @@ a_profile_names_the_call_site() {
 top_and_ctl_reach_the_program() {
     start_scripted control=on
     tell "a 1 $((100 * MIB))" "a 2 $((50 * MIB))" 'f 2'
-    check "free == 16384 - 100"
+    check "$free == 16384 - 100"
     run 0 mtpool top "$pid"
     says out 'pool "cuda:0" on "cuda:0"'
     says out 'reserved 150.00 MiB'
@@ -163,7 +164,7 @@ top_and_ctl_reach_the_program() {
     run 0 mtpool ctl "$pid" trim
     run 0 mtpool ctl "$pid" set limit=1G --pool cuda:0
     tell
-    check "free == 1024 - 100"
+    check "$free == 1024 - 100"
     exec 3>&-
     cat <&4 >out
     check "$(figure 'held MiB') == 100"

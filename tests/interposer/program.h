@@ -1,4 +1,4 @@
-/* What the test programs share. They know nothing of libmtpool, and find the driver's functions as
+/* What the test programs share. They find the driver's functions as
  * the CUDA runtime does: with one dlsym(), and then with cuGetProcAddress(). */
 #ifndef TESTS_INTERPOSER_PROGRAM_H
 #define TESTS_INTERPOSER_PROGRAM_H
