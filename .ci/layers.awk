@@ -5,8 +5,7 @@ BEGIN {
         "profile control api", parts)
     for (i = 1; i <= count; i++)
         level[parts[i]] = i
-    split("preload adapters resource tool", clients)
-    clients["sleep"] = "sleep"
+    split("preload interposer adapters resource sleep tool", clients)
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state alias huge_pages pages chunk_size collect release reclaim " \
