@@ -9,7 +9,7 @@ BEGIN {
     for (i in clients)
         level[clients[i]] = count + 1
     count = split("request state alias huge_pages pages chunk_size collect release reclaim " \
-        "background decay drain limit remap grow tidy demand placement neighbours shortage pressure " \
+        "background decay drain limit remap grow scavenge demand placement neighbours shortage pressure " \
         "search steps graph_pool serve salvage", files)
     for (i = 1; i <= count; i++)
         rank[files[i]] = i

@@ -10,7 +10,7 @@
 /* Each is about 0.3 s of work for one core. */
 enum {
     PHASES = 24,
-    BYTES_A_PHASE = 48 << 20,
+    BYTES_PER_PHASE = 48 << 20,
     NODES_IN_ALL = 3000000,
     READS = 2000000,
     ZEROED_REPLACEMENTS = 1200000,
@@ -19,8 +19,8 @@ enum {
 };
 
 enum {
-    NODES_A_LIST = 30000,
-    WALKS_A_LIST = 4,
+    NODES_PER_LIST = 30000,
+    WALKS_PER_LIST = 4,
     READS_IN_FLIGHT = 16,
     ZEROED_SLOTS = 1600,
     COLUMNS = 192,
@@ -32,7 +32,7 @@ static void work_through_a_phase(void *context, unsigned thread)
     const struct share *share = context;
     uint64_t random = share->random + thread;
     void **newest = NULL;
-    for (size_t bytes = 0, size; bytes < BYTES_A_PHASE / 2 / share->threads; bytes += size) {
+    for (size_t bytes = 0, size; bytes < BYTES_PER_PHASE / 2 / share->threads; bytes += size) {
         size = random_below(&random, 500) ? 16 + random_below(&random, 256)
                                           : 8192 + random_below(&random, 256 << 10);
         void **block = memset(granted(malloc(size)), 1, size);
@@ -62,21 +62,21 @@ struct node {
  * program's, and depends on whether blocks that are allocated together lie together. */
 uint64_t serve_rebuild(struct share share)
 {
-    struct node **nodes = zeroed_array(NODES_A_LIST, sizeof(struct node *));
+    struct node **nodes = zeroed_array(NODES_PER_LIST, sizeof(struct node *));
     uint64_t sum = 0;
-    for (unsigned round = 0; round < NODES_IN_ALL / NODES_A_LIST / share.threads; round++) {
+    for (unsigned round = 0; round < NODES_IN_ALL / NODES_PER_LIST / share.threads; round++) {
         struct node *head = NULL;
-        for (uint32_t i = 0; i < NODES_A_LIST; i++) {
+        for (uint32_t i = 0; i < NODES_PER_LIST; i++) {
             struct node *node = granted(malloc(32 + 16 * (size_t)random_below(&share.random, 6)));
             *node = (struct node){head, i};
             uint32_t place = random_below(&share.random, i + 1);
             nodes[i] = nodes[place];
             nodes[place] = head = node;
         }
-        for (unsigned walk = 0; walk < WALKS_A_LIST; walk++)
+        for (unsigned walk = 0; walk < WALKS_PER_LIST; walk++)
             for (const struct node *node = head; node; node = node->next)
                 sum += node->value;
-        for (uint32_t i = 0; i < NODES_A_LIST; i++)
+        for (uint32_t i = 0; i < NODES_PER_LIST; i++)
             free(nodes[i]);
     }
     free((void *)nodes);

@@ -17,7 +17,7 @@ enum {
     BURST_BLOCKS = 1600,
     SHIFTS = 20,
     SHIFT_RECORDS = 5000,
-    INCREMENTS_A_COUNTER = 1 << 16,
+    INCREMENTS_PER_COUNTER = 1 << 16,
     SPREAD_SLOTS = 600,
     SPREAD_BATCH = 100,
     LIST_WALKS = 8
@@ -118,9 +118,9 @@ void deal_arguments(unsigned threads)
 uint64_t serve_neighbours(struct share share)
 {
     uint64_t sum = delete_marked(dealt[share.thread][0]);
-    for (unsigned i = 0; i < COUNTER_INCREMENTS / INCREMENTS_A_COUNTER / share.threads; i++) {
+    for (unsigned i = 0; i < COUNTER_INCREMENTS / INCREMENTS_PER_COUNTER / share.threads; i++) {
         volatile unsigned char *digits = zeroed_array(1, sizeof(uint64_t));
-        for (unsigned step = 0; step < INCREMENTS_A_COUNTER; step++)
+        for (unsigned step = 0; step < INCREMENTS_PER_COUNTER; step++)
             digits[step % 8] = (unsigned char)(digits[(step + 1) % 8] + 1);
         sum += delete_marked((unsigned char *)digits);
     }

@@ -13,7 +13,7 @@
 enum {
     REPETITIONS = 15,
     ACCOUNTS = 10000,
-    BLOCKS_A_REQUEST = 100,
+    BLOCKS_PER_REQUEST = 100,
     CHURN_SLOTS = 4096,
     SITES = 200
 };
@@ -21,7 +21,7 @@ enum {
 static mtpool *plain_pool, *sampling_pool, *pressed_pool;
 static mtpool_account *accounts[ACCOUNTS], *full_account;
 static mtpool_region *region;
-static size_t request_sizes[BLOCKS_A_REQUEST];
+static size_t request_sizes[BLOCKS_PER_REQUEST];
 
 static void *must(void *result)
 {
@@ -70,7 +70,7 @@ static void refusal(size_t step)
 static void request_in_region(size_t step)
 {
     (void)step;
-    for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
+    for (size_t i = 0; i < BLOCKS_PER_REQUEST; i++)
         *(char *)must(mtpool_region_alloc(region, request_sizes[i], 16)) = 1;
     mtpool_region_reset(region);
 }
@@ -78,10 +78,10 @@ static void request_in_region(size_t step)
 static void request_in_malloc(size_t step)
 {
     (void)step;
-    char *blocks[BLOCKS_A_REQUEST];
-    for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
+    char *blocks[BLOCKS_PER_REQUEST];
+    for (size_t i = 0; i < BLOCKS_PER_REQUEST; i++)
         *(blocks[i] = must(malloc(request_sizes[i]))) = 1;
-    for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
+    for (size_t i = 0; i < BLOCKS_PER_REQUEST; i++)
         free(blocks[i]);
 }
 
@@ -188,7 +188,7 @@ int main(void)
     pressed_pool = must(mtpool_create("host", "soft_limit=1G"));
     must(mtpool_alloc(pressed_pool, 1024 * MIB));
     region = must(mtpool_region_create(plain_pool));
-    for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
+    for (size_t i = 0; i < BLOCKS_PER_REQUEST; i++)
         request_sizes[i] = 16 + i * 37 % 497;
     make_accounts();
     measure_estimates();
@@ -200,7 +200,7 @@ int main(void)
     compare("a refusal by an account", refusal, NULL, 50000, "1000 ns");
     compare("100 blocks up to 512 B and a reset, glibc's", request_in_region, request_in_malloc,
             10000, "0.5");
-    for (size_t i = 0; i < BLOCKS_A_REQUEST; i++)
+    for (size_t i = 0; i < BLOCKS_PER_REQUEST; i++)
         request_sizes[i] = 32;
     compare("the same with 32 bytes each", request_in_region, request_in_malloc, 10000, "0.5");
     compare("a pair while sampling, a plain one", sampled_pair, plain_pair, 1000000, "");

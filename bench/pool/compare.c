@@ -102,7 +102,7 @@ static double measure_row(void *context, uint64_t pairs)
     struct row *row = context;
     /* Google Benchmark raises the count until it fills the time, and then keeps to it. */
     if (pairs != row->pairs) {
-        trials_done -= row->figures[NS_A_PAIR].count;
+        trials_done -= row->figures[NS_PER_PAIR].count;
         for (size_t i = 0; i < FIGURE_COUNT; i++)
             row->figures[i].count = 0;
         row->pairs = pairs;
@@ -111,7 +111,7 @@ static double measure_row(void *context, uint64_t pairs)
     for (size_t i = 0; i < FIGURE_COUNT; i++)
         series_add(&row->figures[i], outcome.figures[i]);
     show_progress(++trials_done, trials_planned);
-    return outcome.figures[NS_A_PAIR] * (double)pairs / 1e9;
+    return outcome.figures[NS_PER_PAIR] * (double)pairs / 1e9;
 }
 
 static void add_row(enum workload_id workload, enum allocator_id allocator, unsigned threads)

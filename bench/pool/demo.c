@@ -22,9 +22,9 @@ static void show_line(const struct workload *workload, unsigned threads, double 
         struct series *time = &times[side % SIDES];
         struct trial trial = {workload, &allocators[sides[side % SIDES]], threads, NULL, false};
         double expected = time->count ? series_median(time)
-                                      : run_trial(&trial, SOUNDING_PAIRS).figures[NS_A_PAIR];
+                                      : run_trial(&trial, SOUNDING_PAIRS).figures[NS_PER_PAIR];
         uint64_t pairs = 1 + (uint64_t)(ns_a_trial / expected);
-        series_add(time, run_trial(&trial, pairs).figures[NS_A_PAIR]);
+        series_add(time, run_trial(&trial, pairs).figures[NS_PER_PAIR]);
     }
     double ours = series_median(&times[0]);
     double system = series_median(&times[1]);

@@ -25,6 +25,6 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
 
     struct outcome outcome = run_trial(&trial, parse_count(argv[4], "pairs", INT64_MAX));
-    printf("%.2f\n", outcome.figures[NS_A_PAIR]);
+    printf("%.2f\n", outcome.figures[NS_PER_PAIR]);
     return EXIT_SUCCESS;
 }

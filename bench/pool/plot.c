@@ -42,7 +42,7 @@ struct panel {
 static double million_pairs_a_second(const struct panel *panel, enum allocator_id allocator,
                                      unsigned threads)
 {
-    return 1e3 / median_of(panel->results, panel->workload, allocator, threads, NS_A_PAIR);
+    return 1e3 / median_of(panel->results, panel->workload, allocator, threads, NS_PER_PAIR);
 }
 
 static void choose_scale(struct panel *panel)

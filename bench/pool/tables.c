@@ -10,7 +10,7 @@ enum {
 static double time_of(const struct results *results, enum workload_id workload,
                       enum allocator_id allocator, unsigned threads)
 {
-    return median_of(results, workload, allocator, threads, NS_A_PAIR);
+    return median_of(results, workload, allocator, threads, NS_PER_PAIR);
 }
 
 static bool was_measured(const struct results *results, enum workload_id workload, unsigned threads)
@@ -126,7 +126,7 @@ static void print_yardsticks(const struct results *results)
             print_figure(COLUMN, 2, host / yardstick);
             print_figure(15, 2, streams / plain);
             print_figure(14, 4,
-                         median_of(results, workload, POOL_ON_STREAMS, threads, FENCES_A_FREE));
+                         median_of(results, workload, POOL_ON_STREAMS, threads, FENCES_PER_FREE));
             putchar('\n');
         }
     }
@@ -134,7 +134,7 @@ static void print_yardsticks(const struct results *results)
 
 void print_tables(const struct results *results)
 {
-    print_comparison(results, SCALING, NS_A_PAIR,
+    print_comparison(results, SCALING, NS_PER_PAIR,
                      "ns an allocation and free: wall time over all threads' pairs");
     print_comparison(results, TAIL, NS_AT_P999,
                      "ns an allocation and free at p99.9, one reading of the clock included");

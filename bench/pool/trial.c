@@ -55,7 +55,7 @@ static void warm_up(struct worker *worker, unsigned threads)
 {
     bool may_stop = worker->via == VIA_MALLOC && worker->workload->pattern != HAND_OFF;
     uint64_t deadline = now_ns() + LONGEST_WARM_UP_NS * (uint64_t)(1 + threads / 16);
-    uint32_t rounds = WARM_UP_ROUNDS + worker->workload->blocks / PAIRS_A_ROUND;
+    uint32_t rounds = WARM_UP_ROUNDS + worker->workload->blocks / PAIRS_PER_ROUND;
     for (uint32_t i = 0; i < rounds && !(may_stop && now_ns() > deadline); i++)
         worker_run(worker, 1);
 }
@@ -86,7 +86,8 @@ static void run_thread(void *context, unsigned thread)
         .random = random_seed(thread),
         .ring = run->rings ? &run->rings[thread / 2] : NULL,
         .consumes = thread % 2 == 1,
-        .latencies = run->latencies ? &run->latencies[thread * run->rounds * PAIRS_A_ROUND] : NULL,
+        .latencies =
+            run->latencies ? &run->latencies[thread * run->rounds * PAIRS_PER_ROUND] : NULL,
     };
     if (trial->threads <= core_count())
         take_own_core(thread);
@@ -153,9 +154,9 @@ static struct outcome sum_up(const struct run *run, uint64_t pairs)
     }
     bool has_streams = run->trial->allocator->interface == VIA_STREAM;
     return (struct outcome){{
-        [NS_A_PAIR] = (double)(whole.end - whole.start) / (double)pairs,
+        [NS_PER_PAIR] = (double)(whole.end - whole.start) / (double)pairs,
         [NS_AT_P999] = run->latencies ? (double)latency_at_p999(run->latencies, pairs) : NAN,
-        [FENCES_A_FREE] = has_streams ? (double)whole.fences / (double)pairs : NAN,
+        [FENCES_PER_FREE] = has_streams ? (double)whole.fences / (double)pairs : NAN,
         [METADATA_BYTES] = run->pool ? (double)run->stats.metadata : NAN,
     }};
 }
@@ -165,15 +166,15 @@ struct outcome run_trial(const struct trial *trial, uint64_t pairs)
     const struct workload *workload = trial->workload;
     if (!workload_runs_on(workload, trial->threads))
         give_up("%s needs an even number of threads", workload->name);
-    unsigned lanes = workload->pattern == HAND_OFF ? trial->threads / 2 : trial->threads;
-    uint64_t pairs_a_round = (uint64_t)lanes * PAIRS_A_ROUND;
+    unsigned queues = workload->pattern == HAND_OFF ? trial->threads / 2 : trial->threads;
+    uint64_t pairs_a_round = (uint64_t)queues * PAIRS_PER_ROUND;
 
     struct run run = {.trial = trial, .rounds = (pairs + pairs_a_round - 1) / pairs_a_round};
     pairs = run.rounds * pairs_a_round;
     size_mix_init(&run.sizes, workload->smallest, workload->largest);
     run.laps = zeroed_array(trial->threads, sizeof *run.laps);
     if (workload->pattern == HAND_OFF)
-        run.rings = zeroed_array(lanes, sizeof *run.rings);
+        run.rings = zeroed_array(queues, sizeof *run.rings);
     if (workload->pattern == TIMED_REPLACE)
         run.latencies = zeroed_array(pairs, sizeof *run.latencies);
     if (trial->allocator->interface != VIA_MALLOC)

@@ -14,9 +14,9 @@ struct trial {
 
 /* A figure that the trial cannot give is NAN. */
 enum figure {
-    NS_A_PAIR, /* first thread's start to last thread's end, over all threads' pairs */
+    NS_PER_PAIR, /* first thread's start to last thread's end, over all threads' pairs */
     NS_AT_P999,
-    FENCES_A_FREE,
+    FENCES_PER_FREE,
     METADATA_BYTES,
     FIGURE_COUNT
 };

@@ -52,7 +52,7 @@ SPECIALIZED void *alloc_one(struct worker *worker, enum interface via)
 SPECIALIZED void stack_round(struct worker *worker, enum interface via)
 {
     uint32_t depth = worker->workload->blocks;
-    for (uint32_t pairs = 0; pairs < PAIRS_A_ROUND; pairs += depth) {
+    for (uint32_t pairs = 0; pairs < PAIRS_PER_ROUND; pairs += depth) {
         for (uint32_t i = 0; i < depth; i++)
             worker->blocks[i] = alloc_one(worker, via);
         for (uint32_t i = depth; i-- > 0;)
@@ -92,18 +92,18 @@ SPECIALIZED void run_round(struct worker *worker, enum interface via)
         hand_off_round(worker, via);
         break;
     case REPLACE:
-        for (size_t i = 0; i < PAIRS_A_ROUND; i++)
+        for (size_t i = 0; i < PAIRS_PER_ROUND; i++)
             replace_one(worker, via);
         break;
     case TIMED_REPLACE:
-        for (size_t i = 0; i < PAIRS_A_ROUND; i++) {
+        for (size_t i = 0; i < PAIRS_PER_ROUND; i++) {
             uint64_t start = now_ns();
             replace_one(worker, via);
             *worker->latencies++ = (uint32_t)(now_ns() - start);
         }
         break;
     case AMONG_HOLES:
-        for (size_t i = 0; i < PAIRS_A_ROUND; i++)
+        for (size_t i = 0; i < PAIRS_PER_ROUND; i++)
             client_free(&worker->client, via, alloc_one(worker, via));
         break;
     }

@@ -71,7 +71,7 @@ struct worker {
 };
 
 enum {
-    PAIRS_A_ROUND = RING_BATCH
+    PAIRS_PER_ROUND = RING_BATCH
 };
 
 void worker_begin(struct worker *worker);

@@ -11,31 +11,31 @@
 #include "supply/request.h"
 #include "supply/serve.h"
 
-MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_lane *lane, size_t size,
-                              const mtpool_request *wishes, struct mtp_range *fresh)
+MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_queue *queue, size_t size,
+                              const mtpool_request *options, struct mtp_range *fresh)
 {
-    if (wishes)
-        return mtp_serve(pool, lane, size, wishes, fresh);
-    return lane == &pool->lanes.plain ? mtp_serve_plain(pool, size, fresh)
-                                      : mtp_serve_on_stream(lane, size);
+    if (options)
+        return mtp_serve(pool, queue, size, options, fresh);
+    return queue == &pool->queues.plain ? mtp_serve_plain(pool, size, fresh)
+                                        : mtp_serve_on_stream(queue, size);
 }
 
-/* Every slow path of a pool with a trace, samples or a soft limit. `wishes` may be NULL. */
-static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_lane *lane, size_t size,
-                                         const mtpool_request *wishes, struct mtp_range *fresh)
+/* Every slow path of a pool with a trace, samples or a soft limit. `options` may be NULL. */
+static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_queue *queue, size_t size,
+                                         const mtpool_request *options, struct mtp_range *fresh)
 {
     uint64_t rate = load_acquire(&pool->sampling_rate);
-    void *block = rate && !wishes ? mtp_hit_alloc_counted(lane, mtp_slot_of(pool, lane),
-                                                          MTP_HIT_EITHER, rate, size)
-                                  : NULL;
+    void *block = rate && !options ? mtp_hit_alloc_counted(queue, mtp_slot_of(pool, queue),
+                                                           MTP_HIT_EITHER, rate, size)
+                                   : NULL;
     if (block)
         return block;
 
-    uint64_t flags = wishes ? wishes->flags : 0;
+    uint64_t flags = options ? options->flags : 0;
     bool is_sample = rate && mtp_sampler_picks(rate, size);
-    block = is_sample ? mtp_serve_without_class(pool, lane, size,
-                                                wishes ? wishes : &(mtpool_request){0}, fresh)
-                      : serve(pool, lane, size, wishes, fresh);
+    block = is_sample ? mtp_serve_without_class(pool, queue, size,
+                                                options ? options : &(mtpool_request){0}, fresh)
+                      : serve(pool, queue, size, options, fresh);
     if (!block) {
         /* Flags ask for an early failure, and max_alloc refuses with memory to spare. */
         if (!flags && mtp_is_shortage(mtpool_last_status()) &&
@@ -46,34 +46,34 @@ static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_lane *lane, si
     if (is_sample)
         mtp_samples_add(pool, block, size, __builtin_return_address(0));
     if (pool->trace)
-        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&lane->serial));
-    if (mtp_flags_allow_chores(flags))
+        mtp_trace_alloc(pool->trace, block, size, load_relaxed(&queue->serial));
+    if (mtp_flags_allow_maintenance(flags))
         mtp_demand_after_alloc(pool);
     return block;
 }
 
-MTP_ALWAYS_INLINE void *alloc_slowly(mtpool *pool, struct mtp_lane *lane, size_t size,
-                                     const mtpool_request *wishes, struct mtp_range *fresh)
+MTP_ALWAYS_INLINE void *alloc_slowly(mtpool *pool, struct mtp_queue *queue, size_t size,
+                                     const mtpool_request *options, struct mtp_range *fresh)
 {
     return unlikely(load_relaxed(&pool->is_observed))
-               ? alloc_observed(pool, lane, size, wishes, fresh)
-               : serve(pool, lane, size, wishes, fresh);
+               ? alloc_observed(pool, queue, size, options, fresh)
+               : serve(pool, queue, size, options, fresh);
 }
 
-void *mtp_alloc_as_wished(mtpool *pool, size_t size, const mtpool_request *wishes)
+void *mtp_alloc_with_options(mtpool *pool, size_t size, const mtpool_request *options)
 {
-    return alloc_slowly(pool, &pool->lanes.plain, size, wishes, NULL);
+    return alloc_slowly(pool, &pool->queues.plain, size, options, NULL);
 }
 
-static MTP_NOINLINE void *speculate(mtpool *pool, struct mtp_lane *lane, size_t size,
-                                    mtpool_request wishes)
+static MTP_NOINLINE void *speculate(mtpool *pool, struct mtp_queue *queue, size_t size,
+                                    mtpool_request options)
 {
     struct mtp_last_error earlier;
     mtp_save_last_error(&earlier);
-    wishes.flags |= MTP_SPECULATIVE;
-    void *block = (lane == &pool->lanes.plain ? mtp_check_pool(pool, __func__)
-                                              : mtp_check_stream(lane, __func__)) == MTPOOL_OK
-                      ? alloc_slowly(pool, lane, size, &wishes, NULL)
+    options.flags |= MTP_SPECULATIVE;
+    void *block = (queue == &pool->queues.plain ? mtp_check_pool(pool, __func__)
+                                                : mtp_check_stream(queue, __func__)) == MTPOOL_OK
+                      ? alloc_slowly(pool, queue, size, &options, NULL)
                       : NULL;
     if (!block)
         mtp_restore_last_error(&earlier);
@@ -82,28 +82,28 @@ static MTP_NOINLINE void *speculate(mtpool *pool, struct mtp_lane *lane, size_t 
 
 void *mtp_try_alloc(mtpool *pool, mtpool_stream *stream, size_t size)
 {
-    struct mtp_lane *lane = stream ? mtp_lane_of(stream) : &pool->lanes.plain;
-    void *block = stream ? mtp_hit_alloc(lane, MTP_SLOT_STREAM, MTP_HIT_TRACKED, size)
-                         : mtp_hit_alloc(lane, MTP_SLOT_POOL, MTP_HIT_EITHER, size);
-    return likely(block) ? block : speculate(pool, lane, size, (mtpool_request){0});
+    struct mtp_queue *queue = stream ? mtp_queue_of(stream) : &pool->queues.plain;
+    void *block = stream ? mtp_hit_alloc(queue, MTP_SLOT_STREAM, MTP_HIT_TRACKED, size)
+                         : mtp_hit_alloc(queue, MTP_SLOT_POOL, MTP_HIT_EITHER, size);
+    return likely(block) ? block : speculate(pool, queue, size, (mtpool_request){0});
 }
 
 void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping)
 {
     mtp_notice_fork();
-    const mtpool_request wishes = {.flags = MTP_SPECULATIVE | MTP_SILENT |
-                                            (wants_own_mapping ? MTP_OWN_CHUNK : 0)};
-    return alloc_slowly(pool, &pool->lanes.plain, size, &wishes, NULL);
+    const mtpool_request options = {.flags = MTP_SPECULATIVE | MTP_SILENT |
+                                             (wants_own_mapping ? MTP_OWN_CHUNK : 0)};
+    return alloc_slowly(pool, &pool->queues.plain, size, &options, NULL);
 }
 
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
     mtp_notice_fork();
     /* Even a thread that asks only for large blocks must stop writing to mtp_no_cache. */
-    mtp_pool_switch_cache(pool, &pool->lanes.plain);
+    mtp_pool_switch_cache(pool, &pool->queues.plain);
     return alignment <= pool->alignment
-               ? alloc_slowly(pool, &pool->lanes.plain, size, NULL, fresh)
-               : alloc_slowly(pool, &pool->lanes.plain, size,
+               ? alloc_slowly(pool, &pool->queues.plain, size, NULL, fresh)
+               : alloc_slowly(pool, &pool->queues.plain, size,
                               &(mtpool_request){.alignment = alignment}, fresh);
 }
 
@@ -111,32 +111,33 @@ static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
 {
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
         return NULL;
-    return mtp_pool_switch_cache(pool, &pool->lanes.plain)
+    return mtp_pool_switch_cache(pool, &pool->queues.plain)
                ? mtpool_alloc(pool, size)
-               : alloc_slowly(pool, &pool->lanes.plain, size, NULL, NULL);
+               : alloc_slowly(pool, &pool->queues.plain, size, NULL, NULL);
 }
 
 void *mtpool_alloc(mtpool *pool, size_t size)
 {
-    void *block = mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, size);
+    void *block = mtp_hit_alloc(mtp_plain_queue(pool), MTP_SLOT_POOL, MTP_HIT_EITHER, size);
     return likely(block) ? block : alloc_after_miss(pool, size);
 }
 
 static MTP_NOINLINE void *alloc_async_after_miss(mtpool_stream *stream, size_t size)
 {
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    if (mtp_check_stream(lane, "mtpool_alloc_async") != MTPOOL_OK)
+    struct mtp_queue *queue = mtp_queue_of(stream);
+    if (mtp_check_stream(queue, "mtpool_alloc_async") != MTPOOL_OK)
         return NULL;
-    mtpool *pool = mtp_pool_of(lane);
-    if (mtp_pool_switch_cache(pool, lane))
+    mtpool *pool = mtp_pool_of(queue);
+    if (mtp_pool_switch_cache(pool, queue))
         return mtpool_alloc_async(stream, size);
-    return unlikely(load_relaxed(&pool->is_observed)) ? alloc_observed(pool, lane, size, NULL, NULL)
-                                                      : mtp_serve_on_stream(lane, size);
+    return unlikely(load_relaxed(&pool->is_observed))
+               ? alloc_observed(pool, queue, size, NULL, NULL)
+               : mtp_serve_on_stream(queue, size);
 }
 
 void *mtpool_alloc_async(mtpool_stream *stream, size_t size)
 {
-    void *block = mtp_hit_alloc(mtp_lane_of(stream), MTP_SLOT_STREAM, MTP_HIT_TRACKED, size);
+    void *block = mtp_hit_alloc(mtp_queue_of(stream), MTP_SLOT_STREAM, MTP_HIT_TRACKED, size);
     return likely(block) ? block : alloc_async_after_miss(stream, size);
 }
 
@@ -154,10 +155,10 @@ static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
                               "alignment %zu is not a power of two up to 1T", request->alignment);
     if (request->padding > MTP_LARGEST_UNIT)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "padding %zu is above 1T", request->padding);
-    struct mtp_lane *lane = mtp_lane_of(request->stream);
-    if (lane && mtp_pool_of(lane) != pool)
+    struct mtp_queue *queue = mtp_queue_of(request->stream);
+    if (queue && mtp_pool_of(queue) != pool)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream belongs to pool \"%s\"",
-                              mtp_pool_of(lane)->name);
+                              mtp_pool_of(queue)->name);
     return MTPOOL_OK;
 }
 
@@ -166,11 +167,11 @@ void *mtpool_alloc_with(mtpool *pool, size_t size, const mtpool_request *request
     mtpool_request copy = {0};
     if (mtp_check_pool(pool, __func__) != MTPOOL_OK ||
         (request &&
-         mtp_conclude(pool, __func__, read_request(pool, request, &copy)) != MTPOOL_OK) ||
-        (copy.stream && mtp_check_stream(mtp_lane_of(copy.stream), __func__) != MTPOOL_OK))
+         mtp_set_last_error(pool, __func__, read_request(pool, request, &copy)) != MTPOOL_OK) ||
+        (copy.stream && mtp_check_stream(mtp_queue_of(copy.stream), __func__) != MTPOOL_OK))
         return NULL;
     if (copy.flags || copy.padding || copy.preferred || copy.alignment > pool->alignment)
-        return alloc_slowly(pool, copy.stream ? mtp_lane_of(copy.stream) : &pool->lanes.plain, size,
-                            &copy, NULL);
+        return alloc_slowly(pool, copy.stream ? mtp_queue_of(copy.stream) : &pool->queues.plain,
+                            size, &copy, NULL);
     return copy.stream ? mtpool_alloc_async(copy.stream, size) : mtpool_alloc(pool, size);
 }

@@ -17,16 +17,16 @@ mtpool_status mtp_refuse_pool(const mtpool *pool, const char *call)
                     pool->name);
 }
 
-mtpool_status mtp_refuse_stream(const struct mtp_lane *lane, const char *call)
+mtpool_status mtp_refuse_stream(const struct mtp_queue *queue, const char *call)
 {
-    if (!lane)
+    if (!queue)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the stream is NULL", call);
-    if (mtp_pool_of(lane)->is_forked_away)
-        return mtp_refuse_pool(mtp_pool_of(lane), call);
+    if (mtp_pool_of(queue)->is_lost_to_fork)
+        return mtp_refuse_pool(mtp_pool_of(queue), call);
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the stream has been detached", call);
 }
 
-mtpool_status mtp_conclude(const mtpool *pool, const char *call, mtpool_status status)
+mtpool_status mtp_set_last_error(const mtpool *pool, const char *call, mtpool_status status)
 {
     return status == MTPOOL_OK
                ? status
@@ -36,7 +36,7 @@ mtpool_status mtp_conclude(const mtpool *pool, const char *call, mtpool_status s
 mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char *call,
                                   struct mtp_block *block)
 {
-    if (!mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, block))
+    if (!mtp_queues_find_block(&pool->queues, (uintptr_t)address, block))
         return mtp_fail(MTPOOL_BAD_POINTER,
                         "%s: %p is not a block of pool \"%s\": it is foreign, or already freed",
                         call, address, pool->name);

@@ -6,24 +6,24 @@
 #include "pool/pool.h"
 
 mtpool_status mtp_refuse_pool(const mtpool *pool, const char *call);
-mtpool_status mtp_refuse_stream(const struct mtp_lane *lane, const char *call);
+mtpool_status mtp_refuse_stream(const struct mtp_queue *queue, const char *call);
 
 static inline mtpool_status mtp_check_pool(const mtpool *pool, const char *call)
 {
     mtp_notice_fork();
-    return likely(pool && !pool->is_forked_away) ? MTPOOL_OK : mtp_refuse_pool(pool, call);
+    return likely(pool && !pool->is_lost_to_fork) ? MTPOOL_OK : mtp_refuse_pool(pool, call);
 }
 
-static inline mtpool_status mtp_check_stream(const struct mtp_lane *lane, const char *call)
+static inline mtpool_status mtp_check_stream(const struct mtp_queue *queue, const char *call)
 {
     mtp_notice_fork();
-    return likely(lane && load_relaxed(&lane->serial) && !mtp_pool_of(lane)->is_forked_away)
+    return likely(queue && load_relaxed(&queue->serial) && !mtp_pool_of(queue)->is_lost_to_fork)
                ? MTPOOL_OK
-               : mtp_refuse_stream(lane, call);
+               : mtp_refuse_stream(queue, call);
 }
 
 /* Makes the noted cause the failure of a call on a pool. Passes MTPOOL_OK through. */
-mtpool_status mtp_conclude(const mtpool *pool, const char *call, mtpool_status status);
+mtpool_status mtp_set_last_error(const mtpool *pool, const char *call, mtpool_status status);
 
 /* Finds the live block that starts at `address`, or fails with MTPOOL_BAD_POINTER. */
 mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char *call,

@@ -7,10 +7,10 @@
 /* A thread's cache can be searched only by emptying it. */
 static void return_all_blocks_to_their_slabs(mtpool *pool)
 {
-    struct mtp_watch watch = mtp_watch_traffic(pool, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
+    struct mtp_watch watch = mtp_watch_changes(pool, mtp_deadline_in(MTP_REQUEST_TIMEOUT));
     mtp_collect_all(&watch);
-    mtp_grace_await(&pool->store.transits, watch.deadline);
-    mtp_unwatch_traffic(&watch);
+    mtp_grace_await(&pool->store.threads_in_flight, watch.deadline);
+    mtp_unwatch_changes(&watch);
 }
 
 bool mtpool_private_is_freed(mtpool *pool, const void *address, bool searches_caches)
@@ -24,7 +24,7 @@ bool mtpool_private_is_freed(mtpool *pool, const void *address, bool searches_ca
         return true;
     /* Once a slab has handed out all of its purged blocks, its frees need no closer look. */
     if (!mtp_slab_free_blocks(block.slab))
-        mtp_map_set_window_class(&pool->store.map, block.address, block.size_class);
+        mtp_map_set_flat_class(&pool->store.map, block.address, block.size_class);
     return false;
 }
 

@@ -53,7 +53,7 @@ static size_t cache_budget(const struct mtp_options *options)
 {
     return min_size(
         options->values[MTP_CACHE],
-        max_size(options->values[MTP_LIMIT] / MTP_BUDGETS_A_LIMIT, MTP_LEAST_LIMITED_BUDGET));
+        max_size(options->values[MTP_LIMIT] / MTP_BUDGETS_PER_LIMIT, MTP_LEAST_LIMITED_BUDGET));
 }
 
 void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
@@ -91,9 +91,9 @@ static mtpool_status configure(mtpool *pool, const char *text)
     if (options.given & mtp_option_bit(MTP_SOFT_LIMIT))
         mtp_demand_apply_soft_limit(pool);
     if (caches_shrink) {
-        struct mtp_watch watch = mtp_watch_traffic(pool, MTP_NEVER);
+        struct mtp_watch watch = mtp_watch_changes(pool, MTP_NEVER);
         mtp_collect_all(&watch);
-        mtp_unwatch_traffic(&watch);
+        mtp_unwatch_changes(&watch);
     }
     if (decay_changes)
         mtp_decay_restart(pool);
@@ -111,7 +111,7 @@ mtpool_status mtpool_configure(mtpool *pool, const char *options)
     pthread_mutex_lock(&pool->configuring);
     status = configure(pool, options);
     pthread_mutex_unlock(&pool->configuring);
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }
 
 static mtpool_status read_hooks(const mtpool *pool, const mtpool_chunk_hooks *given,
@@ -140,7 +140,7 @@ mtpool_status mtpool_set_chunk_hooks(mtpool *pool, const mtpool_chunk_hooks *hoo
         status = mtp_store_set_hooks(&pool->store, hooks ? &copy : NULL, context);
         pthread_mutex_unlock(&pool->control);
     }
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }
 
 mtpool_status mtpool_on_pressure(mtpool *pool, mtpool_pressure_fn *callback, void *context)
@@ -157,8 +157,8 @@ mtpool_status mtpool_trim(mtpool *pool, size_t keep)
     if (status != MTPOOL_OK)
         return status;
     mtp_domain_assert_sound(&pool->domain);
-    mtp_graphs_release_destroyed(&pool->lanes);
-    status = mtp_conclude(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
+    mtp_graphs_release_destroyed(&pool->queues);
+    status = mtp_set_last_error(pool, __func__, mtp_trim(pool, keep, true, MTP_NEVER));
     mtp_table_reclaim(&pool->store.table);
     mtp_domain_assert_sound(&pool->domain);
     return status;

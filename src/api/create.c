@@ -62,8 +62,8 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->store.devices = place->devices;
     pool->store.is_private = place->is_private;
     pool->store.table.is_of_graph_pool = place->is_graph_pool;
-    MTP_IF_WATCHED(pool->is_host_memory && !pool->serves_libc,
-                   pool->store.red_zone = mtp_watch_begin(pool) ? MTP_RED_ZONE : 0);
+    MTP_IF_MEMCHECK(pool->is_host_memory && !pool->serves_libc,
+                    pool->store.red_zone = mtp_memcheck_begin(pool) ? MTP_RED_ZONE : 0);
     MTP_IF_NVTX(pool->store.uses_nvtx, pool->store.red_zone = MTP_RED_ZONE);
     const struct mtp_domain_settings settings = {
         .is_virtual = pool->is_virtual,
@@ -77,11 +77,11 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     pool->has_tiny_class = pool->serves_libc && values[MTP_ALIGNMENT] == MTP_TINY &&
                            !values[MTP_PADDING] && !settings.tracked;
     if (pool->serves_libc && !settings.tracked)
-        mtp_map_open_window(&pool->store.map, &pool->meta);
-    mtp_lanes_init(&pool->lanes, &pool->store, &pool->domain);
-    pool->lanes.streams_keep_blocks = !values[MTP_CROSS_STREAM_REUSE];
+        mtp_map_create_flat_table(&pool->store.map, &pool->meta);
+    mtp_queues_init(&pool->queues, &pool->store, &pool->domain);
+    pool->queues.streams_keep_blocks = !values[MTP_CROSS_STREAM_REUSE];
     pool->caches.slabs = &pool->domain.slabs;
-    pool->caches.traffic = &pool->store.traffic;
+    pool->caches.changes = &pool->store.changes;
     pool->caches.mode = *options->trace || pool->store.red_zone ? MTP_KEY_TRACED
                         : settings.tracked                      ? MTP_KEY_TRACKED
                                                                 : MTP_KEY_UNTRACKED;
@@ -116,7 +116,7 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
 
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
-    MTP_IF_WATCHED(mtp_store_is_watched_on_host(&pool->store), mtp_watch_end(pool));
+    MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(&pool->store), mtp_memcheck_end(pool));
     mtp_services_release(pool->services);
     if (pool->trace)
         mtp_trace_close(pool->trace);
@@ -173,11 +173,11 @@ mtpool_status mtp_pool_create_at(const struct mtp_place_id *id, const struct mtp
                                  const struct mtp_pool_role *role, mtpool **pool)
 {
     MTP_POSTPONE_CANCELLATION();
-    const struct mtp_place_wishes wishes = {.virtual_memory =
-                                                options->values[MTP_VIRTUAL] == MTP_ON,
-                                            .peers = options->values[MTP_PEERS]};
+    const struct mtp_place_options wanted = {.virtual_memory =
+                                                 options->values[MTP_VIRTUAL] == MTP_ON,
+                                             .peers = options->values[MTP_PEERS]};
     struct mtp_place place = {0};
-    mtpool_status status = id->kind->open(id->device, &wishes, &place);
+    mtpool_status status = id->kind->open(id->device, &wanted, &place);
     if (status != MTPOOL_OK)
         return status;
     place.backend.name = id->name;
@@ -233,29 +233,29 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
 
 static mtpool_status take_apart(mtpool *pool)
 {
-    if (!pool->is_forked_away)
+    if (!pool->is_lost_to_fork)
         mtp_domain_assert_sound(&pool->domain);
     mtp_observers_finish(pool);
-    if (pool->listing)
+    if (pool->registry_entry)
         mtp_registry_remove(pool);
     if (mtp_decay_is_on(pool)) /* it may have been the last to want the background thread */
         mtp_decay_update_thread();
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
-    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(&pool->lanes, graph));) {
-        graph->private_pool->is_forked_away = pool->is_forked_away;
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(&pool->queues, graph));) {
+        graph->private_pool->is_lost_to_fork = pool->is_lost_to_fork;
         take_apart(graph->private_pool);
     }
     mtpool_status status = MTPOOL_OK;
-    if (!pool->is_forked_away) {
-        mtp_lanes_destroy_fences(&pool->lanes);
+    if (!pool->is_lost_to_fork) {
+        mtp_queues_destroy_fences(&pool->queues);
         if (load_relaxed(&pool->store.purged))
             mtp_slabs_unpurge_all(&pool->domain.slabs);
         struct mtp_link *aliases = mtp_aliases_take(pool);
         struct mtp_first_failure failure = {0};
         mtp_keep_first_failure(&failure, mtp_aliases_unmap(pool, &aliases));
         mtp_keep_first_failure(&failure, mtp_store_release_all(&pool->store));
-        status = mtp_conclude(pool, "mtpool_destroy", mtp_recall_failure(&failure));
+        status = mtp_set_last_error(pool, "mtpool_destroy", mtp_recall_failure(&failure));
         if (pool->close_place)
             pool->close_place(pool->store.context);
     }
@@ -278,15 +278,15 @@ mtpool_status mtpool_destroy(mtpool *pool)
                         "destroy those first",
                         __func__, pool->name);
     MTP_POSTPONE_CANCELLATION();
-    if (!pool->has_device || pool->is_forked_away)
+    if (!pool->has_device || pool->is_lost_to_fork)
         return take_apart(pool);
 
     struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
     bool synchronizes = mtp_release_waits_for_device(pool);
     if (synchronizes && !mtp_gate_try_enter(gate))
-        return mtp_conclude(pool, __func__, mtp_refuse_during_capture());
+        return mtp_set_last_error(pool, __func__, mtp_refuse_during_capture());
     mtpool_status status =
-        mtp_conclude(pool, __func__, mtp_lanes_wait_for_device(&pool->lanes, MTP_NEVER));
+        mtp_set_last_error(pool, __func__, mtp_queues_wait_for_device(&pool->queues, MTP_NEVER));
     if (status == MTPOOL_OK)
         status = take_apart(pool);
     if (synchronizes)

@@ -30,10 +30,10 @@ static mtpool_status create_graph(mtpool *parent, mtpool_graph_pool **created)
         mtp_meta_free(&parent->meta, graph, sizeof *graph);
         return status;
     }
-    graph->lanes = &parent->lanes;
+    graph->queues = &parent->queues;
     graph->private_map = &graph->private_pool->store.map;
     mtp_graph_start(graph);
-    mtp_roster_add(&parent->lanes.graphs, &graph->link);
+    mtp_append_list_add(&parent->queues.graphs, &graph->link);
     *created = graph;
     return MTPOOL_OK;
 }
@@ -48,18 +48,18 @@ mtpool_graph_pool *mtpool_graph_pool_create(mtpool *pool)
         return NULL;
     }
     pthread_mutex_lock(&pool->control);
-    mtpool_graph_pool *graph = mtp_graph_reuse(&pool->lanes);
-    mtp_unlock_and_conclude(pool, __func__, graph ? MTPOOL_OK : create_graph(pool, &graph));
+    mtpool_graph_pool *graph = mtp_graph_reuse(&pool->queues);
+    mtp_unlock_and_set_last_error(pool, __func__, graph ? MTPOOL_OK : create_graph(pool, &graph));
     return graph;
 }
 
-static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *graph)
+static mtpool_status begin_capture(struct mtp_queue *queue, mtpool_graph_pool *graph)
 {
     if (!graph)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool is NULL");
-    if (graph->lanes != lane->lanes)
+    if (graph->queues != queue->queues)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool belongs to another pool");
-    if (load_relaxed(&lane->capture))
+    if (load_relaxed(&queue->capture))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is already capturing");
     mtpool_status status = check_graph(graph);
     if (status != MTPOOL_OK)
@@ -67,54 +67,55 @@ static mtpool_status begin_capture(struct mtp_lane *lane, mtpool_graph_pool *gra
 
     /* Once the gate is closed, nobody may synchronize or fence a device's default stream. So this
      * is the last chance to bring back the blocks that wait for either. */
-    if (mtp_option(mtp_pool_of(lane), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
-        mtp_lanes_backlog_is_due(&lane->lanes->plain))
-        mtp_lanes_wait_for_device(lane->lanes, MTP_NEVER);
-    mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    lane->gates_closed = mtp_store_reach(lane->lanes->store);
-    mtp_capture_gates_close(lane->gates_closed);
-    struct mtp_poll_result poll = {.error = mtp_stream_close_caches(lane)};
+    if (mtp_option(mtp_pool_of(queue), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
+        mtp_queues_backlog_is_due(&queue->queues->plain))
+        mtp_queues_wait_for_device(queue->queues, MTP_NEVER);
+    mtp_queues_advance(queue->queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
+    queue->gates_closed = mtp_store_reach(queue->queues->store);
+    mtp_capture_gates_close(queue->gates_closed);
+    struct mtp_poll_result poll = {.error = mtp_stream_close_caches(queue)};
     if (poll.error == MTPOOL_OK)
-        mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_NEVER, &poll);
+        mtp_queue_advance(queue, MTP_CLOSE_AND_COLLECT, MTP_NEVER, &poll);
     if (poll.error == MTPOOL_OK) {
         /* Blocks of this graph pool that were freed since its last capture may be idle by now. */
-        mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-        if (mtp_graph_begin_capture(graph, lane))
+        mtp_queues_advance(queue->queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
+        if (mtp_graph_begin_capture(graph, queue))
             return MTPOOL_OK;
         poll.error = MTPOOL_OUT_OF_MEMORY;
     }
-    mtp_stream_allow_caches(lane);
-    mtp_capture_gates_open(lane->gates_closed);
+    mtp_stream_allow_caches(queue);
+    mtp_capture_gates_open(queue->gates_closed);
     return poll.error;
 }
 
 mtpool_status mtpool_capture_begin(mtpool_stream *stream, mtpool_graph_pool *graph_pool)
 {
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = mtp_lock_for_stream(lane, __func__);
+    struct mtp_queue *queue = mtp_queue_of(stream);
+    mtpool_status status = mtp_lock_for_stream(queue, __func__);
     if (status != MTPOOL_OK)
         return status;
-    return mtp_unlock_and_conclude(mtp_pool_of(lane), __func__, begin_capture(lane, graph_pool));
+    return mtp_unlock_and_set_last_error(mtp_pool_of(queue), __func__,
+                                         begin_capture(queue, graph_pool));
 }
 
 mtpool_status mtpool_capture_end(mtpool_stream *stream)
 {
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = mtp_lock_for_stream(lane, __func__);
+    struct mtp_queue *queue = mtp_queue_of(stream);
+    mtpool_status status = mtp_lock_for_stream(queue, __func__);
     if (status != MTPOOL_OK)
         return status;
-    struct mtp_capture *capture = load_relaxed(&lane->capture);
+    struct mtp_capture *capture = load_relaxed(&queue->capture);
     if (capture) {
-        mtp_graph_end_capture(lane);
-        mtp_stream_allow_caches(lane);
-        mtp_capture_gates_open(lane->gates_closed);
+        mtp_graph_end_capture(queue);
+        mtp_stream_allow_caches(queue);
+        mtp_capture_gates_open(queue->gates_closed);
         /* Fence the waiting blocks now, so that they may be ready when the next capture begins. */
-        if (!mtp_inbox_is_empty(&capture->graph->waiting_blocks))
-            mtp_lanes_advance(lane->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+        if (!mtp_mpsc_stack_is_empty(&capture->graph->waiting_blocks))
+            mtp_queues_advance(queue->queues, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream is not capturing");
     }
-    return mtp_unlock_and_conclude(mtp_pool_of(lane), __func__, status);
+    return mtp_unlock_and_set_last_error(mtp_pool_of(queue), __func__, status);
 }
 
 static mtp_device_set own_devices(const mtpool *pool)
@@ -128,9 +129,9 @@ mtpool_status mtpool_capture_gate_close(mtpool *pool)
     if (status != MTPOOL_OK)
         return status;
     pthread_mutex_lock(&pool->control);
-    pool->lanes.gate_closings++;
+    pool->queues.gate_closings++;
     mtp_capture_gates_close(own_devices(pool));
-    return mtp_unlock_and_conclude(pool, __func__, MTPOOL_OK);
+    return mtp_unlock_and_set_last_error(pool, __func__, MTPOOL_OK);
 }
 
 mtpool_status mtpool_capture_gate_open(mtpool *pool)
@@ -139,20 +140,20 @@ mtpool_status mtpool_capture_gate_open(mtpool *pool)
     if (status != MTPOOL_OK)
         return status;
     pthread_mutex_lock(&pool->control);
-    if (pool->lanes.gate_closings) {
-        pool->lanes.gate_closings--;
+    if (pool->queues.gate_closings) {
+        pool->queues.gate_closings--;
         mtp_capture_gates_open(own_devices(pool));
     } else {
         status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the pool has not closed the gate");
     }
-    return mtp_unlock_and_conclude(pool, __func__, status);
+    return mtp_unlock_and_set_last_error(pool, __func__, status);
 }
 
 mtpool_status mtpool_graph_pool_destroy(mtpool_graph_pool *graph_pool)
 {
     if (!graph_pool)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the graph pool is NULL", __func__);
-    mtpool *pool = container_of(graph_pool->lanes, mtpool, lanes);
+    mtpool *pool = container_of(graph_pool->queues, mtpool, queues);
     mtpool_status status = mtp_check_pool(pool, __func__);
     if (status != MTPOOL_OK)
         return status;
@@ -162,5 +163,5 @@ mtpool_status mtpool_graph_pool_destroy(mtpool_graph_pool *graph_pool)
         status = mtp_note_cause(MTPOOL_NOT_READY, "a capture into the graph pool is still open");
     if (status == MTPOOL_OK)
         mtp_graph_destroy(graph_pool);
-    return mtp_unlock_and_conclude(pool, __func__, status);
+    return mtp_unlock_and_set_last_error(pool, __func__, status);
 }

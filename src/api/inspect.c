@@ -1,4 +1,4 @@
-/* Questions about blocks, addresses and figures. */
+/* Questions about blocks, addresses and statistics. */
 #include "api/arguments.h"
 #include "chunk/directory.h"
 #include "profile/samples.h"
@@ -14,7 +14,8 @@ size_t mtpool_usable_size(mtpool *pool, const void *block)
     if (mtp_find_live_block(pool, block, __func__, &found) != MTPOOL_OK)
         return 0;
     size_t size = found.size - pool->store.red_zone;
-    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_resize(pool, found.address, size, found.size));
+    MTP_IF_MEMCHECK(pool->store.red_zone,
+                    mtp_memcheck_resize(pool, found.address, size, found.size));
     return size;
 }
 
@@ -23,8 +24,8 @@ static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
 {
     struct mtp_block block;
     mtp_read_lock();
-    bool found =
-        mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, &block) && mtp_block_is_live(&block);
+    bool found = mtp_queues_find_block(&pool->queues, (uintptr_t)address, &block) &&
+                 mtp_block_is_live(&block);
     mtp_race_point();
     if (found)
         *info = (mtpool_block_info){
@@ -35,7 +36,7 @@ static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
             .chunk_cookie = load_acquire(&block.chunk->cookie),
         };
     mtp_read_unlock();
-    mtp_table_tend(&pool->store.table);
+    mtp_table_reclaim_if_due(&pool->store.table);
     return found;
 }
 
@@ -84,9 +85,9 @@ mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *befo
     /* A small block goes back to its slab, where nothing merges, and a graph pool's to that. */
     *before = *after = 0;
     if (!found.slab && !mtp_graph_of_block(&found)) {
-        struct mtp_lane *lane =
-            mtp_lane_of_tag(&pool->lanes, mtp_state_tag(mtp_block_state(&found)));
-        mtp_heap_adjacent_free(mtp_heap_of(found.span), found.span, mtp_lane_claimant(lane), before,
+        struct mtp_queue *queue =
+            mtp_queue_of_tag(&pool->queues, mtp_state_tag(mtp_block_state(&found)));
+        mtp_heap_adjacent_free(mtp_heap_of(found.span), found.span, mtp_queue_owner(queue), before,
                                after);
     }
     return MTPOOL_OK;
@@ -99,7 +100,7 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
         return status;
     if (!stats)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
-    mtpool_stats figures = mtp_census_between_passes(pool);
+    mtpool_stats figures = mtp_gather_stats_between_decays(pool);
     mtp_write_struct(stats, stats_size, &figures, sizeof figures);
     return MTPOOL_OK;
 }
@@ -126,7 +127,7 @@ mtpool_status mtpool_reset_peaks(mtpool *pool)
     atomic_store(&store->peak_reserved, 0);
     atomic_raise(&store->peak_reserved, atomic_load(&store->reserved));
     mtp_flush_depots(pool); /* their blocks count as handed out */
-    mtp_gauge_reset_peak(&store->map.handed_out);
+    mtp_counter_reset_peak(&store->map.handed_out);
     mtp_samples_reset_peak(pool);
     return MTPOOL_OK;
 }

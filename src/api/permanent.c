@@ -12,12 +12,12 @@ struct entry {
     mtpool *pool;
 };
 
-static struct mtp_roster entries;
+static struct mtp_append_list entries;
 static _Atomic(mtpool *) malloc_pool;
 
 static mtpool *find(const char *place)
 {
-    for (struct mtp_link *link = mtp_roster_first(&entries); link; link = link->next) {
+    for (struct mtp_link *link = mtp_append_list_first(&entries); link; link = link->next) {
         mtpool *pool = container_of(link, struct entry, link)->pool;
         if (strcmp(pool->place, place) == 0)
             return pool;
@@ -57,7 +57,7 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
         create_from_environment(id, variable, &options, &mtp_ordinary_role, pool);
     entry->pool = *pool;
     if (status == MTPOOL_OK)
-        mtp_roster_add(&entries, &entry->link);
+        mtp_append_list_add(&entries, &entry->link);
     else
         mtp_meta_free(&mtp_process_meta, entry, sizeof *entry);
     return status;

@@ -33,7 +33,7 @@ static mtpool_status borrow(void *parent, size_t size, void **base)
         {.flags = MTP_OWN_CHUNK | MTP_SPECULATIVE},
         {.flags = MTP_SPECULATIVE, .alignment = MTP_PRIVATE_PAGE}};
     for (size_t i = 0; i < countof(choices); i++)
-        if ((*base = mtp_alloc_as_wished(parent, size, &choices[i])))
+        if ((*base = mtp_alloc_with_options(parent, size, &choices[i])))
             return MTPOOL_OK;
     return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
 }
@@ -184,7 +184,7 @@ static int stream_is_per_thread(void *context, void *native_stream)
 static int stream_is_capturing(void *context, void *native_stream)
 {
     return native_stream ? FORWARD(context, stream_is_capturing, native_stream)
-                         : mtp_lanes_see_capture(&((struct lender *)context)->parent->lanes);
+                         : mtp_queues_see_capture(&((struct lender *)context)->parent->queues);
 }
 
 static mtpool_status fence_record_device(void *context, void **fence)
@@ -271,6 +271,7 @@ mtpool *mtpool_create_private(mtpool *parent, const mtpool_source *source, void 
     struct lender lender = {parent, {.alloc = borrow, .free = repay}, source ? context : parent, 0};
     mtpool *pool = NULL;
     mtpool_status status = source ? read_source(source, &lender.source) : MTPOOL_OK;
-    mtp_conclude(parent, __func__, status == MTPOOL_OK ? create(lender, options, &pool) : status);
+    mtp_set_last_error(parent, __func__,
+                       status == MTPOOL_OK ? create(lender, options, &pool) : status);
     return pool;
 }

@@ -24,19 +24,19 @@ static void recover_pool(mtpool *pool)
     bool needs_salvage = mtp_needs_salvage(pool);
     pthread_mutex_init(&pool->configuring, NULL);
     pthread_mutex_init(&pool->control, NULL);
-    pool->lanes.gate_closings = 0; /* the child's gates are all open */
+    pool->queues.gate_closings = 0; /* the child's gates are all open */
     mtp_store_after_fork(&pool->store);
     mtp_supply_after_fork(mtp_supply_of(pool));
     if (pool->trace)
         mtp_trace_forget(pool->trace);
     if (pool->has_device) {
-        pool->is_forked_away = true;
+        pool->is_lost_to_fork = true;
         mtp_caches_close_after_fork(&pool->caches);
     }
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
         mtp_heap_after_fork(heap);
-    mtp_domain_stop_withholding(&pool->domain);
-    mtp_trade_after_fork(&pool->domain.slabs);
+    mtp_domain_end_quarantine(&pool->domain);
+    mtp_exchange_after_fork(&pool->domain.slabs);
     if (needs_salvage)
         mtp_salvage(pool);
 }

@@ -13,7 +13,7 @@ static mtpool_status check(const mtpool *pool, mtpool_write_fn *write, const cha
     mtp_notice_fork();
     if (!write)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: write is NULL", call);
-    return pool && pool->is_forked_away ? mtp_refuse_pool(pool, call) : MTPOOL_OK;
+    return pool && pool->is_lost_to_fork ? mtp_refuse_pool(pool, call) : MTPOOL_OK;
 }
 
 mtpool_status mtpool_report(mtpool *pool, mtpool_format format, mtpool_write_fn *write,

@@ -51,7 +51,7 @@ static mtpool_status export(mtpool *pool, uintptr_t address, size_t size, mtpool
     if (!count || !offset)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "count or offset is NULL");
     struct mtp_block block;
-    if (!mtp_lanes_find_block(&pool->lanes, address, &block) || !mtp_block_is_live(&block) ||
+    if (!mtp_queues_find_block(&pool->queues, address, &block) || !mtp_block_is_live(&block) ||
         !size || size > block.address + block.size - address)
         return mtp_note_cause(MTPOOL_BAD_POINTER, "%zu bytes at %p are not within a live block",
                               size, (void *)address);
@@ -82,7 +82,7 @@ mtpool_status mtpool_export(mtpool *pool, const void *address, size_t size, mtpo
         return status;
     if ((status = check_sharing(pool)) == MTPOOL_OK)
         status = export(pool, (uintptr_t)address, size, pieces, count, offset);
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }
 
 /* ---- Importing ---- */
@@ -142,7 +142,7 @@ void *mtpool_import(mtpool *pool, const mtpool_piece *pieces, size_t count)
     mtpool_status status = check_pieces(pool, pieces, count);
     if (status == MTPOOL_OK)
         status = import(&pool->store, pieces, count, &base);
-    return mtp_conclude(pool, __func__, status) == MTPOOL_OK ? base : NULL;
+    return mtp_set_last_error(pool, __func__, status) == MTPOOL_OK ? base : NULL;
 }
 
 mtpool_status mtpool_end_import(mtpool *pool, void *base, const mtpool_piece *pieces, size_t count)
@@ -151,8 +151,8 @@ mtpool_status mtpool_end_import(mtpool *pool, void *base, const mtpool_piece *pi
     if (status != MTPOOL_OK)
         return status;
     if ((status = check_pieces(pool, pieces, count)) == MTPOOL_OK && pool->has_device)
-        status = mtp_lanes_wait_for_device(&pool->lanes, MTP_NEVER);
+        status = mtp_queues_wait_for_device(&pool->queues, MTP_NEVER);
     if (status == MTPOOL_OK)
         status = unmap(&pool->store, base, total_size(pieces, count), pieces, count);
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }

@@ -3,7 +3,7 @@
 
 #include "api/arguments.h"
 #include "stream/epoch.h"
-#include "stream/ticket.h"
+#include "stream/uses.h"
 #include "supply/decay.h"
 #include "supply/graph_pool.h"
 
@@ -15,25 +15,26 @@ enum {
     PER_THREAD_STREAM = 2
 };
 
-mtpool_status mtp_lock_for_stream(struct mtp_lane *lane, const char *call)
+mtpool_status mtp_lock_for_stream(struct mtp_queue *queue, const char *call)
 {
-    mtpool_status status = mtp_check_stream(lane, call);
+    mtpool_status status = mtp_check_stream(queue, call);
     if (status == MTPOOL_OK)
-        pthread_mutex_lock(&mtp_pool_of(lane)->control);
+        pthread_mutex_lock(&mtp_pool_of(queue)->control);
     return status;
 }
 
-mtpool_status mtp_unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status)
+mtpool_status mtp_unlock_and_set_last_error(mtpool *pool, const char *call, mtpool_status status)
 {
-    mtp_decay_stir(pool);
+    mtp_decay_note_activity(pool);
     pthread_mutex_unlock(&pool->control);
-    return mtp_conclude(pool, call, status);
+    return mtp_set_last_error(pool, call, status);
 }
 
-mtpool_status mtp_stream_close_caches(struct mtp_lane *lane)
+mtpool_status mtp_stream_close_caches(struct mtp_queue *queue)
 {
-    atomic_store(&lane->cacheable, false);
-    if (mtp_caches_reclaim(&mtp_pool_of(lane)->caches, lane, MTP_ALL_CACHES, MTP_NEVER).incomplete)
+    atomic_store(&queue->cacheable, false);
+    if (mtp_caches_reclaim(&mtp_pool_of(queue)->caches, queue, MTP_ALL_CACHES, MTP_NEVER)
+            .incomplete)
         return mtp_note_cause(
             MTPOOL_UNAVAILABLE,
             "other threads have caches for the stream, and the kernel denies both "
@@ -41,82 +42,83 @@ mtpool_status mtp_stream_close_caches(struct mtp_lane *lane)
     return MTPOOL_OK;
 }
 
-void mtp_stream_allow_caches(struct mtp_lane *lane)
+void mtp_stream_allow_caches(struct mtp_queue *queue)
 {
-    atomic_store(&lane->cacheable, lane->claims.reuses);
+    atomic_store(&queue->cacheable, queue->owner.reuses);
 }
 
 /* ---- Attaching ---- */
 
 /* `thread` is 0 for a handle that means the same on all. */
-static struct mtp_lane *find_attached(struct mtp_lanes *lanes, const void *native, uint64_t thread)
+static struct mtp_queue *find_attached(struct mtp_queues *queues, const void *native,
+                                       uint64_t thread)
 {
-    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));)
-        if (lane->attachments && load_relaxed(&lane->native) == native &&
-            load_relaxed(&lane->thread) == thread && lane->is_unnamed == (thread != 0))
-            return lane;
+    for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));)
+        if (queue->attachments && load_relaxed(&queue->native) == native &&
+            load_relaxed(&queue->thread) == thread && queue->is_unnamed == (thread != 0))
+            return queue;
     return NULL;
 }
 
-/* Polls until it has one lane to use again, so that the cost stays flat. */
-static void retire_detached(struct mtp_lanes *lanes, bool is_unnamed)
+/* Polls until it has one queue to use again, so that the cost stays flat. */
+static void retire_detached(struct mtp_queues *queues, bool is_unnamed)
 {
     size_t unfenced = 0;
-    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
-        if (lane->is_unnamed != is_unnamed)
+    for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));) {
+        if (queue->is_unnamed != is_unnamed)
             continue;
-        if (atomic_load(&lane->life) == MTP_LANE_DETACHED)
-            mtp_lane_advance(lane, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE,
-                             &(struct mtp_poll_result){0});
-        if (atomic_load(&lane->life) == MTP_LANE_RETIRED)
+        if (atomic_load(&queue->life) == MTP_QUEUE_DETACHED)
+            mtp_queue_advance(queue, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE,
+                              &(struct mtp_poll_result){0});
+        if (atomic_load(&queue->life) == MTP_QUEUE_RETIRED)
             return;
-        unfenced += atomic_load(&lane->life) == MTP_LANE_DETACHED &&
-                    (!mtp_lane_can_fence(lane) || mtp_lane_keeps_blocks(lane));
+        unfenced += atomic_load(&queue->life) == MTP_QUEUE_DETACHED &&
+                    (!mtp_queue_can_fence(queue) || mtp_queue_keeps_blocks(queue));
     }
     if (unfenced >= MOST_DETACHED_UNFENCED)
-        mtp_lanes_wait_for_device(lanes, MTP_NEVER);
+        mtp_queues_wait_for_device(queues, MTP_NEVER);
 }
 
 static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
-                                  struct mtp_lane **lane)
+                                  struct mtp_queue **queue)
 {
     if (!pool->store.backend.synchronize && !pool->store.backend.fence_record_device)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "%s cannot wait for a whole device",
                               pool->place);
-    retire_detached(&pool->lanes, true);
-    mtpool_status status = mtp_lane_open(&pool->lanes, native, true, lane);
+    retire_detached(&pool->queues, true);
+    mtpool_status status = mtp_queue_open(&pool->queues, native, true, queue);
     if (status == MTPOOL_OK)
-        atomic_store(&(*lane)->thread, thread);
+        atomic_store(&(*queue)->thread, thread);
     return status;
 }
 
 /* Where streams keep their blocks, the per-thread streams of all threads pass for one stream. So a
- * thread leaves its lane attached, behind a fence, and a later thread takes it over. */
-static bool leave_for_next_thread(struct mtp_lane *lane)
+ * thread leaves its queue attached, behind a fence, and a later thread takes it over. */
+static bool leave_for_next_thread(struct mtp_queue *queue)
 {
-    struct mtp_store *store = lane->lanes->store;
-    if (!mtp_lane_keeps_blocks(lane) || !mtp_lane_is_callers_own(lane) ||
+    struct mtp_store *store = queue->queues->store;
+    if (!mtp_queue_keeps_blocks(queue) || !mtp_queue_is_callers_own(queue) ||
         !store->backend.fence_record)
         return false;
     void *fence = NULL;
-    if (MTP_STORE_CALL(store, fence_record, load_relaxed(&lane->native), &fence) != MTPOOL_OK)
+    if (MTP_STORE_CALL(store, fence_record, load_relaxed(&queue->native), &fence) != MTPOOL_OK)
         return false;
-    lane->parting_fence = fence;
-    lane->has_parting_fence = true;
-    atomic_store(&lane->thread, 0);
+    queue->parting_fence = fence;
+    queue->has_parting_fence = true;
+    atomic_store(&queue->thread, 0);
     return true;
 }
 
-static struct mtp_lane *take_over_from_earlier_thread(struct mtp_lanes *lanes, uint64_t thread)
+static struct mtp_queue *take_over_from_earlier_thread(struct mtp_queues *queues, uint64_t thread)
 {
-    for (struct mtp_lane *lane = &lanes->deferred; (lane = mtp_lane_next(lanes, lane));) {
-        if (lane->has_parting_fence &&
-            MTP_BACKEND_CALL(lanes->store, fence_query, lane->parting_fence) == MTPOOL_OK) {
-            MTP_BACKEND_CALL(lanes->store, fence_destroy, lane->parting_fence);
-            lane->has_parting_fence = false;
-            lane->attachments = 1;
-            atomic_store(&lane->thread, thread);
-            return lane;
+    for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));) {
+        if (queue->has_parting_fence &&
+            MTP_BACKEND_CALL(queues->store, fence_query, queue->parting_fence) == MTPOOL_OK) {
+            MTP_BACKEND_CALL(queues->store, fence_destroy, queue->parting_fence);
+            queue->has_parting_fence = false;
+            queue->attachments = 1;
+            atomic_store(&queue->thread, thread);
+            return queue;
         }
     }
     return NULL;
@@ -133,7 +135,7 @@ static mtpool_status check_native(struct mtp_store *store, void *native)
     return store->backend.stream_check ? MTP_STORE_CALL(store, stream_check, native) : MTPOOL_OK;
 }
 
-static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
+static mtpool_status attach(mtpool *pool, void *native, struct mtp_queue **queue)
 {
     struct mtp_store *store = &pool->store;
     if (!pool->has_device)
@@ -141,47 +143,47 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_lane **lane)
                               "%s has no streams: its back end has neither fences nor synchronize",
                               pool->place);
     uint64_t thread = is_per_thread(store, native) ? mtp_thread_serial() : 0;
-    if ((*lane = find_attached(&pool->lanes, native, thread))) {
-        (*lane)->attachments++;
+    if ((*queue = find_attached(&pool->queues, native, thread))) {
+        (*queue)->attachments++;
         return MTPOOL_OK;
     }
-    /* Other threads fence a lane too, and have no way to name this thread's stream. */
+    /* Other threads fence a queue too, and have no way to name this thread's stream. */
     if (thread)
-        return (*lane = take_over_from_earlier_thread(&pool->lanes, thread))
+        return (*queue = take_over_from_earlier_thread(&pool->queues, thread))
                    ? MTPOOL_OK
-                   : open_unnamed(pool, native, thread, lane);
+                   : open_unnamed(pool, native, thread, queue);
     mtpool_status status = check_native(store, native);
     if (status != MTPOOL_OK)
         return status;
-    retire_detached(&pool->lanes, false);
-    status = mtp_lane_open(&pool->lanes, native, false, lane);
+    retire_detached(&pool->queues, false);
+    status = mtp_queue_open(&pool->queues, native, false, queue);
     /* Where streams keep their blocks, no thread fences the work of another. */
     if (status == MTPOOL_OK && (uintptr_t)native <= LEGACY_STREAM && store->devices &&
-        store->devices->note_context && !mtp_lane_keeps_blocks(*lane))
-        atomic_store(&(*lane)->watches_context, true);
+        store->devices->note_context && !mtp_queue_keeps_blocks(*queue))
+        atomic_store(&(*queue)->tracks_context, true);
     return status;
 }
 
-static mtpool_status attach_weak(mtpool *pool, void *native, struct mtp_lane **lane)
+static mtpool_status attach_weak(mtpool *pool, void *native, struct mtp_queue **queue)
 {
     if (is_per_thread(&pool->store, native))
-        return open_unnamed(pool, native, 0, lane);
+        return open_unnamed(pool, native, 0, queue);
     mtpool_status status = check_native(&pool->store, native);
     if (status == MTPOOL_OK)
-        status = open_unnamed(pool, native, 0, lane);
+        status = open_unnamed(pool, native, 0, queue);
     if (status == MTPOOL_OK)
-        atomic_store(&(*lane)->is_weak, pool->store.backend.fence_record != NULL);
+        atomic_store(&(*queue)->is_weak, pool->store.backend.fence_record != NULL);
     return status;
 }
 
 mtpool_stream *mtpool_stream_attach(mtpool *pool, void *native_stream)
 {
-    struct mtp_lane *lane = NULL;
+    struct mtp_queue *queue = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        mtp_unlock_and_conclude(pool, __func__, attach(pool, native_stream, &lane));
+        mtp_unlock_and_set_last_error(pool, __func__, attach(pool, native_stream, &queue));
     }
-    return (mtpool_stream *)lane;
+    return (mtpool_stream *)queue;
 }
 
 mtpool_stream *mtpool_stream_attach_per_thread(mtpool *pool, void *native_stream)
@@ -198,73 +200,74 @@ mtpool_stream *mtpool_stream_attach_per_thread(mtpool *pool, void *native_stream
 
 mtpool_stream *mtpool_stream_attach_weak(mtpool *pool, void *native_stream)
 {
-    struct mtp_lane *lane = NULL;
+    struct mtp_queue *queue = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        mtp_unlock_and_conclude(pool, __func__, attach_weak(pool, native_stream, &lane));
+        mtp_unlock_and_set_last_error(pool, __func__, attach_weak(pool, native_stream, &queue));
     }
-    return (mtpool_stream *)lane;
+    return (mtpool_stream *)queue;
 }
 
 mtpool_stream *mtpool_stream_attach_unnamed(mtpool *pool)
 {
-    struct mtp_lane *lane = NULL;
+    struct mtp_queue *queue = NULL;
     if (mtp_check_pool(pool, __func__) == MTPOOL_OK) {
         pthread_mutex_lock(&pool->control);
-        mtp_unlock_and_conclude(pool, __func__, open_unnamed(pool, NULL, 0, &lane));
+        mtp_unlock_and_set_last_error(pool, __func__, open_unnamed(pool, NULL, 0, &queue));
     }
-    return (mtpool_stream *)lane;
+    return (mtpool_stream *)queue;
 }
 
-static mtpool_status detach(struct mtp_lane *lane)
+static mtpool_status detach(struct mtp_queue *queue)
 {
-    if (!lane->attachments)
+    if (!queue->attachments)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the stream has been detached");
-    if (lane->attachments == 1) {
-        if (load_relaxed(&lane->capture))
+    if (queue->attachments == 1) {
+        if (load_relaxed(&queue->capture))
             return mtp_note_cause(MTPOOL_NOT_READY,
                                   "the stream is capturing; call mtpool_capture_end first");
-        if (leave_for_next_thread(lane)) {
-            lane->attachments = 0;
+        if (leave_for_next_thread(queue)) {
+            queue->attachments = 0;
             return MTPOOL_OK;
         }
-        mtpool_status status = mtp_stream_close_caches(lane);
+        mtpool_status status = mtp_stream_close_caches(queue);
         if (status == MTPOOL_OK)
-            status = mtp_lane_detach(lane);
+            status = mtp_queue_detach(queue);
         if (status != MTPOOL_OK) {
-            mtp_stream_allow_caches(lane);
+            mtp_stream_allow_caches(queue);
             return status;
         }
     }
-    lane->attachments--;
+    queue->attachments--;
     return MTPOOL_OK;
 }
 
 mtpool_status mtpool_stream_detach(mtpool_stream *stream)
 {
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = mtp_lock_for_stream(lane, __func__);
-    return status == MTPOOL_OK ? mtp_unlock_and_conclude(mtp_pool_of(lane), __func__, detach(lane))
-                               : status;
+    struct mtp_queue *queue = mtp_queue_of(stream);
+    mtpool_status status = mtp_lock_for_stream(queue, __func__);
+    return status == MTPOOL_OK
+               ? mtp_unlock_and_set_last_error(mtp_pool_of(queue), __func__, detach(queue))
+               : status;
 }
 
 mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
 {
-    struct mtp_lane *lane = mtp_lane_of(stream);
-    mtpool_status status = mtp_check_stream(lane, __func__);
+    struct mtp_queue *queue = mtp_queue_of(stream);
+    mtpool_status status = mtp_check_stream(queue, __func__);
     if (status != MTPOOL_OK)
         return status;
-    mtpool *pool = mtp_pool_of(lane);
+    mtpool *pool = mtp_pool_of(queue);
     struct mtp_block block;
-    if (!mtp_lanes_find_block(&pool->lanes, (uintptr_t)address, &block) ||
+    if (!mtp_queues_find_block(&pool->queues, (uintptr_t)address, &block) ||
         !mtp_block_is_live(&block))
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
-    mtp_lane_note_context(lane);
+    mtp_queue_note_context(queue);
     /* Another thread may have freed what this one recorded earlier, and could not fence it. */
-    if (!mtp_inbox_is_empty(&lane->waiters) && mtp_lane_is_callers_own(lane))
-        mtp_lane_fence_waiters(lane);
-    bool is_recorded = mtp_graph_of_block(&block) ? mtp_graph_record_use(lane, block.span)
-                                                  : mtp_ticket_add_use(lane, &block);
-    return mtp_conclude(pool, __func__, is_recorded ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
+    if (!mtp_mpsc_stack_is_empty(&queue->waiters) && mtp_queue_is_callers_own(queue))
+        mtp_queue_fence_waiters(queue);
+    bool is_recorded = mtp_graph_of_block(&block) ? mtp_graph_record_use(queue, block.span)
+                                                  : mtp_uses_add(queue, &block);
+    return mtp_set_last_error(pool, __func__, is_recorded ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY);
 }

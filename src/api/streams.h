@@ -5,12 +5,12 @@
 #include "pool/pool.h"
 
 /* Checks a stream and, if it is valid, takes the control lock of its pool. */
-mtpool_status mtp_lock_for_stream(struct mtp_lane *lane, const char *call);
+mtpool_status mtp_lock_for_stream(struct mtp_queue *queue, const char *call);
 /* Releases the control lock, and makes a failure the thread's last error. */
-mtpool_status mtp_unlock_and_conclude(mtpool *pool, const char *call, mtpool_status status);
+mtpool_status mtp_unlock_and_set_last_error(mtpool *pool, const char *call, mtpool_status status);
 
-/* Stops every thread from caching blocks for a stream, and moves what they have to its lane. */
-mtpool_status mtp_stream_close_caches(struct mtp_lane *lane);
-void mtp_stream_allow_caches(struct mtp_lane *lane);
+/* Stops every thread from caching blocks for a stream, and moves what they have to its queue. */
+mtpool_status mtp_stream_close_caches(struct mtp_queue *queue);
+void mtp_stream_allow_caches(struct mtp_queue *queue);
 
 #endif

@@ -25,14 +25,14 @@ static struct mtp_hold begin(struct mtp_space *space, uint64_t word)
 }
 
 /* Makes a space of the facts that have just been copied, unless the word moves on meanwhile. */
-static bool index_facts(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
+static bool index_extents(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
 {
     void *const *spares = mtp_copy_of(mtp_arena_space(arena, word))->spares;
     for (size_t i = 0; i < mtp_spares_in(word); i++)
         MTP_PUBLISH(mtp_copy_of(space)->spares[i], MTP_OBSERVE(spares[i]));
     mtp_race_point();
     for (size_t slot = 0;; slot++) {
-        if (slot % MTP_SLOTS_A_LOOK_AT_THE_WORD == 0 && load_acquire(&arena->word) != word) {
+        if (slot % MTP_SLOTS_COPIED_PER_CHECK == 0 && load_acquire(&arena->word) != word) {
             mtp_arena_retire(space);
             return false;
         }
@@ -51,15 +51,15 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
     struct mtp_space *space = mtp_arena_take_copy(arena, old->capacity << may_be_full);
     if (!space)
         return NULL;
-    mtp_space_copy_facts(space, old, word);
-    return index_facts(arena, space, word) ? space : NULL;
+    mtp_space_copy_extents(space, old, word);
+    return index_extents(arena, space, word) ? space : NULL;
 }
 
 /* The holder robs itself, of an operation that has not begun. */
 static void move_to(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
                     uint64_t word)
 {
-    mtp_commit(arena, begin(space, word));
+    mtp_end_hold(arena, begin(space, word));
     mtp_arena_discard_copy(old);
 }
 
@@ -71,7 +71,7 @@ static uint64_t nanoseconds(void)
 }
 
 /* A long wait lets other threads run, and the holder may be among them. */
-static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t patience, bool is_long)
+static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t timeout, bool is_long)
 {
     uint64_t deadline = 0;
     for (unsigned round = 0; load_relaxed(&arena->word) == word;) {
@@ -79,7 +79,7 @@ static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t patien
         uint64_t now = nanoseconds();
         if (deadline && now >= deadline)
             return true;
-        deadline = deadline ? deadline : now + patience;
+        deadline = deadline ? deadline : now + timeout;
         round = is_long ? round : 0;
     }
     return false;
@@ -95,30 +95,30 @@ enum verdict {
  * for each that is at work already. A large steal outlasts a time slice, so there the thief sleeps
  * until a holder that was merely preempted would have had its turn. */
 static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
-                                    enum mtp_insistence insistence)
+                                    enum mtp_steal_policy steal_policy)
 {
     size_t slots = MTP_OBSERVE(mtp_arena_space(arena, word)->slots_used);
     bool is_costly = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
-    if (is_costly && insistence == MTP_UNLESS_COSTLY) {
+    if (is_costly && steal_policy == MTP_STEAL_IF_CHEAP) {
         if (load_relaxed(&arena->stalled_word) != word &&
-            !stands_still(arena, word, MTP_PATIENCE_WITH_A_HOLDER, false))
+            !stands_still(arena, word, MTP_STEAL_TIMEOUT, false))
             return LOOK_AGAIN;
         store_relaxed(&arena->stalled_word, word);
         return GIVE_UP;
     }
     uint64_t thieves = load_relaxed(&arena->thieves);
-    uint64_t patience = MTP_PATIENCE_WITH_A_HOLDER + (1 + thieves) * slots * MTP_PATIENCE_A_SLOT;
+    uint64_t timeout = MTP_STEAL_TIMEOUT + (1 + thieves) * slots * MTP_STEAL_TIMEOUT_PER_SLOT;
     if (!is_costly)
-        return stands_still(arena, word, patience, thieves > 1) ? STEAL : LOOK_AGAIN;
+        return stands_still(arena, word, timeout, thieves > 1) ? STEAL : LOOK_AGAIN;
     add_relaxed(&arena->sleepers, 1);
-    bool has_stalled = stands_still(arena, word, patience + MTP_PATIENCE_IN_A_LARGE_ARENA, true);
+    bool has_stalled = stands_still(arena, word, timeout + MTP_LARGE_ARENA_STEAL_TIMEOUT, true);
     sub_relaxed(&arena->sleepers, 1);
     return has_stalled ? STEAL : LOOK_AGAIN;
 }
 
 /* NULL if it gives up. */
 static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
-                                 enum mtp_insistence insistence)
+                                 enum mtp_steal_policy steal_policy)
 {
     for (unsigned round = 0;;) {
         uint64_t seen = load_acquire(&arena->word);
@@ -128,7 +128,7 @@ static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
                 return mtp_arena_space(arena, *word);
             continue;
         }
-        enum verdict verdict = wait_for_holder(arena, seen, insistence);
+        enum verdict verdict = wait_for_holder(arena, seen, steal_policy);
         if (verdict == GIVE_UP)
             return NULL;
         if (verdict == LOOK_AGAIN)
@@ -139,7 +139,7 @@ static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
         if (space)
             return space;
         if (load_relaxed(&arena->word) == seen) { /* there is no metadata for a copy */
-            if (insistence == MTP_UNLESS_COSTLY)
+            if (steal_policy == MTP_STEAL_IF_CHEAP)
                 return NULL;
             mtp_os_back_off(&round);
         }
@@ -147,12 +147,12 @@ static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
 }
 
 struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space, uint64_t word,
-                                enum mtp_insistence insistence)
+                                enum mtp_steal_policy steal_policy)
 {
     if (!space)
         mtp_home_note_collision(arena, word / MTP_WORD_COMMIT);
     for (;; space = NULL) {
-        if (!space && !(space = acquire(arena, &word, insistence))) {
+        if (!space && !(space = acquire(arena, &word, steal_policy))) {
             mtp_holds_given_up++;
             return (struct mtp_hold){0};
         }
@@ -177,18 +177,18 @@ bool mtp_arena_shrink(struct mtp_arena *arena)
 {
     if (mtp_arena_peek(arena)->capacity == MTP_FEWEST_SLOTS)
         return false;
-    struct mtp_hold hold = mtp_hold(arena, MTP_UNLESS_COSTLY);
+    struct mtp_hold hold = mtp_hold(arena, MTP_STEAL_IF_CHEAP);
     if (!hold.space)
         return false;
     size_t capacity = capacity_for(hold.space);
     struct mtp_space *smaller =
         capacity <= hold.space->capacity / 4 ? mtp_arena_take_copy(arena, capacity) : NULL;
     if (smaller)
-        mtp_space_pack_facts(smaller, hold.space);
-    if (smaller && index_facts(arena, smaller, hold.word))
+        mtp_space_pack_extents(smaller, hold.space);
+    if (smaller && index_extents(arena, smaller, hold.word))
         move_to(arena, hold.space, smaller, hold.word);
     else
-        mtp_commit(arena, hold);
+        mtp_end_hold(arena, hold);
     return smaller != NULL;
 }
 
@@ -196,7 +196,7 @@ size_t mtp_arena_free_bytes(struct mtp_arena *arena)
 {
     const struct mtp_space *space = mtp_arena_peek(arena);
     size_t bytes = 0;
-    for (unsigned kind = MTP_HOLE; kind < MTP_VACANCY; kind++)
+    for (unsigned kind = MTP_HOLE; kind < MTP_DECOMMITTED_EXTENT; kind++)
         bytes += MTP_OBSERVE(space->bytes[kind]);
     return bytes;
 }
@@ -213,7 +213,8 @@ bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
 }
 
 /* Nobody else is left, so a vanished holder's operation is undone in place, which needs no
- * metadata. The indexes of claims that it had are lost, and so are the copies that thieves had. */
+ * metadata. The indexes of pending extents that it had are lost, and so are the copies that thieves
+ * had. */
 void mtp_arena_after_fork(struct mtp_arena *arena)
 {
     uint64_t word = load_relaxed(&arena->word);
@@ -224,10 +225,10 @@ void mtp_arena_after_fork(struct mtp_arena *arena)
         store_relaxed(&arena->is_in_use[number], number == mtp_copy_of(space)->number);
     if (!(word & MTP_HELD))
         return;
-    mtp_space_copy_facts(space, space, word);
+    mtp_space_copy_extents(space, space, word);
     size_t used = space->slots_used;
     mtp_space_clear(space);
     space->slots_used = used;
-    index_facts(arena, space, word);
-    mtp_commit(arena, begin(space, word));
+    index_extents(arena, space, word);
+    mtp_end_hold(arena, begin(space, word));
 }

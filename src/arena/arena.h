@@ -25,9 +25,9 @@
  *
  *     struct mtp_hold hold;
  *     do {
- *         hold = mtp_hold(arena, MTP_INSIST);
+ *         hold = mtp_hold(arena, MTP_ALWAYS_STEAL);
  *         result = operate(hold.space);
- *     } while (!mtp_commit(arena, hold));                                                       */
+ *     } while (!mtp_end_hold(arena, hold)); */
 #ifndef MTP_ARENA_ARENA_H
 #define MTP_ARENA_ARENA_H
 
@@ -72,7 +72,7 @@ struct mtp_arena {
     _Atomic bool is_in_use[MTP_MOST_COPIES];
     _Atomic(struct mtp_copy *) resident_copy;          /* unused, but with its pages */
     struct mtp_stack unused_copies[MTP_CAPACITY_BITS]; /* by the logarithm of their capacity */
-    struct mtp_inbox leftovers;                        /* heap/give.c's */
+    struct mtp_mpsc_stack delayed_frees;               /* heap/give.c's */
     /* heap/lending.c's. */
     _Atomic size_t loans;  /* spans that its threads have taken from other arenas */
     _Atomic bool has_lent; /* it lost a stretch of addresses, and has not grown since */
@@ -82,9 +82,9 @@ struct mtp_arena {
 bool mtp_arena_init(struct mtp_arena *arena);
 
 /* A steal takes time for each extent. */
-enum mtp_insistence {
-    MTP_UNLESS_COSTLY, /* the hold has no space if the holder has stalled in a large arena */
-    MTP_INSIST
+enum mtp_steal_policy {
+    MTP_STEAL_IF_CHEAP, /* the hold has no space if the holder has stalled in a large arena */
+    MTP_ALWAYS_STEAL
 };
 
 /* By the calling thread; it wraps around. */
@@ -108,7 +108,7 @@ static inline struct mtp_space *mtp_arena_space(struct mtp_arena *arena, uint64_
 
 /* `space` is that of a hold on this word which has no room, or NULL. */
 struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space, uint64_t word,
-                                enum mtp_insistence insistence);
+                                enum mtp_steal_policy steal_policy);
 
 /* An empty copy, or NULL for lack of metadata or of a number. */
 struct mtp_space *mtp_arena_take_copy(struct mtp_arena *arena, size_t capacity);
@@ -118,22 +118,23 @@ void mtp_arena_retire(struct mtp_space *space);
 void mtp_arena_discard_copy(struct mtp_space *space);
 
 /* The space has room for another extent, unless there is no metadata for that. */
-MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena, enum mtp_insistence insistence)
+MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena,
+                                           enum mtp_steal_policy steal_policy)
 {
     uint64_t open = load_acquire(&arena->word) & ~(uint64_t)MTP_HELD;
     uint64_t word = open | MTP_HELD;
     struct mtp_space *space = mtp_arena_space(arena, word); /* later, it would wait for the swap */
     if (unlikely(!compare_swap(&arena->word, &open, word)))
-        return mtp_hold_slowly(arena, NULL, word, insistence);
+        return mtp_hold_slowly(arena, NULL, word, steal_policy);
     if (unlikely(!mtp_space_has_room(space)))
-        return mtp_hold_slowly(arena, space, word, insistence);
+        return mtp_hold_slowly(arena, space, word, steal_policy);
     mtp_space_begin_operation(space, word);
     mtp_race_point();
     return (struct mtp_hold){space, word, word - MTP_HELD + MTP_WORD_COMMIT};
 }
 
 /* False if another thread has committed instead, and nothing that the operation did counts. */
-MTP_ALWAYS_INLINE bool mtp_commit(struct mtp_arena *arena, struct mtp_hold hold)
+MTP_ALWAYS_INLINE bool mtp_end_hold(struct mtp_arena *arena, struct mtp_hold hold)
 {
     uint64_t word = hold.word;
     if (likely(compare_swap(&arena->word, &word, hold.next_word)))
@@ -173,13 +174,13 @@ MTP_ALWAYS_INLINE bool mtp_hold_push_spare(struct mtp_hold *hold, void *spare)
 
 /* ---- Without a hold ---- */
 
-/* Its published figures are hints, as of a moment ago. */
+/* Its published statistics are hints, as of a moment ago. */
 static inline const struct mtp_space *mtp_arena_peek(struct mtp_arena *arena)
 {
     return mtp_arena_space(arena, load_acquire(&arena->word));
 }
 
-/* Of all its extents but the vacancies. */
+/* Of all its extents but the decommitted extents. */
 size_t mtp_arena_free_bytes(struct mtp_arena *arena);
 
 static inline size_t mtp_arena_slots_used(struct mtp_arena *arena)

@@ -7,11 +7,11 @@
 
 enum mtp_extent_kind {
     MTP_NO_EXTENT,
-    MTP_HOLE,    /* free for anyone */
-    MTP_CLAIM,   /* free for its claimant alone, until its epoch is done */
-    MTP_PARKED,  /* a claim that not even its claimant may take */
-    MTP_SPENT,   /* a direct chunk whose block has been freed */
-    MTP_VACANCY, /* whole granules with no memory behind them; no other extent has any */
+    MTP_HOLE,               /* free for anyone */
+    MTP_PENDING,            /* free for its owner alone, until its epoch is done */
+    MTP_PENDING_FOR_ALL,    /* a pending extent that not even its owner may take */
+    MTP_FREED_DIRECT,       /* a direct chunk whose block has been freed */
+    MTP_DECOMMITTED_EXTENT, /* whole granules with no memory behind them; no other extent has any */
     MTP_EXTENT_KINDS
 };
 
@@ -25,7 +25,7 @@ union mtp_extent_status {
         uint8_t kind;
         uint8_t chunk_use;
         uint16_t chunk_edges; /* a bit for each side on which its chunk ends too */
-        uint32_t epoch;       /* of a claim; in a hole, whether decay has seen it */
+        uint32_t epoch;       /* of a pending extent; in a hole, whether decay has seen it */
     };
     uint64_t word;
 };
@@ -42,67 +42,69 @@ static inline union mtp_extent_status mtp_extent_status(uint64_t kind, uint64_t 
 
 /* All that is true of an extent. An arena only compares the two pointers: a holder that has been
  * robbed goes on with stale facts, whose chunks may be gone. */
-struct mtp_fact {
+struct mtp_extent_data {
     uintptr_t edge[2];
     union mtp_extent_status status;
     struct mtp_chunk *chunk;
-    struct mtp_claimant *claimant; /* of a claim; of a vacancy, its chunk's `grown_by` */
+    struct mtp_owner
+        *owner; /* of a pending extent; of a decommitted extent, its chunk's `grown_by` */
 };
 
 /* Everything but the fact can be worked out again from the facts of all extents. */
 struct mtp_extent {
-    struct mtp_fact fact;
+    struct mtp_extent_data data;
     size_t key; /* in its index: the largest block that it offers */
     struct mtp_extent *child[2];
 
     struct mtp_index *index;         /* NULL if no request may take it */
     struct mtp_extent *neighbour[2]; /* NULL where a block or the chunk's edge is */
     struct mtp_extent *same_hash[2]; /* the next in the table of each edge */
-    struct mtp_extent *next;         /* among claims, or among unused slots */
-    struct mtp_extent **link;        /* that leads to it among claims */
+    struct mtp_extent *next;         /* among pending extents, or among unused slots */
+    struct mtp_extent **link;        /* that leads to it among pending extents */
     uint32_t bin;                    /* in its index */
     bool is_returnable;
 } MTP_OWN_LINE;
 
-static inline struct mtp_range mtp_fact_range(const struct mtp_fact *fact)
+static inline struct mtp_range mtp_extent_data_range(const struct mtp_extent_data *data)
 {
-    return (struct mtp_range){fact->edge[MTP_LOW], fact->edge[MTP_HIGH]};
+    return (struct mtp_range){data->edge[MTP_LOW], data->edge[MTP_HIGH]};
 }
 
-static inline size_t mtp_fact_size(const struct mtp_fact *fact)
+static inline size_t mtp_extent_data_size(const struct mtp_extent_data *data)
 {
-    return fact->edge[MTP_HIGH] - fact->edge[MTP_LOW];
+    return data->edge[MTP_HIGH] - data->edge[MTP_LOW];
 }
 
-static inline bool mtp_fact_is_claimed(const struct mtp_fact *fact)
+static inline bool mtp_extent_data_is_pending(const struct mtp_extent_data *data)
 {
-    return fact->status.kind == MTP_CLAIM || fact->status.kind == MTP_PARKED;
+    return data->status.kind == MTP_PENDING || data->status.kind == MTP_PENDING_FOR_ALL;
 }
 
-static inline bool mtp_fact_ends_chunk(const struct mtp_fact *fact, enum mtp_side side)
+static inline bool mtp_extent_data_ends_chunk(const struct mtp_extent_data *data,
+                                              enum mtp_side side)
 {
-    return fact->status.chunk_edges >> side & 1;
+    return data->status.chunk_edges >> side & 1;
 }
 
-static inline bool mtp_fact_is_whole_chunk(const struct mtp_fact *fact)
+static inline bool mtp_extent_data_is_whole_chunk(const struct mtp_extent_data *data)
 {
-    return fact->status.chunk_edges == (1 << MTP_LOW | 1 << MTP_HIGH);
+    return data->status.chunk_edges == (1 << MTP_LOW | 1 << MTP_HIGH);
 }
 
 static inline uintptr_t mtp_extent_start(const struct mtp_extent *extent)
 {
-    return extent->fact.edge[MTP_LOW];
+    return extent->data.edge[MTP_LOW];
 }
 
 static inline uintptr_t mtp_extent_end(const struct mtp_extent *extent)
 {
-    return extent->fact.edge[MTP_HIGH];
+    return extent->data.edge[MTP_HIGH];
 }
 
 /* `extent` may be NULL. */
 static inline bool mtp_extent_is(const struct mtp_extent *extent, enum mtp_extent_kind kind)
 {
-    return extent && extent->fact.status.kind == kind;
+    return extent && extent->data.status.kind == kind;
 }
 
 #endif

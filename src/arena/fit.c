@@ -15,7 +15,7 @@ static bool place(struct mtp_extent *first, struct mtp_range room, const struct 
     return true;
 }
 
-/* To a claimant, its claims and the holes beside them are one run. */
+/* To an owner, its pending extents and the holes beside them are one run. */
 struct mtp_extent *mtp_end_of_run(struct mtp_extent *extent, enum mtp_side side,
                                   const struct mtp_shape *shape)
 {
@@ -36,38 +36,38 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
                                   const struct mtp_shape *shape)
 {
     unsigned misfits = 0;
-    struct mtp_extent *frontier = NULL;
+    struct mtp_extent *wilderness = NULL;
     for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
         if (offer_fits(extent, shape)) {
-            if (!mtp_extent_is_frontier(extent))
+            if (!mtp_extent_is_wilderness(extent))
                 return extent;
-            if (frontier)
+            if (wilderness)
                 break;
-            frontier = extent;
+            wilderness = extent;
         } else if (misfits++ >= MTP_MISFITS_TO_TRY) {
             size_t surely_fits = shape->size + shape->alignment - space->settings.alignment;
-            frontier = NULL;
+            wilderness = NULL;
             extent = mtp_index_smallest(index, surely_fits);
             continue;
         }
         extent = mtp_index_next(extent);
     }
-    return frontier;
+    return wilderness;
 }
 
 static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
 {
     if (!a || !b)
         return a ? a : b;
-    if (mtp_extent_is_frontier(a) != mtp_extent_is_frontier(b))
-        return mtp_extent_is_frontier(a) ? b : a;
+    if (mtp_extent_is_wilderness(a) != mtp_extent_is_wilderness(b))
+        return mtp_extent_is_wilderness(a) ? b : a;
     return mtp_extent_precedes(b, a->key, mtp_extent_start(a)) ? b : a;
 }
 
 static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, struct mtp_site *site)
 {
     struct mtp_extent *best =
-        better_of(best_in(space, mtp_space_claims_index(space, shape->claimant), shape),
+        better_of(best_in(space, mtp_space_pending_index(space, shape->owner), shape),
                   best_in(space, &space->holes, shape));
     if (!best)
         return false;
@@ -79,22 +79,23 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
 
 /* ---- Further efforts ---- */
 
-/* A request may also take a run of its stream's claims and the holes between them. Runs with large
- * claims are the likeliest to fit. Each run is tried only once, from its first claim. */
-static bool fit_run(const struct mtp_index *claims, const struct mtp_shape *shape,
+/* A request may also take a run of its stream's pending extents and the holes between them. Runs
+ * with large pending extents are the likeliest to fit. Each run is tried only once, from its first
+ * pending extent. */
+static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_shape *shape,
                     struct mtp_site *site)
 {
     size_t best_size = SIZE_MAX;
     size_t tries = MTP_TRIES_BEFORE_FAILING;
-    for (struct mtp_extent *claim = mtp_index_largest(claims); claim && tries--;
-         claim = mtp_index_previous(claim)) {
-        struct mtp_extent *lower = claim->neighbour[MTP_LOW];
-        struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : claim;
+    for (struct mtp_extent *pending = mtp_index_largest(pending_extents); pending && tries--;
+         pending = mtp_index_previous(pending)) {
+        struct mtp_extent *lower = pending->neighbour[MTP_LOW];
+        struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : pending;
         if (mtp_extent_serves(first->neighbour[MTP_LOW], shape))
             continue;
         first = mtp_end_of_run(first, MTP_LOW, shape);
         struct mtp_range run = {mtp_extent_start(first),
-                                mtp_extent_end(mtp_end_of_run(claim, MTP_HIGH, shape))};
+                                mtp_extent_end(mtp_end_of_run(pending, MTP_HIGH, shape))};
         if (mtp_range_size(run) < best_size && place(first, run, shape, site))
             best_size = mtp_range_size(run);
     }
@@ -109,12 +110,12 @@ static bool fit_by_chance(const struct mtp_index *holes, const struct mtp_shape 
 {
     struct mtp_extent *hole = mtp_index_smallest(holes, shape->size);
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && tries--; hole = mtp_index_next(hole))
-        if (place(hole, mtp_fact_range(&hole->fact), shape, site))
+        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     hole = hole ? mtp_index_largest(holes) : NULL;
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && hole->key >= shape->size && tries--;
          hole = mtp_index_previous(hole))
-        if (place(hole, mtp_fact_range(&hole->fact), shape, site))
+        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     return false;
 }
@@ -125,15 +126,15 @@ bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum
     if (fit_best(space, shape, site))
         return true;
     return effort == MTP_EXHAUSTIVE &&
-           (fit_run(mtp_space_claims_index(space, shape->claimant), shape, site) ||
+           (fit_run(mtp_space_pending_index(space, shape->owner), shape, site) ||
             fit_by_chance(&space->holes, shape, site));
 }
 
-/* ---- Sites that may be vacant ---- */
+/* ---- Sites that may be decommitted ---- */
 
-static bool may_lease(const struct mtp_extent *extent, const struct mtp_shape *shape)
+static bool may_commit(const struct mtp_extent *extent, const struct mtp_shape *shape)
 {
-    return mtp_extent_serves(extent, shape) || mtp_extent_is(extent, MTP_VACANCY);
+    return mtp_extent_serves(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
 }
 
 static bool place_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
@@ -141,42 +142,44 @@ static bool place_from(struct mtp_extent *first, uintptr_t address, const struct
 {
     const struct mtp_extent *last = first;
     while (mtp_extent_end(last) < address + shape->size &&
-           may_lease(last->neighbour[MTP_HIGH], shape))
+           may_commit(last->neighbour[MTP_HIGH], shape))
         last = last->neighbour[MTP_HIGH];
     return place(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
 }
 
-static bool place_around(struct mtp_extent *vacancy, const struct mtp_shape *shape,
+static bool place_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
                          struct mtp_site *site)
 {
-    if (!vacancy)
+    if (!decommitted)
         return false;
-    struct mtp_extent *first = mtp_end_of_run(vacancy, MTP_LOW, shape);
+    struct mtp_extent *first = mtp_end_of_run(decommitted, MTP_LOW, shape);
     return place_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
 }
 
-/* Each other stream's range ends in a vacancy, so this may pass as many as there are streams. */
-static struct mtp_extent *first_for(const struct mtp_claimant *grower, struct mtp_extent *vacancy)
+/* Each other stream's range ends in a decommitted extent, so this may pass as many as there are
+ * streams. */
+static struct mtp_extent *first_for(const struct mtp_owner *grower, struct mtp_extent *decommitted)
 {
-    while (vacancy && grower && vacancy->fact.claimant != grower)
-        vacancy = mtp_index_next(vacancy);
-    return vacancy;
+    while (decommitted && grower && decommitted->data.owner != grower)
+        decommitted = mtp_index_next(decommitted);
+    return decommitted;
 }
 
-bool mtp_fit_vacant(struct mtp_space *space, const struct mtp_shape *shape,
-                    const struct mtp_claimant *grower, struct mtp_site *site)
+bool mtp_fit_decommitted(struct mtp_space *space, const struct mtp_shape *shape,
+                         const struct mtp_owner *grower, struct mtp_site *site)
 {
-    /* A block that was freed and decommitted leaves part of a granule at each end, so a vacancy
-     * that is somewhat too short may be just the place for another of its size. */
-    const struct mtp_index *index = &space->vacancies;
+    /* A block that was freed and decommitted leaves part of a granule at each end, so a decommitted
+     * extent that is somewhat too short may be just the place for another of its size. */
+    const struct mtp_index *index = &space->decommitted_extents;
     size_t granule = space->settings.granule;
-    struct mtp_extent *vacancy =
+    struct mtp_extent *decommitted =
         mtp_index_smallest(index, subtract_or_zero(shape->size, 2 * granule));
     for (unsigned misfits = 0;
-         (vacancy = first_for(grower, vacancy)) && misfits < MTP_MISFITS_TO_TRY; misfits++) {
-        if (place_around(vacancy, shape, site))
+         (decommitted = first_for(grower, decommitted)) && misfits < MTP_MISFITS_TO_TRY;
+         misfits++) {
+        if (place_around(decommitted, shape, site))
             return true;
-        vacancy = mtp_index_next(vacancy);
+        decommitted = mtp_index_next(decommitted);
     }
     size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, granule);
     return place_around(first_for(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
@@ -187,8 +190,8 @@ bool mtp_fit_vacant(struct mtp_space *space, const struct mtp_shape *shape,
 
 static bool holds(const struct mtp_extent *extent, uintptr_t address)
 {
-    return extent->fact.status.kind != MTP_NO_EXTENT &&
-           address - mtp_extent_start(extent) < mtp_fact_size(&extent->fact);
+    return extent->data.status.kind != MTP_NO_EXTENT &&
+           address - mtp_extent_start(extent) < mtp_extent_data_size(&extent->data);
 }
 
 static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t address,
@@ -211,6 +214,6 @@ bool mtp_fit_at(struct mtp_space *space, const struct mtp_shape *shape, uintptr_
                 uintptr_t next_block, struct mtp_site *site)
 {
     struct mtp_extent *extent = extent_around(space, address, next_block);
-    return may_lease(extent, shape) && address % shape->alignment == 0 &&
+    return may_commit(extent, shape) && address % shape->alignment == 0 &&
            place_from(extent, address, shape, site);
 }

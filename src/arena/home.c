@@ -14,7 +14,7 @@ void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t commits)
     uint32_t since = (uint32_t)commits - commits_at_last;
     if (load_relaxed(&arena->group) != mtp_home_group(&arena->settings) || !since)
         return;
-    collisions = since < MTP_COMMITS_TO_FORGET ? (uint8_t)(collisions + 1) : 1;
+    collisions = since < MTP_OPERATIONS_TO_FORGET_COLLISIONS ? (uint8_t)(collisions + 1) : 1;
     commits_at_last = (uint32_t)commits;
     if (collisions == MTP_COLLISIONS_TO_MOVE) {
         collisions = 0;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    VACANCY_ROW_BITS = 2,
+    DECOMMITTED_ROW_BITS = 2,
     USUAL_ROW_BITS = 6
 };
 
@@ -14,13 +14,13 @@ enum {
 
 static unsigned row_bits_for(size_t capacity)
 {
-    size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_A_ROW_BIN_BITS);
+    size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_PER_ROW_BIN_BITS);
     return (unsigned)min_size(max_size(bits, USUAL_ROW_BITS), MTP_MOST_ROW_BITS);
 }
 
 static size_t buckets_for(size_t capacity)
 {
-    return MTP_EDGE_BUCKETS_A_SLOT * capacity;
+    return MTP_EDGE_BUCKETS_PER_SLOT * capacity;
 }
 
 /* Of the tables that start as zeroes. */
@@ -28,14 +28,14 @@ static size_t lookup_size(size_t capacity)
 {
     return align_up(2 * buckets_for(capacity) * sizeof(struct mtp_extent *) + capacity / 8 +
                         mtp_index_table_size(row_bits_for(capacity)) +
-                        mtp_index_table_size(VACANCY_ROW_BITS),
+                        mtp_index_table_size(DECOMMITTED_ROW_BITS),
                     MTP_CACHE_LINE);
 }
 
 size_t mtp_space_tables_size(size_t capacity)
 {
     return MTP_CACHE_LINE + lookup_size(capacity) + capacity * sizeof(struct mtp_extent) +
-           mtp_log_capacity(capacity) * sizeof(struct mtp_saved_fact);
+           mtp_log_capacity(capacity) * sizeof(struct mtp_undo_record);
 }
 
 void mtp_space_init(struct mtp_space *space, size_t capacity,
@@ -51,7 +51,7 @@ void mtp_space_init(struct mtp_space *space, size_t capacity,
     space->returnable = (void *)(space->by_edge[MTP_HIGH] + buckets);
     char *bins = (char *)(space->returnable + capacity / 64);
     mtp_index_init(&space->holes, row_bits_for(capacity), bins);
-    mtp_index_init(&space->vacancies, VACANCY_ROW_BITS,
+    mtp_index_init(&space->decommitted_extents, DECOMMITTED_ROW_BITS,
                    bins + mtp_index_table_size(row_bits_for(capacity)));
     space->slots = (void *)(tables + lookup_size(capacity));
     space->log = (void *)(space->slots + capacity);
@@ -61,8 +61,8 @@ void mtp_space_clear(struct mtp_space *space)
 {
     memset((void *)space->by_edge[MTP_LOW], 0, lookup_size(space->capacity));
     memset(space->holes.summary, 0, sizeof space->holes.summary);
-    memset(space->vacancies.summary, 0, sizeof space->vacancies.summary);
-    memset(space->claims, 0, sizeof space->claims);
+    memset(space->decommitted_extents.summary, 0, sizeof space->decommitted_extents.summary);
+    memset(space->pending_lists, 0, sizeof space->pending_lists);
     for (unsigned kind = 0; kind < MTP_EXTENT_KINDS; kind++) {
         space->extents[kind] = 0;
         MTP_PUBLISH(space->bytes[kind], 0);
@@ -71,54 +71,56 @@ void mtp_space_clear(struct mtp_space *space)
     MTP_PUBLISH(space->slots_used, 0);
 }
 
-/* ---- Indexes of claims, which are made on demand ---- */
+/* ---- Indexes of pending extents, which are made on demand ---- */
 
-static size_t claims_index_size(void)
+static size_t pending_index_size(void)
 {
-    return sizeof(struct mtp_claims_index) + mtp_index_table_size(USUAL_ROW_BITS);
+    return sizeof(struct mtp_pending_index) + mtp_index_table_size(USUAL_ROW_BITS);
 }
 
-struct mtp_index *mtp_space_open_claims_index(struct mtp_space *space,
-                                              const struct mtp_claimant *claimant)
+struct mtp_index *mtp_space_open_pending_index(struct mtp_space *space,
+                                               const struct mtp_owner *owner)
 {
-    struct mtp_claims *claims = mtp_space_claims(space, claimant);
-    struct mtp_claims_index *entry = mtp_meta_alloc(space->settings.meta, claims_index_size());
+    struct mtp_pending_list *pending_extents = mtp_space_pending_list(space, owner);
+    struct mtp_pending_index *entry = mtp_meta_alloc(space->settings.meta, pending_index_size());
     if (!entry)
         return NULL;
-    entry->claimant = claimant;
-    entry->next = claims->indexes;
-    claims->indexes = entry;
+    entry->owner = owner;
+    entry->next = pending_extents->indexes;
+    pending_extents->indexes = entry;
     mtp_index_init(&entry->index, USUAL_ROW_BITS, entry + 1);
     return &entry->index;
 }
 
 void mtp_space_free_indexes(struct mtp_space *space)
 {
-    for (size_t hash = 0; hash < countof(space->claims); hash++) {
-        for (struct mtp_claims_index *entry; (entry = space->claims[hash].indexes);) {
-            space->claims[hash].indexes = entry->next;
-            mtp_meta_free(space->settings.meta, entry, claims_index_size());
+    for (size_t hash = 0; hash < countof(space->pending_lists); hash++) {
+        for (struct mtp_pending_index *entry; (entry = space->pending_lists[hash].indexes);) {
+            space->pending_lists[hash].indexes = entry->next;
+            mtp_meta_free(space->settings.meta, entry, pending_index_size());
         }
     }
 }
 
 /* ---- Copying ---- */
 
-static inline struct mtp_fact observe_fact(const struct mtp_fact *fact)
+static inline struct mtp_extent_data observe_extent(const struct mtp_extent_data *data)
 {
-    return (struct mtp_fact){{MTP_OBSERVE(fact->edge[MTP_LOW]), MTP_OBSERVE(fact->edge[MTP_HIGH])},
-                             {.word = MTP_OBSERVE(fact->status.word)},
-                             MTP_OBSERVE(fact->chunk),
-                             MTP_OBSERVE(fact->claimant)};
+    return (struct mtp_extent_data){
+        {MTP_OBSERVE(data->edge[MTP_LOW]), MTP_OBSERVE(data->edge[MTP_HIGH])},
+        {.word = MTP_OBSERVE(data->status.word)},
+        MTP_OBSERVE(data->chunk),
+        MTP_OBSERVE(data->owner)};
 }
 
 /* The log is read after the facts, so it has an entry for every change that was seen. */
-void mtp_space_copy_facts(struct mtp_space *space, const struct mtp_space *from, uint64_t operation)
+void mtp_space_copy_extents(struct mtp_space *space, const struct mtp_space *from,
+                            uint64_t operation)
 {
     size_t used = MTP_OBSERVE(from->slots_used);
     MTP_ASSERT(used <= space->capacity);
     for (size_t slot = 0; slot < used; slot++)
-        mtp_fact_publish(&space->slots[slot].fact, observe_fact(&from->slots[slot].fact));
+        mtp_extent_data_publish(&space->slots[slot].data, observe_extent(&from->slots[slot].data));
     mtp_race_point();
     size_t entries = 0;
     while (entries < mtp_log_capacity(from->capacity) &&
@@ -127,19 +129,19 @@ void mtp_space_copy_facts(struct mtp_space *space, const struct mtp_space *from,
     while (entries--) {
         const struct mtp_extent *slot = MTP_OBSERVE(from->log[entries].slot);
         if (slot) /* or else its page has gone back to the kernel */
-            mtp_fact_publish(&space->slots[slot - from->slots].fact,
-                             observe_fact(&from->log[entries].fact));
+            mtp_extent_data_publish(&space->slots[slot - from->slots].data,
+                                    observe_extent(&from->log[entries].data));
     }
     MTP_PUBLISH(space->slots_used, used);
     MTP_PUBLISH(space->bytes_ever_freed, MTP_OBSERVE(from->bytes_ever_freed));
 }
 
-void mtp_space_pack_facts(struct mtp_space *space, const struct mtp_space *from)
+void mtp_space_pack_extents(struct mtp_space *space, const struct mtp_space *from)
 {
     size_t used = 0;
     for (size_t slot = 0; slot < from->slots_used; slot++)
-        if (from->slots[slot].fact.status.kind != MTP_NO_EXTENT)
-            mtp_fact_publish(&space->slots[used++].fact, from->slots[slot].fact);
+        if (from->slots[slot].data.status.kind != MTP_NO_EXTENT)
+            mtp_extent_data_publish(&space->slots[used++].data, from->slots[slot].data);
     MTP_ASSERT(used <= space->capacity);
     MTP_PUBLISH(space->slots_used, used);
     MTP_PUBLISH(space->bytes_ever_freed, from->bytes_ever_freed);

@@ -4,12 +4,12 @@
 /* ---- The log ---- */
 
 /* Comes before every change of a fact. Whoever sees the change sees the whole entry too. */
-MTP_ALWAYS_INLINE void save_fact(struct mtp_space *space, struct mtp_extent *extent)
+MTP_ALWAYS_INLINE void log_for_undo(struct mtp_space *space, struct mtp_extent *extent)
 {
-    struct mtp_saved_fact *entry = space->log_end++;
+    struct mtp_undo_record *entry = space->log_end++;
     MTP_ASSERT(entry < space->log + mtp_log_capacity(space->capacity));
     MTP_PUBLISH(entry->slot, extent);
-    mtp_fact_publish(&entry->fact, extent->fact);
+    mtp_extent_data_publish(&entry->data, extent->data);
     MTP_PUBLISH(entry->operation, space->operation);
 }
 
@@ -26,7 +26,7 @@ MTP_ALWAYS_INLINE void hash_edge(struct mtp_space *space, struct mtp_extent *ext
 MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *extent,
                                    enum mtp_side side)
 {
-    struct mtp_extent **link = mtp_space_bucket(space, side, extent->fact.edge[side]);
+    struct mtp_extent **link = mtp_space_bucket(space, side, extent->data.edge[side]);
     while (unlikely(*link != extent))
         link = &(*link)->same_hash[side];
     *link = extent->same_hash[side];
@@ -34,25 +34,27 @@ MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *e
 
 /* Chunks may touch, and their extents are no neighbours. */
 MTP_ALWAYS_INLINE struct mtp_extent *find_neighbour(const struct mtp_space *space,
-                                                    const struct mtp_fact *fact, enum mtp_side side)
+                                                    const struct mtp_extent_data *data,
+                                                    enum mtp_side side)
 {
-    return mtp_fact_ends_chunk(fact, side) ? NULL : mtp_space_find(space, !side, fact->edge[side]);
+    return mtp_extent_data_ends_chunk(data, side) ? NULL
+                                                  : mtp_space_find(space, !side, data->edge[side]);
 }
 
 /* ---- By size ---- */
 
-static MTP_NOINLINE void reindex(struct mtp_extent *claim)
+static MTP_NOINLINE void reindex(struct mtp_extent *pending)
 {
-    if (claim->index) {
-        mtp_index_remove(claim->index, claim);
-        mtp_index_insert(claim->index, claim, mtp_extent_offer(claim));
+    if (pending->index) {
+        mtp_index_remove(pending->index, pending);
+        mtp_index_insert(pending->index, pending, mtp_extent_offer(pending));
     }
 }
 
 /* For after its upper neighbour has changed. `extent` may be NULL. */
 MTP_ALWAYS_INLINE void renew_offer(struct mtp_extent *extent)
 {
-    if (unlikely(mtp_extent_is(extent, MTP_CLAIM)) && extent->key != mtp_extent_offer(extent))
+    if (unlikely(mtp_extent_is(extent, MTP_PENDING)) && extent->key != mtp_extent_offer(extent))
         reindex(extent);
 }
 
@@ -65,16 +67,16 @@ static MTP_NOINLINE void flip_mark(struct mtp_space *space, const struct mtp_ext
 /* An extent is *filed* under its size, and is unfiled while that changes. Callers pass what
  * they know of its fact, so that the compiler can drop the cases for other kinds. */
 MTP_ALWAYS_INLINE void file(struct mtp_space *space, struct mtp_extent *extent,
-                            const struct mtp_fact *fact)
+                            const struct mtp_extent_data *data)
 {
-    if (fact->status.kind == MTP_HOLE)
-        mtp_index_insert(&space->holes, extent, mtp_fact_size(fact));
+    if (data->status.kind == MTP_HOLE)
+        mtp_index_insert(&space->holes, extent, mtp_extent_data_size(data));
     else if (likely(extent->index))
         mtp_index_insert(extent->index, extent, mtp_extent_offer(extent));
-    extent->is_returnable = mtp_fact_is_returnable(&space->settings, fact);
+    extent->is_returnable = mtp_extent_data_is_returnable(&space->settings, data);
     if (unlikely(extent->is_returnable))
         flip_mark(space, extent);
-    if (fact->status.kind == MTP_HOLE)
+    if (data->status.kind == MTP_HOLE)
         renew_offer(extent->neighbour[MTP_LOW]);
 }
 
@@ -88,14 +90,15 @@ MTP_ALWAYS_INLINE void unfile(struct mtp_space *space, struct mtp_extent *extent
         flip_mark(space, extent);
 }
 
-MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space, const struct mtp_fact *fact)
+MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space,
+                                              const struct mtp_extent_data *data)
 {
-    if (fact->status.kind == MTP_HOLE)
+    if (data->status.kind == MTP_HOLE)
         return &space->holes;
-    if (fact->status.kind != MTP_CLAIM)
-        return fact->status.kind == MTP_VACANCY ? &space->vacancies : NULL;
-    struct mtp_index *index = mtp_space_claims_index(space, fact->claimant);
-    return likely(index) ? index : mtp_space_open_claims_index(space, fact->claimant);
+    if (data->status.kind != MTP_PENDING)
+        return data->status.kind == MTP_DECOMMITTED_EXTENT ? &space->decommitted_extents : NULL;
+    struct mtp_index *index = mtp_space_pending_index(space, data->owner);
+    return likely(index) ? index : mtp_space_open_pending_index(space, data->owner);
 }
 
 /* ---- The three changes: an extent comes, goes, or has an edge moved ---- */
@@ -126,67 +129,67 @@ MTP_ALWAYS_INLINE void leave(struct mtp_extent *extent, enum mtp_side side)
 
 /* Makes a slot's fact known to all the tables. */
 MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
-                             const struct mtp_fact *fact, struct mtp_extent *lower,
+                             const struct mtp_extent_data *data, struct mtp_extent *lower,
                              struct mtp_extent *upper)
 {
-    space->extents[fact->status.kind]++;
-    count_bytes(space, fact->status.kind, mtp_fact_size(fact), 0);
-    hash_edge(space, extent, MTP_LOW, fact->edge[MTP_LOW]);
-    hash_edge(space, extent, MTP_HIGH, fact->edge[MTP_HIGH]);
+    space->extents[data->status.kind]++;
+    count_bytes(space, data->status.kind, mtp_extent_data_size(data), 0);
+    hash_edge(space, extent, MTP_LOW, data->edge[MTP_LOW]);
+    hash_edge(space, extent, MTP_HIGH, data->edge[MTP_HIGH]);
     join(extent, MTP_LOW, lower);
     join(extent, MTP_HIGH, upper);
-    if (mtp_fact_is_claimed(fact)) {
-        extent->link = &mtp_space_claims(space, fact->claimant)->list;
+    if (mtp_extent_data_is_pending(data)) {
+        extent->link = &mtp_space_pending_list(space, data->owner)->list;
         if ((extent->next = *extent->link))
             extent->next->link = &extent->next;
         *extent->link = extent;
     }
-    extent->index = index_for(space, fact);
-    file(space, extent, fact);
+    extent->index = index_for(space, data);
+    file(space, extent, data);
 }
 
 static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
 {
     MTP_ASSERT(space->slots_used < space->capacity);
     struct mtp_extent *extent = &space->slots[space->slots_used];
-    MTP_PUBLISH(extent->fact.status.word, 0); /* before a thief can know of the slot */
+    MTP_PUBLISH(extent->data.status.word, 0); /* before a thief can know of the slot */
     MTP_PUBLISH(space->slots_used, space->slots_used + 1);
     extent->next = NULL;
     return extent;
 }
 
-MTP_ALWAYS_INLINE void insert(struct mtp_space *space, const struct mtp_fact *fact,
+MTP_ALWAYS_INLINE void insert(struct mtp_space *space, const struct mtp_extent_data *data,
                               struct mtp_extent *lower, struct mtp_extent *upper)
 {
     struct mtp_extent *extent =
         likely(space->unused_slots) ? space->unused_slots : open_slot(space);
     space->unused_slots = extent->next;
-    save_fact(space, extent);
-    mtp_fact_publish(&extent->fact, *fact);
-    enter(space, extent, fact, lower, upper);
+    log_for_undo(space, extent);
+    mtp_extent_data_publish(&extent->data, *data);
+    enter(space, extent, data, lower, upper);
 }
 
 MTP_ALWAYS_INLINE void delete_extent(struct mtp_space *space, struct mtp_extent *extent,
                                      unsigned kind)
 {
     unfile(space, extent, kind);
-    if ((kind == MTP_CLAIM || kind == MTP_PARKED) && (*extent->link = extent->next))
+    if ((kind == MTP_PENDING || kind == MTP_PENDING_FOR_ALL) && (*extent->link = extent->next))
         extent->next->link = extent->link;
     leave(extent, MTP_LOW);
     leave(extent, MTP_HIGH);
     unhash_edge(space, extent, MTP_LOW);
     unhash_edge(space, extent, MTP_HIGH);
     space->extents[kind]--;
-    count_bytes(space, kind, 0, mtp_fact_size(&extent->fact));
-    save_fact(space, extent);
-    MTP_PUBLISH(extent->fact.status.word, 0);
+    count_bytes(space, kind, 0, mtp_extent_data_size(&extent->data));
+    log_for_undo(space, extent);
+    MTP_PUBLISH(extent->data.status.word, 0);
     extent->next = space->unused_slots;
     space->unused_slots = extent;
 }
 
 void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent)
 {
-    delete_extent(space, extent, extent->fact.status.kind);
+    delete_extent(space, extent, extent->data.status.kind);
 }
 
 /* `status` replaces the extent's own, apart from what it says of the other edge. */
@@ -194,18 +197,18 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
                                  enum mtp_side side, uintptr_t edge, union mtp_extent_status status,
                                  struct mtp_extent *neighbour)
 {
-    size_t distance = edge - extent->fact.edge[side];
+    size_t distance = edge - extent->data.edge[side];
     status.chunk_edges =
-        (status.chunk_edges & 1 << side) | (extent->fact.status.chunk_edges & 1 << !side);
-    struct mtp_fact moved = {.status = status};
+        (status.chunk_edges & 1 << side) | (extent->data.status.chunk_edges & 1 << !side);
+    struct mtp_extent_data moved = {.status = status};
     moved.edge[side] = edge;
-    moved.edge[!side] = extent->fact.edge[!side];
+    moved.edge[!side] = extent->data.edge[!side];
     unfile(space, extent, status.kind);
     leave(extent, side);
     unhash_edge(space, extent, side);
-    save_fact(space, extent);
-    MTP_PUBLISH(extent->fact.edge[side], edge);
-    MTP_PUBLISH(extent->fact.status.word, status.word);
+    log_for_undo(space, extent);
+    MTP_PUBLISH(extent->data.edge[side], edge);
+    MTP_PUBLISH(extent->data.status.word, status.word);
     count_bytes(space, status.kind, side == MTP_HIGH ? distance : 0,
                 side == MTP_LOW ? distance : 0);
     hash_edge(space, extent, side, edge);
@@ -215,51 +218,54 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
 
 /* ---- Merging and cutting ---- */
 
-/* A merged claim waits for the later epoch, which is worth it only if it can be reused meanwhile.
+/* A merged pending extent waits for the later epoch, which is worth it only if it can be reused
+ * meanwhile.
  */
-MTP_ALWAYS_INLINE bool merges_with(const struct mtp_fact *fact, const struct mtp_extent *neighbour)
+MTP_ALWAYS_INLINE bool merges_with(const struct mtp_extent_data *data,
+                                   const struct mtp_extent *neighbour)
 {
-    return mtp_extent_is(neighbour, fact->status.kind) &&
-           (fact->status.kind == MTP_HOLE || neighbour->fact.claimant == fact->claimant) &&
-           (fact->status.kind != MTP_PARKED || neighbour->fact.status.epoch == fact->status.epoch);
+    return mtp_extent_is(neighbour, data->status.kind) &&
+           (data->status.kind == MTP_HOLE || neighbour->data.owner == data->owner) &&
+           (data->status.kind != MTP_PENDING_FOR_ALL ||
+            neighbour->data.status.epoch == data->status.epoch);
 }
 
-/* A new claim is of its claimant's open epoch, so no neighbour's is later. */
-MTP_ALWAYS_INLINE void add(struct mtp_space *space, const struct mtp_fact *fact)
+/* A new pending extent is of its owner's open epoch, so no neighbour's is later. */
+MTP_ALWAYS_INLINE void add(struct mtp_space *space, const struct mtp_extent_data *data)
 {
-    struct mtp_extent *lower = find_neighbour(space, fact, MTP_LOW);
-    struct mtp_extent *upper = find_neighbour(space, fact, MTP_HIGH);
-    union mtp_extent_status status = fact->status;
-    uintptr_t end = fact->edge[MTP_HIGH];
-    if (merges_with(fact, lower)) {
-        if (merges_with(fact, upper)) {
+    struct mtp_extent *lower = find_neighbour(space, data, MTP_LOW);
+    struct mtp_extent *upper = find_neighbour(space, data, MTP_HIGH);
+    union mtp_extent_status status = data->status;
+    uintptr_t end = data->edge[MTP_HIGH];
+    if (merges_with(data, lower)) {
+        if (merges_with(data, upper)) {
             struct mtp_extent *beyond = upper->neighbour[MTP_HIGH];
             end = mtp_extent_end(upper);
-            status.chunk_edges = upper->fact.status.chunk_edges;
+            status.chunk_edges = upper->data.status.chunk_edges;
             delete_extent(space, upper, status.kind);
             upper = beyond;
         }
         move_edge(space, lower, MTP_HIGH, end, status, upper);
-    } else if (merges_with(fact, upper)) {
-        move_edge(space, upper, MTP_LOW, fact->edge[MTP_LOW], status, lower);
+    } else if (merges_with(data, upper)) {
+        move_edge(space, upper, MTP_LOW, data->edge[MTP_LOW], status, lower);
     } else {
-        insert(space, fact, lower, upper);
+        insert(space, data, lower, upper);
     }
 }
 
 void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
                         uint8_t chunk_use, uint16_t chunk_edges)
 {
-    add(space, &(const struct mtp_fact){
+    add(space, &(const struct mtp_extent_data){
                    {range.start, range.end}, {{MTP_HOLE, chunk_use, chunk_edges, 0}}, chunk, NULL});
 }
 
 void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
-                         union mtp_extent_status status, struct mtp_claimant *claimant)
+                         union mtp_extent_status status, struct mtp_owner *owner)
 {
     if (status.kind == MTP_HOLE)
         __builtin_unreachable();
-    add(space, &(const struct mtp_fact){{range.start, range.end}, status, chunk, claimant});
+    add(space, &(const struct mtp_extent_data){{range.start, range.end}, status, chunk, owner});
 }
 
 MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent, uint8_t kind,
@@ -267,8 +273,8 @@ MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *exten
 {
     MTP_ASSERT(mtp_extent_start(extent) < edge && edge < mtp_extent_end(extent));
     union mtp_extent_status status = {.kind = kind,
-                                      .chunk_use = extent->fact.status.chunk_use,
-                                      .epoch = kind == MTP_HOLE ? 0 : extent->fact.status.epoch};
+                                      .chunk_use = extent->data.status.chunk_use,
+                                      .epoch = kind == MTP_HOLE ? 0 : extent->data.status.epoch};
     move_edge(space, extent, side, edge, status, NULL);
 }
 
@@ -277,12 +283,12 @@ void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uin
     if (mtp_extent_is(extent, MTP_HOLE))
         shorten(space, extent, MTP_HOLE, MTP_LOW, address);
     else
-        shorten(space, extent, extent->fact.status.kind, MTP_LOW, address);
+        shorten(space, extent, extent->data.status.kind, MTP_LOW, address);
 }
 
 static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct mtp_range range)
 {
-    struct mtp_fact rest = extent->fact;
+    struct mtp_extent_data rest = extent->data;
     bool keeps_back = mtp_extent_end(extent) > range.end;
     if (mtp_extent_start(extent) < range.start) {
         shorten(space, extent, rest.status.kind, MTP_HIGH, range.start);
@@ -299,15 +305,15 @@ static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct 
 
 struct mtp_cut mtp_space_cut(struct mtp_space *space, const struct mtp_site *site)
 {
-    struct mtp_cut cut = {.range = site->range, .chunk = site->first->fact.chunk};
+    struct mtp_cut cut = {.range = site->range, .chunk = site->first->data.chunk};
     struct mtp_extent *extent = site->first;
     for (uintptr_t reached = cut.range.start; reached < cut.range.end;) {
         struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
         uintptr_t end = min_size(mtp_extent_end(extent), cut.range.end);
-        if (mtp_fact_is_claimed(&extent->fact))
-            cut.claimant = extent->fact.claimant;
-        if (mtp_extent_is(extent, MTP_VACANCY))
-            cut.vacant_bytes += end - reached;
+        if (mtp_extent_data_is_pending(&extent->data))
+            cut.owner = extent->data.owner;
+        if (mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT))
+            cut.decommitted_bytes += end - reached;
         cut_from(space, extent, cut.range);
         reached = end;
         extent = upper;
@@ -317,19 +323,19 @@ struct mtp_cut mtp_space_cut(struct mtp_space *space, const struct mtp_site *sit
 
 void mtp_space_set_epoch(struct mtp_space *space, struct mtp_extent *extent, uint32_t epoch)
 {
-    union mtp_extent_status status = extent->fact.status;
+    union mtp_extent_status status = extent->data.status;
     status.epoch = epoch;
-    save_fact(space, extent);
-    MTP_PUBLISH(extent->fact.status.word, status.word);
+    log_for_undo(space, extent);
+    MTP_PUBLISH(extent->data.status.word, status.word);
 }
 
 void mtp_space_adopt_slot(struct mtp_space *space, size_t slot)
 {
     struct mtp_extent *extent = &space->slots[slot];
-    const struct mtp_fact *fact = &extent->fact;
-    if (fact->status.kind != MTP_NO_EXTENT) {
-        enter(space, extent, fact, find_neighbour(space, fact, MTP_LOW),
-              find_neighbour(space, fact, MTP_HIGH));
+    const struct mtp_extent_data *data = &extent->data;
+    if (data->status.kind != MTP_NO_EXTENT) {
+        enter(space, extent, data, find_neighbour(space, data, MTP_LOW),
+              find_neighbour(space, data, MTP_HIGH));
     } else {
         extent->next = space->unused_slots;
         space->unused_slots = extent;

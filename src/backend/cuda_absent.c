@@ -10,10 +10,10 @@ static mtpool_status refuse(int *number)
                           "configure it with --with-cuda=DIR");
 }
 
-static mtpool_status refuse_open(int device, const struct mtp_place_wishes *wishes,
+static mtpool_status refuse_open(int device, const struct mtp_place_options *options,
                                  struct mtp_place *place)
 {
-    (void)wishes;
+    (void)options;
     (void)place;
     return refuse(&device);
 }

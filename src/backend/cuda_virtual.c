@@ -260,7 +260,7 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     size_t total;
     if (status != MTPOOL_OK || (status = CUDA_CALL(cuMemGetInfo, &available, &total)) != MTPOOL_OK)
         return status;
-    place->piece_size = align_up(total / MTP_PIECES_A_DEVICE, place->page_size);
+    place->piece_size = align_up(total / MTP_PIECES_PER_DEVICE, place->page_size);
     place->page_peers = peers ? peers_of(place) : 0;
     backend->piece_size = place->piece_size;
     backend->export_piece = place->pages_allow_export ? export_piece : NULL;

@@ -117,7 +117,7 @@ static mtpool_status pinned_memory_info(void *context, size_t *available, size_t
 {
     (void)context;
     struct mtp_place host = {0};
-    mtp_host_kind.open(MTP_NO_DEVICE, &(struct mtp_place_wishes){0}, &host);
+    mtp_host_kind.open(MTP_NO_DEVICE, &(struct mtp_place_options){0}, &host);
     return host.backend.memory_info(host.context, available, total);
 }
 
@@ -163,14 +163,14 @@ static mtpool_status choose_pinned_home(struct mtp_device_place *place)
 }
 
 static mtpool_status start_home(struct mtp_device_place *place,
-                                const struct mtp_place_wishes *wishes, mtpool_backend *backend)
+                                const struct mtp_place_options *options, mtpool_backend *backend)
 {
     struct mtp_visit visit;
     mtpool_status status = mtp_device_enter(place, place->home, &visit);
     if (status != MTPOOL_OK)
         return status;
-    if (!place->pinned && wishes->virtual_memory && place->driver->open_virtual)
-        status = place->driver->open_virtual(place, wishes->peers, backend);
+    if (!place->pinned && options->virtual_memory && place->driver->open_virtual)
+        status = place->driver->open_virtual(place, options->peers, backend);
     if (place->pinned && place->driver->can_register)
         place->registers = place->driver->can_register();
     if (place->driver->current_context)
@@ -205,7 +205,7 @@ static mtpool_backend backend_of(const struct mtp_device_place *place)
 }
 
 mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
-                              const struct mtp_place_wishes *wishes, struct mtp_place *opened)
+                              const struct mtp_place_options *options, struct mtp_place *opened)
 {
     int count;
     mtpool_status status = mtp_driver_count_devices(driver, &count);
@@ -227,7 +227,7 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
     if (place->pinned)
         status = choose_pinned_home(place);
     if (status == MTPOOL_OK)
-        status = start_home(place, wishes, &backend);
+        status = start_home(place, options, &backend);
     if (status == MTPOOL_OK)
         *opened = (struct mtp_place){.backend = backend,
                                      .context = place,

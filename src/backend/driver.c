@@ -16,7 +16,7 @@ enum stage {
     FAILED
 };
 
-#define PATIENCE_AT_EXIT MTP_SECOND
+#define TIMEOUT_AT_EXIT MTP_SECOND
 
 /* Every call into a driver is inside this, and exit closes it for good. */
 static struct mtp_gate calls;
@@ -35,7 +35,7 @@ static unsigned this_process(void)
 /* The wait is bounded, since a thread may be waiting for a kernel that never ends. */
 static void note_exit(void)
 {
-    mtp_gate_close_until(&calls, mtp_deadline_in(PATIENCE_AT_EXIT));
+    mtp_gate_close_until(&calls, mtp_deadline_in(TIMEOUT_AT_EXIT));
 }
 
 bool mtp_process_is_exiting(void)

@@ -144,11 +144,11 @@ static mtpool_status open_plain(struct mtp_place *place,
     return MTPOOL_OK;
 }
 
-static mtpool_status open_host(int device, const struct mtp_place_wishes *wishes,
+static mtpool_status open_host(int device, const struct mtp_place_options *options,
                                struct mtp_place *place)
 {
     (void)device;
-    (void)wishes;
+    (void)options;
     open_plain(place, host_alloc_small_pages);
     place->backend.granularity = granularity();
     place->backend.reserve = host_reserve;
@@ -158,11 +158,11 @@ static mtpool_status open_host(int device, const struct mtp_place_wishes *wishes
     return MTPOOL_OK;
 }
 
-static mtpool_status open_locked(int device, const struct mtp_place_wishes *wishes,
+static mtpool_status open_locked(int device, const struct mtp_place_options *options,
                                  struct mtp_place *place)
 {
     (void)device;
-    (void)wishes;
+    (void)options;
     return open_plain(place, locked_alloc);
 }
 

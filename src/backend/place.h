@@ -13,7 +13,7 @@ enum {
 };
 
 /* The options of a pool that its back end must know when it opens. */
-struct mtp_place_wishes {
+struct mtp_place_options {
     bool virtual_memory; /* "virtual=on" was given */
     bool peers;
 };
@@ -38,7 +38,7 @@ struct mtp_place_kind {
 
     /* `place` arrives zeroed, and the caller sets backend.name. A device number that is out of
      * range is MTPOOL_UNAVAILABLE, like a missing driver. */
-    mtpool_status (*open)(int device, const struct mtp_place_wishes *wishes,
+    mtpool_status (*open)(int device, const struct mtp_place_options *options,
                           struct mtp_place *place);
 };
 

@@ -13,7 +13,7 @@ extern const struct mtp_place_kind mtp_mlu_kind, mtp_mlu_pinned_kind;
 mtpool_status mtp_device_current(const struct mtp_driver *driver, int *device);
 /* MTP_NO_DEVICE opens the pinned place. */
 mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
-                              const struct mtp_place_wishes *wishes, struct mtp_place *opened);
+                              const struct mtp_place_options *options, struct mtp_place *opened);
 
 /* Defines a vendor's two kinds. Pinning takes a fifth of a second or more for each GiB, so a pinned
  * pool takes little in advance. */
@@ -26,10 +26,10 @@ mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
     {                                                                                              \
         return mtp_device_current(driver, device);                                                 \
     }                                                                                              \
-    static mtpool_status kind_open(int device, const struct mtp_place_wishes *wishes,              \
+    static mtpool_status kind_open(int device, const struct mtp_place_options *options,            \
                                    struct mtp_place *place)                                        \
     {                                                                                              \
-        return mtp_device_open(driver, device, wishes, place);                                     \
+        return mtp_device_open(driver, device, options, place);                                    \
     }                                                                                              \
     const struct mtp_place_kind mtp_##vendor##_kind = {.name = #vendor,                            \
                                                        .default_options = (device_options),        \

@@ -29,7 +29,7 @@ void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const 
     /* Pairs with the first load of the version in mtp_catalog_next(). */
     store_release(&record->version, load_relaxed(&record->version) + 1);
     if (!spare)
-        mtp_roster_add(&catalog->records, &record->link);
+        mtp_append_list_add(&catalog->records, &record->link);
     return record;
 }
 
@@ -43,7 +43,7 @@ void mtp_catalog_remove(struct mtp_catalog *catalog, struct mtp_catalog_entry *r
 bool mtp_catalog_next(struct mtp_catalog *catalog, struct mtp_link **cursor, void *copy,
                       size_t size)
 {
-    while ((*cursor = *cursor ? (*cursor)->next : mtp_roster_first(&catalog->records))) {
+    while ((*cursor = *cursor ? (*cursor)->next : mtp_append_list_first(&catalog->records))) {
         struct mtp_catalog_entry *record = container_of(*cursor, struct mtp_catalog_entry, link);
         uint64_t version = load_acquire(&record->version);
         if (version % 2 == 0)

@@ -1,8 +1,8 @@
 /* Records that come and go while a report copies them, with no lock on either side.
  *
- * A record is never put to another use, and stays in the roster once it has been there. Its version
- * is odd while it is in the catalog, so a reader that finds the same odd version before and after
- * its copy has not mixed two lives of the record. */
+ * A record is never put to another use, and stays in the append-only list once it has been there.
+ * Its version is odd while it is in the catalog, so a reader that finds the same odd version before
+ * and after its copy has not mixed two lives of the record. */
 #ifndef MTP_BASE_CATALOG_H
 #define MTP_BASE_CATALOG_H
 
@@ -18,7 +18,7 @@ struct mtp_catalog_entry {
 /* All zeroes is an empty one. */
 struct mtp_catalog {
     struct mtp_stack spares;
-    struct mtp_roster records;
+    struct mtp_append_list records;
 };
 
 /* Returns the catalog's copy of `draft`, or NULL for lack of metadata. */

@@ -59,21 +59,21 @@ static void ask_for_ordinary_scheduling(pthread_attr_t *attributes)
 
 /* ---- Starting ---- */
 
-enum wishes {
+enum options {
     SMALL_STACK = 1,
     ORDINARY_SCHEDULING = 2
 };
 
-static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread, unsigned wishes)
+static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread, unsigned options)
 {
     pthread_attr_t attributes;
     pthread_t detached;
     pthread_attr_init(&attributes);
     if (!thread)
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (wishes & SMALL_STACK)
+    if (options & SMALL_STACK)
         pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    if (wishes & ORDINARY_SCHEDULING)
+    if (options & ORDINARY_SCHEDULING)
         ask_for_ordinary_scheduling(&attributes);
     is_starting = true;
     int error = pthread_create(thread ? thread : &detached, &attributes, run, argument);

@@ -11,33 +11,33 @@
 
 enum {
     /* Above those that programs name by number: scripts like 200 for flock, and bash takes 255. */
-    FIRST_QUIET_DESCRIPTOR = 700
+    FIRST_QUIET_FD = 700
 };
 
-struct mtp_descriptor mtp_descriptor_keep(int number)
+struct mtp_fd mtp_fd_keep(int number)
 {
-    int moved = fcntl(number, F_DUPFD_CLOEXEC, FIRST_QUIET_DESCRIPTOR);
+    int moved = fcntl(number, F_DUPFD_CLOEXEC, FIRST_QUIET_FD);
     if (moved >= 0) {
         close(number);
         number = moved;
     }
     struct stat status = {0};
     fstat(number, &status);
-    return (struct mtp_descriptor){number, status.st_dev, status.st_ino};
+    return (struct mtp_fd){number, status.st_dev, status.st_ino};
 }
 
-bool mtp_descriptor_is_ours(const struct mtp_descriptor *descriptor)
+bool mtp_fd_is_ours(const struct mtp_fd *descriptor)
 {
     struct stat status;
     return (descriptor->device || descriptor->inode) && fstat(descriptor->number, &status) == 0 &&
            status.st_dev == descriptor->device && status.st_ino == descriptor->inode;
 }
 
-void mtp_descriptor_close(struct mtp_descriptor *descriptor)
+void mtp_fd_close(struct mtp_fd *descriptor)
 {
-    if (mtp_descriptor_is_ours(descriptor))
+    if (mtp_fd_is_ours(descriptor))
         close(descriptor->number);
-    *descriptor = (struct mtp_descriptor){0};
+    *descriptor = (struct mtp_fd){0};
 }
 
 static void discard_signal(int number, const sigset_t *pending_before)

@@ -8,17 +8,17 @@
 
 /* A program may close every descriptor, and get our number back for a file of its own. So one that
  * is kept remembers its file. All zeroes is none. */
-struct mtp_descriptor {
+struct mtp_fd {
     int number;
     dev_t device;
     ino_t inode;
 };
 
 /* Takes an open descriptor over, and moves it out of the program's way. */
-struct mtp_descriptor mtp_descriptor_keep(int number);
-bool mtp_descriptor_is_ours(const struct mtp_descriptor *descriptor);
+struct mtp_fd mtp_fd_keep(int number);
+bool mtp_fd_is_ours(const struct mtp_fd *descriptor);
 /* Closes it if it still is. */
-void mtp_descriptor_close(struct mtp_descriptor *descriptor);
+void mtp_fd_close(struct mtp_fd *descriptor);
 
 /* Returns the bytes written, which are fewer only after an error. */
 size_t mtp_write_without_signals(int descriptor, const char *text, size_t length);

@@ -49,7 +49,7 @@ static void *take_own_region(struct mtp_meta *meta, size_t size)
     struct mtp_meta_region *region = map_region(size, size);
     if (!region)
         return NULL;
-    mtp_inbox_push(&meta->regions, &region->link);
+    mtp_mpsc_stack_push(&meta->regions, &region->link);
     return region + 1;
 }
 
@@ -71,7 +71,7 @@ static void *take_fresh(struct mtp_meta *meta, size_t size)
         if (!next)
             return NULL;
         if (compare_swap(&meta->current, &region, next)) {
-            mtp_inbox_push(&meta->regions, &next->link);
+            mtp_mpsc_stack_push(&meta->regions, &next->link);
             return next + 1;
         }
         mtp_os_unmap(next, sizeof *next + next->size);
@@ -119,7 +119,7 @@ void mtp_meta_free(struct mtp_meta *meta, void *record, size_t size)
 
 void mtp_meta_destroy(struct mtp_meta *meta)
 {
-    struct mtp_link *regions = mtp_inbox_take_all(&meta->regions);
+    struct mtp_link *regions = mtp_mpsc_stack_take_all(&meta->regions);
     for (struct mtp_link *link; (link = mtp_list_pop(&regions));) {
         struct mtp_meta_region *region = container_of(link, struct mtp_meta_region, link);
         mtp_os_unmap(region, sizeof *region + region->size);

@@ -19,7 +19,7 @@ struct mtp_meta_region;
 struct mtp_meta {
     struct mtp_stack unused[MTP_STEPS_UP_TO(MTP_META_MAX_BITS) + 1];
     _Atomic(struct mtp_meta_region *) current;
-    struct mtp_inbox regions;
+    struct mtp_mpsc_stack regions;
     _Atomic size_t bytes; /* records ever handed out, and the parts of tables in use */
 };
 

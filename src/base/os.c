@@ -23,9 +23,9 @@
 #endif
 
 enum {
-    PAUSES_A_SPIN = 4,
+    PAUSES_PER_SPIN = 4,
     FIRST_NAP = 50000, /* nanoseconds */
-    NAPS_A_DOUBLING = 32,
+    NAPS_PER_DOUBLING = 32,
     MOST_DOUBLINGS = 5,
     ROUNDS_FOR_AN_EXIT = 750 /* about a second */
 };
@@ -166,12 +166,12 @@ void mtp_os_nap(uint64_t nanoseconds)
 void mtp_os_back_off(unsigned *round)
 {
     if (*round < MTP_ROUNDS_OF_SPINNING) {
-        for (unsigned i = 0; i < PAUSES_A_SPIN; i++)
+        for (unsigned i = 0; i < PAUSES_PER_SPIN; i++)
             ck_pr_stall();
     } else if (*round < MTP_ROUNDS_OF_SPINNING + MTP_ROUNDS_OF_YIELDING) {
         sched_yield();
     } else {
-        size_t doublings = min_size(*round / NAPS_A_DOUBLING, MOST_DOUBLINGS);
+        size_t doublings = min_size(*round / NAPS_PER_DOUBLING, MOST_DOUBLINGS);
         mtp_os_nap((uint64_t)FIRST_NAP << doublings);
     }
     ++*round;

@@ -1,8 +1,8 @@
 #include "base/slots.h"
 
-static bool replace(struct mtp_roster *lines, void *old, void *new)
+static bool replace(struct mtp_append_list *lines, void *old, void *new)
 {
-    for (struct mtp_link *link = mtp_roster_first(lines); link; link = link->next) {
+    for (struct mtp_link *link = mtp_append_list_first(lines); link; link = link->next) {
         struct mtp_slot_line *line = container_of(link, struct mtp_slot_line, link);
         for (size_t i = 0; i < countof(line->slots); i++) {
             void *seen = load_relaxed(&line->slots[i]);
@@ -13,7 +13,7 @@ static bool replace(struct mtp_roster *lines, void *old, void *new)
     return false;
 }
 
-bool mtp_slots_add(struct mtp_roster *lines, struct mtp_meta *meta, void *item)
+bool mtp_slots_add(struct mtp_append_list *lines, struct mtp_meta *meta, void *item)
 {
     if (replace(lines, NULL, item))
         return true;
@@ -21,11 +21,11 @@ bool mtp_slots_add(struct mtp_roster *lines, struct mtp_meta *meta, void *item)
     if (!line)
         return false;
     store_relaxed(&line->slots[0], item);
-    mtp_roster_add(lines, &line->link);
+    mtp_append_list_add(lines, &line->link);
     return true;
 }
 
-void mtp_slots_remove(struct mtp_roster *lines, void *item)
+void mtp_slots_remove(struct mtp_append_list *lines, void *item)
 {
     replace(lines, item, NULL);
 }

@@ -1,5 +1,5 @@
-/* A small lock-free set of pointers: a roster of cache lines, each with a few slots. It keeps the
- * lines that it has ever needed, so a reader needs no protection to walk it. */
+/* A small lock-free set of pointers: an append-only list of cache lines, each with a few slots. It
+ * keeps the lines that it has ever needed, so a reader needs no protection to walk it. */
 #ifndef MTP_BASE_SLOTS_H
 #define MTP_BASE_SLOTS_H
 
@@ -11,17 +11,17 @@ struct mtp_slot_line {
 };
 
 /* False for lack of metadata. */
-bool mtp_slots_add(struct mtp_roster *lines, struct mtp_meta *meta, void *item);
-void mtp_slots_remove(struct mtp_roster *lines, void *item);
+bool mtp_slots_add(struct mtp_append_list *lines, struct mtp_meta *meta, void *item);
+void mtp_slots_remove(struct mtp_append_list *lines, void *item);
 
 struct mtp_slots_cursor {
     struct mtp_link *line;
     size_t slot;
 };
 
-static inline struct mtp_slots_cursor mtp_slots_begin(struct mtp_roster *lines)
+static inline struct mtp_slots_cursor mtp_slots_begin(struct mtp_append_list *lines)
 {
-    return (struct mtp_slots_cursor){.line = mtp_roster_first(lines)};
+    return (struct mtp_slots_cursor){.line = mtp_append_list_first(lines)};
 }
 
 /* NULL ends the walk. */

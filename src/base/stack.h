@@ -4,10 +4,10 @@
  * just taken, so nodes live in metadata memory, which stays mapped; Concurrency Kit's generation
  * count then rejects the stale link.
  *
- * An inbox gives out all of its nodes at once, so it needs neither. The two never mix: taking all
- * of a stack would leave its generation unchanged.
+ * An MPSC stack gives out all of its nodes at once, so it needs neither. The two never mix: taking
+ * all of a stack would leave its generation unchanged.
  *
- * A roster only grows, so any number of threads may walk it. */
+ * An append-only list only grows, so any number of threads may walk it. */
 #ifndef MTP_BASE_STACK_H
 #define MTP_BASE_STACK_H
 
@@ -77,47 +77,47 @@ static inline struct mtp_link *mtp_stack_peek(struct mtp_stack *stack)
     return (struct mtp_link *)stack->nodes.head;
 }
 
-struct mtp_inbox {
+struct mtp_mpsc_stack {
     _Atomic(struct mtp_link *) first;
 };
 
-static inline void mtp_inbox_push(struct mtp_inbox *inbox, struct mtp_link *node)
+static inline void mtp_mpsc_stack_push(struct mtp_mpsc_stack *stack, struct mtp_link *node)
 {
-    struct mtp_link *first = load_relaxed(&inbox->first);
+    struct mtp_link *first = load_relaxed(&stack->first);
     do {
         node->next = first;
         mtp_race_point();
-    } while (!compare_swap(&inbox->first, &first, node));
+    } while (!compare_swap(&stack->first, &first, node));
 }
 
-static inline bool mtp_inbox_is_empty(struct mtp_inbox *inbox)
+static inline bool mtp_mpsc_stack_is_empty(struct mtp_mpsc_stack *stack)
 {
-    return !load_relaxed(&inbox->first);
+    return !load_relaxed(&stack->first);
 }
 
-static inline struct mtp_link *mtp_inbox_take_all(struct mtp_inbox *inbox)
+static inline struct mtp_link *mtp_mpsc_stack_take_all(struct mtp_mpsc_stack *stack)
 {
-    return atomic_exchange(&inbox->first, NULL);
+    return atomic_exchange(&stack->first, NULL);
 }
 
-struct mtp_roster {
-    struct mtp_inbox nodes;
+struct mtp_append_list {
+    struct mtp_mpsc_stack nodes;
 };
 
-static inline void mtp_roster_add(struct mtp_roster *roster, struct mtp_link *node)
+static inline void mtp_append_list_add(struct mtp_append_list *list, struct mtp_link *node)
 {
-    mtp_inbox_push(&roster->nodes, node);
+    mtp_mpsc_stack_push(&list->nodes, node);
 }
 
-static inline struct mtp_link *mtp_roster_first(struct mtp_roster *roster)
+static inline struct mtp_link *mtp_append_list_first(struct mtp_append_list *list)
 {
-    return atomic_load(&roster->nodes.first);
+    return atomic_load(&list->nodes.first);
 }
 
 /* For the end of its life, when nobody walks it any more. */
-static inline struct mtp_link *mtp_roster_take_all(struct mtp_roster *roster)
+static inline struct mtp_link *mtp_append_list_take_all(struct mtp_append_list *list)
 {
-    return mtp_inbox_take_all(&roster->nodes);
+    return mtp_mpsc_stack_take_all(&list->nodes);
 }
 
 /* Private lists of the same nodes. */

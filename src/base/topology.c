@@ -19,7 +19,7 @@ static _Atomic uint8_t node_of_group[MTP_GROUPS];
 static _Atomic mtp_group_set groups_of_node[MOST_NODES];
 static _Atomic unsigned groups_opened;
 
-static unsigned processors_a_group(void)
+static unsigned processors_per_group(void)
 {
     static _Atomic unsigned width;
     if (!load_relaxed(&width))
@@ -30,12 +30,12 @@ static unsigned processors_a_group(void)
 
 void mtp_topology_prepare(void)
 {
-    processors_a_group();
+    processors_per_group();
 }
 
 static bool find_neighbours_group(unsigned processor, mtp_group_set of_node, unsigned *group)
 {
-    unsigned width = processors_a_group();
+    unsigned width = processors_per_group();
     for (unsigned offset = 0; offset < width; offset++) {
         unsigned neighbour = processor - processor % width + offset;
         *group = load_acquire(&group_plus_one[neighbour % MOST_PROCESSORS]) - 1U;

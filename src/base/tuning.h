@@ -10,30 +10,30 @@
 enum {
     /* A small bin trades half of its capacity at a time. Smaller ones trade more often (`make
      * bench-atomics`, producer to consumer); larger ones stay resident (`make bench-malloc`). */
-    MTP_FEWEST_SMALL_A_BIN = 16,
+    MTP_FEWEST_SMALL_PER_BIN = 16,
     MTP_ONE_WAY_BIN_BLOCKS = 256,
     MTP_ONE_WAY_BIN_BYTES = 320 << 10,
     MTP_LONG_ONE_WAY_BIN_BYTES = 64 << 10,
     /* For a bin that runs full and empty in turn: `make bench-malloc`, bursts. */
-    MTP_MOST_SMALL_A_BIN = 2048,
+    MTP_MOST_SMALL_PER_BIN = 2048,
     MTP_TURNING_BIN_BYTES = 4 << 20,
     /* While the thread has used less than this part of its budget: tests/proofs/stalls.test. */
     MTP_TURNING_BUDGET_DIVISOR = 4,
     /* `make bench-malloc`, neighbours. */
     MTP_FREES_TO_SEND_BACK = 2,
     /* `make bench-pool`, medium. */
-    MTP_MOST_LARGE_A_BIN = 32,
+    MTP_MOST_LARGE_PER_BIN = 32,
     /* Times that a thread frees a large class and asks for it again, before that class is rounded
      * up and cached: `make bench-traces`, bytes held, which is nearly flat from 2 to 4. */
     MTP_RETURNS_TO_CACHE = 3,
     /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
      * may have the budget: tests/pool/thread_cache.test. */
-    MTP_REFUSALS_A_FRESH_START = 8192,
+    MTP_REFUSALS_BEFORE_CACHE_FLUSH = 8192,
     /* Each of a thread's caches grows by this part of its share of what is left, at most:
      * tests/pool/many_caches.test. */
-    MTP_GROWTH_STEPS_A_BUDGET = 4,
+    MTP_GROWTH_STEPS_PER_BUDGET = 4,
     /* Under a limit: tests/proofs/stalls.test, fresh pools. */
-    MTP_BUDGETS_A_LIMIT = 32,
+    MTP_BUDGETS_PER_LIMIT = 32,
     MTP_LEAST_LIMITED_BUDGET = 4 << 20,
     /* A busy bin seldom has the same count at so many ticks: `make bench-malloc`, 16 threads. */
     MTP_TICKS_TO_AGE_A_BIN = 4
@@ -46,18 +46,18 @@ enum {
 
 enum {
     /* `make bench-atomics`, small. */
-    MTP_FEWEST_BLOCKS_A_SLAB = 4,
+    MTP_FEWEST_BLOCKS_PER_SLAB = 4,
     /* The most of a slab that no block covers: tests/pool/filling.test. */
     MTP_SLAB_WASTE_DIVISOR = 48,
     /* Between the first blocks of neighbouring classes: `make bench-malloc`, small temporaries. */
     MTP_COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
     /* What each shard may keep to itself: `make bench-sharing`, against tests/parts/topology.test,
      * a thread that moves. */
-    MTP_IDLE_BYTES_A_SHARD = 1 << 20,
-    MTP_RECORD_BYTES_A_SHARD = 256 << 10,
-    /* A shard's shelf with this much overflows to the slabs, and a stream's is fenced: `make
-     * bench-malloc`, RSS of handoff and trees against the time of bursts. */
-    MTP_BYTES_A_SHELF = 512 << 10,
+    MTP_IDLE_BYTES_PER_SHARD = 1 << 20,
+    MTP_RECORD_BYTES_PER_SHARD = 256 << 10,
+    /* A shard's magazine stack with this much overflows to the slabs, and a stream's is fenced:
+     * `make bench-malloc`, RSS of handoff and trees against the time of bursts. */
+    MTP_DEPOT_BYTES_PER_CLASS = 512 << 10,
     MTP_FEWEST_CROWDED_BLOCKS = 128,
     /* A batch of small blocks in no order goes to its slabs: `make bench-malloc`, rebuild. */
     MTP_FEWEST_BLOCKS_TO_SORT = 32,
@@ -71,34 +71,34 @@ enum {
     /* A thread moves to its processor's arena, and then gets a part of the lender's addresses:
      * `make bench-pool`, large on 2 and 16 threads. */
     MTP_COLLISIONS_TO_MOVE = 8,
-    MTP_COMMITS_TO_FORGET = 1024,
-    MTP_LOANS_A_HANDOVER = 16,
+    MTP_OPERATIONS_TO_FORGET_COLLISIONS = 1024,
+    MTP_LOANS_PER_HANDOVER = 16,
     MTP_HANDOVER_DIVISOR = 8,
     /* A move looks at this many descriptors in the time that one loan takes. */
-    MTP_SPANS_VISITED_A_LOAN = 128,
+    MTP_SPANS_VISITED_PER_LOAN = 128,
     /* malloc's large blocks of a multiple of the first size are longer by the second: `make
      * bench-malloc`, columns. */
     MTP_ROUND_SIZE = 256,
     MTP_STAGGER = 64,
     /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
-    /* Runs of claims and holes, or holes that may be misaligned, to try once a pool has run out:
-     * `make check-scale`. */
+    /* Runs of pending extents and holes, or holes that may be misaligned, to try once a pool has
+     * run out: `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
     /* `make check-scale`: preferred blocks. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
     /* An arena's slots, and the tables that go with so many: `make check-scale`, holes. */
     MTP_FEWEST_SLOTS = 128,
-    MTP_EDGE_BUCKETS_A_SLOT = 4,
-    MTP_SLOTS_A_ROW_BIN_BITS = 3,
+    MTP_EDGE_BUCKETS_PER_SLOT = 4,
+    MTP_SLOTS_PER_ROW_BIN_BITS = 3,
     /* A steal of so many takes about 100 microseconds: `make bench-latency`. */
     MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 4096,
     /* Threads leave a stalled arena that has this many times the extents of all others together:
      * `make bench-latency`, holes. */
     MTP_LOPSIDED_DIVISOR = 3,
     MTP_SLEEPERS_TO_LEAVE = 2,
-    MTP_SLOTS_A_LOOK_AT_THE_WORD = 256,
-    MTP_CLAIMS_AN_OPERATION = 64,
+    MTP_SLOTS_COPIED_PER_CHECK = 256,
+    MTP_EXTENTS_PER_OPERATION = 64,
     /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
      * tests/pool/trim.test. */
     MTP_SPARES_TO_SWEEP = 2048,
@@ -107,10 +107,10 @@ enum {
 
 /* Nanoseconds. An operation takes well under one microsecond, and a steal a few, and more for each
  * slot: `make bench-latency`. */
-#define MTP_PATIENCE_WITH_A_HOLDER UINT64_C(2000)
-#define MTP_PATIENCE_A_SLOT UINT64_C(40)
+#define MTP_STEAL_TIMEOUT UINT64_C(2000)
+#define MTP_STEAL_TIMEOUT_PER_SLOT UINT64_C(40)
 /* Without it, 16 threads among 160,000 blocks take three times as long: bench/pool/once. */
-#define MTP_PATIENCE_IN_A_LARGE_ARENA (100 * MTP_MILLISECOND)
+#define MTP_LARGE_ARENA_STEAL_TIMEOUT (100 * MTP_MILLISECOND)
 
 /* How long to stand aside for a thread that is adding a chunk: tests/pool/filling.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
@@ -118,21 +118,21 @@ enum {
 /* ---- Before the pool grows ---- */
 
 enum {
-    /* A tidying visits so many caches, and the next goes on from there: `make check-scale`. */
-    MTP_CACHES_A_TIDYING = 64,
-    /* The kernel's memory is cheap, so a host pool tidies only once for
+    /* A scavenging visits so many caches, and the next goes on from there: `make check-scale`. */
+    MTP_CACHES_PER_SCAVENGE = 64,
+    /* The kernel's memory is cheap, so a host pool scavenges only once for
      * each such part of its size that it grows by: `make bench-malloc`, time against RSS. */
-    MTP_TIDYING_DIVISOR = 32,
-    MTP_LEAST_GROWTH_A_TIDYING = 1 << 20,
+    MTP_SCAVENGE_DIVISOR = 32,
+    MTP_LEAST_GROWTH_PER_SCAVENGE = 1 << 20,
     /* A pool that gets by only by emptying caches again and again is too small for them:
      * `make bench-pool`, medium. */
-    MTP_MOST_TIDYINGS_IN_A_ROW = 3,
+    MTP_MOST_SCAVENGES_IN_A_ROW = 3,
     /* With room for this many more of a request, threads go on borrowing from each other:
      * `make bench-pool`, large, against tests/proofs/crowding.test. */
     MTP_SPARE_REQUESTS = 32,
     /* A backlog of this part of the pool is worth a fence: tests/stream/backlog.test. */
     MTP_BACKLOG_DIVISOR = 3,
-    MTP_FEWEST_BLOCKS_A_FENCE = 4,
+    MTP_FEWEST_BLOCKS_PER_FENCE = 4,
     /* A backlog that is worth a synchronize. docs/streams.md promises these. */
     MTP_BACKLOG_BLOCKS = 32,
     MTP_BACKLOG_BYTES = 64 << 20
@@ -155,7 +155,7 @@ enum {
     MTP_AHEAD_DIVISOR = 384,
     /* Large pieces of virtual memory make commits cheap, but one live block keeps a whole one:
      * `make bench-gpu`. */
-    MTP_PIECES_A_DEVICE = 2048,
+    MTP_PIECES_PER_DEVICE = 2048,
     /* Moving the pieces out of a hole leaves its two ends too short for most blocks, so only holes
      * of so many pieces are worth it: `make bench-traces`, BERT against the fine-tuning. */
     MTP_FEWEST_PIECES_TO_MOVE = 4,
@@ -163,7 +163,7 @@ enum {
     MTP_MOST_ALIASES = 1024,
     /* Eight buffers of 1 to 96 MiB at a time hold 1.55 times their bytes in the mean, and 1.9 times
      * in exact chunks: tests/python/test_memory.py. */
-    MTP_REQUESTS_A_PINNED_CHUNK = 8,
+    MTP_REQUESTS_PER_PINNED_CHUNK = 8,
     /* The least pages of a chunk for blocks that end inside one: tests/devices/cuda.test. */
     MTP_PAGES_TO_HIDE_ROUNDING = 10,
     /* A private pool's chunks are whole pages of a GPU: tests/stream/private.test. */
@@ -173,10 +173,10 @@ enum {
     /* In a pool within the first part of its limit, a request for over the second part first
      * collects what other streams have freed: tests/stream/reuse.test, eight streams. */
     MTP_NEAR_LIMIT_DIVISOR = 4,
-    MTP_WEIGHTY_DIVISOR = 512,
+    MTP_LARGE_REQUEST_DIVISOR = 512,
     /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
      */
-    MTP_GRANULES_A_RANGE = 32768,
+    MTP_GRANULES_PER_RANGE = 32768,
     MTP_FULL_RANGES = 64,
     /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
@@ -204,7 +204,7 @@ enum {
 enum {
     /* Frees look at the pool once in so many bytes. They reclaim when that much more is idle, and
      * this part of the live bytes: `make bench-servers`, PostgreSQL. */
-    MTP_BYTES_A_LOOK = 256 << 10,
+    MTP_FREED_BYTES_PER_CHECK = 256 << 10,
     MTP_SURPLUS_DIVISOR = 8,
     /* A churn of random sizes needs more than it has refaulted so far: `make bench-malloc`, buffers
      * on 1 thread. */
@@ -224,7 +224,7 @@ enum {
     /* `make bench-operators`, above a soft limit of 1 GiB. */
     MTP_LARGE_CHANGE_DIVISOR = 16,
     /* Above the soft limit a thread caches this part of it: `make bench-operators`, churn. */
-    MTP_PRESSED_BUDGET_DIVISOR = 64
+    MTP_SOFT_LIMIT_BUDGET_DIVISOR = 64
 };
 
 /* ---- Host pages ---- */
@@ -232,12 +232,12 @@ enum {
 enum {
     /* A thread samples one block in so many fresh bytes, at so many words, of which so many must
      * have been written: tests/malloc/pages.c. */
-    MTP_BYTES_A_SAMPLE = 1 << 20,
-    MTP_WORDS_A_SAMPLE = 8,
+    MTP_BYTES_PER_SAMPLE = 1 << 20,
+    MTP_WORDS_PER_SAMPLE = 8,
     MTP_WORDS_FOR_DENSE = 3,
     /* The most that a program which turns sparse can lose, unless its dense blocks were larger:
      * the same, against `make bench-malloc`, buffers. */
-    MTP_HUGE_BYTES_A_BLOCK = 32 << 20,
+    MTP_HUGE_BYTES_PER_BLOCK = 32 << 20,
     /* Zeroing meets this many zero pages in a row before it takes the next stretch for untouched:
      * tests/malloc/pages.c. */
     MTP_ZERO_PAGES_TO_DISCARD = 8,
@@ -260,8 +260,8 @@ enum {
 
 enum {
     /* A pool is drained in so many parts at most, so that each has two turns within
-     * MTP_PATIENCE_WITH_LOWERING: tests/pool/lowering.test. */
-    MTP_WINDOWS_A_POOL = 4,
+     * MTP_DRAIN_TIMEOUT: tests/pool/lowering.test. */
+    MTP_WINDOWS_PER_POOL = 4,
     /* For a request that others keep outrunning: tests/pool/churn.test, just enough. */
     MTP_MOST_PASSES = 48,
     /* For one from a back end, as the pool that asked may repeat it: the same, nested pools. */
@@ -270,17 +270,17 @@ enum {
 
 /* A request's deadline. It must outlast a holder's wait for a processor among a thousand threads,
  * and a driver's release of a whole device: tests/pool/deadline.test. */
-#define MTP_PATIENCE_WITH_THREADS (5 * MTP_SECOND)
+#define MTP_REQUEST_TIMEOUT (5 * MTP_SECOND)
 /* Of that, for the first pass, so that a stalled thread hides no later step. It doubles with each
  * pass that runs out of it: tests/proofs/stalls.test. */
-#define MTP_PATIENCE_IN_A_PASS MTP_MILLISECOND
+#define MTP_FIRST_PASS_TIMEOUT MTP_MILLISECOND
 /* Polling serves whichever stream finishes first, so it comes before a synchronize, for this long:
  * tests/stream/reuse.test. */
-#define MTP_PATIENCE_WITH_FENCES (100 * MTP_MILLISECOND)
+#define MTP_FENCE_POLL_TIMEOUT (100 * MTP_MILLISECOND)
 /* For draining chunks that working threads keep in use: tests/pool/lowering.test. */
-#define MTP_PATIENCE_WITH_LOWERING (2 * MTP_SECOND)
-/* For figures, while a pass of decay blurs them: tests/pool/decay.test. */
-#define MTP_PATIENCE_WITH_DECAY (50 * MTP_MILLISECOND)
+#define MTP_DRAIN_TIMEOUT (2 * MTP_SECOND)
+/* For statistics, while a pass of decay blurs them: tests/pool/decay.test. */
+#define MTP_STATS_TIMEOUT (50 * MTP_MILLISECOND)
 /* tests/pool/chunk_hooks.test. */
 #define MTP_FIRST_TURN_OF_CLOSING (20 * MTP_MILLISECOND)
 

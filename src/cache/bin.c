@@ -83,8 +83,8 @@ size_t mtp_bins_empty(struct mtp_cache *cache, mtp_class_set classes)
         size_t words = mtp_bin_words(cache, size_class);
         size_t count = mtp_bin_count(cache, size_class, words);
         if (count)
-            mtp_lane_give(load_relaxed(&cache->lane), size_class,
-                          load_relaxed(&cache->bottoms[size_class]), count);
+            mtp_queue_give(load_relaxed(&cache->queue), size_class,
+                           load_relaxed(&cache->bottoms[size_class]), count);
         bytes += count * mtp_class_size(size_class);
         capacity_bytes -= mtp_bin_capacity(cache, size_class, words) * mtp_class_size(size_class);
         free_storage(cache, size_class, words);
@@ -93,7 +93,7 @@ size_t mtp_bins_empty(struct mtp_cache *cache, mtp_class_set classes)
     note_room(cache, mtp_bins_with_room(cache) & ~classes);
     set_capacity_bytes(cache, capacity_bytes);
     if (bytes)
-        mtp_traffic_note_move(load_relaxed(&cache->caches)->traffic);
+        mtp_changes_note_move(load_relaxed(&cache->caches)->changes);
     return bytes;
 }
 
@@ -103,7 +103,7 @@ size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs)
     for (mtp_class_set left = mtp_bins_with_room(cache); left;) {
         unsigned size_class = pop_class(&left);
         size_t count = mtp_bin_count(cache, size_class, mtp_entry_words(slabs, size_class));
-        if (count <= MTP_MOST_SMALL_A_BIN) /* or else the bin was moving */
+        if (count <= MTP_MOST_SMALL_PER_BIN) /* or else the bin was moving */
             bytes += count * mtp_class_size(size_class);
     }
     return bytes;

@@ -9,7 +9,7 @@
 
 /* Gives every bin no room, forgetting what it held. */
 void mtp_bins_reset(struct mtp_cache *cache);
-/* The same for some classes, giving the blocks to the lane first. Returns their bytes. */
+/* The same for some classes, giving the blocks to the queue first. Returns their bytes. */
 size_t mtp_bins_empty(struct mtp_cache *cache, mtp_class_set classes);
 
 /* Anyone may ask these; they are exact while the owner makes no call. */

@@ -2,7 +2,7 @@
 #include "base/tuning.h"
 #include "cache/bin.h"
 #include "cache/reclaim.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 
 #include <string.h>
 
@@ -35,7 +35,7 @@ static inline bool enter(struct mtp_cache *cache)
 static inline void leave(struct mtp_cache *cache)
 {
     mtp_cache_leave(cache);
-    if (unlikely(cache->refusals >= MTP_REFUSALS_A_FRESH_START)) {
+    if (unlikely(cache->refusals >= MTP_REFUSALS_BEFORE_CACHE_FLUSH)) {
         cache->refusals = 0;
         mtp_caches_reclaim(load_relaxed(&cache->caches), NULL, MTP_OWN_CACHES, MTP_AT_ONCE);
     }
@@ -46,10 +46,10 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
 {
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     size_t budget = load_relaxed(&caches->budget);
-    size_t pressed_budget = load_relaxed(&caches->pressed_budget);
-    if (unlikely(pressed_budget))
-        budget = min_size(budget, pressed_budget);
-    if (block_size > budget || mtp_traffic_is_watched(caches->traffic) ||
+    size_t soft_limit_budget = load_relaxed(&caches->soft_limit_budget);
+    if (unlikely(soft_limit_budget))
+        budget = min_size(budget, soft_limit_budget);
+    if (block_size > budget || mtp_changes_is_watched(caches->changes) ||
         load_relaxed(&caches->is_paused))
         return 0;
     size_t used = load_relaxed(&cache->spending->capacity_bytes);
@@ -59,7 +59,7 @@ static size_t affordable(struct mtp_cache *cache, size_t block_size)
     room = min_size(room, subtract_or_zero(budget, used));
     cache->refusals += room < block_size;
     /* A thread with thousands of streams needs a little for each, more than a lot for the first. */
-    size_t part = room / MTP_GROWTH_STEPS_A_BUDGET / load_relaxed(&cache->spending->caches);
+    size_t part = room / MTP_GROWTH_STEPS_PER_BUDGET / load_relaxed(&cache->spending->caches);
     room = min_size(room, max_size(part, block_size));
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
     return room / block_size;
@@ -77,8 +77,8 @@ static MTP_NOINLINE void grow(struct mtp_cache *cache, unsigned size_class, size
  * the same line. */
 static size_t first_capacity(unsigned size_class)
 {
-    return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_A_LINE),
-                    MTP_FEWEST_SMALL_A_BIN);
+    return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_PER_LINE),
+                    MTP_FEWEST_SMALL_PER_BIN);
 }
 
 /* If blocks only pass through a bin, as in a producer or a consumer, more room just makes the
@@ -109,9 +109,9 @@ MTP_ALWAYS_INLINE bool note_small_miss(struct mtp_cache *cache, unsigned size_cl
     size_t bytes = most_bytes(cache, capacity, last >= RAN_EMPTY && last != miss);
     if (unlikely(!capacity))
         grow(cache, size_class, 0, first_capacity(size_class));
-    else if (unlikely(capacity < MTP_MOST_SMALL_A_BIN && (capacity + 1) * block_size <= bytes))
+    else if (unlikely(capacity < MTP_MOST_SMALL_PER_BIN && (capacity + 1) * block_size <= bytes))
         grow(cache, size_class, capacity,
-             min_size(min_size(2 * capacity, MTP_MOST_SMALL_A_BIN), bytes / block_size));
+             min_size(min_size(2 * capacity, MTP_MOST_SMALL_PER_BIN), bytes / block_size));
     return last == miss;
 }
 
@@ -141,9 +141,9 @@ static inline bool push(struct mtp_cache *cache, unsigned size_class, size_t wor
 
 /* ---- Taking ---- */
 
-/* Where a refill comes from: a span to make a new slab of, or else the lane. */
+/* Where a refill comes from: a span to make a new slab of, or else the queue. */
 struct source {
-    struct mtp_lane *lane;
+    struct mtp_queue *queue;
     struct mtp_span *fresh;
     enum mtp_effort effort;
 };
@@ -152,8 +152,8 @@ MTP_ALWAYS_INLINE size_t take_from(struct source source, unsigned size_class,
                                    union mtp_word *entries, size_t wanted)
 {
     return source.fresh
-               ? mtp_lane_take_fresh(source.lane, size_class, source.fresh, entries, wanted)
-               : mtp_lane_take(source.lane, size_class, entries, wanted, source.effort);
+               ? mtp_queue_take_fresh(source.queue, size_class, source.fresh, entries, wanted)
+               : mtp_queue_take(source.queue, size_class, entries, wanted, source.effort);
 }
 
 static bool take_one(struct source source, unsigned size_class, union mtp_word *entry)
@@ -165,10 +165,10 @@ static bool take_one(struct source source, unsigned size_class, union mtp_word *
 static MTP_NOINLINE bool take_around_cache(struct source source, unsigned size_class,
                                            union mtp_word *entry)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(source.lane->lanes->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(source.queue->queues->store, &in_flight);
     bool found = take_one(source, size_class, entry);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return found;
 }
 
@@ -194,22 +194,23 @@ static void note_large_miss(struct mtp_cache *cache, unsigned size_class)
     if (*demand < DEMAND_TO_CACHE)
         return;
     size_t capacity = mtp_bin_capacity(cache, size_class, MTP_TRACKED_WORDS);
-    grow(cache, size_class, capacity, min_size(capacity + 1 + capacity / 4, MTP_MOST_LARGE_A_BIN));
+    grow(cache, size_class, capacity,
+         min_size(capacity + 1 + capacity / 4, MTP_MOST_LARGE_PER_BIN));
     if (!mtp_bin_capacity(cache, size_class, MTP_TRACKED_WORDS))
         *demand = 0;
 }
 
-bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                           enum mtp_effort effort, union mtp_word *entry)
 {
-    const struct source source = {lane, NULL, effort};
+    const struct source source = {queue, NULL, effort};
     if (unlikely(!enter(cache)))
         return take_around_cache(source, size_class, entry);
     size_t words = mtp_bin_words(cache, size_class);
     bool found = pop(cache, size_class, words, entry);
     if (!found) {
         /* A further effort is the same miss again, unless the bin has been emptied in between. */
-        bool is_new = effort == MTP_AT_HOME || !mtp_bin_capacity(cache, size_class, words);
+        bool is_new = effort == MTP_LOCAL || !mtp_bin_capacity(cache, size_class, words);
         bool repeats = is_new && note_small_miss(cache, size_class, words, RAN_EMPTY);
         found = refill_and_pop(cache, source, size_class, words, repeats, entry);
     }
@@ -231,10 +232,10 @@ bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, size_t a
     return found;
 }
 
-bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry)
 {
-    const struct source source = {.lane = lane, .fresh = span};
+    const struct source source = {.queue = queue, .fresh = span};
     if (!enter(cache))
         return take_around_cache(source, size_class, entry);
     bool found =
@@ -272,7 +273,7 @@ void mtp_cache_note_uncached_free(struct mtp_cache *cache, unsigned size_class)
 }
 
 /* Of two halves the newer is the warmer, so the older goes. */
-static size_t spill(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+static size_t spill(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                     size_t words, bool wholly)
 {
     union mtp_word *bottom = load_relaxed(&cache->bottoms[size_class]);
@@ -280,13 +281,13 @@ static size_t spill(struct mtp_cache *cache, struct mtp_lane *lane, unsigned siz
     size_t spilled = wholly ? count : (count + 1) / 2;
     if (!spilled)
         return 0;
-    mtp_lane_give(lane, size_class, bottom, spilled);
+    mtp_queue_give(queue, size_class, bottom, spilled);
     memmove(bottom, bottom + spilled * words, (count - spilled) * words * sizeof *bottom);
     store_relaxed(&cache->tops[size_class], bottom + (count - spilled) * words);
     return spilled;
 }
 
-static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+static bool keep(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                  const union mtp_word *entry, size_t *spilled)
 {
     size_t words = mtp_bin_words(cache, size_class);
@@ -305,20 +306,20 @@ static bool keep(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_c
     bool repeats = note_small_miss(cache, size_class, words, RAN_FULL);
     if (push(cache, size_class, words, entry))
         return true;
-    *spilled = spill(cache, lane, size_class, words, repeats);
+    *spilled = spill(cache, queue, size_class, words, repeats);
     return push(cache, size_class, words, entry);
 }
 
-size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                       union mtp_word *entry)
 {
     bool kept = false;
     size_t spilled = 0;
     if (enter(cache)) {
-        kept = keep(cache, lane, size_class, entry, &spilled);
+        kept = keep(cache, queue, size_class, entry, &spilled);
         leave(cache);
     }
     if (!kept)
-        mtp_lane_give(lane, size_class, entry, 1);
+        mtp_queue_give(queue, size_class, entry, 1);
     return (spilled + !kept) * mtp_class_size(size_class);
 }

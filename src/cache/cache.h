@@ -1,4 +1,4 @@
-/* A cache holds one thread's free blocks for one lane, in a bin for each size class. A bin is a
+/* A cache holds one thread's free blocks for one queue, in a bin for each size class. A bin is a
  * stack of entries with a NULL at the bottom, so a pop is one load and one test.
  *
  * Its owner uses it with no fence and no atomic update, yet another thread can empty it:
@@ -18,9 +18,9 @@
 #ifndef MTP_CACHE_CACHE_H
 #define MTP_CACHE_CACHE_H
 
-#include "stream/lane.h"
+#include "stream/queue.h"
 
-/* An open cache's key is its lane's address plus one of these, so that one comparison tells a fast
+/* An open cache's key is its queue's address plus one of these, so that one comparison tells a fast
  * path that the cache is open, is the right one, and has the kind of entries that it expects. */
 enum mtp_key_mode {
     MTP_KEY_TRACKED = 0,
@@ -29,7 +29,7 @@ enum mtp_key_mode {
 };
 
 enum {
-    MTP_KEY_CLOSED = 4 /* no lane's key, not even a NULL one's */
+    MTP_KEY_CLOSED = 4 /* no queue's key, not even a NULL one's */
 };
 
 enum mtp_activity {
@@ -46,16 +46,16 @@ struct mtp_caches {
     enum mtp_key_mode mode;
     _Atomic size_t budget; /* bytes of capacity that one thread's bins may have */
     size_t budgets_in_all; /* how many of those all threads have between them; 0 for no bound */
-    struct mtp_traffic *traffic;
+    struct mtp_change_counter *changes;
     _Atomic(struct mtp_thread *) first_owner;
-    _Atomic bool is_paused;        /* bins do not grow: see supply/demand.h */
-    _Atomic size_t pressed_budget; /* a lower budget, or 0: see supply/demand.h */
-    struct mtp_roster members;
+    _Atomic bool is_paused;           /* bins do not grow: see supply/demand.h */
+    _Atomic size_t soft_limit_budget; /* a lower budget, or 0: see supply/demand.h */
+    struct mtp_append_list members;
 
     struct mtp_stack spares MTP_OWN_LINE; /* members whose threads have ended */
     _Atomic size_t bound_count;
-    _Atomic(struct mtp_cache *) last_tidied; /* a member, or NULL to start again */
-    _Atomic size_t capacity_bytes;           /* of all of them, if that has a bound */
+    _Atomic(struct mtp_cache *) last_scavenged; /* a member, or NULL to start again */
+    _Atomic size_t capacity_bytes;              /* of all of them, if that has a bound */
 };
 
 /* How much of its budget one thread has spent, over all its caches for one pool. */
@@ -70,7 +70,7 @@ _Static_assert(MTP_CLASS_COUNT <= 128, "a set has room for every class");
 
 struct mtp_cache {
     /* The owner's while the cache is open, and the guard holder's once it is safely closed.
-     * Figures read `tops` and `bottoms` at any time. */
+     * Statistics read `tops` and `bottoms` at any time. */
     _Atomic(union mtp_word *) tops[MTP_CLASS_COUNT];
     union mtp_word *limits[MTP_CLASS_COUNT];
     _Atomic(union mtp_word *) bottoms[MTP_CLASS_COUNT];
@@ -81,7 +81,7 @@ struct mtp_cache {
     _Atomic uint8_t activity;
 
     /* The owner's alone. */
-    uint16_t tag;                    /* the lane's */
+    uint16_t tag;                    /* the queue's */
     uint8_t demand[MTP_CLASS_COUNT]; /* see cache.c */
     unsigned refusals;               /* times that a bin could not grow within the budget */
     struct mtp_cache *next_in_bucket;
@@ -89,7 +89,7 @@ struct mtp_cache {
 
     _Atomic unsigned guard MTP_OWN_LINE;
     _Atomic(struct mtp_caches *) caches; /* of which it is a member, or NULL */
-    _Atomic(struct mtp_lane *) lane;     /* NULL while it is unbound */
+    _Atomic(struct mtp_queue *) queue;   /* NULL while it is unbound */
     struct mtp_spending *spending;
     _Atomic(struct mtp_thread *) owner;
     _Atomic bool emptied;      /* and not opened since */
@@ -123,19 +123,19 @@ MTP_ALWAYS_INLINE void mtp_cache_leave(struct mtp_cache *cache)
 /* ---- The owner's slow paths. They go around a cache that cannot be opened, never call the back
  * end, and never wait. `entry` has room for two words. ---- */
 
-/* Refills the bin from the lane if it must. */
-bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+/* Refills the bin from the queue if it must. */
+bool mtp_cache_take_small(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                           enum mtp_effort effort, union mtp_word *entry);
 /* Only if the bin's next block has this alignment, which is a power of two. */
 bool mtp_cache_take_large(struct mtp_cache *cache, unsigned size_class, size_t alignment,
                           union mtp_word *entry);
-/* As mtp_lane_take_fresh(). */
-bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+/* As mtp_queue_take_fresh(). */
+bool mtp_cache_take_fresh(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                           struct mtp_span *span, union mtp_word *entry);
 /* Takes one particular block, if it is in its bin. */
 bool mtp_cache_take_block(struct mtp_cache *cache, const struct mtp_block *block);
-/* Returns the bytes that went on to the lane. */
-size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_lane *lane, unsigned size_class,
+/* Returns the bytes that went on to the queue. */
+size_t mtp_cache_give(struct mtp_cache *cache, struct mtp_queue *queue, unsigned size_class,
                       union mtp_word *entry);
 
 /* Large blocks are rounded to their class, and cached, only once the thread keeps freeing and

@@ -14,28 +14,29 @@ enum {
 
 struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = HELD};
 
-static struct mtp_roster all_caches;
+static struct mtp_append_list all_caches;
 static struct mtp_stack spare_caches;
 
 /* NULL starts and ends the walk. */
 static struct mtp_cache *next_cache(struct mtp_cache *cache)
 {
-    struct mtp_link *link = cache ? cache->link.next : mtp_roster_first(&all_caches);
+    struct mtp_link *link = cache ? cache->link.next : mtp_append_list_first(&all_caches);
     return link ? container_of(link, struct mtp_cache, link) : NULL;
 }
 
 /* The same for one pool's. */
 static struct mtp_cache *next_member(struct mtp_caches *caches, struct mtp_cache *cache)
 {
-    struct mtp_link *link = cache ? cache->member_link.next : mtp_roster_first(&caches->members);
+    struct mtp_link *link =
+        cache ? cache->member_link.next : mtp_append_list_first(&caches->members);
     return link ? container_of(link, struct mtp_cache, member_link) : NULL;
 }
 
-/* With NULL, any lane. */
-static bool serves(struct mtp_cache *cache, const struct mtp_lane *lane)
+/* With NULL, any queue. */
+static bool serves(struct mtp_cache *cache, const struct mtp_queue *queue)
 {
-    struct mtp_lane *served = atomic_load(&cache->lane);
-    return lane ? served == lane : served != NULL;
+    struct mtp_queue *served = atomic_load(&cache->queue);
+    return queue ? served == queue : served != NULL;
 }
 
 /* ---- The guard ---- */
@@ -71,7 +72,7 @@ static void retire_orphan(struct mtp_cache *cache)
     store_relaxed(&cache->activity, MTP_RESTING);
     store_relaxed(&cache->is_inherited, false);
     unbind(cache);
-    atomic_store(&cache->lane, NULL);
+    atomic_store(&cache->queue, NULL);
     store_relaxed(&cache->owner, NULL);
     atomic_store(&cache->guard, HELD);
     struct mtp_caches *caches = load_relaxed(&cache->caches);
@@ -87,12 +88,12 @@ static void unlock_guard(struct mtp_cache *cache)
 }
 
 /* Guards are taken in the order of the list, so two reclaimers that wait cannot deadlock. */
-static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_lane *lane,
+static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_queue *queue,
                              mtp_deadline deadline)
 {
-    for (unsigned round = 0; serves(cache, lane);) {
+    for (unsigned round = 0; serves(cache, queue);) {
         if (try_guard(cache)) {
-            if (serves(cache, lane))
+            if (serves(cache, queue))
                 return true;
             unlock_guard(cache);
         }
@@ -116,13 +117,13 @@ struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread 
     if (!spare) {
         mtp_bins_reset(cache);
         unbind(cache);
-        mtp_roster_add(&all_caches, &cache->link);
+        mtp_append_list_add(&all_caches, &cache->link);
     }
     store_release(&cache->owner, owner); /* pairs with the load in mtp_caches_keep_only() */
     return cache;
 }
 
-bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane,
+bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_queue *queue,
                     const struct mtp_cache *sibling)
 {
     MTP_ASSERT(!serves(cache, NULL));
@@ -136,31 +137,31 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
         store_relaxed(&caches->slabs->is_shared, true);
     if (!load_relaxed(&cache->caches)) {
         atomic_store(&cache->caches, caches);
-        mtp_roster_add(&caches->members, &cache->member_link);
+        mtp_append_list_add(&caches->members, &cache->member_link);
     }
     MTP_ASSERT(load_relaxed(&cache->caches) == caches);
     atomic_fetch_add(&spending->caches, 1);
     add_relaxed(&caches->bound_count, 1);
     cache->spending = spending;
     cache->refusals = 0;
-    atomic_store(&cache->lane, lane);
+    atomic_store(&cache->queue, queue);
     mtp_cache_reopen(cache);
     return true;
 }
 
-/* Whoever makes a lane uncacheable then takes the guard of each of its caches. So either that
+/* Whoever makes a queue uncacheable then takes the guard of each of its caches. So either that
  * thread closes this one, or this one sees the flag. */
 bool mtp_cache_reopen(struct mtp_cache *cache)
 {
-    struct mtp_lane *lane = load_relaxed(&cache->lane);
-    if (!lane || !load_relaxed(&lane->cacheable) || !try_guard(cache))
+    struct mtp_queue *queue = load_relaxed(&cache->queue);
+    if (!queue || !load_relaxed(&queue->cacheable) || !try_guard(cache))
         return false;
-    bool allowed = atomic_load(&lane->cacheable);
+    bool allowed = atomic_load(&queue->cacheable);
     if (allowed) {
         memset(cache->demand, 0, sizeof cache->demand);
-        cache->tag = load_relaxed(&lane->tag);
+        cache->tag = load_relaxed(&queue->tag);
         store_relaxed(&cache->emptied, false);
-        store_relaxed(&cache->key, (uintptr_t)lane + load_relaxed(&cache->caches)->mode);
+        store_relaxed(&cache->key, (uintptr_t)queue + load_relaxed(&cache->caches)->mode);
     }
     unlock_guard(cache);
     return allowed;
@@ -223,7 +224,7 @@ static bool await_rest(struct mtp_cache *cache, mtp_deadline deadline)
     return true;
 }
 
-/* A request pays for a tidying, so that takes a few caches at a time. It waits for no guard, and
+/* A request pays for a scavenging, so that takes a few caches at a time. It waits for no guard, and
  * therefore need not start at the head of the list. */
 struct walk {
     struct mtp_cache *last;
@@ -233,7 +234,8 @@ struct walk {
 static struct walk begin_walk(struct mtp_caches *caches, enum mtp_victims victims)
 {
     return victims == MTP_SPARE_BLOCKS
-               ? (struct walk){atomic_exchange(&caches->last_tidied, NULL), MTP_CACHES_A_TIDYING}
+               ? (struct walk){atomic_exchange(&caches->last_scavenged, NULL),
+                               MTP_CACHES_PER_SCAVENGE}
                : (struct walk){NULL, SIZE_MAX};
 }
 
@@ -241,13 +243,13 @@ static struct mtp_cache *next_in_walk(struct mtp_caches *caches, struct walk *wa
 {
     struct mtp_cache *next = next_member(caches, walk->last);
     if (next && !walk->left--) {
-        atomic_store(&caches->last_tidied, walk->last);
+        atomic_store(&caches->last_scavenged, walk->last);
         return NULL;
     }
     return walk->last = next;
 }
 
-struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_lane *lane,
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_queue *queue,
                                                enum mtp_victims victims, mtp_deadline deadline)
 {
     struct mtp_reclaimed_caches reclaimed = {0};
@@ -257,11 +259,11 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
     struct mtp_cache *closed = NULL;
     struct walk walk = begin_walk(caches, victims);
     for (struct mtp_cache *cache; (cache = next_in_walk(caches, &walk));) {
-        mtp_class_set classes = serves(cache, lane) ? classes_to_take(caches, cache, victims) : 0;
+        mtp_class_set classes = serves(cache, queue) ? classes_to_take(caches, cache, victims) : 0;
         reclaimed.has_more |= load_relaxed(&cache->capacity_bytes) != 0;
         if (!classes)
             continue;
-        if (!guard_if_serving(cache, lane, deadline)) {
+        if (!guard_if_serving(cache, queue, deadline)) {
             reclaimed.incomplete |= mtp_deadline_has_passed(deadline);
         } else if (load_relaxed(&cache->emptied) || load_relaxed(&cache->guard) & ORPHAN) {
             unlock_guard(cache);
@@ -291,7 +293,7 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
 
 void mtp_caches_unbind(struct mtp_caches *caches)
 {
-    struct mtp_link *members = mtp_roster_take_all(&caches->members);
+    struct mtp_link *members = mtp_append_list_take_all(&caches->members);
     for (struct mtp_link *link; (link = mtp_list_pop(&members));) {
         struct mtp_cache *cache = container_of(link, struct mtp_cache, member_link);
         for (unsigned round = 0; !try_guard(cache);)
@@ -303,18 +305,18 @@ void mtp_caches_unbind(struct mtp_caches *caches)
         unbind(cache);
         atomic_store(&cache->caches, NULL);
         if (was_bound)
-            atomic_store(&cache->lane, NULL); /* from here on the owner may bind it again */
+            atomic_store(&cache->queue, NULL); /* from here on the owner may bind it again */
         unlock_guard(cache);
     }
 }
 
-/* ---- Figures ---- */
+/* ---- Statistics ---- */
 
-size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane)
+size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_queue *queue)
 {
     size_t bytes = 0;
     for (struct mtp_cache *cache = NULL; (cache = next_member(caches, cache));)
-        if (serves(cache, lane))
+        if (serves(cache, queue))
             bytes += mtp_bins_bytes(cache, caches->slabs);
     return bytes;
 }

@@ -17,7 +17,7 @@ extern struct mtp_cache mtp_no_cache;
 struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread *owner);
 /* `sibling` is another of the thread's caches for the pool, or NULL if this is its first. False for
  * lack of metadata. */
-bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_lane *lane,
+bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_queue *queue,
                     const struct mtp_cache *sibling);
 bool mtp_cache_reopen(struct mtp_cache *cache);
 /* Also for whoever finds that the owner has ended. */
@@ -45,16 +45,16 @@ struct mtp_reclaimed_caches {
     bool incomplete; /* the time ran out, or the kernel offers no way to stop the owners */
 };
 
-/* Closes a pool's caches, or one lane's, and gives their blocks to their lanes. Until the
+/* Closes a pool's caches, or one queue's, and gives their blocks to their queues. Until the
  * deadline it waits for busy owners and other reclaimers. */
-struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_lane *lane,
+struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_queue *queue,
                                                enum mtp_victims victims, mtp_deadline deadline);
 
 /* For a pool that no thread is using: forgets what its caches hold. */
 void mtp_caches_unbind(struct mtp_caches *caches);
 
-/* The bytes in a pool's caches for one lane or, with NULL, for all. */
-size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_lane *lane);
+/* The bytes in a pool's caches for one queue or, with NULL, for all. */
+size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_queue *queue);
 size_t mtp_caches_metadata(struct mtp_caches *caches);
 
 /* Bytes of capacity: what the bound on all caches together leaves, and one cache's part of it. */

@@ -7,7 +7,7 @@
 
 enum {
     FIRST_BUCKET_BITS = 4,
-    PROBES_A_BIRTH = 4
+    PROBES_PER_BIRTH = 4
 };
 
 struct mtp_thread {
@@ -17,7 +17,7 @@ struct mtp_thread {
     _Atomic uint32_t generation; /* of the process in which `id` is that thread's */
     struct mtp_cache *caches;
 
-    /* Each of those is in a bucket, by its lane, or else is known to be unbound. */
+    /* Each of those is in a bucket, by its queue, or else is known to be unbound. */
     struct mtp_cache **buckets;
     unsigned bucket_bits;
     size_t in_buckets;
@@ -30,7 +30,7 @@ MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS] = {&mtp_no_c
 static MTP_THREAD_LOCAL struct mtp_thread *self;
 static MTP_THREAD_LOCAL bool has_ended;
 
-static struct mtp_roster all_threads;
+static struct mtp_append_list all_threads;
 static struct mtp_stack spare_threads;
 static _Atomic(struct mtp_link *) next_to_probe;
 static _Atomic size_t living MTP_OWN_LINE;
@@ -131,7 +131,7 @@ bool mtp_threads_verify_count(void)
 {
     size_t alive = 0;
     size_t ended = 0;
-    for (struct mtp_link *link = mtp_roster_first(&all_threads); link && alive < 2;
+    for (struct mtp_link *link = mtp_append_list_first(&all_threads); link && alive < 2;
          link = link->next) {
         enum finding finding = probe(link);
         alive += finding == ALIVE;
@@ -143,8 +143,8 @@ bool mtp_threads_verify_count(void)
 static void end_records_left_behind(void)
 {
     struct mtp_link *link = load_acquire(&next_to_probe); /* pairs with the store below */
-    for (unsigned probes = 0; probes < PROBES_A_BIRTH; probes++, link = link->next) {
-        if (!link && !(link = mtp_roster_first(&all_threads)))
+    for (unsigned probes = 0; probes < PROBES_PER_BIRTH; probes++, link = link->next) {
+        if (!link && !(link = mtp_append_list_first(&all_threads)))
             return;
         probe(link);
     }
@@ -164,7 +164,7 @@ static struct mtp_thread *new_record(void)
         return container_of(spare, struct mtp_thread, spare_link);
     struct mtp_thread *thread = mtp_meta_alloc(&mtp_process_meta, sizeof *thread);
     if (thread)
-        mtp_roster_add(&all_threads, &thread->link);
+        mtp_append_list_add(&all_threads, &thread->link);
     return thread;
 }
 
@@ -201,10 +201,10 @@ void mtp_thread_never_enrol(void)
 
 /* ---- Finding caches ---- */
 
-static struct mtp_cache **bucket_of(const struct mtp_lane *lane)
+static struct mtp_cache **bucket_of(const struct mtp_queue *queue)
 {
-    /* Lanes lie at equal strides, some of which one multiplication sends to few buckets. */
-    uint64_t mixed = (uintptr_t)lane * UINT64_C(0x9e3779b97f4a7c15);
+    /* Queues lie at equal strides, some of which one multiplication sends to few buckets. */
+    uint64_t mixed = (uintptr_t)queue * UINT64_C(0x9e3779b97f4a7c15);
     return &self->buckets[(mixed ^ mixed >> 32) * UINT64_C(0x9e3779b97f4a7c15) >>
                           (64 - self->bucket_bits)];
 }
@@ -212,11 +212,11 @@ static struct mtp_cache **bucket_of(const struct mtp_lane *lane)
 static void file(struct mtp_cache *cache)
 {
     /* Pairs with the store in mtp_caches_unbind(), after which the cache is ours to bind again. */
-    struct mtp_lane *lane = load_acquire(&cache->lane);
-    struct mtp_cache **list = lane ? bucket_of(lane) : &self->unbound;
+    struct mtp_queue *queue = load_acquire(&cache->queue);
+    struct mtp_cache **list = queue ? bucket_of(queue) : &self->unbound;
     cache->next_in_bucket = *list;
     *list = cache;
-    self->in_buckets += lane != NULL;
+    self->in_buckets += queue != NULL;
 }
 
 static void file_all(void)
@@ -248,15 +248,15 @@ static void make_room(void)
     file_all();
 }
 
-static struct mtp_cache *search(const struct mtp_lane *lane)
+static struct mtp_cache *search(const struct mtp_queue *queue)
 {
-    struct mtp_cache *cache = *bucket_of(lane);
-    while (cache && load_acquire(&cache->lane) != lane) /* as in file() */
+    struct mtp_cache *cache = *bucket_of(queue);
+    while (cache && load_acquire(&cache->queue) != queue) /* as in file() */
         cache = cache->next_in_bucket;
     return cache;
 }
 
-static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *lane,
+static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                    const struct mtp_cache *sibling)
 {
     make_room();
@@ -269,7 +269,7 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *l
     } else {
         return NULL;
     }
-    bool is_bound = mtp_cache_bind(cache, caches, lane, sibling);
+    bool is_bound = mtp_cache_bind(cache, caches, queue, sibling);
     file(cache);
     /* If this thread leaves its record behind, whoever ends that must see the new cache. Pairs with
      * the swap in probe(). */
@@ -277,25 +277,25 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_lane *l
     return is_bound ? cache : NULL;
 }
 
-/* A thread's first cache for a pool is the plain lane's, through which the others find its
+/* A thread's first cache for a pool is the plain queue's, through which the others find its
  * spending.
  */
-static struct mtp_cache *add_with_spending(struct mtp_caches *caches, struct mtp_lane *lane)
+static struct mtp_cache *add_with_spending(struct mtp_caches *caches, struct mtp_queue *queue)
 {
-    struct mtp_lane *plain = &lane->lanes->plain;
+    struct mtp_queue *plain = &queue->queues->plain;
     struct mtp_cache *first = search(plain);
     if (!first)
         first = add_cache(caches, plain, NULL);
-    return first && lane != plain ? add_cache(caches, lane, first) : first;
+    return first && queue != plain ? add_cache(caches, queue, first) : first;
 }
 
-struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_lane *lane,
+struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                         enum mtp_slot slot)
 {
-    if (!load_relaxed(&lane->cacheable) || (!self && !be_born()))
+    if (!load_relaxed(&queue->cacheable) || (!self && !be_born()))
         return &mtp_no_cache;
-    struct mtp_cache *cache = search(lane);
-    if (!cache && !(cache = add_with_spending(caches, lane)))
+    struct mtp_cache *cache = search(queue);
+    if (!cache && !(cache = add_with_spending(caches, queue)))
         return &mtp_no_cache;
     /* Every fast path writes to the cache in its slot, even to miss, and all threads share
      * mtp_no_cache. So any cache of our own is better there, except in the slot of malloc, whose
@@ -322,7 +322,7 @@ void mtp_threads_keep_only_self(void)
         store_release(&self->id, mtp_os_thread_id());
         store_release(&self->generation, mtp_process_generation());
     }
-    for (struct mtp_link *link = mtp_roster_first(&all_threads); link; link = link->next) {
+    for (struct mtp_link *link = mtp_append_list_first(&all_threads); link; link = link->next) {
         struct mtp_thread *thread = container_of(link, struct mtp_thread, link);
         /* Pairs with the store in be_born(), so that a thread born here does not pass for
          * inherited. */

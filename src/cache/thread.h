@@ -25,16 +25,17 @@ enum mtp_slot {
 /* The cache last used through each slot; never NULL. Exported for the drop-in malloc. */
 extern MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS];
 
-struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_lane *lane,
+struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                         enum mtp_slot slot);
 
-/* The calling thread's cache for a lane, made on first use; &mtp_no_cache if it can have none. */
-static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, struct mtp_lane *lane,
+/* The calling thread's cache for a queue, made on first use; &mtp_no_cache if it can have none. */
+static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                                  enum mtp_slot slot)
 {
     struct mtp_cache *cache = mtpool_private_recent[slot];
-    return likely(load_relaxed(&cache->lane) == lane) ? cache
-                                                      : mtp_thread_find_cache(caches, lane, slot);
+    return likely(load_relaxed(&cache->queue) == queue)
+               ? cache
+               : mtp_thread_find_cache(caches, queue, slot);
 }
 
 /* NULL unless the calling thread is living. */

@@ -6,7 +6,7 @@ void mtp_store_set_ceiling(struct mtp_store *store, size_t ceiling)
 {
     ceiling = min_size(ceiling, load_relaxed(&store->limit));
     if (atomic_exchange(&store->ceiling, ceiling) < ceiling)
-        mtp_traffic_note_move(&store->traffic);
+        mtp_changes_note_move(&store->changes);
 }
 
 void mtp_store_refund(struct mtp_store *store, size_t size)
@@ -33,14 +33,14 @@ bool mtp_store_charge(struct mtp_store *store, size_t size)
 
 void mtp_store_count_taken(struct mtp_store *store, size_t size)
 {
-    mtp_traffic_note_move(&store->traffic);
+    mtp_changes_note_move(&store->changes);
     add_relaxed(&store->allocs, 1);
     atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
 }
 
 void mtp_store_count_returned(struct mtp_store *store, size_t size)
 {
-    mtp_traffic_note_move(&store->traffic);
+    mtp_changes_note_move(&store->changes);
     add_relaxed(&store->frees, 1);
     sub_relaxed(&store->reserved, size);
     mtp_store_refund(store, size);

@@ -2,7 +2,7 @@
  * committed in granules, and two bitmaps describe them:
  *
  *   committed  warm
- *       0        0    vacant: address space only
+ *       0        0    decommitted: address space only
  *       1        1    in use, or freed lately
  *       1        0    stale: free at the last pass of decay, and not handed out since
  *
@@ -37,7 +37,7 @@ enum {
     MTP_CHUNK_BITMAPS = 5
 };
 
-struct mtp_claimant;
+struct mtp_owner;
 struct mtp_heap;
 struct mtp_table;
 struct mtp_table_slot;
@@ -48,9 +48,9 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* what is left after alignment */
     enum mtp_chunk_use use;
-    struct mtp_heap *heap;               /* that it has been added to */
-    const struct mtp_claimant *grown_by; /* see mtp_lease_terms */
-    uint32_t birth;                      /* its heap's `window_number` when it was added */
+    struct mtp_heap *heap;            /* that it has been added to */
+    const struct mtp_owner *grown_by; /* see mtp_commit_options */
+    uint32_t birth;                   /* its heap's `flat_table_number` when it was added */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* NULL in a plain chunk */
@@ -66,7 +66,7 @@ struct mtp_chunk {
 };
 
 enum mtp_granule_state {
-    MTP_VACANT,
+    MTP_DECOMMITTED,
     MTP_COMMITTED,
     MTP_MAYBE_HUGE,
     MTP_ASLEEP,

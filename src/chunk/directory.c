@@ -7,10 +7,10 @@ enum {
     BUCKET_BITS = 12
 };
 
-static struct mtp_roster buckets[1 << BUCKET_BITS];
+static struct mtp_append_list buckets[1 << BUCKET_BITS];
 static _Atomic uint64_t sizes_used; /* bit n for cells of 2^n bytes */
 
-static struct mtp_roster *bucket_of(uintptr_t address, unsigned bits)
+static struct mtp_append_list *bucket_of(uintptr_t address, unsigned bits)
 {
     return &buckets[((address >> bits << 6) + bits) * UINT64_C(0x9e3779b97f4a7c15) >>
                     (64 - BUCKET_BITS)];
@@ -18,8 +18,8 @@ static struct mtp_roster *bucket_of(uintptr_t address, unsigned bits)
 
 struct entries {
     unsigned bits;
-    struct mtp_roster *first;
-    struct mtp_roster *last; /* may be the same */
+    struct mtp_append_list *first;
+    struct mtp_append_list *last; /* may be the same */
 };
 
 static struct entries entries_of(const struct mtp_chunk *chunk)

@@ -1,6 +1,6 @@
 #include "chunk/hooks.h"
 
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 
 void mtp_hooks_announce(struct mtp_store *store, uintptr_t base, size_t size, bool is_backed)
 {
@@ -67,14 +67,14 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
                                   void *context)
 {
     mtpool_status status = MTPOOL_OK;
-    struct mtp_transit transit; /* so that a pool which a hook uses does not trim this one */
-    mtp_transit_begin(store, &transit);
+    struct mtp_in_flight in_flight; /* so that a pool which a hook uses does not trim this one */
+    mtp_in_flight_begin(store, &in_flight);
     mtp_gate_close_in_turns(&store->chunk_gate);
     if (hooks)
         status = register_all(store, hooks, context);
     else
         unregister_before(store, NULL);
     mtp_gate_open(&store->chunk_gate);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return status;
 }

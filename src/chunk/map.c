@@ -22,14 +22,14 @@ void mtp_map_init(struct mtp_map *map)
 }
 
 /* Linux maps downwards, from where the window itself has just landed. */
-void mtp_map_open_window(struct mtp_map *map, struct mtp_meta *meta)
+void mtp_map_create_flat_table(struct mtp_map *map, struct mtp_meta *meta)
 {
     if (mtp_os_mappings_come_locked() ||
-        !(map->window = mtp_meta_alloc_sparse(meta, MTP_WINDOW_PAGES)))
+        !(map->flat_table = mtp_meta_alloc_sparse(meta, MTP_FLAT_TABLE_PAGES)))
         return;
-    map->first_in_window = subtract_or_zero((uintptr_t)map->window >> MTP_PAGE_BITS,
-                                            MTP_WINDOW_PAGES - MTP_LEAF_PAGES);
-    map->window_pages = MTP_WINDOW_PAGES;
+    map->first_in_flat_table = subtract_or_zero((uintptr_t)map->flat_table >> MTP_PAGE_BITS,
+                                                MTP_FLAT_TABLE_PAGES - MTP_LEAF_PAGES);
+    map->flat_table_pages = MTP_FLAT_TABLE_PAGES;
 }
 
 static struct mtp_leaf *find_in_chain(struct mtp_leaf_header *header, uintptr_t key)

@@ -14,8 +14,8 @@
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
-#include "base/gauge.h"
 #include "base/meta.h"
+#include "base/sharded_counter.h"
 #include "base/slots.h"
 
 enum {
@@ -30,7 +30,7 @@ enum {
     MTP_LEVEL_BITS = 4,
     MTP_FIRST_COARSE_BITS = MTP_PAGE_BITS + MTP_LEVEL_BITS,
     MTP_LAST_COARSE_BITS = MTP_LEAF_BITS - 1,
-    MTP_WINDOW_PAGES = 1 << 21 /* 64 GiB */
+    MTP_FLAT_TABLE_PAGES = 1 << 21 /* 64 GiB */
 };
 
 struct mtp_span;
@@ -46,7 +46,7 @@ struct mtp_leaf {
     _Atomic bool counted[MTP_LEAF_PAGES / MTP_SECTION_PAGES];
     _Atomic uint8_t classes[MTP_LEAF_PAGES];
     mtp_map_entry spans[MTP_LEAF_PAGES];
-    struct mtp_roster extras[MTP_LEAF_PAGES];
+    struct mtp_append_list extras[MTP_LEAF_PAGES];
     mtp_map_entry coarse[2 << (MTP_LEAF_BITS - MTP_FIRST_COARSE_BITS)];
 };
 
@@ -54,34 +54,34 @@ struct mtp_map {
     _Atomic(struct mtp_leaf_header *) root[MTP_ROOT_SLOTS];
     uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
-    _Atomic uint8_t *window;
-    size_t first_in_window;       /* a page's number */
-    size_t window_pages;          /* 0 for none */
+    _Atomic uint8_t *flat_table;
+    size_t first_in_flat_table;   /* a page's number */
+    size_t flat_table_pages;      /* 0 for none */
     _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
     struct mtp_stack spare_leaves;
-    struct mtp_gauge
+    struct mtp_sharded_counter
         handed_out; /* bytes of blocks that are live, or in a cache or a shard's depot */
 };
 
 void mtp_map_init(struct mtp_map *map);
 
 /* Before any other call. A map that cannot have one is only slower. */
-void mtp_map_open_window(struct mtp_map *map, struct mtp_meta *meta);
+void mtp_map_create_flat_table(struct mtp_map *map, struct mtp_meta *meta);
 
 /* Whether the window has an address, and where. */
-MTP_ALWAYS_INLINE bool mtp_map_window_has(const struct mtp_map *map, uintptr_t address,
-                                          size_t *index)
+MTP_ALWAYS_INLINE bool mtp_map_flat_table_has(const struct mtp_map *map, uintptr_t address,
+                                              size_t *index)
 {
-    *index = (address >> MTP_PAGE_BITS) - map->first_in_window;
-    return *index < map->window_pages;
+    *index = (address >> MTP_PAGE_BITS) - map->first_in_flat_table;
+    return *index < map->flat_table_pages;
 }
 
-static inline void mtp_map_set_window_class(struct mtp_map *map, uintptr_t address,
-                                            unsigned size_class)
+static inline void mtp_map_set_flat_class(struct mtp_map *map, uintptr_t address,
+                                          unsigned size_class)
 {
     size_t index;
-    if (mtp_map_window_has(map, address, &index))
-        store_relaxed(&map->window[index], (uint8_t)size_class);
+    if (mtp_map_flat_table_has(map, address, &index))
+        store_relaxed(&map->flat_table[index], (uint8_t)size_class);
 }
 
 /* Makes the leaves for a range of addresses. False for lack of metadata, which cannot happen with

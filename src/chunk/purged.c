@@ -26,7 +26,7 @@ void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set)
 {
     size_t size = mtp_page_set_bytes(set);
     announce(store, set, false);
-    mtp_traffic_note_move(&store->traffic);
+    mtp_changes_note_move(&store->changes);
     add_relaxed(&store->purges, 1);
     add_relaxed(&store->purged, size);
     sub_relaxed(&store->reserved, size);

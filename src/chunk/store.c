@@ -32,13 +32,13 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status)
 
 void mtp_store_after_fork(struct mtp_store *store)
 {
-    store->transits = (struct mtp_grace){0};
+    store->threads_in_flight = (struct mtp_grace){0};
     store->chunk_gate = (struct mtp_gate){0};
-    store_relaxed(&store->traffic.watchers, 0);
+    store_relaxed(&store->changes.watchers, 0);
     store_relaxed(&store->ceiling, load_relaxed(&store->limit));
     store_relaxed(&store->is_changing_limit, false);
     store_relaxed(&store->charged, load_relaxed(&store->reserved));
-    mtp_gauge_after_fork(&store->map.handed_out);
+    mtp_counter_after_fork(&store->map.handed_out);
 }
 
 size_t mtp_store_capacity(struct mtp_store *store)
@@ -94,8 +94,8 @@ static mtpool_status decommit(struct mtp_store *store, struct mtp_chunk *chunk,
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
-        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
-                       mtp_watch_leave_range(run.start, mtp_range_size(run)));
+        MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(store),
+                        mtp_memcheck_leave_range(run.start, mtp_range_size(run)));
         mtpool_status status = unmap(store, run);
         if (status != MTPOOL_OK)
             return status;
@@ -133,8 +133,8 @@ static mtpool_status give_back(struct mtp_store *store, struct mtp_chunk *chunk)
                    ? MTP_STORE_CALL(store, unreserve, (void *)chunk->base, chunk->size)
                    : status;
     }
-    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
-                   mtp_watch_leave_range(chunk->base, chunk->size));
+    MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(store),
+                    mtp_memcheck_leave_range(chunk->base, chunk->size));
     mtp_hooks_announce(store, chunk->base, chunk->size, false);
     mtpool_status status = MTP_STORE_CALL(store, free, (void *)chunk->base, chunk->size);
     if (status == MTPOOL_OK)
@@ -158,7 +158,7 @@ static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk
         return MTPOOL_OK;
     }
     add_relaxed(&store->unusable, held_bytes(chunk));
-    mtp_inbox_push(&store->refused, &chunk->link);
+    mtp_mpsc_stack_push(&store->refused, &chunk->link);
     return status;
 }
 
@@ -194,7 +194,7 @@ mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk
 mtpool_status mtp_store_retry_refused(struct mtp_store *store)
 {
     struct mtp_first_failure failure = {0};
-    struct mtp_link *refused = mtp_inbox_take_all(&store->refused);
+    struct mtp_link *refused = mtp_mpsc_stack_take_all(&store->refused);
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         sub_relaxed(&store->unusable, held_bytes(chunk));
@@ -214,10 +214,10 @@ mtpool_status mtp_store_release_all(struct mtp_store *store)
 void mtp_store_recount(struct mtp_store *store)
 {
     size_t refused = 0;
-    struct mtp_link *links = mtp_inbox_take_all(&store->refused);
+    struct mtp_link *links = mtp_mpsc_stack_take_all(&store->refused);
     for (struct mtp_link *link; (link = mtp_list_pop(&links));) {
         refused += held_bytes(container_of(link, struct mtp_chunk, link));
-        mtp_inbox_push(&store->refused, link);
+        mtp_mpsc_stack_push(&store->refused, link);
     }
     store_relaxed(&store->reserved, refused);
     store_relaxed(&store->unusable, refused);
@@ -258,7 +258,7 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
 /* If the back end gives an address again, its failed free did free it, and must not be repeated. */
 static void forget_refusals_under(struct mtp_store *store, const struct mtp_chunk *fresh)
 {
-    struct mtp_link *refused = mtp_inbox_take_all(&store->refused);
+    struct mtp_link *refused = mtp_mpsc_stack_take_all(&store->refused);
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         if (chunk->base < fresh->base + fresh->size && fresh->base < chunk->base + chunk->size) {
@@ -267,7 +267,7 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
             mtp_store_count_returned(store, held_bytes(chunk));
             discard(store, chunk);
         } else {
-            mtp_inbox_push(&store->refused, link);
+            mtp_mpsc_stack_push(&store->refused, link);
         }
     }
 }
@@ -323,8 +323,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         return status;
     }
     mtp_store_count_taken(store, size);
-    MTP_IF_WATCHED(mtp_store_is_watched_on_host(store),
-                   mtp_watch_take_range((uintptr_t)base, size));
+    MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(store),
+                    mtp_memcheck_take_range((uintptr_t)base, size));
 
     status = set_base(store, chunk, base, store->backend.alignment);
     if (status == MTPOOL_OK &&
@@ -422,7 +422,7 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
 size_t mtp_store_piece_size(const struct mtp_store *store)
 {
     size_t granule = store->backend.granularity;
-    size_t share = align_up(load_relaxed(&store->limit) / MTP_PIECES_A_DEVICE, granule);
+    size_t share = align_up(load_relaxed(&store->limit) / MTP_PIECES_PER_DEVICE, granule);
     return min_size(store->backend.piece_size, max_size(share, granule));
 }
 
@@ -432,12 +432,12 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
     *fresh = (struct mtp_range){0, 0};
     if (mtp_store_is_asleep(store))
         return mtp_refuse_while_asleep();
-    size_t missing = mtp_chunk_bytes_in(chunk, MTP_VACANT, range);
+    size_t missing = mtp_chunk_bytes_in(chunk, MTP_DECOMMITTED, range);
     if (missing && !mtp_store_charge(store, missing))
         return MTPOOL_LIMIT_EXCEEDED;
 
     mtpool_status status = MTPOOL_OK;
-    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_VACANT, range, &run);) {
+    for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_DECOMMITTED, range, &run);) {
         size_t piece = mtp_store_piece_size(store);
         if (piece < store->backend.piece_size)
             run.end = min_size(run.end, run.start + piece);
@@ -453,7 +453,8 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
         if (piece)
             mtp_chunk_join_into_pieces(chunk, run, piece);
         mtp_hooks_announce(store, run.start, size, true);
-        MTP_IF_WATCHED(mtp_store_is_watched_on_host(store), mtp_watch_take_range(run.start, size));
+        MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(store),
+                        mtp_memcheck_take_range(run.start, size));
         missing -= size;
         if (size > mtp_range_size(*fresh))
             *fresh = run;

@@ -7,10 +7,10 @@
 
 #include "base/cancellation.h"
 #include "base/capture_gate.h"
+#include "base/changes.h"
 #include "base/error.h"
-#include "base/traffic.h"
+#include "base/memcheck.h"
 #include "base/wait.h"
-#include "base/watch.h"
 #include "chunk/map.h"
 #include "chunk/table.h"
 
@@ -32,8 +32,8 @@ struct mtp_store {
     struct mtp_meta *meta;
     struct mtp_table table;
 
-    struct mtp_traffic traffic MTP_OWN_LINE;
-    struct mtp_grace transits MTP_OWN_LINE; /* see chunk/transit.h */
+    struct mtp_change_counter changes MTP_OWN_LINE;
+    struct mtp_grace threads_in_flight MTP_OWN_LINE; /* see chunk/in_flight.h */
 
     /* Entered while a chunk comes or goes, and around a decommit in a pool that can sleep. The
      * hooks change, and pieces sleep and wake, only while it is closed. */
@@ -43,7 +43,7 @@ struct mtp_store {
     _Atomic(mtpool_backing_fn *) on_backing; /* set once, after its context */
     void *backing_context;
     _Atomic size_t borrowers; /* private pools, and sleeping ones that have saved blocks here */
-    struct mtp_inbox refused; /* chunks that the back end failed to take back */
+    struct mtp_mpsc_stack refused; /* chunks that the back end failed to take back */
 
     _Atomic size_t limit;
     _Atomic size_t ceiling;         /* for growth: the limit, or a lower one that is being tried */
@@ -64,7 +64,7 @@ struct mtp_store {
     _Atomic uint64_t synchronizations;
 };
 
-static inline bool mtp_store_is_watched_on_host(const struct mtp_store *store)
+static inline bool mtp_store_has_host_memcheck(const struct mtp_store *store)
 {
     return store->red_zone && !store->uses_nvtx;
 }
@@ -127,7 +127,7 @@ mtpool_status mtp_store_sleep_piece(struct mtp_store *store, struct mtp_chunk *c
 mtpool_status mtp_store_wake_piece(struct mtp_store *store, struct mtp_chunk *chunk,
                                    struct mtp_range piece);
 
-/* ---- Taking and giving back; the caller is in transit, or alone with the pool ---- */
+/* ---- Taking and giving back; the caller is in flight, or alone with the pool ---- */
 
 /* What the back end really takes for a plain chunk of this size. */
 static inline size_t mtp_store_rounded(const struct mtp_store *store, size_t size)
@@ -161,12 +161,13 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
 /* Of the pieces that it commits now; 0 if the back end has none. */
 size_t mtp_store_piece_size(const struct mtp_store *store);
 
-/* Commits the vacant granules of a range, and gives the longest run of them. */
+/* Commits the decommitted granules of a range, and gives the longest run of them. */
 mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                                struct mtp_range range, struct mtp_range *fresh);
 
-/* Maps a piece at vacant addresses too, and counts it there alone: see supply/alias.h. The alias
- * that it leaves reads as vacant, but is still a piece. False if the back end refuses. */
+/* Maps a piece at decommitted addresses too, and counts it there alone: see supply/alias.h. The
+ * alias that it leaves reads as decommitted, but is still a piece. False if the back end refuses.
+ */
 bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struct mtp_range piece,
                           struct mtp_chunk *to, uintptr_t address);
 

@@ -19,7 +19,7 @@ static struct mtp_table_slot *take_slot(struct mtp_table *table)
         return container_of(spare, struct mtp_table_slot, spare_link);
     struct mtp_table_slot *slot = mtp_meta_alloc(table->meta, sizeof *slot);
     if (slot)
-        mtp_roster_add(&table->slots, &slot->link);
+        mtp_append_list_add(&table->slots, &slot->link);
     return slot;
 }
 
@@ -47,9 +47,9 @@ void mtp_table_withdraw(struct mtp_chunk *chunk)
 
 static void recycle_retired(struct mtp_table *table, bool may_wait)
 {
-    if (mtp_inbox_is_empty(&table->retired) || (!may_wait && !mtp_there_are_no_readers()))
+    if (mtp_mpsc_stack_is_empty(&table->retired) || (!may_wait && !mtp_there_are_no_readers()))
         return;
-    struct mtp_link *chunks = mtp_inbox_take_all(&table->retired);
+    struct mtp_link *chunks = mtp_mpsc_stack_take_all(&table->retired);
     mtp_race_point();
     bool are_unseen = mtp_there_are_no_readers() || (may_wait && mtp_wait_for_grace_period());
     for (struct mtp_link *link; (link = mtp_list_pop(&chunks));) {
@@ -57,7 +57,7 @@ static void recycle_retired(struct mtp_table *table, bool may_wait)
             mtp_meta_free(table->meta, link, sizeof(struct mtp_chunk));
             sub_relaxed(&table->retired_count, 1);
         } else {
-            mtp_inbox_push(&table->retired, link);
+            mtp_mpsc_stack_push(&table->retired, link);
         }
     }
 }
@@ -66,7 +66,7 @@ void mtp_table_retire(struct mtp_table *table, struct mtp_chunk *chunk)
 {
     mtp_stack_push(&table->spare_slots, &chunk->slot->spare_link);
     add_relaxed(&table->retired_count, 1);
-    mtp_inbox_push(&table->retired, &chunk->link);
+    mtp_mpsc_stack_push(&table->retired, &chunk->link);
     recycle_retired(table, false);
 }
 
@@ -75,7 +75,7 @@ void mtp_table_reclaim(struct mtp_table *table)
     recycle_retired(table, true);
 }
 
-void mtp_table_tend(struct mtp_table *table)
+void mtp_table_reclaim_if_due(struct mtp_table *table)
 {
     if (unlikely(load_relaxed(&table->retired_count) > MOST_RETIRED))
         recycle_retired(table, true);
@@ -83,7 +83,7 @@ void mtp_table_tend(struct mtp_table *table)
 
 struct mtp_table_cursor mtp_table_begin(struct mtp_table *table)
 {
-    return (struct mtp_table_cursor){mtp_roster_first(&table->slots)};
+    return (struct mtp_table_cursor){mtp_append_list_first(&table->slots)};
 }
 
 struct mtp_chunk *mtp_table_next(struct mtp_table_cursor *cursor)

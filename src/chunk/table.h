@@ -10,9 +10,9 @@
 struct mtp_table {
     struct mtp_meta *meta;
     bool is_of_graph_pool; /* so to the program, its chunks belong to the parent pool */
-    struct mtp_roster slots;
+    struct mtp_append_list slots;
     struct mtp_stack spare_slots;
-    struct mtp_inbox retired;
+    struct mtp_mpsc_stack retired;
     _Atomic size_t retired_count;
 };
 
@@ -34,7 +34,7 @@ struct mtp_chunk *mtp_table_next(struct mtp_table_cursor *cursor);
 /* Recycles retired descriptors, waiting for a grace period if it must. */
 void mtp_table_reclaim(struct mtp_table *table);
 /* The same, only if many have piled up. For a reader that has just left. */
-void mtp_table_tend(struct mtp_table *table);
+void mtp_table_reclaim_if_due(struct mtp_table *table);
 
 /* Before the descriptors are unmapped. */
 void mtp_table_close(struct mtp_table *table);

@@ -34,7 +34,7 @@ static bool print_contents(const void *contents, mtpool_write_fn *write, void *c
 void mtp_report_file_save(mtpool *pool)
 {
     struct contents contents = {.file = load_acquire(&pool->report_file)};
-    if (!contents.file || pool->is_forked_away)
+    if (!contents.file || pool->is_lost_to_fork)
         return;
     struct mtp_pool_cursor cursor = {0};
     mtpool *oldest = mtp_registry_next_of(&cursor, reporting_pools);

@@ -13,16 +13,16 @@
 
 enum {
     MOST_CLIENTS = 32,
-    MILLISECONDS_A_LOOK = 5 /* at a command that runs aside */
+    MILLISECONDS_PER_CHECK = 5 /* at a command that runs aside */
 };
 
-#define PATIENCE_WITH_REQUEST (5 * MTP_SECOND) /* for all of it */
-#define PATIENCE_WITH_READER (30 * MTP_SECOND) /* for each part of a reply */
+#define REQUEST_TIMEOUT (5 * MTP_SECOND) /* for all of it */
+#define READER_TIMEOUT (30 * MTP_SECOND) /* for each part of a reply */
 
 /* It is sending its request until it has a reply. All zeroes is an empty seat. */
 struct client {
     _Atomic bool is_aside; /* meanwhile the rest is the command's thread's */
-    struct mtp_descriptor socket;
+    struct mtp_fd socket;
     mtp_deadline deadline;
     uint64_t arrival;         /* 1 for the first client, and so on */
     struct mtp_records reply; /* of bytes */
@@ -34,14 +34,14 @@ struct client {
 
 static struct client clients[MOST_CLIENTS];
 static uint64_t arrivals;
-static bool lacks_descriptors; /* so a waiting client would wake the thread at once, for ever */
+static bool lacks_fds; /* so a waiting client would wake the thread at once, for ever */
 
-mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
+mtpool_status mtp_server_listen(struct mtp_fd *listener)
 {
     int made = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int error = errno;
     if (made >= 0) {
-        *listener = mtp_descriptor_keep(made);
+        *listener = mtp_fd_keep(made);
         error = EADDRINUSE;
     }
     for (unsigned name = 0; name < MTP_SOCKET_NAMES && error == EADDRINUSE; name++) {
@@ -52,7 +52,7 @@ mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
             return MTPOOL_OK;
         error = errno;
     }
-    mtp_descriptor_close(listener);
+    mtp_fd_close(listener);
     return mtp_note_cause(MTPOOL_UNAVAILABLE, "cannot make the control socket: %s",
                           mtp_os_describe_error(error));
 }
@@ -61,7 +61,7 @@ mtpool_status mtp_server_listen(struct mtp_descriptor *listener)
 
 static void vacate(struct client *client)
 {
-    mtp_descriptor_close(&client->socket);
+    mtp_fd_close(&client->socket);
     client->reply = (struct mtp_records){0};
     client->deadline = client->sent = client->received = 0;
 }
@@ -75,7 +75,7 @@ static bool needs_attention(const struct client *client)
 static void hang_up(struct client *client)
 {
     /* A child that has just been forked may still have a copy. */
-    if (mtp_descriptor_is_ours(&client->socket))
+    if (mtp_fd_is_ours(&client->socket))
         shutdown(client->socket.number, SHUT_RDWR);
     mtp_records_destroy(&client->reply);
     vacate(client);
@@ -91,7 +91,7 @@ static void send_error(int socket, const char *reason)
 
 static void refuse(struct client *client, const char *reason)
 {
-    if (mtp_descriptor_is_ours(&client->socket))
+    if (mtp_fd_is_ours(&client->socket))
         send_error(client->socket.number, reason);
     hang_up(client);
 }
@@ -102,7 +102,7 @@ static void answer(struct client *client)
     mtp_records_add_text(&client->reply, MTP_REPLY_OK, strlen(MTP_REPLY_OK));
     mtpool_status status = mtp_command_run(client->command, mtp_records_add_text, &client->reply);
     mtp_records_add_text(&client->reply, "", 1);
-    client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
+    client->deadline = mtp_deadline_in(READER_TIMEOUT);
     if (status != MTPOOL_OK)
         refuse(client, mtpool_last_error());
     else if (client->reply.is_incomplete)
@@ -164,7 +164,7 @@ static void send_reply(struct client *client)
                           client->reply.count - client->sent, MSG_NOSIGNAL);
     if (length > 0) {
         client->sent += (size_t)length;
-        client->deadline = mtp_deadline_in(PATIENCE_WITH_READER);
+        client->deadline = mtp_deadline_in(READER_TIMEOUT);
     }
     if ((length < 0 && errno != EAGAIN) || client->sent == client->reply.count ||
         mtp_deadline_has_passed(client->deadline))
@@ -173,11 +173,11 @@ static void send_reply(struct client *client)
 
 static void attend(struct client *client)
 {
-    if (!client->reply.count && mtp_descriptor_is_ours(&client->socket))
+    if (!client->reply.count && mtp_fd_is_ours(&client->socket))
         receive(client);
     if (!needs_attention(client))
         return;
-    if (!mtp_descriptor_is_ours(&client->socket))
+    if (!mtp_fd_is_ours(&client->socket))
         hang_up(client);
     else if (client->reply.count)
         send_reply(client);
@@ -218,7 +218,7 @@ static struct client *choose_seat(void)
 static void admit(int listener)
 {
     int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    lacks_descriptors = socket < 0 && errno != EAGAIN;
+    lacks_fds = socket < 0 && errno != EAGAIN;
     if (socket < 0)
         return;
     struct client *client = choose_seat();
@@ -230,16 +230,16 @@ static void admit(int listener)
         return;
     }
     hang_up(client);
-    client->socket = mtp_descriptor_keep(socket);
-    client->deadline = mtp_deadline_in(PATIENCE_WITH_REQUEST);
+    client->socket = mtp_fd_keep(socket);
+    client->deadline = mtp_deadline_in(REQUEST_TIMEOUT);
     client->arrival = ++arrivals;
 }
 
-void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds)
+void mtp_server_wait(const struct mtp_fd *listener, uint64_t nanoseconds)
 {
     struct pollfd watched[1 + MOST_CLIENTS];
     nfds_t count = 0;
-    if (!lacks_descriptors && mtp_descriptor_is_ours(listener))
+    if (!lacks_fds && mtp_fd_is_ours(listener))
         watched[count++] = (struct pollfd){.fd = listener->number, .events = POLLIN};
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
         if (!needs_attention(client))
@@ -249,15 +249,15 @@ void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds
         nanoseconds = min_size(nanoseconds, MTP_LONGEST_WAITING_SLEEP); /* it has a deadline */
     }
     int milliseconds =
-        mtp_server_is_busy() ? MILLISECONDS_A_LOOK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
+        mtp_server_is_busy() ? MILLISECONDS_PER_CHECK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
     /* It refuses more descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. */
     if (poll(watched, count, milliseconds) < 0)
         poll(NULL, 0, milliseconds);
 }
 
-void mtp_server_serve(const struct mtp_descriptor *listener)
+void mtp_server_serve(const struct mtp_fd *listener)
 {
-    if (mtp_descriptor_is_ours(listener))
+    if (mtp_fd_is_ours(listener))
         admit(listener->number);
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
         if (needs_attention(client))
@@ -275,7 +275,7 @@ bool mtp_server_is_busy(void)
 void mtp_server_hang_up(void)
 {
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
-        if (client->reply.count && mtp_descriptor_is_ours(&client->socket))
+        if (client->reply.count && mtp_fd_is_ours(&client->socket))
             send_reply(client);
         hang_up(client);
     }

@@ -9,13 +9,13 @@
 #include <mtpool/mtpool.h>
 
 /* On failure the cause is noted. */
-mtpool_status mtp_server_listen(struct mtp_descriptor *listener);
+mtpool_status mtp_server_listen(struct mtp_fd *listener);
 
 /* ---- For that thread. `listener` may be none, or have been closed. ---- */
 
 /* Returns when there is something to serve, or after the time. */
-void mtp_server_wait(const struct mtp_descriptor *listener, uint64_t nanoseconds);
-void mtp_server_serve(const struct mtp_descriptor *listener);
+void mtp_server_wait(const struct mtp_fd *listener, uint64_t nanoseconds);
+void mtp_server_serve(const struct mtp_fd *listener);
 /* Whether a command is running aside. Any thread may ask. */
 bool mtp_server_is_busy(void);
 /* While none is. Sends what replies it can at once, and ends every connection. */

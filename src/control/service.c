@@ -13,17 +13,17 @@
 /* The thread looks for new options, and for a socket that the program has closed, this often. */
 #define LONGEST_SLEEP (200 * MTP_MILLISECOND)
 #define FIRST_SLEEP (5 * MTP_MILLISECOND)
-#define PATIENCE_AT_EXIT MTP_SECOND
+#define TIMEOUT_AT_EXIT MTP_SECOND
 
 static struct {
     struct mtp_lock lock;
     size_t thread_holders;
     size_t socket_holders;
     _Atomic bool is_running; /* also read without the lock, at exit */
-    struct mtp_descriptor listener;
+    struct mtp_fd listener;
     /* The listener that the thread uses outside the lock. Only the thread closes that one, since
      * the program could be given its number at once. */
-    struct mtp_descriptor watched;
+    struct mtp_fd watched;
 } state;
 
 static struct mtp_lock work_lock; /* comes before the other */
@@ -36,17 +36,17 @@ static bool is_listener_watched(void)
 static void close_listener(void)
 {
     /* This refuses new clients, and ends the thread's poll(). */
-    if (mtp_descriptor_is_ours(&state.listener))
+    if (mtp_fd_is_ours(&state.listener))
         shutdown(state.listener.number, SHUT_RDWR);
     if (!is_listener_watched())
-        mtp_descriptor_close(&state.listener);
-    state.listener = (struct mtp_descriptor){0};
+        mtp_fd_close(&state.listener);
+    state.listener = (struct mtp_fd){0};
 }
 
 /* A daemon closes every descriptor that it does not know, ours too. */
 static mtpool_status listen_if_wanted(void)
 {
-    return state.socket_holders && !mtp_descriptor_is_ours(&state.listener)
+    return state.socket_holders && !mtp_fd_is_ours(&state.listener)
                ? mtp_server_listen(&state.listener)
                : MTPOOL_OK;
 }
@@ -77,12 +77,12 @@ static bool go_on(void)
     bool goes_on = (state.thread_holders && !is_last) || mtp_server_is_busy();
     state.is_running = goes_on;
     if (!is_listener_watched())
-        mtp_descriptor_close(&state.watched);
+        mtp_fd_close(&state.watched);
     if (goes_on)
         listen_if_wanted();
     else
         mtp_server_hang_up(); /* under the lock, before the next thread can start */
-    state.watched = goes_on ? state.listener : (struct mtp_descriptor){0};
+    state.watched = goes_on ? state.listener : (struct mtp_fd){0};
     mtp_unlock(&state.lock);
     return goes_on;
 }
@@ -152,8 +152,8 @@ void mtp_services_after_fork(void)
 {
     if (state.is_running)
         mtp_server_after_fork();
-    mtp_descriptor_close(&state.listener);
-    mtp_descriptor_close(&state.watched);
+    mtp_fd_close(&state.listener);
+    mtp_fd_close(&state.watched);
     state.lock = work_lock = (struct mtp_lock){0};
     state.is_running = false;
 }
@@ -170,7 +170,7 @@ void mtp_services_stop(void)
 {
     if (!state.is_running)
         return;
-    mtp_deadline deadline = mtp_deadline_in(PATIENCE_AT_EXIT);
+    mtp_deadline deadline = mtp_deadline_in(TIMEOUT_AT_EXIT);
     mtp_lock_until(&work_lock, deadline);
     for (unsigned round = 0; mtp_server_is_busy() && mtp_back_off_until(&round, deadline);)
         continue;

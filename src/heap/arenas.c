@@ -106,7 +106,7 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
         mtp_arena_after_fork(arena);
     store_relaxed(&heap->window_size, 0);
     store_relaxed(&heap->range_readers, 0);
-    /* A vanished thread may have been between an arena's leftovers and its mark. */
+    /* A vanished thread may have been between an arena's delayed frees and its mark. */
     store_relaxed(&heap->overdue_arenas, load_relaxed(&heap->open_arenas));
     heap->handing_over = heap->descriptors.sweeping = (struct mtp_lock){0};
 }
@@ -128,7 +128,7 @@ struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end, str
     if (is_front)
         MTP_PUBLISH(span->base, end.end);
     mtp_span_begin(spare, mtp_arena_of(mtp_heap_of(span), span),
-                   &(struct mtp_cut){end, span->chunk, span->claimant, 0});
+                   &(struct mtp_cut){end, span->chunk, span->owner, 0});
     return spare;
 }
 

@@ -38,8 +38,8 @@ static inline struct mtp_arena *mtp_arena_of(struct mtp_heap *heap, const struct
     return mtp_arena_at(heap, mtp_span_arena_number(span));
 }
 
-static inline bool mtp_arenas_may_trade(const struct mtp_arena *a, const struct mtp_arena *b,
-                                        enum mtp_effort effort)
+static inline bool mtp_arenas_may_lend(const struct mtp_arena *a, const struct mtp_arena *b,
+                                       enum mtp_effort effort)
 {
     return mtp_group_is_in(mtp_groups_within(&a->settings, a->number, effort), b->number);
 }
@@ -50,10 +50,10 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *
 #define MTP_FOR_EACH_ARENA(each, heap)                                                             \
     for (struct mtp_arena * (each) = NULL; ((each) = mtp_arena_next(heap, each));)
 
-static inline bool mtp_arena_may_have_claims(const struct mtp_arena *arena,
-                                             struct mtp_claimant *claimant)
+static inline bool mtp_arena_may_have_pending(const struct mtp_arena *arena,
+                                              struct mtp_owner *owner)
 {
-    return claimant && atomic_load(&claimant->has_used[arena->number_in_pool]);
+    return owner && atomic_load(&owner->has_used[arena->number_in_pool]);
 }
 
 /* ---- Descriptors ---- */
@@ -71,8 +71,8 @@ MTP_ALWAYS_INLINE void mtp_span_begin(struct mtp_span *span, const struct mtp_ar
     MTP_PUBLISH(span->base, cut->range.start);
     MTP_PUBLISH(span->size, cut->range.end - cut->range.start);
     MTP_PUBLISH(span->chunk, cut->chunk);
-    span->claimant = cut->claimant;
-    store_relaxed(&span->lacks_memory, cut->vacant_bytes != 0);
+    span->owner = cut->owner;
+    store_relaxed(&span->lacks_memory, cut->decommitted_bytes != 0);
     store_release(&span->arena, (uint8_t)(arena->number + 1));
 }
 
@@ -92,41 +92,42 @@ typedef bool mtp_site_chooser(struct mtp_space *space, void *context, struct mtp
 
 /* Takes whatever is chosen. NULL for nothing, or for lack of metadata. */
 struct mtp_span *mtp_heap_take_site(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    enum mtp_insistence insistence, mtp_site_chooser *choose,
+                                    enum mtp_steal_policy steal_policy, mtp_site_chooser *choose,
                                     void *context);
 
 /* Takes a range from an extent that has been seen, if that still has it and one of its edges. What
  * has moved on in any other way is left alone. */
 struct mtp_span *mtp_heap_take_seen(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    const struct mtp_fact *seen, struct mtp_range range);
+                                    const struct mtp_extent_data *seen, struct mtp_range range);
 
 /* ---- give.c ---- */
 
 /* As mtp_heap_give(), for memory that the program has not freed. */
-void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
+void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner);
 /* The second is for addresses that do not count among `backed_bytes`. */
-void mtp_heap_give_vacant(struct mtp_heap *heap, struct mtp_span *span);
-void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span);
+void mtp_heap_give_decommitted(struct mtp_heap *heap, struct mtp_span *span);
+void mtp_heap_put_decommitted(struct mtp_heap *heap, struct mtp_span *span);
 
-/* While the arena is held: makes an extent a claim of the open epoch or, with NULL, free. */
+/* While the arena is held: makes an extent a pending extent of the open epoch or, with NULL, free.
+ */
 void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
-                        struct mtp_extent *extent, struct mtp_claimant *claimant);
+                        struct mtp_extent *extent, struct mtp_owner *owner);
 
-/* Notes that the arena has leftovers, or claims that should have been passed on. */
+/* Notes that the arena has delayed frees, or pending extents that should have been passed on. */
 void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena);
-/* The caller is in transit. */
-void mtp_heap_file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
-                             enum mtp_insistence insistence);
+/* The caller is in flight. */
+void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
+                                   enum mtp_steal_policy steal_policy);
 
 /* ---- settle.c ---- */
 
-void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_insistence insistence);
+void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_steal_policy steal_policy);
 
 /* Does what frees have had to leave undone in stalled arenas. It comes before any search. */
-static inline void mtp_heap_settle(struct mtp_heap *heap, enum mtp_insistence insistence)
+static inline void mtp_heap_settle(struct mtp_heap *heap, enum mtp_steal_policy steal_policy)
 {
     if (unlikely(atomic_load(&heap->overdue_arenas)))
-        mtp_heap_settle_slowly(heap, insistence);
+        mtp_heap_settle_slowly(heap, steal_policy);
 }
 
 /* ---- visit.c ---- */

@@ -2,11 +2,12 @@
 
 bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span)
 {
-    struct mtp_roster *extras = &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
+    struct mtp_append_list *extras =
+        &mtp_map_leaf(map, span->base)->extras[mtp_page_index(span->base)];
     if (!mtp_slots_add(extras, meta, span))
         return false;
     store_release(&span->count, 1); /* pairs with the load in mtp_span_view() */
-    mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
+    mtp_counter_add(&map->handed_out, mtp_counter_shard_for(span), span->size);
     return true;
 }
 
@@ -17,9 +18,9 @@ void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size
     /* The old entry may stay, for readers that are on their way. It is checked like any other. */
     mtp_block_enter_coarsely(map, leaf, span->base, size, span);
     if (size > old_size)
-        mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), size - old_size);
+        mtp_counter_add(&map->handed_out, mtp_counter_shard_for(span), size - old_size);
     else
-        mtp_gauge_subtract(&map->handed_out, mtp_gauge_shard_for(span), old_size - size);
+        mtp_counter_subtract(&map->handed_out, mtp_counter_shard_for(span), old_size - size);
     /* These pair with the loads in mtp_span_view(). */
     store_release(&span->size_class, MTP_NO_CLASS);
     store_release(&span->block_size, size);
@@ -30,7 +31,7 @@ static void enter_pages(struct mtp_map *map, struct mtp_range range, struct mtp_
 {
     for (uintptr_t page = range.start; page < range.end; page += MTP_PAGE) {
         struct mtp_leaf *leaf = mtp_map_leaf(map, page);
-        mtp_map_set_window_class(map, page, size_class);
+        mtp_map_set_flat_class(map, page, size_class);
         store_relaxed(&leaf->classes[mtp_page_index(page)], (uint8_t)size_class);
         /* Pairs with the loads in mtp_hit_span() and examine_page(). */
         store_release(&leaf->spans[mtp_page_index(page)], span);

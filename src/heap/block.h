@@ -18,8 +18,8 @@
 #include "chunk/map.h"
 #include "heap/span.h"
 
-/* The gauge's shard for a taken span: threads that share it share an arena anyway. */
-static inline size_t mtp_gauge_shard_for(const struct mtp_span *span)
+/* The sharded counter's shard for a taken span: threads that share it share an arena anyway. */
+static inline size_t mtp_counter_shard_for(const struct mtp_span *span)
 {
     return mtp_span_arena_number(span);
 }
@@ -103,7 +103,7 @@ MTP_ALWAYS_INLINE bool mtp_block_publish(struct mtp_map *map, struct mtp_meta *m
         return mtp_block_publish_short(map, meta, span);
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     /* First, since an atomic update would wait for the map's lines. */
-    mtp_gauge_add(&map->handed_out, mtp_gauge_shard_for(span), span->size);
+    mtp_counter_add(&map->handed_out, mtp_counter_shard_for(span), span->size);
     /* The first pairs with the load in mtp_span_view(), and the second with those in mtp_hit_span()
      * and examine_page(). */
     store_release(&span->count, 1);
@@ -116,7 +116,8 @@ MTP_ALWAYS_INLINE void mtp_block_unpublish(struct mtp_map *map, struct mtp_span 
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t page = mtp_page_index(span->base);
-    mtp_gauge_subtract(&map->handed_out, mtp_gauge_shard_for(span), load_stable(&span->block_size));
+    mtp_counter_subtract(&map->handed_out, mtp_counter_shard_for(span),
+                         load_stable(&span->block_size));
     mtp_span_retract(span);
     if (likely(load_relaxed(&leaf->spans[page]) == span))
         store_relaxed(&leaf->spans[page], NULL);

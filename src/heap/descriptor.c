@@ -38,7 +38,7 @@ static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
     pages->first = (char *)align_up((uintptr_t)(region + 1), mtp_os_page_size());
     region->first = (struct mtp_span *)(void *)pages->first;
     region->count = size / sizeof(struct mtp_span);
-    mtp_roster_add(&descriptors->regions, &region->link);
+    mtp_append_list_add(&descriptors->regions, &region->link);
     pages->count = size / mtp_os_page_size();
     add_relaxed(&descriptors->mapped_bytes, size);
     return pages;
@@ -105,7 +105,8 @@ size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors, struct mtp_ran
                              void (*visit)(void *context, struct mtp_span *span), void *context)
 {
     size_t count = 0;
-    for (struct mtp_link *link = mtp_roster_first(&descriptors->regions); link; link = link->next) {
+    for (struct mtp_link *link = mtp_append_list_first(&descriptors->regions); link;
+         link = link->next) {
         const struct region *region = container_of(link, struct region, link);
         size_t end = min_size(subtract_or_zero(numbers.end, count), region->count);
         for (size_t i = subtract_or_zero(numbers.start, count); i < end; i++)

@@ -12,14 +12,14 @@
 
 #include "base/meta.h"
 #include "base/wait.h"
-#include "heap/claimant.h"
+#include "heap/owner.h"
 #include "heap/span.h"
 
 struct mtp_descriptors {
     struct mtp_meta *meta;
     struct mtp_stack spares[MTP_MAX_ARENAS]; /* by origin */
     struct mtp_stack empty_pages;
-    struct mtp_roster regions;
+    struct mtp_append_list regions;
     _Atomic size_t spare_count;
     _Atomic size_t mapped_bytes;
     _Atomic uint32_t pages_opened;

@@ -3,26 +3,26 @@
 
 /* ---- Facts ---- */
 
-/* Makes free addresses a claim of the open epoch or, with NULL, free for anyone. */
-MTP_ALWAYS_INLINE void set_owner(struct mtp_fact *fact, const struct mtp_arena *arena,
-                                 struct mtp_claimant *claimant)
+/* Makes free addresses a pending extent of the open epoch or, with NULL, free for anyone. */
+MTP_ALWAYS_INLINE void set_owner(struct mtp_extent_data *data, const struct mtp_arena *arena,
+                                 struct mtp_owner *owner)
 {
-    bool is_direct = fact->status.chunk_use == MTP_CHUNK_DIRECT;
-    uint8_t kind = is_direct ? MTP_SPENT : MTP_HOLE;
+    bool is_direct = data->status.chunk_use == MTP_CHUNK_DIRECT;
+    uint8_t kind = is_direct ? MTP_FREED_DIRECT : MTP_HOLE;
     uint32_t epoch = 0;
-    if (claimant) {
-        kind = claimant->reuses && !is_direct ? MTP_CLAIM : MTP_PARKED;
-        epoch = mtp_claimant_join_open_epoch(claimant, arena->number_in_pool);
+    if (owner) {
+        kind = owner->reuses && !is_direct ? MTP_PENDING : MTP_PENDING_FOR_ALL;
+        epoch = mtp_owner_join_open_epoch(owner, arena->number_in_pool);
     }
-    fact->claimant = claimant;
-    fact->status = mtp_extent_status(kind, fact->status.chunk_use, fact->status.chunk_edges, epoch);
+    data->owner = owner;
+    data->status = mtp_extent_status(kind, data->status.chunk_use, data->status.chunk_edges, epoch);
 }
 
-MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
+MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *span)
 {
     struct mtp_chunk *chunk = span->chunk;
     MTP_ASSERT(!load_relaxed(&span->count));
-    return (struct mtp_fact){
+    return (struct mtp_extent_data){
         .edge = {span->base, mtp_span_end(span)},
         .status = {.chunk_use = (uint8_t)chunk->use,
                    .chunk_edges =
@@ -35,39 +35,39 @@ MTP_ALWAYS_INLINE struct mtp_fact fact_of(const struct mtp_span *span)
 /* ---- Giving ---- */
 
 struct give_options {
-    struct mtp_claimant *claimant;
-    bool is_vacant;
+    struct mtp_owner *owner;
+    bool is_decommitted;
     bool is_freed; /* by the program */
-    enum mtp_insistence insistence;
+    enum mtp_steal_policy steal_policy;
 };
 
 /* False if the arena's holder has stalled, or it has no room. */
 MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
                                struct mtp_span *span, struct give_options options)
 {
-    struct mtp_fact fact = fact_of(span);
+    struct mtp_extent_data data = extent_data_of(span);
     struct mtp_hold hold;
     bool keeps_descriptor;
     do {
-        hold = mtp_hold(arena, options.insistence);
+        hold = mtp_hold(arena, options.steal_policy);
         if (unlikely(!hold.space))
             return false;
         if (unlikely(!mtp_space_has_room(hold.space))) {
-            mtp_commit(arena, hold);
+            mtp_end_hold(arena, hold);
             return false;
         }
-        set_owner(&fact, arena, options.claimant);
-        if (options.is_vacant) {
-            fact.status.kind = MTP_VACANCY;
-            fact.claimant = (struct mtp_claimant *)fact.chunk->grown_by;
+        set_owner(&data, arena, options.owner);
+        if (options.is_decommitted) {
+            data.status.kind = MTP_DECOMMITTED_EXTENT;
+            data.owner = (struct mtp_owner *)data.chunk->grown_by;
         }
-        mtp_space_add(hold.space, &fact);
+        mtp_space_add(hold.space, &data);
         if (options.is_freed)
             MTP_PUBLISH(hold.space->bytes_ever_freed, hold.space->bytes_ever_freed + span->size);
         keeps_descriptor = span->origin == arena->number && mtp_hold_push_spare(&hold, span);
         mtp_race_point();
         store_relaxed(&span->arena, 0); /* after the commit, it may be another thread's */
-    } while (unlikely(!mtp_commit(arena, hold)));
+    } while (unlikely(!mtp_end_hold(arena, hold)));
     if (unlikely(!keeps_descriptor))
         mtp_span_destroy(&heap->descriptors, span);
     return true;
@@ -80,16 +80,16 @@ void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
         atomic_fetch_or(&heap->overdue_arenas, bit);
 }
 
-/* Such a *leftover* waits in a list by its own descriptor, which needs no metadata. */
-static MTP_NOINLINE void leave_over(struct mtp_heap *heap, struct mtp_arena *arena,
+/* Such a *delayed free* waits in a list by its own descriptor, which needs no metadata. */
+static MTP_NOINLINE void delay_free(struct mtp_heap *heap, struct mtp_arena *arena,
                                     struct mtp_span *span, struct give_options options)
 {
-    span->claimant = options.claimant;
-    if (options.claimant)
-        span->epoch = mtp_claimant_join_open_epoch(options.claimant, arena->number_in_pool);
-    store_relaxed(&span->lacks_memory, options.is_vacant);
+    span->owner = options.owner;
+    if (options.owner)
+        span->epoch = mtp_owner_join_open_epoch(options.owner, arena->number_in_pool);
+    store_relaxed(&span->lacks_memory, options.is_decommitted);
     store_relaxed(&span->arena, (uint8_t)(arena->number + 1));
-    mtp_inbox_push(&arena->leftovers, &span->link);
+    mtp_mpsc_stack_push(&arena->delayed_frees, &span->link);
     mtp_heap_mark_overdue(heap, arena);
 }
 
@@ -99,77 +99,77 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
     size_t size = span->size;
     struct mtp_arena *arena = mtp_arena_of(heap, span);
     if (unlikely(!give_to(heap, arena, span, options)))
-        leave_over(heap, arena, span, options);
-    if (options.claimant)
-        mtp_claimant_note_given(options.claimant, 1, size);
+        delay_free(heap, arena, span, options);
+    if (options.owner)
+        mtp_owner_note_given(options.owner, 1, size);
 }
 
 static MTP_NOINLINE void give_slowly(struct mtp_heap *heap, struct mtp_span *span,
                                      struct give_options options)
 {
     give(heap, span, options);
-    if (options.claimant == &heap->withheld && mtp_heap_window_has_closed(heap))
-        mtp_heap_stop_withholding(heap);
+    if (options.owner == &heap->quarantined && mtp_heap_window_has_closed(heap))
+        mtp_heap_end_quarantine(heap);
 }
 
-void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
+void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner)
 {
-    if (unlikely(load_relaxed(&heap->window_size)) && !claimant &&
+    if (unlikely(load_relaxed(&heap->window_size)) && !owner &&
         mtp_heap_window_has_span(heap, span))
         give_slowly(heap, span,
-                    (struct give_options){.claimant = &heap->withheld, .is_freed = true});
+                    (struct give_options){.owner = &heap->quarantined, .is_freed = true});
     else
-        give(heap, span, (struct give_options){.claimant = claimant, .is_freed = true});
+        give(heap, span, (struct give_options){.owner = owner, .is_freed = true});
 }
 
-void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant)
+void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner)
 {
-    give_slowly(heap, span, (struct give_options){.claimant = claimant});
+    give_slowly(heap, span, (struct give_options){.owner = owner});
 }
 
-void mtp_heap_put_vacancy(struct mtp_heap *heap, struct mtp_span *span)
+void mtp_heap_put_decommitted(struct mtp_heap *heap, struct mtp_span *span)
 {
-    give_slowly(heap, span, (struct give_options){.is_vacant = true});
+    give_slowly(heap, span, (struct give_options){.is_decommitted = true});
 }
 
-void mtp_heap_give_vacant(struct mtp_heap *heap, struct mtp_span *span)
+void mtp_heap_give_decommitted(struct mtp_heap *heap, struct mtp_span *span)
 {
     sub_relaxed(&heap->backed_bytes, span->size);
-    mtp_heap_put_vacancy(heap, span);
+    mtp_heap_put_decommitted(heap, span);
 }
 
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
-                      struct mtp_claimant *claimant)
+                      struct mtp_owner *owner)
 {
     const struct mtp_range tail = {span->base + size, mtp_span_end(span)};
     struct mtp_span *part = mtp_span_is_direct(span) ? NULL : mtp_heap_part_from(heap, span, tail);
     if (part)
-        mtp_heap_put(heap, part, claimant);
+        mtp_heap_put(heap, part, owner);
     return part != NULL;
 }
 
 void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
-                        struct mtp_extent *extent, struct mtp_claimant *claimant)
+                        struct mtp_extent *extent, struct mtp_owner *owner)
 {
-    struct mtp_fact fact = extent->fact;
-    set_owner(&fact, arena, claimant);
+    struct mtp_extent_data data = extent->data;
+    set_owner(&data, arena, owner);
     mtp_space_remove(space, extent);
-    mtp_space_add(space, &fact);
+    mtp_space_add(space, &data);
 }
 
-/* ---- Filing leftovers ---- */
+/* ---- Filing delayed frees ---- */
 
 /* A span whose epoch is not done yet joins the open one, so it only waits a little longer. */
-void mtp_heap_file_leftovers(struct mtp_heap *heap, struct mtp_arena *arena,
-                             enum mtp_insistence insistence)
+void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
+                                   enum mtp_steal_policy steal_policy)
 {
-    struct mtp_link *leftovers = mtp_inbox_take_all(&arena->leftovers);
-    for (struct mtp_link *link; (link = mtp_list_pop(&leftovers));) {
+    struct mtp_link *delayed_frees = mtp_mpsc_stack_take_all(&arena->delayed_frees);
+    for (struct mtp_link *link; (link = mtp_list_pop(&delayed_frees));) {
         struct mtp_span *span = container_of(link, struct mtp_span, link);
-        bool is_claimed = span->claimant && !mtp_epoch_is_done(span->claimant, span->epoch);
+        bool is_pending = span->owner && !mtp_epoch_is_done(span->owner, span->epoch);
         give(heap, span,
-             (struct give_options){.claimant = is_claimed ? span->claimant : NULL,
-                                   .is_vacant = load_relaxed(&span->lacks_memory),
-                                   .insistence = insistence});
+             (struct give_options){.owner = is_pending ? span->owner : NULL,
+                                   .is_decommitted = load_relaxed(&span->lacks_memory),
+                                   .steal_policy = steal_policy});
     }
 }

@@ -24,13 +24,13 @@ struct mtp_heap {
     _Atomic uint64_t overdue_arenas; /* see mtp_heap_settle() */
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
-    _Atomic size_t backed_bytes;     /* all but those of the vacancies */
-    _Atomic size_t bytes_in_transit; /* taken, but leased or on their way elsewhere */
-    _Atomic unsigned range_readers;  /* while there are any, no virtual chunk leaves */
-    _Atomic size_t loans_owed;       /* see mtp_heap_note_loan() */
-    _Atomic bool has_cuts;           /* some chunk may be in more than one arena */
-    struct mtp_lock handing_over;    /* nobody waits for it */
-    struct mtp_claimant withheld;    /* see mtp_heap_withhold() */
+    _Atomic size_t backed_bytes;    /* all but those of the decommitted extents */
+    _Atomic size_t bytes_in_flight; /* taken, but leased or on their way elsewhere */
+    _Atomic unsigned range_readers; /* while there are any, no virtual chunk leaves */
+    _Atomic size_t loans_owed;      /* see mtp_heap_note_loan() */
+    _Atomic bool has_cuts;          /* some chunk may be in more than one arena */
+    struct mtp_lock handing_over;   /* nobody waits for it */
+    struct mtp_owner quarantined;   /* see mtp_heap_quarantine() */
 };
 
 struct mtp_heap_settings {
@@ -53,75 +53,75 @@ static inline struct mtp_heap *mtp_heap_of(const struct mtp_span *span)
     return span->chunk->heap;
 }
 
-/* Takes a span with memory behind all of it, or gives NULL. Its `claimant` is NULL unless it
- * includes claimed memory. */
+/* Takes a span with memory behind all of it, or gives NULL. Its `owner` is NULL unless it
+ * includes pending memory. */
 struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *shape,
                                enum mtp_effort effort);
 
 /* The same, at home, for a shape with the heap's alignment. */
-struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size,
-                                      struct mtp_claimant *claimant);
+struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct mtp_owner *owner);
 
-/* Gives a taken span back, for `claimant` or, with NULL, for anyone. It cannot fail, and does not
+/* Gives a taken span back, for `owner` or, with NULL, for anyone. It cannot fail, and does not
  * wait for a stalled thread. */
-void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_claimant *claimant);
+void mtp_heap_give(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner);
 
-/* Gives back a taken span whose granules may be vacant, as its chunk says. */
+/* Gives back a taken span whose granules may be decommitted, as its chunk says. */
 void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span);
 
 /* `extra` is a taken span that starts where `span` ends. */
 void mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra);
 /* False, having changed nothing, for a direct chunk or for lack of metadata. */
 bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
-                      struct mtp_claimant *claimant);
+                      struct mtp_owner *owner);
 
 /* ---- Epochs ---- */
 
-/* Declares a claimant's epochs done up to this one, and passes on their claims. */
-void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_claimant *claimant, uint32_t epoch);
+/* Declares an owner's epochs done up to this one, and passes on their pending extents. */
+void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_owner *owner, uint32_t epoch);
 
 /* ---- Growing ---- */
 
-struct mtp_lease_terms {
-    size_t room;            /* the most vacant bytes that it may have */
-    size_t ahead;           /* vacant bytes to take beyond the block, where they are free */
+struct mtp_commit_options {
+    size_t room;            /* the most decommitted bytes that it may have */
+    size_t ahead;           /* decommitted bytes to take beyond the block, where they are free */
     size_t ahead_alignment; /* a power of two that the end of those rounds up to */
     /* Streams that keep their blocks would grow by turns at one end, and no stream's free blocks
-     * would be neighbours. With this, only ranges that were added for this claimant will do. */
-    struct mtp_claimant *grower;
+     * would be neighbours. With this, only ranges that were added for this owner will do. */
+    struct mtp_owner *grower;
 };
 
-/* A block that has vacant pages, taken with the rest of the granules that it touches, so that the
- * holder can commit `range` with no arena held and nobody else doing the same:
+/* A block that has decommitted pages, taken with the rest of the granules that it touches, so that
+ * the holder can commit `range` with no arena held and nobody else doing the same:
  *
- *   before   | in use | hole |             vacant                |
- *   leased   | in use |    block     | margin |      vacant      |
+ *   before   | in use | hole |             decommitted                |
+ *   leased   | in use |    block     | margin |      decommitted      |
  *                     '-------- range --------'
  */
-struct mtp_lease {
+struct mtp_commit {
     struct mtp_span *span; /* all of `range`, and just the block once the lease has ended */
     struct mtp_range range;
     struct mtp_range block;
-    struct mtp_link *spares;     /* descriptors, for cutting it up */
-    struct mtp_claimant *grower; /* gets the margins: see mtp_lease_terms */
+    struct mtp_link *spares;  /* descriptors, for cutting it up */
+    struct mtp_owner *grower; /* gets the margins: see mtp_commit_options */
 };
 
-enum mtp_lease_result {
-    MTP_LEASED,
+enum mtp_commit_result {
+    MTP_COMMIT_BEGUN,
     MTP_NO_SITE,
     MTP_NO_ROOM
 };
 
-enum mtp_lease_result mtp_heap_lease(struct mtp_heap *heap, const struct mtp_shape *shape,
-                                     const struct mtp_lease_terms *terms, enum mtp_effort effort,
-                                     struct mtp_lease *lease);
+enum mtp_commit_result mtp_heap_begin_commit(struct mtp_heap *heap, const struct mtp_shape *shape,
+                                             const struct mtp_commit_options *terms,
+                                             enum mtp_effort effort, struct mtp_commit *commit);
 /* Exactly the span that starts at `address`. A `neighbour` is a taken span that ends there, in
  * whose chunk the lease must lie. */
-enum mtp_lease_result mtp_heap_lease_at(struct mtp_heap *heap, const struct mtp_shape *shape,
-                                        uintptr_t address, struct mtp_span *neighbour, size_t room,
-                                        struct mtp_lease *lease);
+enum mtp_commit_result mtp_heap_begin_commit_at(struct mtp_heap *heap,
+                                                const struct mtp_shape *shape, uintptr_t address,
+                                                struct mtp_span *neighbour, size_t room,
+                                                struct mtp_commit *commit);
 /* The holder keeps the block if its pages were committed. */
-void mtp_heap_end_lease(struct mtp_heap *heap, struct mtp_lease *lease, bool committed);
+void mtp_heap_end_commit(struct mtp_heap *heap, struct mtp_commit *commit, bool committed);
 
 /* Takes the descriptors for one more chunk, before the back end is asked. False for lack of them.
  */
@@ -129,9 +129,10 @@ bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares)
 void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares);
 
 /* Adds a chunk, and leases a shape from it if there is one. */
-enum mtp_lease_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
-                                   struct mtp_chunk *chunk, const struct mtp_shape *shape,
-                                   const struct mtp_lease_terms *terms, struct mtp_lease *lease);
+enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
+                                    struct mtp_chunk *chunk, const struct mtp_shape *shape,
+                                    const struct mtp_commit_options *terms,
+                                    struct mtp_commit *commit);
 
 /* ---- Shrinking ---- */
 
@@ -140,9 +141,9 @@ void mtp_heap_remove(struct mtp_heap *heap, struct mtp_span *span);
 
 /* Each includes those before it. */
 enum mtp_unused_choice {
-    MTP_UNUSED_EMPTY, /* ranges with nothing committed */
-    MTP_UNUSED_SPENT, /* direct chunks whose blocks have been freed */
-    MTP_UNUSED_STALE, /* what has been free since it was marked */
+    MTP_UNUSED_EMPTY,  /* ranges with nothing committed */
+    MTP_UNUSED_DIRECT, /* direct chunks whose blocks have been freed */
+    MTP_UNUSED_STALE,  /* what has been free since it was marked */
     MTP_UNUSED_ANY
 };
 
@@ -150,43 +151,44 @@ enum mtp_unused_choice {
 struct mtp_unused {
     struct mtp_link *chunks;
     struct mtp_link *spans;
-    struct mtp_claimant *claimant; /* whose claims will do, in place of what is withheld */
-    size_t shortest;               /* of the free spans to take pages from */
-    bool marks;                    /* a search for what is stale marks the rest */
+    struct mtp_owner *owner; /* whose pending extents will do, in place of what is quarantined */
+    size_t shortest;         /* of the free spans to take pages from */
+    bool marks;              /* a search for what is stale marks the rest */
     size_t wanted;
     size_t found; /* bytes with memory behind them */
 };
 
 /* It looks only at holes that have something to give back and, for MTP_UNUSED_ANY, at what is
- * withheld. */
+ * quarantined. */
 void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
                           struct mtp_unused *unused);
 /* Gives the next whole chunk of a batch, and forgets it. */
 struct mtp_chunk *mtp_unused_pop_chunk(struct mtp_heap *heap, struct mtp_unused *unused);
-/* Puts back the rest. Spans that have been decommitted meanwhile are vacant from then on. */
+/* Puts back the rest. Spans that have been decommitted meanwhile are decommitted from then on. */
 void mtp_heap_restore_unused(struct mtp_unused *unused);
 
-/* Takes the whole pieces of the holes, and of this claimant's claims, that have at least `shortest`
- * bytes. It gives a list of spans, each with `claimant` if it was claimed. */
-struct mtp_link *mtp_heap_take_idle(struct mtp_heap *heap, struct mtp_claimant *claimant,
+/* Takes the whole pieces of the holes, and of this owner's pending extents, that have at least
+ * `shortest` bytes. It gives a list of spans, each with `owner` if it was pending. */
+struct mtp_link *mtp_heap_take_idle(struct mtp_heap *heap, struct mtp_owner *owner,
                                     size_t shortest);
 /* Returns such a span, or one end of it, to whoever had it. Without metadata, an end stays. */
 void mtp_heap_return_idle(struct mtp_span *span, struct mtp_range part);
-/* After a synchronize: puts it back for anyone, or as vacant where its chunk says so. */
+/* After a synchronize: puts it back for anyone, or as decommitted where its chunk says so. */
 void mtp_heap_restore_idle(struct mtp_span *span);
 
 struct mtp_heap_entry;
 
-/* Makes a hole that a visit has seen a claim, which no request can take. False if it is gone. */
-bool mtp_heap_withhold(struct mtp_heap *heap, const struct mtp_heap_entry *hole);
-/* From now on, a span in this window that is given back without a claimant is withheld at once,
+/* Makes a hole that a visit has seen a pending extent, which no request can take. False if it is
+ * gone. */
+bool mtp_heap_quarantine(struct mtp_heap *heap, const struct mtp_heap_entry *hole);
+/* From now on, a span in this window that is given back without an owner is quarantined at once,
  * since its thread might take the hole again before any visit saw it. Set an empty window before
- * the last call to mtp_heap_stop_withholding(). */
+ * the last call to mtp_heap_end_quarantine(). */
 void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window);
 
 /* A chunk that has been added since is no part of the window, though it may lie in a gap there: it
- * is where the blocks are to go. A caller that sees parts of two windows only withholds a block too
- * many or too few. */
+ * is where the blocks are to go. A caller that sees parts of two windows only quarantines a block
+ * too many or too few. */
 static inline bool mtp_heap_window_has(const struct mtp_heap *heap, uintptr_t address,
                                        uint32_t chunk_birth)
 {
@@ -202,16 +204,16 @@ static inline bool mtp_heap_window_has_span(const struct mtp_heap *heap,
            mtp_heap_window_has(heap, span->base, span->chunk->birth);
 }
 
-/* For one who has just withheld something. The drain closes the window and then stops withholding,
- * so either that finds the thing, or this is true. */
+/* For one who has just quarantined something. The drain closes the window and then stops
+ * quarantine, so either that finds the thing, or this is true. */
 bool mtp_heap_window_has_closed(struct mtp_heap *heap);
 /* Makes holes of all those again. Any thread may do so. */
-void mtp_heap_stop_withholding(struct mtp_heap *heap);
+void mtp_heap_end_quarantine(struct mtp_heap *heap);
 
 /* ---- Arenas ---- */
 
 /* Brings the free memory of each node to one arena, so that it merges across the cuts between them.
- * The claims for `shape`, which may be NULL, go too. */
+ * The pending extents for `shape`, which may be NULL, go too. */
 void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape);
 /* Whether the caller's arena keeps passing memory to and fro with others, so that it would do
  * better to grow than to borrow again. True once for each time that it happens. */
@@ -221,7 +223,7 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap);
 void mtp_heap_after_fork(struct mtp_heap *heap);
 /* For a child that is about to give back every span that has no owner. One for which there is no
  * metadata would otherwise be on a list as well. */
-void mtp_heap_disown_leftovers(struct mtp_heap *heap);
+void mtp_heap_forget_delayed_frees(struct mtp_heap *heap);
 
 /* ---- Looking inside ---- */
 
@@ -230,26 +232,26 @@ size_t mtp_heap_free_bytes(struct mtp_heap *heap);
 size_t mtp_heap_taken_bytes(struct mtp_heap *heap);
 size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap);
 
-struct mtp_heap_figures {
+struct mtp_heap_stats {
     size_t taken;
-    size_t in_transit;
-    size_t claimed; /* or spent */
+    size_t in_flight;
+    size_t pending; /* or spent */
     size_t free;
     size_t holes;
     size_t smallest_hole;
     size_t largest_hole;
 };
 
-/* Adds the heap's figures to those given, without a walk. */
-void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures);
+/* Adds the heap's statistics to those given, without a walk. */
+void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures);
 
 /* An extent or a span, as it was at some moment. */
 struct mtp_heap_entry {
     struct mtp_range range;
-    struct mtp_span *span; /* NULL for an extent; it may have moved on since */
-    struct mtp_fact fact;  /* of an extent */
+    struct mtp_span *span;       /* NULL for an extent; it may have moved on since */
+    struct mtp_extent_data data; /* of an extent */
     enum mtp_extent_kind kind;
-    struct mtp_claimant *claimant; /* of a claim */
+    struct mtp_owner *owner; /* of a pending extent */
     bool has_memory;
     uint8_t arena;
     struct mtp_chunk *chunk; /* it may be gone by now */
@@ -265,9 +267,9 @@ void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 void mtp_heap_visit_spans(struct mtp_heap *heap, mtp_visitor *visit, void *context);
 
-/* The free bytes on each side of a taken span that `claimant` could use with it. */
-void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
-                            struct mtp_claimant *claimant, size_t *before, size_t *after);
+/* The free bytes on each side of a taken span that `owner` could use with it. */
+void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner,
+                            size_t *before, size_t *after);
 
 /* Names the first invariant that does not hold, or gives NULL. */
 const char *mtp_heap_check(struct mtp_heap *heap);

@@ -3,7 +3,7 @@
  * Holes do not merge across the *cut* between two arenas. */
 #include "heap/lending.h"
 
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "heap/arenas.h"
 
 struct move {
@@ -15,11 +15,12 @@ struct move {
     size_t extents; /* that have moved */
 };
 
-/* Another's claim stays: its claimant might end, and start again as another, while we held it. */
+/* Another's pending extent stays: its owner might end, and start again as another, while we held
+ * it. */
 static bool may_move(const struct move *move, const struct mtp_heap_entry *extent)
 {
-    const struct mtp_claimant *claimant = extent->claimant;
-    return !claimant || claimant == &move->heap->withheld || claimant == move->shape->claimant;
+    const struct mtp_owner *owner = extent->owner;
+    return !owner || owner == &move->heap->quarantined || owner == move->shape->owner;
 }
 
 static void move_extent(void *context, const struct mtp_heap_entry *extent)
@@ -34,24 +35,24 @@ static void move_extent(void *context, const struct mtp_heap_entry *extent)
         extent->chunk_use == MTP_CHUNK_DIRECT)
         range = extent->range;
 
-    struct mtp_transit transit;
-    mtp_transit_begin(heap->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(heap->store, &in_flight);
     size_t bytes = extent->has_memory ? mtp_range_size(range) : 0;
-    add_relaxed(&heap->bytes_in_transit, bytes);
-    struct mtp_span *span = mtp_heap_take_seen(heap, move->from, &extent->fact, range);
+    add_relaxed(&heap->bytes_in_flight, bytes);
+    struct mtp_span *span = mtp_heap_take_seen(heap, move->from, &extent->data, range);
     if (span) {
         /* A larger direct chunk may have come in the place of the one that was seen. */
         if (!mtp_span_is_direct(span) || span->size == mtp_range_size(span->chunk->usable))
             store_relaxed(&span->arena, (uint8_t)(move->to->number + 1));
         if (extent->has_memory)
-            mtp_heap_put(heap, span, extent->claimant);
+            mtp_heap_put(heap, span, extent->owner);
         else
-            mtp_heap_put_vacancy(heap, span);
-        mtp_traffic_note_move(&heap->store->traffic);
+            mtp_heap_put_decommitted(heap, span);
+        mtp_changes_note_move(&heap->store->changes);
         move->extents++;
     }
-    sub_relaxed(&heap->bytes_in_transit, bytes);
-    mtp_transit_end(&transit);
+    sub_relaxed(&heap->bytes_in_flight, bytes);
+    mtp_in_flight_end(&in_flight);
 }
 
 /* If the descriptor has just begun another life, that span merely goes to the wrong arena. */
@@ -69,7 +70,7 @@ static void move_spans(struct move *move)
 {
     size_t visited =
         mtp_descriptors_visit(&move->heap->descriptors, MTP_ALL_DESCRIPTORS, move_span, move);
-    atomic_raise(&move->heap->loans_owed, move->extents + visited / MTP_SPANS_VISITED_A_LOAN);
+    atomic_raise(&move->heap->loans_owed, move->extents + visited / MTP_SPANS_VISITED_PER_LOAN);
 }
 
 /* ---- Handing over ---- */
@@ -93,7 +94,7 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
                         struct mtp_span *span, const struct mtp_shape *shape, bool has_waited)
 {
     size_t loans = add_relaxed(&borrower->loans, 1);
-    bool is_due = loans >= max_size(MTP_LOANS_A_HANDOVER, load_relaxed(&heap->loans_owed)) ||
+    bool is_due = loans >= max_size(MTP_LOANS_PER_HANDOVER, load_relaxed(&heap->loans_owed)) ||
                   (has_waited && !mtp_arena_is_a_home(heap, lender));
     if (!is_due || !mtp_try_lock(&heap->handing_over))
         return;
@@ -110,7 +111,7 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
 bool mtp_heap_home_is_short(struct mtp_heap *heap)
 {
     struct mtp_arena *home = mtp_arena_home(heap);
-    if (!load_relaxed(&home->has_lent) || load_relaxed(&home->loans) < MTP_LOANS_A_HANDOVER - 1)
+    if (!load_relaxed(&home->has_lent) || load_relaxed(&home->loans) < MTP_LOANS_PER_HANDOVER - 1)
         return false;
     store_relaxed(&home->has_lent, false);
     store_relaxed(&home->loans, 0);
@@ -124,16 +125,16 @@ static struct mtp_arena *freest_beside(struct mtp_heap *heap, struct mtp_arena *
 {
     struct mtp_arena *freest = first;
     MTP_FOR_EACH_ARENA (arena, heap)
-        if (mtp_arenas_may_trade(first, arena, MTP_THOROUGH) &&
+        if (mtp_arenas_may_lend(first, arena, MTP_THOROUGH) &&
             mtp_arena_free_bytes(arena) > mtp_arena_free_bytes(freest))
             freest = arena;
     return freest;
 }
 
-/* `has_cuts` stays set, since claims and spans that this misses make new ones later. */
+/* `has_cuts` stays set, since pending extents and spans that this misses make new ones later. */
 void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape)
 {
-    mtp_heap_settle(heap, MTP_INSIST);
+    mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
     if (!atomic_load(&heap->has_cuts))
         return;
     struct mtp_arena *targets[MTP_MAX_ARENAS] = {0};

@@ -4,14 +4,14 @@
 #include "heap/arenas.h"
 
 enum {
-    FACTS_A_BATCH = 4 /* on the stack, which may be a fiber's */
+    EXTENTS_PER_BATCH = 4 /* on the stack, which may be a fiber's */
 };
 
 struct search {
     struct mtp_heap *heap;
     struct mtp_arena *arena;
     enum mtp_unused_choice choice;
-    struct mtp_claimant *claimant;
+    struct mtp_owner *owner;
     struct mtp_unused *unused;
 };
 
@@ -43,22 +43,22 @@ static struct mtp_extent *next_marked(struct mtp_space *space, struct cursor *cu
 static struct mtp_extent *next_dead_chunk(const struct search *search, struct mtp_space *space,
                                           struct cursor *cursor)
 {
-    if (!space->extents[MTP_VACANCY] && !space->extents[MTP_SPENT])
+    if (!space->extents[MTP_DECOMMITTED_EXTENT] && !space->extents[MTP_FREED_DIRECT])
         return NULL;
     struct mtp_extent *extent;
     do
         extent = next_marked(space, cursor);
     while (mtp_extent_is(extent, MTP_HOLE) ||
-           (mtp_extent_is(extent, MTP_SPENT) && search->choice < MTP_UNUSED_SPENT));
+           (mtp_extent_is(extent, MTP_FREED_DIRECT) && search->choice < MTP_UNUSED_DIRECT));
     return extent;
 }
 
-static struct mtp_extent *next_claim(const struct search *search, struct mtp_space *space,
-                                     struct cursor *cursor)
+static struct mtp_extent *next_pending(const struct search *search, struct mtp_space *space,
+                                       struct cursor *cursor)
 {
-    while (mtp_space_claims(space, search->claimant)->list && cursor->slot < space->slots_used) {
+    while (mtp_space_pending_list(space, search->owner)->list && cursor->slot < space->slots_used) {
         struct mtp_extent *extent = &space->slots[cursor->slot++];
-        if (mtp_fact_is_claimed(&extent->fact) && extent->fact.claimant == search->claimant)
+        if (mtp_extent_data_is_pending(&extent->data) && extent->data.owner == search->owner)
             return extent;
     }
     return NULL;
@@ -72,7 +72,7 @@ static struct mtp_extent *next_marked_hole(const struct search *search, struct m
         if (!mtp_extent_is(extent, MTP_HOLE))
             continue;
         if (space->settings.granule || search->choice == MTP_UNUSED_ANY ||
-            extent->fact.status.epoch)
+            extent->data.status.epoch)
             return extent;
         if (search->unused->marks)
             mtp_space_set_epoch(space, extent, 1);
@@ -101,120 +101,121 @@ static size_t bytes_still_wanted(const struct search *search)
 static void keep(const struct search *search, struct mtp_span *span, struct mtp_link **list)
 {
     mtp_list_push(list, &span->link);
-    add_relaxed(&search->heap->bytes_in_transit, span->size);
+    add_relaxed(&search->heap->bytes_in_flight, span->size);
     if (load_relaxed(&span->lacks_memory))
         add_relaxed(&search->heap->backed_bytes, span->size);
     else
         search->unused->found += span->size;
 }
 
-static void take_chunk(const struct search *search, const struct mtp_fact *fact)
+static void take_chunk(const struct search *search, const struct mtp_extent_data *data)
 {
     struct mtp_heap *heap = search->heap;
-    struct mtp_span *span = mtp_heap_take_seen(heap, search->arena, fact, mtp_fact_range(fact));
+    struct mtp_span *span =
+        mtp_heap_take_seen(heap, search->arena, data, mtp_extent_data_range(data));
     if (!span)
         return;
-    bool is_vacant = fact->status.kind == MTP_VACANCY;
+    bool is_decommitted = data->status.kind == MTP_DECOMMITTED_EXTENT;
     /* Since it was seen, its descriptor may have come back for a larger chunk at this address. */
     bool is_whole = span->size == mtp_range_size(span->chunk->usable);
-    if (is_whole && !(is_vacant && atomic_load(&heap->range_readers)))
+    if (is_whole && !(is_decommitted && atomic_load(&heap->range_readers)))
         keep(search, span, &search->unused->chunks);
-    else if (is_vacant)
-        mtp_heap_put_vacancy(heap, span);
+    else if (is_decommitted)
+        mtp_heap_put_decommitted(heap, span);
     else
-        mtp_heap_put(heap, span, span->claimant);
+        mtp_heap_put(heap, span, span->owner);
 }
 
 /* Best fit fills holes from below, so the top of a run is the least missed. */
-static void take_top_of(const struct search *search, const struct mtp_fact *fact,
+static void take_top_of(const struct search *search, const struct mtp_extent_data *data,
                         struct mtp_range run)
 {
     if (mtp_range_size(run) > bytes_still_wanted(search))
         run.start =
             align_down(run.end - bytes_still_wanted(search), search->heap->settings.granule);
     struct mtp_span *span =
-        mtp_range_size(run) ? mtp_heap_take_seen(search->heap, search->arena, fact, run) : NULL;
+        mtp_range_size(run) ? mtp_heap_take_seen(search->heap, search->arena, data, run) : NULL;
     if (span)
         keep(search, span, &search->unused->spans);
 }
 
 /* A granule is warm if it has been handed out since decay last saw it free. That only steers decay,
  * so it does not matter that another thread may have the addresses by now. */
-static void take_stale_pages(const struct search *search, const struct mtp_fact *fact,
+static void take_stale_pages(const struct search *search, const struct mtp_extent_data *data,
                              struct mtp_range rest)
 {
     size_t granule = search->heap->settings.granule;
     while (mtp_range_size(rest) && bytes_still_wanted(search)) {
         struct mtp_range run;
-        if (!mtp_chunk_find_run(fact->chunk, MTP_COLD, rest, &run))
+        if (!mtp_chunk_find_run(data->chunk, MTP_COLD, rest, &run))
             run.start = rest.end;
         run = (struct mtp_range){align_down(run.start, granule), align_up(run.end, granule)};
         if (search->unused->marks)
-            mtp_chunk_cool(fact->chunk, (struct mtp_range){rest.start, run.start});
-        take_top_of(search, fact, run);
+            mtp_chunk_cool(data->chunk, (struct mtp_range){rest.start, run.start});
+        take_top_of(search, data, run);
         rest.start = run.end;
     }
 }
 
-static void take_what_is_due(const struct search *search, const struct mtp_fact *fact)
+static void take_what_is_due(const struct search *search, const struct mtp_extent_data *data)
 {
     size_t granule = search->heap->settings.granule;
-    if (fact->status.kind == MTP_VACANCY || fact->status.kind == MTP_SPENT) {
-        take_chunk(search, fact);
+    if (data->status.kind == MTP_DECOMMITTED_EXTENT || data->status.kind == MTP_FREED_DIRECT) {
+        take_chunk(search, data);
         return;
     }
-    if (fact->status.chunk_use != MTP_CHUNK_SHARED || !bytes_still_wanted(search))
+    if (data->status.chunk_use != MTP_CHUNK_SHARED || !bytes_still_wanted(search))
         return;
     if (!granule) {
-        if (mtp_fact_is_whole_chunk(fact))
-            take_chunk(search, fact);
+        if (mtp_extent_data_is_whole_chunk(data))
+            take_chunk(search, data);
         return;
     }
-    const struct mtp_range granules = {align_up(fact->edge[MTP_LOW], granule),
-                                       align_down(fact->edge[MTP_HIGH], granule)};
-    if (mtp_fact_size(fact) < search->unused->shortest)
+    const struct mtp_range granules = {align_up(data->edge[MTP_LOW], granule),
+                                       align_down(data->edge[MTP_HIGH], granule)};
+    if (mtp_extent_data_size(data) < search->unused->shortest)
         return;
     if (search->choice == MTP_UNUSED_STALE)
-        take_stale_pages(search, fact, granules);
+        take_stale_pages(search, data, granules);
     else
-        take_top_of(search, fact, granules);
+        take_top_of(search, data, granules);
 }
 
 static void take_each(const struct search *search, lister *next)
 {
-    struct mtp_fact facts[FACTS_A_BATCH];
+    struct mtp_extent_data extents[EXTENTS_PER_BATCH];
     struct cursor cursor = {0};
-    for (size_t count = FACTS_A_BATCH;
-         count == FACTS_A_BATCH && (next == next_dead_chunk || bytes_still_wanted(search));) {
+    for (size_t count = EXTENTS_PER_BATCH;
+         count == EXTENTS_PER_BATCH && (next == next_dead_chunk || bytes_still_wanted(search));) {
         const struct cursor from = cursor;
         struct mtp_hold hold;
         do {
-            hold = mtp_hold(search->arena, MTP_INSIST);
+            hold = mtp_hold(search->arena, MTP_ALWAYS_STEAL);
             cursor = from;
             count = 0;
             for (struct mtp_extent *extent;
-                 count < FACTS_A_BATCH && (extent = next(search, hold.space, &cursor));)
-                facts[count++] = extent->fact;
-        } while (!mtp_commit(search->arena, hold));
+                 count < EXTENTS_PER_BATCH && (extent = next(search, hold.space, &cursor));)
+                extents[count++] = extent->data;
+        } while (!mtp_end_hold(search->arena, hold));
         for (size_t i = 0; i < count; i++)
-            take_what_is_due(search, &facts[i]);
+            take_what_is_due(search, &extents[i]);
     }
 }
 
 void mtp_arena_take_returnable(struct mtp_heap *heap, struct mtp_arena *arena,
-                               enum mtp_unused_choice choice, struct mtp_claimant *claimant,
+                               enum mtp_unused_choice choice, struct mtp_owner *owner,
                                struct mtp_unused *unused)
 {
-    MTP_ASSERT(!claimant || choice == MTP_UNUSED_ANY);
-    const struct search search = {heap, arena, choice, claimant, unused};
+    MTP_ASSERT(!owner || choice == MTP_UNUSED_ANY);
+    const struct search search = {heap, arena, choice, owner, unused};
     take_each(&search, next_dead_chunk);
     if (choice < MTP_UNUSED_STALE)
         return;
-    if (mtp_arena_may_have_claims(arena, claimant))
-        take_each(&search, next_claim);
+    if (mtp_arena_may_have_pending(arena, owner))
+        take_each(&search, next_pending);
 
     /* Decay reads the bitmaps of a hole's chunk without having any of its addresses. A range leaves
-     * only once it is all vacant, which for that chunk is after this. */
+     * only once it is all decommitted, which for that chunk is after this. */
     bool reads_ranges = choice == MTP_UNUSED_STALE;
     atomic_fetch_add(&heap->range_readers, reads_ranges);
     take_each(&search, next_marked_hole);

@@ -4,9 +4,9 @@
 
 #include "heap/heap.h"
 
-/* Adds it to `unused`. The claims of `claimant`, which may be NULL, count as unused too. */
+/* Adds it to `unused`. The pending extents of `owner`, which may be NULL, count as unused too. */
 void mtp_arena_take_returnable(struct mtp_heap *heap, struct mtp_arena *arena,
-                               enum mtp_unused_choice choice, struct mtp_claimant *claimant,
+                               enum mtp_unused_choice choice, struct mtp_owner *owner,
                                struct mtp_unused *unused);
 
 #endif

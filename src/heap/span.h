@@ -31,7 +31,7 @@ static inline unsigned mtp_state_tag(unsigned state)
     return state & ~(unsigned)MTP_STATE_HAS_USES;
 }
 
-struct mtp_claimant;
+struct mtp_owner;
 struct mtpool_graph_pool;
 
 /* The atomic fields are published, for frees to read: to them a large block is a slab of one. The
@@ -40,13 +40,13 @@ struct mtp_span {
     uintptr_t base;
     size_t size;
     struct mtp_chunk *chunk;
-    struct mtp_claimant *claimant; /* if it had a claim in it */
+    struct mtp_owner *owner; /* if it had a pending extent in it */
     struct mtp_link link;
     _Atomic uint8_t arena;     /* that it should go back to, from 1; 0 while it is no span */
-    _Atomic bool lacks_memory; /* some of it is vacant, or an alias */
+    _Atomic bool lacks_memory; /* some of it is decommitted, or an alias */
     uint8_t origin;            /* the number of the arena that it was issued to: see descriptor.h */
     uint32_t tally;            /* for descriptor.c */
-    uint32_t epoch;            /* while it is a leftover: see give.c */
+    uint32_t epoch;            /* while it is a delayed free: see give.c */
     _Atomic uint64_t purged_pages; /* of a slab: see slab/purge.h */
 
     /* All that a cache hit reads. */
@@ -55,8 +55,8 @@ struct mtp_span {
     _Atomic(mtp_state *) states; /* NULL in a slab that keeps none */
     _Atomic(void *) detail;      /* a slab's descriptor, or a large block's list of uses */
     _Atomic(struct mtpool_graph_pool *) graph; /* whose chunk or block it is, or NULL */
-    _Atomic uint32_t count;       /* 0 while unpublished */
-    _Atomic uint32_t generation;  /* moves on when the span is unpublished */
+    _Atomic uint32_t count;                    /* 0 while unpublished */
+    _Atomic uint32_t generation;               /* moves on when the span is unpublished */
     _Atomic uint32_t exported_in; /* one more than the generation at the last mtpool_export() */
     mtp_state own_state;
     _Atomic uint8_t size_class;

@@ -2,11 +2,11 @@
 #include "heap/arenas.h"
 
 enum {
-    ENTRIES_A_BATCH = 4, /* on the stack, which may be a fiber's */
-    SLOTS_A_BATCH = 256
+    ENTRIES_PER_BATCH = 4, /* on the stack, which may be a fiber's */
+    SLOTS_PER_BATCH = 256
 };
 
-/* ---- Figures ---- */
+/* ---- Statistics ---- */
 
 size_t mtp_heap_free_bytes(struct mtp_heap *heap)
 {
@@ -30,12 +30,12 @@ size_t mtp_heap_bytes_ever_freed(struct mtp_heap *heap)
     return bytes;
 }
 
-static struct mtp_heap_figures figures_of(const struct mtp_space *space)
+static struct mtp_heap_stats stats_of(const struct mtp_space *space)
 {
     const size_t *bytes = space->bytes;
     size_t holes = space->extents[MTP_HOLE];
-    return (struct mtp_heap_figures){
-        .claimed = bytes[MTP_CLAIM] + bytes[MTP_PARKED] + bytes[MTP_SPENT],
+    return (struct mtp_heap_stats){
+        .pending = bytes[MTP_PENDING] + bytes[MTP_PENDING_FOR_ALL] + bytes[MTP_FREED_DIRECT],
         .free = bytes[MTP_HOLE],
         .holes = holes,
         .smallest_hole = holes ? mtp_index_smallest(&space->holes, 0)->key : 0,
@@ -43,30 +43,30 @@ static struct mtp_heap_figures figures_of(const struct mtp_space *space)
     };
 }
 
-void mtp_heap_add_figures(struct mtp_heap *heap, struct mtp_heap_figures *figures)
+void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures)
 {
-    mtp_heap_settle(heap, MTP_INSIST);
+    mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
     size_t taken = load_relaxed(&heap->backed_bytes);
-    size_t in_transit = load_relaxed(&heap->bytes_in_transit);
+    size_t in_flight = load_relaxed(&heap->bytes_in_flight);
     MTP_FOR_EACH_ARENA (arena, heap) {
-        struct mtp_heap_figures own;
+        struct mtp_heap_stats own;
         struct mtp_hold hold;
         do {
-            hold = mtp_hold(arena, MTP_INSIST);
-            own = figures_of(hold.space);
-        } while (!mtp_commit(arena, hold));
+            hold = mtp_hold(arena, MTP_ALWAYS_STEAL);
+            own = stats_of(hold.space);
+        } while (!mtp_end_hold(arena, hold));
         if (own.holes)
             figures->smallest_hole = figures->holes
                                          ? min_size(figures->smallest_hole, own.smallest_hole)
                                          : own.smallest_hole;
         figures->largest_hole = max_size(figures->largest_hole, own.largest_hole);
-        figures->claimed += own.claimed;
+        figures->pending += own.pending;
         figures->free += own.free;
         figures->holes += own.holes;
-        taken = subtract_or_zero(taken, own.claimed + own.free);
+        taken = subtract_or_zero(taken, own.pending + own.free);
     }
     figures->taken += taken;
-    figures->in_transit += max_size(in_transit, load_relaxed(&heap->bytes_in_transit));
+    figures->in_flight += max_size(in_flight, load_relaxed(&heap->bytes_in_flight));
 }
 
 /* ---- Visits ---- */
@@ -83,33 +83,34 @@ static void note_chunk(struct mtp_heap_entry *entry, struct mtp_chunk *chunk)
     tsan_hide_end();
 }
 
-static struct mtp_heap_entry entry_for(const struct mtp_arena *arena, const struct mtp_fact *fact)
+static struct mtp_heap_entry entry_for(const struct mtp_arena *arena,
+                                       const struct mtp_extent_data *data)
 {
-    struct mtp_heap_entry entry = {.range = mtp_fact_range(fact),
-                                   .kind = fact->status.kind,
-                                   .claimant = mtp_fact_is_claimed(fact) ? fact->claimant : NULL,
-                                   .has_memory = fact->status.kind != MTP_VACANCY,
+    struct mtp_heap_entry entry = {.range = mtp_extent_data_range(data),
+                                   .kind = data->status.kind,
+                                   .owner = mtp_extent_data_is_pending(data) ? data->owner : NULL,
+                                   .has_memory = data->status.kind != MTP_DECOMMITTED_EXTENT,
                                    .arena = arena->number,
-                                   .fact = *fact};
-    note_chunk(&entry, fact->chunk);
+                                   .data = *data};
+    note_chunk(&entry, data->chunk);
     return entry;
 }
 
 void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
 {
-    struct mtp_heap_entry entries[ENTRIES_A_BATCH];
+    struct mtp_heap_entry entries[ENTRIES_PER_BATCH];
     for (size_t from = 0, slot, used = 1; from < used; from = slot) {
         size_t count;
         struct mtp_hold hold;
         do {
-            hold = mtp_hold(arena, MTP_INSIST);
+            hold = mtp_hold(arena, MTP_ALWAYS_STEAL);
             used = hold.space->slots_used;
             count = 0;
             for (slot = from;
-                 slot < min_size(used, from + SLOTS_A_BATCH) && count < ENTRIES_A_BATCH; slot++)
+                 slot < min_size(used, from + SLOTS_PER_BATCH) && count < ENTRIES_PER_BATCH; slot++)
                 if (!mtp_extent_is(&hold.space->slots[slot], MTP_NO_EXTENT))
-                    entries[count++] = entry_for(arena, &hold.space->slots[slot].fact);
-        } while (!mtp_commit(arena, hold));
+                    entries[count++] = entry_for(arena, &hold.space->slots[slot].data);
+        } while (!mtp_end_hold(arena, hold));
         for (size_t i = 0; i < count; i++)
             visit(context, &entries[i]);
     }
@@ -117,7 +118,7 @@ void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
 
 void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context)
 {
-    mtp_heap_settle(heap, MTP_INSIST);
+    mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
     MTP_FOR_EACH_ARENA (arena, heap)
         mtp_arena_visit(arena, visit, context);
 }
@@ -162,21 +163,21 @@ static size_t free_beside(const struct mtp_space *space, const struct mtp_span *
 {
     uintptr_t edge = side == MTP_LOW ? span->base : mtp_span_end(span);
     struct mtp_extent *neighbour = mtp_space_find(space, !side, edge);
-    if (!mtp_extent_serves(neighbour, shape) || neighbour->fact.chunk != span->chunk)
+    if (!mtp_extent_serves(neighbour, shape) || neighbour->data.chunk != span->chunk)
         return 0;
-    uintptr_t far = mtp_end_of_run(neighbour, side, shape)->fact.edge[side];
+    uintptr_t far = mtp_end_of_run(neighbour, side, shape)->data.edge[side];
     return side == MTP_LOW ? edge - far : far - edge;
 }
 
-void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span,
-                            struct mtp_claimant *claimant, size_t *before, size_t *after)
+void mtp_heap_adjacent_free(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner *owner,
+                            size_t *before, size_t *after)
 {
-    const struct mtp_shape shape = {.claimant = claimant};
+    const struct mtp_shape shape = {.owner = owner};
     struct mtp_arena *arena = mtp_arena_of(heap, span);
     struct mtp_hold hold;
     do {
-        hold = mtp_hold(arena, MTP_INSIST);
+        hold = mtp_hold(arena, MTP_ALWAYS_STEAL);
         *before = free_beside(hold.space, span, MTP_LOW, &shape);
         *after = free_beside(hold.space, span, MTP_HIGH, &shape);
-    } while (!mtp_commit(arena, hold));
+    } while (!mtp_end_hold(arena, hold));
 }

@@ -40,15 +40,15 @@ bool mtp_pool_has_cpu_access(const mtpool *pool)
 
 mtpool *mtp_stream_pool(const mtpool_stream *stream)
 {
-    return mtp_pool_of(mtp_lane_of(stream));
+    return mtp_pool_of(mtp_queue_of(stream));
 }
 
 bool mtp_stream_is_capturing(const mtpool_stream *stream)
 {
-    return load_relaxed(&mtp_lane_of(stream)->capture) != NULL;
+    return load_relaxed(&mtp_queue_of(stream)->capture) != NULL;
 }
 
 uint64_t mtp_stream_serial(const mtpool_stream *stream)
 {
-    return load_relaxed(&mtp_lane_of(stream)->serial);
+    return load_relaxed(&mtp_queue_of(stream)->serial);
 }

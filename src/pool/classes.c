@@ -29,11 +29,11 @@ static void tabulate(const mtpool *pool, struct mtp_class_tables *tables, size_t
 }
 
 /* Above this, where a block is placed decides whether a device's pool fits its limit. */
-static size_t weighty_size(const mtpool *pool)
+static size_t large_request_size(const mtpool *pool)
 {
     uint64_t limit = mtp_option(pool, MTP_LIMIT);
     return pool->has_device && limit != MTP_NO_BOUND
-               ? max_size(limit / MTP_WEIGHTY_DIVISOR, MTP_MAX_CACHED)
+               ? max_size(limit / MTP_LARGE_REQUEST_DIVISOR, MTP_MAX_CACHED)
                : SIZE_MAX;
 }
 
@@ -41,7 +41,7 @@ void mtp_tabulate_classes(mtpool *pool)
 {
     size_t largest = min_size(mtp_option(pool, MTP_MAX_ALLOC), mtp_option(pool, MTP_DIRECT_ABOVE));
     store_relaxed(&pool->largest_simple, largest);
-    store_relaxed(&pool->weighty_size, weighty_size(pool));
+    store_relaxed(&pool->large_request_size, large_request_size(pool));
     bool is_sampling = mtp_option(pool, MTP_PROFILE) == MTP_ON;
     if (is_sampling)
         tabulate(pool, &pool->counted_classes, largest);

@@ -75,7 +75,7 @@ MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
 }
 
 enum mtp_accepted_tags {
-    MTP_OWN_TAG, /* the block must have been allocated on the cache's lane */
+    MTP_OWN_TAG, /* the block must have been allocated on the cache's queue */
     MTP_ANY_TAG
 };
 
@@ -122,77 +122,77 @@ enum mtp_hit_modes {
 };
 
 /* The slot of malloc holds no other pool's cache, so there the mode is all there is to check. */
-MTP_ALWAYS_INLINE bool mtp_key_is_untracked(uintptr_t key, const struct mtp_lane *lane,
+MTP_ALWAYS_INLINE bool mtp_key_is_untracked(uintptr_t key, const struct mtp_queue *queue,
                                             enum mtp_slot slot)
 {
     return slot == MTP_SLOT_MALLOC ? key & MTP_KEY_UNTRACKED
-                                   : key == (uintptr_t)lane + MTP_KEY_UNTRACKED;
+                                   : key == (uintptr_t)queue + MTP_KEY_UNTRACKED;
 }
 
-/* A pool's address is its plain lane's. `lane` may be anything, NULL too: only a key vouches for
+/* A pool's address is its plain queue's. `queue` may be anything, NULL too: only a key vouches for
  * it. */
-MTP_ALWAYS_INLINE mtpool *mtp_hit_pool(struct mtp_lane *lane, enum mtp_slot slot)
+MTP_ALWAYS_INLINE mtpool *mtp_hit_pool(struct mtp_queue *queue, enum mtp_slot slot)
 {
-    return slot == MTP_SLOT_STREAM ? mtp_pool_of(lane) : (mtpool *)lane;
+    return slot == MTP_SLOT_STREAM ? mtp_pool_of(queue) : (mtpool *)queue;
 }
 
-static inline struct mtp_lane *mtp_plain_lane(mtpool *pool)
+static inline struct mtp_queue *mtp_plain_queue(mtpool *pool)
 {
-    return (struct mtp_lane *)pool;
+    return (struct mtp_queue *)pool;
 }
 
 MTP_ALWAYS_INLINE const struct mtp_class_tables *
-mtp_hit_classes(struct mtp_lane *lane, enum mtp_slot slot, bool is_counted)
+mtp_hit_classes(struct mtp_queue *queue, enum mtp_slot slot, bool is_counted)
 {
-    mtpool *pool = mtp_hit_pool(lane, slot);
+    mtpool *pool = mtp_hit_pool(queue, slot);
     return is_counted ? &pool->counted_classes : &pool->classes;
 }
 
-MTP_ALWAYS_INLINE void *mtp_hit_take(struct mtp_lane *lane, enum mtp_slot slot,
+MTP_ALWAYS_INLINE void *mtp_hit_take(struct mtp_queue *queue, enum mtp_slot slot,
                                      enum mtp_hit_modes modes, bool is_counted, size_t size)
 {
     struct mtp_cache *cache = mtpool_private_recent[slot];
     uintptr_t key = mtp_cache_enter(cache);
     void *block = NULL;
-    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)lane + MTP_KEY_TRACKED))
-        block = mtp_hit_alloc_tracked(mtp_hit_classes(lane, slot, is_counted), cache, size);
-    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, lane, slot)))
-        block = mtp_hit_alloc_untracked(mtp_hit_classes(lane, slot, is_counted), cache, size);
+    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)queue + MTP_KEY_TRACKED))
+        block = mtp_hit_alloc_tracked(mtp_hit_classes(queue, slot, is_counted), cache, size);
+    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, queue, slot)))
+        block = mtp_hit_alloc_untracked(mtp_hit_classes(queue, slot, is_counted), cache, size);
     mtp_cache_leave(cache);
     return block;
 }
 
-MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_lane *lane, enum mtp_slot slot,
+MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_queue *queue, enum mtp_slot slot,
                                       enum mtp_hit_modes modes, size_t size)
 {
-    return mtp_hit_take(lane, slot, modes, false, size);
+    return mtp_hit_take(queue, slot, modes, false, size);
 }
 
 /* While a pool is sampling, the hit above always misses and this one is tried next. So a pool that
  * is not sampling counts nothing. */
-MTP_ALWAYS_INLINE void *mtp_hit_alloc_counted(struct mtp_lane *lane, enum mtp_slot slot,
+MTP_ALWAYS_INLINE void *mtp_hit_alloc_counted(struct mtp_queue *queue, enum mtp_slot slot,
                                               enum mtp_hit_modes modes, uint64_t rate, size_t size)
 {
     uint64_t left;
     void *block = likely(mtp_sampler_passes(rate, size, &left))
-                      ? mtp_hit_take(lane, slot, modes, true, size)
+                      ? mtp_hit_take(queue, slot, modes, true, size)
                       : NULL;
     if (likely(block))
         mtpool_private_sampler.left = left;
     return block;
 }
 
-MTP_ALWAYS_INLINE bool mtp_hit_free(struct mtp_lane *lane, enum mtp_slot slot,
+MTP_ALWAYS_INLINE bool mtp_hit_free(struct mtp_queue *queue, enum mtp_slot slot,
                                     enum mtp_hit_modes modes, enum mtp_accepted_tags accepted,
                                     void *block)
 {
     struct mtp_cache *cache = mtpool_private_recent[slot];
     uintptr_t key = mtp_cache_enter(cache);
     bool hit = false;
-    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)lane + MTP_KEY_TRACKED))
-        hit = mtp_hit_free_tracked(mtp_hit_pool(lane, slot), cache, block, accepted);
-    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, lane, slot)))
-        hit = mtp_hit_free_untracked(mtp_hit_pool(lane, slot), cache, block);
+    if (modes & MTP_HIT_TRACKED && likely(key == (uintptr_t)queue + MTP_KEY_TRACKED))
+        hit = mtp_hit_free_tracked(mtp_hit_pool(queue, slot), cache, block, accepted);
+    else if (modes & MTP_HIT_UNTRACKED && likely(mtp_key_is_untracked(key, queue, slot)))
+        hit = mtp_hit_free_untracked(mtp_hit_pool(queue, slot), cache, block);
     mtp_cache_leave(cache);
     return hit;
 }

@@ -2,7 +2,7 @@
  * memory comes and goes, and keeps its own state after this struct.
  *
  * Locks are taken in this order, and none is held while the program's pressure callback runs:
- *   configuring or control > the sweep of caches > a cache's guard > a lane > arenas, by number */
+ *   configuring or control > the sweep of caches > a cache's guard > a queue > arenas, by number */
 #ifndef MTP_POOL_POOL_H
 #define MTP_POOL_POOL_H
 
@@ -25,28 +25,28 @@ struct mtp_class_tables {
 
 struct mtp_attachment;
 struct mtp_destination;
-struct mtp_listing;
+struct mtp_registry_entry;
 struct mtp_samples;
 
 struct mtpool {
-    struct mtp_lanes lanes; /* first, so that a pool's address is its plain lane's */
+    struct mtp_queues queues; /* first, so that a pool's address is its plain queue's */
     struct mtp_store store;
 
     /* Fixed, or changed only by mtpool_configure(). */
     _Atomic uint64_t options[MTP_OPTION_COUNT] MTP_OWN_LINE;
     size_t alignment;
-    enum mtp_slot slot; /* of the plain lane's caches */
+    enum mtp_slot slot; /* of the plain queue's caches */
     bool serves_libc;   /* so it is called where libc cannot start a thread */
     bool has_device;    /* the back end has fences or a synchronize */
     bool is_virtual;
     bool has_tiny_class;
-    bool is_host_memory; /* our own mappings: fresh pages are zero, and the kernel takes advice */
-    bool is_on_host;     /* the same, or locked: the process's cgroup pays for it */
-    bool is_forked_away; /* a device pool in a child process */
+    bool is_host_memory;  /* our own mappings: fresh pages are zero, and the kernel takes advice */
+    bool is_on_host;      /* the same, or locked: the process's cgroup pays for it */
+    bool is_lost_to_fork; /* a device pool in a child process */
     bool is_permanent;
     mtpool *lender; /* the parent of a private pool that gets its chunks there, or NULL */
     struct mtp_trace *trace;
-    _Atomic size_t weighty_size;    /* see pool/classes.c */
+    _Atomic size_t large_request_size; /* see pool/classes.c */
     _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
     _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */
     _Atomic bool keeps_pages;       /* mallopt() has turned trimming off, to avoid page faults */
@@ -84,7 +84,7 @@ struct mtpool {
 
     struct mtp_catalog accounts;
 
-    struct mtp_listing *listing;
+    struct mtp_registry_entry *registry_entry;
     void (*close_place)(void *context);
     char place[MTP_NAME_SIZE];
     char name[MTP_NAME_SIZE + sizeof "#18446744073709551615"];
@@ -95,9 +95,9 @@ static inline uint64_t mtp_option(const mtpool *pool, enum mtp_option option)
     return load_relaxed(&pool->options[option]);
 }
 
-static inline mtpool *mtp_pool_of(const struct mtp_lane *lane)
+static inline mtpool *mtp_pool_of(const struct mtp_queue *queue)
 {
-    return container_of(lane->lanes, mtpool, lanes);
+    return container_of(queue->queues, mtpool, queues);
 }
 
 static inline struct mtp_heap *mtp_pool_heap(mtpool *pool)
@@ -111,9 +111,10 @@ static inline bool mtp_release_waits_for_device(const mtpool *pool)
     return pool->store.backend.synchronize != NULL;
 }
 
-/* Whether an allocation that does the pool's chores may release memory, and so wait for the device.
+/* Whether an allocation that does the pool's maintenance may release memory, and so wait for the
+ * device.
  */
-static inline bool mtp_chores_may_release(const mtpool *pool)
+static inline bool mtp_maintenance_may_release(const mtpool *pool)
 {
     return !mtp_release_waits_for_device(pool) || mtp_option(pool, MTP_OOM_WAIT) >= MTP_WAIT_DEVICE;
 }
@@ -126,23 +127,23 @@ static inline bool mtp_ask_memory_left(mtpool *pool, size_t *available, size_t *
            MTP_STORE_CALL(&pool->store, memory_info, available, total) == MTPOOL_OK;
 }
 
-static inline enum mtp_slot mtp_slot_of(const mtpool *pool, const struct mtp_lane *lane)
+static inline enum mtp_slot mtp_slot_of(const mtpool *pool, const struct mtp_queue *queue)
 {
-    return lane == &pool->lanes.plain ? pool->slot : MTP_SLOT_STREAM;
+    return queue == &pool->queues.plain ? pool->slot : MTP_SLOT_STREAM;
 }
 
-static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, struct mtp_lane *lane)
+static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, struct mtp_queue *queue)
 {
-    return mtp_thread_cache(&pool->caches, lane, mtp_slot_of(pool, lane));
+    return mtp_thread_cache(&pool->caches, queue, mtp_slot_of(pool, queue));
 }
 
 /* After a miss: true if the fast path looked in the wrong cache, and would now find the right one.
  */
-static inline bool mtp_pool_switch_cache(mtpool *pool, struct mtp_lane *lane)
+static inline bool mtp_pool_switch_cache(mtpool *pool, struct mtp_queue *queue)
 {
-    enum mtp_slot slot = mtp_slot_of(pool, lane);
-    return unlikely(load_relaxed(&mtpool_private_recent[slot]->lane) != lane) &&
-           mtp_thread_find_cache(&pool->caches, lane, slot) != &mtp_no_cache;
+    enum mtp_slot slot = mtp_slot_of(pool, queue);
+    return unlikely(load_relaxed(&mtpool_private_recent[slot]->queue) != queue) &&
+           mtp_thread_find_cache(&pool->caches, queue, slot) != &mtp_no_cache;
 }
 
 #endif

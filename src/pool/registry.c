@@ -1,29 +1,29 @@
 #include "pool/registry.h"
 
 /* New ones go at the end, so that reports keep their order. */
-struct mtp_listing {
-    _Atomic(struct mtp_listing *) next;
+struct mtp_registry_entry {
+    _Atomic(struct mtp_registry_entry *) next;
     _Atomic bool is_taken;
     _Atomic(mtpool *) pool;
     struct mtp_gate pins;
-    _Atomic bool is_awake; /* in the inbox, or in the hands of one who will put it there */
+    _Atomic bool is_awake; /* in the MPSC stack, or in the hands of one who will put it there */
     struct mtp_link awake_link;
 };
 
-static _Atomic(struct mtp_listing *) first_listing;
-static struct mtp_inbox awake;
+static _Atomic(struct mtp_registry_entry *) first_entry;
+static struct mtp_mpsc_stack awake;
 
 static mtpool *pin(struct mtp_pool_cursor *cursor)
 {
-    cursor->is_pinned =
-        load_relaxed(&cursor->listing->pool) && mtp_gate_try_enter(&cursor->listing->pins);
-    return cursor->is_pinned ? atomic_load(&cursor->listing->pool) : NULL;
+    cursor->is_pinned = load_relaxed(&cursor->registry_entry->pool) &&
+                        mtp_gate_try_enter(&cursor->registry_entry->pins);
+    return cursor->is_pinned ? atomic_load(&cursor->registry_entry->pool) : NULL;
 }
 
 void mtp_registry_unpin(struct mtp_pool_cursor *cursor)
 {
     if (cursor->is_pinned)
-        mtp_gate_leave(&cursor->listing->pins);
+        mtp_gate_leave(&cursor->registry_entry->pins);
     cursor->is_pinned = false;
 }
 
@@ -32,8 +32,9 @@ mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor)
     for (;;) {
         mtp_registry_unpin(cursor);
         /* Pairs with the swap in mtp_registry_add(). */
-        cursor->listing = load_acquire(cursor->listing ? &cursor->listing->next : &first_listing);
-        if (!cursor->listing)
+        cursor->registry_entry =
+            load_acquire(cursor->registry_entry ? &cursor->registry_entry->next : &first_entry);
+        if (!cursor->registry_entry)
             return NULL;
         mtpool *pool = pin(cursor);
         if (pool)
@@ -55,54 +56,56 @@ mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selectio
 {
     mtpool *pool;
     while ((pool = mtp_registry_next(cursor)) &&
-           (pool->is_forked_away || !selection.has(pool, selection.key)))
+           (pool->is_lost_to_fork || !selection.has(pool, selection.key)))
         continue;
     return pool;
 }
 
 bool mtp_registry_add(mtpool *pool)
 {
-    for (_Atomic(struct mtp_listing *) *place = &first_listing;;) {
-        struct mtp_listing *listing = load_acquire(place); /* pairs with the swap below */
-        if (!listing) {
-            struct mtp_listing *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
+    for (_Atomic(struct mtp_registry_entry *) *place = &first_entry;;) {
+        struct mtp_registry_entry *registry_entry =
+            load_acquire(place); /* pairs with the swap below */
+        if (!registry_entry) {
+            struct mtp_registry_entry *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
             if (!fresh)
                 return false;
-            if (compare_swap(place, &listing, fresh))
-                listing = fresh;
+            if (compare_swap(place, &registry_entry, fresh))
+                registry_entry = fresh;
             else
                 mtp_meta_free(&mtp_process_meta, fresh, sizeof *fresh);
         }
-        if (!load_relaxed(&listing->is_taken) && !atomic_exchange(&listing->is_taken, true)) {
-            pool->listing = listing;
-            atomic_store(&listing->pool, pool);
+        if (!load_relaxed(&registry_entry->is_taken) &&
+            !atomic_exchange(&registry_entry->is_taken, true)) {
+            pool->registry_entry = registry_entry;
+            atomic_store(&registry_entry->pool, pool);
             return true;
         }
-        place = &listing->next;
+        place = &registry_entry->next;
     }
 }
 
 void mtp_registry_remove(mtpool *pool)
 {
-    struct mtp_listing *listing = pool->listing;
-    atomic_store(&listing->pool, NULL);
-    mtp_gate_await_empty(&listing->pins);
-    atomic_store(&listing->is_taken, false);
+    struct mtp_registry_entry *registry_entry = pool->registry_entry;
+    atomic_store(&registry_entry->pool, NULL);
+    mtp_gate_await_empty(&registry_entry->pins);
+    atomic_store(&registry_entry->is_taken, false);
 }
 
 void mtp_registry_wake(mtpool *pool)
 {
-    if (!atomic_exchange(&pool->listing->is_awake, true))
-        mtp_inbox_push(&awake, &pool->listing->awake_link);
+    if (!atomic_exchange(&pool->registry_entry->is_awake, true))
+        mtp_mpsc_stack_push(&awake, &pool->registry_entry->awake_link);
 }
 
 void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context)
 {
-    struct mtp_link *links = mtp_inbox_take_all(&awake);
+    struct mtp_link *links = mtp_mpsc_stack_take_all(&awake);
     for (struct mtp_link *link; (link = mtp_list_pop(&links));) {
-        struct mtp_pool_cursor cursor = {.listing =
-                                             container_of(link, struct mtp_listing, awake_link)};
-        atomic_exchange(&cursor.listing->is_awake, false);
+        struct mtp_pool_cursor cursor = {
+            .registry_entry = container_of(link, struct mtp_registry_entry, awake_link)};
+        atomic_exchange(&cursor.registry_entry->is_awake, false);
         mtpool *pool = pin(&cursor);
         if (pool && visit(pool, context))
             mtp_registry_wake(pool);
@@ -112,10 +115,10 @@ void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *
 
 void mtp_registry_after_fork(void)
 {
-    mtp_inbox_take_all(&awake);
-    for (struct mtp_listing *listing = load_relaxed(&first_listing); listing;
-         listing = load_relaxed(&listing->next)) {
-        store_relaxed(&listing->pins.inside, 0);
-        store_relaxed(&listing->is_awake, false);
+    mtp_mpsc_stack_take_all(&awake);
+    for (struct mtp_registry_entry *registry_entry = load_relaxed(&first_entry); registry_entry;
+         registry_entry = load_relaxed(&registry_entry->next)) {
+        store_relaxed(&registry_entry->pins.inside, 0);
+        store_relaxed(&registry_entry->is_awake, false);
     }
 }

@@ -10,7 +10,7 @@
 
 /* All zeroes starts a walk. */
 struct mtp_pool_cursor {
-    struct mtp_listing *listing;
+    struct mtp_registry_entry *registry_entry;
     bool is_pinned;
 };
 

@@ -35,8 +35,9 @@ static MTP_NOINLINE void abort_if_freed(void *block, size_t size_class)
 
 void mtp_check_not_freed(void *block, size_t size_class)
 {
-    size_t in_window;
-    bool was_purged = mtp_class_in_window(block, &in_window) && in_window == MTP_NO_CLASS;
+    size_t in_flat_table;
+    bool was_purged =
+        mtp_class_in_flat_table(block, &in_flat_table) && in_flat_table == MTP_NO_CLASS;
     if (unlikely(mtp_is_marked(block, size_class) || was_purged))
         abort_if_freed(block, size_class);
 }

@@ -1,5 +1,5 @@
 /* To jemalloc's callers the whole heap is arena 0. Further arenas and explicit thread caches are
- * only numbers: the flags that name them are ignored, and their figures are zero. */
+ * only numbers: the flags that name them are ignored, and their statistics are zero. */
 #include "preload/controls.h"
 
 #include "api/private.h"
@@ -122,7 +122,7 @@ static int destroy_cache(struct mtp_control_call *call)
     return call->has_input ? return_number(&caches, call->input) : EINVAL;
 }
 
-/* ---- Figures: those of the last epoch, so that they agree with each other ---- */
+/* ---- Statistics: those of the last epoch, so that they agree with each other ---- */
 
 static _Atomic uint64_t epoch;
 static _Atomic size_t allocated;

@@ -31,7 +31,7 @@ extern const struct mtp_control mtp_controls[];
 /* Whether a word of a path stands for a number, and that number is in range. */
 bool mtp_control_takes_number(const char *word, size_t number);
 
-/* Takes the figures anew. */
+/* Takes the statistics anew. */
 void mtp_controls_advance_epoch(void);
 
 #endif

@@ -153,9 +153,9 @@ MTP_ALWAYS_INLINE void *other_hit(size_t size)
         rate = load_relaxed(&pool->sampling_rate);
     }
     return without_free_mark(
-        rate ? mtp_hit_alloc_counted(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED, rate,
-                                     size)
-             : mtp_hit_alloc(mtp_plain_lane(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size),
+        rate ? mtp_hit_alloc_counted(mtp_plain_queue(pool), MTP_SLOT_MALLOC, MTP_HIT_UNTRACKED,
+                                     rate, size)
+             : mtp_hit_alloc(mtp_plain_queue(pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER, size),
         size);
 }
 
@@ -217,7 +217,7 @@ void mtp_free_after_miss(void *block)
         mtp_check_not_freed(block, size_class);
         *mtp_place_of_mark(block, size_class) = mtp_mark_for(block);
     }
-    if (!mtp_hit_free(mtp_plain_lane(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
+    if (!mtp_hit_free(mtp_plain_queue(&mtp_malloc_room.pool), MTP_SLOT_MALLOC, MTP_HIT_EITHER,
                       MTP_OWN_TAG, block))
         free_slowly(block);
 }

@@ -37,7 +37,7 @@ void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
 /* mtp_malloc_slowly(), for malloc() itself. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
 void mtp_free_after_miss(void *block);
-/* For a caller that has another way to go: a failure changes neither errno nor the figures. */
+/* For a caller that has another way to go: a failure changes neither errno nor the statistics. */
 void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *return_address);
 
 static inline void *mtp_refuse_overflow(void)
@@ -87,20 +87,20 @@ MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 }
 
 /* Only a pool that exists, and checks no pointers, has a window. */
-MTP_ALWAYS_INLINE bool mtp_class_in_window(const void *block, size_t *size_class)
+MTP_ALWAYS_INLINE bool mtp_class_in_flat_table(const void *block, size_t *size_class)
 {
     struct mtp_map *map = &mtp_malloc_room.pool.store.map;
     size_t index;
-    if (unlikely(!mtp_map_window_has(map, (uintptr_t)block, &index)))
+    if (unlikely(!mtp_map_flat_table_has(map, (uintptr_t)block, &index)))
         return false;
-    *size_class = load_relaxed(&map->window[index]);
+    *size_class = load_relaxed(&map->flat_table[index]);
     return true;
 }
 
 MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
 {
     size_t size_class;
-    if (unlikely(!mtp_class_in_window(block, &size_class)))
+    if (unlikely(!mtp_class_in_flat_table(block, &size_class)))
         return false;
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     bool hit = false;

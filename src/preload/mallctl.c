@@ -1,4 +1,4 @@
-/* jemalloc's calls for figures and settings: finding a name, and passing its values. */
+/* jemalloc's calls for statistics and settings: finding a name, and passing its values. */
 #include "preload/controls.h"
 #include "preload/jemalloc.h"
 

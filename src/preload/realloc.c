@@ -34,7 +34,7 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
 MTP_ALWAYS_INLINE size_t small_size(const void *block)
 {
     size_t size_class;
-    return likely(mtp_class_in_window(block, &size_class))
+    return likely(mtp_class_in_flat_table(block, &size_class))
                ? mtp_malloc_room.pool.store.map.block_sizes[size_class]
                : 0;
 }
@@ -188,7 +188,7 @@ MTP_EXPORT void *realloc(void *block, size_t size)
     if (!block)
         return mtp_malloc(size);
     size_t size_class;
-    if (unlikely(!mtp_class_in_window(block, &size_class) || !size_class ||
+    if (unlikely(!mtp_class_in_flat_table(block, &size_class) || !size_class ||
                  mtp_is_marked(block, size_class)))
         return realloc_slowly(block, size);
     size_t old_size = mtp_malloc_room.pool.store.map.block_sizes[size_class];

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* For another thread's report, which never ends if a fork has left that thread behind. */
-#define PATIENCE (5 * MTP_SECOND)
+#define TIMEOUT (5 * MTP_SECOND)
 
 static void write_to_standard_error(void *unused, const char *text, size_t length)
 {
@@ -63,7 +63,7 @@ void mtp_guard_report(const char *kind, uintptr_t address, const struct mtp_guar
                       const struct mtp_guard_event *detection)
 {
     MTP_POSTPONE_CANCELLATION();
-    bool is_locked = mtp_lock_until(&lock, mtp_deadline_in(PATIENCE));
+    bool is_locked = mtp_lock_until(&lock, mtp_deadline_in(TIMEOUT));
     victim = *block; /* before another thread takes its slot */
     print_heading(kind, address);
     mtp_output_flush(&out);

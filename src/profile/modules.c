@@ -18,12 +18,12 @@ void mtp_copy_maps(mtpool_write_fn *write, void *context)
     int opened = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
     if (opened < 0)
         return;
-    struct mtp_descriptor maps = mtp_descriptor_keep(opened);
+    struct mtp_fd maps = mtp_fd_keep(opened);
     char text[1024];
     for (ssize_t length;
-         mtp_descriptor_is_ours(&maps) && (length = read(maps.number, text, sizeof text)) > 0;)
+         mtp_fd_is_ours(&maps) && (length = read(maps.number, text, sizeof text)) > 0;)
         write(context, text, (size_t)length);
-    mtp_descriptor_close(&maps);
+    mtp_fd_close(&maps);
 }
 
 /* ---- ELF headers in memory ---- */

@@ -74,7 +74,7 @@ static void save(mtpool *pool, const char *suffix)
 {
     const struct contents contents = {load_acquire(&pool->profile_file),
                                       mtp_option(pool, MTP_PROFILE_FORMAT)};
-    if (contents.file && !pool->is_forked_away)
+    if (contents.file && !pool->is_lost_to_fork)
         mtp_destination_write(contents.file, suffix, print_contents, &contents);
 }
 

@@ -1,8 +1,8 @@
 /* pprof's own format, which its profile.proto defines.
  *
  * A message's fields may come in any order, so samples are written as they are found, and the
- * tables that they refer to come afterwards. A location's id is its return address. The figures are
- * estimates for the whole heap, since readers of this format do not scale them. */
+ * tables that they refer to come afterwards. A location's id is its return address. The statistics
+ * are estimates for the whole heap, since readers of this format do not scale them. */
 #include "base/assert.h"
 #include "profile/formats.h"
 #include "profile/gzip.h"

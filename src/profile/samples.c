@@ -19,7 +19,7 @@ bool mtp_samples_prepare(mtpool *pool)
     return true;
 }
 
-static struct mtp_roster *bucket_of(struct mtp_samples *samples, const void *block)
+static struct mtp_append_list *bucket_of(struct mtp_samples *samples, const void *block)
 {
     return &samples->buckets[(uintptr_t)block * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
@@ -55,7 +55,7 @@ static bool was_live_at(const struct mtp_sample *sample, size_t time)
 static void keep_if_in_peak(struct mtp_samples *samples, struct mtp_sample *sample)
 {
     if (was_live_at(sample, atomic_load(&samples->peak_at)))
-        mtp_inbox_push(&samples->freed, &sample->entry.spare_link);
+        mtp_mpsc_stack_push(&samples->freed, &sample->entry.spare_link);
     else
         mtp_catalog_remove(&samples->catalog, &sample->entry);
 }
@@ -63,7 +63,7 @@ static void keep_if_in_peak(struct mtp_samples *samples, struct mtp_sample *samp
 static void move_peak_to(struct mtp_samples *samples, size_t time)
 {
     atomic_raise(&samples->peak_at, time);
-    struct mtp_link *freed = mtp_inbox_take_all(&samples->freed);
+    struct mtp_link *freed = mtp_mpsc_stack_take_all(&samples->freed);
     for (struct mtp_link *link; (link = mtp_list_pop(&freed));)
         keep_if_in_peak(samples, container_of(link, struct mtp_sample, entry.spare_link));
 }
@@ -132,7 +132,7 @@ void mtp_samples_remove(mtpool *pool, const void *block)
     struct mtp_samples *samples = load_acquire(&pool->samples);
     if (!samples)
         return;
-    struct mtp_roster *bucket = bucket_of(samples, block);
+    struct mtp_append_list *bucket = bucket_of(samples, block);
     struct mtp_slots_cursor cursor = mtp_slots_begin(bucket);
     for (struct mtp_sample *sample; (sample = mtp_slots_next(&cursor));) {
         if (load_relaxed(&sample->address) == (uintptr_t)block) {

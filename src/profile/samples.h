@@ -27,8 +27,8 @@ struct mtp_sample {
 
 struct mtp_samples {
     struct mtp_catalog catalog;
-    struct mtp_roster *buckets; /* each a set of slots, with the samples of live blocks */
-    struct mtp_inbox freed;     /* the other samples, which are kept for the peak's profile */
+    struct mtp_append_list *buckets; /* each a set of slots, with the samples of live blocks */
+    struct mtp_mpsc_stack freed;     /* the other samples, which are kept for the peak's profile */
     _Atomic size_t clock;
     _Atomic size_t live_bytes; /* estimated from the samples, like the peak */
     _Atomic size_t peak_bytes;

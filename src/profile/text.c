@@ -13,8 +13,9 @@
  * Both end with an empty line, "MAPPED_LIBRARIES:" and a copy of /proc/self/maps.
  *
  * A reader divides each entry by the chance that a block of its mean size is sampled. That is
- * biased if an entry mixes sizes, so each sample has its own. The figures in brackets are meant for
- * all that was ever allocated. tcmalloc repeats the live ones there, and jemalloc writes zeroes. */
+ * biased if an entry mixes sizes, so each sample has its own. The statistics in brackets are meant
+ * for all that was ever allocated. tcmalloc repeats the live ones there, and jemalloc writes
+ * zeroes. */
 #include "profile/formats.h"
 #include "profile/modules.h"
 #include "profile/pprof.h"

@@ -101,14 +101,14 @@ static bool is_ours(const struct mtp_destination *destination)
 }
 
 struct draft {
-    struct mtp_descriptor descriptor;
+    struct mtp_fd descriptor;
     bool has_failed;
 };
 
 static void append(void *context, const char *text, size_t length)
 {
     struct draft *draft = context;
-    draft->has_failed = draft->has_failed || !mtp_descriptor_is_ours(&draft->descriptor) ||
+    draft->has_failed = draft->has_failed || !mtp_fd_is_ours(&draft->descriptor) ||
                         mtp_write_without_signals(draft->descriptor.number, text, length) < length;
 }
 
@@ -119,9 +119,9 @@ static bool write_file(const char *path, int flags, mtp_author *author, const vo
     if (descriptor < 0)
         return false;
     fcntl(descriptor, F_SETFL, O_APPEND);
-    struct draft draft = {.descriptor = mtp_descriptor_keep(descriptor)};
+    struct draft draft = {.descriptor = mtp_fd_keep(descriptor)};
     bool is_whole = author(subject, append, &draft) && !draft.has_failed;
-    mtp_descriptor_close(&draft.descriptor);
+    mtp_fd_close(&draft.descriptor);
     return is_whole;
 }
 

@@ -1,8 +1,8 @@
-/* Threads push events into one lock-free inbox, and the order of the pushes is the order of the
- * trace. A block's address is its id. Since an allocation is pushed before anyone can free the
+/* Threads push events into one lock-free MPSC stack, and the order of the pushes is the order of
+ * the trace. A block's address is its id. Since an allocation is pushed before anyone can free the
  * block, and a free before anyone can get the address again, that order replays.
  *
- * Whoever uses up a page of events empties the inbox and writes it out, unless another
+ * Whoever uses up a page of events empties the MPSC stack and writes it out, unless another
  * thread is doing so. A writer that stalls holds nobody up: events gather in further pages. */
 #include "record/trace.h"
 
@@ -40,7 +40,7 @@ struct event_page {
 
 struct mtp_trace {
     _Atomic uintptr_t cursor; /* the open page's address plus its count of used events */
-    struct mtp_inbox events;
+    struct mtp_mpsc_stack events;
     atomic_size_t pages;
     _Atomic uint32_t writer; /* the number of the thread that is writing, or 0 */
     atomic_bool stopped;
@@ -149,7 +149,7 @@ static void write_event(struct mtp_trace *trace, const struct event *event, bool
 
 static struct mtp_link *take_oldest_first(struct mtp_trace *trace)
 {
-    struct mtp_link *newest = mtp_inbox_take_all(&trace->events);
+    struct mtp_link *newest = mtp_mpsc_stack_take_all(&trace->events);
     struct mtp_link *oldest = NULL;
     for (struct mtp_link *link; (link = mtp_list_pop(&newest));)
         mtp_list_push(&oldest, link);
@@ -244,7 +244,7 @@ static void record(struct mtp_trace *trace, struct event what)
     event->thread = this_thread();
 
     /* Sequentially consistent, like mtp_trace_finish(): it takes this event, or we see its flag. */
-    mtp_inbox_push(&trace->events, &event->link);
+    mtp_mpsc_stack_push(&trace->events, &event->link);
 
     if (atomic_load(&trace->exiting))
         write_out(trace, true);
@@ -312,7 +312,7 @@ void mtp_trace_forget(struct mtp_trace *trace)
     struct caller_state caller = shield_caller();
     atomic_store(&trace->stopped, true);
     /* Threads that vanished in the fork may have been anywhere, so their events are abandoned. */
-    mtp_inbox_take_all(&trace->events);
+    mtp_mpsc_stack_take_all(&trace->events);
     atomic_store(&trace->writer, 0);
     mtp_trace_file_disown(&trace->file);
     restore_caller(caller);

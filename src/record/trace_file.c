@@ -40,17 +40,17 @@ mtpool_status mtp_trace_file_open(struct mtp_trace_file *file, const char *patte
     if (descriptor < 0)
         return refuse(path, mtp_os_describe_error(errno));
 
-    *file = (struct mtp_trace_file){.descriptor = mtp_descriptor_keep(descriptor)};
+    *file = (struct mtp_trace_file){.descriptor = mtp_fd_keep(descriptor)};
     const char *problem = take_over(file->descriptor.number);
     if (!problem)
         return MTPOOL_OK;
-    mtp_descriptor_close(&file->descriptor);
+    mtp_fd_close(&file->descriptor);
     return refuse(path, problem);
 }
 
 bool mtp_trace_file_append(struct mtp_trace_file *file, const char *lines, size_t length)
 {
-    if (!mtp_descriptor_is_ours(&file->descriptor))
+    if (!mtp_fd_is_ours(&file->descriptor))
         return false;
     size_t done = mtp_write_without_signals(file->descriptor.number, lines, length);
     if (done == length) {
@@ -68,12 +68,12 @@ bool mtp_trace_file_append(struct mtp_trace_file *file, const char *lines, size_
 void mtp_trace_file_close(struct mtp_trace_file *file)
 {
     /* Closing alone would leave the lock with a child that has not yet disowned the file. */
-    if (mtp_descriptor_is_ours(&file->descriptor))
+    if (mtp_fd_is_ours(&file->descriptor))
         flock(file->descriptor.number, LOCK_UN);
     mtp_trace_file_disown(file);
 }
 
 void mtp_trace_file_disown(struct mtp_trace_file *file)
 {
-    mtp_descriptor_close(&file->descriptor);
+    mtp_fd_close(&file->descriptor);
 }

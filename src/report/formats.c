@@ -8,7 +8,7 @@ static const struct {
 } formats[] = {
     [MTPOOL_FORMAT_TEXT] = {MTP_DETAIL_USERS, mtp_report_text},
     [MTPOOL_FORMAT_JSON] = {MTP_DETAIL_MAP, mtp_report_json},
-    [MTPOOL_FORMAT_PROMETHEUS] = {MTP_DETAIL_FIGURES, mtp_report_prometheus},
+    [MTPOOL_FORMAT_PROMETHEUS] = {MTP_DETAIL_STATS, mtp_report_prometheus},
 };
 
 static mtpool_status refuse_for_memory(void)

@@ -1,64 +1,64 @@
 #include "report/snapshot.h"
 
 #include "pool/account.h"
-#include "pool/census.h"
+#include "pool/stats.h"
 #include "stream/graph.h"
 
 #include <string.h>
 
-/* One pool's turn. Meanwhile a stream's key is the address of its lane. */
+/* One pool's turn. Meanwhile a stream's key is the address of its queue. */
 struct survey {
     struct mtp_snapshot *snapshot;
-    struct mtp_lanes *lanes;
+    struct mtp_queues *queues;
     enum mtp_detail detail;
     struct mtp_pool_snapshot found;
 };
 
 /* ---- Streams ---- */
 
-static void note_stream(struct survey *survey, mtpool *pool, struct mtp_lane *lane)
+static void note_stream(struct survey *survey, mtpool *pool, struct mtp_queue *queue)
 {
-    enum mtp_lane_life life = atomic_load(&lane->life);
+    enum mtp_queue_life life = atomic_load(&queue->life);
     struct mtp_stream_snapshot stream = {
-        .key = (uintptr_t)lane,
-        .id = atomic_load(&lane->serial),
-        .state = life == MTP_LANE_DETACHED      ? "detached"
-                 : load_relaxed(&lane->capture) ? "capturing"
-                                                : "attached",
+        .key = (uintptr_t)queue,
+        .id = atomic_load(&queue->serial),
+        .state = life == MTP_QUEUE_DETACHED      ? "detached"
+                 : load_relaxed(&queue->capture) ? "capturing"
+                                                 : "attached",
     };
-    stream.native = (uintptr_t)atomic_load(&lane->native);
+    stream.native = (uintptr_t)atomic_load(&queue->native);
     /* It may have passed to another stream meanwhile. */
-    if (life == MTP_LANE_RETIRED || life != atomic_load(&lane->life) ||
-        stream.id != atomic_load(&lane->serial))
+    if (life == MTP_QUEUE_RETIRED || life != atomic_load(&queue->life) ||
+        stream.id != atomic_load(&queue->serial))
         return;
-    stream.pending = mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
+    stream.pending = mtp_caches_bytes(&pool->caches, queue) + mtp_queue_small_bytes(queue);
     mtp_records_add(&survey->snapshot->streams, &stream);
 }
 
 static void note_streams(struct survey *survey, mtpool *pool)
 {
-    struct mtp_lane *lane = &pool->lanes.deferred;
+    struct mtp_queue *queue = &pool->queues.deferred;
     survey->found.pending_deferred =
-        mtp_caches_bytes(&pool->caches, lane) + mtp_lane_small_bytes(lane);
-    while ((lane = mtp_lane_next(&pool->lanes, lane))) {
-        survey->found.attached_streams += load_relaxed(&lane->life) == MTP_LANE_ATTACHED;
-        if (survey->detail != MTP_DETAIL_FIGURES)
-            note_stream(survey, pool, lane);
+        mtp_caches_bytes(&pool->caches, queue) + mtp_queue_small_bytes(queue);
+    while ((queue = mtp_queue_next(&pool->queues, queue))) {
+        survey->found.attached_streams += load_relaxed(&queue->life) == MTP_QUEUE_ATTACHED;
+        if (survey->detail != MTP_DETAIL_STATS)
+            note_stream(survey, pool, queue);
     }
     mtp_records_sort(&survey->snapshot->streams, survey->found.first_stream);
 }
 
-static bool is_part_of_lane(const void *part, uintptr_t lane)
+static bool is_part_of_queue(const void *part, uintptr_t queue)
 {
-    return (uintptr_t)part - lane < sizeof(struct mtp_lane);
+    return (uintptr_t)part - queue < sizeof(struct mtp_queue);
 }
 
-/* `part` may be a lane or one of its claimants. */
+/* `part` may be a queue or one of its owners. */
 static struct mtp_stream_snapshot *stream_around(const struct survey *survey, const void *part)
 {
     struct mtp_stream_snapshot *stream =
         mtp_records_floor(&survey->snapshot->streams, survey->found.first_stream, (uintptr_t)part);
-    return stream && is_part_of_lane(part, stream->key) ? stream : NULL;
+    return stream && is_part_of_queue(part, stream->key) ? stream : NULL;
 }
 
 static void order_streams_by_id(struct survey *survey)
@@ -86,15 +86,15 @@ static size_t note_region(struct survey *survey, const struct mtp_heap_entry *sp
     return region.size;
 }
 
-static void note_claimed(struct survey *survey, const struct mtp_heap_entry *span)
+static void note_pending(struct survey *survey, const struct mtp_heap_entry *span)
 {
-    struct mtp_stream_snapshot *stream = stream_around(survey, span->claimant);
+    struct mtp_stream_snapshot *stream = stream_around(survey, span->owner);
     size_t bytes = note_region(
         survey, span,
         (struct mtp_region){.state = MTP_REGION_PENDING, .stream = stream ? stream->id : 0});
     if (stream)
         stream->pending += bytes;
-    else if (is_part_of_lane(span->claimant, (uintptr_t)&survey->lanes->deferred))
+    else if (is_part_of_queue(span->owner, (uintptr_t)&survey->queues->deferred))
         survey->found.pending_deferred += bytes;
 }
 
@@ -112,7 +112,7 @@ static size_t count_live(struct survey *survey, const struct mtp_block *first, u
         live++;
         struct mtp_stream_snapshot *stream =
             tag == MTP_TAG_PLAIN ? NULL
-                                 : stream_around(survey, mtp_lane_of_tag(survey->lanes, tag));
+                                 : stream_around(survey, mtp_queue_of_tag(survey->queues, tag));
         if (stream) {
             stream->allocated += first->size;
             *stream_id = stream->id;
@@ -173,8 +173,8 @@ static void note_span(void *context, const struct mtp_heap_entry *span)
     struct mtp_block first;
     if (span->kind == MTP_HOLE) {
         note_region(survey, span, (struct mtp_region){.state = MTP_REGION_FREE});
-    } else if (span->claimant) {
-        note_claimed(survey, span);
+    } else if (span->owner) {
+        note_pending(survey, span);
     } else if (view_blocks(span, &first)) {
         mtpool_graph_pool *graph = mtp_graph_of_block(&first);
         if (graph)
@@ -215,11 +215,11 @@ static void note_accounts(struct survey *survey, mtpool *pool)
 
 static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail)
 {
-    struct survey survey = {.snapshot = snapshot, .lanes = &pool->lanes, .detail = detail};
+    struct survey survey = {.snapshot = snapshot, .queues = &pool->queues, .detail = detail};
     struct mtp_pool_snapshot *found = &survey.found;
     memcpy(found->name, pool->name, sizeof found->name);
     memcpy(found->place, pool->place, sizeof found->place);
-    found->stats = mtp_take_census(pool);
+    found->stats = mtp_gather_stats(pool);
     found->cached_pass_for_live = !pool->domain.slabs.tracked;
     for (size_t step = 0; step < MTP_SUPPLY_STEPS; step++)
         found->step_runs[step] = load_relaxed(&mtp_supply_of(pool)->steps.runs[step]);
@@ -229,7 +229,7 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     note_accounts(&survey, pool);
     if (pool->has_device)
         note_streams(&survey, pool);
-    if (detail != MTP_DETAIL_FIGURES) {
+    if (detail != MTP_DETAIL_STATS) {
         MTP_FOR_EACH_HEAP (heap, &pool->domain)
             mtp_heap_visit(heap, note_span, &survey);
     }

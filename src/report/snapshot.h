@@ -8,9 +8,9 @@
 #include "supply/state.h"
 
 enum mtp_detail {
-    MTP_DETAIL_FIGURES, /* `stats`, accounts, the count of streams; it looks at no small block */
-    MTP_DETAIL_USERS,   /* and who has the bytes: sizes, streams, graph pools */
-    MTP_DETAIL_MAP      /* and the regions */
+    MTP_DETAIL_STATS, /* `stats`, accounts, the count of streams; it looks at no small block */
+    MTP_DETAIL_USERS, /* and who has the bytes: sizes, streams, graph pools */
+    MTP_DETAIL_MAP    /* and the regions */
 };
 
 enum mtp_region_state {

@@ -42,7 +42,7 @@ mtpool_account *mtpool_account_create(mtpool *pool, const char *options)
         account = mtp_catalog_add(&pool->accounts, &pool->meta, &draft, sizeof draft);
         status = account ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
     }
-    mtp_conclude(pool, __func__, status);
+    mtp_set_last_error(pool, __func__, status);
     return account;
 }
 
@@ -208,7 +208,7 @@ void *mtp_account_try_alloc_exact(mtpool_account *account, size_t size, size_t a
         return NULL;
     const mtpool_request request = {.alignment = alignment,
                                     .flags = MTP_EXACT_SIZE | MTP_SPECULATIVE | MTP_SILENT};
-    return charge_or_free(account, mtp_alloc_as_wished(account->pool, size, &request));
+    return charge_or_free(account, mtp_alloc_with_options(account->pool, size, &request));
 }
 
 mtpool_status mtpool_account_free(mtpool_account *account, void *block)

@@ -55,7 +55,7 @@ static mtpool_region *create(mtpool *pool, mtpool_account *account, const char *
         return NULL;
     mtpool_region *region = mtp_meta_alloc(&pool->meta, sizeof *region);
     if (!region) {
-        mtp_conclude(pool, call, MTPOOL_OUT_OF_MEMORY);
+        mtp_set_last_error(pool, call, MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
     region->granule = pool->alignment;
@@ -157,7 +157,7 @@ static void *alloc_own_piece(mtpool_region *region, size_t size, size_t alignmen
 static void *take_piece(mtpool_region *region, size_t size, size_t alignment)
 {
     if (!make_room_in_list(region)) {
-        mtp_conclude(region->pool, "mtpool_region_alloc", MTPOOL_OUT_OF_MEMORY);
+        mtp_set_last_error(region->pool, "mtpool_region_alloc", MTPOOL_OUT_OF_MEMORY);
         return NULL;
     }
     void *piece = alloc_own_piece(region, size, alignment);

@@ -6,7 +6,8 @@ void mtp_magazine_dissolve(struct mtp_slabs *slabs, struct mtp_magazine *magazin
     mtp_magazine_destroy(magazine);
 }
 
-/* Later ones may bury it, and a shelf is bounded only in blocks. So a small rest moves house. */
+/* Later ones may bury it, and a magazine stack is bounded only in blocks. So a small rest moves
+ * house. */
 void mtp_depot_push_rest(struct mtp_depot *depot, struct mtp_slabs *slabs,
                          struct mtp_magazine *magazine)
 {
@@ -45,9 +46,9 @@ size_t mtp_depot_take_all(struct mtp_depot *depot, struct mtp_slabs *slabs, unsi
                           struct mtp_link **list)
 {
     size_t bytes = 0;
-    struct mtp_shelf *shelf = &depot->shelves[size_class];
-    for (struct mtp_magazine *magazine; (magazine = mtp_shelf_pop(shelf));) {
-        sub_relaxed(&shelf->bytes, mtp_magazine_bytes(slabs, magazine));
+    struct mtp_magazine_stack *stack = &depot->stacks[size_class];
+    for (struct mtp_magazine *magazine; (magazine = mtp_magazine_stack_pop(stack));) {
+        sub_relaxed(&stack->bytes, mtp_magazine_bytes(slabs, magazine));
         bytes += mtp_magazine_bytes(slabs, magazine);
         mtp_list_push(list, &magazine->link);
     }
@@ -58,17 +59,17 @@ size_t mtp_depot_bytes(struct mtp_depot *depot)
 {
     size_t bytes = 0;
     for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
-        bytes += load_relaxed(&depot->shelves[size_class].bytes);
+        bytes += load_relaxed(&depot->stacks[size_class].bytes);
     return bytes;
 }
 
 void mtp_depot_after_fork(struct mtp_depot *depot, struct mtp_slabs *slabs)
 {
     for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
-        struct mtp_shelf *shelf = &depot->shelves[size_class];
+        struct mtp_magazine_stack *stack = &depot->stacks[size_class];
         size_t bytes = 0;
-        for (struct mtp_link *link = mtp_stack_peek(&shelf->magazines); link; link = link->next)
+        for (struct mtp_link *link = mtp_stack_peek(&stack->magazines); link; link = link->next)
             bytes += mtp_magazine_bytes(slabs, mtp_magazine_of(link));
-        store_relaxed(&shelf->bytes, bytes);
+        store_relaxed(&stack->bytes, bytes);
     }
 }

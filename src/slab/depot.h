@@ -61,9 +61,9 @@ void mtp_magazine_dissolve(struct mtp_slabs *slabs, struct mtp_magazine *magazin
 MTP_ALWAYS_INLINE void mtp_depot_push(struct mtp_depot *depot, struct mtp_slabs *slabs,
                                       struct mtp_magazine *magazine)
 {
-    struct mtp_shelf *shelf = &depot->shelves[magazine->size_class];
-    atomic_fetch_add(&shelf->bytes, mtp_magazine_bytes(slabs, magazine));
-    mtp_stack_push(&shelf->magazines, &magazine->link);
+    struct mtp_magazine_stack *stack = &depot->stacks[magazine->size_class];
+    atomic_fetch_add(&stack->bytes, mtp_magazine_bytes(slabs, magazine));
+    mtp_stack_push(&stack->magazines, &magazine->link);
 }
 
 /* Pushes a copy of some entries, in a magazine of `shard`'s. False for lack of metadata. */
@@ -102,24 +102,24 @@ MTP_ALWAYS_INLINE size_t mtp_depot_unload(struct mtp_depot *depot, struct mtp_sl
     return taken;
 }
 
-static inline struct mtp_magazine *mtp_shelf_pop(struct mtp_shelf *shelf)
+static inline struct mtp_magazine *mtp_magazine_stack_pop(struct mtp_magazine_stack *stack)
 {
-    struct mtp_link *link = atomic_load(&shelf->bytes) ? mtp_stack_pop(&shelf->magazines) : NULL;
+    struct mtp_link *link = atomic_load(&stack->bytes) ? mtp_stack_pop(&stack->magazines) : NULL;
     return link ? mtp_magazine_of(link) : NULL;
 }
 
-/* The same from a shelf's latest magazine. Its bytes are lowered last, or a taker that was
+/* The same from a magazine stack's latest magazine. Its bytes are lowered last, or a taker that was
  * preempted would make them look live. */
 MTP_ALWAYS_INLINE size_t mtp_depot_take(struct mtp_depot *for_rest, struct mtp_slabs *slabs,
-                                        struct mtp_shelf *shelf, union mtp_word *entries,
+                                        struct mtp_magazine_stack *stack, union mtp_word *entries,
                                         size_t wanted)
 {
-    struct mtp_magazine *magazine = mtp_shelf_pop(shelf);
+    struct mtp_magazine *magazine = mtp_magazine_stack_pop(stack);
     if (!magazine)
         return 0;
     size_t bytes = mtp_magazine_bytes(slabs, magazine);
     size_t taken = mtp_depot_unload(for_rest, slabs, magazine, entries, wanted);
-    sub_relaxed(&shelf->bytes, bytes);
+    sub_relaxed(&stack->bytes, bytes);
     return taken;
 }
 
@@ -135,8 +135,8 @@ size_t mtp_depot_take_all(struct mtp_depot *depot, struct mtp_slabs *slabs, unsi
 static inline bool mtp_depot_is_crowded(struct mtp_depot *depot, const struct mtp_slabs *slabs,
                                         unsigned size_class)
 {
-    size_t bytes = load_relaxed(&depot->shelves[size_class].bytes);
-    return bytes >= MTP_BYTES_A_SHELF &&
+    size_t bytes = load_relaxed(&depot->stacks[size_class].bytes);
+    return bytes >= MTP_DEPOT_BYTES_PER_CLASS &&
            bytes >= (size_t)MTP_FEWEST_CROWDED_BLOCKS * slabs->map->block_sizes[size_class];
 }
 

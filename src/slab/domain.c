@@ -30,18 +30,17 @@ void mtp_domain_gather(struct mtp_domain *domain)
         mtp_heap_gather(heap, NULL);
 }
 
-void mtp_domain_stop_withholding(struct mtp_domain *domain)
+void mtp_domain_end_quarantine(struct mtp_domain *domain)
 {
-    mtp_slabs_stop_withholding(&domain->slabs);
+    mtp_slabs_end_quarantine(&domain->slabs);
     MTP_FOR_EACH_HEAP (heap, domain)
-        mtp_heap_stop_withholding(heap);
+        mtp_heap_end_quarantine(heap);
 }
 
-void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_claimant *claimant,
-                             uint32_t epoch)
+void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_owner *owner, uint32_t epoch)
 {
     MTP_FOR_EACH_HEAP (heap, domain)
-        mtp_heap_finish_epoch(heap, claimant, epoch);
+        mtp_heap_finish_epoch(heap, owner, epoch);
 }
 
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain)

@@ -56,10 +56,9 @@ static inline bool mtp_domain_has_slabs_apart(const struct mtp_domain *domain)
 /* Merges holes across arenas. */
 void mtp_domain_gather(struct mtp_domain *domain);
 /* Offers again the holes and slabs that a drain has set aside. */
-void mtp_domain_stop_withholding(struct mtp_domain *domain);
+void mtp_domain_end_quarantine(struct mtp_domain *domain);
 /* As mtp_heap_finish_epoch(). */
-void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_claimant *claimant,
-                             uint32_t epoch);
+void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_owner *owner, uint32_t epoch);
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain);
 
 /* With --enable-debug, aborts unless every heap passes its check. */

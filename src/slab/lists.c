@@ -43,7 +43,7 @@ void mtp_slab_list_again(struct mtp_slabs *slabs, struct mtp_slab *slab)
         mtp_slab_list(slabs, slab);
 }
 
-static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list)
+static size_t quarantine_from(struct mtp_slabs *slabs, struct mtp_stack *list)
 {
     size_t bytes = 0;
     struct mtp_link *living = pop_living(slabs, list, SIZE_MAX);
@@ -51,33 +51,33 @@ static size_t withhold_from(struct mtp_slabs *slabs, struct mtp_stack *list)
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         bool is_inside = mtp_slab_is_in_window(slabs, slab);
         bytes += is_inside ? mtp_slab_free_blocks(slab) * mtp_class_size(slab->size_class) : 0;
-        mtp_stack_push(is_inside ? &slabs->withheld : list, link);
+        mtp_stack_push(is_inside ? &slabs->quarantined : list, link);
     }
     return bytes;
 }
 
-size_t mtp_slabs_withhold(struct mtp_slabs *slabs)
+size_t mtp_slabs_quarantine(struct mtp_slabs *slabs)
 {
-    size_t bytes = withhold_from(slabs, &slabs->withheld);
+    size_t bytes = quarantine_from(slabs, &slabs->quarantined);
     MTP_FOR_EACH_SHARD (shard, slabs)
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++)
-            bytes += withhold_from(slabs, &shard->listed[size_class]);
+            bytes += quarantine_from(slabs, &shard->listed[size_class]);
     return bytes;
 }
 
-void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab)
+void mtp_slab_quarantine(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
-    mtp_stack_push(&slabs->withheld, &slab->link);
+    mtp_stack_push(&slabs->quarantined, &slab->link);
     /* Each latecomer takes one off again, which need not be its own. */
     struct mtp_link *link =
-        mtp_heap_window_has_closed(slabs->heap) ? mtp_stack_pop(&slabs->withheld) : NULL;
+        mtp_heap_window_has_closed(slabs->heap) ? mtp_stack_pop(&slabs->quarantined) : NULL;
     if (link)
         mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
 }
 
-void mtp_slabs_stop_withholding(struct mtp_slabs *slabs)
+void mtp_slabs_end_quarantine(struct mtp_slabs *slabs)
 {
-    struct mtp_link *living = pop_living(slabs, &slabs->withheld, SIZE_MAX);
+    struct mtp_link *living = pop_living(slabs, &slabs->quarantined, SIZE_MAX);
     for (struct mtp_link *link; (link = mtp_list_pop(&living));)
         mtp_slab_list(slabs, container_of(link, struct mtp_slab, link));
 }

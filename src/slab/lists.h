@@ -9,13 +9,13 @@
 void mtp_slabs_sweep(struct mtp_slabs *slabs, size_t most);
 
 /* Keeps the listed slabs in the heaps' window off their lists, so that they empty. Returns the free
- * bytes in all that are withheld. */
-size_t mtp_slabs_withhold(struct mtp_slabs *slabs);
+ * bytes in all that are quarantined. */
+size_t mtp_slabs_quarantine(struct mtp_slabs *slabs);
 /* For a slab in that window which was full until now. On a list, it might be full again before
  * the call above saw it. */
-void mtp_slab_withhold(struct mtp_slabs *slabs, struct mtp_slab *slab);
+void mtp_slab_quarantine(struct mtp_slabs *slabs, struct mtp_slab *slab);
 /* Lists them again. Any thread may do so. */
-void mtp_slabs_stop_withholding(struct mtp_slabs *slabs);
+void mtp_slabs_end_quarantine(struct mtp_slabs *slabs);
 
 /* For the child of a fork, where a vanished thread may have had slabs off their lists: empty all
  * the lists, and then offer every slab. */

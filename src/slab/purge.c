@@ -18,7 +18,7 @@ static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab
         return 0;
     /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */
     for (uintptr_t at = align_down(run.start, MTP_PAGE); at < run.end; at += MTP_PAGE)
-        mtp_map_set_window_class(slabs->map, at, MTP_NO_CLASS);
+        mtp_map_set_flat_class(slabs->map, at, MTP_NO_CLASS);
     return pages;
 }
 

@@ -12,7 +12,7 @@ typedef bool mtp_discarder(struct mtp_chunk *chunk, struct mtp_range range);
 
 /* Purges the slab that a descriptor stands for at the moment, if any, and returns the bytes that no
  * longer count. With `only_stale` it passes over a slab that has been used since the last such
- * call. The caller is in transit. */
+ * call. The caller is in flight. */
 size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_stale,
                       mtp_discarder *discard);
 

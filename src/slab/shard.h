@@ -23,7 +23,7 @@ enum {
 };
 
 /* One class's magazines: see depot.h. */
-struct mtp_shelf {
+struct mtp_magazine_stack {
     struct mtp_stack magazines;
     _Atomic size_t bytes;     /* raised before a push, and lowered after a pop */
     _Atomic bool is_drawn_on; /* lately, by its own shard's threads */
@@ -32,7 +32,7 @@ struct mtp_shelf {
 
 /* All zeroes is an empty one. */
 struct mtp_depot {
-    struct mtp_shelf shelves[MTP_SMALL_CLASSES];
+    struct mtp_magazine_stack stacks[MTP_SMALL_CLASSES];
 } MTP_OWN_LINE;
 
 struct mtp_shard {
@@ -61,7 +61,7 @@ struct mtp_slabs {
     _Atomic bool is_shared;
     _Atomic mtp_group_set open_shards;
     _Atomic(struct mtp_shard *) shards[MTP_GROUPS];
-    struct mtp_stack withheld; /* slabs: see lists.h */
+    struct mtp_stack quarantined; /* slabs: see lists.h */
 };
 
 static inline size_t mtp_entry_words(const struct mtp_slabs *slabs, unsigned size_class)
@@ -110,7 +110,7 @@ static inline struct mtp_link *mtp_shard_take_record(struct mtp_slabs *slabs, st
 
 static inline bool mtp_shard_has_its_records(const struct mtp_shard *shard)
 {
-    return load_relaxed(&shard->record_bytes) >= MTP_RECORD_BYTES_A_SHARD;
+    return load_relaxed(&shard->record_bytes) >= MTP_RECORD_BYTES_PER_SHARD;
 }
 
 /* Takes the first open shard out of a set, or gives NULL. */

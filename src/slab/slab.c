@@ -1,7 +1,7 @@
 #include "slab/slab.h"
 
 #include "base/tuning.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "slab/descriptor.h"
 #include "slab/lists.h"
 
@@ -33,14 +33,14 @@ static void count_given(struct mtp_slabs *slabs, size_t given, size_t ended)
 {
     struct mtp_shard *own = mtp_shard_here(slabs);
     add_relaxed(&own->idle_bytes, given - ended);
-    mtp_gauge_subtract(&slabs->map->handed_out, own->group, given);
+    mtp_counter_subtract(&slabs->map->handed_out, own->group, given);
 }
 
 /* `begun` bytes of slabs have come from the heap. */
 static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t taken, size_t begun)
 {
     add_relaxed(&own->idle_bytes, begun - taken);
-    mtp_gauge_add(&slabs->map->handed_out, own->group, taken);
+    mtp_counter_add(&slabs->map->handed_out, own->group, taken);
 }
 
 /* A slab passes to the shard that uses it, but stays on the node of the group that it is `from`. */
@@ -56,7 +56,7 @@ static void adopt(struct mtp_slabs *slabs, struct mtp_slab *slab, struct mtp_sha
 
 static size_t layout_capacity(size_t layout)
 {
-    return (size_t)MTP_STATES_A_LINE << layout;
+    return (size_t)MTP_STATES_PER_LINE << layout;
 }
 
 static size_t words_for(size_t blocks)
@@ -110,12 +110,12 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
 static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
 {
     struct mtp_heap *heap = mtp_heap_of(span);
-    struct mtp_transit transit;
-    mtp_transit_begin(heap->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(heap->store, &in_flight);
     mtp_store_decommit_purged(heap->store, span->chunk, mtp_span_range(span),
                               mtp_take_purged_pages(span));
     mtp_heap_restore(heap, span);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
 }
 
 /* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0.
@@ -137,7 +137,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
         if (old & MTP_SLAB_LISTED)
             return 0;
         if (mtp_slab_is_in_window(slabs, slab))
-            mtp_slab_withhold(slabs, slab);
+            mtp_slab_quarantine(slabs, slab);
         else
             mtp_slab_list(slabs, slab);
         return 0;
@@ -272,18 +272,18 @@ static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, siz
 }
 
 /* For one who has just taken blocks, which may lie in any of the purged pages. False if there is no
- * room for those. The child of a fork counts them anew if it finds a thread in transit. */
+ * room for those. The child of a fork counts them anew if it finds a thread in flight. */
 static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
     if (!atomic_load(&slab->span->purged_pages))
         return true;
-    struct mtp_transit transit;
-    mtp_transit_begin(slabs->heap->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(slabs->heap->store, &in_flight);
     const struct mtp_page_set purged = mtp_take_purged_pages(slab->span);
     bool has_room = mtp_store_unpurge(slabs->heap->store, purged);
     if (!has_room)
         atomic_fetch_or(&slab->span->purged_pages, purged.pages);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return has_room;
 }
 
@@ -381,7 +381,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->chunk_birth = span->chunk->birth;
 
     size_t hottest = first_to_hand_out(size_class);
-    size_t start = min_size(align_down(hottest, MTP_STATES_A_LINE), blocks - taken);
+    size_t start = min_size(align_down(hottest, MTP_STATES_PER_LINE), blocks - taken);
     for (size_t first = 0; first < blocks; first += WORD_BITS) {
         uint64_t gone = bits_below(start + taken, first) & ~bits_below(start, first);
         store_relaxed(&slab->free_bits[first / WORD_BITS], bits_below(blocks, first) & ~gone);

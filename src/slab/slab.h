@@ -6,7 +6,7 @@
  *    at least as many bits as the count and all such promises together, so it finds them.
  *  - Whoever raises the count to all blocks sets DYING in the same step, and gives the span back.
  *    No promise can be outstanding then, and none is made afterwards.
- *  - LISTED means that the slab is on its shard's stack, or withheld, or in the hands of one who
+ *  - LISTED means that the slab is on its shard's stack, or quarantined, or in the hands of one who
  *    will put it there. A stack cannot drop a node from its middle, so a dead slab stays until
  *    it is popped.
  *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
@@ -20,7 +20,7 @@
 #include "slab/shard.h"
 
 enum {
-    MTP_STATES_A_LINE = MTP_CACHE_LINE / sizeof(mtp_state)
+    MTP_STATES_PER_LINE = MTP_CACHE_LINE / sizeof(mtp_state)
 };
 
 struct mtp_slab;
@@ -30,20 +30,20 @@ static inline struct mtp_heap *mtp_slabs_heap(const struct mtp_slabs *slabs, uns
     return mtp_class_size(size_class) <= MTP_SMALLEST_PAGE ? slabs->heap : slabs->other_heap;
 }
 
-/* The gauge's shard that this thread's giving of a block will lower. `span` matters only for a
- * large one. */
-static inline size_t mtp_gauge_shard_for_block(struct mtp_slabs *slabs, unsigned size_class,
-                                               const struct mtp_span *span)
+/* The sharded counter's shard that this thread's giving of a block will lower. `span` matters only
+ * for a large one. */
+static inline size_t mtp_counter_shard_for_block(struct mtp_slabs *slabs, unsigned size_class,
+                                                 const struct mtp_span *span)
 {
     return mtp_class_is_small(size_class) ? mtp_shard_here(slabs)->group
-                                          : mtp_gauge_shard_for(span);
+                                          : mtp_counter_shard_for(span);
 }
 
 /* The size of a class's slabs, which start on a page, and the blocks in each. */
 static inline size_t mtp_slab_size(unsigned size_class)
 {
     size_t block_size = mtp_class_size(size_class);
-    size_t size = align_up(MTP_FEWEST_BLOCKS_A_SLAB * block_size, MTP_PAGE);
+    size_t size = align_up(MTP_FEWEST_BLOCKS_PER_SLAB * block_size, MTP_PAGE);
     while (size % block_size > size / MTP_SLAB_WASTE_DIVISOR)
         size += MTP_PAGE;
     return size;

@@ -39,7 +39,7 @@ static mtpool_status check_room_on_host(mtpool *backup, size_t needed, size_t id
 mtpool_status mtp_backup_take(struct mtp_plan *plan, mtpool *backup)
 {
     /* The pressure callback must not run, since the sleeping pool is locked. */
-    static const mtpool_request wishes = {.flags = MTP_SPECULATIVE};
+    static const mtpool_request options = {.flags = MTP_SPECULATIVE};
     size_t needed = 0;
     MTP_FOR_EACH_RECORD(struct mtp_run, run, &plan->runs)
     needed += mtp_range_size(run->range);
@@ -50,7 +50,7 @@ mtpool_status mtp_backup_take(struct mtp_plan *plan, mtpool *backup)
 
     MTP_FOR_EACH_RECORD(struct mtp_run, run, &plan->runs)
     {
-        if ((run->copy = mtp_alloc_as_wished(backup, mtp_range_size(run->range), &wishes)))
+        if ((run->copy = mtp_alloc_with_options(backup, mtp_range_size(run->range), &options)))
             continue;
         /* The attempt may have taken all the memory that can be pinned. */
         mtp_backup_free(plan, backup);

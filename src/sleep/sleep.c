@@ -42,7 +42,7 @@ static void destroy(struct mtp_attachment *attachment)
 {
     struct mtp_sleep *sleep = container_of(attachment, struct mtp_sleep, attachment);
     if (sleep->backup) {
-        if (!sleep->pool->is_forked_away) /* or else the copies are the parent process's */
+        if (!sleep->pool->is_lost_to_fork) /* or else the copies are the parent process's */
             mtp_backup_free(&sleep->plan, sleep->backup);
         atomic_fetch_sub(&sleep->backup->store.borrowers, 1);
     }
@@ -62,7 +62,7 @@ static struct mtp_sleep *begin(mtpool *pool, mtpool_sleep_mode mode, mtpool *bac
     if (backup)
         atomic_fetch_add(&backup->store.borrowers, 1);
     mtp_pool_attach(pool, &sleep->attachment);
-    mtp_traffic_watch(&pool->store.traffic);
+    mtp_changes_watch(&pool->store.changes);
     return sleep;
 }
 
@@ -70,7 +70,7 @@ static void end(struct mtp_sleep *sleep)
 {
     mtpool *pool = sleep->pool;
     atomic_store(&pool->store.sleep, NULL);
-    mtp_traffic_unwatch(&pool->store.traffic);
+    mtp_changes_unwatch(&pool->store.changes);
     mtp_pool_detach(pool, &sleep->attachment);
     destroy(&sleep->attachment);
 }
@@ -84,7 +84,7 @@ static mtpool_status outside_captures(struct mtp_sleep *sleep,
     if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
     mtpool_status status =
-        mtp_lanes_see_capture(&sleep->pool->lanes) ? mtp_refuse_during_capture() : action(sleep);
+        mtp_queues_see_capture(&sleep->pool->queues) ? mtp_refuse_during_capture() : action(sleep);
     mtp_gate_leave(gate);
     return status;
 }
@@ -105,7 +105,7 @@ static mtpool_status stop_allocations(struct mtp_sleep *sleep)
     if (mtp_caches_reclaim(&pool->caches, NULL, MTP_ALL_CACHES, MTP_NEVER).incomplete)
         return mtp_note_cause(MTPOOL_UNAVAILABLE,
                               "the kernel offers no way to empty other threads' caches");
-    mtp_grace_await(&pool->store.transits, MTP_NEVER);
+    mtp_grace_await(&pool->store.threads_in_flight, MTP_NEVER);
     return MTPOOL_OK;
 }
 
@@ -137,7 +137,7 @@ static mtpool_status fall_asleep(struct mtp_sleep *sleep)
     mtpool *pool = sleep->pool;
     mtpool_status status = stop_allocations(sleep);
     if (status == MTPOOL_OK)
-        status = mtp_lanes_wait_for_device(&pool->lanes, MTP_NEVER);
+        status = mtp_queues_wait_for_device(&pool->queues, MTP_NEVER);
     if (status == MTPOOL_OK)
         status = drop_unused(pool);
     if (status != MTPOOL_OK)
@@ -178,7 +178,7 @@ static mtpool_status check_request(const mtpool *pool, mtpool_sleep_mode mode, c
                                     "virtual memory and can copy it");
     /* A backup that can sleep might do so with the copies in it. */
     if (mode != MTPOOL_SLEEP_DISCARD &&
-        (!backup || backup->is_forked_away || !mtp_pool_has_cpu_access(backup) ||
+        (!backup || backup->is_lost_to_fork || !mtp_pool_has_cpu_access(backup) ||
          backup->store.backend.copy))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "saving needs a backup pool of host memory, such as \"cuda-pinned\"");
@@ -196,7 +196,7 @@ mtpool_status mtpool_sleep(mtpool *pool, mtpool_sleep_mode mode, mtpool *backup)
         status = put_to_sleep(pool, mode, mode == MTPOOL_SLEEP_DISCARD ? NULL : backup);
         pthread_mutex_unlock(&pool->configuring);
     }
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }
 
 /* ---- Waking ---- */
@@ -246,7 +246,7 @@ static mtpool_status wake(struct mtp_sleep *sleep)
     mtpool_status status = outside_captures(sleep, try_waking);
     if (mtp_is_shortage(status)) {
         mtp_trim_neighbours(&(struct mtp_request){.pool = pool}, status,
-                            mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
+                            mtp_deadline_in(MTP_REQUEST_TIMEOUT));
         status = outside_captures(sleep, try_waking);
     }
     struct mtp_first_failure failure = {0};
@@ -270,5 +270,5 @@ mtpool_status mtpool_wake(mtpool *pool)
     if (sleep)
         status = wake(sleep);
     pthread_mutex_unlock(&pool->configuring);
-    return mtp_conclude(pool, __func__, status);
+    return mtp_set_last_error(pool, __func__, status);
 }

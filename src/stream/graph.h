@@ -14,19 +14,19 @@
 #ifndef MTP_STREAM_GRAPH_H
 #define MTP_STREAM_GRAPH_H
 
-#include "stream/lane.h"
+#include "stream/queue.h"
 
 /* One stream's part in a capture. The streams of a capture are not ordered against each other, so a
  * block that one of them frees is reserved for it until they have all ended. */
 struct mtp_capture {
     struct mtp_link link;
     mtpool_graph_pool *graph; /* never changes */
-    struct mtp_claimant claims;
+    struct mtp_owner owner;
 };
 
 struct mtpool_graph_pool {
     struct mtp_link link; /* in the parent's list */
-    struct mtp_lanes *lanes;
+    struct mtp_queues *queues;
     mtpool *private_pool;
     struct mtp_map *private_map;
 
@@ -37,12 +37,12 @@ struct mtpool_graph_pool {
 
     struct mtp_grace frees;
     _Atomic uint64_t generation; /* odd while the graph pool is alive */
-    struct mtp_inbox waiters;
+    struct mtp_mpsc_stack waiters;
 
     /* Freed blocks of the private pool. Those in the first list serve later captures once the
      * epoch that their span names is done, and those in the second serve none. */
-    struct mtp_inbox waiting_blocks;
-    struct mtp_inbox retired_blocks;
+    struct mtp_mpsc_stack waiting_blocks;
+    struct mtp_mpsc_stack retired_blocks;
 
     /* Another graph pool has used one of its blocks, and there was no metadata to record that. */
     _Atomic bool has_unrecorded_use;
@@ -65,14 +65,14 @@ static inline bool mtp_graph_is_alive(const mtpool_graph_pool *graph)
 }
 
 /* Walks all the graph pools that a pool has ever had. NULL starts and ends the walk. */
-static inline mtpool_graph_pool *mtp_graph_next(struct mtp_lanes *lanes, mtpool_graph_pool *graph)
+static inline mtpool_graph_pool *mtp_graph_next(struct mtp_queues *queues, mtpool_graph_pool *graph)
 {
-    struct mtp_link *link = graph ? graph->link.next : mtp_roster_first(&lanes->graphs);
+    struct mtp_link *link = graph ? graph->link.next : mtp_append_list_first(&queues->graphs);
     return link ? container_of(link, mtpool_graph_pool, link) : NULL;
 }
 
 /* The graph pool that a stream is capturing into, if any. */
-struct mtp_graph_ref mtp_graph_capturing(struct mtp_lane *lane);
+struct mtp_graph_ref mtp_graph_capturing(struct mtp_queue *queue);
 
 /* False if the graph pool has been destroyed. It never waits. */
 bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter);
@@ -85,6 +85,6 @@ static inline mtpool_graph_pool *mtp_graph_of_block(const struct mtp_block *bloc
 
 /* Like mtp_block_find(), but it also looks inside the chunks of graph pools. Either way
  * `block->chunk` is the chunk that the back end gave. */
-bool mtp_lanes_find_block(struct mtp_lanes *lanes, uintptr_t address, struct mtp_block *block);
+bool mtp_queues_find_block(struct mtp_queues *queues, uintptr_t address, struct mtp_block *block);
 
 #endif

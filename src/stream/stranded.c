@@ -1,8 +1,8 @@
 #include "stream/stranded.h"
 
-void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size)
+void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size)
 {
-    atomic_fetch_add(&lanes->stranded_bytes, size);
+    atomic_fetch_add(&queues->stranded_bytes, size);
     atomic_store(state, MTP_STATE_STRANDED);
 }
 
@@ -20,7 +20,7 @@ static void mark_seen(void *context, const struct mtp_heap_entry *span)
 
 static void free_seen(void *context, const struct mtp_heap_entry *span)
 {
-    struct mtp_lanes *lanes = context;
+    struct mtp_queues *queues = context;
     struct mtp_block first;
     if (!mtp_span_view(span->span, &first))
         return;
@@ -29,31 +29,31 @@ static void free_seen(void *context, const struct mtp_heap_entry *span)
             !mtp_block_is_current(&first))
             continue;
         atomic_store(&first.state[i], MTP_STATE_FREE);
-        atomic_fetch_sub(&lanes->stranded_bytes, first.size);
-        mtp_gauge_restore(&lanes->store->map.handed_out,
-                          mtp_gauge_shard_for_block(lanes->slabs, first.size_class, first.span),
-                          first.size);
+        atomic_fetch_sub(&queues->stranded_bytes, first.size);
+        mtp_counter_restore(
+            &queues->store->map.handed_out,
+            mtp_counter_shard_for_block(queues->slabs, first.size_class, first.span), first.size);
         union mtp_word entry[] = {{.block = (void *)(first.address + i * first.size)},
                                   {.state = &first.state[i]}};
-        mtp_lane_give(&lanes->plain, first.size_class, entry, 1);
+        mtp_queue_give(&queues->plain, first.size_class, entry, 1);
     }
 }
 
-bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes)
+bool mtp_stranded_begin_recovery(struct mtp_queues *queues)
 {
     /* A stranded block no longer says which graph it belongs to, so all of them must be gone. */
-    if (!atomic_load(&lanes->stranded_bytes) || atomic_load(&lanes->live_graphs) ||
-        !mtp_try_lock(&lanes->recovery))
+    if (!atomic_load(&queues->stranded_bytes) || atomic_load(&queues->live_graphs) ||
+        !mtp_try_lock(&queues->recovery))
         return false;
-    MTP_FOR_EACH_HEAP (heap, lanes->domain)
+    MTP_FOR_EACH_HEAP (heap, queues->domain)
         mtp_heap_visit_spans(heap, mark_seen, NULL);
     return true;
 }
 
-void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle)
+void mtp_stranded_end_recovery(struct mtp_queues *queues, bool device_was_idle)
 {
-    if (device_was_idle && !atomic_load(&lanes->live_graphs))
-        MTP_FOR_EACH_HEAP (heap, lanes->domain)
-            mtp_heap_visit_spans(heap, free_seen, lanes);
-    mtp_unlock(&lanes->recovery);
+    if (device_was_idle && !atomic_load(&queues->live_graphs))
+        MTP_FOR_EACH_HEAP (heap, queues->domain)
+            mtp_heap_visit_spans(heap, free_seen, queues);
+    mtp_unlock(&queues->recovery);
 }

@@ -4,12 +4,12 @@
 #ifndef MTP_STREAM_STRANDED_H
 #define MTP_STREAM_STRANDED_H
 
-#include "stream/lane.h"
+#include "stream/queue.h"
 
-void mtp_strand(struct mtp_lanes *lanes, mtp_state *state, size_t size);
+void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size);
 
 /* Before the wait. If it answers true, call mtp_stranded_end_recovery() afterwards. */
-bool mtp_stranded_begin_recovery(struct mtp_lanes *lanes);
-void mtp_stranded_end_recovery(struct mtp_lanes *lanes, bool device_was_idle);
+bool mtp_stranded_begin_recovery(struct mtp_queues *queues);
+void mtp_stranded_end_recovery(struct mtp_queues *queues, bool device_was_idle);
 
 #endif

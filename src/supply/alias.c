@@ -50,58 +50,58 @@ static bool move_pieces(mtpool *pool, struct run *run, struct mtp_chunk *chunk,
     return mtp_range_size(run->mapped) > 0;
 }
 
-static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *leased,
+static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *to_commit,
                       struct mtp_range *target)
 {
     struct run *run = mtp_range_size(*target) ? mtp_meta_alloc(&pool->meta, sizeof *run) : NULL;
     if (run)
         *run = (struct run){.span = idle, .mapped = {idle->base, idle->base}};
-    if (!run || !move_pieces(pool, run, leased->chunk, target)) {
+    if (!run || !move_pieces(pool, run, to_commit->chunk, target)) {
         mtp_heap_return_idle(idle, mtp_span_range(idle));
         if (run)
             mtp_meta_free(&pool->meta, run, sizeof *run);
         return;
     }
     /* Should the commit of the rest fail, these pieces must go back to the same stream. */
-    if (idle->claimant)
-        leased->claimant = idle->claimant;
+    if (idle->owner)
+        to_commit->owner = idle->owner;
     mtp_heap_return_idle(idle, (struct mtp_range){run->mapped.end, mtp_span_end(idle)});
     store_relaxed(&idle->lacks_memory, true);
-    mtp_inbox_push(&aliases_of(pool)->runs, &run->link);
+    mtp_mpsc_stack_push(&aliases_of(pool)->runs, &run->link);
 }
 
-void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_lease *lease)
+void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_commit *commit)
 {
     if (!may_move_for(request))
         return;
     mtpool *pool = request->pool;
     size_t granule = pool->store.backend.granularity;
     /* The lease's margins go to anyone afterwards, so they must be new memory. */
-    const struct mtp_range inner = {align_up(lease->block.start, granule),
-                                    align_down(lease->block.end, granule)};
+    const struct mtp_range inner = {align_up(commit->block.start, granule),
+                                    align_down(commit->block.end, granule)};
     struct mtp_range target;
     size_t piece_size = max_size(mtp_store_piece_size(&pool->store), granule);
-    if (!mtp_chunk_find_run(lease->span->chunk, MTP_VACANT, inner, &target) ||
+    if (!mtp_chunk_find_run(commit->span->chunk, MTP_DECOMMITTED, inner, &target) ||
         mtp_range_size(target) < piece_size)
         return;
-    struct mtp_link *idle = mtp_heap_take_idle(request->heap, request->shape.claimant,
+    struct mtp_link *idle = mtp_heap_take_idle(request->heap, request->shape.owner,
                                                MTP_FEWEST_PIECES_TO_MOVE * piece_size);
     for (struct mtp_link *link; (link = mtp_list_pop(&idle));)
-        move_from(pool, container_of(link, struct mtp_span, link), lease->span, &target);
-    mtp_traffic_note_move(&pool->store.traffic);
+        move_from(pool, container_of(link, struct mtp_span, link), commit->span, &target);
+    mtp_changes_note_move(&pool->store.changes);
 }
 
 /* ---- Unmapping ---- */
 
 struct mtp_link *mtp_aliases_take(mtpool *pool)
 {
-    return mtp_inbox_take_all(&aliases_of(pool)->runs);
+    return mtp_mpsc_stack_take_all(&aliases_of(pool)->runs);
 }
 
 void mtp_aliases_put_back(mtpool *pool, struct mtp_link **runs)
 {
     for (struct mtp_link *link; (link = mtp_list_pop(runs));)
-        mtp_inbox_push(&aliases_of(pool)->runs, link);
+        mtp_mpsc_stack_push(&aliases_of(pool)->runs, link);
 }
 
 mtpool_status mtp_aliases_unmap(mtpool *pool, struct mtp_link **runs)

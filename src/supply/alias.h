@@ -4,7 +4,7 @@
  * give those back and commit others, since queued work may still touch them and a synchronize would
  * stall the device. So it maps their pieces a second time, under the new block:
  *
- *   before   | live |  A  |  B  | live |  C  | live |            vacant          |
+ *   before   | live |  A  |  B  | live |  C  | live |            decommitted          |
  *   after    | live | (A) | (B) | live | (C) | live |  A  |  B  |  C  | new |    |
  *                                                   '------- the block -----'
  *
@@ -17,14 +17,14 @@
 #include "supply/request.h"
 
 struct mtp_aliases {
-    struct mtp_inbox runs;
+    struct mtp_mpsc_stack runs;
     _Atomic size_t pieces;
     _Atomic size_t bytes;
 };
 
 /* Fills as much of a lease's block as idle pieces can, if that is worth the driver's time. The
- * caller is in transit, and commits the rest. */
-void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_lease *lease);
+ * caller is in flight, and commits the rest. */
+void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_commit *commit);
 
 /* A release takes the aliases, synchronizes, and unmaps them. Those that it could not unmap are
  * kept for the next one. */

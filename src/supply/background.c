@@ -6,7 +6,7 @@
 
 #include "base/cancellation.h"
 #include "base/daemon.h"
-#include "base/doorbell.h"
+#include "base/event_count.h"
 #include "base/tuning.h"
 #include "cache/thread.h"
 
@@ -99,7 +99,7 @@ static void *run(void *unused)
     atomic_store(&thread_id, mtp_os_thread_id());
     pthread_setname_np(pthread_self(), "mtpool-decay");
     for (;;) {
-        uint32_t rings = mtp_doorbell_rings();
+        uint32_t rings = mtp_event_count_read();
         if (!mtp_background_is_running())
             return unused;
         uint64_t sleep = job->work();
@@ -110,7 +110,7 @@ static void *run(void *unused)
             if (leave_if_unwanted(job))
                 return unused;
         }
-        mtp_doorbell_listen(rings, sleep);
+        mtp_event_count_wait(rings, sleep);
     }
 }
 
@@ -127,7 +127,7 @@ static void end(void)
 {
     MTP_POSTPONE_CANCELLATION();
     atomic_store(&is_running, false);
-    mtp_doorbell_ring();
+    mtp_event_count_signal();
     pthread_join(thread, NULL);
     await_exit();
 }
@@ -192,7 +192,7 @@ static void after_thread_ends(void)
     } else if (!is_present || !threads || !keeps_joining_its_threads(now)) {
         mtp_background_stop_lingering();
     } else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING)) {
-        mtp_doorbell_ring();
+        mtp_event_count_signal();
     }
 }
 
@@ -235,5 +235,5 @@ void mtp_background_stop(void)
         abandon();
         mtp_unlock(&lock);
     }
-    mtp_doorbell_ring();
+    mtp_event_count_signal();
 }

@@ -90,7 +90,7 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
          */
         if (store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS && store->backend.alloc_granularity &&
             heap == mtp_pool_heap(pool) && mtp_heap_taken_bytes(heap))
-            size = max_size(size, MTP_REQUESTS_A_PINNED_CHUNK * shape->size);
+            size = max_size(size, MTP_REQUESTS_PER_PINNED_CHUNK * shape->size);
         size = mtp_chunk_size_within(pool, shape, min_size(size, most));
     } else {
         size = min_size(share_of(held, growth), most);
@@ -127,7 +127,7 @@ static size_t device_range_size(mtpool *pool, size_t least, size_t held)
 {
     size_t ranges = load_relaxed(&pool->store.chunks) +
                     (pool->lender ? load_relaxed(&pool->lender->store.borrowers) : 0);
-    size_t granules = MTP_GRANULES_A_RANGE / (1 + ranges / MTP_FULL_RANGES);
+    size_t granules = MTP_GRANULES_PER_RANGE / (1 + ranges / MTP_FULL_RANGES);
     return max_size(max_size(granules * pool->store.backend.granularity, 4 * least),
                     ranges < MTP_FULL_RANGES ? 2 * held : 0);
 }

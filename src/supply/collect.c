@@ -1,72 +1,72 @@
 #include "supply/collect.h"
 
 #include "base/os.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "slab/lists.h"
 #include "supply/state.h"
 
-struct mtp_watch mtp_watch_traffic(mtpool *pool, mtp_deadline deadline)
+struct mtp_watch mtp_watch_changes(mtpool *pool, mtp_deadline deadline)
 {
-    mtp_traffic_watch(&pool->store.traffic);
+    mtp_changes_watch(&pool->store.changes);
     return (struct mtp_watch){.pool = pool, .deadline = deadline};
 }
 
-void mtp_unwatch_traffic(struct mtp_watch *watch)
+void mtp_unwatch_changes(struct mtp_watch *watch)
 {
-    mtp_traffic_unwatch(&watch->pool->store.traffic);
+    mtp_changes_unwatch(&watch->pool->store.changes);
 }
 
-static void flush(mtpool *pool, enum mtp_shelves which)
+static void flush(mtpool *pool, enum mtp_flush_choice which)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
-    if (mtp_trade_flush(&pool->domain.slabs, which))
-        mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&pool->store, &in_flight);
+    if (mtp_exchange_flush(&pool->domain.slabs, which))
+        mtp_changes_note_move(&pool->store.changes);
+    mtp_in_flight_end(&in_flight);
 }
 
 void mtp_flush_depots(mtpool *pool)
 {
-    flush(pool, MTP_ALL_SHELVES);
+    flush(pool, MTP_ALL_MAGAZINES);
 }
 
 void mtp_sweep_slabs(mtpool *pool, size_t most)
 {
-    struct mtp_transit transit; /* the living slabs are off their lists meanwhile */
-    mtp_transit_begin(&pool->store, &transit);
+    struct mtp_in_flight in_flight; /* the living slabs are off their lists meanwhile */
+    mtp_in_flight_begin(&pool->store, &in_flight);
     mtp_slabs_sweep(&pool->domain.slabs, most);
-    mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    mtp_changes_note_move(&pool->store.changes);
+    mtp_in_flight_end(&in_flight);
 }
 
-void mtp_stop_withholding(mtpool *pool)
+void mtp_end_quarantine(mtpool *pool)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
-    mtp_domain_stop_withholding(&pool->domain);
-    mtp_traffic_note_move(&pool->store.traffic);
-    mtp_transit_end(&transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&pool->store, &in_flight);
+    mtp_domain_end_quarantine(&pool->domain);
+    mtp_changes_note_move(&pool->store.changes);
+    mtp_in_flight_end(&in_flight);
 }
 
-void mtp_undo_drain(struct mtp_watch *watch, struct mtp_lane *lane)
+void mtp_undo_drain(struct mtp_watch *watch, struct mtp_queue *queue)
 {
     mtpool *pool = watch->pool;
-    /* Tickets may outlast the drain. */
-    if (load_relaxed(&pool->lanes.drain_tickets) && !mtp_lane_is_plain(lane)) {
-        struct mtp_transit transit;
-        mtp_transit_begin(&pool->store, &transit);
-        if (mtp_lane_recall_from_drain(lane, watch->deadline))
-            mtp_traffic_note_move(&pool->store.traffic);
-        mtp_transit_end(&transit);
+    /* Use lists may outlast the drain. */
+    if (load_relaxed(&pool->queues.blocks_awaiting_drain) && !mtp_queue_is_plain(queue)) {
+        struct mtp_in_flight in_flight;
+        mtp_in_flight_begin(&pool->store, &in_flight);
+        if (mtp_queue_recall_from_drain(queue, watch->deadline))
+            mtp_changes_note_move(&pool->store.changes);
+        mtp_in_flight_end(&in_flight);
     }
     if (atomic_load(&pool->store.is_changing_limit))
-        mtp_stop_withholding(pool);
+        mtp_end_quarantine(pool);
 }
 
 void mtp_collect(struct mtp_watch *watch, enum mtp_advance advance)
 {
     if (watch->pool->has_device)
-        watch->poll = mtp_lanes_advance(&watch->pool->lanes, advance, watch->deadline);
+        watch->poll = mtp_queues_advance(&watch->pool->queues, advance, watch->deadline);
     if (advance == MTP_CLOSE_AND_COLLECT || watch->poll.finished)
         mtp_flush_depots(watch->pool);
 }
@@ -93,23 +93,24 @@ void mtp_collect_all(struct mtp_watch *watch)
 bool mtp_awaits_device(const struct mtp_watch *watch)
 {
     return mtp_poll_result_is_pending(&watch->poll) || watch->poll.error ||
-           load_relaxed(&watch->pool->lanes.stranded_bytes);
+           load_relaxed(&watch->pool->queues.stranded_bytes);
 }
 
 mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
 {
-    struct mtp_lanes *lanes = &watch->pool->lanes;
+    struct mtp_queues *queues = &watch->pool->queues;
     mtpool_status status = MTPOOL_OK;
     /* A block of an ended graph waits for its streams, and only then for the device. So does one
      * that goes back to the stream that keeps it. */
-    bool has_returning_blocks = lanes->streams_keep_blocks && load_relaxed(&lanes->ticket_bytes);
+    bool has_returning_blocks =
+        queues->streams_keep_blocks && load_relaxed(&queues->bytes_awaiting_uses);
     for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {
         uint64_t began = mtp_waiting_time();
-        watch->frees = atomic_load(&lanes->store->traffic.frees);
-        status = mtp_lanes_wait_for_device(lanes, watch->deadline);
+        watch->frees = atomic_load(&queues->store->changes.frees);
+        status = mtp_queues_wait_for_device(queues, watch->deadline);
         watch->is_synchronized = status == MTPOOL_OK && watch->caches_are_empty;
         watch->deadline = mtp_deadline_put_off(watch->deadline, began);
-        if (!has_returning_blocks && !atomic_load(&lanes->deferred.claims.unfenced))
+        if (!has_returning_blocks && !atomic_load(&queues->deferred.owner.unfenced))
             break;
     }
     return status;
@@ -128,7 +129,7 @@ mtpool_status mtp_collect_and_wait(struct mtp_watch *watch, bool waits_for_devic
 bool mtp_is_synchronized(const struct mtp_watch *watch)
 {
     return watch && watch->is_synchronized &&
-           watch->frees == atomic_load(&watch->pool->store.traffic.frees);
+           watch->frees == atomic_load(&watch->pool->store.changes.frees);
 }
 
 bool mtp_collect_at_once(mtpool *pool, enum mtp_victims victims)
@@ -136,18 +137,19 @@ bool mtp_collect_at_once(mtpool *pool, enum mtp_victims victims)
     bool has_more = mtp_caches_reclaim(&pool->caches, NULL, victims, MTP_AT_ONCE).has_more;
     if (pool->has_device) {
         struct mtp_poll_result poll =
-            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
+            mtp_queues_advance(&pool->queues, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE);
         has_more |= poll.finished || mtp_poll_result_is_pending(&poll) || poll.error;
     }
-    flush(pool, victims == MTP_IDLE_CACHES ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
-    return has_more || mtp_lane_small_bytes(&pool->lanes.plain);
+    flush(pool, victims == MTP_IDLE_CACHES ? MTP_IDLE_MAGAZINES : MTP_ALL_MAGAZINES);
+    return has_more || mtp_queue_small_bytes(&pool->queues.plain);
 }
 
-void mtp_collect_spare(struct mtp_lane *lane)
+void mtp_collect_spare(struct mtp_queue *queue)
 {
-    mtpool *pool = mtp_pool_of(lane);
+    mtpool *pool = mtp_pool_of(queue);
     if (mtp_caches_reclaim(&pool->caches, NULL, MTP_SPARE_BLOCKS, MTP_AT_ONCE).bytes &&
         pool->has_device)
-        mtp_lanes_advance_for(lane);
-    flush(pool, load_relaxed(&pool->domain.slabs.is_shared) ? MTP_STILL_SHELVES : MTP_ALL_SHELVES);
+        mtp_queues_advance_for(queue);
+    flush(pool,
+          load_relaxed(&pool->domain.slabs.is_shared) ? MTP_IDLE_MAGAZINES : MTP_ALL_MAGAZINES);
 }

@@ -5,15 +5,15 @@
  * room, so that the next call is a slow path, and any slow path wakes it. */
 #include "supply/decay.h"
 
-#include "base/doorbell.h"
+#include "base/event_count.h"
 #include "base/tuning.h"
-#include "pool/census.h"
 #include "pool/registry.h"
+#include "pool/stats.h"
 #include "supply/background.h"
 #include "supply/state.h"
 
 enum {
-    TICKS_A_DECAY = 4
+    TICKS_PER_DECAY = 4
 };
 
 #define SHORTEST_SLEEP (4 * MTP_MILLISECOND)
@@ -35,18 +35,18 @@ static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
     uint64_t due = load_relaxed(&decay_of(pool)->next_tick);
     *lateness = now - due;
     return now >= due && decay != MTP_NO_BOUND &&
-           compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_A_DECAY);
+           compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_PER_DECAY);
 }
 
 /* A purge breaks up huge pages, which is not worth it while the slabs are mostly in use. */
 static bool has_sparse_slabs(mtpool *pool)
 {
     return mtp_idle_bytes_in_slabs(pool) >
-           max_size(mtp_live_bytes(pool) / MTP_LIVE_OVER_IDLE_TO_PURGE, MTP_IDLE_BYTES_A_SHARD);
+           max_size(mtp_live_bytes(pool) / MTP_LIVE_OVER_IDLE_TO_PURGE, MTP_IDLE_BYTES_PER_SHARD);
 }
 
 /* `is_quiet` says that no slow path has run for a whole period, so all that is unused is stale.
- * Returns whether memory may still come from caches or lanes without a further call. */
+ * Returns whether memory may still come from caches or queues without a further call. */
 static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, bool is_quiet)
 {
     struct mtp_decay *decay = decay_of(pool);
@@ -56,15 +56,15 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
         store_relaxed(&decay->next_release, now + mtp_option(pool, MTP_DECAY));
         add_relaxed(&decay->periods, is_quiet ? 2 : 1); /* the quiet one has ended too */
         if (is_in_background &&
-            (pool->lanes.streams_keep_blocks || !mtp_lane_can_fence(&pool->lanes.deferred)) &&
-            mtp_lanes_advance(&pool->lanes, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE).awaits_device)
-            mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE);
+            (pool->queues.streams_keep_blocks || !mtp_queue_can_fence(&pool->queues.deferred)) &&
+            mtp_queues_advance(&pool->queues, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE).awaits_device)
+            mtp_queues_wait_for_device(&pool->queues, MTP_AT_ONCE);
     }
     struct mtp_reclaimed result = mtp_reclaim(
         pool, (struct mtp_reclaim){
                   .manner = manner,
                   .caches = MTP_IDLE_CACHES,
-                  .may_wait_for_device = is_in_background || mtp_chores_may_release(pool),
+                  .may_wait_for_device = is_in_background || mtp_maintenance_may_release(pool),
                   .wanted = ends_period ? SIZE_MAX : 0,
                   .only_stale = !is_quiet,
                   .purges = has_sparse_slabs(pool),
@@ -94,7 +94,7 @@ static MTP_NOINLINE void catch_up(mtpool *pool)
 static bool wants_thread(mtpool *pool, size_t threads)
 {
     uint64_t background = mtp_option(pool, MTP_BACKGROUND);
-    if (!mtp_decay_is_on(pool) || pool->is_forked_away || !threads)
+    if (!mtp_decay_is_on(pool) || pool->is_lost_to_fork || !threads)
         return false;
     if (background != MTP_AUTOMATIC)
         return background == MTP_ON;
@@ -109,11 +109,11 @@ static bool tick_in_background(mtpool *pool, uint64_t *sleep)
     uint64_t now = mtp_os_coarse_time();
     uint64_t lateness;
     if (claim_tick(pool, now, &lateness)) {
-        bool was_stirred = atomic_exchange(&decay->is_stirred, false);
+        bool was_active = atomic_exchange(&decay->is_active, false);
         /* A capture puts releases off, and the back end may have refused one. */
-        if (tick(pool, now, MTP_UNHURRIED, false) || was_stirred ||
+        if (tick(pool, now, MTP_UNHURRIED, false) || was_active ||
             (pool->has_device && mtp_store_is_capturing(&pool->store)) ||
-            !mtp_inbox_is_empty(&pool->store.refused)) {
+            !mtp_mpsc_stack_is_empty(&pool->store.refused)) {
             decay->quiet_since = now;
         } else if (now - decay->quiet_since >= mtp_option(pool, MTP_DECAY)) {
             tick(pool, now, MTP_UNHURRIED, true);
@@ -129,8 +129,9 @@ static bool visit(mtpool *pool, void *sleep)
 {
     struct mtp_decay *decay = decay_of(pool);
     if (!wants_thread(pool, SIZE_MAX)) {
-        atomic_store(&decay->is_stirred, false);
-        mtp_decay_stir(pool); /* whoever has wanted the thread since then found the pool stirred */
+        atomic_store(&decay->is_active, false);
+        mtp_decay_note_activity(
+            pool); /* whoever has wanted the thread since then found the pool stirred */
         return false;
     }
     /* The pool stays awake for the next background thread. */
@@ -200,19 +201,19 @@ bool mtp_decay_is_in_background(mtpool *pool)
     return mtp_background_is_running() && wants_thread(pool, mtp_background_clients());
 }
 
-void mtp_decay_stir(mtpool *pool)
+void mtp_decay_note_activity(mtpool *pool)
 {
-    if (atomic_load(&decay_of(pool)->is_stirred) || !wants_thread(pool, SIZE_MAX))
+    if (atomic_load(&decay_of(pool)->is_active) || !wants_thread(pool, SIZE_MAX))
         return;
-    atomic_store(&decay_of(pool)->is_stirred, true);
+    atomic_store(&decay_of(pool)->is_active, true);
     mtp_registry_wake(pool);
-    mtp_doorbell_ring();
+    mtp_event_count_signal();
 }
 
-void mtp_decay_tend(mtpool *pool)
+void mtp_decay_run_if_due(mtpool *pool)
 {
     note_user(pool);
-    mtp_decay_stir(pool);
+    mtp_decay_note_activity(pool);
     if (wants_thread(pool, mtp_background_clients())) {
         /* Only the drop-in malloc is told when the program creates a thread. */
         if (unlikely(!mtp_background_is_running()) && !pool->serves_libc)
@@ -230,17 +231,17 @@ void mtp_decay_tend(mtpool *pool)
 }
 
 /* A pass that is waiting for the device is not waited for. */
-mtpool_stats mtp_census_between_passes(mtpool *pool)
+mtpool_stats mtp_gather_stats_between_decays(mtpool *pool)
 {
     _Atomic unsigned *passes = &decay_of(pool)->background_passes;
-    mtp_deadline deadline = mtp_deadline_in(MTP_PATIENCE_WITH_DECAY);
+    mtp_deadline deadline = mtp_deadline_in(MTP_STATS_TIMEOUT);
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
         unsigned before = atomic_load(passes);
         bool gives_up =
-            mtp_deadline_has_passed(deadline) || atomic_load(&pool->lanes.synchronizers);
+            mtp_deadline_has_passed(deadline) || atomic_load(&pool->queues.synchronizers);
         if (before % 2 && !gives_up)
             continue;
-        mtpool_stats stats = mtp_take_census(pool);
+        mtpool_stats stats = mtp_gather_stats(pool);
         if (gives_up || atomic_load(passes) == before)
             return stats;
     }
@@ -252,8 +253,8 @@ void mtp_decay_restart(mtpool *pool)
         store_relaxed(&decay_of(pool)->first_user, this_thread());
     store_relaxed(&decay_of(pool)->next_tick, mtp_os_coarse_time());
     store_relaxed(&decay_of(pool)->next_release, 0);
-    mtp_decay_stir(pool);
-    mtp_doorbell_ring();
+    mtp_decay_note_activity(pool);
+    mtp_event_count_signal();
 }
 
 void mtp_decay_update_thread(void)
@@ -269,7 +270,7 @@ void mtp_decay_after_fork(void)
     for (mtpool *pool; (pool = mtp_registry_next(&cursor));) {
         store_relaxed(&decay_of(pool)->first_user, this_thread());
         store_relaxed(&decay_of(pool)->has_second_user, false);
-        store_relaxed(&decay_of(pool)->is_stirred, false);
+        store_relaxed(&decay_of(pool)->is_active, false);
         store_relaxed(&decay_of(pool)->background_passes, 0);
     }
 }

@@ -13,7 +13,7 @@ struct mtp_decay {
     _Atomic(const void *) first_user;
     _Atomic bool has_second_user;
     _Atomic(enum mtp_reclaim_stage) unfinished; /* by a tick in a call of the program's */
-    _Atomic bool is_stirred; /* by a slow path, since the background thread's last tick */
+    _Atomic bool is_active; /* by a slow path, since the background thread's last tick */
 
     /* The background thread's. */
     uint64_t quiet_since;
@@ -25,15 +25,15 @@ static inline bool mtp_decay_is_on(const mtpool *pool)
 }
 
 /* For slow paths while decay is on. It never starts a thread for the drop-in malloc's pool. */
-void mtp_decay_tend(mtpool *pool);
+void mtp_decay_run_if_due(mtpool *pool);
 /* For any other call that may leave memory unused. It never waits, or calls the back end. */
-void mtp_decay_stir(mtpool *pool);
+void mtp_decay_note_activity(mtpool *pool);
 
 /* Whether the background thread looks after the pool now. */
 bool mtp_decay_is_in_background(mtpool *pool);
 
-/* A program can stop its own threads to get exact figures, but not ours. */
-mtpool_stats mtp_census_between_passes(mtpool *pool);
+/* A program can stop its own threads to get exact statistics, but not ours. */
+mtpool_stats mtp_gather_stats_between_decays(mtpool *pool);
 
 /* After creation, and after a change of options. */
 void mtp_decay_restart(mtpool *pool);

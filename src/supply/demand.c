@@ -25,7 +25,7 @@ static size_t measure_idle(mtpool *pool)
 static size_t large_change(mtpool *pool)
 {
     return max_size(load_relaxed(&pool->store.reserved) / MTP_LARGE_CHANGE_DIVISOR,
-                    MTP_BYTES_A_LOOK);
+                    MTP_FREED_BYTES_PER_CHECK);
 }
 
 /* ---- The allowance; the lock is held ---- */
@@ -73,9 +73,9 @@ static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
 /* The excess has come from recent growth or frees, so the work is in proportion to those. */
 static void reclaim_excess(mtpool *pool)
 {
-    size_t budget =
-        max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_PRESSED_BUDGET_DIVISOR, MTP_BYTES_A_LOOK);
-    store_relaxed(&pool->caches.pressed_budget, budget);
+    size_t budget = max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_SOFT_LIMIT_BUDGET_DIVISOR,
+                             MTP_FREED_BYTES_PER_CHECK);
+    store_relaxed(&pool->caches.soft_limit_budget, budget);
     mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
                                            .caches = MTP_ALL_CACHES,
                                            .may_wait_for_device = true,
@@ -83,7 +83,7 @@ static void reclaim_excess(mtpool *pool)
                                            .purges = true,
                                            .idle_worth_a_purge = large_change(pool)});
     if (!excess(pool))
-        store_relaxed(&pool->caches.pressed_budget, 0);
+        store_relaxed(&pool->caches.soft_limit_budget, 0);
     note_reclaim(pool, demand_of(pool));
 }
 
@@ -110,7 +110,7 @@ static bool has_emptied_slabs(mtpool *pool)
 {
     return load_relaxed(&pool->caches.is_paused) &&
            mtp_unused_bytes(pool) >
-               load_relaxed(&demand_of(pool)->unused_after_reclaim) + MTP_BYTES_A_LOOK;
+               load_relaxed(&demand_of(pool)->unused_after_reclaim) + MTP_FREED_BYTES_PER_CHECK;
 }
 
 /* In a steady churn the program takes back what it frees, and a reclaim would gain nothing. So one
@@ -122,13 +122,14 @@ static void look(mtpool *pool, size_t just_freed)
     size_t live = subtract_or_zero(load_relaxed(&pool->store.reserved), idle);
     measure_demand(pool, demand, idle);
     demand->least_idle = min_size(demand->least_idle, subtract_or_zero(idle, just_freed));
-    size_t step = max_size(excess(pool) ? 0 : live / MTP_SURPLUS_DIVISOR, MTP_BYTES_A_LOOK);
+    size_t step =
+        max_size(excess(pool) ? 0 : live / MTP_SURPLUS_DIVISOR, MTP_FREED_BYTES_PER_CHECK);
     if (idle - demand->least_idle < step && !has_emptied_slabs(pool))
         return;
     if (excess(pool)) {
         store_relaxed(&pool->caches.is_paused, true);
         reclaim_excess(pool);
-    } else if (idle > allowance_of(demand) + MTP_BYTES_A_LOOK) {
+    } else if (idle > allowance_of(demand) + MTP_FREED_BYTES_PER_CHECK) {
         reclaim_surplus(pool, live, idle);
     }
 }
@@ -145,7 +146,7 @@ void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release)
     if (!excess(pool) && !frees_must_reclaim(pool))
         return;
     size_t freed = load_relaxed(&demand->freed_since_look) + bytes;
-    bool looks = may_release && (freed >= MTP_BYTES_A_LOOK || has_emptied_slabs(pool)) &&
+    bool looks = may_release && (freed >= MTP_FREED_BYTES_PER_CHECK || has_emptied_slabs(pool)) &&
                  mtp_try_lock(&demand->lock);
     store_relaxed(&demand->freed_since_look, looks ? 0 : freed);
     if (looks) {
@@ -160,7 +161,7 @@ void mtp_demand_apply_soft_limit(mtpool *pool)
 {
     struct mtp_demand *demand = demand_of(pool);
     if (!excess(pool)) {
-        store_relaxed(&pool->caches.pressed_budget, 0);
+        store_relaxed(&pool->caches.soft_limit_budget, 0);
     } else if (mtp_try_lock(&demand->lock)) {
         store_relaxed(&demand->freed_since_look, 0);
         reclaim_excess(pool);
@@ -171,15 +172,15 @@ void mtp_demand_apply_soft_limit(mtpool *pool)
 void mtp_demand_after_alloc(mtpool *pool)
 {
     struct mtp_demand *demand = demand_of(pool);
-    if (!mtp_chores_may_release(pool))
+    if (!mtp_maintenance_may_release(pool))
         return;
     size_t reserved = load_relaxed(&pool->store.reserved);
     size_t growth = subtract_or_zero(reserved, load_relaxed(&demand->reserved_after_reclaim));
     bool is_above = excess(pool) != 0;
-    bool is_pressed = load_relaxed(&pool->caches.pressed_budget) != 0;
-    bool has_changed =
-        load_relaxed(&demand->freed_since_look) >= MTP_BYTES_A_LOOK || growth > large_change(pool);
-    if (is_above != is_pressed || (is_above && has_changed))
+    bool is_above_soft_limit = load_relaxed(&pool->caches.soft_limit_budget) != 0;
+    bool has_changed = load_relaxed(&demand->freed_since_look) >= MTP_FREED_BYTES_PER_CHECK ||
+                       growth > large_change(pool);
+    if (is_above != is_above_soft_limit || (is_above && has_changed))
         mtp_demand_apply_soft_limit(pool);
 }
 
@@ -193,7 +194,7 @@ void mtp_demand_before_growth(const struct mtp_request *request)
         return;
     size_t share = mtp_domain_taken_bytes(&pool->domain) / MTP_SURPLUS_DIVISOR;
     /* Twice what the pool may grow by before the next time. */
-    size_t most = 2 * max_size(request->shape.size, mtp_growth_between_tidyings(pool));
+    size_t most = 2 * max_size(request->shape.size, mtp_growth_between_scavenges(pool));
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;
         size_t surplus = subtract_or_zero(mtp_heap_free_bytes(heap), max_size(share, kept));

@@ -1,8 +1,8 @@
 /* A chunk can go back only when all of it is free. Under load that may never happen, though each of
  * its blocks is short-lived, because new ones keep going into its holes and slabs. So the free
- * memory in a window of addresses is withheld as it appears, and new blocks go elsewhere.
+ * memory in a window of addresses is quarantined as it appears, and new blocks go elsewhere.
  *
- * Withheld bytes do not count against the new limit, or a pool of one large chunk would have
+ * Quarantined bytes do not count against the new limit, or a pool of one large chunk would have
  * nowhere to put those blocks. A new chunk may be drained in its turn, so that allowance has
  * a cap. Nobody can tell which blocks will stay, so a window that stops emptying is given up for
  * the next. */
@@ -19,12 +19,12 @@ struct mtp_drain mtp_drain_begin(mtpool *pool, size_t limit)
     return (struct mtp_drain){.pool = pool,
                               .limit = limit,
                               .most_held = atomic_load(&pool->store.charged) + limit,
-                              .deadline = mtp_deadline_in(MTP_PATIENCE_WITH_LOWERING)};
+                              .deadline = mtp_deadline_in(MTP_DRAIN_TIMEOUT)};
 }
 
 static bool has_returnable_memory(const struct mtp_heap_entry *span)
 {
-    return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_VACANCY;
+    return span->chunk_use == MTP_CHUNK_SHARED && span->kind != MTP_DECOMMITTED_EXTENT;
 }
 
 /* ---- Choosing a window ---- */
@@ -67,7 +67,7 @@ static struct choice choose_window(struct mtp_drain *drain)
     struct choice choice = {
         .drain = drain,
         .wanted = max_size(subtract_or_zero(atomic_load(&store->charged), drain->limit),
-                           mtp_unused_bytes(pool) / MTP_WINDOWS_A_POOL),
+                           mtp_unused_bytes(pool) / MTP_WINDOWS_PER_POOL),
         .window.start = UINTPTR_MAX,
     };
     struct choice all = survey(choice, UINTPTR_MAX, mtp_heap_visit_extents);
@@ -90,38 +90,39 @@ static struct choice choose_window(struct mtp_drain *drain)
 struct pass {
     struct mtp_range window;
     struct mtp_heap *heap;
-    size_t withheld; /* bytes in the window */
-    size_t busy;     /* and the rest */
+    size_t quarantined; /* bytes in the window */
+    size_t busy;        /* and the rest */
 };
 
-static void withhold_if_in_window(void *context, const struct mtp_heap_entry *span)
+static void quarantine_if_in_window(void *context, const struct mtp_heap_entry *span)
 {
     struct pass *pass = context;
     if (!has_returnable_memory(span) || span->range.end <= pass->window.start ||
         !mtp_heap_window_has(pass->heap, max_size(span->range.start, pass->window.start),
                              span->chunk_birth))
         return;
-    bool is_withheld = span->kind == MTP_HOLE ? mtp_heap_withhold(pass->heap, span)
-                                              : span->claimant == &pass->heap->withheld;
-    *(is_withheld ? &pass->withheld : &pass->busy) += mtp_range_size(span->range);
+    bool is_quarantined = span->kind == MTP_HOLE ? mtp_heap_quarantine(pass->heap, span)
+                                                 : span->owner == &pass->heap->quarantined;
+    *(is_quarantined ? &pass->quarantined : &pass->busy) += mtp_range_size(span->range);
 }
 
-static struct pass withhold_window(struct mtp_domain *domain, struct mtp_range window)
+static struct pass quarantine_window(struct mtp_domain *domain, struct mtp_range window)
 {
     struct pass pass = {.window = window};
     MTP_FOR_EACH_HEAP (heap, domain) {
         pass.heap = heap;
-        mtp_heap_visit(heap, withhold_if_in_window, &pass);
+        mtp_heap_visit(heap, quarantine_if_in_window, &pass);
     }
-    size_t in_slabs = mtp_slabs_withhold(&domain->slabs);
-    pass.withheld += in_slabs;
+    size_t in_slabs = mtp_slabs_quarantine(&domain->slabs);
+    pass.quarantined += in_slabs;
     pass.busy -= min_size(in_slabs, pass.busy);
     return pass;
 }
 
-static void allow_for(const struct mtp_drain *drain, size_t withheld)
+static void allow_for(const struct mtp_drain *drain, size_t quarantined)
 {
-    mtp_store_set_ceiling(&drain->pool->store, min_size(drain->limit + withheld, drain->most_held));
+    mtp_store_set_ceiling(&drain->pool->store,
+                          min_size(drain->limit + quarantined, drain->most_held));
 }
 
 static void set_window(struct mtp_domain *domain, struct mtp_range window)
@@ -133,17 +134,17 @@ static void set_window(struct mtp_domain *domain, struct mtp_range window)
 static void empty_window(const struct mtp_drain *drain, struct choice choice,
                          struct mtp_watch *watch)
 {
-    size_t most_withheld = choice.found;
+    size_t most_quarantined = choice.found;
     size_t least_busy = SIZE_MAX;
     mtp_deadline stuck = MTP_NEVER;
-    allow_for(drain, most_withheld); /* before the holes go, or a request would find no room */
+    allow_for(drain, most_quarantined); /* before the holes go, or a request would find no room */
     set_window(&drain->pool->domain, choice.window);
     for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
         if (mtp_collect_and_wait(watch, true) != MTPOOL_OK)
             return;
-        struct pass pass = withhold_window(&drain->pool->domain, choice.window);
-        most_withheld = max_size(most_withheld, pass.withheld);
-        allow_for(drain, most_withheld);
+        struct pass pass = quarantine_window(&drain->pool->domain, choice.window);
+        most_quarantined = max_size(most_quarantined, pass.quarantined);
+        allow_for(drain, most_quarantined);
         if (pass.busy < least_busy) {
             least_busy = pass.busy;
             stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);
@@ -155,13 +156,13 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
 void mtp_drain_next_window(struct mtp_drain *drain)
 {
     mtpool *pool = drain->pool;
-    struct mtp_watch watch = mtp_watch_traffic(pool, drain->deadline);
+    struct mtp_watch watch = mtp_watch_changes(pool, drain->deadline);
     empty_window(drain, choose_window(drain), &watch);
     allow_for(drain, 0);
     mtp_reclaim(
         pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY, .watch = &watch, .wanted = SIZE_MAX});
     /* Only now, or a thread might move back in before the release. */
     set_window(&pool->domain, (struct mtp_range){0, 0});
-    mtp_stop_withholding(pool);
-    mtp_unwatch_traffic(&watch);
+    mtp_end_quarantine(pool);
+    mtp_unwatch_changes(&watch);
 }

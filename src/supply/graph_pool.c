@@ -2,7 +2,7 @@
 
 #include "base/nvtx.h"
 #include "stream/stranded.h"
-#include "stream/ticket.h"
+#include "stream/uses.h"
 #include "supply/grow.h"
 #include "supply/placement.h"
 #include "supply/pressure.h"
@@ -15,7 +15,7 @@ static const enum mtp_option inherited_options[] = {MTP_GROWTH, MTP_MIN_CHUNK, M
 
 static mtpool *parent_of(const mtpool_graph_pool *graph)
 {
-    return container_of(graph->lanes, mtpool, lanes);
+    return container_of(graph->queues, mtpool, queues);
 }
 
 /* Finds the parent's block that serves as the private pool's chunk around an address. Such a block
@@ -23,26 +23,27 @@ static mtpool *parent_of(const mtpool_graph_pool *graph)
 static struct mtp_block parent_block_around(const mtpool_graph_pool *graph, uintptr_t address)
 {
     struct mtp_block block;
-    bool found = mtp_block_find(&graph->lanes->store->map, address, &block);
+    bool found = mtp_block_find(&graph->queues->store->map, address, &block);
     MTP_ASSERT(found && mtp_graph_of_block(&block) == graph);
     (void)found;
     return block;
 }
 
-/* ---- The parent's figures ---- */
+/* ---- The parent's statistics ---- */
 
 /* The parent counts a whole chunk as a live block. These move the bytes that are not in a live
  * block of the private pool from `allocated` to `pending`, and keep them out of the peak. */
 static void count_as_free(mtpool_graph_pool *graph, const struct mtp_span *span)
 {
-    add_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
-    mtp_gauge_subtract(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
+    add_relaxed(&graph->queues->free_bytes_in_graphs, span->size);
+    mtp_counter_subtract(&graph->queues->store->map.handed_out, mtp_counter_shard_for(span),
+                         span->size);
 }
 
 static void count_as_live(mtpool_graph_pool *graph, const struct mtp_span *span)
 {
-    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
-    mtp_gauge_add(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
+    sub_relaxed(&graph->queues->free_bytes_in_graphs, span->size);
+    mtp_counter_add(&graph->queues->store->map.handed_out, mtp_counter_shard_for(span), span->size);
 }
 
 /* This comes before the parent publishes the span, which could otherwise set a new peak. */
@@ -55,8 +56,9 @@ static void adopt_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
 static void disown_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
 {
     store_release(&span->graph, NULL);
-    sub_relaxed(&graph->lanes->free_bytes_in_graphs, span->size);
-    mtp_gauge_restore(&graph->lanes->store->map.handed_out, mtp_gauge_shard_for(span), span->size);
+    sub_relaxed(&graph->queues->free_bytes_in_graphs, span->size);
+    mtp_counter_restore(&graph->queues->store->map.handed_out, mtp_counter_shard_for(span),
+                        span->size);
 }
 
 /* ---- The private pool's back end ---- */
@@ -69,7 +71,7 @@ static mtpool_status take_next_chunk(void *context, size_t size, void **base)
 {
     MTP_ASSERT(next_chunk && next_chunk->size == size &&
                load_relaxed(&next_chunk->graph) == context);
-    MTP_IF_NVTX(((mtpool_graph_pool *)context)->lanes->store->uses_nvtx,
+    MTP_IF_NVTX(((mtpool_graph_pool *)context)->queues->store->uses_nvtx,
                 mtp_nvtx_open_range(next_chunk->base, size));
     *base = (void *)next_chunk->base;
     next_chunk = NULL;
@@ -81,15 +83,15 @@ static mtpool_status return_chunk(void *context, void *base, size_t size)
 {
     (void)size;
     mtpool_graph_pool *graph = context;
-    struct mtp_lanes *lanes = graph->lanes;
+    struct mtp_queues *queues = graph->queues;
     struct mtp_block block = parent_block_around(graph, (uintptr_t)base);
-    MTP_IF_NVTX(lanes->store->uses_nvtx, mtp_nvtx_close_range((uintptr_t)base));
+    MTP_IF_NVTX(queues->store->uses_nvtx, mtp_nvtx_close_range((uintptr_t)base));
     disown_chunk(graph, block.span);
-    mtp_traffic_note_free(&lanes->store->traffic);
+    mtp_changes_note_free(&queues->store->changes);
     if (atomic_load(&graph->has_unrecorded_use))
-        mtp_ticket_strand_block(lanes, &block);
-    else if (!mtp_ticket_free_block(&lanes->deferred, &block, true, NULL))
-        mtp_lane_give_span(&lanes->deferred, block.span);
+        mtp_uses_strand_block(queues, &block);
+    else if (!mtp_uses_free_block(&queues->deferred, &block, true, NULL))
+        mtp_queue_give_span(&queues->deferred, block.span);
     return MTPOOL_OK;
 }
 
@@ -103,7 +105,7 @@ static struct mtp_span *take_from_parent(struct mtp_request request, size_t size
     request.shape.size = request.exact.size = size;
     if (!request.is_direct) {
         request.heap = mtp_domain_heap_for(&request.pool->domain, size);
-        request.span = mtp_heap_take(request.heap, &request.shape, MTP_AT_HOME);
+        request.span = mtp_heap_take(request.heap, &request.shape, MTP_LOCAL);
     }
     return request.span || mtp_supply(&request) ? request.span : NULL;
 }
@@ -136,7 +138,7 @@ static bool grow(mtpool_graph_pool *graph, struct mtp_request request, struct mt
             return true;
         if (next_chunk) { /* otherwise the private pool has already returned it */
             disown_chunk(graph, span);
-            mtp_lane_give_span(&parent->lanes.plain, span);
+            mtp_queue_give_span(&parent->queues.plain, span);
         }
         next_chunk = NULL;
     } else {
@@ -181,15 +183,15 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
 {
     mtpool_graph_pool *graph = capture->graph;
     mtpool *pool = graph->private_pool;
-    MTP_ASSERT(mtp_lane_is_plain(request->source));
+    MTP_ASSERT(mtp_queue_is_plain(request->source));
     request->is_captured = true;
     request->size_class = MTP_NO_CLASS;
     struct mtp_request own = {.pool = pool,
-                              .source = &pool->lanes.plain,
+                              .source = &pool->queues.plain,
                               .is_direct = request->is_direct,
                               .heap = mtp_pool_heap(pool),
                               .exact = request->exact};
-    own.exact.claimant = &capture->claims;
+    own.exact.owner = &capture->owner;
     own.shape = own.exact;
     if (!(preferred && mtp_take_preferred(&own, preferred)) && !take_free_span(&own) &&
         !grow_under_pressure(graph, request, &own))
@@ -198,13 +200,13 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
     struct mtp_span *span = own.span;
     store_release(&span->graph, graph);
     if (!mtp_block_publish(graph->private_map, &pool->meta, span, MTP_NO_CLASS)) {
-        mtp_heap_give(own.heap, span, &capture->claims);
+        mtp_heap_give(own.heap, span, &capture->owner);
         mtp_explain_shortage(request, MTPOOL_OUT_OF_MEMORY, false);
         return NULL;
     }
     /* When the block is freed, these two say which capture allocated it. */
-    span->claimant = &capture->claims;
-    span->epoch = atomic_load(&capture->claims.open_epoch);
+    span->owner = &capture->owner;
+    span->epoch = atomic_load(&capture->owner.open_epoch);
     count_as_live(graph, span);
     return span;
 }
@@ -212,60 +214,60 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
 /* ---- Using and freeing ---- */
 
 /* Whether the stream is still in the capture in which it allocated the block. */
-static bool is_in_blocks_capture(struct mtp_lane *lane, const struct mtp_span *span)
+static bool is_in_blocks_capture(struct mtp_queue *queue, const struct mtp_span *span)
 {
-    struct mtp_capture *capture = atomic_load(&lane->capture);
-    return capture && span->claimant == &capture->claims &&
-           span->epoch == atomic_load(&capture->claims.open_epoch);
+    struct mtp_capture *capture = atomic_load(&queue->capture);
+    return capture && span->owner == &capture->owner &&
+           span->epoch == atomic_load(&capture->owner.open_epoch);
 }
 
-/* The other graph pool may outlast this one, so its use goes on the ticket of the whole chunk. The
- * block has no ticket, and its `detail` says only that there has been such a use. */
-static bool record_use_by_other_graph(struct mtp_lane *lane, struct mtp_span *span)
+/* The other graph pool may outlast this one, so its use goes on the use list of the whole chunk.
+ * The block has no use list, and its `detail` says only that there has been such a use. */
+static bool record_use_by_other_graph(struct mtp_queue *queue, struct mtp_span *span)
 {
     mtpool_graph_pool *graph = load_relaxed(&span->graph);
-    mtpool_graph_pool *user = mtp_graph_capturing(lane).graph;
+    mtpool_graph_pool *user = mtp_graph_capturing(queue).graph;
     if (!user || user == graph)
         return true;
     atomic_store(&span->detail, user);
     struct mtp_block chunk = parent_block_around(graph, span->base);
-    return mtp_ticket_add_use(lane, &chunk);
+    return mtp_uses_add(queue, &chunk);
 }
 
-bool mtp_graph_record_use(struct mtp_lane *lane, struct mtp_span *span)
+bool mtp_graph_record_use(struct mtp_queue *queue, struct mtp_span *span)
 {
-    if (!is_in_blocks_capture(lane, span))
+    if (!is_in_blocks_capture(queue, span))
         atomic_fetch_or(&span->own_state, MTP_STATE_HAS_USES);
-    return record_use_by_other_graph(lane, span);
+    return record_use_by_other_graph(queue, span);
 }
 
 static bool may_serve_another_capture(mtpool_graph_pool *graph, const struct mtp_span *span)
 {
-    return !(graph->lanes->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS) &&
+    return !(graph->queues->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS) &&
            !atomic_load(&span->detail);
 }
 
-/* Chooses the lane whose work a freed block must wait for. Nothing lists the block's users, so with
- * more than one it waits for the whole device. So does a block of a stream that keeps its blocks,
- * since no fence ends that stream's epochs. */
-static struct mtp_lane *lane_to_wait_for(struct mtp_lane *freeing, unsigned state)
+/* Chooses the queue whose work a freed block must wait for. Nothing lists the block's users, so
+ * with more than one it waits for the whole device. So does a block of a stream that keeps its
+ * blocks, since no fence ends that stream's epochs. */
+static struct mtp_queue *queue_to_wait_for(struct mtp_queue *freeing, unsigned state)
 {
-    bool is_only_user = mtp_lane_is_plain(freeing) ? !(state & MTP_STATE_HAS_USES)
-                                                   : state == load_relaxed(&freeing->tag);
-    return is_only_user && !mtp_lane_keeps_blocks(freeing) ? freeing : &freeing->lanes->deferred;
+    bool is_only_user = mtp_queue_is_plain(freeing) ? !(state & MTP_STATE_HAS_USES)
+                                                    : state == load_relaxed(&freeing->tag);
+    return is_only_user && !mtp_queue_keeps_blocks(freeing) ? freeing : &freeing->queues->deferred;
 }
 
-/* The block joins the open epoch of one of the parent's lanes, so the fence or synchronize that
- * ends that epoch also ends its wait. As in mtp_claimant_join_open_epoch(), the epoch is read
- * before the lane is marked as unfenced. */
-static void wait_for_lane(mtpool_graph_pool *graph, struct mtp_span *span, struct mtp_lane *lane)
+/* The block joins the open epoch of one of the parent's queues, so the fence or synchronize that
+ * ends that epoch also ends its wait. As in mtp_owner_join_open_epoch(), the epoch is read
+ * before the queue is marked as unfenced. */
+static void wait_for_queue(mtpool_graph_pool *graph, struct mtp_span *span, struct mtp_queue *queue)
 {
-    span->claimant = mtp_lane_claimant(lane);
-    if (span->claimant) {
-        span->epoch = atomic_load(&span->claimant->open_epoch);
-        mtp_claimant_note_given(span->claimant, 1, span->size);
+    span->owner = mtp_queue_owner(queue);
+    if (span->owner) {
+        span->epoch = atomic_load(&span->owner->open_epoch);
+        mtp_owner_note_given(span->owner, 1, span->size);
     }
-    mtp_inbox_push(&graph->waiting_blocks, &span->link);
+    mtp_mpsc_stack_push(&graph->waiting_blocks, &span->link);
 }
 
 /* The caller is inside `frees`, or has the parent's control lock. */
@@ -276,10 +278,10 @@ static void release_empty_chunks(mtpool_graph_pool *graph)
                 (struct mtp_release){.choice = MTP_UNUSED_ANY, .wanted = SIZE_MAX});
 }
 
-void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span)
+void mtp_graph_free(struct mtp_queue *queue, struct mtp_span *span)
 {
     mtpool_graph_pool *graph = load_relaxed(&span->graph);
-    if (!record_use_by_other_graph(lane, span))
+    if (!record_use_by_other_graph(queue, span))
         atomic_store(&graph->has_unrecorded_use, true);
     unsigned state = atomic_exchange(&span->own_state, MTP_STATE_FREE);
     mtp_block_unpublish(graph->private_map, span);
@@ -292,20 +294,20 @@ void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span)
         mtp_heap_give(mtp_heap_of(span), span, NULL);
         release_empty_chunks(graph);
     } else if (!may_serve_another_capture(graph, span)) {
-        mtp_inbox_push(&graph->retired_blocks, &span->link);
-    } else if (!(state & MTP_STATE_HAS_USES) && is_in_blocks_capture(lane, span)) {
-        /* If the capture ends first, a later one inherits the claim. That is safe, because only
-         * captured work has used the block. */
-        mtp_heap_give(mtp_heap_of(span), span, span->claimant);
+        mtp_mpsc_stack_push(&graph->retired_blocks, &span->link);
+    } else if (!(state & MTP_STATE_HAS_USES) && is_in_blocks_capture(queue, span)) {
+        /* If the capture ends first, a later one inherits the pending extent. That is safe, because
+         * only captured work has used the block. */
+        mtp_heap_give(mtp_heap_of(span), span, span->owner);
     } else {
-        wait_for_lane(graph, span, lane_to_wait_for(lane, state));
+        wait_for_queue(graph, span, queue_to_wait_for(queue, state));
     }
     mtp_grace_leave(&graph->frees, side);
 }
 
-void mtp_graphs_release_destroyed(struct mtp_lanes *lanes)
+void mtp_graphs_release_destroyed(struct mtp_queues *queues)
 {
-    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));) {
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(queues, graph));) {
         unsigned side = mtp_grace_enter(&graph->frees);
         if (!mtp_graph_is_alive(graph) && atomic_load(&graph->private_pool->store.chunks))
             release_empty_chunks(graph);
@@ -315,25 +317,25 @@ void mtp_graphs_release_destroyed(struct mtp_lanes *lanes)
 
 /* ---- Captures ---- */
 
-static void give_back_blocks(struct mtp_inbox *list, bool only_finished)
+static void give_back_blocks(struct mtp_mpsc_stack *list, bool only_finished)
 {
-    struct mtp_link *blocks = mtp_inbox_take_all(list);
+    struct mtp_link *blocks = mtp_mpsc_stack_take_all(list);
     for (struct mtp_link *link; (link = mtp_list_pop(&blocks));) {
         struct mtp_span *span = container_of(link, struct mtp_span, link);
-        if (only_finished && span->claimant && !mtp_epoch_is_done(span->claimant, span->epoch))
-            mtp_inbox_push(list, link);
+        if (only_finished && span->owner && !mtp_epoch_is_done(span->owner, span->epoch))
+            mtp_mpsc_stack_push(list, link);
         else
             mtp_heap_give(mtp_heap_of(span), span, NULL);
     }
 }
 
-static void give_up_claims(struct mtp_capture *capture)
+static void free_pending_extents(struct mtp_capture *capture)
 {
-    mtp_heap_finish_epoch(mtp_pool_heap(capture->graph->private_pool), &capture->claims,
-                          mtp_claimant_close_epoch(&capture->claims));
+    mtp_heap_finish_epoch(mtp_pool_heap(capture->graph->private_pool), &capture->owner,
+                          mtp_owner_close_epoch(&capture->owner));
 }
 
-bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
+bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_queue *queue)
 {
     struct mtp_link *spare = mtp_list_pop(&graph->spare_captures);
     struct mtp_capture *capture = spare ? container_of(spare, struct mtp_capture, link)
@@ -342,36 +344,36 @@ bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane)
         return false;
     if (!spare) {
         capture->graph = graph;
-        capture->claims.reuses = true;
+        capture->owner.reuses = true;
     }
     mtp_list_push(&graph->used_captures, &capture->link);
     if (graph->open_captures++ == 0)
         give_back_blocks(&graph->waiting_blocks, true);
-    mtp_lock_until(&lane->lock, MTP_NEVER); /* waits out a fence that is being recorded */
-    atomic_store(&lane->capture, capture);
-    mtp_unlock(&lane->lock);
+    mtp_lock_until(&queue->lock, MTP_NEVER); /* waits out a fence that is being recorded */
+    atomic_store(&queue->capture, capture);
+    mtp_unlock(&queue->lock);
     return true;
 }
 
-void mtp_graph_end_capture(struct mtp_lane *lane)
+void mtp_graph_end_capture(struct mtp_queue *queue)
 {
-    mtp_lock_until(&lane->lock, MTP_NEVER);
-    mtpool_graph_pool *graph = atomic_exchange(&lane->capture, NULL)->graph;
-    mtp_unlock(&lane->lock);
+    mtp_lock_until(&queue->lock, MTP_NEVER);
+    mtpool_graph_pool *graph = atomic_exchange(&queue->capture, NULL)->graph;
+    mtp_unlock(&queue->lock);
     if (--graph->open_captures)
         return;
     for (struct mtp_link *link; (link = mtp_list_pop(&graph->used_captures));) {
-        give_up_claims(container_of(link, struct mtp_capture, link));
+        free_pending_extents(container_of(link, struct mtp_capture, link));
         mtp_list_push(&graph->spare_captures, link);
     }
 }
 
 /* ---- Starting and destroying ---- */
 
-mtpool_graph_pool *mtp_graph_reuse(struct mtp_lanes *lanes)
+mtpool_graph_pool *mtp_graph_reuse(struct mtp_queues *queues)
 {
-    mtp_graphs_release_destroyed(lanes);
-    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));) {
+    mtp_graphs_release_destroyed(queues);
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(queues, graph));) {
         if (!mtp_graph_is_alive(graph) && !atomic_load(&graph->private_pool->store.chunks)) {
             mtp_graph_start(graph);
             return graph;
@@ -383,7 +385,7 @@ mtpool_graph_pool *mtp_graph_reuse(struct mtp_lanes *lanes)
 void mtp_graph_start(mtpool_graph_pool *graph)
 {
     MTP_ASSERT(!mtp_graph_is_alive(graph));
-    atomic_fetch_add(&graph->lanes->live_graphs, 1);
+    atomic_fetch_add(&graph->queues->live_graphs, 1);
     atomic_fetch_add(&graph->generation, 1);
     /* A free may still be releasing the chunks of the graph pool that was destroyed. It must finish
      * before the new one gets any. */
@@ -402,8 +404,8 @@ void mtp_graph_destroy(mtpool_graph_pool *graph)
     give_back_blocks(&graph->waiting_blocks, false);
     give_back_blocks(&graph->retired_blocks, false);
     for (struct mtp_link *link = graph->spare_captures; link; link = link->next)
-        give_up_claims(container_of(link, struct mtp_capture, link));
+        free_pending_extents(container_of(link, struct mtp_capture, link));
     release_empty_chunks(graph);
-    atomic_fetch_sub(&graph->lanes->live_graphs, 1);
-    mtp_waiters_wake(graph->lanes, mtp_inbox_take_all(&graph->waiters));
+    atomic_fetch_sub(&graph->queues->live_graphs, 1);
+    mtp_waiters_wake(graph->queues, mtp_mpsc_stack_take_all(&graph->waiters));
 }

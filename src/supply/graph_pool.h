@@ -27,33 +27,33 @@ extern const mtpool_backend mtp_graph_backend;
 
 /* ---- Blocks ---- */
 
-/* Allocates for a stream that is capturing. The request must name the parent's plain lane. It gives
- * a published span whose state is still free, or NULL after reporting the failure. */
+/* Allocates for a stream that is capturing. The request must name the parent's plain queue. It
+ * gives a published span whose state is still free, or NULL after reporting the failure. */
 struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request *request,
                                  const void *preferred);
 
 /* Notes that a stream uses a live block of a graph pool. False for lack of metadata. */
-bool mtp_graph_record_use(struct mtp_lane *lane, struct mtp_span *span);
+bool mtp_graph_record_use(struct mtp_queue *queue, struct mtp_span *span);
 
 /* It cannot fail, and makes no call to the parent's back end. It waits only where an allocation
  * would, for a stalled holder of a large arena, and only once the graph pool is destroyed. */
-void mtp_graph_free(struct mtp_lane *lane, struct mtp_span *span);
+void mtp_graph_free(struct mtp_queue *queue, struct mtp_span *span);
 
 /* Returns the empty chunks of destroyed graph pools. Their last free does that too, but may have
  * lacked the metadata. */
-void mtp_graphs_release_destroyed(struct mtp_lanes *lanes);
+void mtp_graphs_release_destroyed(struct mtp_queues *queues);
 
 /* ---- Under the parent's control lock ---- */
 
 /* Brings a destroyed graph pool to life again, or gives NULL if none is empty. */
-mtpool_graph_pool *mtp_graph_reuse(struct mtp_lanes *lanes);
+mtpool_graph_pool *mtp_graph_reuse(struct mtp_queues *queues);
 /* For one that is new or empty. */
 void mtp_graph_start(mtpool_graph_pool *graph);
 /* No capture may be open on it. */
 void mtp_graph_destroy(mtpool_graph_pool *graph);
 
 /* False for lack of metadata. */
-bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_lane *lane);
-void mtp_graph_end_capture(struct mtp_lane *lane);
+bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_queue *queue);
+void mtp_graph_end_capture(struct mtp_queue *queue);
 
 #endif

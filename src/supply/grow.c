@@ -2,7 +2,7 @@
 
 #include "base/tuning.h"
 #include "chunk/charge.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "supply/alias.h"
 #include "supply/state.h"
 
@@ -17,16 +17,16 @@ size_t mtp_bytes_ever_added(mtpool *pool)
     return load_relaxed(&mtp_supply_of(pool)->growth.bytes);
 }
 
-mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,
+mtpool_status mtp_commit_pages(mtpool *pool, struct mtp_heap *heap, struct mtp_commit *commit,
                                struct mtp_range *fresh)
 {
-    struct mtp_chunk *chunk = lease->span->chunk;
-    mtpool_status status = mtp_store_commit(&pool->store, chunk, lease->range, fresh);
+    struct mtp_chunk *chunk = commit->span->chunk;
+    mtpool_status status = mtp_store_commit(&pool->store, chunk, commit->range, fresh);
     if (status == MTPOOL_OK) {
-        mtp_huge_pages_after_commit(pool, heap, lease, *fresh);
+        mtp_huge_pages_after_commit(pool, heap, commit, *fresh);
         add_relaxed(&mtp_supply_of(pool)->growth.bytes, mtp_range_size(*fresh));
     }
-    mtp_heap_end_lease(heap, lease, status == MTPOOL_OK);
+    mtp_heap_end_commit(heap, commit, status == MTPOOL_OK);
     return status;
 }
 
@@ -105,11 +105,11 @@ static mtpool_status take_whole_chunk(mtpool *pool, const struct mtp_shape *shap
     return mtp_recall_failure(&failure);
 }
 
-static mtpool_status status_of(enum mtp_lease_result result)
+static mtpool_status status_of(enum mtp_commit_result result)
 {
-    return result == MTP_LEASED    ? MTPOOL_OK
-           : result == MTP_NO_ROOM ? MTPOOL_LIMIT_EXCEEDED
-                                   : MTPOOL_OUT_OF_MEMORY;
+    return result == MTP_COMMIT_BEGUN ? MTPOOL_OK
+           : result == MTP_NO_ROOM    ? MTPOOL_LIMIT_EXCEEDED
+                                      : MTPOOL_OUT_OF_MEMORY;
 }
 
 /* realloc() can grow such a block without needing addresses for two copies of it. */
@@ -122,9 +122,9 @@ static bool needs_own_mapping(const struct mtp_request *request)
            size > mtp_os_address_space_limit() / MTP_ADDRESS_LIMIT_DIVISOR_TO_REMAP;
 }
 
-static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appetite appetite,
-                                          const struct mtp_lease_terms *terms,
-                                          struct mtp_lease *lease)
+static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum appetite appetite,
+                                               const struct mtp_commit_options *terms,
+                                               struct mtp_commit *commit)
 {
     mtpool *pool = request->pool;
     const struct mtp_shape *shape = &request->shape;
@@ -141,17 +141,18 @@ static mtpool_status lease_from_new_chunk(struct mtp_request *request, enum appe
         return status;
     }
     size_t added = mtp_chunk_is_virtual(chunk) ? 0 : chunk->size;
-    status = status_of(mtp_heap_add(request->heap, spares, chunk, shape, terms, lease));
+    status = status_of(mtp_heap_add(request->heap, spares, chunk, shape, terms, commit));
     add_relaxed(&mtp_supply_of(pool)->growth.bytes, added);
     return status;
 }
 
 /* ---- Growing ---- */
 
-static struct mtp_lease_terms terms_for(const struct mtp_request *request, enum appetite appetite)
+static struct mtp_commit_options terms_for(const struct mtp_request *request,
+                                           enum appetite appetite)
 {
     mtpool *pool = request->pool;
-    struct mtp_lease_terms terms = {.room = mtp_store_room(&pool->store), .ahead_alignment = 1};
+    struct mtp_commit_options terms = {.room = mtp_store_room(&pool->store), .ahead_alignment = 1};
     if (appetite == FOR_LATER && pool->is_host_memory)
         terms.ahead_alignment = mtp_huge_pages_commit_unit(pool, request->heap);
     else if (appetite == FOR_LATER)
@@ -164,8 +165,8 @@ static struct mtp_lease_terms terms_for(const struct mtp_request *request, enum 
                                   mtp_option(pool, MTP_MAX_OVERHEAD)));
     /* A pool that has run out takes addresses wherever they are. */
     if (appetite == FOR_LATER && pool->is_virtual && request->heap == mtp_pool_heap(pool) &&
-        mtp_lane_keeps_blocks(request->source))
-        terms.grower = request->shape.claimant;
+        mtp_queue_keeps_blocks(request->source))
+        terms.grower = request->shape.owner;
     return terms;
 }
 
@@ -173,26 +174,26 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
                           enum mtp_effort effort)
 {
     mtpool *pool = request->pool;
-    MTP_ASSERT(mtp_is_in_transit(&pool->store));
+    MTP_ASSERT(mtp_is_in_flight(&pool->store));
     mtp_forget_cause();
-    struct mtp_lease_terms terms = terms_for(request, appetite);
-    struct mtp_lease lease;
-    enum mtp_lease_result result =
+    struct mtp_commit_options terms = terms_for(request, appetite);
+    struct mtp_commit commit;
+    enum mtp_commit_result result =
         pool->is_virtual && !request->is_direct
-            ? mtp_heap_lease(request->heap, &request->shape, &terms, effort, &lease)
+            ? mtp_heap_begin_commit(request->heap, &request->shape, &terms, effort, &commit)
             : MTP_NO_SITE;
     mtpool_status status = result == MTP_NO_SITE
-                               ? lease_from_new_chunk(request, appetite, &terms, &lease)
+                               ? begin_commit_in_new_chunk(request, appetite, &terms, &commit)
                                : status_of(result);
     if (status != MTPOOL_OK)
         return status;
-    mtp_move_idle_pieces(request, &lease);
+    mtp_move_idle_pieces(request, &commit);
     struct mtp_range committed;
-    if ((status = mtp_commit_lease(pool, request->heap, &lease, &committed)) != MTPOOL_OK)
+    if ((status = mtp_commit_pages(pool, request->heap, &commit, &committed)) != MTPOOL_OK)
         return status;
-    struct mtp_chunk *chunk = lease.span->chunk;
+    struct mtp_chunk *chunk = commit.span->chunk;
     request->fresh = mtp_chunk_is_virtual(chunk) ? committed : chunk->usable;
-    request->span = lease.span;
+    request->span = commit.span;
     return MTPOOL_OK;
 }
 
@@ -207,14 +208,14 @@ static mtpool_status grow_for_later(struct mtp_request *request)
     bool is_paged = pool->is_host_memory && pool->is_virtual;
     if (request->is_direct ||
         (is_paged && mtp_huge_pages_commit_unit(pool, request->heap) < MTP_HUGE_PAGE))
-        return grow(request, FOR_LATER, MTP_AT_HOME);
+        return grow(request, FOR_LATER, MTP_LOCAL);
     bool is_first = mtp_try_lock(lock) ||
                     (!is_paged && mtp_lock_until(lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)));
     mtpool_status status = MTPOOL_OK;
     if (request->bytes_added_before != mtp_bytes_ever_added(pool))
         request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);
     if (!request->span)
-        status = grow(request, is_first ? FOR_LATER : NO_MORE, MTP_AT_HOME);
+        status = grow(request, is_first ? FOR_LATER : NO_MORE, MTP_LOCAL);
     if (is_first)
         mtp_unlock(lock);
     return status;
@@ -225,7 +226,7 @@ mtpool_status mtp_grow(struct mtp_request *request)
     mtpool_status status = grow_for_later(request);
     /* The back end may have refused only the pages ahead. */
     return mtp_is_shortage(status) && request->pool->is_virtual && !request->is_direct
-               ? grow(request, NO_MORE, MTP_AT_HOME)
+               ? grow(request, NO_MORE, MTP_LOCAL)
                : status;
 }
 
@@ -240,24 +241,24 @@ mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
     struct mtp_link *spares;
     if (!mtp_heap_prepare_for_chunk(request->heap, &spares))
         return MTPOOL_OUT_OF_MEMORY;
-    struct mtp_transit transit;
-    mtp_transit_begin(store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(store, &in_flight);
     struct mtp_chunk *chunk;
     mtpool_status status = mtp_store_alloc(
         store, size, request->is_direct ? MTP_CHUNK_DIRECT : MTP_CHUNK_SHARED, &chunk);
     if (status == MTPOOL_OK) {
-        const struct mtp_lease_terms terms = terms_for(request, NO_MORE);
-        struct mtp_lease lease;
+        const struct mtp_commit_options terms = terms_for(request, NO_MORE);
+        struct mtp_commit commit;
         status =
-            status_of(mtp_heap_add(request->heap, spares, chunk, &request->shape, &terms, &lease));
+            status_of(mtp_heap_add(request->heap, spares, chunk, &request->shape, &terms, &commit));
         if (status == MTPOOL_OK) {
-            mtp_heap_end_lease(request->heap, &lease, true);
-            request->span = lease.span;
+            mtp_heap_end_commit(request->heap, &commit, true);
+            request->span = commit.span;
         }
     } else {
         mtp_heap_drop_spares(request->heap, &spares);
     }
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return status;
 }
 
@@ -275,6 +276,6 @@ mtpool_status mtp_take_reserve(mtpool *pool, size_t size)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "a reserve of %zu bytes holds no block aligned to %zu", size,
                               pool->alignment);
-    mtp_heap_add(mtp_pool_heap(pool), spares, chunk, NULL, NULL, &(struct mtp_lease){0});
+    mtp_heap_add(mtp_pool_heap(pool), spares, chunk, NULL, NULL, &(struct mtp_commit){0});
     return MTPOOL_OK;
 }

@@ -1,4 +1,4 @@
-/* Getting memory from the back end. The caller is in transit, or alone with the pool. A failure
+/* Getting memory from the back end. The caller is in flight, or alone with the pool. A failure
  * notes its cause, unless that is the limit. */
 #ifndef MTP_SUPPLY_GROW_H
 #define MTP_SUPPLY_GROW_H
@@ -18,7 +18,7 @@ mtpool_status mtp_grow(struct mtp_request *request);
 mtpool_status mtp_grow_sparingly(struct mtp_request *request);
 
 /* Commits a lease's pages and ends it; the caller keeps the span on success. */
-mtpool_status mtp_commit_lease(mtpool *pool, struct mtp_heap *heap, struct mtp_lease *lease,
+mtpool_status mtp_commit_pages(mtpool *pool, struct mtp_heap *heap, struct mtp_commit *commit,
                                struct mtp_range *fresh);
 mtpool_status mtp_take_reserve(mtpool *pool, size_t size);
 

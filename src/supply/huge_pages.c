@@ -65,9 +65,9 @@ void mtp_huge_pages_break_up(struct mtp_chunk *chunk, struct mtp_range pages)
 
 static bool is_dense(struct mtp_range block)
 {
-    size_t stride = mtp_range_size(block) / MTP_WORDS_A_SAMPLE;
+    size_t stride = mtp_range_size(block) / MTP_WORDS_PER_SAMPLE;
     unsigned written = 0;
-    for (size_t i = 0; i < MTP_WORDS_A_SAMPLE && written < MTP_WORDS_FOR_DENSE; i++)
+    for (size_t i = 0; i < MTP_WORDS_PER_SAMPLE && written < MTP_WORDS_FOR_DENSE; i++)
         written += mtp_os_word_is_set(block.start +
                                       align_down(i * stride + stride / 2, MTP_SMALLEST_PAGE));
     return written == MTP_WORDS_FOR_DENSE;
@@ -80,8 +80,8 @@ static void take_sample(mtpool *pool, struct mtp_range new_block, size_t fresh_b
     static MTP_THREAD_LOCAL struct mtp_range sampled;
     static MTP_THREAD_LOCAL size_t bytes_since;
     struct mtp_block block;
-    if (bytes_since >= MTP_BYTES_A_SAMPLE) {
-        size_t most = max_size(mtp_range_size(sampled), MTP_HUGE_BYTES_A_BLOCK);
+    if (bytes_since >= MTP_BYTES_PER_SAMPLE) {
+        size_t most = max_size(mtp_range_size(sampled), MTP_HUGE_BYTES_PER_BLOCK);
         if (mtp_block_find(&pool->store.map, sampled.start, &block))
             store_relaxed(&state_of(pool)->most_bytes, is_dense(sampled) ? most : 0);
         bytes_since = 0;
@@ -95,20 +95,21 @@ static void take_sample(mtpool *pool, struct mtp_range new_block, size_t fresh_b
 static struct mtp_range whole_frames(const struct mtp_chunk *chunk, struct mtp_range fresh)
 {
     struct mtp_range around = frames_around(chunk, fresh);
-    struct mtp_range vacant;
-    if (!mtp_chunk_find_run(chunk, MTP_VACANT, (struct mtp_range){around.start, fresh.start},
-                            &vacant))
+    struct mtp_range decommitted;
+    if (!mtp_chunk_find_run(chunk, MTP_DECOMMITTED, (struct mtp_range){around.start, fresh.start},
+                            &decommitted))
         fresh.start = around.start;
-    if (!mtp_chunk_find_run(chunk, MTP_VACANT, (struct mtp_range){fresh.end, around.end}, &vacant))
+    if (!mtp_chunk_find_run(chunk, MTP_DECOMMITTED, (struct mtp_range){fresh.end, around.end},
+                            &decommitted))
         fresh.end = around.end;
     return frames_within(fresh);
 }
 
-void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, const struct mtp_lease *lease,
-                                 struct mtp_range fresh)
+void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap,
+                                 const struct mtp_commit *commit, struct mtp_range fresh)
 {
     struct mtp_huge_pages *state = state_of(pool);
-    struct mtp_chunk *chunk = lease->span->chunk;
+    struct mtp_chunk *chunk = commit->span->chunk;
     /* Valgrind would report the sampling of words that the program has not written. */
     if (!mtp_domain_has_slabs_apart(&pool->domain) || !mtp_chunk_is_virtual(chunk) ||
         !mtp_range_size(fresh) || pool->store.red_zone)
@@ -118,7 +119,7 @@ void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, const stru
         if (mtp_heap_taken_bytes(heap) > MTP_HUGE_PAGE)
             frames = whole_frames(chunk, fresh);
     } else {
-        take_sample(pool, lease->block, mtp_range_size(fresh));
+        take_sample(pool, commit->block, mtp_range_size(fresh));
         frames = frames_within(fresh);
         frames.end = min_size(
             frames.end, frames.start + align_up(load_relaxed(&state->most_bytes), MTP_HUGE_PAGE));

@@ -19,9 +19,9 @@ struct mtp_huge_pages {
  * committed ahead: that costs no system call here, and calloc must know which pages are fresh. */
 size_t mtp_huge_pages_commit_unit(mtpool *pool, struct mtp_heap *heap);
 
-/* For pages that the caller holds. `fresh` have just been committed for `lease`. */
-void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap, const struct mtp_lease *lease,
-                                 struct mtp_range fresh);
+/* For pages that the caller holds. `fresh` have just been committed for `commit`. */
+void mtp_huge_pages_after_commit(mtpool *pool, struct mtp_heap *heap,
+                                 const struct mtp_commit *commit, struct mtp_range fresh);
 /* Before whole pages are discarded: the kernel must neither keep them as part of a huge page, nor
  * fill them again to make one. Their contents are lost. */
 void mtp_huge_pages_break_up(struct mtp_chunk *chunk, struct mtp_range pages);

@@ -2,7 +2,7 @@
 
 #include "base/tuning.h"
 #include "chunk/charge.h"
-#include "pool/census.h"
+#include "pool/stats.h"
 #include "supply/drain.h"
 #include "supply/reclaim.h"
 
@@ -13,7 +13,7 @@ static bool fits(struct mtp_store *store, size_t limit)
 
 static mtpool_status refuse_limit(mtpool *pool, size_t limit)
 {
-    mtpool_stats stats = mtp_take_census(pool);
+    mtpool_stats stats = mtp_gather_stats(pool);
     return mtp_note_cause(MTPOOL_LIMIT_EXCEEDED,
                           "the limit cannot be %zu bytes: even after a trim the pool holds %zu, "
                           "for %zu in live blocks",
@@ -24,7 +24,7 @@ static mtpool_status refuse_limit(mtpool *pool, size_t limit)
 static bool has_frees_since(struct mtp_store *store, uint64_t frees)
 {
     mtp_deadline quiet = mtp_deadline_in(MTP_LONG_IDLE);
-    for (unsigned round = 0; frees == atomic_load(&store->traffic.frees);)
+    for (unsigned round = 0; frees == atomic_load(&store->changes.frees);)
         if (!mtp_back_off_until(&round, quiet))
             return false;
     return true;
@@ -37,7 +37,7 @@ static mtpool_status shrink_to(mtpool *pool, size_t limit)
     struct mtp_store *store = &pool->store;
     struct mtp_drain drain = {.deadline = MTP_NEVER};
     while (!fits(store, limit)) {
-        uint64_t frees = atomic_load(&store->traffic.frees);
+        uint64_t frees = atomic_load(&store->changes.frees);
         struct mtp_first_failure failure = {0};
         mtp_keep_first_failure(&failure, mtp_trim(pool, 0, true, MTP_NEVER));
         if (fits(store, limit))
@@ -65,7 +65,7 @@ mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
         if (!mtp_live_bytes_fit(pool, limit))
             return trimmed == MTPOOL_DRIVER_ERROR ? trimmed : refuse_limit(pool, limit);
     }
-    mtp_traffic_watch(&store->traffic);
+    mtp_changes_watch(&store->changes);
     atomic_store(&store->is_changing_limit, true);
     mtp_store_set_ceiling(store, limit);
     mtpool_status status = shrink_to(pool, limit);
@@ -73,6 +73,6 @@ mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
         atomic_store(&store->limit, limit);
     mtp_store_set_ceiling(store, SIZE_MAX);
     atomic_store(&store->is_changing_limit, false);
-    mtp_traffic_unwatch(&store->traffic);
+    mtp_changes_unwatch(&store->changes);
     return status;
 }

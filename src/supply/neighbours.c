@@ -3,7 +3,7 @@
  * waiting for it. */
 #include "supply/neighbours.h"
 
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "pool/registry.h"
 #include "stream/epoch.h"
 #include "supply/reclaim.h"
@@ -14,14 +14,14 @@ static mtpool *next_neighbour(struct mtp_pool_cursor *cursor, const mtpool *own)
 {
     mtpool *other;
     while ((other = mtp_registry_next(cursor)) &&
-           (other == own || other->is_forked_away || mtp_is_in_transit(&other->store)))
+           (other == own || other->is_lost_to_fork || mtp_is_in_flight(&other->store)))
         continue;
     return other;
 }
 
 static mtp_deadline safe_deadline(mtp_deadline deadline)
 {
-    return mtp_is_in_transit(NULL) ? MTP_AT_ONCE : deadline;
+    return mtp_is_in_flight(NULL) ? MTP_AT_ONCE : deadline;
 }
 
 static bool shares_place(const mtpool *a, const mtpool *b)
@@ -57,5 +57,5 @@ void mtp_synchronize_other_devices(const struct mtp_request *request, mtp_deadli
     struct mtp_pool_cursor cursor = {0};
     for (mtpool *other; (other = next_neighbour(&cursor, request->pool));)
         if (other->store.backend.synchronize)
-            mtp_lanes_wait_for_device(&other->lanes, safe_deadline(deadline));
+            mtp_queues_wait_for_device(&other->queues, safe_deadline(deadline));
 }

@@ -1,7 +1,7 @@
 #include "supply/placement.h"
 
 #include "chunk/charge.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "pool/classes.h"
 #include "record/trace.h"
 #include "stream/graph.h"
@@ -9,22 +9,22 @@
 #include "supply/demand.h"
 #include "supply/grow.h"
 
-/* The caller is in transit. */
+/* The caller is in flight. */
 static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
                              uintptr_t address, struct mtp_span *neighbour, bool may_grow,
                              struct mtp_span **span)
 {
-    struct mtp_lease lease;
+    struct mtp_commit commit;
     struct mtp_range fresh;
     mtpool_status status = MTPOOL_LIMIT_EXCEEDED;
-    switch (mtp_heap_lease_at(heap, shape, address, neighbour,
-                              may_grow ? mtp_store_room(&pool->store) : 0, &lease)) {
+    switch (mtp_heap_begin_commit_at(heap, shape, address, neighbour,
+                                     may_grow ? mtp_store_room(&pool->store) : 0, &commit)) {
     case MTP_NO_SITE:
         mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "the addresses after it are not free");
         return MTPOOL_OUT_OF_MEMORY;
-    case MTP_LEASED:
-        *span = lease.span;
-        status = mtp_commit_lease(pool, heap, &lease, &fresh);
+    case MTP_COMMIT_BEGUN:
+        *span = commit.span;
+        status = mtp_commit_pages(pool, heap, &commit, &fresh);
         break;
     case MTP_NO_ROOM:
         break;
@@ -36,18 +36,18 @@ static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct m
 
 /* ---- Preferred blocks ---- */
 
-static bool take_from_lane(mtpool *pool, struct mtp_lane *lane, const struct mtp_block *block)
+static bool take_from_queue(mtpool *pool, struct mtp_queue *queue, const struct mtp_block *block)
 {
-    return mtp_cache_take_block(mtp_pool_cache(pool, lane), block) ||
-           (block->slab && mtp_lane_take_block(lane, block));
+    return mtp_cache_take_block(mtp_pool_cache(pool, queue), block) ||
+           (block->slab && mtp_queue_take_block(queue, block));
 }
 
 static bool take_kept_block(struct mtp_request *request, const struct mtp_block *block)
 {
     mtpool *pool = request->pool;
-    struct mtp_lane *plain = &pool->lanes.plain;
-    if (!take_from_lane(pool, request->source, block) &&
-        (request->source == plain || !take_from_lane(pool, plain, block)))
+    struct mtp_queue *plain = &pool->queues.plain;
+    if (!take_from_queue(pool, request->source, block) &&
+        (request->source == plain || !take_from_queue(pool, plain, block)))
         return false;
     /* Its slab may have been made anew since we looked, though for the same class. */
     struct mtp_block taken;
@@ -77,10 +77,10 @@ static bool take_preferred(struct mtp_request *request, uintptr_t address)
 
 bool mtp_take_preferred(struct mtp_request *request, const void *preferred)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&request->pool->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&request->pool->store, &in_flight);
     bool found = take_preferred(request, (uintptr_t)preferred);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return found;
 }
 
@@ -94,15 +94,15 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
     if (block->slab || mtp_graph_of_block(block) || size >= block->size ||
         mtp_block_state(block) & MTP_STATE_HAS_USES || mtp_store_is_capturing(&pool->store))
         return;
-    struct mtp_claimant *claimant = pool->has_device ? &pool->lanes.deferred.claims : NULL;
-    mtp_traffic_note_free(&pool->store.traffic);
+    struct mtp_owner *owner = pool->has_device ? &pool->queues.deferred.owner : NULL;
+    mtp_changes_note_free(&pool->store.changes);
     /* Published first, so that no inspector takes the tail's next owner for this block. */
     mtp_block_republish(&pool->store.map, block->span, size);
-    if (!mtp_heap_shorten(mtp_heap_of(block->span), block->span, size, claimant)) {
+    if (!mtp_heap_shorten(mtp_heap_of(block->span), block->span, size, owner)) {
         mtp_block_republish(&pool->store.map, block->span, block->size);
         return;
     }
-    mtp_decay_stir(pool);
+    mtp_decay_note_activity(pool);
     mtp_demand_after_free(pool, block->size - size, !mtp_release_waits_for_device(pool));
 }
 
@@ -112,15 +112,15 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it is one of a slab of equal blocks");
     if (mtp_graph_of_block(block))
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it belongs to a graph pool");
-    /* Not even its own stream's claims will do: the block may yet be freed on another stream, which
-     * the program has ordered after its allocation but not after this. */
+    /* Not even its own stream's pending extents will do: the block may yet be freed on another
+     * stream, which the program has ordered after its allocation but not after this. */
     const struct mtp_shape shape = {.size = size - block->size, .alignment = pool->alignment};
     struct mtp_span *extra;
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&pool->store, &in_flight);
     mtpool_status status = take_at(pool, mtp_heap_of(block->span), &shape,
                                    block->address + block->size, block->span, true, &extra);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     if (status != MTPOOL_OK)
         return status;
     mtp_heap_extend(mtp_heap_of(block->span), block->span, extra);
@@ -136,13 +136,13 @@ mtpool_status mtp_resize(mtpool *pool, const struct mtp_block *block, size_t ask
     mtpool_status status = MTPOOL_OK;
     if (size > block->size)
         status = enlarge(pool, block, size);
-    MTP_IF_WATCHED(pool->store.red_zone && status == MTPOOL_OK,
-                   mtp_watch_resize(pool, block->address, asked, max_size(size, block->size)));
+    MTP_IF_MEMCHECK(pool->store.red_zone && status == MTPOOL_OK,
+                    mtp_memcheck_resize(pool, block->address, asked, max_size(size, block->size)));
     if (size <= block->size)
         shrink(pool, block, size);
     if (status == MTPOOL_OK && pool->trace) {
         unsigned tag = mtp_state_tag(mtp_block_state(block));
-        uint64_t stream = load_relaxed(&mtp_lane_of_tag(&pool->lanes, tag)->serial);
+        uint64_t stream = load_relaxed(&mtp_queue_of_tag(&pool->queues, tag)->serial);
         mtp_trace_free(pool->trace, (void *)block->address, stream);
         mtp_trace_alloc(pool->trace, (void *)block->address, asked, stream);
     }

@@ -1,8 +1,8 @@
 #include "supply/reclaim.h"
 
 #include "base/tuning.h"
-#include "chunk/transit.h"
-#include "pool/census.h"
+#include "chunk/in_flight.h"
+#include "pool/stats.h"
 #include "slab/purge.h"
 #include "supply/pages.h"
 #include "supply/release.h"
@@ -12,7 +12,7 @@ size_t mtp_live_bytes(mtpool *pool)
 {
     return subtract_or_zero(mtp_domain_taken_bytes(&pool->domain) + load_relaxed(&pool->store.lent),
                             mtp_slabs_idle_bytes(&pool->domain.slabs) +
-                                mtp_lane_small_bytes(&pool->lanes.plain) +
+                                mtp_queue_small_bytes(&pool->queues.plain) +
                                 mtp_caches_bytes(&pool->caches, NULL));
 }
 
@@ -35,7 +35,8 @@ static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_
         result->more_may_come = mtp_collect_at_once(pool, reclaim->caches);
     else if ((result->status =
                   mtp_collect_and_wait(reclaim->watch, reclaim->may_wait_for_device)) == MTPOOL_OK)
-        mtp_grace_await(&pool->store.transits, reclaim->watch->deadline); /* such as a release */
+        mtp_grace_await(&pool->store.threads_in_flight,
+                        reclaim->watch->deadline); /* such as a release */
     /* Slabs that have ended keep their descriptors until they come off their lists. */
     if (reclaim->manner == MTP_THOROUGHLY ||
         (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
@@ -57,7 +58,7 @@ static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *rec
     if (!reclaim->keep)
         return reclaim->wanted;
     size_t live =
-        reclaim->manner == MTP_THOROUGHLY ? mtp_take_census(pool).allocated : mtp_live_bytes(pool);
+        reclaim->manner == MTP_THOROUGHLY ? mtp_gather_stats(pool).allocated : mtp_live_bytes(pool);
     return min_size(reclaim->wanted, subtract_or_zero(mtp_idle_bytes(pool, live), reclaim->keep));
 }
 
@@ -109,10 +110,10 @@ static void purge_slab(void *context, struct mtp_span *span)
 static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t first)
 {
     const struct mtp_range numbers = {first, first + MTP_SLABS_IN_PASSING};
-    struct mtp_transit transit;
-    mtp_transit_begin(heap->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(heap->store, &in_flight);
     size_t count = mtp_descriptors_visit(&heap->descriptors, numbers, purge_slab, purge);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return numbers.end < count ? numbers.end : 0;
 }
 
@@ -167,7 +168,7 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 
 mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_deadline deadline)
 {
-    struct mtp_watch watch = mtp_watch_traffic(pool, deadline);
+    struct mtp_watch watch = mtp_watch_changes(pool, deadline);
     struct mtp_reclaimed result =
         mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY,
                                                .caches = MTP_ALL_CACHES,
@@ -176,6 +177,6 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_
                                                .wanted = SIZE_MAX,
                                                .keep = keep,
                                                .purges = true});
-    mtp_unwatch_traffic(&watch);
+    mtp_unwatch_changes(&watch);
     return result.status;
 }

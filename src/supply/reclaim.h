@@ -1,6 +1,6 @@
 /* The one routine that gives memory back. It has three stages:
  *
- *   1. collect   caches, lanes and depots give their blocks to the slabs and the heap
+ *   1. collect   caches, queues and depots give their blocks to the slabs and the heap
  *   2. release   free chunks and granules go to the back end
  *   3. purge     on the host, so do the free pages of slabs that are still in use
  *
@@ -47,7 +47,7 @@ struct mtp_reclaim {
 struct mtp_reclaimed {
     mtpool_status status; /* the first failure, with its cause noted */
     size_t bytes;
-    bool more_may_come; /* from caches or lanes, with no further call by the program */
+    bool more_may_come; /* from caches or queues, with no further call by the program */
     enum mtp_reclaim_stage unfinished; /* because of the bound on its work */
 };
 

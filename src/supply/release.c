@@ -1,6 +1,6 @@
 #include "supply/release.h"
 
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "supply/huge_pages.h"
 #include "supply/state.h"
 
@@ -79,7 +79,7 @@ static bool synchronize(struct batch *batch)
     if ((!batch->bytes && !batch->aliases) || !mtp_release_waits_for_device(pool) ||
         mtp_is_synchronized(batch->release.watch))
         return true;
-    mtpool_status status = mtp_lanes_wait_for_device(&pool->lanes, deadline_of(batch));
+    mtpool_status status = mtp_queues_wait_for_device(&pool->queues, deadline_of(batch));
     mtp_keep_first_failure(&batch->failure, status);
     return status == MTPOOL_OK;
 }
@@ -107,11 +107,12 @@ static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
 {
     struct batch batch = {.pool = pool, .release = release};
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
-    bool retries = release.choice > MTP_UNUSED_SPENT && !mtp_inbox_is_empty(&pool->store.refused);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&pool->store, &in_flight);
+    bool retries =
+        release.choice > MTP_UNUSED_DIRECT && !mtp_mpsc_stack_is_empty(&pool->store.refused);
     bool found = take(&batch, release.choice);
-    if (release.choice > MTP_UNUSED_SPENT)
+    if (release.choice > MTP_UNUSED_DIRECT)
         batch.aliases = mtp_aliases_take(pool);
     if (found || batch.aliases || retries) {
         /* Drivers may synchronize as they free, so the gate is kept until the end. */
@@ -125,9 +126,9 @@ mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
             mtp_keep_first_failure(&batch.failure, mtp_refuse_during_capture());
         }
         restore(&batch);
-        mtp_traffic_note_move(&pool->store.traffic);
+        mtp_changes_note_move(&pool->store.changes);
     }
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     if (release.found)
         *release.found = batch.bytes;
     return mtp_recall_failure(&batch.failure);

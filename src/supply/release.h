@@ -22,9 +22,9 @@ size_t mtp_unused_bytes(mtpool *pool);
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release);
 
 /* Direct chunks whose blocks have been freed, and empty ranges. */
-static inline void mtp_release_spent(mtpool *pool)
+static inline void mtp_release_freed_direct(mtpool *pool)
 {
-    mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_SPENT});
+    mtp_release(pool, (struct mtp_release){.choice = MTP_UNUSED_DIRECT});
 }
 
 #endif

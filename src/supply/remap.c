@@ -1,6 +1,6 @@
 #include "supply/remap.h"
 
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "pool/classes.h"
 #include "supply/pages.h"
 #include "supply/reclaim.h"
@@ -31,10 +31,10 @@ static mtpool_status replace_chunk(mtpool *pool, struct mtp_span **span, size_t 
     status = mtp_store_remap(&pool->store, &remap);
 
     const struct mtp_shape shape = {.size = remap.to->size, .alignment = pool->alignment};
-    struct mtp_lease lease;
-    mtp_heap_add(heap, spares, remap.to, &shape, NULL, &lease);
-    mtp_heap_end_lease(heap, &lease, true);
-    *span = lease.span;
+    struct mtp_commit commit;
+    mtp_heap_add(heap, spares, remap.to, &shape, NULL, &commit);
+    mtp_heap_end_commit(heap, &commit, true);
+    *span = commit.span;
     /* Only a block that is shorter than a page of the map needs metadata for this. */
     MTP_ASSERT((*span)->size > MTP_PAGE);
     mtp_block_publish(&pool->store.map, &pool->meta, *span, MTP_NO_CLASS);
@@ -44,10 +44,10 @@ static mtpool_status replace_chunk(mtpool *pool, struct mtp_span **span, size_t 
 
 static mtpool_status try_remap(mtpool *pool, struct mtp_span **span, size_t size)
 {
-    struct mtp_transit transit;
-    mtp_transit_begin(&pool->store, &transit);
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&pool->store, &in_flight);
     mtpool_status status = replace_chunk(pool, span, size);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return status;
 }
 
@@ -63,7 +63,7 @@ void *mtp_remap(mtpool *pool, const struct mtp_block *block, size_t size)
     mtpool_status status = try_remap(pool, &span, size);
     /* Unused memory counts against the pool's limit, and unused ranges against RLIMIT_AS. */
     if (mtp_is_shortage(status) && size <= atomic_load(&pool->store.limit)) {
-        mtp_trim(pool, 0, false, mtp_deadline_in(MTP_PATIENCE_WITH_THREADS));
+        mtp_trim(pool, 0, false, mtp_deadline_in(MTP_REQUEST_TIMEOUT));
         status = try_remap(pool, &span, size);
     }
     if (status != MTPOOL_OK)

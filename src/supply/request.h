@@ -3,7 +3,7 @@
  *
  *   serve.c        the thread's cache, then the best fit in its arena
  *   steps.c        everything else, from the cheapest step to the dearest
- *   search.c       what each step does, with tidy.c and neighbours.c
+ *   search.c       what each step does, with scavenge.c and neighbours.c
  *   shortage.c     explains a failure
  *   grow.c         asks the back end, for as much as chunk_size.c says
  *   reclaim.c      gives memory back, by way of collect.c and release.c
@@ -22,15 +22,15 @@
 /* The block is not rounded up to a size class, so it comes from the heap and is never cached. */
 #define MTP_EXACT_SIZE ((uint64_t)1 << 56)
 
-/* Any other flag keeps a request from doing the pool's chores, which may wait. */
-static inline bool mtp_flags_allow_chores(uint64_t flags)
+/* Any other flag keeps a request from doing the pool's maintenance, which may wait. */
+static inline bool mtp_flags_allow_maintenance(uint64_t flags)
 {
     return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE));
 }
 
 struct mtp_request {
     mtpool *pool;
-    struct mtp_lane *source; /* whose freed blocks will do */
+    struct mtp_queue *source; /* whose freed blocks will do */
     size_t asked;
     uint64_t flags;
     bool is_captured; /* it is for a chunk of a graph pool */
@@ -74,7 +74,7 @@ static inline bool mtp_is_shortage(mtpool_status status)
 }
 
 /* Turns the span that a small class has found into a slab, and the result into one of its blocks.
- * Until then its other blocks are hidden, so the caller is in transit. False for lack of metadata.
+ * Until then its other blocks are hidden, so the caller is in flight. False for lack of metadata.
  */
 static inline bool mtp_request_cut_slab(struct mtp_request *request)
 {
@@ -86,7 +86,7 @@ static inline bool mtp_request_cut_slab(struct mtp_request *request)
     if (mtp_cache_take_fresh(mtp_pool_cache(request->pool, request->source), request->source,
                              request->size_class, span, request->entry))
         return true;
-    mtp_heap_give(request->heap, span, span->claimant);
+    mtp_heap_give(request->heap, span, span->owner);
     return false;
 }
 

@@ -1,17 +1,18 @@
 #include "supply/salvage.h"
 
+#include "chunk/in_flight.h"
 #include "chunk/purged.h"
-#include "chunk/transit.h"
 #include "slab/lists.h"
 
 /* Nobody knows how far a commit or decommit had got. That does not matter for the host's pages,
  * which are there when they are touched, but it does for any other virtual memory. */
 bool mtp_needs_salvage(mtpool *pool)
 {
-    struct mtp_grace *transits = &pool->store.transits;
-    return (load_relaxed(&transits->inside[0]) || load_relaxed(&transits->inside[1])) &&
+    struct mtp_grace *threads_in_flight = &pool->store.threads_in_flight;
+    return (load_relaxed(&threads_in_flight->inside[0]) ||
+            load_relaxed(&threads_in_flight->inside[1])) &&
            !pool->has_device && (pool->is_host_memory || !pool->is_virtual) &&
-           !mtp_is_in_transit(&pool->store);
+           !mtp_is_in_flight(&pool->store);
 }
 
 struct walk {
@@ -60,11 +61,11 @@ void mtp_salvage(mtpool *pool)
     mtp_slabs_clear_lists(&pool->domain.slabs);
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         struct walk walk = {.pool = pool, .heap = heap};
-        mtp_heap_disown_leftovers(heap);
+        mtp_heap_forget_delayed_frees(heap);
         mtp_heap_visit(heap, examine, &walk);
         for (struct mtp_link *link; (link = mtp_list_pop(&walk.abandoned));)
             mtp_heap_restore(heap, container_of(link, struct mtp_span, link));
-        store_relaxed(&heap->bytes_in_transit, 0);
+        store_relaxed(&heap->bytes_in_flight, 0);
     }
     mtp_store_recount(&pool->store);
 }

@@ -2,13 +2,13 @@
 
 #include "base/tuning.h"
 #include "chunk/charge.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "supply/demand.h"
 #include "supply/grow.h"
 #include "supply/neighbours.h"
 #include "supply/reclaim.h"
 #include "supply/release.h"
-#include "supply/tidy.h"
+#include "supply/scavenge.h"
 
 /* ---- The ways to try a request ---- */
 
@@ -94,19 +94,19 @@ static bool look_everywhere(struct mtp_search *search)
 static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *search))
 {
     struct mtp_store *store = &search->request->pool->store;
-    struct mtp_transit transit;
-    search->traffic_when_tried = mtp_traffic_count(&store->traffic);
-    mtp_transit_begin(store, &transit);
+    struct mtp_in_flight in_flight;
+    search->changes_when_tried = mtp_changes_count(&store->changes);
+    mtp_in_flight_begin(store, &in_flight);
     bool found = way(search) && (mtp_request_cut_slab(search->request) ||
                                  note_growth(search, MTPOOL_OUT_OF_MEMORY));
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return found;
 }
 
 /* Each attempt of a pool that has run out asks the back end again, which is slow. */
 static bool attempt_if_memory_moved(struct mtp_search *search)
 {
-    return search->traffic_when_tried != mtp_traffic_count(&search->watch.pool->store.traffic) &&
+    return search->changes_when_tried != mtp_changes_count(&search->watch.pool->store.changes) &&
            attempt(search, look_everywhere);
 }
 
@@ -130,7 +130,7 @@ static bool poll_briefly(struct mtp_search *search)
     struct mtp_poll_result poll = {.awaits_fence = true};
     for (unsigned round = 0; poll.awaits_fence && round < MTP_ROUNDS_OF_SPINNING;
          mtp_os_back_off(&round)) {
-        poll = mtp_lanes_advance(&request->pool->lanes, MTP_COLLECT, MTP_AT_ONCE);
+        poll = mtp_queues_advance(&request->pool->queues, MTP_COLLECT, MTP_AT_ONCE);
         if (poll.finished && attempt(search, look))
             return true;
     }
@@ -141,20 +141,21 @@ bool mtp_step_collect(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     mtpool *pool = request->pool;
-    /* A request can use its own lane's blocks as they are, but no direct chunk that waits there. */
-    struct mtp_lane *own =
-        load_relaxed(&pool->store.direct_chunks) ? &pool->lanes.plain : request->source;
+    /* A request can use its own queue's blocks as they are, but no direct chunk that waits there.
+     */
+    struct mtp_queue *own =
+        load_relaxed(&pool->store.direct_chunks) ? &pool->queues.plain : request->source;
     /* This closes the open epochs even if an older one is about to serve the request. Otherwise a
      * loop would find nothing fenced at its next miss, and grow each time. */
-    if (pool->has_device && mtp_lanes_advance_for(own).finished && attempt(search, look))
+    if (pool->has_device && mtp_queues_advance_for(own).finished && attempt(search, look))
         return true;
-    if ((search->has_tidied = mtp_tidy(request)) && attempt(search, look))
+    if ((search->has_scavenged = mtp_scavenge(request)) && attempt(search, look))
         return true;
     if (!pool->has_device)
         return false;
     return poll_briefly(search) ||
-           (mtp_request_may_wait(request, MTP_WAIT_DEVICE) && mtp_lanes_backlog_is_due(own) &&
-            mtp_lanes_wait_for_device(&pool->lanes, MTP_AT_ONCE) == MTPOOL_OK &&
+           (mtp_request_may_wait(request, MTP_WAIT_DEVICE) && mtp_queues_backlog_is_due(own) &&
+            mtp_queues_wait_for_device(&pool->queues, MTP_AT_ONCE) == MTPOOL_OK &&
             attempt(search, look));
 }
 
@@ -164,10 +165,10 @@ bool mtp_step_grow(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     mtpool *pool = request->pool;
-    if (search->has_tidied)
+    if (search->has_scavenged)
         mtp_demand_before_growth(request);
     if (load_relaxed(&pool->store.direct_chunks) && mtp_request_may_release(request, pool))
-        mtp_release_spent(pool);
+        mtp_release_freed_direct(pool);
     return mtp_request_may_grow(request) && attempt(search, grow);
 }
 
@@ -193,7 +194,8 @@ static void empty_caches(struct mtp_search *search)
 
 bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *period)
 {
-    return mtp_grace_is_over(&store->transits, period) && !atomic_load(&store->is_changing_limit);
+    return mtp_grace_is_over(&store->threads_in_flight, period) &&
+           !atomic_load(&store->is_changing_limit);
 }
 
 /* Returns whether it had to wait. A thread that seems to be waiting for the device may be stalled,
@@ -203,9 +205,9 @@ static bool await_threads(struct mtp_search *search)
     struct mtp_watch *watch = &search->watch;
     struct mtp_store *store = &watch->pool->store;
     unsigned round = 0;
-    for (struct mtp_grace_period period = mtp_grace_begin(&store->transits);
+    for (struct mtp_grace_period period = mtp_grace_begin(&store->threads_in_flight);
          !mtp_threads_are_done(store, &period);) {
-        if (atomic_load(&watch->pool->lanes.synchronizers) &&
+        if (atomic_load(&watch->pool->queues.synchronizers) &&
             !mtp_request_may_wait(search->request, MTP_WAIT_DEVICE)) {
             watch->poll.awaits_device = true;
             break;
@@ -265,7 +267,7 @@ static bool awaits_fence_up_to(const struct mtp_watch *watch, uint64_t last_epoc
 static bool poll_fences(struct mtp_search *search, mtp_deadline end)
 {
     struct mtp_watch *watch = &search->watch;
-    uint64_t last_epoch = atomic_load(&watch->pool->lanes.closings);
+    uint64_t last_epoch = atomic_load(&watch->pool->queues.closings);
     uint64_t began = mtp_waiting_time();
     for (unsigned round = 0;
          awaits_fence_up_to(watch, last_epoch) && mtp_back_off_until(&round, end);) {
@@ -286,8 +288,8 @@ static bool poll_fences(struct mtp_search *search, mtp_deadline end)
  * another arena, or by passing from an ended graph's streams to the whole device. */
 static bool has_lost_a_fence(const struct mtp_request *request)
 {
-    return atomic_load(&request->source->claims.unfenced) ||
-           atomic_load(&request->pool->lanes.deferred.claims.unfenced);
+    return atomic_load(&request->source->owner.unfenced) ||
+           atomic_load(&request->pool->queues.deferred.owner.unfenced);
 }
 
 /* Polling serves whichever stream finishes first, so it comes before a synchronize. */
@@ -297,7 +299,7 @@ static bool await_fences(struct mtp_search *search)
     bool can_synchronize = pool->store.backend.synchronize &&
                            mtp_request_may_wait(search->request, MTP_WAIT_DEVICE) &&
                            !mtp_store_is_capturing(&pool->store);
-    mtp_deadline end = can_synchronize ? mtp_deadline_in(MTP_PATIENCE_WITH_FENCES) : MTP_NEVER;
+    mtp_deadline end = can_synchronize ? mtp_deadline_in(MTP_FENCE_POLL_TIMEOUT) : MTP_NEVER;
     if (search->pass > 0)
         end = min_size(end, search->deadline);
     for (int round = 0; round < 2; round++) {
@@ -347,7 +349,7 @@ bool mtp_step_other_pools(struct mtp_search *search)
         release(search);
     }
     /* A thread that takes from a slab or a magazine hides the rest, and says so in the traffic only
-     * afterwards. It is inside its cache or in transit, so this waits for it before a verdict. */
+     * afterwards. It is inside its cache or in flight, so this waits for it before a verdict. */
     empty_caches(search);
     await_threads(search);
     return attempt(search, look_everywhere);

@@ -7,7 +7,7 @@
 
 struct mtp_search {
     struct mtp_request *request;
-    bool has_tidied;
+    bool has_scavenged;
 
     /* The failure to report: the latest refusal, or the first failure of any other kind, which
      * explains more and ends the search. */
@@ -19,7 +19,7 @@ struct mtp_search {
     unsigned pass;
     mtp_deadline deadline; /* the watch has this pass's slice of it */
     struct mtp_watch watch;
-    uint64_t traffic_when_tried;
+    uint64_t changes_when_tried;
 };
 
 /* Each is true once it has a result in the request. The first three wait for no other thread beyond

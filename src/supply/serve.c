@@ -1,7 +1,7 @@
 #include "supply/serve.h"
 
 #include "chunk/charge.h"
-#include "chunk/transit.h"
+#include "chunk/in_flight.h"
 #include "pool/classes.h"
 #include "pool/hit.h"
 #include "stream/epoch.h"
@@ -13,18 +13,18 @@
 #include "supply/shortage.h"
 #include "supply/steps.h"
 
-static const mtpool_request no_wishes;
+static const mtpool_request no_options;
 
 /* ---- Drawing up a request ---- */
 
-static unsigned choose_class(const struct mtp_request *request, const mtpool_request *wishes)
+static unsigned choose_class(const struct mtp_request *request, const mtpool_request *options)
 {
     const mtpool *pool = request->pool;
     const struct mtp_shape *exact = &request->exact;
     if (exact->size > MTP_MAX_CACHED || request->is_direct || pool->store.is_private ||
         request->flags & MTP_EXACT_SIZE)
         return MTP_NO_CLASS;
-    if (wishes->alignment > pool->alignment) {
+    if (options->alignment > pool->alignment) {
         size_t size = align_up(exact->size, exact->alignment);
         if (size <= MTP_MAX_SMALL)
             return mtp_class_of(size);
@@ -33,36 +33,36 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
             exact->size > MTP_MAX_SMALL && mtp_class_size(mtp_class_of(exact->size)) == exact->size;
         return is_whole_class ? mtp_class_of(exact->size) : MTP_NO_CLASS;
     }
-    if (mtp_is_tiny(pool, request->asked) && !wishes->alignment && !wishes->padding)
+    if (mtp_is_tiny(pool, request->asked) && !options->alignment && !options->padding)
         return MTP_TINY_CLASS;
-    if (wishes->padding || !request->asked)
+    if (options->padding || !request->asked)
         return mtp_class_of(exact->size);
     return mtp_class_of_step(pool, mtp_step_of(request->asked));
 }
 
-static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, size_t size,
-                                         const mtpool_request *wishes)
+static inline struct mtp_request make_request(mtpool *pool, struct mtp_queue *user, size_t size,
+                                              const mtpool_request *options)
 {
-    struct mtp_lane *plain = &pool->lanes.plain;
-    struct mtp_lane *source = user->claims.reuses ? user : plain;
-    size_t padding = wishes->padding ? wishes->padding : mtp_option(pool, MTP_PADDING);
+    struct mtp_queue *plain = &pool->queues.plain;
+    struct mtp_queue *source = user->owner.reuses ? user : plain;
+    size_t padding = options->padding ? options->padding : mtp_option(pool, MTP_PADDING);
     struct mtp_request request = {
         .pool = pool,
         .source = source,
         .asked = size,
-        .flags = wishes->flags,
-        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || wishes->flags & MTP_OWN_CHUNK,
+        .flags = options->flags,
+        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || options->flags & MTP_OWN_CHUNK,
         .heap = mtp_pool_heap(pool),
         .exact = {.size = mtp_padded_size(pool, size, padding),
-                  .alignment = max_size(wishes->alignment, pool->alignment),
-                  .claimant = source == plain ? NULL : &source->claims},
+                  .alignment = max_size(options->alignment, pool->alignment),
+                  .owner = source == plain ? NULL : &source->owner},
     };
     if (!request.is_direct)
         request.heap = mtp_domain_heap_for(&pool->domain, request.exact.size);
     request.shape = request.exact;
-    request.size_class = choose_class(&request, wishes);
+    request.size_class = choose_class(&request, options);
     request.exact.size = request.shape.size =
-        mtp_exact_size(pool, size, padding, wishes->alignment);
+        mtp_exact_size(pool, size, padding, options->alignment);
     return request;
 }
 
@@ -70,38 +70,39 @@ static inline struct mtp_request draw_up(mtpool *pool, struct mtp_lane *user, si
 
 static bool find_slab(struct mtp_request *request)
 {
-    struct mtp_transit transit;
+    struct mtp_in_flight in_flight;
     /* A program that has turned trimming off touches one large block, frees it, and counts on those
      * pages for blocks of every size. */
     if (!load_relaxed(&request->pool->keeps_pages))
         request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
     request->shape.size = mtp_slab_size(request->size_class);
     request->shape.alignment = MTP_PAGE;
-    mtp_transit_begin(&request->pool->store, &transit);
-    request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
+    mtp_in_flight_begin(&request->pool->store, &in_flight);
+    request->span = mtp_heap_take(request->heap, &request->shape, MTP_LOCAL);
     bool found = request->span && mtp_request_cut_slab(request);
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return found || mtp_supply(request);
 }
 
 /* Best fit cannot see what other streams have freed, so it would cut up the largest holes. A pool
  * that can still grow recovers from that. */
-MTP_ALWAYS_INLINE void collect_if_near_limit(mtpool *pool, struct mtp_lane *source, size_t size)
+MTP_ALWAYS_INLINE void collect_if_near_limit(mtpool *pool, struct mtp_queue *source, size_t size)
 {
     struct mtp_store *store = &pool->store;
-    if (unlikely(size > load_relaxed(&pool->weighty_size)) && mtp_lanes_may_have_more_for(source) &&
+    if (unlikely(size > load_relaxed(&pool->large_request_size)) &&
+        mtp_queues_may_have_more_for(source) &&
         mtp_store_room(store) < load_relaxed(&store->limit) / MTP_NEAR_LIMIT_DIVISOR)
-        mtp_lanes_advance_for(source);
+        mtp_queues_advance_for(source);
 }
 
-static inline bool find_memory(struct mtp_request *request, const mtpool_request *wishes)
+static inline bool find_memory(struct mtp_request *request, const mtpool_request *options)
 {
-    if (unlikely(wishes->preferred) && mtp_take_preferred(request, wishes->preferred))
+    if (unlikely(options->preferred) && mtp_take_preferred(request, options->preferred))
         return true;
     if (request->size_class) {
         struct mtp_cache *cache = mtp_pool_cache(request->pool, request->source);
         if (mtp_class_is_small(request->size_class))
-            return mtp_cache_take_small(cache, request->source, request->size_class, MTP_AT_HOME,
+            return mtp_cache_take_small(cache, request->source, request->size_class, MTP_LOCAL,
                                         request->entry) ||
                    find_slab(request);
         if (mtp_cache_take_large(cache, request->size_class, request->exact.alignment,
@@ -114,38 +115,38 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
     }
     collect_if_near_limit(request->pool, request->source, request->shape.size);
     if (likely(!request->is_direct))
-        request->span = mtp_heap_take(request->heap, &request->shape, MTP_AT_HOME);
+        request->span = mtp_heap_take(request->heap, &request->shape, MTP_LOCAL);
     return likely(request->span) || mtp_supply(request);
 }
 
 /* ---- Handing out ---- */
 
-static MTP_NOINLINE void *give_up_span(struct mtp_lane *user, struct mtp_span *span, size_t size,
+static MTP_NOINLINE void *give_up_span(struct mtp_queue *user, struct mtp_span *span, size_t size,
                                        uint64_t flags)
 {
     mtpool *pool = mtp_pool_of(user);
-    struct mtp_request request = draw_up(pool, user, size, &(mtpool_request){.flags = flags});
-    mtp_heap_give(mtp_heap_of(span), span, span->claimant);
+    struct mtp_request request = make_request(pool, user, size, &(mtpool_request){.flags = flags});
+    mtp_heap_give(mtp_heap_of(span), span, span->owner);
     mtp_explain_shortage(&request, MTPOOL_OUT_OF_MEMORY, false);
     return NULL;
 }
 
 MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
-    MTP_IF_WATCHED(pool->store.red_zone, mtp_watch_alloc(pool, (uintptr_t)block, size));
+    MTP_IF_MEMCHECK(pool->store.red_zone, mtp_memcheck_alloc(pool, (uintptr_t)block, size));
     mtp_resume_caching(pool);
     if (!mtp_decay_is_on(pool))
         return block;
     /* Decay may wait for the device, and calls the back end. */
-    if (mtp_flags_allow_chores(flags))
-        mtp_decay_tend(pool);
+    if (mtp_flags_allow_maintenance(flags))
+        mtp_decay_run_if_due(pool);
     else
-        mtp_decay_stir(pool);
+        mtp_decay_note_activity(pool);
     return block;
 }
 
 /* Turns a span into a block. That can fail for lack of metadata. */
-MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_lane *user, struct mtp_span *span,
+MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_queue *user, struct mtp_span *span,
                                       unsigned size_class, size_t size, uint64_t flags)
 {
     if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class)))
@@ -183,7 +184,7 @@ static MTP_NOINLINE void *refuse_asleep(mtpool *pool, size_t size, uint64_t flag
     return NULL;
 }
 
-MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
+MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_queue *user,
                                        const union mtp_word *entry, size_t size, uint64_t flags)
 {
     if (entry[1].state)
@@ -191,46 +192,46 @@ MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_lane *user,
     return note_alloc(pool, entry[0].block, size, flags);
 }
 
-static MTP_NOINLINE void *serve_in_capture(struct mtp_lane *user, struct mtp_capture *capture,
-                                           size_t size, const mtpool_request *wishes)
+static MTP_NOINLINE void *serve_in_capture(struct mtp_queue *user, struct mtp_capture *capture,
+                                           size_t size, const mtpool_request *options)
 {
     mtpool *pool = mtp_pool_of(user);
-    struct mtp_request request = draw_up(pool, &pool->lanes.plain, size, wishes);
-    struct mtp_span *span = mtp_graph_alloc(capture, &request, wishes->preferred);
+    struct mtp_request request = make_request(pool, &pool->queues.plain, size, options);
+    struct mtp_span *span = mtp_graph_alloc(capture, &request, options->preferred);
     if (!span)
         return NULL;
     store_relaxed(&span->own_state, load_relaxed(&user->tag));
-    return note_alloc(pool, (void *)span->base, size, wishes->flags);
+    return note_alloc(pool, (void *)span->base, size, options->flags);
 }
 
-void *mtp_serve(mtpool *pool, struct mtp_lane *user, size_t size, const mtpool_request *wishes,
+void *mtp_serve(mtpool *pool, struct mtp_queue *user, size_t size, const mtpool_request *options,
                 struct mtp_range *fresh)
 {
     if (unlikely(is_asleep(pool)))
-        return refuse_asleep(pool, size, wishes->flags);
+        return refuse_asleep(pool, size, options->flags);
     if (unlikely(size > mtp_option(pool, MTP_MAX_ALLOC)))
-        return refuse_size(pool, size, wishes->flags);
+        return refuse_size(pool, size, options->flags);
     /* Pairs with the store in mtp_graph_begin_capture(). */
     struct mtp_capture *capture = load_acquire(&user->capture);
     if (unlikely(capture))
-        return serve_in_capture(user, capture, size, wishes);
-    struct mtp_request request = draw_up(pool, user, size, wishes);
-    if (unlikely(!find_memory(&request, wishes)))
+        return serve_in_capture(user, capture, size, options);
+    struct mtp_request request = make_request(pool, user, size, options);
+    if (unlikely(!find_memory(&request, options)))
         return NULL;
     if (fresh)
         *fresh = request.fresh;
     if (request.span)
-        return hand_out_span(pool, user, request.span, request.size_class, size, wishes->flags);
-    return hand_out_entry(pool, user, request.entry, size, wishes->flags);
+        return hand_out_span(pool, user, request.span, request.size_class, size, options->flags);
+    return hand_out_entry(pool, user, request.entry, size, options->flags);
 }
 
 /* A small block can be had from a slab, so this takes none of the steps for a pool that has run
  * out. */
 static bool take_span_at_little_cost(struct mtp_request *request)
 {
-    struct mtp_transit transit;
+    struct mtp_in_flight in_flight;
     request->bytes_added_before = mtp_bytes_ever_added(request->pool);
-    mtp_transit_begin(&request->pool->store, &transit);
+    mtp_in_flight_begin(&request->pool->store, &in_flight);
     request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);
     if (!request->span && mtp_request_may_grow(request)) {
         struct mtp_last_error earlier;
@@ -238,59 +239,60 @@ static bool take_span_at_little_cost(struct mtp_request *request)
         mtp_grow(request);
         mtp_restore_last_error(&earlier);
     }
-    mtp_transit_end(&transit);
+    mtp_in_flight_end(&in_flight);
     return request->span != NULL;
 }
 
-void *mtp_serve_without_class(mtpool *pool, struct mtp_lane *user, size_t size,
-                              const mtpool_request *wishes, struct mtp_range *fresh)
+void *mtp_serve_without_class(mtpool *pool, struct mtp_queue *user, size_t size,
+                              const mtpool_request *options, struct mtp_range *fresh)
 {
     /* The first two are refused, and a graph pool's blocks have no class anyway. */
     if (is_asleep(pool) || size > mtp_option(pool, MTP_MAX_ALLOC) || load_relaxed(&user->capture))
-        return mtp_serve(pool, user, size, wishes, fresh);
-    struct mtp_request request = draw_up(pool, user, size, wishes);
+        return mtp_serve(pool, user, size, options, fresh);
+    struct mtp_request request = make_request(pool, user, size, options);
     bool is_small = mtp_class_is_small(request.size_class);
     if (is_small) /* the caller may count on the room that its class gives */
         request.shape.size = align_up(mtp_class_size(request.size_class), pool->alignment);
     request.size_class = MTP_NO_CLASS;
-    if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_wishes))
-        return is_small ? mtp_serve(pool, user, size, wishes, fresh) : NULL;
+    if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_options))
+        return is_small ? mtp_serve(pool, user, size, options, fresh) : NULL;
     if (fresh)
         *fresh = request.fresh;
-    return hand_out_span(pool, user, request.span, MTP_NO_CLASS, size, wishes->flags);
+    return hand_out_span(pool, user, request.span, MTP_NO_CLASS, size, options->flags);
 }
 
-/* ---- Requests with no wishes. Most are drawn up only if the first place to look has nothing. ----
+/* ---- Requests with no options. Most are drawn up only if the first place to look has nothing.
+ * ----
  */
 
-static MTP_NOINLINE void *serve_from_new_slab(mtpool *pool, struct mtp_lane *user, size_t size)
+static MTP_NOINLINE void *serve_from_new_slab(mtpool *pool, struct mtp_queue *user, size_t size)
 {
-    struct mtp_request request = draw_up(pool, user, size, &no_wishes);
+    struct mtp_request request = make_request(pool, user, size, &no_options);
     if (!mtp_class_is_small(request.size_class)) /* an option has just changed */
-        return mtp_serve(pool, user, size, &no_wishes, NULL);
+        return mtp_serve(pool, user, size, &no_options, NULL);
     if (!find_slab(&request))
         return NULL;
     return request.span ? hand_out_span(pool, user, request.span, request.size_class, size, 0)
                         : hand_out_entry(pool, user, request.entry, size, 0);
 }
 
-MTP_ALWAYS_INLINE void *serve_small(mtpool *pool, struct mtp_lane *user, unsigned size_class,
+MTP_ALWAYS_INLINE void *serve_small(mtpool *pool, struct mtp_queue *user, unsigned size_class,
                                     size_t size)
 {
     union mtp_word entry[MTP_TRACKED_WORDS];
-    return likely(mtp_cache_take_small(mtp_pool_cache(pool, user), user, size_class, MTP_AT_HOME,
-                                       entry))
+    return likely(
+               mtp_cache_take_small(mtp_pool_cache(pool, user), user, size_class, MTP_LOCAL, entry))
                ? hand_out_entry(pool, user, entry, size, 0)
                : serve_from_new_slab(pool, user, size);
 }
 
-static MTP_NOINLINE void *serve_from_supply(mtpool *pool, struct mtp_lane *user,
+static MTP_NOINLINE void *serve_from_supply(mtpool *pool, struct mtp_queue *user,
                                             unsigned size_class, size_t size,
                                             struct mtp_range *fresh)
 {
-    struct mtp_request request = draw_up(pool, user, size, &no_wishes);
+    struct mtp_request request = make_request(pool, user, size, &no_options);
     if (request.size_class != size_class && (size_class || mtp_class_is_small(request.size_class)))
-        return mtp_serve(pool, user, size, &no_wishes, fresh); /* an option has just changed */
+        return mtp_serve(pool, user, size, &no_options, fresh); /* an option has just changed */
     request.size_class = size_class;
     if (size_class)
         request.shape.size = mtp_class_size(size_class);
@@ -301,9 +303,8 @@ static MTP_NOINLINE void *serve_from_supply(mtpool *pool, struct mtp_lane *user,
     return hand_out_span(pool, user, request.span, request.size_class, size, 0);
 }
 
-MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
-                                    struct mtp_claimant *claimant, unsigned size_class, size_t size,
-                                    struct mtp_range *fresh)
+MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_queue *user, struct mtp_owner *owner,
+                                    unsigned size_class, size_t size, struct mtp_range *fresh)
 {
     if (size_class) {
         union mtp_word entry[MTP_TRACKED_WORDS];
@@ -318,7 +319,7 @@ MTP_ALWAYS_INLINE void *serve_large(mtpool *pool, struct mtp_lane *user,
             : mtp_staggered_size(pool, mtp_padded_size(pool, size, mtp_option(pool, MTP_PADDING)));
     collect_if_near_limit(pool, user, bytes);
     struct mtp_span *span =
-        mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, claimant);
+        mtp_heap_take_simple(mtp_domain_heap_for(&pool->domain, bytes), bytes, owner);
     return likely(span) ? hand_out_span(pool, user, span, size_class, size, 0)
                         : serve_from_supply(pool, user, size_class, size, fresh);
 }
@@ -329,29 +330,29 @@ static inline unsigned tabulated_class(const mtpool *pool, size_t size)
                                     : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
 }
 
-/* A stream's lane that is not cacheable is capturing, or may not reuse its own. */
-MTP_ALWAYS_INLINE void *serve_without_wishes(mtpool *pool, struct mtp_lane *user,
-                                             struct mtp_claimant *claimant, size_t size,
-                                             struct mtp_range *fresh)
+/* A stream's queue that is not cacheable is capturing, or may not reuse its own. */
+MTP_ALWAYS_INLINE void *serve_without_options(mtpool *pool, struct mtp_queue *user,
+                                              struct mtp_owner *owner, size_t size,
+                                              struct mtp_range *fresh)
 {
-    if (unlikely((claimant && !load_relaxed(&user->cacheable)) || is_asleep(pool)))
-        return mtp_serve(pool, user, size, &no_wishes, fresh);
+    if (unlikely((owner && !load_relaxed(&user->cacheable)) || is_asleep(pool)))
+        return mtp_serve(pool, user, size, &no_options, fresh);
     bool is_simple = size <= load_relaxed(&pool->largest_simple);
     if (size > MTP_MAX_CACHED && is_simple)
-        return serve_large(pool, user, claimant, MTP_NO_CLASS, size, fresh);
+        return serve_large(pool, user, owner, MTP_NO_CLASS, size, fresh);
     unsigned size_class = pool->store.is_private ? MTP_NO_CLASS : tabulated_class(pool, size);
     if (mtp_class_is_small(size_class))
         return serve_small(pool, user, size_class, size);
-    return size_class && is_simple ? serve_large(pool, user, claimant, size_class, size, fresh)
-                                   : mtp_serve(pool, user, size, &no_wishes, fresh);
+    return size_class && is_simple ? serve_large(pool, user, owner, size_class, size, fresh)
+                                   : mtp_serve(pool, user, size, &no_options, fresh);
 }
 
 void *mtp_serve_plain(mtpool *pool, size_t size, struct mtp_range *fresh)
 {
-    return serve_without_wishes(pool, &pool->lanes.plain, NULL, size, fresh);
+    return serve_without_options(pool, &pool->queues.plain, NULL, size, fresh);
 }
 
-void *mtp_serve_on_stream(struct mtp_lane *user, size_t size)
+void *mtp_serve_on_stream(struct mtp_queue *user, size_t size)
 {
-    return serve_without_wishes(mtp_pool_of(user), user, &user->claims, size, NULL);
+    return serve_without_options(mtp_pool_of(user), user, &user->owner, size, NULL);
 }

@@ -1,11 +1,11 @@
 #include "supply/shortage.h"
 
 #include "base/size_text.h"
-#include "pool/census.h"
+#include "pool/stats.h"
 
 #include <stdio.h>
 
-struct device_figures {
+struct device_memory {
     bool known;
     size_t available;
     size_t total;
@@ -28,7 +28,7 @@ static bool would_serve(size_t unused, size_t size, const mtpool_stats *stats)
 }
 
 static const char *advice(const struct mtp_request *request, mtpool_status status, bool has_pending,
-                          const mtpool_stats *stats, const struct device_figures *device)
+                          const mtpool_stats *stats, const struct device_memory *device)
 {
     size_t size = request->exact.size;
     if (!mtp_is_shortage(status) && (!has_pending || status != MTPOOL_NOT_READY))
@@ -76,16 +76,16 @@ void mtp_explain_shortage(const struct mtp_request *request, mtpool_status statu
     if (*mtp_cause())
         snprintf(cause, sizeof cause, ": %s", mtp_cause());
 
-    struct device_figures device = {0};
+    struct device_memory device = {0};
     char device_text[2 * sizeof(struct mtp_size_text) + 32] = "";
-    device.known = status == MTPOOL_OUT_OF_MEMORY && mtp_flags_allow_chores(request->flags) &&
+    device.known = status == MTPOOL_OUT_OF_MEMORY && mtp_flags_allow_maintenance(request->flags) &&
                    mtp_ask_memory_left(pool, &device.available, &device.total);
     if (device.known)
         snprintf(device_text, sizeof device_text, "; the place has %s free of %s",
                  mtp_size_text(device.available).text, mtp_size_text(device.total).text);
 
-    mtpool_stats stats = mtp_take_census(pool);
-    mtp_census_reconcile(&stats);
+    mtpool_stats stats = mtp_gather_stats(pool);
+    mtp_stats_reconcile(&stats);
     mtp_fail(
         status,
         "pool \"%s\" on %s cannot allocate %s (%zu bytes)%s. %s. Limit %s; reserved %s: "

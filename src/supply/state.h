@@ -11,8 +11,8 @@
 #include "supply/huge_pages.h"
 #include "supply/pressure.h"
 #include "supply/reclaim.h"
+#include "supply/scavenge.h"
 #include "supply/steps.h"
-#include "supply/tidy.h"
 
 struct mtp_supply {
     mtpool pool;
@@ -20,7 +20,7 @@ struct mtp_supply {
     struct mtp_growth growth MTP_OWN_LINE;
     struct mtp_aliases aliases;
     struct mtp_huge_pages huge_pages;
-    struct mtp_tidying tidying;
+    struct mtp_scavenging scavenging;
     struct mtp_sweep sweep;
     struct mtp_demand demand;
     struct mtp_purging purging;

@@ -9,8 +9,8 @@
 #include "supply/steps.h"
 
 #include "base/tuning.h"
-#include "chunk/transit.h"
-#include "pool/census.h"
+#include "chunk/in_flight.h"
+#include "pool/stats.h"
 #include "supply/release.h"
 #include "supply/search.h"
 #include "supply/shortage.h"
@@ -96,9 +96,9 @@ static bool live_bytes_leave_room(const struct mtp_search *search)
            mtp_live_bytes_fit(request->pool, most - request->exact.size);
 }
 
-static uint64_t traffic_of_others(const struct mtp_search *search)
+static uint64_t changes_of_others(const struct mtp_search *search)
 {
-    return mtp_traffic_count(&search->request->pool->store.traffic) - mtp_own_traffic.moves;
+    return mtp_changes_count(&search->request->pool->store.changes) - mtp_own_changes.moves;
 }
 
 /* Whether threads that had memory in hand before the request may be waiting for the device. */
@@ -107,21 +107,22 @@ static bool awaits_device_through_others(const struct mtp_search *search,
 {
     mtpool *pool = search->request->pool;
     return !mtp_threads_are_done(&pool->store, earlier) &&
-           atomic_load(&pool->lanes.synchronizers) &&
+           atomic_load(&pool->queues.synchronizers) &&
            mtp_request_may_wait(search->request, MTP_WAIT_DEVICE);
 }
 
 static bool run_passes(struct mtp_search *search)
 {
-    struct mtp_grace_period earlier = mtp_grace_begin(&search->request->pool->store.transits);
+    struct mtp_grace_period earlier =
+        mtp_grace_begin(&search->request->pool->store.threads_in_flight);
     struct mtp_watch *watch = &search->watch;
-    mtp_deadline deadline = mtp_deadline_in(MTP_PATIENCE_WITH_THREADS);
-    unsigned most_passes = mtp_is_in_transit(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
-    for (uint64_t patience = MTP_PATIENCE_IN_A_PASS;; search->pass++) {
-        uint64_t traffic = traffic_of_others(search);
+    mtp_deadline deadline = mtp_deadline_in(MTP_REQUEST_TIMEOUT);
+    unsigned most_passes = mtp_is_in_flight(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
+    for (uint64_t timeout = MTP_FIRST_PASS_TIMEOUT;; search->pass++) {
+        uint64_t changes = changes_of_others(search);
         uint64_t began = mtp_waiting_time();
         unsigned timeouts = mtp_own_timeouts();
-        mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(patience), deadline);
+        mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(timeout), deadline);
         search->deadline = deadline;
         if (run_steps(search, RUN_OUT, countof(steps)))
             return true;
@@ -131,8 +132,8 @@ static bool run_passes(struct mtp_search *search)
         else if (search->pass == 0)
             deadline += watch->deadline - end_of_slice;
         bool was_held_up = timeouts != mtp_own_timeouts();
-        patience = min_size(patience << was_held_up, MTP_PATIENCE_WITH_THREADS / 2);
-        bool was_outrun = traffic != traffic_of_others(search) && search->pass + 1 < most_passes;
+        timeout = min_size(timeout << was_held_up, MTP_REQUEST_TIMEOUT / 2);
+        bool was_outrun = changes != changes_of_others(search) && search->pass + 1 < most_passes;
         if (search->has_trouble || !(was_held_up || was_outrun) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
             return false;
@@ -142,12 +143,12 @@ static bool run_passes(struct mtp_search *search)
 static bool recover(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
-    struct mtp_own_traffic outer = mtp_own_traffic; /* a back end may be using this pool */
-    mtp_own_traffic = (struct mtp_own_traffic){.in = &pool->store.traffic};
-    search->watch = mtp_watch_traffic(pool, MTP_AT_ONCE);
+    struct mtp_own_changes outer = mtp_own_changes; /* a back end may be using this pool */
+    mtp_own_changes = (struct mtp_own_changes){.in = &pool->store.changes};
+    search->watch = mtp_watch_changes(pool, MTP_AT_ONCE);
     bool found = run_passes(search);
-    mtp_unwatch_traffic(&search->watch);
-    mtp_own_traffic = outer;
+    mtp_unwatch_changes(&search->watch);
+    mtp_own_changes = outer;
     return found;
 }
 

@@ -71,7 +71,7 @@ static void examine_place(struct results *results, const struct mtp_place_kind *
     struct mtp_place place = {0};
     mtp_forget_cause();
     mtpool_status status =
-        kind->open(device, &(struct mtp_place_wishes){.virtual_memory = true}, &place);
+        kind->open(device, &(struct mtp_place_options){.virtual_memory = true}, &place);
     if (status == MTPOOL_OK) {
         finding.backend = place.backend;
         finding.knows_memory = place.backend.memory_info &&

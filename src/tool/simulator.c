@@ -98,7 +98,7 @@ static void spend(struct simulator *device, enum driver_call call, size_t size)
 static size_t piece_size(const struct simulator *device)
 {
     size_t memory = device->memory ? device->memory : USUAL_MEMORY;
-    return max_size(align_up(memory / MTP_PIECES_A_DEVICE, PAGE_SIZE), PAGE_SIZE);
+    return max_size(align_up(memory / MTP_PIECES_PER_DEVICE, PAGE_SIZE), PAGE_SIZE);
 }
 
 static mtpool_status take_memory(struct simulator *device, size_t size)

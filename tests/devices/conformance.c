@@ -13,7 +13,7 @@ static mtpool_status try_open(const char *ending, struct mtp_place *place)
     struct mtp_place_id id;
     *place = (struct mtp_place){0};
     mtpool_status status = mtp_place_resolve(place_name(ending), &id);
-    return status == MTPOOL_OK ? id.kind->open(id.device, &(struct mtp_place_wishes){0}, place)
+    return status == MTPOOL_OK ? id.kind->open(id.device, &(struct mtp_place_options){0}, place)
                                : status;
 }
 

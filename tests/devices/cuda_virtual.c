@@ -12,7 +12,7 @@ static void reserve_pages(size_t count)
 {
     struct mtp_place_id id;
     CHECK_OK(mtp_place_resolve("cuda:1", &id));
-    CHECK_OK(id.kind->open(id.device, &(struct mtp_place_wishes){.virtual_memory = true}, &place));
+    CHECK_OK(id.kind->open(id.device, &(struct mtp_place_options){.virtual_memory = true}, &place));
     CHECK_EQ(place.backend.granularity, SIM_PAGE);
     CHECK_OK(place.backend.reserve(place.context, PAGES(count), (void **)&range));
 }

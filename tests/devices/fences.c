@@ -6,7 +6,7 @@
 
 enum {
     FREES = 8000,
-    FREES_A_FENCE = 16
+    FREES_PER_FENCE = 16
 };
 
 enum handover {
@@ -63,7 +63,7 @@ static void count_fences(const char *place, const char *options, size_t threads)
         printf("# %s, %zu to %zu bytes: %zu fences for %zu frees; %zu KiB held\n",
                names[flow.handover], flow.least, flow.most, fences, threads * FREES,
                stats.peak_reserved / KIB);
-        CHECK_LE(fences, threads * FREES / FREES_A_FENCE);
+        CHECK_LE(fences, threads * FREES / FREES_PER_FENCE);
         CHECK_EQ(stats.synchronizations, 0);
         /* A thread that is preempted while it polls holds that stream's blocks back. */
         if (threads == 1)

@@ -10,13 +10,13 @@
 enum {
     WORKERS = 4,
     STEPS = 6000,
-    STEPS_A_FAULT = 50,
+    STEPS_PER_FAULT = 50,
     SLOTS = 32,
-    SHARED_LANES = 4, /* the last is on another device */
+    SHARED_QUEUES = 4, /* the last is on another device */
     GRAPH_BLOCKS = 3
 };
 
-struct lane {
+struct queue {
     void *native;
     mtpool_stream *stream;
 };
@@ -24,16 +24,16 @@ struct lane {
 struct block {
     void *address;
     size_t size;
-    const struct lane *birth; /* NULL for a block from mtpool_alloc() */
-    const struct lane *last;  /* its work follows all earlier work on the block */
+    const struct queue *birth; /* NULL for a block from mtpool_alloc() */
+    const struct queue *last;  /* its work follows all earlier work on the block */
     bool recorded;
-    bool is_private; /* its worker's own lane has used it */
+    bool is_private; /* its worker's own queue has used it */
     bool orphaned;   /* and has since been destroyed */
 };
 
 struct worker {
     uint64_t random;
-    struct lane own;
+    struct queue own;
     struct block blocks[SLOTS];
     mtpool_graph_pool *graph_pool;
     struct sim_graph *graph;
@@ -44,7 +44,7 @@ static struct {
     mtpool *pool;
     struct traffic traffic;
     bool limited;
-    struct lane lanes[SHARED_LANES];
+    struct queue queues[SHARED_QUEUES];
     struct live_set live;
     pthread_mutex_t mailbox_lock;
     struct block mailbox[SLOTS];
@@ -63,23 +63,23 @@ static bool is_injected(mtpool_status status)
     for (mtpool_status answer; (answer = (call)) != MTPOOL_OK;)                                    \
     (is_injected(answer) ? (void)0 : CHECK_OK(answer))
 
-static void open_lane(struct lane *lane, int device)
+static void open_queue(struct queue *queue, int device)
 {
-    lane->native = sim_stream_create(device);
-    INSIST((lane->stream = mtpool_stream_attach(run.pool, lane->native)) ? MTPOOL_OK
-                                                                         : mtpool_last_status());
+    queue->native = sim_stream_create(device);
+    INSIST((queue->stream = mtpool_stream_attach(run.pool, queue->native)) ? MTPOOL_OK
+                                                                           : mtpool_last_status());
 }
 
-static void close_lane(const struct lane *lane)
+static void close_queue(const struct queue *queue)
 {
-    INSIST(mtpool_stream_detach(lane->stream));
-    sim_stream_destroy(lane->native);
+    INSIST(mtpool_stream_detach(queue->stream));
+    sim_stream_destroy(queue->native);
 }
 
-static const struct lane *any_lane(struct worker *worker)
+static const struct queue *any_queue(struct worker *worker)
 {
-    size_t choice = random_below(&worker->random, SHARED_LANES + 2);
-    return choice < SHARED_LANES ? &run.lanes[choice] : &worker->own;
+    size_t choice = random_below(&worker->random, SHARED_QUEUES + 2);
+    return choice < SHARED_QUEUES ? &run.queues[choice] : &worker->own;
 }
 
 static size_t any_size(struct worker *worker)
@@ -104,50 +104,50 @@ static bool was_served(const void *address)
     return address != NULL;
 }
 
-static void launch(struct worker *worker, struct block *block, const struct lane *lane)
+static void launch(struct worker *worker, struct block *block, const struct queue *queue)
 {
     if (block->last)
-        sim_stream_wait(lane->native, block->last->native);
-    sim_launch(lane->native, block->address, block->size);
-    block->last = lane;
-    block->is_private |= lane == &worker->own;
+        sim_stream_wait(queue->native, block->last->native);
+    sim_launch(queue->native, block->address, block->size);
+    block->last = queue;
+    block->is_private |= queue == &worker->own;
 }
 
 static void allocate(struct worker *worker, struct block *block)
 {
-    const struct lane *lane = random_below(&worker->random, 4) ? any_lane(worker) : NULL;
+    const struct queue *queue = random_below(&worker->random, 4) ? any_queue(worker) : NULL;
     size_t size = any_size(worker);
-    void *address = lane ? mtpool_alloc_async(lane->stream, size) : mtpool_alloc(run.pool, size);
+    void *address = queue ? mtpool_alloc_async(queue->stream, size) : mtpool_alloc(run.pool, size);
     if (!was_served(address))
         return;
-    *block = (struct block){.address = address, .size = size, .birth = lane};
+    *block = (struct block){.address = address, .size = size, .birth = queue};
     live_set_add(&run.live, address, size);
-    if (!lane || run.traffic.pinned)
+    if (!queue || run.traffic.pinned)
         CHECK(!sim_is_busy(address, size));
-    if (lane)
-        launch(worker, block, lane);
+    if (queue)
+        launch(worker, block, queue);
 }
 
 static void use_elsewhere(struct worker *worker, struct block *block)
 {
     if (block->orphaned)
         return;
-    const struct lane *lane = any_lane(worker);
+    const struct queue *queue = any_queue(worker);
     char *inside = (char *)block->address + random_below(&worker->random, block->size);
-    CHECK_OK(mtpool_record_use(lane->stream, inside));
-    launch(worker, block, lane);
+    CHECK_OK(mtpool_record_use(queue->stream, inside));
+    launch(worker, block, queue);
     block->recorded = true;
 }
 
-/* The caller orders the lane after the allocation. Recorded uses are for the pool to wait for. */
-static void free_on_lane(struct worker *worker, struct block *block)
+/* The caller orders the queue after the allocation. Recorded uses are for the pool to wait for. */
+static void free_on_queue(struct worker *worker, struct block *block)
 {
-    const struct lane *lane = any_lane(worker);
+    const struct queue *queue = any_queue(worker);
     if (!block->recorded)
-        launch(worker, block, lane);
+        launch(worker, block, queue);
     else if (block->birth)
-        sim_stream_wait(lane->native, block->birth->native);
-    CHECK_OK(mtpool_free_async(lane->stream, block->address));
+        sim_stream_wait(queue->native, block->birth->native);
+    CHECK_OK(mtpool_free_async(queue->stream, block->address));
 }
 
 static void release(struct worker *worker, struct block *block)
@@ -155,10 +155,10 @@ static void release(struct worker *worker, struct block *block)
     live_set_remove(&run.live, block->address);
     size_t way = random_below(&worker->random, 8);
     if (way < 3 && !block->orphaned) {
-        free_on_lane(worker, block);
+        free_on_queue(worker, block);
     } else if (way == 3) {
         if (!block->orphaned)
-            launch(worker, block, any_lane(worker));
+            launch(worker, block, any_queue(worker));
         CHECK_OK(mtpool_free_deferred(run.pool, block->address));
     } else if (way == 4 && !sim_is_busy(block->address, block->size)) {
         CHECK_OK(mtpool_free_idle(run.pool, block->address));
@@ -222,11 +222,11 @@ static void capture_graph(struct worker *worker)
 }
 
 /* The new stream is likely to get the old one's handle, while the old one's work runs on. */
-static void replace_own_lane(struct worker *worker)
+static void replace_own_queue(struct worker *worker)
 {
     drop_graph(worker);
-    close_lane(&worker->own);
-    open_lane(&worker->own, 0);
+    close_queue(&worker->own);
+    open_queue(&worker->own, 0);
     for (size_t i = 0; i < SLOTS; i++)
         worker->blocks[i].orphaned = worker->blocks[i].is_private;
 }
@@ -245,7 +245,7 @@ static void step(struct worker *worker)
     if (choice < 2)
         trim();
     else if (choice < 10)
-        replace_own_lane(worker);
+        replace_own_queue(worker);
     else if (choice < 20 && run.traffic.captures)
         capture_graph(worker);
     else if (choice < 100 && worker->graph)
@@ -287,22 +287,22 @@ static void stop_failing(void)
 static void use_inherited_pool(void)
 {
     size_t calls = sim_calls(SIM_ANY_CALL);
-    CHECK_NULL(mtpool_alloc_async(run.lanes[0].stream, KIB), MTPOOL_UNAVAILABLE, "fork");
+    CHECK_NULL(mtpool_alloc_async(run.queues[0].stream, KIB), MTPOOL_UNAVAILABLE, "fork");
     CHECK_FAILS(mtpool_trim(run.pool, 0), MTPOOL_UNAVAILABLE, "fork");
     CHECK_OK(mtpool_destroy(run.pool));
     MUST(mtpool_alloc(MUST(mtpool_get("host")), MIB));
     CHECK_EQ(sim_calls(SIM_ANY_CALL), calls);
 }
 
-static void stall_lanes_in_turn(void)
+static void stall_queues_in_turn(void)
 {
     for (size_t turn = 0; run.finished_workers < WORKERS; turn++) {
-        sim_stream_hold(run.lanes[turn % SHARED_LANES].native);
+        sim_stream_hold(run.queues[turn % SHARED_QUEUES].native);
         if (run.traffic.forks)
             CHECK_EQ(exit_status_of(use_inherited_pool), 0);
         else
             sleep_ms(1);
-        sim_stream_release(run.lanes[turn % SHARED_LANES].native);
+        sim_stream_release(run.queues[turn % SHARED_QUEUES].native);
     }
 }
 
@@ -310,22 +310,22 @@ static void work(void *context, size_t index)
 {
     (void)context;
     if (index == WORKERS) {
-        stall_lanes_in_turn();
+        stall_queues_in_turn();
         return;
     }
     struct worker worker = {.random = random_seed(index)};
     sim_set_device((int)index % 2);
-    open_lane(&worker.own, 0);
+    open_queue(&worker.own, 0);
     for (size_t i = 0; i < STEPS; i++) {
-        if (run.traffic.faults && i % STEPS_A_FAULT == 0)
-            fail_some_calls(i / STEPS_A_FAULT + index);
+        if (run.traffic.faults && i % STEPS_PER_FAULT == 0)
+            fail_some_calls(i / STEPS_PER_FAULT + index);
         step(&worker);
     }
     release_all(&worker, worker.blocks);
     drop_graph(&worker);
     if (++run.finished_workers == WORKERS)
         release_all(&worker, run.mailbox);
-    close_lane(&worker.own);
+    close_queue(&worker.own);
     CHECK_EQ(sim_current_device(), index % 2);
     CHECK(!sim_thread_is_disturbed());
 }
@@ -337,8 +337,8 @@ void run_traffic(struct traffic traffic)
     sim_machine()->event_latency = 2;
     run.limited = traffic.options && strstr(traffic.options, "limit");
     run.pool = MUST(mtpool_create(place_name(traffic.pinned ? "-pinned" : ":0"), traffic.options));
-    for (int i = 0; i < SHARED_LANES; i++)
-        open_lane(&run.lanes[i], i == SHARED_LANES - 1);
+    for (int i = 0; i < SHARED_QUEUES; i++)
+        open_queue(&run.queues[i], i == SHARED_QUEUES - 1);
     run_threads(WORKERS + 1, work, NULL);
     stop_failing();
     printf("# %zu served, %zu refused\n", run.served, run.refused);

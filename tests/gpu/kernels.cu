@@ -112,8 +112,8 @@ static void check_verified(size_t expected)
 }
 
 constexpr size_t THREADS = 8;
-constexpr size_t LANE_LIVES = 10;
-constexpr size_t BLOCKS_A_LIFE = 100;
+constexpr size_t QUEUE_LIVES = 10;
+constexpr size_t BLOCKS_PER_LIFE = 100;
 
 static void hand_over_and_free(mtpool *pool, const Lane &writer, const Lane &reader,
                                uint64_t *random)
@@ -146,11 +146,11 @@ static void exchange_blocks(void *context, size_t index)
 {
     auto *pool = static_cast<mtpool *>(context);
     uint64_t random = random_seed(index);
-    for (size_t life = 0; life < LANE_LIVES; life++) {
-        Lane lanes[] = {Lane(pool), Lane(pool)};
-        for (size_t i = 0; i < BLOCKS_A_LIFE; i++)
-            hand_over_and_free(pool, lanes[random_below(&random, 2)],
-                               lanes[random_below(&random, 2)], &random);
+    for (size_t life = 0; life < QUEUE_LIVES; life++) {
+        Lane queues[] = {Lane(pool), Lane(pool)};
+        for (size_t i = 0; i < BLOCKS_PER_LIFE; i++)
+            hand_over_and_free(pool, queues[random_below(&random, 2)],
+                               queues[random_below(&random, 2)], &random);
         if (index == 0)
             CHECK_OK(mtpool_trim(pool, 0));
     }
@@ -160,7 +160,7 @@ static void run_exchange(const char *place, const char *options)
 {
     mtpool *pool = open_pool(place, options);
     run_threads(THREADS, exchange_blocks, pool);
-    check_verified(THREADS * LANE_LIVES * BLOCKS_A_LIFE);
+    check_verified(THREADS * QUEUE_LIVES * BLOCKS_PER_LIFE);
     CHECK_OK(mtpool_trim(pool, 0));
     CHECK_EQ(STATS_AT_REST(pool).reserved, 0);
     CHECK_OK(mtpool_destroy(pool));

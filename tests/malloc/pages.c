@@ -191,7 +191,7 @@ static bool is_part_of_a_huge_page(const void *address)
 enum {
     NODES = 400000,
     NODE_SIZE = 160,
-    NODES_A_SURVIVOR = 500
+    NODES_PER_SURVIVOR = 500
 };
 
 static char *nodes[NODES];
@@ -205,7 +205,7 @@ static void make_nodes(void)
 static void leave_survivors_and_trim(void)
 {
     for (size_t i = 0; i < NODES; i++)
-        if (i % NODES_A_SURVIVOR)
+        if (i % NODES_PER_SURVIVOR)
             free(nodes[i]);
     CHECK_EQ(malloc_trim(0), 1);
 }
@@ -217,10 +217,10 @@ static void a_huge_page_that_partly_goes_back_is_split(void)
     CHECK(is_part_of_a_huge_page(nodes[NODES / 2]));
     leave_survivors_and_trim();
     size_t still_huge = 0;
-    for (size_t i = 0; i < NODES; i += NODES_A_SURVIVOR)
+    for (size_t i = 0; i < NODES; i += NODES_PER_SURVIVOR)
         still_huge += is_part_of_a_huge_page(nodes[i]);
     /* The kernel declines to split a page that it is busy with. */
-    CHECK_LE(still_huge, NODES / NODES_A_SURVIVOR / 8);
+    CHECK_LE(still_huge, NODES / NODES_PER_SURVIVOR / 8);
     CHECK(is_advised_against_huge_pages(nodes[NODES / 2]));
 }
 
@@ -229,9 +229,9 @@ static void malloc_trim_gives_back_the_pages_between_survivors(void)
     size_t before = resident_bytes() + sizeof nodes;
     make_nodes();
     leave_survivors_and_trim();
-    CHECK_LE(resident_bytes(), before + NODES / NODES_A_SURVIVOR * (PAGE + PAGE / 4) + 3 * MIB);
+    CHECK_LE(resident_bytes(), before + NODES / NODES_PER_SURVIVOR * (PAGE + PAGE / 4) + 3 * MIB);
     CHECK_EQ(malloc_trim(0), 0);
-    for (size_t i = 0; i < NODES; i += NODES_A_SURVIVOR)
+    for (size_t i = 0; i < NODES; i += NODES_PER_SURVIVOR)
         CHECK(holds_only(nodes[i], NODE_SIZE, 9));
 }
 

@@ -141,23 +141,23 @@ static void a_resized_block_shows_its_new_size(void)
 static void samples_on_streams_keep_their_order(void)
 {
     struct rig rig = rig_open("profile=on,sample=1,limit=16M");
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
+    struct queue queues[] = {queue_open(&rig), queue_open(&rig)};
     for (SMALL_AND_LARGE(size)) {
-        void *blocks[] = {lane_alloc(&lanes[0], size), lane_alloc(&lanes[0], size),
-                          lane_alloc(&lanes[0], size)};
+        void *blocks[] = {queue_alloc(&queues[0], size), queue_alloc(&queues[0], size),
+                          queue_alloc(&queues[0], size)};
         CHECK_EQ(estimate(rig.pool, size), 3 * size);
-        CHECK_OK(mtpool_record_use(lanes[1].stream, blocks[0]));
+        CHECK_OK(mtpool_record_use(queues[1].stream, blocks[0]));
         CHECK_OK(mtpool_free(rig.pool, blocks[0]));
-        CHECK_OK(mtpool_free_async(lanes[0].stream, blocks[1]));
+        CHECK_OK(mtpool_free_async(queues[0].stream, blocks[1]));
         CHECK_OK(mtpool_free_deferred(rig.pool, blocks[2]));
         CHECK_FAILS(mtpool_free(rig.pool, blocks[1]), MTPOOL_BAD_POINTER, "freed");
         CHECK_EQ(estimate(rig.pool, 0), 0);
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[1], size)));
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queues[1], size)));
     }
     CHECK_OK(mtpool_trim(rig.pool, 0));
-    lane_check_all_available(&lanes[1], LARGE, 0);
-    lane_close(&lanes[0]);
-    lane_close(&lanes[1]);
+    queue_check_all_available(&queues[1], LARGE, 0);
+    queue_close(&queues[0]);
+    queue_close(&queues[1]);
     rig_close(&rig);
 }
 

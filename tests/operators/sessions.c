@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 enum {
-    REQUESTS_A_MILLISECOND = 1000,
+    REQUESTS_PER_MILLISECOND = 1000,
     LEAK_SIZE = 4000,
-    REQUESTS_A_LEAK = 100,
+    REQUESTS_PER_LEAK = 100,
     MOST_LEAKS = 20000
 };
 
@@ -46,7 +46,7 @@ FUNCTION void audit_request(void)
 FUNCTION void serve_request(size_t number)
 {
     struct session *volatile session = open_session();
-    if (number % REQUESTS_A_LEAK == 0 && number / REQUESTS_A_LEAK < MOST_LEAKS)
+    if (number % REQUESTS_PER_LEAK == 0 && number / REQUESTS_PER_LEAK < MOST_LEAKS)
         audit_request();
     close_session(session);
     count_requests(session); /* NOLINT(clang-analyzer-unix.Malloc) */
@@ -57,7 +57,7 @@ int main(void)
     alarm(120); /* in case its test dies */
     for (size_t number = 0;; number++) {
         serve_request(number);
-        if (number % REQUESTS_A_MILLISECOND == 0)
+        if (number % REQUESTS_PER_MILLISECOND == 0)
             usleep(1000);
     }
 }

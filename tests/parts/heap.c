@@ -1,4 +1,4 @@
-/* What the public calls cannot steer: spans that pass between two arenas while claimants' epochs
+/* What the public calls cannot steer: spans that pass between two arenas while owners' epochs
  * end. The chunk's addresses are made up. */
 #include "heap/arenas.h"
 #include "support/random.h"
@@ -20,23 +20,23 @@ static struct mtp_meta meta;
 static struct mtp_store store = {.meta = &meta};
 static struct mtp_heap heap;
 static struct mtp_chunk chunk = {.usable = {BASE, BASE + CHUNK_SIZE}};
-static struct mtp_claimant claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
+static struct mtp_owner claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
 static struct mtp_arena *arenas[2];
 
 /* The model: what has become of each unit. */
 static struct unit {
     bool taken;
-    struct mtp_claimant *claimant;
+    struct mtp_owner *owner;
     uint32_t epoch;
 } units[UNITS];
 
 static void add_chunk(struct mtp_chunk *added)
 {
     struct mtp_link *spares = NULL;
-    struct mtp_lease lease;
+    struct mtp_commit commit;
     CHECK(mtp_map_cover(&store.map, &meta, added->usable.start, added->usable.end, NULL));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
-    mtp_heap_add(&heap, spares, added, NULL, NULL, &lease);
+    mtp_heap_add(&heap, spares, added, NULL, NULL, &commit);
 }
 
 static void open_heap(void)
@@ -48,30 +48,30 @@ static void open_heap(void)
     arenas[1] = mtp_arena_open(&heap, 1);
 }
 
-static void finish_open_epoch(struct mtp_claimant *claimant)
+static void finish_open_epoch(struct mtp_owner *owner)
 {
-    mtp_heap_finish_epoch(&heap, claimant, mtp_claimant_close_epoch(claimant));
+    mtp_heap_finish_epoch(&heap, owner, mtp_owner_close_epoch(owner));
 }
 
 /* The device lags, so that spans of several epochs lie side by side. */
-static void advance(struct mtp_claimant *claimant)
+static void advance(struct mtp_owner *owner)
 {
-    uint32_t closed = mtp_claimant_close_epoch(claimant);
+    uint32_t closed = mtp_owner_close_epoch(owner);
     if (closed >= EPOCHS_IN_FLIGHT)
-        mtp_heap_finish_epoch(&heap, claimant, closed - EPOCHS_IN_FLIGHT);
+        mtp_heap_finish_epoch(&heap, owner, closed - EPOCHS_IN_FLIGHT);
 }
 
-static bool serves(const struct unit *unit, const struct mtp_claimant *claimant)
+static bool serves(const struct unit *unit, const struct mtp_owner *owner)
 {
-    return !unit->taken && (!unit->claimant || unit->claimant == claimant ||
-                            unit->epoch < unit->claimant->first_undone_epoch);
+    return !unit->taken &&
+           (!unit->owner || unit->owner == owner || unit->epoch < unit->owner->first_undone_epoch);
 }
 
-static size_t longest_run(const struct mtp_claimant *claimant)
+static size_t longest_run(const struct mtp_owner *owner)
 {
     size_t longest = 0;
     for (size_t i = 0, run = 0; i < UNITS; i++) {
-        run = serves(&units[i], claimant) ? run + 1 : 0;
+        run = serves(&units[i], owner) ? run + 1 : 0;
         longest = max_size(longest, run);
     }
     return longest;
@@ -83,27 +83,27 @@ static struct unit *first_unit(const struct mtp_span *span)
     return &units[(span->base - BASE) / UNIT];
 }
 
-static struct mtp_span *take(size_t count, struct mtp_claimant *claimant, enum mtp_effort effort)
+static struct mtp_span *take(size_t count, struct mtp_owner *owner, enum mtp_effort effort)
 {
-    const struct mtp_shape shape = {.size = count * UNIT, .alignment = UNIT, .claimant = claimant};
+    const struct mtp_shape shape = {.size = count * UNIT, .alignment = UNIT, .owner = owner};
     struct mtp_span *span = mtp_heap_take(&heap, &shape, effort);
     if (!span)
         return NULL;
     CHECK_EQ(span->size, shape.size);
     for (struct unit *unit = first_unit(span); count--; unit++) {
-        CHECK(serves(unit, span->claimant));
+        CHECK(serves(unit, span->owner));
         unit->taken = true;
     }
-    CHECK(!span->claimant || span->claimant == claimant);
+    CHECK(!span->owner || span->owner == owner);
     return span;
 }
 
-static void give(struct mtp_span *span, struct mtp_claimant *claimant)
+static void give(struct mtp_span *span, struct mtp_owner *owner)
 {
     struct unit *unit = first_unit(span);
     for (size_t count = span->size / UNIT; count--; unit++)
-        *unit = (struct unit){.claimant = claimant, .epoch = claimant ? claimant->open_epoch : 0};
-    mtp_heap_give(&heap, span, claimant);
+        *unit = (struct unit){.owner = owner, .epoch = owner ? owner->open_epoch : 0};
+    mtp_heap_give(&heap, span, owner);
 }
 
 static void check_invariants(void)
@@ -114,15 +114,15 @@ static void check_invariants(void)
 }
 
 /* As a pool that has run out does. The longest run must be there to take, and nothing longer. */
-static void check_longest_run(struct mtp_claimant *claimant)
+static void check_longest_run(struct mtp_owner *owner)
 {
-    mtp_heap_gather(&heap, &(struct mtp_shape){.claimant = claimant});
-    size_t longest = longest_run(claimant);
-    CHECK(!take(longest + 1, claimant, MTP_EXHAUSTIVE));
+    mtp_heap_gather(&heap, &(struct mtp_shape){.owner = owner});
+    size_t longest = longest_run(owner);
+    CHECK(!take(longest + 1, owner, MTP_EXHAUSTIVE));
     if (longest) {
-        struct mtp_span *span = take(longest, claimant, MTP_EXHAUSTIVE);
+        struct mtp_span *span = take(longest, owner, MTP_EXHAUSTIVE);
         CHECK(span);
-        give(span, span->claimant);
+        give(span, span->owner);
     }
 }
 
@@ -135,18 +135,18 @@ static void two_arenas_follow_a_brute_force_model(void)
     for (size_t step = 1; step <= STEPS; step++) {
         mtp_chosen_group = arenas[random_below(&random, 2)]->number;
         size_t choice = random_below(&random, CLAIMANTS + 1);
-        struct mtp_claimant *claimant = choice < CLAIMANTS ? &claimants[choice] : NULL;
-        struct mtp_claimant *taker = claimant && claimant->reuses ? claimant : NULL;
+        struct mtp_owner *owner = choice < CLAIMANTS ? &claimants[choice] : NULL;
+        struct mtp_owner *taker = owner && owner->reuses ? owner : NULL;
 
         struct mtp_span **slot = &slots[random_below(&random, SLOTS)];
         if (*slot)
-            give(*slot, claimant);
+            give(*slot, owner);
         *slot = *slot ? NULL : take(random_size(&random, 1, 48), taker, MTP_THOROUGH);
 
-        if (claimant && random_below(&random, 16) == 0)
-            advance(claimant);
-        /* For others the model is too hopeful: a claim that merges, or moves to another arena, may
-         * wait for a later epoch. */
+        if (owner && random_below(&random, 16) == 0)
+            advance(owner);
+        /* For others the model is too hopeful: a pending extent that merges, or moves to another
+         * arena, may wait for a later epoch. */
         if (step % 400 == 0) {
             finish_open_epoch(&claimants[1]);
             check_longest_run(&claimants[0]);
@@ -170,10 +170,10 @@ static void two_arenas_follow_a_brute_force_model(void)
 /* As a thread that has been preempted in the middle of an operation. */
 static struct mtp_hold stall_after_cutting(struct mtp_arena *arena)
 {
-    struct mtp_hold hold = mtp_hold(arena, MTP_INSIST);
+    struct mtp_hold hold = mtp_hold(arena, MTP_ALWAYS_STEAL);
     struct mtp_site site;
     CHECK(mtp_fit_backed(hold.space, &(struct mtp_shape){.size = UNIT, .alignment = UNIT},
-                         MTP_AT_HOME, &site));
+                         MTP_LOCAL, &site));
     mtp_space_cut(hold.space, &site);
     return hold;
 }
@@ -182,13 +182,13 @@ static void a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_s
 {
     open_heap();
     struct mtp_hold stalled = stall_after_cutting(arenas[0]);
-    struct mtp_span *all = take(UNITS, NULL, MTP_AT_HOME);
+    struct mtp_span *all = take(UNITS, NULL, MTP_LOCAL);
     CHECK(all);
     give(all, NULL);
     mtp_space_remove(stalled.space, mtp_index_largest(&stalled.space->holes));
-    CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(!mtp_end_hold(arenas[0], stalled));
     check_invariants();
-    CHECK(take(UNITS, NULL, MTP_AT_HOME));
+    CHECK(take(UNITS, NULL, MTP_LOCAL));
 }
 
 enum {
@@ -223,10 +223,10 @@ static void a_large_arena_is_stolen_only_when_no_other_will_do(void)
     open_heap_of_many_holes();
     struct mtp_hold stalled = stall_after_cutting(arenas[0]);
     mtp_heap_give(&heap, between_holes[0], NULL);
-    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(!mtp_heap_take(&heap, &one, MTP_LOCAL));
     CHECK_EQ(arenas[0]->word, stalled.word);
     CHECK((between_holes[0] = mtp_heap_take(&heap, &one, MTP_THOROUGH)));
-    CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(!mtp_end_hold(arenas[0], stalled));
 
     between_holes[1]->arena = arenas[1]->number + 1;
     mtp_heap_give(&heap, between_holes[1], NULL);
@@ -245,23 +245,23 @@ static void threads_leave_a_large_arena_that_stalls_and_take_what_they_need(void
     const struct mtp_shape one = {.size = UNIT, .alignment = UNIT};
     open_heap_of_many_holes();
     struct mtp_hold stalled = stall_after_cutting(arenas[0]);
-    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(!mtp_heap_take(&heap, &one, MTP_LOCAL));
     CHECK(mtp_heap_take(&heap, &one, MTP_THOROUGH));
-    CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(!mtp_end_hold(arenas[0], stalled));
     CHECK(mtp_arena_home(&heap) == arenas[0]); /* since no other thread was waiting */
 
     stalled = stall_after_cutting(arenas[0]);
     arenas[0]->sleepers = MTP_SLEEPERS_TO_LEAVE;
-    CHECK(!mtp_heap_take(&heap, &one, MTP_AT_HOME));
+    CHECK(!mtp_heap_take(&heap, &one, MTP_LOCAL));
     CHECK(mtp_heap_take(&heap, &one, MTP_THOROUGH));
-    CHECK(!mtp_commit(arenas[0], stalled));
+    CHECK(!mtp_end_hold(arenas[0], stalled));
     CHECK(mtp_arena_home(&heap) != arenas[0] && !mtp_arena_is_large(mtp_arena_home(&heap)));
     check_invariants();
 
     stalled = stall_after_cutting(arenas[0]);
     for (size_t i = 0; i < 100; i++)
-        CHECK(mtp_heap_take(&heap, &one, MTP_AT_HOME));
-    CHECK(mtp_commit(arenas[0], stalled));
+        CHECK(mtp_heap_take(&heap, &one, MTP_LOCAL));
+    CHECK(mtp_end_hold(arenas[0], stalled));
 }
 
 static void claims_in_a_stalled_arena_pass_on_when_they_are_needed(void)
@@ -280,12 +280,12 @@ static void copies_that_are_abandoned_or_too_large_go_back(void)
     size_t with_one_copy = meta.bytes;
     struct mtp_hold stalled[8];
     for (size_t i = 0; i < countof(stalled); i++) {
-        mtp_commit(arenas[0], mtp_hold(arenas[0], MTP_INSIST));
+        mtp_end_hold(arenas[0], mtp_hold(arenas[0], MTP_ALWAYS_STEAL));
         stalled[i] = stall_after_cutting(arenas[0]);
     }
     check_invariants();
     for (size_t i = 0; i < countof(stalled); i++)
-        CHECK(!mtp_commit(arenas[0], stalled[i]));
+        CHECK(!mtp_end_hold(arenas[0], stalled[i]));
     CHECK_LE(meta.bytes, 2 * with_one_copy);
 
     for (size_t i = 0; i < MANY_HOLES; i++)
@@ -299,12 +299,12 @@ static void rob_many_holders(void)
 {
     static struct mtp_hold stalled[MTP_MOST_COPIES - 2];
     for (size_t i = 0; i < countof(stalled); i++) {
-        mtp_commit(arenas[0], mtp_hold(arenas[0], MTP_INSIST));
+        mtp_end_hold(arenas[0], mtp_hold(arenas[0], MTP_ALWAYS_STEAL));
         stalled[i] = stall_after_cutting(arenas[0]);
     }
     check_invariants();
     for (size_t i = 0; i < countof(stalled); i++)
-        CHECK(!mtp_commit(arenas[0], stalled[i]));
+        CHECK(!mtp_end_hold(arenas[0], stalled[i]));
 }
 
 static void an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had(void)
@@ -321,11 +321,11 @@ static void an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had(void)
     rob_many_holders();
 }
 
-static void a_span_freed_in_a_window_is_withheld_at_once(void)
+static void a_span_freed_in_a_window_is_quarantined_at_once(void)
 {
     open_heap();
-    struct mtp_span *inside = take(UNITS / 2, NULL, MTP_AT_HOME);
-    struct mtp_span *outside = take(UNITS / 2, NULL, MTP_AT_HOME);
+    struct mtp_span *inside = take(UNITS / 2, NULL, MTP_LOCAL);
+    struct mtp_span *outside = take(UNITS / 2, NULL, MTP_LOCAL);
     uintptr_t outside_base = outside->base;
     mtp_heap_set_window(&heap, (struct mtp_range){inside->base, mtp_span_end(inside)});
     give(inside, NULL);
@@ -338,7 +338,7 @@ static void a_span_freed_in_a_window_is_withheld_at_once(void)
 
     give(outside, NULL);
     mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
-    mtp_heap_stop_withholding(&heap);
+    mtp_heap_end_quarantine(&heap);
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
@@ -352,11 +352,11 @@ static size_t unused_bytes(enum mtp_unused_choice choice)
     return found;
 }
 
-static void a_withheld_chunk_is_unused_once_it_is_whole(void)
+static void a_quarantined_chunk_is_unused_once_it_is_whole(void)
 {
     open_heap();
-    struct mtp_span *first = take(UNITS / 2, NULL, MTP_AT_HOME);
-    struct mtp_span *second = take(UNITS / 2, NULL, MTP_AT_HOME);
+    struct mtp_span *first = take(UNITS / 2, NULL, MTP_LOCAL);
+    struct mtp_span *second = take(UNITS / 2, NULL, MTP_LOCAL);
     mtp_heap_set_window(&heap, chunk.usable);
     give(first, NULL);
     CHECK_EQ(unused_bytes(MTP_UNUSED_ANY), 0);
@@ -373,11 +373,11 @@ static void a_chunk_added_in_a_gap_is_no_part_of_the_window(void)
     const struct mtp_range window = {BASE, BASE + 3 * CHUNK_SIZE};
     const struct mtp_shape whole = {.size = CHUNK_SIZE, .alignment = UNIT};
     open_heap();
-    CHECK(take(UNITS, NULL, MTP_AT_HOME));
+    CHECK(take(UNITS, NULL, MTP_LOCAL));
     mtp_heap_set_window(&heap, window);
     add_chunk(&added);
-    mtp_heap_give(&heap, mtp_heap_take(&heap, &whole, MTP_AT_HOME), NULL);
-    struct mtp_span *span = mtp_heap_take(&heap, &whole, MTP_AT_HOME);
+    mtp_heap_give(&heap, mtp_heap_take(&heap, &whole, MTP_LOCAL), NULL);
+    struct mtp_span *span = mtp_heap_take(&heap, &whole, MTP_LOCAL);
     CHECK(span);
 
     mtp_heap_set_window(&heap, window);
@@ -397,9 +397,9 @@ static void arenas_soon_share_no_page_of_descriptors(void)
     struct mtp_span *moved[40];
     open_heap();
     for (size_t i = 0; i < countof(kept); i++)
-        kept[i] = take(1, NULL, MTP_AT_HOME);
+        kept[i] = take(1, NULL, MTP_LOCAL);
     for (size_t i = 0; i < countof(moved); i++)
-        moved[i] = take(1, NULL, MTP_AT_HOME);
+        moved[i] = take(1, NULL, MTP_LOCAL);
     for (size_t i = 0; i < countof(moved); i++)
         moved[i]->arena = arenas[1]->number + 1;
 
@@ -408,7 +408,7 @@ static void arenas_soon_share_no_page_of_descriptors(void)
         give(moved[i], NULL);
     check_invariants();
     for (size_t i = 0; i < countof(moved); i++) {
-        struct mtp_span *span = take(1, NULL, MTP_AT_HOME);
+        struct mtp_span *span = take(1, NULL, MTP_LOCAL);
         CHECK(span);
         for (size_t j = 0; j < countof(kept); j++)
             CHECK_NE(page_of(span), page_of(kept[j]));
@@ -436,7 +436,7 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(claims_in_a_stalled_arena_pass_on_when_they_are_needed),
          TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
          TAP_CASE(an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had),
-         TAP_CASE(a_span_freed_in_a_window_is_withheld_at_once),
+         TAP_CASE(a_span_freed_in_a_window_is_quarantined_at_once),
          TAP_CASE(a_chunk_added_in_a_gap_is_no_part_of_the_window),
-         TAP_CASE(a_withheld_chunk_is_unused_once_it_is_whole),
+         TAP_CASE(a_quarantined_chunk_is_unused_once_it_is_whole),
          TAP_CASE(two_arenas_follow_a_brute_force_model))

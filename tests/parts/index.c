@@ -43,7 +43,7 @@ static void follow_a_brute_force_model(unsigned row_bits)
     CHECK(table);
     mtp_index_init(&index, row_bits, table);
     for (size_t i = 0; i < EXTENTS; i++)
-        extents[i] = (struct mtp_extent){.fact.edge = {1 + i * 7919 % EXTENTS}};
+        extents[i] = (struct mtp_extent){.data.edge = {1 + i * 7919 % EXTENTS}};
     for (size_t step = 0; step < STEPS; step++) {
         /* It starts nearly empty, when searches cross many bins. */
         struct mtp_extent *extent =

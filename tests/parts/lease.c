@@ -37,31 +37,32 @@ static void open_heap(void)
 {
     const struct mtp_heap_settings settings = {.alignment = UNIT, .granularity = GRANULE};
     struct mtp_link *spares = NULL;
-    struct mtp_lease lease;
+    struct mtp_commit commit;
     mtp_map_init(&store.map);
     CHECK(mtp_map_cover(&store.map, &meta, BASE, BASE + RANGE_SIZE, NULL));
     CHECK(mtp_heap_init(&heap, &store, settings));
     CHECK(mtp_heap_prepare_for_chunk(&heap, &spares));
-    mtp_heap_add(&heap, spares, &chunk, NULL, NULL, &lease);
+    mtp_heap_add(&heap, spares, &chunk, NULL, NULL, &commit);
 }
 
 static struct mtp_span *take_or_commit(const struct mtp_shape *shape)
 {
     struct mtp_span *span = mtp_heap_take(&heap, shape, MTP_THOROUGH);
-    const struct mtp_lease_terms terms = {.room = random_below(&random_state, 32) * GRANULE,
-                                          .ahead = random_below(&random_state, 4) * GRANULE,
-                                          .ahead_alignment = 1};
-    struct mtp_lease lease;
-    if (span || mtp_heap_lease(&heap, shape, &terms, MTP_THOROUGH, &lease) != MTP_LEASED)
+    const struct mtp_commit_options terms = {.room = random_below(&random_state, 32) * GRANULE,
+                                             .ahead = random_below(&random_state, 4) * GRANULE,
+                                             .ahead_alignment = 1};
+    struct mtp_commit commit;
+    if (span ||
+        mtp_heap_begin_commit(&heap, shape, &terms, MTP_THOROUGH, &commit) != MTP_COMMIT_BEGUN)
         return span;
-    CHECK_LE(mtp_chunk_bytes_in(&chunk, MTP_VACANT, lease.range), terms.room);
+    CHECK_LE(mtp_chunk_bytes_in(&chunk, MTP_DECOMMITTED, commit.range), terms.room);
     bool committed = true;
     for (struct mtp_range run;
-         committed && mtp_chunk_find_run(&chunk, MTP_VACANT, lease.range, &run);)
+         committed && mtp_chunk_find_run(&chunk, MTP_DECOMMITTED, commit.range, &run);)
         if ((committed = !one_in(4)))
             mtp_chunk_set_committed(&chunk, run, true);
-    mtp_heap_end_lease(&heap, &lease, committed);
-    return committed ? lease.span : NULL;
+    mtp_heap_end_commit(&heap, &commit, committed);
+    return committed ? commit.span : NULL;
 }
 
 static void decommit(enum mtp_unused_choice choice, size_t wanted, bool may_fail)
@@ -79,7 +80,7 @@ static void move_window(void)
 {
     uintptr_t start = BASE + random_below(&random_state, RANGE_SIZE / 2);
     mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
-    mtp_heap_stop_withholding(&heap);
+    mtp_heap_end_quarantine(&heap);
     mtp_heap_set_window(&heap, (struct mtp_range){start, start + RANGE_SIZE / 4});
 }
 
@@ -88,15 +89,15 @@ static void check_heap(void)
     const char *broken = mtp_heap_check(&heap);
     if (broken)
         tap_fail(__FILE__, __LINE__, "it no longer holds that %s", broken);
-    struct mtp_heap_figures figures = {0};
-    mtp_heap_add_figures(&heap, &figures);
-    CHECK_EQ(figures.in_transit, 0);
-    CHECK_EQ(figures.taken + figures.free + figures.claimed, chunk.committed_bytes);
+    struct mtp_heap_stats figures = {0};
+    mtp_heap_add_stats(&heap, &figures);
+    CHECK_EQ(figures.in_flight, 0);
+    CHECK_EQ(figures.taken + figures.free + figures.pending, chunk.committed_bytes);
 }
 
 static void pages_come_and_go_without_loss(void)
 {
-    static struct mtp_claimant claimant = {.reuses = true};
+    static struct mtp_owner owner = {.reuses = true};
     struct mtp_span *slots[SLOTS] = {0};
     random_state = random_seed(0);
     open_heap();
@@ -104,15 +105,15 @@ static void pages_come_and_go_without_loss(void)
         struct mtp_span **slot = &slots[random_below(&random_state, SLOTS)];
         const struct mtp_shape shape = {.size = random_size(&random_state, 1, 256) * UNIT,
                                         .alignment = one_in(4) ? 4 * GRANULE : UNIT,
-                                        .claimant = one_in(2) ? &claimant : NULL};
+                                        .owner = one_in(2) ? &owner : NULL};
         if (*slot)
-            mtp_heap_give(&heap, *slot, shape.claimant);
+            mtp_heap_give(&heap, *slot, shape.owner);
         if ((*slot = *slot ? NULL : take_or_commit(&shape))) {
             CHECK((*slot)->size == shape.size && (*slot)->base % shape.alignment == 0);
-            CHECK_EQ(mtp_chunk_bytes_in(&chunk, MTP_VACANT, mtp_span_range(*slot)), 0);
+            CHECK_EQ(mtp_chunk_bytes_in(&chunk, MTP_DECOMMITTED, mtp_span_range(*slot)), 0);
         }
         if (one_in(8))
-            mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
+            mtp_heap_finish_epoch(&heap, &owner, mtp_owner_close_epoch(&owner));
         if (one_in(64))
             move_window();
         if (one_in(8))
@@ -121,18 +122,18 @@ static void pages_come_and_go_without_loss(void)
         check_heap();
     }
     mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
-    mtp_heap_stop_withholding(&heap);
+    mtp_heap_end_quarantine(&heap);
     for (size_t i = 0; i < SLOTS; i++)
         if (slots[i])
             mtp_heap_give(&heap, slots[i], NULL);
-    mtp_heap_finish_epoch(&heap, &claimant, mtp_claimant_close_epoch(&claimant));
+    mtp_heap_finish_epoch(&heap, &owner, mtp_owner_close_epoch(&owner));
     decommit(MTP_UNUSED_ANY, SIZE_MAX, false);
     CHECK_EQ(chunk.committed_bytes, 0);
     check_heap();
 }
 
 /* Every other block stays, and each is a granule and a half. */
-static void withheld_granules_are_unused(void)
+static void quarantined_granules_are_unused(void)
 {
     const struct mtp_shape shape = {.size = 3 * GRANULE / 2, .alignment = UNIT};
     struct mtp_span *spans[SLOTS];
@@ -169,5 +170,5 @@ static void the_checker_names_what_is_broken(void)
     CHECK_CONTAINS(mtp_heap_check(&heap), "have memory behind");
 }
 
-TAP_MAIN(TAP_CASE(pages_come_and_go_without_loss), TAP_CASE(withheld_granules_are_unused),
+TAP_MAIN(TAP_CASE(pages_come_and_go_without_loss), TAP_CASE(quarantined_granules_are_unused),
          TAP_CASE(the_checker_names_what_is_broken))

@@ -55,7 +55,7 @@ static void slabs_are_whole_pages_with_little_left_over(void)
         CHECK_EQ(size % MTP_PAGE, 0);
         CHECK_LE(size - blocks * mtp_class_size(size_class), size / 16);
         CHECK_GE(blocks, 2);
-        CHECK_LE(blocks, MTP_STATES_A_LINE << (MTP_SLAB_LAYOUTS - 1));
+        CHECK_LE(blocks, MTP_STATES_PER_LINE << (MTP_SLAB_LAYOUTS - 1));
     }
 }
 

@@ -24,10 +24,10 @@ static void open_with_many_holes(void)
 static void free_during_a_stall_in(mtpool *pool, void *block)
 {
     struct mtp_arena *arena = mtp_arena_at(mtp_pool_heap(pool), 0);
-    struct mtp_hold stalled = mtp_hold(arena, MTP_INSIST);
+    struct mtp_hold stalled = mtp_hold(arena, MTP_ALWAYS_STEAL);
     CHECK_OK(mtpool_free(rig.pool, block));
-    CHECK(mtp_commit(arena, stalled));
-    CHECK(!mtp_inbox_is_empty(&arena->leftovers));
+    CHECK(mtp_end_hold(arena, stalled));
+    CHECK(!mtp_mpsc_stack_is_empty(&arena->delayed_frees));
 }
 
 static void free_during_a_stall(void *block)
@@ -45,16 +45,16 @@ static void a_block_can_grow_into_a_leftover(void)
 static void a_capture_reuses_its_own_leftover(void)
 {
     rig = rig_open("min_chunk=640M,max_overhead=640M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    CHECK_OK(mtpool_capture_begin(lane.stream, graph_pool));
+    CHECK_OK(mtpool_capture_begin(queue.stream, graph_pool));
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = MUST(mtpool_alloc_async(lane.stream, UNIT));
+        blocks[i] = MUST(mtpool_alloc_async(queue.stream, UNIT));
     for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
         CHECK_OK(mtpool_free(rig.pool, blocks[i]));
-    void *block = MUST(mtpool_alloc_async(lane.stream, 100 * MIB));
+    void *block = MUST(mtpool_alloc_async(queue.stream, 100 * MIB));
     free_during_a_stall_in(graph_pool->private_pool, block);
-    CHECK(mtpool_alloc_async(lane.stream, 100 * MIB) == block);
+    CHECK(mtpool_alloc_async(queue.stream, 100 * MIB) == block);
 }
 
 static void check_each_is_given_once(void *unused)
@@ -74,7 +74,7 @@ static void the_child_of_a_fork_gives_a_leftover_once(void)
         tap_skip("sanitizers do not follow these forks");
     open_with_many_holes();
     free_during_a_stall(blocks[101]);
-    mtp_grace_enter(&rig.pool->store.transits);
+    mtp_grace_enter(&rig.pool->store.threads_in_flight);
     mtp_pool_heap(rig.pool)->overdue_arenas = 0;
     run_in_child(check_each_is_given_once, NULL);
 }
@@ -84,29 +84,29 @@ static void the_child_of_a_fork_gives_a_leftover_once(void)
 static void a_request_waits_for_the_claims_that_it_has_gathered(void)
 {
     rig = rig_open("limit=256M,growth=0,min_chunk=2M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     void *elsewhere = rig_alloc(&rig, 8 * MIB);
     mtp_chosen_group = 1;
     for (int round = 0; round < 50; round++) {
         for (size_t i = 0; i < 8; i++)
-            blocks[i] = lane_alloc(&lane, 256 * KIB);
+            blocks[i] = queue_alloc(&queue, 256 * KIB);
         for (size_t i = 0; i < 8; i++)
             CHECK_OK(mtpool_free(rig.pool, blocks[i]));
     }
     mtp_chosen_group = 0;
     CHECK_OK(mtpool_free(rig.pool, elsewhere));
     mtp_pool_heap(rig.pool)->has_cuts = true;
-    struct mtp_tidying *tidying = &mtp_supply_of(rig.pool)->tidying;
-    tidying->in_a_row = MTP_MOST_TIDYINGS_IN_A_ROW;
-    tidying->bytes_added = mtp_bytes_ever_added(rig.pool);
-    lane_alloc(&lane, 256 * MIB);
+    struct mtp_scavenging *scavenging = &mtp_supply_of(rig.pool)->scavenging;
+    scavenging->in_a_row = MTP_MOST_SCAVENGES_IN_A_ROW;
+    scavenging->bytes_added = mtp_bytes_ever_added(rig.pool);
+    queue_alloc(&queue, 256 * MIB);
 }
 
 static size_t capacity_after_first_block(const char *options)
 {
     rig = rig_open(options);
     rig_alloc(&rig, 64);
-    return mtp_pool_cache(rig.pool, &rig.pool->lanes.plain)->capacity_bytes;
+    return mtp_pool_cache(rig.pool, &rig.pool->queues.plain)->capacity_bytes;
 }
 
 static void a_miss_that_has_to_grow_the_pool_counts_once(void)

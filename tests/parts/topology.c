@@ -305,7 +305,7 @@ static void a_thread_that_moves_leaves_little_behind(void)
     }
 }
 
-static void trade_gift_for_own(void *gift, size_t index)
+static void exchange_gift_for_own(void *gift, size_t index)
 {
     (void)index;
     CHECK_OK(mtpool_free(pool, *(void **)gift));
@@ -320,7 +320,7 @@ static void threads_given_neighbours_end_up_on_different_lines(void)
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         blocks[i] = MUST(mtpool_alloc(pool, 8));
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        sleeper_await(workers[i] = sleeper_start(trade_gift_for_own, &blocks[i]));
+        sleeper_await(workers[i] = sleeper_start(exchange_gift_for_own, &blocks[i]));
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         for (size_t j = 0; j < i; j++)
             CHECK_NE((uintptr_t)blocks[i] / MTP_CACHE_LINE, (uintptr_t)blocks[j] / MTP_CACHE_LINE);

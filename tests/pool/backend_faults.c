@@ -72,10 +72,10 @@ static void faults_while_destroying(void)
 {
     for (uint64_t skip = 0, struck = 1; struck; skip++) {
         struct rig rig = rig_open("min_chunk=2M,growth=0");
-        struct lane lane = lane_open(&rig);
+        struct queue queue = queue_open(&rig);
         for (int i = 0; i < 3; i++)
-            lane_alloc(&lane, 2 * MIB);
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 2 * MIB)));
+            queue_alloc(&queue, 2 * MIB);
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, 2 * MIB)));
         fake_device_inject(rig.device,
                            (struct fake_fault){FAKE_ANY_CALL, skip, 1, MTPOOL_DRIVER_ERROR});
         mtpool_status status = mtpool_destroy(rig.pool);

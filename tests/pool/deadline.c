@@ -15,10 +15,10 @@ static void a_request_that_can_never_fit_disturbs_nothing(void)
     static const char *const options[] = {"limit=32M", "reserve=24M,limit=40M", NULL};
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         rig = rig_open_bounded(options[i] ? 0 : 32 * MIB, options[i]);
-        struct lane lane = lane_open(&rig);
+        struct queue queue = queue_open(&rig);
         rig_warm(&rig, SMALL);
-        fake_stream_hold(lane.native);
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 4 * MIB)));
+        fake_stream_hold(queue.native);
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, 4 * MIB)));
         mtpool_stats before = STATS_AT_REST(rig.pool);
         uint64_t fences = fake_device_calls(rig.device, FAKE_FENCE_RECORD);
 
@@ -29,7 +29,7 @@ static void a_request_that_can_never_fit_disturbs_nothing(void)
               after.chunks == before.chunks);
         CHECK_EQ(fake_device_calls(rig.device, FAKE_FENCE_RECORD), fences);
         CHECK_EQ(rig_step_runs(&rig, "flush"), 0);
-        fake_stream_release(lane.native);
+        fake_stream_release(queue.native);
         rig_close(&rig);
     }
 }
@@ -167,14 +167,14 @@ static void a_request_synchronizes_past_a_thread_stalled_in_doing_so(void)
 
 /* ---- Fences that keep coming ---- */
 
-static struct lane lanes[2];
+static struct queue queues[2];
 
-/* A request on no stream fences every lane before it grows. */
+/* A request on no stream fences every queue before it grows. */
 static void fence_work_that_never_ends(void *context, size_t index)
 {
     (void)context, (void)index;
-    fake_stream_hold(lanes[1].native);
-    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[1], 2 * MIB)));
+    fake_stream_hold(queues[1].native);
+    CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queues[1], 2 * MIB)));
     rig_alloc(&rig, 3 * MIB);
 }
 
@@ -186,7 +186,7 @@ static void queue_more_while_polling(void *polls, enum fake_call call)
 {
     if (call == FAKE_FENCE_QUERY && ++*(atomic_uint *)polls == POLLS_OF_A_WAITING_REQUEST) {
         run_threads(1, fence_work_that_never_ends, NULL);
-        fake_stream_release(lanes[0].native);
+        fake_stream_release(queues[0].native);
     }
 }
 
@@ -195,14 +195,14 @@ static void a_request_does_not_wait_for_later_fences(void)
     atomic_uint polls = 0;
     rig = rig_open("limit=32M,growth=0,oom_wait=fences,cache=0");
     rig_alloc(&rig, 20 * MIB);
-    lanes[0] = lane_open(&rig);
-    lanes[1] = lane_open(&rig);
-    fake_stream_hold(lanes[0].native);
-    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[0], 2 * MIB)));
+    queues[0] = queue_open(&rig);
+    queues[1] = queue_open(&rig);
+    fake_stream_hold(queues[0].native);
+    CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queues[0], 2 * MIB)));
     fake_device_observe(rig.device, queue_more_while_polling, &polls);
     CHECK_NULL(mtpool_alloc(rig.pool, 16 * MIB), MTPOOL_LIMIT_EXCEEDED, "");
     CHECK_GE(polls, POLLS_OF_A_WAITING_REQUEST);
-    fake_stream_release(lanes[1].native);
+    fake_stream_release(queues[1].native);
     rig_close(&rig);
 }
 

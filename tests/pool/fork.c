@@ -122,18 +122,18 @@ static void a_child_gets_the_sleepers_caches_and_its_own_background_thread(void)
     sleeper_join(sleeper);
 }
 
-static struct lane lane;
+static struct queue queue;
 
 static void find_the_device_gone(void *block)
 {
     uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
     for (SMALL_AND_LARGE(size)) {
         CHECK_NULL(mtpool_alloc(rig.pool, size), MTPOOL_UNAVAILABLE, "fork");
-        CHECK_NULL(mtpool_alloc_async(lane.stream, size), MTPOOL_UNAVAILABLE, "fork");
+        CHECK_NULL(mtpool_alloc_async(queue.stream, size), MTPOOL_UNAVAILABLE, "fork");
     }
     CHECK_OK(mtpool_free(rig.pool, block));
     CHECK_STATUS(mtpool_trim(rig.pool, 0), MTPOOL_UNAVAILABLE);
-    mtpool_stream_detach(lane.stream);
+    mtpool_stream_detach(queue.stream);
     mtpool_destroy(rig.pool);
     CHECK_EQ(fake_device_calls(rig.device, FAKE_ANY_CALL), calls);
 }
@@ -141,10 +141,10 @@ static void find_the_device_gone(void *block)
 static void a_child_leaves_devices_alone(void)
 {
     rig = rig_open(NULL);
-    lane = lane_open(&rig);
+    queue = queue_open(&rig);
     warm_both(NULL, 0);
-    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, SMALL)));
-    void *block = lane_alloc(&lane, LARGE);
+    CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, SMALL)));
+    void *block = queue_alloc(&queue, LARGE);
     run_in_child(find_the_device_gone, block);
     CHECK_OK(mtpool_free(rig.pool, block));
     rig_close(&rig);

@@ -139,20 +139,20 @@ static bool attaches_streams;
 /* A stream gets its own blocks back without a fence, so these would never be free for anyone. */
 static void replace_on_a_stream(size_t size)
 {
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     void *blocks[128] = {0};
     for (; goes_on(); steps++) {
         void **block = &blocks[steps % COUNT_OF(blocks)];
-        CHECK_OK(mtpool_free_async(lane.stream, *block));
-        *block = lane_alloc(&lane, size);
+        CHECK_OK(mtpool_free_async(queue.stream, *block));
+        *block = queue_alloc(&queue, size);
         if (block == blocks)
-            fake_stream_finish(lane.native);
+            fake_stream_finish(queue.native);
         if (block == blocks && attaches_streams) {
-            struct lane other = lane_open(&rig);
-            lane_close(&other);
+            struct queue other = queue_open(&rig);
+            queue_close(&other);
         }
     }
-    lane_close(&lane);
+    queue_close(&queue);
 }
 
 static void replace_small_blocks_on_a_stream(void *unused, size_t index)
@@ -212,12 +212,12 @@ static void a_thread_that_attaches_streams_is_not_held_up(void)
 static void replace_a_huge_block_on_a_stream(void *unused, size_t index)
 {
     (void)unused, (void)index;
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (void *block = NULL; goes_on(); steps++) {
-        CHECK_OK(mtpool_free_async(lane.stream, block));
-        block = lane_alloc(&lane, 24 * MIB);
+        CHECK_OK(mtpool_free_async(queue.stream, block));
+        block = queue_alloc(&queue, 24 * MIB);
     }
-    lane_close(&lane);
+    queue_close(&queue);
 }
 
 static void a_block_of_over_a_third_of_its_chunk_is_drained(void)
@@ -325,7 +325,7 @@ static void a_full_slab_in_a_window_is_withheld_by_its_first_free(void)
     CHECK_OK(mtpool_free(rig.pool, first));
     CHECK(rig_alloc(&rig, KIB) != first);
     mtp_heap_set_window(heap, (struct mtp_range){0, 0});
-    mtp_stop_withholding(rig.pool);
+    mtp_end_quarantine(rig.pool);
     CHECK(rig_alloc(&rig, KIB) == first);
     rig_close(&rig);
 }
@@ -375,7 +375,7 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
     rig_close(&rig);
 }
 
-static struct lane busy_lane;
+static struct queue busy_queue;
 
 /* Lets the worker go through all of the pool while the device is busy. */
 static void stall_the_drain(void *unused, enum fake_call call)
@@ -384,10 +384,10 @@ static void stall_the_drain(void *unused, enum fake_call call)
     if (!is_lowering || call != FAKE_SYNCHRONIZE || !mtp_pool_heap(rig.pool)->window_size)
         return;
     is_lowering = false;
-    fake_stream_hold(busy_lane.native);
+    fake_stream_hold(busy_queue.native);
     for (unsigned before = steps; steps - before < 4096;)
         fake_clock_tick();
-    fake_stream_release(busy_lane.native);
+    fake_stream_release(busy_queue.native);
     was_served = true;
 }
 
@@ -397,10 +397,10 @@ static void replace_without_waiting(void *unused, size_t index)
     void *blocks[BLOCKS] = {0};
     for (; goes_on(); steps++) {
         void **block = &blocks[steps % BLOCKS];
-        CHECK_OK(mtpool_free_async(busy_lane.stream, *block));
+        CHECK_OK(mtpool_free_async(busy_queue.stream, *block));
         *block = MUST(mtpool_alloc_with(
-            rig.pool, LARGEST, REQUEST(.stream = busy_lane.stream, .flags = MTPOOL_NO_WAIT)));
-        lane_use_new(&busy_lane, *block);
+            rig.pool, LARGEST, REQUEST(.stream = busy_queue.stream, .flags = MTPOOL_NO_WAIT)));
+        queue_use_new(&busy_queue, *block);
     }
 }
 
@@ -409,7 +409,7 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
 {
     rig = rig_open("limit=64M");
     CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 64 * MIB)));
-    busy_lane = lane_open(&rig);
+    busy_queue = queue_open(&rig);
     struct sleeper *thread = sleeper_start(replace_without_waiting, NULL);
     CHECK_EVENTUALLY(steps > BLOCKS);
     is_lowering = true;
@@ -418,16 +418,16 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
     CHECK(was_served);
     done = true;
     sleeper_join(thread);
-    lane_close(&busy_lane);
+    queue_close(&busy_queue);
     rig_close(&rig);
 }
 
 /* As if a drain had ended right afterwards. */
-static void free_in_a_window(const struct lane *lane, void *block)
+static void free_in_a_window(const struct queue *queue, void *block)
 {
     MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
         mtp_heap_set_window(heap, (struct mtp_range){0, UINTPTR_MAX});
-    CHECK_OK(mtpool_free_async(lane->stream, block));
+    CHECK_OK(mtpool_free_async(queue->stream, block));
     MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
         mtp_heap_set_window(heap, (struct mtp_range){0, 0});
 }
@@ -438,29 +438,29 @@ static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
 {
     for (size_t size = KIB; size <= MIB; size *= KIB) {
         rig = rig_open("limit=4M,cache=0");
-        struct lane own = lane_open(&rig);
-        struct lane other = lane_open(&rig);
+        struct queue own = queue_open(&rig);
+        struct queue other = queue_open(&rig);
         const mtpool_request *at_once = REQUEST(.stream = own.stream, .flags = MTPOOL_NO_WAIT);
         fake_stream_hold(own.native);
         fake_stream_hold(other.native);
-        void *drained = lane_alloc(&own, size);
-        void *shared = lane_alloc(&own, size);
+        void *drained = queue_alloc(&own, size);
+        void *shared = queue_alloc(&own, size);
         CHECK_OK(mtpool_record_use(other.stream, shared));
         while (mtpool_alloc_with(rig.pool, size, at_once))
             continue;
         free_in_a_window(&own, shared);
         free_in_a_window(&own, drained);
-        CHECK_EQ(rig.pool->lanes.drain_tickets, 1);
+        CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 1);
         CHECK(!mtpool_alloc_with(rig.pool, size,
                                  REQUEST(.stream = other.stream, .flags = MTPOOL_NO_WAIT)));
         CHECK(mtpool_alloc_with(rig.pool, size, at_once) == drained);
         CHECK(!mtpool_alloc_with(rig.pool, size, at_once));
-        CHECK_EQ(rig.pool->lanes.drain_tickets, 0);
+        CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 0);
         CHECK_EQ(stats_of(rig.pool).pending, size);
         fake_stream_release(own.native);
         fake_stream_release(other.native);
-        lane_close(&own);
-        lane_close(&other);
+        queue_close(&own);
+        queue_close(&other);
         rig_close(&rig);
     }
 }
@@ -469,12 +469,12 @@ static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
 static void a_block_that_is_taken_back_is_still_waited_for(void)
 {
     rig = rig_open("growth=0,limit=32M");
-    struct lane lane = lane_open(&rig);
-    free_in_a_window(&lane, lane_alloc(&lane, 16 * MIB));
-    CHECK_EQ(rig.pool->lanes.drain_tickets, 1);
-    lane_alloc(&lane, 24 * MIB);
+    struct queue queue = queue_open(&rig);
+    free_in_a_window(&queue, queue_alloc(&queue, 16 * MIB));
+    CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 1);
+    queue_alloc(&queue, 24 * MIB);
     CHECK_EQ(stats_of(rig.pool).pending, 0);
-    lane_close(&lane);
+    queue_close(&queue);
     rig_close(&rig);
 }
 

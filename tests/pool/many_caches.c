@@ -11,25 +11,25 @@ enum {
     POOLS = 40
 };
 
-static void take_turns(const struct lane *lanes, size_t rounds)
+static void take_turns(const struct queue *queues, size_t rounds)
 {
     for (size_t i = 0; i < rounds * STREAMS; i++) {
-        mtpool_stream *stream = lanes[i % STREAMS].stream;
+        mtpool_stream *stream = queues[i % STREAMS].stream;
         CHECK_OK(mtpool_free_async(stream, MUST(mtpool_alloc_async(stream, SMALL))));
     }
 }
 
-/* A stream without a bin would send each block behind a fence, and search all lanes for the next.
+/* A stream without a bin would send each block behind a fence, and search all queues for the next.
  */
 static void each_of_many_streams_gets_a_part_of_the_budget(void)
 {
     struct rig rig = rig_open("cache=12M");
-    static struct lane lanes[STREAMS];
+    static struct queue queues[STREAMS];
     for (size_t i = 0; i < STREAMS; i++)
-        lanes[i] = lane_open(&rig);
-    take_turns(lanes, 4);
+        queues[i] = queue_open(&rig);
+    take_turns(queues, 4);
     uint64_t searches = rig_step_runs(&rig, "search");
-    take_turns(lanes, 8);
+    take_turns(queues, 8);
     CHECK_EQ(rig_step_runs(&rig, "search"), searches);
     CHECK_LE(STATS_AT_REST(rig.pool).pending, 12 * MIB);
 }

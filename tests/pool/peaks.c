@@ -63,7 +63,7 @@ static void move_to_next_processor(const cpu_set_t *allowed)
 static void a_block_that_two_streams_used_hides_no_record(void)
 {
     rig = rig_open("cache=0");
-    struct lane user = lane_open(&rig);
+    struct queue user = queue_open(&rig);
     cpu_set_t allowed;
     CHECK_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     for (int round = 0; round < 8; round++) {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 enum {
-    POINTS_A_YIELD = 64
+    POINTS_PER_YIELD = 64
 };
 
 static atomic_bool is_calm;
@@ -46,7 +46,7 @@ void mtp_race_point(void)
     static __thread uint64_t random;
     if (!random)
         random = random_seed(add_relaxed(&threads_seen, 1) + 1);
-    if (random_below(&random, POINTS_A_YIELD) == 0 && !load_relaxed(&is_calm) &&
+    if (random_below(&random, POINTS_PER_YIELD) == 0 && !load_relaxed(&is_calm) &&
         load_relaxed(&threads_seen) > 1)
         sched_yield();
 }

@@ -65,23 +65,23 @@ static void while_blocks_come_and_go(void)
 }
 
 /* Frees by every route that ties a block to a graph, and returns how many it put in `tied`. */
-static size_t tie_blocks(const struct lane *lane, size_t size, void *const older[2], void **tied)
+static size_t tie_blocks(const struct queue *queue, size_t size, void *const older[2], void **tied)
 {
-    mtpool *pool = lane->rig->pool;
+    mtpool *pool = queue->rig->pool;
     size_t count = 0;
-    void *captured = mtpool_alloc_async(lane->stream, size);
+    void *captured = mtpool_alloc_async(queue->stream, size);
     /* A request that fails may be one that would have had to wait for the device. */
     if (captured)
         tied[count++] = captured;
     else if (mtpool_last_status() != MTPOOL_NOT_READY)
         CHECK_NULL(captured, MTPOOL_OUT_OF_MEMORY, "");
-    if (older[0] && succeeded(mtpool_record_use(lane->stream, older[0])))
+    if (older[0] && succeeded(mtpool_record_use(queue->stream, older[0])))
         tied[count++] = older[0];
     if (older[1])
         tied[count++] = older[1];
     CHECK_OK(mtpool_free(pool, captured));
     CHECK_OK(mtpool_free(pool, older[0]));
-    CHECK_OK(mtpool_free_async(lane->stream, older[1]));
+    CHECK_OK(mtpool_free_async(queue->stream, older[1]));
     return count;
 }
 
@@ -103,22 +103,22 @@ static void check_kept(const struct rig *rig, void *const *blocks, size_t count,
     fake_stream_release(replay);
 }
 
-static void capture_one_graph(const struct lane *lane, size_t size)
+static void capture_one_graph(const struct queue *queue, size_t size)
 {
-    mtpool *pool = lane->rig->pool;
+    mtpool *pool = queue->rig->pool;
     mtpool_graph_pool *graph_pool = mtpool_graph_pool_create(pool);
     if (!got(graph_pool))
         return;
     void *older[2];
     for (size_t i = 0; i < COUNT_OF(older); i++)
         got(older[i] = mtpool_alloc(pool, size));
-    if (succeeded(mtpool_capture_begin(lane->stream, graph_pool))) {
+    if (succeeded(mtpool_capture_begin(queue->stream, graph_pool))) {
         void *tied[3];
-        fake_stream_set_capturing(lane->native, true);
-        size_t count = tie_blocks(lane, size, older, tied);
-        fake_stream_set_capturing(lane->native, false);
-        CHECK_OK(mtpool_capture_end(lane->stream));
-        check_kept(lane->rig, tied, count, size);
+        fake_stream_set_capturing(queue->native, true);
+        size_t count = tie_blocks(queue, size, older, tied);
+        fake_stream_set_capturing(queue->native, false);
+        CHECK_OK(mtpool_capture_end(queue->stream));
+        check_kept(queue->rig, tied, count, size);
     } else {
         for (size_t i = 0; i < COUNT_OF(older); i++)
             CHECK_OK(mtpool_free(pool, older[i]));
@@ -128,13 +128,13 @@ static void capture_one_graph(const struct lane *lane, size_t size)
 
 static void capture_graphs(const struct rig *rig)
 {
-    struct lane lane = {rig, fake_stream_create(rig->device), NULL};
-    lane.stream = mtpool_stream_attach(rig->pool, lane.native);
-    if (!got(lane.stream))
+    struct queue queue = {rig, fake_stream_create(rig->device), NULL};
+    queue.stream = mtpool_stream_attach(rig->pool, queue.native);
+    if (!got(queue.stream))
         return;
     for (SMALL_AND_LARGE(size))
-        capture_one_graph(&lane, size);
-    succeeded(mtpool_stream_detach(lane.stream));
+        capture_one_graph(&queue, size);
+    succeeded(mtpool_stream_detach(queue.stream));
 }
 
 static void while_capturing(void)

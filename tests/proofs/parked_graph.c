@@ -8,7 +8,7 @@
 
 struct scene {
     struct rig rig;
-    struct lane lane;
+    struct queue queue;
     mtpool_graph_pool *graph_pool;
     void *block;
     uint64_t skip;
@@ -17,9 +17,9 @@ struct scene {
 static void *capture_one_block(struct scene *scene)
 {
     scene->graph_pool = MUST(mtpool_graph_pool_create(scene->rig.pool));
-    CHECK_OK(mtpool_capture_begin(scene->lane.stream, scene->graph_pool));
-    void *block = MUST(mtpool_alloc_async(scene->lane.stream, LARGE));
-    CHECK_OK(mtpool_capture_end(scene->lane.stream));
+    CHECK_OK(mtpool_capture_begin(scene->queue.stream, scene->graph_pool));
+    void *block = MUST(mtpool_alloc_async(scene->queue.stream, LARGE));
+    CHECK_OK(mtpool_capture_end(scene->queue.stream));
     return block;
 }
 
@@ -44,9 +44,9 @@ static void capture_a_temporary(void *context, size_t index)
     (void)index;
     struct scene *scene = context;
     scene->graph_pool = MUST(mtpool_graph_pool_create(scene->rig.pool));
-    CHECK_OK(mtpool_capture_begin(scene->lane.stream, scene->graph_pool));
-    CHECK_OK(mtpool_free(scene->rig.pool, MUST(mtpool_alloc_async(scene->lane.stream, LARGE))));
-    CHECK_OK(mtpool_capture_end(scene->lane.stream));
+    CHECK_OK(mtpool_capture_begin(scene->queue.stream, scene->graph_pool));
+    CHECK_OK(mtpool_free(scene->rig.pool, MUST(mtpool_alloc_async(scene->queue.stream, LARGE))));
+    CHECK_OK(mtpool_capture_end(scene->queue.stream));
 }
 
 /* False if the free ended before it came to that race point. The other thread is right to wait for
@@ -68,7 +68,7 @@ static bool run_beside_stopped_free(struct scene *scene, void (*other)(void *, s
 static void open_scene(struct scene *scene, uint64_t skip)
 {
     *scene = (struct scene){.rig = rig_open(NULL), .skip = skip};
-    scene->lane = lane_open(&scene->rig);
+    scene->queue = queue_open(&scene->rig);
     scene->block = capture_one_block(scene);
 }
 

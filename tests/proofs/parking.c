@@ -16,7 +16,7 @@
 
 enum {
     BYSTANDERS = 2,
-    STEPS_A_TURN = 16,
+    STEPS_PER_TURN = 16,
     WARMING_STEPS = 2000,
     SLOTS = 64,
     LARGEST = 4 << 20,
@@ -117,7 +117,7 @@ static void be_the_victim(uint64_t *random)
 static void stand_by(sem_t *my_turn, uint64_t *random)
 {
     while (sem_wait(my_turn) == 0 && !done) {
-        for (int step = 0; step < STEPS_A_TURN; step++)
+        for (int step = 0; step < STEPS_PER_TURN; step++)
             replace_a_block(random);
         sem_post(&turn_ended);
     }

@@ -247,24 +247,24 @@ static size_t held_behind_a_stalled_device(size_t first, size_t end)
 {
     struct rig rig = rig_open(NULL);
     struct {
-        struct lane lane;
+        struct queue queue;
         uint64_t random;
         void *blocks[64];
     } users[8] = {0};
     for (size_t i = first; i < end; i++) {
-        users[i].lane = lane_open(&rig);
+        users[i].queue = queue_open(&rig);
         users[i].random = random_seed(i);
-        fake_stream_hold(users[i].lane.native);
+        fake_stream_hold(users[i].queue.native);
     }
     for (int step = 0; step < 1500; step++) {
         for (size_t i = first; i < end; i++) {
             void **block = &users[i].blocks[random_below(&users[i].random, 64)];
             CHECK_OK(mtpool_free(rig.pool, *block));
-            *block = lane_alloc(&users[i].lane, random_size(&users[i].random, KIB, 64 * MIB));
+            *block = queue_alloc(&users[i].queue, random_size(&users[i].random, KIB, 64 * MIB));
         }
     }
     for (size_t i = first; i < end; i++)
-        fake_stream_release(users[i].lane.native);
+        fake_stream_release(users[i].queue.native);
     size_t held = stats_of(rig.pool).peak_reserved;
     rig_close(&rig);
     return held;

@@ -57,7 +57,7 @@ static void without_streams(void)
  * reading of a clock that each query advances. */
 
 enum {
-    QUERIES_A_FENCE = 4
+    QUERIES_PER_FENCE = 4
 };
 
 static _Atomic uintptr_t device_clock;
@@ -79,7 +79,7 @@ static mtpool_status unmap_chunk(void *context, void *base, size_t size)
 static mtpool_status synchronize(void *context)
 {
     (void)context;
-    device_clock += QUERIES_A_FENCE;
+    device_clock += QUERIES_PER_FENCE;
     return MTPOOL_OK;
 }
 
@@ -87,7 +87,7 @@ static mtpool_status record_fence(void *context, void *native_stream, void **fen
 {
     (void)context;
     (void)native_stream;
-    *fence = (void *)(device_clock + QUERIES_A_FENCE);
+    *fence = (void *)(device_clock + QUERIES_PER_FENCE);
     return MTPOOL_OK;
 }
 

@@ -4,48 +4,48 @@
 
 #define SIZE (16 * MIB)
 
-static void check_bounded(void (*use_and_free)(const struct lane *lane))
+static void check_bounded(void (*use_and_free)(const struct queue *queue))
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (int round = 0; round < 200; round++) {
-        use_and_free(&lane);
-        fake_stream_finish(lane.native);
+        use_and_free(&queue);
+        fake_stream_finish(queue.native);
     }
     CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 64 * MIB + 4 * SIZE);
     CHECK_LE(stats_of(rig.pool).synchronizations, 200 / 2);
     rig_close(&rig);
 }
 
-static void record_and_defer(const struct lane *lane)
+static void record_and_defer(const struct queue *queue)
 {
-    void *block = rig_alloc(lane->rig, SIZE);
-    CHECK_OK(mtpool_record_use(lane->stream, block));
-    fake_stream_launch(lane->native, block, SIZE);
-    CHECK_OK(mtpool_free_deferred(lane->rig->pool, block));
+    void *block = rig_alloc(queue->rig, SIZE);
+    CHECK_OK(mtpool_record_use(queue->stream, block));
+    fake_stream_launch(queue->native, block, SIZE);
+    CHECK_OK(mtpool_free_deferred(queue->rig->pool, block));
 }
 
-static void shrink_and_free(const struct lane *lane)
+static void shrink_and_free(const struct queue *queue)
 {
-    void *block = lane_alloc(lane, SIZE);
-    CHECK_OK(mtpool_resize(lane->rig->pool, block, 2 * MIB));
-    CHECK_OK(mtpool_free(lane->rig->pool, block));
+    void *block = queue_alloc(queue, SIZE);
+    CHECK_OK(mtpool_resize(queue->rig->pool, block, 2 * MIB));
+    CHECK_OK(mtpool_free(queue->rig->pool, block));
 }
 
-static void capture_and_destroy(const struct lane *lane)
+static void capture_and_destroy(const struct queue *queue)
 {
-    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(lane->rig->pool));
-    CHECK_OK(mtpool_capture_begin(lane->stream, graph_pool));
-    CHECK_OK(mtpool_free_async(lane->stream, MUST(mtpool_alloc_async(lane->stream, SIZE))));
-    CHECK_OK(mtpool_capture_end(lane->stream));
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(queue->rig->pool));
+    CHECK_OK(mtpool_capture_begin(queue->stream, graph_pool));
+    CHECK_OK(mtpool_free_async(queue->stream, MUST(mtpool_alloc_async(queue->stream, SIZE))));
+    CHECK_OK(mtpool_capture_end(queue->stream));
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
 }
 
-static void free_on_a_stream(const struct lane *lane)
+static void free_on_a_stream(const struct queue *queue)
 {
-    void *block = rig_alloc(lane->rig, SIZE);
-    fake_stream_launch(lane->native, block, SIZE);
-    CHECK_OK(mtpool_free_async(lane->stream, block));
+    void *block = rig_alloc(queue->rig, SIZE);
+    fake_stream_launch(queue->native, block, SIZE);
+    CHECK_OK(mtpool_free_async(queue->stream, block));
 }
 
 static void deferred_blocks_with_recorded_uses(void)
@@ -73,11 +73,11 @@ static void a_lagging_stream_is_fenced_before_the_pool_runs_dry(void)
 {
     for (int lag = 2; lag <= 12; lag++) {
         struct rig rig = rig_open(NULL);
-        struct lane lane = lane_open(&rig);
+        struct queue queue = queue_open(&rig);
         for (int round = 0; round < 3000; round++) {
-            free_on_a_stream(&lane);
+            free_on_a_stream(&queue);
             if (round % lag == 0)
-                fake_stream_finish(lane.native);
+                fake_stream_finish(queue.native);
         }
         CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, (size_t)(3 * lag + 4) * SIZE);
         rig_close(&rig);
@@ -87,9 +87,9 @@ static void a_lagging_stream_is_fenced_before_the_pool_runs_dry(void)
 static void a_stream_that_reuses_its_own_needs_no_synchronize(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (size_t size = SIZE; size < 16 * SIZE; size += SIZE)
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, size)));
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, size)));
     CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
     rig_close(&rig);
 }

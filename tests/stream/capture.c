@@ -11,33 +11,33 @@
 
 #define POOL_SIZE (8 * MIB)
 
-static void begin(const struct lane *lane, mtpool_graph_pool *graph_pool)
+static void begin(const struct queue *queue, mtpool_graph_pool *graph_pool)
 {
-    CHECK_OK(mtpool_capture_begin(lane->stream, graph_pool));
-    fake_stream_set_capturing(lane->native, true);
+    CHECK_OK(mtpool_capture_begin(queue->stream, graph_pool));
+    fake_stream_set_capturing(queue->native, true);
 }
 
-static void end(const struct lane *lane)
+static void end(const struct queue *queue)
 {
-    fake_stream_set_capturing(lane->native, false);
-    CHECK_OK(mtpool_capture_end(lane->stream));
+    fake_stream_set_capturing(queue->native, false);
+    CHECK_OK(mtpool_capture_end(queue->stream));
 }
 
-static void *captured_alloc(const struct lane *lane, size_t size)
+static void *captured_alloc(const struct queue *queue, size_t size)
 {
-    return MUST(mtpool_alloc_async(lane->stream, size));
+    return MUST(mtpool_alloc_async(queue->stream, size));
 }
 
 /* Makes the blocks look busy to everyone, then takes all that the pool will give. */
-static void check_kept(const struct lane *lane, void *const *blocks, size_t count, size_t size)
+static void check_kept(const struct queue *queue, void *const *blocks, size_t count, size_t size)
 {
-    const struct rig *rig = lane->rig;
+    const struct rig *rig = queue->rig;
     CHECK_OK(mtpool_trim(rig->pool, 0));
     struct fake_stream *replay = fake_stream_create(rig->device);
     fake_stream_hold(replay);
     for (size_t i = 0; i < count; i++)
         fake_stream_launch(replay, blocks[i], size);
-    CHECK_LE(lane_exhaust(lane, size, MTPOOL_NO_WAIT), POOL_SIZE - count * size);
+    CHECK_LE(queue_exhaust(queue, size, MTPOOL_NO_WAIT), POOL_SIZE - count * size);
     CHECK_LE(rig_exhaust(rig, size, MTPOOL_NO_WAIT), POOL_SIZE - count * size);
     fake_stream_release(replay);
 }
@@ -46,23 +46,23 @@ static void blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it(void)
 {
     for (SMALL_AND_LARGE(size)) {
         struct rig rig = rig_open("limit=8M");
-        struct lane lane = lane_open(&rig);
+        struct queue queue = queue_open(&rig);
         mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-        void *blocks[7] = {rig_alloc(&rig, size), rig_alloc(&rig, size), lane_alloc(&lane, size)};
-        begin(&lane, graph_pool);
+        void *blocks[7] = {rig_alloc(&rig, size), rig_alloc(&rig, size), queue_alloc(&queue, size)};
+        begin(&queue, graph_pool);
         for (size_t i = 3; i < COUNT_OF(blocks); i++)
-            blocks[i] = captured_alloc(&lane, size);
-        CHECK_OK(mtpool_free_async(lane.stream, blocks[0]));
-        CHECK_OK(mtpool_record_use(lane.stream, blocks[1]));
+            blocks[i] = captured_alloc(&queue, size);
+        CHECK_OK(mtpool_free_async(queue.stream, blocks[0]));
+        CHECK_OK(mtpool_record_use(queue.stream, blocks[1]));
         CHECK_OK(mtpool_free(rig.pool, blocks[2]));
-        end(&lane);
+        end(&queue);
         CHECK_OK(mtpool_free(rig.pool, blocks[1]));
         CHECK_OK(mtpool_free(rig.pool, blocks[3]));
         CHECK_OK(mtpool_free_idle(rig.pool, blocks[4]));
         CHECK_OK(mtpool_free_deferred(rig.pool, blocks[5]));
-        CHECK_OK(mtpool_free_async(lane_open(&rig).stream, blocks[6]));
+        CHECK_OK(mtpool_free_async(queue_open(&rig).stream, blocks[6]));
         CHECK_GE(STATS_AT_REST(rig.pool).pending, COUNT_OF(blocks) * size);
-        check_kept(&lane, blocks, COUNT_OF(blocks), size);
+        check_kept(&queue, blocks, COUNT_OF(blocks), size);
         CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
         rig_check_all_available(&rig, size, 0);
         rig_close(&rig);
@@ -72,16 +72,16 @@ static void blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it(void)
 static void graphs_that_share_a_graph_pool_share_its_memory(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
+    struct queue queues[] = {queue_open(&rig), queue_open(&rig)};
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
     size_t first = 0;
     for (size_t graph = 0; graph < 50; graph++) {
-        const struct lane *lane = &lanes[graph % 2];
-        begin(lane, graph_pool);
+        const struct queue *queue = &queues[graph % 2];
+        begin(queue, graph_pool);
         for (int step = 0; step < 10; step++)
             for (SMALL_AND_LARGE(size))
-                CHECK_OK(mtpool_free_async(lane->stream, captured_alloc(lane, size)));
-        end(lane);
+                CHECK_OK(mtpool_free_async(queue->stream, captured_alloc(queue, size)));
+        end(queue);
         if (graph == 0)
             first = STATS_AT_REST(rig.pool).pending;
     }
@@ -93,22 +93,22 @@ static void graphs_that_share_a_graph_pool_share_its_memory(void)
 static void check_never_shared(bool same_graph_pool)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig), lane_open(&rig)};
+    struct queue queues[] = {queue_open(&rig), queue_open(&rig), queue_open(&rig)};
     mtpool_graph_pool *common = MUST(mtpool_graph_pool_create(rig.pool));
     static struct live_set captured = LIVE_SET_INIT; /* never emptied, yet no leak */
-    for (size_t i = 0; i < COUNT_OF(lanes); i++)
-        begin(&lanes[i], same_graph_pool ? common : MUST(mtpool_graph_pool_create(rig.pool)));
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        void *blocks[] = {captured_alloc(&lanes[i], SMALL), captured_alloc(&lanes[i], LARGE)};
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        begin(&queues[i], same_graph_pool ? common : MUST(mtpool_graph_pool_create(rig.pool)));
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        void *blocks[] = {captured_alloc(&queues[i], SMALL), captured_alloc(&queues[i], LARGE)};
         live_set_add(&captured, blocks[0], SMALL);
         live_set_add(&captured, blocks[1], LARGE);
-        CHECK_OK(mtpool_free_async(lanes[i].stream, blocks[0]));
-        CHECK_OK(mtpool_free_async(lanes[i].stream, blocks[1]));
+        CHECK_OK(mtpool_free_async(queues[i].stream, blocks[0]));
+        CHECK_OK(mtpool_free_async(queues[i].stream, blocks[1]));
         if (!same_graph_pool)
-            end(&lanes[i]);
+            end(&queues[i]);
     }
-    for (size_t i = 0; same_graph_pool && i < COUNT_OF(lanes); i++)
-        end(&lanes[i]);
+    for (size_t i = 0; same_graph_pool && i < COUNT_OF(queues); i++)
+        end(&queues[i]);
     rig_close(&rig);
 }
 
@@ -126,19 +126,19 @@ static void branches_of_one_capture_share_nothing(void)
 static void a_block_that_two_branches_use_serves_neither(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
+    struct queue queues[] = {queue_open(&rig), queue_open(&rig)};
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    begin(&lanes[0], graph_pool);
-    begin(&lanes[1], graph_pool);
+    begin(&queues[0], graph_pool);
+    begin(&queues[1], graph_pool);
     for (SMALL_AND_LARGE(size)) {
-        void *block = captured_alloc(&lanes[0], size);
-        CHECK_OK(mtpool_record_use(lanes[1].stream, block));
+        void *block = captured_alloc(&queues[0], size);
+        CHECK_OK(mtpool_record_use(queues[1].stream, block));
         CHECK_OK(mtpool_free(rig.pool, block));
-        CHECK(captured_alloc(&lanes[0], size) != block);
-        CHECK(captured_alloc(&lanes[1], size) != block);
+        CHECK(captured_alloc(&queues[0], size) != block);
+        CHECK(captured_alloc(&queues[1], size) != block);
     }
-    end(&lanes[1]);
-    end(&lanes[0]);
+    end(&queues[1]);
+    end(&queues[0]);
     rig_close(&rig);
 }
 
@@ -146,30 +146,30 @@ static void a_block_that_two_branches_use_serves_neither(void)
 static void a_capture_gets_no_block_that_earlier_work_touches(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    fake_stream_hold(lane.native);
+    struct queue queue = queue_open(&rig);
+    fake_stream_hold(queue.native);
     for (SMALL_AND_LARGE(size))
         for (int round = 0; round < 100; round++)
-            CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, size)));
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+            CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, size)));
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
     for (SMALL_AND_LARGE(size))
-        CHECK(!fake_device_is_busy(rig.device, captured_alloc(&lane, size), size, NULL));
-    end(&lane);
-    fake_stream_release(lane.native);
+        CHECK(!fake_device_is_busy(rig.device, captured_alloc(&queue, size), size, NULL));
+    end(&queue);
+    fake_stream_release(queue.native);
     rig_close(&rig);
 }
 
 static void a_destroyed_graph_pools_blocks_wait_for_the_last_replay(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    begin(&lane, graph_pool);
-    void *output = captured_alloc(&lane, POOL_SIZE / 2);
-    void *scratch = captured_alloc(&lane, POOL_SIZE / 2);
+    begin(&queue, graph_pool);
+    void *output = captured_alloc(&queue, POOL_SIZE / 2);
+    void *scratch = captured_alloc(&queue, POOL_SIZE / 2);
     CHECK_OK(mtpool_free(rig.pool, scratch));
-    end(&lane);
-    lane_close(&lane);
+    end(&queue);
+    queue_close(&queue);
     struct fake_stream *replay = fake_stream_create(rig.device);
     fake_stream_hold(replay);
     fake_stream_launch(replay, output, POOL_SIZE / 2);
@@ -185,12 +185,12 @@ static void a_destroyed_graph_pools_blocks_wait_for_the_last_replay(void)
 static void a_destroyed_graph_pool_keeps_only_the_chunks_of_its_live_blocks(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    begin(&lane, graph_pool);
-    void *output = captured_alloc(&lane, SMALL);
-    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&lane, POOL_SIZE / 2)));
-    end(&lane);
+    begin(&queue, graph_pool);
+    void *output = captured_alloc(&queue, SMALL);
+    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&queue, POOL_SIZE / 2)));
+    end(&queue);
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_LE(STATS_AT_REST(rig.pool).reserved, GRANULE);
@@ -211,10 +211,10 @@ static void add_allocated_bytes(void *total, const mtpool_extent *extent)
 static void the_parent_answers_for_the_blocks_of_a_graph_pool(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
-    char *blocks[] = {captured_alloc(&lane, SMALL), captured_alloc(&lane, SMALL)};
-    end(&lane);
+    struct queue queue = queue_open(&rig);
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
+    char *blocks[] = {captured_alloc(&queue, SMALL), captured_alloc(&queue, SMALL)};
+    end(&queue);
     size_t walked = 0;
     CHECK_OK(mtpool_walk(rig.pool, add_allocated_bytes, &walked));
     CHECK_EQ(walked, 2 * SMALL);
@@ -230,18 +230,19 @@ static void the_parent_answers_for_the_blocks_of_a_graph_pool(void)
         CHECK_FAILS(mtpool_free(rig.pool, blocks[i] + 1), MTPOOL_BAD_POINTER, "interior");
         CHECK_OK(mtpool_free(rig.pool, blocks[i]));
         CHECK_FAILS(mtpool_free(rig.pool, blocks[i]), MTPOOL_BAD_POINTER, "already freed");
-        CHECK_FAILS(mtpool_record_use(lane.stream, blocks[i]), MTPOOL_BAD_POINTER, "no live block");
+        CHECK_FAILS(mtpool_record_use(queue.stream, blocks[i]), MTPOOL_BAD_POINTER,
+                    "no live block");
     }
     CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 0);
     rig_close(&rig);
 }
 
-static void *alloc_in_new_capture(const struct lane *lane, mtpool_graph_pool *graph_pool,
+static void *alloc_in_new_capture(const struct queue *queue, mtpool_graph_pool *graph_pool,
                                   size_t size)
 {
-    begin(lane, graph_pool);
-    void *block = captured_alloc(lane, size);
-    end(lane);
+    begin(queue, graph_pool);
+    void *block = captured_alloc(queue, size);
+    end(queue);
     return block;
 }
 
@@ -249,18 +250,18 @@ static void an_output_serves_a_later_capture_once_its_readers_have_finished(void
 {
     const size_t size = 64 * MIB; /* enough to be worth a synchronize */
     struct rig rig = rig_open("oom_wait=none");
-    struct lane lane = lane_open(&rig);
-    struct lane reader = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
+    struct queue reader = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    void *output = alloc_in_new_capture(&lane, graph_pool, size);
+    void *output = alloc_in_new_capture(&queue, graph_pool, size);
     fake_stream_hold(reader.native);
     fake_stream_launch(reader.native, output, size);
     CHECK_OK(mtpool_record_use(reader.stream, output));
     CHECK_OK(mtpool_free(rig.pool, output));
-    CHECK(alloc_in_new_capture(&lane, graph_pool, size) != output);
+    CHECK(alloc_in_new_capture(&queue, graph_pool, size) != output);
     fake_stream_release(reader.native);
     CHECK_OK(mtpool_trim(rig.pool, 0));
-    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+    CHECK(alloc_in_new_capture(&queue, graph_pool, size) == output);
     rig_close(&rig);
 }
 
@@ -268,22 +269,22 @@ static void a_block_that_another_graph_pool_uses_outlasts_its_own(void)
 {
     for (int is_recorded = 0; is_recorded < 2; is_recorded++) {
         struct rig rig = rig_open("limit=8M");
-        struct lane lane = lane_open(&rig);
+        struct queue queue = queue_open(&rig);
         mtpool_graph_pool *producer = MUST(mtpool_graph_pool_create(rig.pool));
         mtpool_graph_pool *consumer = MUST(mtpool_graph_pool_create(rig.pool));
-        void *block = alloc_in_new_capture(&lane, producer, LARGE);
-        begin(&lane, consumer);
-        CHECK_OK(is_recorded ? mtpool_record_use(lane.stream, block)
+        void *block = alloc_in_new_capture(&queue, producer, LARGE);
+        begin(&queue, consumer);
+        CHECK_OK(is_recorded ? mtpool_record_use(queue.stream, block)
                              : mtpool_free(rig.pool, block));
-        end(&lane);
+        end(&queue);
         if (is_recorded)
             CHECK_OK(mtpool_free(rig.pool, block));
         CHECK_OK(mtpool_trim(rig.pool, 0));
-        void *later = alloc_in_new_capture(&lane, producer, LARGE);
+        void *later = alloc_in_new_capture(&queue, producer, LARGE);
         CHECK(later != block);
         CHECK_OK(mtpool_free(rig.pool, later));
         CHECK_OK(mtpool_graph_pool_destroy(producer));
-        check_kept(&lane, &block, 1, LARGE);
+        check_kept(&queue, &block, 1, LARGE);
         CHECK_OK(mtpool_graph_pool_destroy(consumer));
         rig_check_all_available(&rig, LARGE, 0);
         rig_close(&rig);
@@ -294,20 +295,20 @@ static void an_output_serves_a_later_capture_without_a_synchronize(void)
 {
     const size_t size = 6 * MIB;
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    void *output = alloc_in_new_capture(&lane, graph_pool, size);
-    fake_stream_hold(lane.native);
-    fake_stream_launch(lane.native, output, size);
+    void *output = alloc_in_new_capture(&queue, graph_pool, size);
+    fake_stream_hold(queue.native);
+    fake_stream_launch(queue.native, output, size);
     CHECK_OK(mtpool_free(rig.pool, output));
-    begin(&lane, graph_pool);
+    begin(&queue, graph_pool);
     CHECK(!mtpool_alloc_with(rig.pool, size,
-                             REQUEST(.stream = lane.stream, .flags = MTPOOL_NO_WAIT)));
-    end(&lane);
-    fake_stream_release(lane.native);
-    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+                             REQUEST(.stream = queue.stream, .flags = MTPOOL_NO_WAIT)));
+    end(&queue);
+    fake_stream_release(queue.native);
+    CHECK(alloc_in_new_capture(&queue, graph_pool, size) == output);
     CHECK_OK(mtpool_free_idle(rig.pool, output));
-    CHECK(alloc_in_new_capture(&lane, graph_pool, size) == output);
+    CHECK(alloc_in_new_capture(&queue, graph_pool, size) == output);
     CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
     rig_close(&rig);
 }
@@ -315,27 +316,27 @@ static void an_output_serves_a_later_capture_without_a_synchronize(void)
 static void a_block_that_another_graph_pool_uses_does_not_hold_up_its_neighbours(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *producer = MUST(mtpool_graph_pool_create(rig.pool));
-    void *output = alloc_in_new_capture(&lane, producer, SMALL);
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
-    CHECK_OK(mtpool_record_use(lane.stream, output));
-    end(&lane);
-    begin(&lane, producer);
-    void *scratch = captured_alloc(&lane, SMALL);
+    void *output = alloc_in_new_capture(&queue, producer, SMALL);
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
+    CHECK_OK(mtpool_record_use(queue.stream, output));
+    end(&queue);
+    begin(&queue, producer);
+    void *scratch = captured_alloc(&queue, SMALL);
     CHECK_OK(mtpool_free(rig.pool, scratch));
-    CHECK(captured_alloc(&lane, SMALL) == scratch);
-    end(&lane);
+    CHECK(captured_alloc(&queue, SMALL) == scratch);
+    end(&queue);
     rig_close(&rig);
 }
 
 static void the_peak_counts_blocks_and_not_the_chunks_around_them(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (int round = 0; round < 3; round++) {
         mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-        CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&lane, graph_pool, SMALL)));
+        CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&queue, graph_pool, SMALL)));
         CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, SMALL);
         CHECK_OK(mtpool_reset_peaks(rig.pool));
         CHECK_EQ(STATS_AT_REST(rig.pool).peak_allocated, 0);
@@ -358,29 +359,29 @@ static int free_under_pressure(void *context, const mtpool_pressure *pressure)
 static void a_capture_gets_what_the_pressure_callback_frees(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = lane_open(&rig);
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
-    void *garbage = captured_alloc(&lane, POOL_SIZE);
+    struct queue queue = queue_open(&rig);
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
+    void *garbage = captured_alloc(&queue, POOL_SIZE);
     CHECK_OK(mtpool_on_pressure(rig.pool, free_under_pressure, &garbage));
     CHECK_FAILS(mtpool_capture_end(NULL), MTPOOL_INVALID_ARGUMENT, "");
-    captured_alloc(&lane, POOL_SIZE);
+    captured_alloc(&queue, POOL_SIZE);
     CHECK_EQ(mtpool_last_status(), MTPOOL_INVALID_ARGUMENT);
     CHECK_EQ(stats_of(rig.pool).failed_allocs, 0);
-    CHECK_NULL(mtpool_alloc_async(lane.stream, LARGE), MTPOOL_LIMIT_EXCEEDED, "limit");
+    CHECK_NULL(mtpool_alloc_async(queue.stream, LARGE), MTPOOL_LIMIT_EXCEEDED, "limit");
     CHECK_EQ(stats_of(rig.pool).failed_allocs, 1);
-    end(&lane);
+    end(&queue);
     rig_close(&rig);
 }
 
 static void a_direct_block_shares_its_chunk_with_no_other(void)
 {
     struct rig rig = rig_open("direct_above=512K");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    begin(&lane, graph_pool);
-    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&lane, POOL_SIZE)));
-    void *blocks[] = {captured_alloc(&lane, SMALL), captured_alloc(&lane, LARGE)};
-    end(&lane);
+    begin(&queue, graph_pool);
+    CHECK_OK(mtpool_free(rig.pool, captured_alloc(&queue, POOL_SIZE)));
+    void *blocks[] = {captured_alloc(&queue, SMALL), captured_alloc(&queue, LARGE)};
+    end(&queue);
     mtpool_block_info small;
     mtpool_block_info direct;
     CHECK_OK(mtpool_query(rig.pool, blocks[0], &small, sizeof small));
@@ -396,10 +397,10 @@ static void a_direct_block_shares_its_chunk_with_no_other(void)
 static void a_graph_pools_chunks_keep_the_pools_alignment(void)
 {
     struct rig rig = rig_open("alignment=4M,growth=0.5,min_chunk=6M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
     for (int round = 0; round < 4; round++) {
-        CHECK_EQ((uintptr_t)alloc_in_new_capture(&lane, graph_pool, SMALL) % (4 * MIB), 0);
+        CHECK_EQ((uintptr_t)alloc_in_new_capture(&queue, graph_pool, SMALL) % (4 * MIB), 0);
         CHECK_EQ((uintptr_t)rig_alloc(&rig, SMALL) % (4 * MIB), 0);
     }
     STATS_AT_REST(rig.pool);
@@ -409,11 +410,11 @@ static void a_graph_pools_chunks_keep_the_pools_alignment(void)
 static void an_aligned_block_needs_no_larger_chunk(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
-    void *block = MUST(
-        mtpool_alloc_with(rig.pool, GRANULE, REQUEST(.stream = lane.stream, .alignment = GRANULE)));
-    end(&lane);
+    struct queue queue = queue_open(&rig);
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
+    void *block = MUST(mtpool_alloc_with(rig.pool, GRANULE,
+                                         REQUEST(.stream = queue.stream, .alignment = GRANULE)));
+    end(&queue);
     CHECK_EQ((uintptr_t)block % GRANULE, 0);
     CHECK_EQ(STATS_AT_REST(rig.pool).pending, 0);
     rig_close(&rig);
@@ -422,10 +423,10 @@ static void an_aligned_block_needs_no_larger_chunk(void)
 static void a_new_graph_pool_follows_the_current_options(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     CHECK_OK(mtpool_graph_pool_destroy(MUST(mtpool_graph_pool_create(rig.pool))));
     CHECK_OK(mtpool_configure(rig.pool, "max_overhead=0"));
-    alloc_in_new_capture(&lane, MUST(mtpool_graph_pool_create(rig.pool)), SMALL);
+    alloc_in_new_capture(&queue, MUST(mtpool_graph_pool_create(rig.pool)), SMALL);
     CHECK_EQ(STATS_AT_REST(rig.pool).pending, 0);
     rig_close(&rig);
 }
@@ -435,12 +436,12 @@ static void a_private_pool_can_have_graph_pools(void)
     struct rig parent = rig_open("limit=8M");
     struct rig rig = parent;
     rig.pool = MUST(mtpool_create_private(parent.pool, NULL, NULL, NULL));
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    void *block = alloc_in_new_capture(&lane, graph_pool, LARGE);
+    void *block = alloc_in_new_capture(&queue, graph_pool, LARGE);
     CHECK_EQ(STATS_AT_REST(rig.pool).allocated, LARGE);
     CHECK_OK(mtpool_free(rig.pool, block));
-    check_kept(&lane, &block, 1, LARGE);
+    check_kept(&queue, &block, 1, LARGE);
     CHECK_OK(mtpool_destroy(rig.pool));
     rig_check_all_available(&parent, LARGE, 0);
     rig_close(&parent);
@@ -449,21 +450,21 @@ static void a_private_pool_can_have_graph_pools(void)
 static void a_stream_that_keeps_its_blocks_gets_none_of_a_graphs(void)
 {
     struct rig rig = rig_open("limit=8M,cross_stream_reuse=off");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    void *output = alloc_in_new_capture(&lane, graph_pool, GRANULE);
+    void *output = alloc_in_new_capture(&queue, graph_pool, GRANULE);
     CHECK_OK(mtpool_free(rig.pool, output));
-    check_kept(&lane, &output, 1, GRANULE);
-    CHECK(alloc_in_new_capture(&lane, graph_pool, GRANULE) == output);
+    check_kept(&queue, &output, 1, GRANULE);
+    CHECK(alloc_in_new_capture(&queue, graph_pool, GRANULE) == output);
     rig_close(&rig);
 }
 
 static void a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&lane, graph_pool, POOL_SIZE)));
+    CHECK_OK(mtpool_free(rig.pool, alloc_in_new_capture(&queue, graph_pool, POOL_SIZE)));
     CHECK(mtpool_configure(rig.pool, "limit=2M") != MTPOOL_OK);
     CHECK_GE(STATS_AT_REST(rig.pool).pending, POOL_SIZE);
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
@@ -475,8 +476,8 @@ static void a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed(void)
 static void the_child_of_a_fork_leaves_a_graph_pools_memory_alone(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    void *block = alloc_in_new_capture(&lane, MUST(mtpool_graph_pool_create(rig.pool)), LARGE);
+    struct queue queue = queue_open(&rig);
+    void *block = alloc_in_new_capture(&queue, MUST(mtpool_graph_pool_create(rig.pool)), LARGE);
     uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
     pid_t child = fork();
     if (child == 0)
@@ -503,7 +504,7 @@ static void capture_or_free_output(void *context, size_t index)
 {
     struct handover *handover = context;
     mtpool *pool = handover->rig.pool;
-    struct lane lane = lane_open(&handover->rig);
+    struct queue queue = queue_open(&handover->rig);
     for (int round = 0; index == 1 && round < HANDOVERS; round++) {
         void *output;
         while (!(output = atomic_exchange(&handover->output, NULL)))
@@ -512,7 +513,7 @@ static void capture_or_free_output(void *context, size_t index)
     }
     for (int round = 0; index == 0 && round < HANDOVERS; round++) {
         mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
-        void *output = alloc_in_new_capture(&lane, graph_pool, SMALL);
+        void *output = alloc_in_new_capture(&queue, graph_pool, SMALL);
         for (void *none = NULL; !atomic_compare_exchange_strong(&handover->output, &none, output);
              none = NULL)
             sched_yield();
@@ -531,7 +532,7 @@ static void graph_pools_end_amid_frees(void)
 }
 
 struct branches {
-    struct lane lanes[2];
+    struct queue queues[2];
     struct live_set blocks;
 };
 
@@ -539,7 +540,7 @@ static void fill_a_branch(void *context, size_t index)
 {
     struct branches *branches = context;
     for (int round = 0; round < 200; round++)
-        live_set_add(&branches->blocks, captured_alloc(&branches->lanes[index], LARGE), LARGE);
+        live_set_add(&branches->blocks, captured_alloc(&branches->queues[index], LARGE), LARGE);
 }
 
 /* Under ThreadSanitizer this also shows that they do not both write the history of growth. */
@@ -548,13 +549,13 @@ static void two_threads_grow_one_graph_pool(void)
     struct rig rig = rig_open(NULL);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
     static struct branches branches = {.blocks = LIVE_SET_INIT}; /* never emptied, yet no leak */
-    for (size_t i = 0; i < COUNT_OF(branches.lanes); i++) {
-        branches.lanes[i] = lane_open(&rig);
-        begin(&branches.lanes[i], graph_pool);
+    for (size_t i = 0; i < COUNT_OF(branches.queues); i++) {
+        branches.queues[i] = queue_open(&rig);
+        begin(&branches.queues[i], graph_pool);
     }
-    run_threads(COUNT_OF(branches.lanes), fill_a_branch, &branches);
-    for (size_t i = 0; i < COUNT_OF(branches.lanes); i++)
-        end(&branches.lanes[i]);
+    run_threads(COUNT_OF(branches.queues), fill_a_branch, &branches);
+    for (size_t i = 0; i < COUNT_OF(branches.queues); i++)
+        end(&branches.queues[i]);
     CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 400 * LARGE);
     rig_close(&rig);
 }
@@ -564,9 +565,9 @@ static void no_pool_synchronizes_during_a_capture(void)
     struct rig rig = rig_open(NULL);
     struct rig other = rig;
     other.pool = fake_device_pool(rig.device, "limit=8M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     void *block = rig_alloc(&other, POOL_SIZE);
-    begin(&lane, MUST(mtpool_graph_pool_create(rig.pool)));
+    begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
     CHECK_OK(mtpool_free_deferred(other.pool, block));
     CHECK_NULL(mtpool_alloc(other.pool, LARGE), MTPOOL_NOT_READY, "capture");
     CHECK_FAILS(mtpool_trim(other.pool, 0), MTPOOL_NOT_READY, "capture");
@@ -575,7 +576,7 @@ static void no_pool_synchronizes_during_a_capture(void)
     CHECK_OK(mtpool_free(host, MUST(mtpool_alloc(host, LARGE))));
     CHECK_OK(mtpool_trim(host, 0));
     CHECK_OK(mtpool_destroy(host));
-    end(&lane);
+    end(&queue);
     rig_alloc(&other, POOL_SIZE);
     CHECK_OK(mtpool_destroy(other.pool));
     rig_close(&rig);
@@ -586,18 +587,18 @@ static atomic_bool done;
 static void capture_or_trim(void *context, size_t index)
 {
     const struct rig *rig = context;
-    struct lane lane = lane_open(rig);
+    struct queue queue = queue_open(rig);
     for (int round = 0; index == 0 && round < 1000; round++) {
         mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig->pool));
-        begin(&lane, graph_pool);
-        CHECK_OK(mtpool_free(rig->pool, captured_alloc(&lane, round % 2 ? SMALL : LARGE)));
-        end(&lane);
+        begin(&queue, graph_pool);
+        CHECK_OK(mtpool_free(rig->pool, captured_alloc(&queue, round % 2 ? SMALL : LARGE)));
+        end(&queue);
         CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
     }
     if (index == 0)
         done = true;
     while (!done) {
-        CHECK_OK(mtpool_free_deferred(rig->pool, lane_alloc(&lane, LARGE)));
+        CHECK_OK(mtpool_free_deferred(rig->pool, queue_alloc(&queue, LARGE)));
         mtpool_status status = mtpool_trim(rig->pool, 0);
         CHECK(status == MTPOOL_OK || status == MTPOOL_NOT_READY);
     }
@@ -616,17 +617,17 @@ static void calls_out_of_order_are_refused(void)
 {
     struct rig rig = rig_open(NULL);
     struct rig other = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    CHECK_FAILS(mtpool_capture_end(lane.stream), MTPOOL_INVALID_ARGUMENT, "captur");
-    CHECK_FAILS(mtpool_capture_begin(lane.stream, NULL), MTPOOL_INVALID_ARGUMENT, "");
-    CHECK_FAILS(mtpool_capture_begin(lane_open(&other).stream, graph_pool), MTPOOL_INVALID_ARGUMENT,
-                "pool");
-    begin(&lane, graph_pool);
-    CHECK_FAILS(mtpool_capture_begin(lane.stream, graph_pool), MTPOOL_INVALID_ARGUMENT, "captur");
+    CHECK_FAILS(mtpool_capture_end(queue.stream), MTPOOL_INVALID_ARGUMENT, "captur");
+    CHECK_FAILS(mtpool_capture_begin(queue.stream, NULL), MTPOOL_INVALID_ARGUMENT, "");
+    CHECK_FAILS(mtpool_capture_begin(queue_open(&other).stream, graph_pool),
+                MTPOOL_INVALID_ARGUMENT, "pool");
+    begin(&queue, graph_pool);
+    CHECK_FAILS(mtpool_capture_begin(queue.stream, graph_pool), MTPOOL_INVALID_ARGUMENT, "captur");
     CHECK_FAILS(mtpool_graph_pool_destroy(graph_pool), MTPOOL_NOT_READY, "captur");
-    CHECK_FAILS(mtpool_stream_detach(lane.stream), MTPOOL_NOT_READY, "captur");
-    end(&lane);
+    CHECK_FAILS(mtpool_stream_detach(queue.stream), MTPOOL_NOT_READY, "captur");
+    end(&queue);
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
     rig_close(&other);
     rig_close(&rig);

@@ -5,17 +5,17 @@
 
 struct scene {
     struct rig rig;
-    struct lane first;
-    struct lane second;
-    struct lane third;
+    struct queue first;
+    struct queue second;
+    struct queue third;
     size_t size;
 };
 
 /* Takes all that can be had without waiting, on each stream and on none. */
 static void check_withheld(const struct scene *scene)
 {
-    lane_exhaust(&scene->first, scene->size, MTPOOL_NO_WAIT);
-    lane_exhaust(&scene->second, scene->size, MTPOOL_NO_WAIT);
+    queue_exhaust(&scene->first, scene->size, MTPOOL_NO_WAIT);
+    queue_exhaust(&scene->second, scene->size, MTPOOL_NO_WAIT);
     CHECK_LE(rig_exhaust(&scene->rig, scene->size, MTPOOL_NO_WAIT), POOL_SIZE - scene->size);
     CHECK_STATUS(mtpool_last_status(), MTPOOL_NOT_READY);
 }
@@ -26,9 +26,9 @@ static void play(void (*act)(const struct scene *))
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         for (SMALL_AND_LARGE(size)) {
             struct scene scene = {.rig = rig_open(options[i]), .size = size};
-            scene.first = lane_open(&scene.rig);
-            scene.second = lane_open(&scene.rig);
-            scene.third = lane_open(&scene.rig);
+            scene.first = queue_open(&scene.rig);
+            scene.second = queue_open(&scene.rig);
+            scene.third = queue_open(&scene.rig);
             rig_warm(&scene.rig, size);
             act(&scene);
             rig_check_all_available(&scene.rig, size, 0);
@@ -48,31 +48,31 @@ static void play(void (*act)(const struct scene *))
 PLAY(free_waits_for_the_allocating_stream)
 {
     fake_stream_hold(scene->third.native);
-    CHECK_OK(mtpool_free(scene->rig.pool, lane_alloc(&scene->third, scene->size)));
+    CHECK_OK(mtpool_free(scene->rig.pool, queue_alloc(&scene->third, scene->size)));
     check_withheld(scene);
     fake_stream_release(scene->third.native);
 }
 
 PLAY(free_waits_for_every_recorded_stream)
 {
-    const struct lane *lanes[] = {&scene->second, &scene->third, &scene->first};
-    char *block = lane_alloc(&scene->first, scene->size);
-    for (size_t i = 0; i < 2 * COUNT_OF(lanes); i++)
-        CHECK_OK(mtpool_record_use(lanes[i % COUNT_OF(lanes)]->stream, block + i * 100));
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        fake_stream_hold(lanes[i]->native);
-        fake_stream_launch(lanes[i]->native, block, scene->size);
+    const struct queue *queues[] = {&scene->second, &scene->third, &scene->first};
+    char *block = queue_alloc(&scene->first, scene->size);
+    for (size_t i = 0; i < 2 * COUNT_OF(queues); i++)
+        CHECK_OK(mtpool_record_use(queues[i % COUNT_OF(queues)]->stream, block + i * 100));
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        fake_stream_hold(queues[i]->native);
+        fake_stream_launch(queues[i]->native, block, scene->size);
     }
     CHECK_OK(mtpool_free(scene->rig.pool, block));
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
         check_withheld(scene);
-        fake_stream_release(lanes[i]->native);
+        fake_stream_release(queues[i]->native);
     }
 }
 
 PLAY(free_async_waits_for_its_stream_in_place_of_the_allocating_one)
 {
-    void *block = lane_alloc(&scene->first, scene->size);
+    void *block = queue_alloc(&scene->first, scene->size);
     fake_stream_wait(scene->third.native, scene->first.native);
     fake_stream_hold(scene->third.native);
     fake_stream_launch(scene->third.native, block, scene->size);
@@ -83,7 +83,7 @@ PLAY(free_async_waits_for_its_stream_in_place_of_the_allocating_one)
 
 PLAY(free_async_waits_for_recorded_streams_too)
 {
-    void *block = lane_alloc(&scene->first, scene->size);
+    void *block = queue_alloc(&scene->first, scene->size);
     CHECK_OK(mtpool_record_use(scene->third.stream, block));
     fake_stream_hold(scene->third.native);
     fake_stream_launch(scene->third.native, block, scene->size);
@@ -95,7 +95,7 @@ PLAY(free_async_waits_for_recorded_streams_too)
 PLAY(a_recorded_allocating_stream_still_counts_after_free_async)
 {
     fake_stream_hold(scene->third.native);
-    void *block = lane_alloc(&scene->third, scene->size);
+    void *block = queue_alloc(&scene->third, scene->size);
     CHECK_OK(mtpool_record_use(scene->third.stream, block));
     CHECK_OK(mtpool_free_async(scene->first.stream, block));
     check_withheld(scene);
@@ -105,7 +105,7 @@ PLAY(a_recorded_allocating_stream_still_counts_after_free_async)
 PLAY(free_deferred_waits_for_streams_the_pool_never_saw)
 {
     struct fake_stream *unseen = fake_stream_create(scene->rig.device);
-    void *block = lane_alloc(&scene->first, scene->size);
+    void *block = queue_alloc(&scene->first, scene->size);
     fake_stream_hold(unseen);
     fake_stream_launch(unseen, block, scene->size);
     CHECK_OK(mtpool_free_deferred(scene->rig.pool, block));
@@ -115,7 +115,7 @@ PLAY(free_deferred_waits_for_streams_the_pool_never_saw)
 
 PLAY(free_idle_calls_no_driver_and_waits_for_nothing)
 {
-    void *block = lane_alloc(&scene->first, scene->size);
+    void *block = queue_alloc(&scene->first, scene->size);
     CHECK_OK(mtpool_record_use(scene->second.stream, block));
     fake_stream_finish(scene->first.native);
     fake_stream_hold(scene->first.native);
@@ -131,13 +131,13 @@ PLAY(free_idle_calls_no_driver_and_waits_for_nothing)
 static void a_second_free_is_refused_while_the_block_waits(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    struct lane other = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
+    struct queue other = queue_open(&rig);
     for (SMALL_AND_LARGE(size)) {
-        char *blocks[] = {lane_alloc(&lane, size), lane_alloc(&lane, size),
-                          lane_alloc(&lane, size)};
-        CHECK_FAILS(mtpool_free_async(lane.stream, blocks[0] + 256), MTPOOL_BAD_POINTER, "");
-        CHECK_OK(mtpool_free_async(lane.stream, blocks[0]));
+        char *blocks[] = {queue_alloc(&queue, size), queue_alloc(&queue, size),
+                          queue_alloc(&queue, size)};
+        CHECK_FAILS(mtpool_free_async(queue.stream, blocks[0] + 256), MTPOOL_BAD_POINTER, "");
+        CHECK_OK(mtpool_free_async(queue.stream, blocks[0]));
         CHECK_OK(mtpool_record_use(other.stream, blocks[1]));
         CHECK_OK(mtpool_free(rig.pool, blocks[1]));
         CHECK_OK(mtpool_free_deferred(rig.pool, blocks[2]));
@@ -148,7 +148,7 @@ static void a_second_free_is_refused_while_the_block_waits(void)
             CHECK_FAILS(mtpool_record_use(other.stream, blocks[i]), MTPOOL_BAD_POINTER, "");
         }
     }
-    CHECK_OK(mtpool_free_async(lane.stream, NULL));
+    CHECK_OK(mtpool_free_async(queue.stream, NULL));
     CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 0);
     rig_close(&rig);
 }
@@ -156,18 +156,18 @@ static void a_second_free_is_refused_while_the_block_waits(void)
 static void a_block_may_be_used_by_many_streams(void)
 {
     struct rig rig = rig_open("limit=4M");
-    struct lane lanes[40];
+    struct queue queues[40];
     void *block = rig_alloc(&rig, POOL_SIZE);
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        lanes[i] = lane_open(&rig);
-        CHECK_OK(mtpool_record_use(lanes[i].stream, block));
-        fake_stream_hold(lanes[i].native);
-        fake_stream_launch(lanes[i].native, block, POOL_SIZE);
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        queues[i] = queue_open(&rig);
+        CHECK_OK(mtpool_record_use(queues[i].stream, block));
+        fake_stream_hold(queues[i].native);
+        fake_stream_launch(queues[i].native, block, POOL_SIZE);
     }
     CHECK_OK(mtpool_free(rig.pool, block));
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
         CHECK_EQ(rig_exhaust(&rig, LARGE, MTPOOL_NO_WAIT), 0);
-        fake_stream_release(lanes[i * 7 % COUNT_OF(lanes)].native);
+        fake_stream_release(queues[i * 7 % COUNT_OF(queues)].native);
     }
     CHECK_EQ(rig_exhaust(&rig, LARGE, MTPOOL_NO_WAIT), POOL_SIZE);
     rig_close(&rig);

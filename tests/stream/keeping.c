@@ -10,9 +10,9 @@ static uint64_t waits_for_the_device(const struct rig *rig)
 }
 
 /* The stream that allocated the block is idle, and a reader that nobody has recorded is not. */
-static void *free_under_a_reader(const struct lane *owner, const struct lane *reader, size_t size)
+static void *free_under_a_reader(const struct queue *owner, const struct queue *reader, size_t size)
 {
-    void *block = lane_alloc(owner, size);
+    void *block = queue_alloc(owner, size);
     fake_stream_finish(owner->native);
     fake_stream_launch(reader->native, block, size);
     CHECK_OK(mtpool_free(owner->rig->pool, block));
@@ -23,10 +23,10 @@ static void no_other_stream_gets_a_block_while_the_pool_can_grow(void)
 {
     for (SMALL_AND_LARGE(size)) {
         struct rig rig = rig_open(KEEPING);
-        struct lane owner = lane_open(&rig), reader = lane_open(&rig), third = lane_open(&rig);
+        struct queue owner = queue_open(&rig), reader = queue_open(&rig), third = queue_open(&rig);
         free_under_a_reader(&owner, &reader, size);
         for (size_t taken = 0; taken < 8 * MIB; taken += size)
-            lane_alloc(&third, size);
+            queue_alloc(&third, size);
         CHECK_EQ(waits_for_the_device(&rig) + fake_device_calls(rig.device, FAKE_FENCE_RECORD), 0);
         rig_close(&rig);
     }
@@ -36,13 +36,13 @@ static void running_out_passes_every_block_on_after_a_synchronize(void)
 {
     for (SMALL_AND_LARGE(size)) {
         struct rig rig = rig_open(KEEPING ",limit=8M");
-        struct lane owner = lane_open(&rig), reader = lane_open(&rig), third = lane_open(&rig);
-        void *recorded = lane_alloc(&owner, size);
+        struct queue owner = queue_open(&rig), reader = queue_open(&rig), third = queue_open(&rig);
+        void *recorded = queue_alloc(&owner, size);
         free_under_a_reader(&owner, &reader, size);
         CHECK_OK(mtpool_record_use(reader.stream, recorded));
         fake_stream_launch(reader.native, recorded, size);
         CHECK_OK(mtpool_free(rig.pool, recorded));
-        lane_check_all_available(&third, size, 0);
+        queue_check_all_available(&third, size, 0);
         rig_close(&rig);
     }
 }
@@ -50,8 +50,8 @@ static void running_out_passes_every_block_on_after_a_synchronize(void)
 static void one_trim_returns_a_block_that_waits_for_another_stream(void)
 {
     struct rig rig = rig_open(KEEPING);
-    struct lane owner = lane_open(&rig), reader = lane_open(&rig);
-    void *block = lane_alloc(&owner, 4 * MIB);
+    struct queue owner = queue_open(&rig), reader = queue_open(&rig);
+    void *block = queue_alloc(&owner, 4 * MIB);
     CHECK_OK(mtpool_record_use(reader.stream, block));
     fake_stream_launch(reader.native, block, 4 * MIB);
     CHECK_OK(mtpool_free(rig.pool, block));
@@ -61,14 +61,14 @@ static void one_trim_returns_a_block_that_waits_for_another_stream(void)
 }
 
 /* Work that the reader queues after the free does not hold the block up. */
-static void check_return_after_use(const struct lane *owner, const struct lane *reader, bool ends)
+static void check_return_after_use(const struct queue *owner, const struct queue *reader, bool ends)
 {
     mtpool *pool = owner->rig->pool;
-    void *block = lane_alloc(owner, 4 * MIB);
+    void *block = queue_alloc(owner, 4 * MIB);
     CHECK_OK(mtpool_record_use(reader->stream, block));
     fake_stream_launch(reader->native, block, 4 * MIB);
     CHECK_OK(mtpool_free(pool, block));
-    CHECK(lane_alloc(owner, 4 * MIB) != block);
+    CHECK(queue_alloc(owner, 4 * MIB) != block);
     fake_stream_finish(reader->native);
     if (ends) {
         fake_stream_destroy(reader->native);
@@ -76,9 +76,9 @@ static void check_return_after_use(const struct lane *owner, const struct lane *
         fake_stream_hold(reader->native);
         fake_stream_launch(reader->native, rig_alloc(owner->rig, SMALL), SMALL);
     }
-    struct lane third = lane_open(owner->rig);
-    CHECK(lane_alloc(&third, 4 * MIB) != block);
-    CHECK(lane_alloc(owner, 4 * MIB) == block);
+    struct queue third = queue_open(owner->rig);
+    CHECK(queue_alloc(&third, 4 * MIB) != block);
+    CHECK(queue_alloc(owner, 4 * MIB) == block);
     CHECK_EQ(waits_for_the_device(owner->rig), 0);
     if (!ends)
         fake_stream_release(reader->native);
@@ -87,7 +87,7 @@ static void check_return_after_use(const struct lane *owner, const struct lane *
 static void a_recorded_block_returns_to_its_own_stream(void)
 {
     struct rig rig = rig_open(KEEPING ",growth=0,max_overhead=0");
-    struct lane owner = lane_open(&rig), reader = lane_open(&rig);
+    struct queue owner = queue_open(&rig), reader = queue_open(&rig);
     check_return_after_use(&owner, &reader, false);
     rig_close(&rig);
 }
@@ -95,7 +95,7 @@ static void a_recorded_block_returns_to_its_own_stream(void)
 static void a_weak_stream_is_named_only_during_the_free(void)
 {
     struct rig rig = rig_open(KEEPING ",growth=0,max_overhead=0");
-    struct lane owner = lane_open(&rig), reader = {&rig, fake_stream_create(rig.device), NULL};
+    struct queue owner = queue_open(&rig), reader = {&rig, fake_stream_create(rig.device), NULL};
     reader.stream = MUST(mtpool_stream_attach_weak(rig.pool, reader.native));
     check_return_after_use(&owner, &reader, true);
     CHECK_OK(mtpool_stream_detach(reader.stream));
@@ -106,10 +106,10 @@ static void a_weak_stream_is_named_only_during_the_free(void)
 static void blocks_that_an_unnamed_stream_used_come_back_when_the_pool_runs_out(void)
 {
     struct rig rig = rig_open(KEEPING ",limit=512M");
-    struct lane owner = lane_open(&rig);
+    struct queue owner = queue_open(&rig);
     mtpool_stream *unnamed = MUST(mtpool_stream_attach_unnamed(rig.pool));
     for (size_t taken = 0; taken < 2048 * MIB; taken += 4 * MIB) {
-        void *block = lane_alloc(&owner, 4 * MIB);
+        void *block = queue_alloc(&owner, 4 * MIB);
         CHECK_OK(mtpool_record_use(unnamed, block));
         CHECK_OK(mtpool_free(rig.pool, block));
         CHECK(taken >= 256 * MIB || !waits_for_the_device(&rig));
@@ -120,11 +120,11 @@ static void blocks_that_an_unnamed_stream_used_come_back_when_the_pool_runs_out(
 static void a_detached_stream_keeps_its_blocks_too(void)
 {
     struct rig rig = rig_open(KEEPING);
-    struct lane owner = lane_open(&rig), reader = lane_open(&rig), third = lane_open(&rig);
+    struct queue owner = queue_open(&rig), reader = queue_open(&rig), third = queue_open(&rig);
     free_under_a_reader(&owner, &reader, 4 * MIB);
-    lane_close(&owner);
+    queue_close(&owner);
     for (int i = 0; i < 4; i++)
-        lane_alloc(&third, 4 * MIB);
+        queue_alloc(&third, 4 * MIB);
     rig_close(&rig);
 }
 

@@ -83,10 +83,10 @@ static void its_streams_wait_as_the_parents_do(void)
 {
     struct rig parent = rig_open("limit=16M");
     struct rig rig = private_within(&parent);
-    struct lane lanes[] = {lane_open(&rig), lane_open(&rig)};
+    struct queue queues[] = {queue_open(&rig), queue_open(&rig)};
     for (SMALL_AND_LARGE(size))
         for (int i = 0; i < 200; i++)
-            CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[i % 2], size)));
+            CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queues[i % 2], size)));
     close_both(&rig, &parent);
 }
 
@@ -94,8 +94,8 @@ static void no_block_changes_streams_while_the_gate_is_closed(void)
 {
     struct rig parent = rig_open(NULL);
     struct rig rig = private_within(&parent);
-    struct lane idle = lane_open(&rig);
-    struct lane other = lane_open(&rig);
+    struct queue idle = queue_open(&rig);
+    struct queue other = queue_open(&rig);
     void *block = MUST(mtpool_alloc_async(idle.stream, 8 * MIB));
     CHECK_OK(mtpool_capture_gate_close(parent.pool));
     CHECK_OK(mtpool_free(rig.pool, block));
@@ -151,29 +151,29 @@ static void a_source_gives_its_chunks(void)
 }
 
 /* The pool is not told of the native stream at all. */
-static struct lane open_unnamed(const struct rig *rig)
+static struct queue open_unnamed(const struct rig *rig)
 {
-    struct lane lane = lane_open(rig);
-    CHECK_OK(mtpool_stream_detach(lane.stream));
-    lane.stream = MUST(mtpool_stream_attach_unnamed(rig->pool));
-    return lane;
+    struct queue queue = queue_open(rig);
+    CHECK_OK(mtpool_stream_detach(queue.stream));
+    queue.stream = MUST(mtpool_stream_attach_unnamed(rig->pool));
+    return queue;
 }
 
 static void unnamed_streams_reuse_their_own_and_wait_for_others(void)
 {
     struct rig rig = rig_open("limit=16M");
-    struct lane lanes[] = {open_unnamed(&rig), open_unnamed(&rig)};
-    CHECK_NE(lanes[0].stream, lanes[1].stream);
-    void *first = lane_alloc(&lanes[0], 10 * MIB);
+    struct queue queues[] = {open_unnamed(&rig), open_unnamed(&rig)};
+    CHECK_NE(queues[0].stream, queues[1].stream);
+    void *first = queue_alloc(&queues[0], 10 * MIB);
     CHECK_OK(mtpool_free(rig.pool, first));
-    CHECK_EQ(lane_alloc(&lanes[0], 10 * MIB), first);
+    CHECK_EQ(queue_alloc(&queues[0], 10 * MIB), first);
     CHECK_EQ(stats_of(rig.pool).synchronizations, 0);
     CHECK_OK(mtpool_free(rig.pool, first));
     for (int i = 0; i < 20; i++)
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lanes[i % 2], 10 * MIB)));
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queues[i % 2], 10 * MIB)));
 
-    void *survivor = lane_alloc(&lanes[0], 10 * MIB);
-    lane_close(&lanes[0]);
+    void *survivor = queue_alloc(&queues[0], 10 * MIB);
+    queue_close(&queues[0]);
     CHECK_OK(mtpool_free(rig.pool, survivor));
     rig_alloc(&rig, 10 * MIB);
     rig_close(&rig);

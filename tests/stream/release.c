@@ -5,10 +5,10 @@
 static void one_synchronize_serves_a_batch(void)
 {
     struct rig rig = rig_open("min_chunk=2M,growth=0");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     void *blocks[100];
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = lane_alloc(&lane, 2 * MIB);
+        blocks[i] = queue_alloc(&queue, 2 * MIB);
     for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
         CHECK_OK(mtpool_free(rig.pool, blocks[i]));
     CHECK_OK(mtpool_trim(rig.pool, 0));
@@ -20,14 +20,14 @@ static void one_synchronize_serves_a_batch(void)
 static void trim_and_destroy_wait_for_unfinished_work(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (SMALL_AND_LARGE(size))
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, size)));
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, size)));
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_EQ(fake_device_bytes(rig.device), 0);
     for (SMALL_AND_LARGE(size)) {
-        lane_alloc(&lane, size);
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, size)));
+        queue_alloc(&queue, size);
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, size)));
     }
     rig_close(&rig);
 }
@@ -35,10 +35,10 @@ static void trim_and_destroy_wait_for_unfinished_work(void)
 static void decay_reaches_memory_left_on_streams(void)
 {
     struct rig rig = rig_open("decay=10ms,background=on");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (SMALL_AND_LARGE(size))
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, size)));
-    fake_stream_finish(lane.native);
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, size)));
+    fake_stream_finish(queue.native);
     CHECK_EVENTUALLY(fake_device_bytes(rig.device) == 0);
     CHECK_OK(mtpool_destroy(rig.pool));
     fake_device_destroy(rig.device);
@@ -47,11 +47,11 @@ static void decay_reaches_memory_left_on_streams(void)
 static void no_free_waits_for_the_device(void)
 {
     struct rig rig = rig_open("direct_above=4M,decay=1ms,background=off");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     void *blocks[2000];
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = lane_alloc(&lane, i % 7 ? SMALL : (i % 5 + 1) * LARGE);
-    fake_stream_hold(lane.native);
+        blocks[i] = queue_alloc(&queue, i % 7 ? SMALL : (i % 5 + 1) * LARGE);
+    fake_stream_hold(queue.native);
     uint64_t before = fake_device_calls(rig.device, FAKE_SYNCHRONIZE);
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         CHECK_OK((i % 2 ? mtpool_free : mtpool_free_deferred)(rig.pool, blocks[i]));
@@ -59,7 +59,7 @@ static void no_free_waits_for_the_device(void)
             sleep_ms(2);
     }
     CHECK_EQ(fake_device_calls(rig.device, FAKE_SYNCHRONIZE), before);
-    fake_stream_release(lane.native);
+    fake_stream_release(queue.native);
     rig_close(&rig);
 }
 
@@ -83,10 +83,10 @@ static void deferred_frees_stay_bounded(void)
 static void direct_blocks_do_not_pile_up(void)
 {
     struct rig rig = rig_open("direct_above=4M");
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     for (int round = 0; round < 200; round++) {
-        CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 64 * MIB)));
-        fake_stream_finish(lane.native);
+        CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, 64 * MIB)));
+        fake_stream_finish(queue.native);
     }
     CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 4 * (64 * MIB));
     CHECK_GE(stats_of(rig.pool).backend_allocs, 200);
@@ -96,27 +96,27 @@ static void direct_blocks_do_not_pile_up(void)
 static void shrinking_gives_away_no_busy_bytes(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = lane_open(&rig);
-    fake_stream_hold(lane.native);
-    CHECK_OK(mtpool_resize(rig.pool, lane_alloc(&lane, 4 * MIB), LARGE));
+    struct queue queue = queue_open(&rig);
+    fake_stream_hold(queue.native);
+    CHECK_OK(mtpool_resize(rig.pool, queue_alloc(&queue, 4 * MIB), LARGE));
     void *recorded = rig_alloc(&rig, 4 * MIB);
-    CHECK_OK(mtpool_record_use(lane.stream, recorded));
-    fake_stream_launch(lane.native, recorded, 4 * MIB);
+    CHECK_OK(mtpool_record_use(queue.stream, recorded));
+    fake_stream_launch(queue.native, recorded, 4 * MIB);
     CHECK_OK(mtpool_resize(rig.pool, recorded, LARGE));
     CHECK_EQ(rig_exhaust(&rig, LARGE, MTPOOL_NO_WAIT), 0);
-    fake_stream_release(lane.native);
+    fake_stream_release(queue.native);
     rig_close(&rig);
 }
 
 static void growing_takes_no_busy_bytes(void)
 {
     struct rig rig = rig_open("reserve=8M");
-    struct lane lane = lane_open(&rig);
-    void *block = MUST(mtpool_alloc_async(lane.stream, 4 * MIB));
-    fake_stream_hold(lane.native);
-    CHECK_OK(mtpool_free(rig.pool, lane_alloc(&lane, 4 * MIB)));
+    struct queue queue = queue_open(&rig);
+    void *block = MUST(mtpool_alloc_async(queue.stream, 4 * MIB));
+    fake_stream_hold(queue.native);
+    CHECK_OK(mtpool_free(rig.pool, queue_alloc(&queue, 4 * MIB)));
     CHECK_FAILS(mtpool_resize(rig.pool, block, 8 * MIB), MTPOOL_OUT_OF_MEMORY, "not free");
-    fake_stream_release(lane.native);
+    fake_stream_release(queue.native);
     CHECK_OK(mtpool_trim(rig.pool, 0));
     CHECK_OK(mtpool_resize(rig.pool, block, 8 * MIB));
     rig_close(&rig);
@@ -146,9 +146,9 @@ static void shrink_at_first_synchronize(void *context, enum fake_call call)
 static void a_tail_that_is_shed_during_a_trim_gets_a_synchronize_of_its_own(void)
 {
     struct shrink_in_trim test = {.rig = rig_open(NULL)};
-    struct lane lane = lane_open(&test.rig);
+    struct queue queue = queue_open(&test.rig);
     test.block = rig_alloc(&test.rig, 4 * GRANULE);
-    CHECK_OK(mtpool_free(test.rig.pool, lane_alloc(&lane, GRANULE)));
+    CHECK_OK(mtpool_free(test.rig.pool, queue_alloc(&queue, GRANULE)));
     fake_device_observe(test.rig.device, shrink_at_first_synchronize, &test);
     CHECK_OK(mtpool_trim(test.rig.pool, 0));
     CHECK_EQ(STATS_AT_REST(test.rig.pool).reserved, GRANULE);
@@ -159,20 +159,20 @@ static void a_tail_that_is_shed_during_a_trim_gets_a_synchronize_of_its_own(void
 static void a_preferred_block_comes_back_only_in_stream_order(void)
 {
     struct rig rig = rig_open(NULL);
-    struct lane lane = lane_open(&rig);
-    struct lane other = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
+    struct queue other = queue_open(&rig);
     for (SMALL_AND_LARGE(size)) {
         void *blocks[3];
         for (size_t i = 0; i < COUNT_OF(blocks); i++)
-            blocks[i] = lane_alloc(&lane, size);
+            blocks[i] = queue_alloc(&queue, size);
         for (size_t i = 0; i < COUNT_OF(blocks); i++)
             CHECK_OK(mtpool_free(rig.pool, blocks[i]));
         CHECK(mtpool_alloc_with(rig.pool, size,
-                                REQUEST(.preferred = blocks[1], .stream = lane.stream)) ==
+                                REQUEST(.preferred = blocks[1], .stream = queue.stream)) ==
               blocks[1]);
-        lane_use_new(&other,
-                     MUST(mtpool_alloc_with(
-                         rig.pool, size, REQUEST(.preferred = blocks[0], .stream = other.stream))));
+        queue_use_new(
+            &other, MUST(mtpool_alloc_with(
+                        rig.pool, size, REQUEST(.preferred = blocks[0], .stream = other.stream))));
     }
     rig_close(&rig);
 }

@@ -9,25 +9,25 @@ static uint64_t synchronizations(const struct rig *rig)
     return fake_device_calls(rig->device, FAKE_SYNCHRONIZE);
 }
 
-static struct lane tie_up_the_pool(const struct rig *rig, bool held)
+static struct queue tie_up_the_pool(const struct rig *rig, bool held)
 {
-    struct lane lane = lane_open(rig);
+    struct queue queue = queue_open(rig);
     if (held)
-        fake_stream_hold(lane.native);
-    CHECK_OK(mtpool_free(rig->pool, lane_alloc(&lane, POOL_SIZE)));
-    return lane;
+        fake_stream_hold(queue.native);
+    CHECK_OK(mtpool_free(rig->pool, queue_alloc(&queue, POOL_SIZE)));
+    return queue;
 }
 
 static void no_wait_answers_not_ready(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = tie_up_the_pool(&rig, true);
+    struct queue queue = tie_up_the_pool(&rig, true);
     CHECK_NULL(mtpool_alloc_with(rig.pool, LARGE, REQUEST(.flags = MTPOOL_NO_WAIT)),
                MTPOOL_NOT_READY, "pending");
     CHECK_OK(mtpool_configure(rig.pool, "oom_wait=none"));
     CHECK(!mtpool_alloc(rig.pool, LARGE));
     CHECK_CONTAINS(mtpool_last_error(), "pending");
-    fake_stream_release(lane.native);
+    fake_stream_release(queue.native);
     if (rig.features.fences)
         MUST(mtpool_alloc_with(rig.pool, LARGE, REQUEST(.flags = MTPOOL_NO_WAIT)));
     CHECK_EQ(synchronizations(&rig), 0);
@@ -62,12 +62,12 @@ static void take_the_pool(void *rig, size_t index)
 static void a_request_waits_as_long_as_the_work_takes(void)
 {
     struct rig rig = rig_open("limit=8M");
-    struct lane lane = tie_up_the_pool(&rig, true);
+    struct queue queue = tie_up_the_pool(&rig, true);
     struct sleeper *waiter = sleeper_start(take_the_pool, &rig);
     CHECK_EVENTUALLY(rig_step_runs(&rig, "flush") || sleeper_is_asleep(waiter));
     sleep_ms(100);
     CHECK(!sleeper_is_asleep(waiter));
-    fake_stream_release(lane.native);
+    fake_stream_release(queue.native);
     sleeper_join(waiter);
     rig_close(&rig);
 }
@@ -143,13 +143,13 @@ static void a_request_waits_for_the_block_of_an_ended_graph(void)
     struct rig rig = rig_open("limit=8M");
     if (rig.features.device_fence || !rig.features.synchronize)
         CHECK_OK(mtpool_configure(rig.pool, "oom_wait=fences"));
-    struct lane lane = lane_open(&rig);
+    struct queue queue = queue_open(&rig);
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    CHECK_OK(mtpool_capture_begin(lane.stream, graph_pool));
-    void *block = MUST(mtpool_alloc_async(lane.stream, POOL_SIZE));
-    CHECK_OK(mtpool_capture_end(lane.stream));
+    CHECK_OK(mtpool_capture_begin(queue.stream, graph_pool));
+    void *block = MUST(mtpool_alloc_async(queue.stream, POOL_SIZE));
+    CHECK_OK(mtpool_capture_end(queue.stream));
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    fake_stream_launch(lane.native, block, POOL_SIZE);
+    fake_stream_launch(queue.native, block, POOL_SIZE);
     CHECK_OK(mtpool_free(rig.pool, block));
     rig_alloc(&rig, POOL_SIZE);
     rig_close(&rig);

@@ -9,11 +9,11 @@
 #include <stdlib.h>
 
 enum {
-    LANES_PER_THREAD = 2,
+    QUEUES_PER_THREAD = 2,
     FINISH_EVERY = 16,
     REOPEN_EVERY = 256,
     CAPTURE_EVERY = 32,
-    BLOCKS_A_GRAPH = 4,
+    BLOCKS_PER_GRAPH = 4,
     MOST_SANITIZED_STEPS = 600
 };
 
@@ -27,7 +27,7 @@ struct worker {
     struct workload *workload;
     uint64_t random;
     void *last_freed;
-    struct lane lanes[LANES_PER_THREAD]; /* the first is shared by all threads */
+    struct queue queues[QUEUES_PER_THREAD]; /* the first is shared by all threads */
 };
 
 struct workload {
@@ -49,10 +49,11 @@ static bool has_streams(const struct rig *rig)
 }
 
 /* NULL for no stream. */
-static const struct lane *pick_lane(struct worker *worker)
+static const struct queue *pick_queue(struct worker *worker)
 {
-    size_t index = random_below(&worker->random, LANES_PER_THREAD + 1);
-    return index < LANES_PER_THREAD && worker->lanes[index].stream ? &worker->lanes[index] : NULL;
+    size_t index = random_below(&worker->random, QUEUES_PER_THREAD + 1);
+    return index < QUEUES_PER_THREAD && worker->queues[index].stream ? &worker->queues[index]
+                                                                     : NULL;
 }
 
 static bool succeeded(const struct workload *workload, mtpool_status status)
@@ -79,9 +80,9 @@ static struct holding *acquire(struct worker *worker)
 {
     struct workload *workload = worker->workload;
     const struct rig *rig = workload->rig;
-    const struct lane *lane = pick_lane(worker);
+    const struct queue *queue = pick_queue(worker);
     size_t size = random_size(&worker->random, 16, workload->plan.largest);
-    char *block = request_block(worker, size, lane ? lane->stream : NULL);
+    char *block = request_block(worker, size, queue ? queue->stream : NULL);
     if (!block) {
         CHECK(!succeeded(workload, mtpool_last_status()));
         return NULL;
@@ -90,10 +91,10 @@ static struct holding *acquire(struct worker *worker)
     struct holding *holding = malloc(sizeof *holding);
     CHECK(holding);
     *holding =
-        (struct holding){block, mtpool_usable_size(rig->pool, block), lane ? lane->native : NULL};
+        (struct holding){block, mtpool_usable_size(rig->pool, block), queue ? queue->native : NULL};
     live_set_add(&workload->live, block, holding->size);
-    if (lane)
-        lane_use_new(lane, block);
+    if (queue)
+        queue_use_new(queue, block);
     else if (rig->device)
         CHECK(!fake_device_is_busy(rig->device, block, holding->size, NULL));
     else
@@ -102,20 +103,20 @@ static struct holding *acquire(struct worker *worker)
 }
 
 static mtpool_status free_after_use(struct worker *worker, const struct holding *holding,
-                                    const struct lane *lane)
+                                    const struct queue *queue)
 {
-    const struct rig *rig = lane->rig;
-    fake_stream_launch(lane->native, holding->block, holding->size);
+    const struct rig *rig = queue->rig;
+    fake_stream_launch(queue->native, holding->block, holding->size);
     if (one_in(worker, 8) && rig->features.synchronize)
         return mtpool_free_deferred(rig->pool, holding->block);
     if (one_in(worker, 2)) {
         if (holding->origin)
-            fake_stream_wait(lane->native, holding->origin);
-        return mtpool_free_async(lane->stream, holding->block);
+            fake_stream_wait(queue->native, holding->origin);
+        return mtpool_free_async(queue->stream, holding->block);
     }
-    mtpool_status status = mtpool_record_use(lane->stream, holding->block + holding->size / 2);
+    mtpool_status status = mtpool_record_use(queue->stream, holding->block + holding->size / 2);
     if (!succeeded(worker->workload, status))
-        fake_stream_finish(lane->native);
+        fake_stream_finish(queue->native);
     return mtpool_free(rig->pool, holding->block);
 }
 
@@ -145,9 +146,9 @@ static void release(struct worker *worker, struct holding *holding)
     if (worker->workload->plan.shaped && one_in(worker, 4))
         resize(worker, holding);
     live_set_remove(&worker->workload->live, holding->block);
-    const struct lane *lane = pick_lane(worker);
-    if (lane) {
-        CHECK_OK(free_after_use(worker, holding, lane));
+    const struct queue *queue = pick_queue(worker);
+    if (queue) {
+        CHECK_OK(free_after_use(worker, holding, queue));
     } else if (one_in(worker, 4)) {
         if (holding->origin)
             fake_stream_finish(holding->origin);
@@ -160,54 +161,54 @@ static void release(struct worker *worker, struct holding *holding)
 }
 
 /* The graph's blocks stay in the live set, freed or not, for as long as it may replay. */
-static void capture_and_replay(struct worker *worker, const struct lane *lane)
+static void capture_and_replay(struct worker *worker, const struct queue *queue)
 {
     struct workload *workload = worker->workload;
     mtpool *pool = workload->rig->pool;
     mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
-    struct holding held[BLOCKS_A_GRAPH];
-    CHECK_OK(mtpool_capture_begin(lane->stream, graph_pool));
-    fake_stream_set_capturing(lane->native, true);
-    for (size_t i = 0; i < BLOCKS_A_GRAPH; i++) {
+    struct holding held[BLOCKS_PER_GRAPH];
+    CHECK_OK(mtpool_capture_begin(queue->stream, graph_pool));
+    fake_stream_set_capturing(queue->native, true);
+    for (size_t i = 0; i < BLOCKS_PER_GRAPH; i++) {
         size_t size = random_size(&worker->random, 16, workload->plan.largest);
-        held[i].block = MUST(mtpool_alloc_async(lane->stream, size));
+        held[i].block = MUST(mtpool_alloc_async(queue->stream, size));
         held[i].size = mtpool_usable_size(pool, held[i].block);
         CHECK(!fake_device_is_busy(workload->rig->device, held[i].block, held[i].size, NULL));
         live_set_add(&workload->live, held[i].block, held[i].size);
     }
-    size_t freed = random_below(&worker->random, BLOCKS_A_GRAPH + 1);
+    size_t freed = random_below(&worker->random, BLOCKS_PER_GRAPH + 1);
     for (size_t i = 0; i < freed; i++)
-        CHECK_OK(mtpool_free_async(lane->stream, held[i].block));
-    fake_stream_set_capturing(lane->native, false);
-    CHECK_OK(mtpool_capture_end(lane->stream));
+        CHECK_OK(mtpool_free_async(queue->stream, held[i].block));
+    fake_stream_set_capturing(queue->native, false);
+    CHECK_OK(mtpool_capture_end(queue->stream));
 
     release(worker, acquire(worker));
-    for (size_t i = 0; i < BLOCKS_A_GRAPH; i++) {
-        fake_stream_launch(lane->native, held[i].block, held[i].size);
+    for (size_t i = 0; i < BLOCKS_PER_GRAPH; i++) {
+        fake_stream_launch(queue->native, held[i].block, held[i].size);
         live_set_remove(&workload->live, held[i].block);
     }
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    for (size_t i = freed; i < BLOCKS_A_GRAPH; i++)
+    for (size_t i = freed; i < BLOCKS_PER_GRAPH; i++)
         CHECK_OK(mtpool_free(pool, held[i].block));
 }
 
-static bool close_if_open(const struct workload *workload, const struct lane *lane)
+static bool close_if_open(const struct workload *workload, const struct queue *queue)
 {
-    if (!lane->stream)
+    if (!queue->stream)
         return true;
-    if (!succeeded(workload, mtpool_stream_detach(lane->stream)))
+    if (!succeeded(workload, mtpool_stream_detach(queue->stream)))
         return false;
-    fake_stream_destroy(lane->native);
+    fake_stream_destroy(queue->native);
     return true;
 }
 
-static void reopen(const struct workload *workload, struct lane *lane)
+static void reopen(const struct workload *workload, struct queue *queue)
 {
-    if (!close_if_open(workload, lane))
+    if (!close_if_open(workload, queue))
         return;
-    *lane = (struct lane){workload->rig, fake_stream_create(workload->rig->device), NULL};
-    lane->stream = mtpool_stream_attach(workload->rig->pool, lane->native);
-    if (!lane->stream)
+    *queue = (struct queue){workload->rig, fake_stream_create(workload->rig->device), NULL};
+    queue->stream = mtpool_stream_attach(workload->rig->pool, queue->native);
+    if (!queue->stream)
         CHECK(!succeeded(workload, mtpool_last_status()));
 }
 
@@ -217,14 +218,14 @@ static void work(void *context, size_t index)
     struct worker *worker = &workload->workers[index];
     for (size_t step = 0; step < workload->plan.steps; step++) {
         if (has_streams(workload->rig) && (step == 0 || one_in(worker, REOPEN_EVERY)))
-            reopen(workload, &worker->lanes[1]);
+            reopen(workload, &worker->queues[1]);
         size_t slot = random_below(&worker->random, workload->plan.slots);
         release(worker, atomic_exchange(&workload->slots[slot], acquire(worker)));
-        const struct lane *lane = pick_lane(worker);
-        if (lane && one_in(worker, FINISH_EVERY))
-            fake_stream_finish(lane->native);
-        if (workload->plan.captures && worker->lanes[1].stream && one_in(worker, CAPTURE_EVERY))
-            capture_and_replay(worker, &worker->lanes[1]);
+        const struct queue *queue = pick_queue(worker);
+        if (queue && one_in(worker, FINISH_EVERY))
+            fake_stream_finish(queue->native);
+        if (workload->plan.captures && worker->queues[1].stream && one_in(worker, CAPTURE_EVERY))
+            capture_and_replay(worker, &worker->queues[1]);
         if (one_in(worker, workload->plan.trim_every))
             succeeded(workload, mtpool_trim(workload->rig->pool, one_in(worker, 2) ? 0 : MIB));
     }
@@ -238,12 +239,12 @@ void churn(const struct rig *rig, struct churn_plan plan)
                                 calloc(plan.slots, sizeof *workload.slots),
                                 calloc(plan.threads, sizeof(struct worker))};
     CHECK(workload.slots && workload.workers);
-    struct lane shared = {0};
+    struct queue shared = {0};
     if (has_streams(rig))
         reopen(&workload, &shared);
     for (size_t i = 0; i < plan.threads; i++)
         workload.workers[i] = (struct worker){
-            .workload = &workload, .random = random_seed(plan.seed << 8 | i), .lanes = {shared}};
+            .workload = &workload, .random = random_seed(plan.seed << 8 | i), .queues = {shared}};
 
     run_threads(plan.threads, work, &workload);
     /* A background pass blurs the figures while it runs. */
@@ -254,7 +255,7 @@ void churn(const struct rig *rig, struct churn_plan plan)
     for (size_t slot = 0; slot < plan.slots; slot++)
         release(&workload.workers[0], workload.slots[slot]);
     for (size_t i = 0; i < plan.threads; i++)
-        close_if_open(&workload, &workload.workers[i].lanes[1]);
+        close_if_open(&workload, &workload.workers[i].queues[1]);
     close_if_open(&workload, &shared);
     free((void *)workload.slots);
     free(workload.workers);

@@ -11,7 +11,7 @@
 
 enum {
     MOST_WORKERS = 8,
-    STEPS_A_TURN = 512
+    STEPS_PER_TURN = 512
 };
 
 void __real_mtp_os_back_off(unsigned *round);
@@ -49,7 +49,7 @@ void fake_clock_give_turn(void)
 {
     size_t count = min_size(load_relaxed(&workers_seen), MOST_WORKERS);
     for (size_t i = 0; i < count; i++)
-        store_relaxed(&steps_owed[i], STEPS_A_TURN);
+        store_relaxed(&steps_owed[i], STEPS_PER_TURN);
     for (size_t i = 0; i < count; i++)
         CHECK_EVENTUALLY(!load_relaxed(&steps_owed[i]) || load_relaxed(&has_left[i]));
 }
@@ -72,7 +72,7 @@ void __wrap_mtp_os_back_off(unsigned *round)
     if (*round < MTP_ROUNDS_OF_SPINNING) {
         __real_mtp_os_back_off(round);
     } else if (gettid() != getpid()) {
-        pay(STEPS_A_TURN);
+        pay(STEPS_PER_TURN);
         __real_mtp_os_back_off(round);
     } else if ((*round)++ == MTP_ROUNDS_OF_SPINNING) {
         fake_clock_give_turn();
@@ -83,6 +83,6 @@ void __wrap_mtp_os_back_off(unsigned *round)
 
 void __wrap_mtp_os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint64_t nanoseconds)
 {
-    pay(STEPS_A_TURN);
+    pay(STEPS_PER_TURN);
     __real_mtp_os_sleep_on(word, value, own_number ? MTP_MILLISECOND : nanoseconds);
 }

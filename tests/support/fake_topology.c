@@ -3,7 +3,7 @@
 #include "base/os.h"
 
 enum {
-    PROCESSORS_A_NODE = FAKE_PROCESSORS / FAKE_NODES
+    PROCESSORS_PER_NODE = FAKE_PROCESSORS / FAKE_NODES
 };
 
 bool fake_nodes_alternate;
@@ -11,12 +11,12 @@ __thread unsigned fake_processor;
 
 unsigned fake_node_of(unsigned processor)
 {
-    return fake_nodes_alternate ? processor % FAKE_NODES : processor / PROCESSORS_A_NODE;
+    return fake_nodes_alternate ? processor % FAKE_NODES : processor / PROCESSORS_PER_NODE;
 }
 
 unsigned fake_processor_on(unsigned node, unsigned index)
 {
-    return fake_nodes_alternate ? index * FAKE_NODES + node : node * PROCESSORS_A_NODE + index;
+    return fake_nodes_alternate ? index * FAKE_NODES + node : node * PROCESSORS_PER_NODE + index;
 }
 
 size_t __wrap_mtp_os_processor_count(void)

@@ -106,44 +106,44 @@ void rig_warm(const struct rig *rig, size_t size)
         CHECK_OK(mtpool_free(rig->pool, rig_alloc(rig, size)));
 }
 
-struct lane lane_open(const struct rig *rig)
+struct queue queue_open(const struct rig *rig)
 {
     struct fake_stream *native = fake_stream_create(rig->device);
-    return (struct lane){rig, native, MUST(mtpool_stream_attach(rig->pool, native))};
+    return (struct queue){rig, native, MUST(mtpool_stream_attach(rig->pool, native))};
 }
 
-void lane_close(const struct lane *lane)
+void queue_close(const struct queue *queue)
 {
-    CHECK_OK(mtpool_stream_detach(lane->stream));
-    fake_stream_destroy(lane->native);
+    CHECK_OK(mtpool_stream_detach(queue->stream));
+    fake_stream_destroy(queue->native);
 }
 
-void lane_use_new(const struct lane *lane, const void *block)
+void queue_use_new(const struct queue *queue, const void *block)
 {
-    fake_stream_launch(lane->native, block, check_ready(lane->rig, block, lane->native));
+    fake_stream_launch(queue->native, block, check_ready(queue->rig, block, queue->native));
 }
 
-void *lane_alloc(const struct lane *lane, size_t size)
+void *queue_alloc(const struct queue *queue, size_t size)
 {
-    void *block = MUST(mtpool_alloc_async(lane->stream, size));
-    CHECK_GE(mtpool_usable_size(lane->rig->pool, block), size);
-    lane_use_new(lane, block);
+    void *block = MUST(mtpool_alloc_async(queue->stream, size));
+    CHECK_GE(mtpool_usable_size(queue->rig->pool, block), size);
+    queue_use_new(queue, block);
     return block;
 }
 
-size_t lane_exhaust(const struct lane *lane, size_t size, uint64_t flags)
+size_t queue_exhaust(const struct queue *queue, size_t size, uint64_t flags)
 {
-    mtpool *pool = lane->rig->pool;
+    mtpool *pool = queue->rig->pool;
     struct live_set live = LIVE_SET_INIT;
     void **blocks = calloc(MOST_BLOCKS, sizeof *blocks);
     CHECK(blocks);
     size_t count = 0;
     bool all_idle = true;
     for (void *block; (block = mtpool_alloc_with(
-                           pool, size, REQUEST(.flags = flags, .stream = lane->stream)));) {
-        size_t usable = check_ready(lane->rig, block, lane->native);
+                           pool, size, REQUEST(.flags = flags, .stream = queue->stream)));) {
+        size_t usable = check_ready(queue->rig, block, queue->native);
         live_set_add(&live, block, usable);
-        all_idle &= !lane->native || !fake_device_is_busy(lane->rig->device, block, usable, NULL);
+        all_idle &= !queue->native || !fake_device_is_busy(queue->rig->device, block, usable, NULL);
         blocks[count++] = block;
         CHECK(count < MOST_BLOCKS);
     }
@@ -157,19 +157,19 @@ size_t lane_exhaust(const struct lane *lane, size_t size, uint64_t flags)
 
 size_t rig_exhaust(const struct rig *rig, size_t size, uint64_t flags)
 {
-    return lane_exhaust(&(struct lane){.rig = rig}, size, flags);
+    return queue_exhaust(&(struct queue){.rig = rig}, size, flags);
 }
 
-void lane_check_all_available(const struct lane *lane, size_t size, uint64_t flags)
+void queue_check_all_available(const struct queue *queue, size_t size, uint64_t flags)
 {
-    mtpool *pool = lane->rig->pool;
+    mtpool *pool = queue->rig->pool;
     size_t slivers = size < LARGE ? 64 * KIB : 0;
-    CHECK_GE(lane_exhaust(lane, size, flags) + slivers, stats_of(pool).limit);
-    if (!lane->stream && !flags)
+    CHECK_GE(queue_exhaust(queue, size, flags) + slivers, stats_of(pool).limit);
+    if (!queue->stream && !flags)
         CHECK_EQ(STATS_AT_REST(pool).pending, 0);
 }
 
 void rig_check_all_available(const struct rig *rig, size_t size, uint64_t flags)
 {
-    lane_check_all_available(&(struct lane){.rig = rig}, size, flags);
+    queue_check_all_available(&(struct queue){.rig = rig}, size, flags);
 }

@@ -57,27 +57,27 @@ void *rig_alloc(const struct rig *rig, size_t size);
 void rig_warm(const struct rig *rig, size_t size);
 
 /* A native stream and the pool's view of it. */
-struct lane {
+struct queue {
     const struct rig *rig;
     struct fake_stream *native;
     mtpool_stream *stream;
 };
 
-struct lane lane_open(const struct rig *rig);
-void lane_close(const struct lane *lane);
-/* Fails the case unless the lane may use the new block now; then queues work on all of it. */
-void lane_use_new(const struct lane *lane, const void *block);
+struct queue queue_open(const struct rig *rig);
+void queue_close(const struct queue *queue);
+/* Fails the case unless the queue may use the new block now; then queues work on all of it. */
+void queue_use_new(const struct queue *queue, const void *block);
 /* Must succeed; then as lane_use_new(). */
-void *lane_alloc(const struct lane *lane, size_t size);
+void *queue_alloc(const struct queue *queue, size_t size);
 
 /* Takes blocks until the pool, which needs a limit, refuses; fails the case if one of them is still
  * in use; frees them all; and returns how many bytes it asked for and got. */
 size_t rig_exhaust(const struct rig *rig, size_t size, uint64_t flags);
-size_t lane_exhaust(const struct lane *lane, size_t size, uint64_t flags);
+size_t queue_exhaust(const struct queue *queue, size_t size, uint64_t flags);
 
 /* Checks that the whole of a pool's limit is to be had, apart from the slivers that aligning slabs
  * leaves in a chunk, and that nothing is still waiting. */
-void lane_check_all_available(const struct lane *lane, size_t size, uint64_t flags);
+void queue_check_all_available(const struct queue *queue, size_t size, uint64_t flags);
 void rig_check_all_available(const struct rig *rig, size_t size, uint64_t flags);
 
 #endif

@@ -86,7 +86,7 @@ static DataPtr owning(void *block, DeviceIndex device)
 
 static place &place_of_block(const void *block)
 {
-    const lane *used = lanes[live_blocks.find(block).lane];
+    const queue *used = queues[live_blocks.find(block).queue];
     TORCH_CHECK(used, "invalid device pointer: ", block);
     return used->owner->home;
 }
@@ -151,7 +151,7 @@ class device_allocator final : public CUDAAllocator
 
     void raw_delete(void *block) override
     {
-        if (!isEnabled() && !live_blocks.find(block).lane)
+        if (!isEnabled() && !live_blocks.find(block).queue)
             return free_uncached(block);
         if (block)
             place_of_block(block);
@@ -436,8 +436,8 @@ class device_allocator final : public CUDAAllocator
 
     call_stack getContextForPointer(const void *block)
     {
-        return live_blocks.find(block).lane ? place_of_block(block).events.stack_of(block)
-                                            : nullptr;
+        return live_blocks.find(block).queue ? place_of_block(block).events.stack_of(block)
+                                             : nullptr;
     }
 
     template <class Entry = TraceEntry> void annotate(const void *block, const std::string &label)
@@ -445,7 +445,7 @@ class device_allocator final : public CUDAAllocator
         if constexpr (requires { Entry::ANNOTATE; }) {
             history &events = place_of_block(block).events;
             entry tensor = live_blocks.find(block);
-            const lane &used = *lanes[tensor.lane];
+            const queue &used = *queues[tensor.queue];
             events.note(Entry::ANNOTATE, {block, tensor.requested, used.key.native, used.owner->id},
                         &label);
         }

@@ -214,7 +214,7 @@ class host_allocator final : public at::HostAllocator
 
     bool is_block(const void *address)
     {
-        const lane *used = lanes[live_blocks.find(address).lane];
+        const queue *used = queues[live_blocks.find(address).queue];
         return used && &used->owner->home == &pinned_;
     }
 

@@ -1,5 +1,5 @@
 /* PyTorch frees a block by its address alone, yet wants its requested size counted. The ledger has
- * that size and the block's lane, in a sparse table by address.
+ * that size and the block's queue, in a sparse table by address.
  *
  * Blocks take at least one unit, so at most one starts in a unit, and at most one long block starts
  * in a page. Every block that a thread can cache is short. Their entries lie as far apart as the
@@ -24,7 +24,7 @@ constexpr std::size_t rounded(std::size_t size)
 }
 
 struct entry {
-    std::uint16_t lane; /* 0 if no block starts here */
+    std::uint16_t queue; /* 0 if no block starts here */
     std::size_t requested;
 };
 
@@ -38,12 +38,12 @@ class ledger
         if (!found && !(found = add_leaf(block)))
             return false;
         std::size_t at = unit_of(block);
-        std::uint64_t word = details.requested << lane_bits | details.lane;
+        std::uint64_t word = details.requested << queue_bits | details.queue;
         if (details.requested <= page) {
             found->short_blocks[at].store(word, relaxed);
         } else {
-            found->long_blocks[at / units_a_page].word.store(word, relaxed);
-            found->long_blocks[at / units_a_page].start.store(block, relaxed);
+            found->long_blocks[at / units_per_page].word.store(word, relaxed);
+            found->long_blocks[at / units_per_page].start.store(block, relaxed);
         }
         return true;
     }
@@ -60,13 +60,13 @@ class ledger
 
   private:
     static constexpr auto relaxed = std::memory_order_relaxed;
-    static constexpr unsigned lane_bits = 16;
+    static constexpr unsigned queue_bits = 16;
     static constexpr std::size_t page = 1 << 20;
-    static constexpr std::size_t units_a_page = page / unit;
+    static constexpr std::size_t units_per_page = page / unit;
     static constexpr std::size_t leaf_bytes = std::size_t{1} << 30;
     static constexpr std::size_t leaf_count = (std::size_t{1} << 48) / leaf_bytes;
 
-    /* A word has the size above the lane. */
+    /* A word has the size above the queue. */
     struct leaf {
         struct {
             std::atomic<const void *> start;
@@ -109,14 +109,14 @@ class ledger
         if (!found)
             return {};
         std::size_t at = unit_of(block);
-        auto &long_block = found->long_blocks[at / units_a_page];
+        auto &long_block = found->long_blocks[at / units_per_page];
         bool is_long = long_block.start.load(relaxed) == block;
         std::uint64_t word = (is_long ? long_block.word : found->short_blocks[at]).load(relaxed);
         if (removes && is_long)
             long_block.start.store(nullptr, relaxed);
         else if (removes && word)
             found->short_blocks[at].store(0, relaxed);
-        return {static_cast<std::uint16_t>(word), word >> lane_bits};
+        return {static_cast<std::uint16_t>(word), word >> queue_bits};
     }
 
     std::atomic<leaf *> leaves_[leaf_count];

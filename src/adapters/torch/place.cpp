@@ -58,9 +58,9 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
 
 /* ---- Allocating ---- */
 
-[[gnu::cold, gnu::noinline]] void place::refuse_entry(std::uint16_t lane, void *block)
+[[gnu::cold, gnu::noinline]] void place::refuse_entry(std::uint16_t queue, void *block)
 {
-    pool &owner = *lanes[lane].load()->owner;
+    pool &owner = *queues[queue].load()->owner;
     mtpool_free(owner.handle, block);
     owner.live_count -= owner.is_private();
     throw std::bad_alloc();
@@ -69,7 +69,7 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
 /* Null, with the cause in mtpool_last_error(), if there is no room. */
 void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpool_request request)
 {
-    const lane &used = target.lane_for(key);
+    const queue &used = target.queue_for(key);
     request.struct_size = sizeof request;
     request.stream = target.stream_of(used);
     /* Direct I/O needs its buffers to start on a page. */
@@ -107,13 +107,13 @@ void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
     return block ? block : recover(target, size, key);
 }
 
-[[gnu::noinline]] void *place::allocate_on_another_lane(std::size_t size,
-                                                        c10::cuda::CUDAStream stream)
+[[gnu::noinline]] void *place::allocate_on_another_queue(std::size_t size,
+                                                         c10::cuda::CUDAStream stream)
 {
     stream_key key = stream_key::of(stream);
     if (privates.has_routes() || size > largest_request || mtp_python_capture_id(key.native))
         return allocate(size, key);
-    const lane &used = main_pool().lane_for(key);
+    const queue &used = main_pool().queue_for(key);
     thread_state &own = own_state();
     own = {own.shard, used.owner->stream_of(used), stream.id(), key.native, used.number};
     return allocate(size, stream);
@@ -208,12 +208,12 @@ void place::attach(OutOfMemoryObserver observer)
 
 void place::record_use(const void *block, const stream_key &key)
 {
-    const lane *own = lanes[live_blocks.find(block).lane];
+    const queue *own = queues[live_blocks.find(block).queue];
     if (own && own->key != key)
-        check(mtpool_record_use(own->owner->stream_of(own->owner->lane_for(key)), block));
+        check(mtpool_record_use(own->owner->stream_of(own->owner->queue_for(key)), block));
 }
 
-[[gnu::noinline]] void place::report(const lane &used, void *block, std::size_t size,
+[[gnu::noinline]] void place::report(const queue &used, void *block, std::size_t size,
                                      bool is_allocated)
 {
     if (events.is_on()) {

@@ -20,11 +20,11 @@ using c10::cuda::CUDACachingAllocator::OutOfMemoryObserver;
 /* What a thread keeps for a place. */
 struct thread_state {
     tally::shard *shard;
-    /* Its latest lane in the main pool. */
+    /* Its latest queue in the main pool. */
     mtpool_stream *stream;
     c10::StreamId stream_id;
     cudaStream_t native;
-    std::uint16_t lane;
+    std::uint16_t queue;
 };
 
 /* By device, after the pinned place. */
@@ -73,9 +73,9 @@ class place
         if (!own.stream || own.stream_id != stream.id() || privates.has_routes() ||
             size > largest_request || (own.native && mtp_python_capture_id(own.native)))
             [[unlikely]]
-            return allocate_on_another_lane(size, stream);
+            return allocate_on_another_queue(size, stream);
         void *block = mtpool_alloc_async(own.stream, rounded(size));
-        return block ? hand_out(own, own.lane, block, size)
+        return block ? hand_out(own, own.queue, block, size)
                      : recover(main_pool(), size, stream_key::of(stream));
     }
 
@@ -112,13 +112,13 @@ class place
     tally live;
 
   private:
-    void *hand_out(thread_state &own, std::uint16_t lane, void *block, std::size_t size)
+    void *hand_out(thread_state &own, std::uint16_t queue, void *block, std::size_t size)
     {
-        if (!live_blocks.enter(block, {lane, size})) [[unlikely]]
-            refuse_entry(lane, block);
+        if (!live_blocks.enter(block, {queue, size})) [[unlikely]]
+            refuse_entry(queue, block);
         live.add(*own.shard, size);
         if (is_observed()) [[unlikely]]
-            report(*lanes[lane], block, size, true);
+            report(*queues[queue], block, size, true);
         return block;
     }
 
@@ -128,12 +128,12 @@ class place
     }
 
     thread_state &own_state();
-    void *allocate_on_another_lane(std::size_t size, c10::cuda::CUDAStream stream);
+    void *allocate_on_another_queue(std::size_t size, c10::cuda::CUDAStream stream);
     void *try_in(pool &target, std::size_t size, const stream_key &key, mtpool_request request);
     void *recover(pool &target, std::size_t size, const stream_key &key);
     [[noreturn]] void give_up(std::size_t size, const stream_key &key, const std::string &cause);
-    [[noreturn]] static void refuse_entry(std::uint16_t lane, void *block);
-    void report(const lane &used, void *block, std::size_t size, bool is_allocated);
+    [[noreturn]] static void refuse_entry(std::uint16_t queue, void *block);
+    void report(const queue &used, void *block, std::size_t size, bool is_allocated);
     template <class Action> void for_each_figure(Action action);
 
     std::mutex making_main_;
@@ -152,9 +152,9 @@ class place
 inline void place::free(void *block)
 {
     entry was = live_blocks.remove(block);
-    if (!was.lane)
+    if (!was.queue)
         return;
-    const lane &used = *lanes[was.lane].load(std::memory_order_relaxed);
+    const queue &used = *queues[was.queue].load(std::memory_order_relaxed);
     pool &owner = *used.owner;
     place &home = owner.home;
     tally::shard *shard = thread_states[1 + home.device].shard;

@@ -123,11 +123,11 @@ pool::pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> 
 
 pool::~pool()
 {
-    for (auto &[key, ended] : lanes_)
-        lanes[ended.number] = nullptr;
+    for (auto &[key, ended] : queues_)
+        queues[ended.number] = nullptr;
 }
 
-/* ---- Lanes ---- */
+/* ---- Queues ---- */
 
 /* To a pool, the null handle means its own device's default stream. Another device's is fenced
  * through a blocking stream there, whose work comes after the default stream's. */
@@ -170,25 +170,25 @@ mtpool_stream *pool::attach(const stream_key &key) const
     return stream;
 }
 
-const lane &pool::lane_for(const stream_key &key)
+const queue &pool::queue_for(const stream_key &key)
 {
     {
         std::shared_lock reading(lock_);
-        if (auto known = lanes_.find(key); known != lanes_.end())
+        if (auto known = queues_.find(key); known != queues_.end())
             return known->second;
     }
     std::lock_guard writing(lock_);
-    if (auto known = lanes_.find(key); known != lanes_.end())
+    if (auto known = queues_.find(key); known != queues_.end())
         return known->second;
-    lane &added = lanes_[key] = {this, key, attach(key), 0};
+    queue &added = queues_[key] = {this, key, attach(key), 0};
     while (++added.number)
-        if (lane *none = nullptr; lanes[added.number].compare_exchange_strong(none, &added))
+        if (queue *none = nullptr; queues[added.number].compare_exchange_strong(none, &added))
             return added;
-    lanes_.erase(key);
-    TORCH_CHECK(false, "mtpool: more than ", std::size(lanes) - 1, " streams in all pools");
+    queues_.erase(key);
+    TORCH_CHECK(false, "mtpool: more than ", std::size(queues) - 1, " streams in all pools");
 }
 
-mtpool_stream *pool::stream_of(const lane &which) const
+mtpool_stream *pool::stream_of(const queue &which) const
 {
     return which.stream || which.key.device < 0 ? which.stream
                                                 : thread_stream(owned_, which.key.native);

@@ -1,4 +1,4 @@
-/* One of libmtpool's pools, with a lane for each of PyTorch's streams that has used it. */
+/* One of libmtpool's pools, with a queue for each of PyTorch's streams that has used it. */
 #ifndef MTP_TORCH_POOL_HPP
 #define MTP_TORCH_POOL_HPP
 
@@ -41,15 +41,15 @@ struct stream_key {
     auto operator<=>(const stream_key &) const = default;
 };
 
-struct lane {
+struct queue {
     pool *owner;
     stream_key key;
     mtpool_stream *stream; /* null for none, and for the per-thread default stream */
     std::uint16_t number;
 };
 
-/* By number. A lane lasts as long as its pool, and so as long as its blocks. */
-inline constinit std::atomic<lane *> lanes[1 << 16];
+/* By number. A queue lasts as long as its pool, and so as long as its blocks. */
+inline constinit std::atomic<queue *> queues[1 << 16];
 
 /* On any device. */
 inline constinit std::atomic<int> open_captures;
@@ -67,9 +67,9 @@ class pool
          const stream_key &its_stream, std::size_t size_of_chunks);
     ~pool();
 
-    const lane &lane_for(const stream_key &key);
+    const queue &queue_for(const stream_key &key);
     /* For the calling thread. */
-    mtpool_stream *stream_of(const lane &which) const;
+    mtpool_stream *stream_of(const queue &which) const;
 
     /* The extents in order of address. */
     std::vector<mtpool_extent> walk() const;
@@ -112,7 +112,7 @@ class pool
     std::shared_ptr<CUDAAllocator> allocator_; /* of a MemPool; the source may call it */
     bool is_virtual_ = false;
     std::shared_mutex lock_;
-    std::map<stream_key, lane> lanes_;
+    std::map<stream_key, queue> queues_;
     std::shared_ptr<mtpool> owned_; /* last, so that it ends first */
 };
 

@@ -21,13 +21,13 @@ static std::string bytes_of(const void *data, std::size_t size)
 static entry entry_of_block(const void *block)
 {
     entry found = live_blocks.find(block);
-    TORCH_CHECK(found.lane, "invalid device pointer: ", block);
+    TORCH_CHECK(found.queue, "invalid device pointer: ", block);
     return found;
 }
 
 static pool &pool_with_chunk(entry tensor)
 {
-    pool &owner = *lanes[tensor.lane].load()->owner;
+    pool &owner = *queues[tensor.queue].load()->owner;
     return owner.borrows() ? owner.home.main_pool() : owner;
 }
 

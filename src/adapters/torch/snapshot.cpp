@@ -9,7 +9,7 @@ namespace mtp::torch
 static entry entry_of(const pool &owner, const mtpool_extent &extent, stream_key &key)
 {
     entry found = extent.state == MTPOOL_EXTENT_ALLOCATED ? live_blocks.find(extent.base) : entry{};
-    const lane *used = lanes[found.lane];
+    const queue *used = queues[found.queue];
     if (!used || used->owner != &owner || found.requested > extent.size)
         return {};
     key = used->key;
@@ -29,10 +29,10 @@ static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent
 {
     stream_key key;
     entry tensor = entry_of(owner, extent, key);
-    std::size_t size = tensor.lane && owner.chunk_size
+    std::size_t size = tensor.queue && owner.chunk_size
                            ? extent.size
                            : std::min(rounded(tensor.requested), extent.size);
-    if (tensor.lane) {
+    if (tensor.queue) {
         if (!segment.allocated_size)
             segment.stream = key.native;
         segment.blocks.push_back(
@@ -91,7 +91,7 @@ checkpoint::checkpoint(place &where, MempoolId_t pool_id) : id(std::move(pool_id
     for (const auto &owner : where.privates.pools(id)) {
         for (const mtpool_extent &extent : owner->walk()) {
             stream_key key;
-            if (entry tensor = entry_of(*owner, extent, key); tensor.lane)
+            if (entry tensor = entry_of(*owner, extent, key); tensor.queue)
                 blocks.push_back({extent.base, tensor.requested, key});
         }
     }

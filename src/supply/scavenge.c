@@ -1,4 +1,4 @@
-#include "supply/tidy.h"
+#include "supply/scavenge.h"
 
 #include "base/tuning.h"
 #include "supply/release.h"
@@ -9,33 +9,33 @@ static bool is_mostly_free(mtpool *pool)
     return mtp_unused_bytes(pool) > load_relaxed(&pool->store.reserved) / 2;
 }
 
-size_t mtp_growth_between_tidyings(mtpool *pool)
+size_t mtp_growth_between_scavenges(mtpool *pool)
 {
-    return max_size(load_relaxed(&pool->store.reserved) / MTP_TIDYING_DIVISOR,
-                    MTP_LEAST_GROWTH_A_TIDYING);
+    return max_size(load_relaxed(&pool->store.reserved) / MTP_SCAVENGE_DIVISOR,
+                    MTP_LEAST_GROWTH_PER_SCAVENGE);
 }
 
-static bool is_time_to_tidy(const struct mtp_request *request)
+static bool is_time_to_scavenge(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
-    struct mtp_tidying *tidying = &mtp_supply_of(pool)->tidying;
+    struct mtp_scavenging *scavenging = &mtp_supply_of(pool)->scavenging;
     size_t added = mtp_bytes_ever_added(pool);
-    size_t growth = subtract_or_zero(added, load_relaxed(&tidying->bytes_added));
-    /* Asking a driver for memory costs far more than tidying does, but the kernel is cheap. */
-    if (pool->is_host_memory && growth + request->shape.size < mtp_growth_between_tidyings(pool))
+    size_t growth = subtract_or_zero(added, load_relaxed(&scavenging->bytes_added));
+    /* Asking a driver for memory costs far more than scavenging does, but the kernel is cheap. */
+    if (pool->is_host_memory && growth + request->shape.size < mtp_growth_between_scavenges(pool))
         return false;
 
     if (growth)
-        store_relaxed(&tidying->in_a_row, 0);
-    if (add_relaxed(&tidying->in_a_row, 1) >= MTP_MOST_TIDYINGS_IN_A_ROW)
+        store_relaxed(&scavenging->in_a_row, 0);
+    if (add_relaxed(&scavenging->in_a_row, 1) >= MTP_MOST_SCAVENGES_IN_A_ROW)
         return false;
-    store_relaxed(&tidying->bytes_added, added);
+    store_relaxed(&scavenging->bytes_added, added);
     return true;
 }
 
-bool mtp_tidy(const struct mtp_request *request)
+bool mtp_scavenge(const struct mtp_request *request)
 {
-    if (!is_time_to_tidy(request))
+    if (!is_time_to_scavenge(request))
         return false;
     mtp_collect_spare(request->source);
     if (is_mostly_free(request->pool))

@@ -1,23 +1,23 @@
-#include "base/doorbell.h"
+#include "base/event_count.h"
 
 #include "base/os.h"
 
 static _Atomic uint32_t count;
 static _Atomic bool is_listening;
 
-void mtp_doorbell_ring(void)
+void mtp_event_count_signal(void)
 {
     atomic_fetch_add(&count, 1);
     if (atomic_load(&is_listening) && atomic_exchange(&is_listening, false))
         mtp_os_wake_all(&count);
 }
 
-uint32_t mtp_doorbell_rings(void)
+uint32_t mtp_event_count_read(void)
 {
     return atomic_load(&count);
 }
 
-void mtp_doorbell_listen(uint32_t rings, uint64_t nanoseconds)
+void mtp_event_count_wait(uint32_t rings, uint64_t nanoseconds)
 {
     atomic_store(&is_listening, true);
     if (atomic_load(&count) == rings)

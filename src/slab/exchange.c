@@ -1,4 +1,4 @@
-#include "slab/trade.h"
+#include "slab/exchange.h"
 
 /* A store of the same value would still take the line from its readers. */
 static inline void set_hint(_Atomic bool *hint, bool value)
@@ -14,11 +14,11 @@ MTP_ALWAYS_INLINE size_t take_magazine(struct mtp_slabs *slabs, struct mtp_shard
                                        struct mtp_shard *from, unsigned size_class,
                                        union mtp_word *entries, size_t wanted)
 {
-    struct mtp_shelf *shelf = &from->depot.shelves[size_class];
-    size_t taken = mtp_depot_take(&own->depot, slabs, shelf, entries, wanted);
+    struct mtp_magazine_stack *stack = &from->depot.stacks[size_class];
+    size_t taken = mtp_depot_take(&own->depot, slabs, stack, entries, wanted);
     if (taken) {
-        set_hint(&shelf->is_moving, true);
-        set_hint(&shelf->is_drawn_on, from == own);
+        set_hint(&stack->is_moving, true);
+        set_hint(&stack->is_drawn_on, from == own);
     }
     return taken;
 }
@@ -27,7 +27,7 @@ static size_t borrow(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_
                      unsigned size_class, union mtp_word *entries, size_t wanted,
                      enum mtp_effort effort)
 {
-    if (effort == MTP_AT_HOME && load_relaxed(&lender->depot.shelves[size_class].is_drawn_on))
+    if (effort == MTP_LOCAL && load_relaxed(&lender->depot.stacks[size_class].is_drawn_on))
         return 0;
     size_t taken = take_magazine(slabs, own, lender, size_class, entries, wanted);
     if (taken && effort < MTP_ON_ANY_NODE &&
@@ -42,7 +42,7 @@ static bool has_had_its_allowance(struct mtp_slabs *slabs, const struct mtp_shar
 {
     size_t shards = (size_t)__builtin_popcountll(load_relaxed(&slabs->open_shards));
     return shards > 1 && (mtp_shard_has_its_records(own) ||
-                          mtp_slabs_idle_bytes(slabs) > shards * MTP_IDLE_BYTES_A_SHARD);
+                          mtp_slabs_idle_bytes(slabs) > shards * MTP_IDLE_BYTES_PER_SHARD);
 }
 
 static MTP_NOINLINE size_t take_elsewhere(struct mtp_slabs *slabs, struct mtp_shard *own,
@@ -52,13 +52,13 @@ static MTP_NOINLINE size_t take_elsewhere(struct mtp_slabs *slabs, struct mtp_sh
     /* Pairs with the store in borrow(), so that the shard is seen to be open. */
     struct mtp_shard *last = mtp_shard_at(slabs, load_acquire(&own->lenders[size_class]));
     size_t taken =
-        last == own ? 0 : borrow(slabs, own, last, size_class, entries, wanted, MTP_AT_HOME);
+        last == own ? 0 : borrow(slabs, own, last, size_class, entries, wanted, MTP_LOCAL);
     if (taken || (taken = mtp_slabs_take(slabs, own, own, size_class, entries, wanted)))
         return taken;
 
     mtp_group_set others = mtp_groups_within(&slabs->heap->settings, own->group, effort) &
                            ~(UINT64_C(1) << own->group);
-    bool takes_slabs = effort != MTP_AT_HOME || has_had_its_allowance(slabs, own);
+    bool takes_slabs = effort != MTP_LOCAL || has_had_its_allowance(slabs, own);
     MTP_FOR_EACH_SHARD_IN (lender, slabs, others)
         if ((taken = borrow(slabs, own, lender, size_class, entries, wanted, effort)) ||
             (takes_slabs &&
@@ -67,15 +67,15 @@ static MTP_NOINLINE size_t take_elsewhere(struct mtp_slabs *slabs, struct mtp_sh
     return 0;
 }
 
-size_t mtp_trade_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
-                      size_t wanted, enum mtp_effort effort)
+size_t mtp_exchange_take(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
+                         size_t wanted, enum mtp_effort effort)
 {
     struct mtp_shard *own = mtp_shard_here(slabs);
     size_t taken = take_magazine(slabs, own, own, size_class, entries, wanted);
     return taken ? taken : take_elsewhere(slabs, own, size_class, entries, wanted, effort);
 }
 
-bool mtp_trade_take_block(struct mtp_slabs *slabs, const struct mtp_block *block)
+bool mtp_exchange_take_block(struct mtp_slabs *slabs, const struct mtp_block *block)
 {
     MTP_FOR_EACH_SHARD (shard, slabs)
         if (mtp_depot_take_block(&shard->depot, slabs, block))
@@ -85,8 +85,8 @@ bool mtp_trade_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
 
 /* ---- Giving ---- */
 
-static inline bool is_worth_shelving(struct mtp_slabs *slabs, struct mtp_shard *shard,
-                                     unsigned size_class, size_t count)
+static inline bool is_worth_a_magazine(struct mtp_slabs *slabs, struct mtp_shard *shard,
+                                       unsigned size_class, size_t count)
 {
     return count > 1 && !mtp_depot_is_crowded(&shard->depot, slabs, size_class);
 }
@@ -159,7 +159,7 @@ static inline void give_to(struct mtp_slabs *slabs, struct mtp_shard *own, struc
 {
     if (is_shuffled(slabs, size_class, entries, count))
         sort_batch(entries, count, mtp_entry_words(slabs, size_class));
-    else if (is_worth_shelving(slabs, shard, size_class, count) &&
+    else if (is_worth_a_magazine(slabs, shard, size_class, count) &&
              mtp_depot_put(&shard->depot, slabs, own, size_class, entries, count))
         return;
     mtp_slabs_give(slabs, size_class, entries, count);
@@ -194,8 +194,8 @@ static MTP_NOINLINE void send_home(struct mtp_slabs *slabs, struct mtp_shard *ow
     }
 }
 
-void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
-                    size_t count)
+void mtp_exchange_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_word *entries,
+                       size_t count)
 {
     struct mtp_shard *own = mtp_shard_here(slabs);
     if (mtp_slabs_keep_to_nodes(slabs) && count > 1)
@@ -204,39 +204,39 @@ void mtp_trade_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_word
         give_to(slabs, own, own, size_class, entries, count);
 }
 
-void mtp_trade_give_magazine(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
+void mtp_exchange_give_magazine(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
 {
     MTP_ASSERT(!mtp_slabs_keep_to_nodes(slabs)); /* it is from a stream, so not the host's own */
     struct mtp_shard *own = mtp_shard_here(slabs);
     size_t bytes = mtp_magazine_bytes(slabs, magazine);
-    if (is_worth_shelving(slabs, own, magazine->size_class, magazine->count)) {
-        mtp_gauge_add(&slabs->map->handed_out, own->group, bytes);
+    if (is_worth_a_magazine(slabs, own, magazine->size_class, magazine->count)) {
+        mtp_counter_add(&slabs->map->handed_out, own->group, bytes);
         mtp_depot_push(&own->depot, slabs, magazine);
     } else {
-        mtp_gauge_restore(&slabs->map->handed_out, own->group, bytes);
+        mtp_counter_restore(&slabs->map->handed_out, own->group, bytes);
         mtp_magazine_dissolve(slabs, magazine);
     }
 }
 
 /* ---- All shards ---- */
 
-static bool was_moving(struct mtp_shelf *shelf)
+static bool was_moving(struct mtp_magazine_stack *stack)
 {
-    bool is_moving = load_relaxed(&shelf->is_moving);
-    set_hint(&shelf->is_moving, false);
+    bool is_moving = load_relaxed(&stack->is_moving);
+    set_hint(&stack->is_moving, false);
     if (!is_moving)
-        set_hint(&shelf->is_drawn_on, false);
+        set_hint(&stack->is_drawn_on, false);
     return is_moving;
 }
 
-size_t mtp_trade_flush(struct mtp_slabs *slabs, enum mtp_shelves which)
+size_t mtp_exchange_flush(struct mtp_slabs *slabs, enum mtp_flush_choice which)
 {
     size_t bytes = 0;
     MTP_FOR_EACH_SHARD (shard, slabs) {
         for (unsigned size_class = 1; size_class < MTP_SMALL_CLASSES; size_class++) {
-            struct mtp_shelf *shelf = &shard->depot.shelves[size_class];
+            struct mtp_magazine_stack *stack = &shard->depot.stacks[size_class];
             struct mtp_link *magazines = NULL;
-            if ((which == MTP_ALL_SHELVES || !was_moving(shelf)) && atomic_load(&shelf->bytes))
+            if ((which == MTP_ALL_MAGAZINES || !was_moving(stack)) && atomic_load(&stack->bytes))
                 bytes += mtp_depot_take_all(&shard->depot, slabs, size_class, &magazines);
             for (struct mtp_link *link; (link = mtp_list_pop(&magazines));)
                 mtp_magazine_dissolve(slabs, mtp_magazine_of(link));
@@ -245,7 +245,7 @@ size_t mtp_trade_flush(struct mtp_slabs *slabs, enum mtp_shelves which)
     return bytes;
 }
 
-size_t mtp_trade_shelved_bytes(struct mtp_slabs *slabs)
+size_t mtp_exchange_depot_bytes(struct mtp_slabs *slabs)
 {
     size_t bytes = 0;
     MTP_FOR_EACH_SHARD (shard, slabs)
@@ -253,7 +253,7 @@ size_t mtp_trade_shelved_bytes(struct mtp_slabs *slabs)
     return bytes;
 }
 
-void mtp_trade_after_fork(struct mtp_slabs *slabs)
+void mtp_exchange_after_fork(struct mtp_slabs *slabs)
 {
     MTP_FOR_EACH_SHARD (shard, slabs)
         mtp_depot_after_fork(&shard->depot, slabs);

@@ -1,4 +1,4 @@
-#include "base/watch.h"
+#include "base/memcheck.h"
 
 #include "base/nvtx.h"
 
@@ -23,7 +23,7 @@ static void set_poison(uintptr_t start, size_t size, bool poisoned)
                                                                                  size);
 }
 
-bool mtp_watch_begin(const void *owner)
+bool mtp_memcheck_begin(const void *owner)
 {
     /* Only memcheck answers this request; callgrind and the others must see the usual paths. */
     char bits;
@@ -33,23 +33,23 @@ bool mtp_watch_begin(const void *owner)
     return true;
 }
 
-void mtp_watch_end(const void *owner)
+void mtp_memcheck_end(const void *owner)
 {
     VALGRIND_DESTROY_MEMPOOL(owner);
 }
 
-void mtp_watch_take_range(uintptr_t start, size_t size)
+void mtp_memcheck_take_range(uintptr_t start, size_t size)
 {
     VALGRIND_MAKE_MEM_NOACCESS(start, size);
     set_poison(start, size, true);
 }
 
-void mtp_watch_leave_range(uintptr_t start, size_t size)
+void mtp_memcheck_leave_range(uintptr_t start, size_t size)
 {
     set_poison(start, size, false);
 }
 
-void mtp_watch_alloc(const void *owner, uintptr_t block, size_t size)
+void mtp_memcheck_alloc(const void *owner, uintptr_t block, size_t size)
 {
     if (TOLD_NVTX(mtp_nvtx_alloc(block, size)))
         return;
@@ -58,17 +58,17 @@ void mtp_watch_alloc(const void *owner, uintptr_t block, size_t size)
 }
 
 /* The old size is not kept, so the whole block counts as written from here on. */
-void mtp_watch_resize(const void *owner, uintptr_t block, size_t size, size_t room)
+void mtp_memcheck_resize(const void *owner, uintptr_t block, size_t size, size_t room)
 {
     if (TOLD_NVTX(mtp_nvtx_resize(block, size)))
         return;
     VALGRIND_MEMPOOL_CHANGE(owner, block, block, size);
     VALGRIND_MAKE_MEM_DEFINED(block, size);
     set_poison(block, size, false);
-    mtp_watch_take_range(block + size, room - size);
+    mtp_memcheck_take_range(block + size, room - size);
 }
 
-void mtp_watch_free(const void *owner, uintptr_t block, size_t room)
+void mtp_memcheck_free(const void *owner, uintptr_t block, size_t room)
 {
     if (TOLD_NVTX(mtp_nvtx_free(block)))
         return;

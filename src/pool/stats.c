@@ -1,4 +1,4 @@
-#include "pool/census.h"
+#include "pool/stats.h"
 
 #include "stream/graph.h"
 
@@ -10,48 +10,49 @@ static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t byte
     *figure += bytes;
 }
 
-mtpool_stats mtp_take_census(mtpool *pool)
+mtpool_stats mtp_gather_stats(mtpool *pool)
 {
     struct mtp_store *store = &pool->store;
-    struct mtp_lanes *lanes = &pool->lanes;
-    struct mtp_heap_figures heaps = {0};
+    struct mtp_queues *queues = &pool->queues;
+    struct mtp_heap_stats heaps = {0};
     MTP_FOR_EACH_HEAP (heap, &pool->domain)
-        mtp_heap_add_figures(heap, &heaps);
+        mtp_heap_add_stats(heap, &heaps);
     mtpool_stats stats = {
-        .allocated = subtract_or_zero(heaps.taken, heaps.in_transit) + load_relaxed(&store->lent),
-        .pending = heaps.claimed,
+        .allocated = subtract_or_zero(heaps.taken, heaps.in_flight) + load_relaxed(&store->lent),
+        .pending = heaps.pending,
         .free = heaps.free,
         .free_blocks = heaps.holes,
         .smallest_free = heaps.smallest_hole,
         .largest_free = heaps.largest_hole,
     };
 
-    size_t in_plain_caches = mtp_caches_bytes(&pool->caches, &lanes->plain);
+    size_t in_plain_caches = mtp_caches_bytes(&pool->caches, &queues->plain);
     move_from_allocated(&stats, &stats.cached,
-                        in_plain_caches + mtp_lane_small_bytes(&lanes->plain) +
-                            mtp_slabs_idle_bytes(lanes->slabs));
+                        in_plain_caches + mtp_queue_small_bytes(&queues->plain) +
+                            mtp_slabs_idle_bytes(queues->slabs));
     stats.cached = subtract_or_zero(stats.cached, load_relaxed(&store->purged));
     if (pool->has_device) {
         size_t pending = subtract_or_zero(mtp_caches_bytes(&pool->caches, NULL), in_plain_caches) +
-                         load_relaxed(&lanes->ticket_bytes) + load_relaxed(&lanes->stranded_bytes) +
-                         load_relaxed(&lanes->free_bytes_in_graphs);
-        for (struct mtp_lane *lane = NULL; (lane = mtp_lane_next(lanes, lane));)
-            pending += mtp_lane_small_bytes(lane);
+                         load_relaxed(&queues->bytes_awaiting_uses) +
+                         load_relaxed(&queues->stranded_bytes) +
+                         load_relaxed(&queues->free_bytes_in_graphs);
+        for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));)
+            pending += mtp_queue_small_bytes(queue);
         move_from_allocated(&stats, &stats.pending, pending);
     }
 
     stats.reserved = load_relaxed(&store->reserved);
     stats.peak_reserved = max_size(load_relaxed(&store->peak_reserved), stats.reserved);
-    stats.peak_allocated = max_size(mtp_gauge_peak(&store->map.handed_out), stats.allocated);
+    stats.peak_allocated = max_size(mtp_counter_peak(&store->map.handed_out), stats.allocated);
     stats.unusable = load_relaxed(&store->unusable);
     stats.asleep = load_relaxed(&store->asleep);
     /* Part of a lease has no memory behind it yet. */
     size_t seen = stats.allocated + stats.cached + stats.pending + stats.free + stats.unusable;
     stats.pending +=
-        min_size(heaps.in_transit, subtract_or_zero(stats.reserved + stats.asleep, seen));
+        min_size(heaps.in_flight, subtract_or_zero(stats.reserved + stats.asleep, seen));
     stats.metadata =
         sizeof *pool + load_relaxed(&pool->meta.bytes) + mtp_caches_metadata(&pool->caches);
-    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(lanes, graph));)
+    for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(queues, graph));)
         stats.metadata += sizeof *pool + load_relaxed(&graph->private_pool->meta.bytes);
     stats.limit = load_relaxed(&store->limit);
     stats.chunks = load_relaxed(&store->chunks);
@@ -64,7 +65,7 @@ mtpool_stats mtp_take_census(mtpool *pool)
     return stats;
 }
 
-void mtp_census_reconcile(mtpool_stats *stats)
+void mtp_stats_reconcile(mtpool_stats *stats)
 {
     size_t *const parts[] = {&stats->unusable, &stats->allocated, &stats->free, &stats->cached};
     stats->pending = stats->reserved + stats->asleep;
@@ -79,7 +80,7 @@ void mtp_census_reconcile(mtpool_stats *stats)
 bool mtp_live_bytes_fit(mtpool *pool, size_t room)
 {
     for (int look = 0; look < 2; look++)
-        if (mtp_take_census(pool).allocated <= room)
+        if (mtp_gather_stats(pool).allocated <= room)
             return true;
     return false;
 }
