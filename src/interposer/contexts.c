@@ -123,12 +123,16 @@ static CUresult wait_in_other(struct mtp_context *context, CUcontext current, wa
     return handle ? wait_in(handle, current, wait) : MTP_CUDA_SUCCESS;
 }
 
-/* Every context can reach pinned memory. Only the owner's errors are returned: any other context
- * that fails has ended or crashed, and so has no work left. */
+/* Every context can reach pinned memory. The current one may have no record. Only the owner's
+ * errors are returned: any other context that fails has ended or crashed, and so has no work left.
+ */
 static CUresult wait_for_users(struct mtp_context *owner, enum mtp_memory_kind kind, wait_fn *wait)
 {
     CUcontext current = current_handle();
     CUresult result = wait_in(owner->handle, current, wait);
+    if (result == MTP_CUDA_SUCCESS && current && !mtp_context_find(current) &&
+        wait(current) == MTP_CUDA_ERROR_NOT_READY)
+        return MTP_CUDA_ERROR_NOT_READY;
     for (struct mtp_context *it = contexts; it && result == MTP_CUDA_SUCCESS; it = it->next) {
         bool is_user = kind == MTP_PINNED_MEMORY || it->handle == current ||
                        (owner->is_reached_by_peers && it->reaches_peers);
