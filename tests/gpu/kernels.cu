@@ -42,19 +42,19 @@ __global__ void verify_late(const unsigned *words, size_t count, unsigned tag)
         atomicAdd(&verifications, 1);
 }
 
-struct Lane {
+struct Queue {
     cudaStream_t native;
     mtpool_stream *stream;
 
-    explicit Lane(mtpool *pool)
+    explicit Queue(mtpool *pool)
     {
         CHECK_CUDA(cudaStreamCreateWithFlags(&native, cudaStreamNonBlocking));
         stream = MUST(mtpool_stream_attach(pool, native));
     }
 
-    Lane(const Lane &) = delete;
+    Queue(const Queue &) = delete;
 
-    ~Lane()
+    ~Queue()
     {
         CHECK_OK(mtpool_stream_detach(stream));
         CHECK_CUDA(cudaStreamDestroy(native));
@@ -75,7 +75,7 @@ struct Lane {
         CHECK_CUDA(cudaGetLastError());
     }
 
-    void follow(const Lane &other) const
+    void follow(const Queue &other) const
     {
         cudaEvent_t event;
         CHECK_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
@@ -115,7 +115,7 @@ constexpr size_t THREADS = 8;
 constexpr size_t QUEUE_LIVES = 10;
 constexpr size_t BLOCKS_PER_LIFE = 100;
 
-static void hand_over_and_free(mtpool *pool, const Lane &writer, const Lane &reader,
+static void hand_over_and_free(mtpool *pool, const Queue &writer, const Queue &reader,
                                uint64_t *random)
 {
     size_t size = random_size(random, 256, 4 * MIB);
@@ -147,7 +147,7 @@ static void exchange_blocks(void *context, size_t index)
     auto *pool = static_cast<mtpool *>(context);
     uint64_t random = random_seed(index);
     for (size_t life = 0; life < QUEUE_LIVES; life++) {
-        Lane queues[] = {Lane(pool), Lane(pool)};
+        Queue queues[] = {Queue(pool), Queue(pool)};
         for (size_t i = 0; i < BLOCKS_PER_LIFE; i++)
             hand_over_and_free(pool, queues[random_below(&random, 2)],
                                queues[random_below(&random, 2)], &random);
@@ -186,8 +186,8 @@ static void a_graph_keeps_its_blocks()
     constexpr size_t SIZE = 32 * MIB;
     constexpr unsigned REPLAYS = 20;
     mtpool *pool = open_pool("cuda", nullptr);
-    Lane captured(pool);
-    Lane other(pool);
+    Queue captured(pool);
+    Queue other(pool);
     /* The first launch of a kernel loads it, which is better done outside a capture. */
     captured.verify(captured.filled_block(KIB, 0), KIB, 0);
 
@@ -230,8 +230,8 @@ static size_t blocks_that_fit(size_t available, size_t size)
 static void run_out_and_recover(const char *options)
 {
     mtpool *pool = open_pool("cuda", options);
-    Lane first(pool);
-    Lane second(pool);
+    Queue first(pool);
+    Queue second(pool);
     first.verify(first.filled_block(KIB, 0), KIB, 0);
 
     size_t available;
