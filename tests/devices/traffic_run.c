@@ -1,271 +1,25 @@
 #include "devices/traffic_run.h"
 
 #include "devices/places.h"
-#include "support/live_set.h"
+#include "support/churn.h"
 #include "support/random.h"
 #include "support/threads.h"
-
-#include <stdatomic.h>
+#include "tool/workload.h"
 
 enum {
     WORKERS = 4,
-    STEPS = 6000,
-    STEPS_PER_FAULT = 50,
-    SLOTS = 32,
-    SHARED_QUEUES = 4, /* the last is on another device */
-    GRAPH_BLOCKS = 3
-};
-
-struct queue {
-    void *native;
-    mtpool_stream *stream;
-};
-
-struct block {
-    void *address;
-    size_t size;
-    const struct queue *birth; /* NULL for a block from mtpool_alloc() */
-    const struct queue *last;  /* its work follows all earlier work on the block */
-    bool recorded;
-    bool is_private; /* its worker's own queue has used it */
-    bool orphaned;   /* and has since been destroyed */
-};
-
-struct worker {
-    uint64_t random;
-    struct queue own;
-    struct block blocks[SLOTS];
-    mtpool_graph_pool *graph_pool;
-    struct sim_graph *graph;
-    void *graph_blocks[GRAPH_BLOCKS];
+    STEPS = 1000,
+    STEPS_PER_FAULT = 10,
+    SHARED_STREAMS = 4 /* the last is on another device */
 };
 
 static struct {
     mtpool *pool;
     struct traffic traffic;
-    bool limited;
-    struct queue queues[SHARED_QUEUES];
-    struct live_set live;
-    pthread_mutex_t mailbox_lock;
-    struct block mailbox[SLOTS];
-    atomic_size_t served;
-    atomic_size_t refused;
-    atomic_int finished_workers;
-} run = {.live = LIVE_SET_INIT, .mailbox_lock = PTHREAD_MUTEX_INITIALIZER};
+    void *shared_streams[SHARED_STREAMS];
+} run;
 
-static bool is_injected(mtpool_status status)
-{
-    return status == MTPOOL_DRIVER_ERROR && run.traffic.faults;
-}
-
-/* A call that the driver fails has changed nothing, and can be made again. */
-#define INSIST(call)                                                                               \
-    for (mtpool_status answer; (answer = (call)) != MTPOOL_OK;)                                    \
-    (is_injected(answer) ? (void)0 : CHECK_OK(answer))
-
-static void open_queue(struct queue *queue, int device)
-{
-    queue->native = sim_stream_create(device);
-    INSIST((queue->stream = mtpool_stream_attach(run.pool, queue->native)) ? MTPOOL_OK
-                                                                           : mtpool_last_status());
-}
-
-static void close_queue(const struct queue *queue)
-{
-    INSIST(mtpool_stream_detach(queue->stream));
-    sim_stream_destroy(queue->native);
-}
-
-static const struct queue *any_queue(struct worker *worker)
-{
-    size_t choice = random_below(&worker->random, SHARED_QUEUES + 2);
-    return choice < SHARED_QUEUES ? &run.queues[choice] : &worker->own;
-}
-
-static size_t any_size(struct worker *worker)
-{
-    return random_size(&worker->random, 256, run.traffic.largest_block ?: 4 * MIB);
-}
-
-static bool is_excused(mtpool_status status)
-{
-    bool may_run_out = run.traffic.device_memory || run.traffic.faults;
-    return (status == MTPOOL_LIMIT_EXCEEDED && run.limited) ||
-           (status == MTPOOL_OUT_OF_MEMORY && may_run_out) ||
-           (status == MTPOOL_NOT_READY && run.traffic.captures && (run.limited || may_run_out)) ||
-           is_injected(status);
-}
-
-static bool was_served(const void *address)
-{
-    if (!address && !is_excused(mtpool_last_status()))
-        tap_fail(__FILE__, __LINE__, "%s", mtpool_last_error());
-    atomic_fetch_add(address ? &run.served : &run.refused, 1);
-    return address != NULL;
-}
-
-static void launch(struct worker *worker, struct block *block, const struct queue *queue)
-{
-    if (block->last)
-        sim_stream_wait(queue->native, block->last->native);
-    sim_launch(queue->native, block->address, block->size);
-    block->last = queue;
-    block->is_private |= queue == &worker->own;
-}
-
-static void allocate(struct worker *worker, struct block *block)
-{
-    const struct queue *queue = random_below(&worker->random, 4) ? any_queue(worker) : NULL;
-    size_t size = any_size(worker);
-    void *address = queue ? mtpool_alloc_async(queue->stream, size) : mtpool_alloc(run.pool, size);
-    if (!was_served(address))
-        return;
-    *block = (struct block){.address = address, .size = size, .birth = queue};
-    live_set_add(&run.live, address, size);
-    if (!queue || run.traffic.pinned)
-        CHECK(!sim_is_busy(address, size));
-    if (queue)
-        launch(worker, block, queue);
-}
-
-static void use_elsewhere(struct worker *worker, struct block *block)
-{
-    if (block->orphaned)
-        return;
-    const struct queue *queue = any_queue(worker);
-    char *inside = (char *)block->address + random_below(&worker->random, block->size);
-    CHECK_OK(mtpool_record_use(queue->stream, inside));
-    launch(worker, block, queue);
-    block->recorded = true;
-}
-
-/* The caller orders the queue after the allocation. Recorded uses are for the pool to wait for. */
-static void free_on_queue(struct worker *worker, struct block *block)
-{
-    const struct queue *queue = any_queue(worker);
-    if (!block->recorded)
-        launch(worker, block, queue);
-    else if (block->birth)
-        sim_stream_wait(queue->native, block->birth->native);
-    CHECK_OK(mtpool_free_async(queue->stream, block->address));
-}
-
-static void release(struct worker *worker, struct block *block)
-{
-    live_set_remove(&run.live, block->address);
-    size_t way = random_below(&worker->random, 8);
-    if (way < 3 && !block->orphaned) {
-        free_on_queue(worker, block);
-    } else if (way == 3) {
-        if (!block->orphaned)
-            launch(worker, block, any_queue(worker));
-        CHECK_OK(mtpool_free_deferred(run.pool, block->address));
-    } else if (way == 4 && !sim_is_busy(block->address, block->size)) {
-        CHECK_OK(mtpool_free_idle(run.pool, block->address));
-    } else {
-        CHECK_OK(mtpool_free(run.pool, block->address));
-    }
-    *block = (struct block){0};
-}
-
-static void trade(struct worker *worker, struct block *block)
-{
-    if (block->is_private)
-        return;
-    struct block *posted = &run.mailbox[random_below(&worker->random, SLOTS)];
-    pthread_mutex_lock(&run.mailbox_lock);
-    struct block taken = *posted;
-    *posted = *block;
-    pthread_mutex_unlock(&run.mailbox_lock);
-    *block = taken;
-}
-
-static void drop_graph(struct worker *worker)
-{
-    if (!worker->graph)
-        return;
-    for (size_t i = 0; i < GRAPH_BLOCKS; i++)
-        if (worker->graph_blocks[i])
-            live_set_remove(&run.live, worker->graph_blocks[i]);
-    sim_graph_destroy(worker->graph);
-    CHECK_OK(mtpool_graph_pool_destroy(worker->graph_pool));
-    worker->graph = NULL;
-}
-
-static void *capture_block(struct worker *worker, size_t size)
-{
-    void *address = mtpool_alloc_async(worker->own.stream, size);
-    if (was_served(address))
-        sim_launch(worker->own.native, address, size);
-    return address;
-}
-
-/* The graph's blocks are freed, yet stay in the live set: nobody else may get them. */
-static void capture_graph(struct worker *worker)
-{
-    drop_graph(worker);
-    worker->graph_pool = MUST(mtpool_graph_pool_create(run.pool));
-    INSIST(mtpool_capture_begin(worker->own.stream, worker->graph_pool));
-    sim_capture_begin(worker->own.native);
-    CHECK_OK(mtpool_free(run.pool, capture_block(worker, any_size(worker))));
-    for (size_t i = 0; i < GRAPH_BLOCKS; i++) {
-        size_t size = any_size(worker);
-        worker->graph_blocks[i] = capture_block(worker, size);
-        if (worker->graph_blocks[i])
-            live_set_add(&run.live, worker->graph_blocks[i], size);
-    }
-    for (size_t i = 1; i < GRAPH_BLOCKS; i++)
-        CHECK_OK(mtpool_free_async(worker->own.stream, worker->graph_blocks[i]));
-    worker->graph = sim_capture_end(worker->own.native);
-    CHECK_OK(mtpool_capture_end(worker->own.stream));
-    CHECK_OK(mtpool_free(run.pool, worker->graph_blocks[0]));
-}
-
-/* The new stream is likely to get the old one's handle, while the old one's work runs on. */
-static void replace_own_queue(struct worker *worker)
-{
-    drop_graph(worker);
-    close_queue(&worker->own);
-    open_queue(&worker->own, 0);
-    for (size_t i = 0; i < SLOTS; i++)
-        worker->blocks[i].orphaned = worker->blocks[i].is_private;
-}
-
-static void trim(void)
-{
-    mtpool_status status = mtpool_trim(run.pool, 0);
-    if (!is_injected(status) && !(run.traffic.captures && status == MTPOOL_NOT_READY))
-        CHECK_OK(status);
-}
-
-static void step(struct worker *worker)
-{
-    struct block *block = &worker->blocks[random_below(&worker->random, SLOTS)];
-    size_t choice = random_below(&worker->random, 1000);
-    if (choice < 2)
-        trim();
-    else if (choice < 10)
-        replace_own_queue(worker);
-    else if (choice < 20 && run.traffic.captures)
-        capture_graph(worker);
-    else if (choice < 100 && worker->graph)
-        sim_graph_launch(worker->graph, worker->own.native);
-    else if (choice < 200)
-        trade(worker, block);
-    else if (!block->address)
-        allocate(worker, block);
-    else if (choice < 400)
-        use_elsewhere(worker, block);
-    else
-        release(worker, block);
-}
-
-static void release_all(struct worker *worker, struct block *blocks)
-{
-    for (size_t i = 0; i < SLOTS; i++)
-        if (blocks[i].address)
-            release(worker, &blocks[i]);
-}
+/* ---- Faults ---- */
 
 /* Each kind of call fails in its turn. Errors that the driver repeats for good are not among them.
  */
@@ -284,50 +38,148 @@ static void stop_failing(void)
         sim_fail(call, 0, 0, SIM_OK);
 }
 
+/* ---- The simulated driver, for the stress driver ---- */
+
+static void *create_stream(void *context, size_t number)
+{
+    (void)context;
+    return number < SHARED_STREAMS ? run.shared_streams[number] : sim_stream_create(0);
+}
+
+static void launch(void *stream, const void *block, size_t size, void *previous)
+{
+    if (previous)
+        sim_stream_wait(stream, previous);
+    sim_launch(stream, block, size);
+}
+
+/* For device memory on a stream, the simulator reports a race itself when the work is launched. */
+static bool is_busy(void *context, const void *block, size_t size, void *stream)
+{
+    (void)context;
+    return (!stream || run.traffic.pinned) && sim_is_busy(block, size);
+}
+
+static void *begin_capture(void *stream)
+{
+    sim_capture_begin(stream);
+    return NULL;
+}
+
+static void capture_launch(void *capture, void *stream, const void *block, size_t size)
+{
+    (void)capture;
+    sim_launch(stream, block, size);
+}
+
+static void *end_capture(void *capture, void *stream)
+{
+    (void)capture;
+    return sim_capture_end(stream);
+}
+
+static void replay(void *graph, void *stream)
+{
+    sim_graph_launch(graph, stream);
+}
+
+static void destroy_graph(void *graph)
+{
+    sim_graph_destroy(graph);
+}
+
+static void on_start(void *context, size_t worker)
+{
+    (void)context;
+    sim_set_device((int)worker % 2);
+}
+
+static void on_step(void *context, size_t worker, uint64_t step, size_t operations)
+{
+    (void)context, (void)operations;
+    if (run.traffic.faults && step % STEPS_PER_FAULT == 0)
+        fail_some_calls(step / STEPS_PER_FAULT + worker);
+}
+
+static void on_end(void *context, size_t worker)
+{
+    (void)context;
+    CHECK_EQ(sim_current_device(), worker % 2);
+    CHECK(!sim_thread_is_disturbed());
+}
+
+static const struct workload_device simulated_device = {
+    .create_stream = create_stream,
+    .destroy_stream = sim_stream_destroy,
+    .launch = launch,
+    .wait = sim_stream_wait,
+    .is_busy = is_busy,
+    .begin_capture = begin_capture,
+    .capture_launch = capture_launch,
+    .end_capture = end_capture,
+    .replay = replay,
+    .destroy_graph = destroy_graph,
+    .on_start = on_start,
+    .on_step = on_step,
+    .on_end = on_end,
+};
+
+/* ---- Running it ---- */
+
+static mtpool_stream *inherited_stream;
+
 static void use_inherited_pool(void)
 {
     size_t calls = sim_calls(SIM_ANY_CALL);
-    CHECK_NULL(mtpool_alloc_async(run.queues[0].stream, KIB), MTPOOL_UNAVAILABLE, "fork");
+    CHECK_NULL(mtpool_alloc_async(inherited_stream, KIB), MTPOOL_UNAVAILABLE, "fork");
     CHECK_FAILS(mtpool_trim(run.pool, 0), MTPOOL_UNAVAILABLE, "fork");
     CHECK_OK(mtpool_destroy(run.pool));
     MUST(mtpool_alloc(MUST(mtpool_get("host")), MIB));
     CHECK_EQ(sim_calls(SIM_ANY_CALL), calls);
 }
 
-static void stall_queues_in_turn(void)
+static void stall_streams_in_turn(const struct workload *workload)
 {
-    for (size_t turn = 0; run.finished_workers < WORKERS; turn++) {
-        sim_stream_hold(run.queues[turn % SHARED_QUEUES].native);
+    for (size_t turn = 0; workload_is_running(workload); turn++) {
+        sim_stream_hold(run.shared_streams[turn % SHARED_STREAMS]);
         if (run.traffic.forks)
             CHECK_EQ(exit_status_of(use_inherited_pool), 0);
         else
             sleep_ms(1);
-        sim_stream_release(run.queues[turn % SHARED_QUEUES].native);
+        sim_stream_release(run.shared_streams[turn % SHARED_STREAMS]);
     }
 }
 
-static void work(void *context, size_t index)
+static unsigned allowed_if(bool condition, mtpool_status status)
 {
-    (void)context;
-    if (index == WORKERS) {
-        stall_queues_in_turn();
-        return;
-    }
-    struct worker worker = {.random = random_seed(index)};
-    sim_set_device((int)index % 2);
-    open_queue(&worker.own, 0);
-    for (size_t i = 0; i < STEPS; i++) {
-        if (run.traffic.faults && i % STEPS_PER_FAULT == 0)
-            fail_some_calls(i / STEPS_PER_FAULT + index);
-        step(&worker);
-    }
-    release_all(&worker, worker.blocks);
-    drop_graph(&worker);
-    if (++run.finished_workers == WORKERS)
-        release_all(&worker, run.mailbox);
-    close_queue(&worker.own);
-    CHECK_EQ(sim_current_device(), index % 2);
-    CHECK(!sim_thread_is_disturbed());
+    return condition ? STATUS_BIT(status) : 0;
+}
+
+static struct workload *start(struct traffic traffic)
+{
+    bool is_limited = traffic.options && strstr(traffic.options, "limit");
+    bool may_run_out = traffic.device_memory || traffic.faults;
+    unsigned injected = allowed_if(traffic.faults, MTPOOL_DRIVER_ERROR);
+    return workload_start(&(struct workload_settings){
+        .pool = run.pool,
+        .device = &simulated_device,
+        .seed = random_seed(0),
+        .threads = WORKERS,
+        .steps = STEPS,
+        .blocks = 4,
+        .shared_blocks = 64,
+        .shared_streams = SHARED_STREAMS,
+        .sizes = {256, traffic.largest_block ?: 4 * MIB},
+        .blocks_per_handoff = 2,
+        .steps_per_trim = 80,
+        .steps_per_new_stream = 20,
+        .steps_per_capture = traffic.captures ? 16 : 0,
+        .allowed_refusals =
+            injected | allowed_if(is_limited, MTPOOL_LIMIT_EXCEEDED) |
+            allowed_if(may_run_out, MTPOOL_OUT_OF_MEMORY) |
+            allowed_if(traffic.captures && (is_limited || may_run_out), MTPOOL_NOT_READY),
+        .allowed_failures = injected | allowed_if(traffic.captures, MTPOOL_NOT_READY),
+    });
 }
 
 void run_traffic(struct traffic traffic)
@@ -335,15 +187,24 @@ void run_traffic(struct traffic traffic)
     run.traffic = traffic;
     sim_machine()->device_memory = traffic.device_memory ? traffic.device_memory : 16 * GIB;
     sim_machine()->event_latency = 2;
-    run.limited = traffic.options && strstr(traffic.options, "limit");
     run.pool = MUST(mtpool_create(place_name(traffic.pinned ? "-pinned" : ":0"), traffic.options));
-    for (int i = 0; i < SHARED_QUEUES; i++)
-        open_queue(&run.queues[i], i == SHARED_QUEUES - 1);
-    run_threads(WORKERS + 1, work, NULL);
+    for (int i = 0; i < SHARED_STREAMS; i++)
+        run.shared_streams[i] = sim_stream_create(i == SHARED_STREAMS - 1);
+    inherited_stream = MUST(mtpool_stream_attach(run.pool, run.shared_streams[0]));
+
+    struct workload *workload = start(traffic);
+    stall_streams_in_turn(workload);
+    workload_join(workload);
+    check_no_error(workload);
     stop_failing();
-    printf("# %zu served, %zu refused\n", run.served, run.refused);
-    CHECK_GE(run.served, WORKERS * STEPS / 10);
-    CHECK_LE(run.refused, run.served / 4);
+    CHECK_OK(mtpool_stream_detach(inherited_stream));
+    workload_free_all(workload);
+    check_no_error(workload);
+    struct workload_stats stats = workload_stats(workload);
+    workload_destroy(workload);
+    printf("# %ju served, %ju refused\n", (uintmax_t)stats.allocations, (uintmax_t)stats.refusals);
+    CHECK_GE(stats.allocations, WORKERS * STEPS);
+    CHECK_LE(stats.refusals, stats.allocations / 4);
 
     CHECK_OK(mtpool_configure(run.pool, "decay=never"));
     /* The background thread may be in the middle of a release. */

@@ -1,5 +1,5 @@
-/* Seeded traffic from several threads through every way to allocate, use and free a block. The
- * simulated driver ends the case if memory is reused or released while work can still touch it. */
+/* Runs the stress driver (tool/workload.h) on a vendor's simulated driver, which ends the case if
+ * memory is reused or released while work can still touch it. */
 #ifndef TESTS_DEVICES_TRAFFIC_RUN_H
 #define TESTS_DEVICES_TRAFFIC_RUN_H
 

@@ -1,6 +1,5 @@
-/* A seeded workload that checks every block it gets. Threads replace the blocks in shared slots, so
- * most blocks are freed by another thread, and on a device with streams they travel between streams
- * by all four frees while work on them lags. */
+/* Runs the stress driver (tool/workload.h) on a rig, whose fake device checks that no block is
+ * reused while work still touches it. Nearly every block is freed by another thread. */
 #ifndef TESTS_CHURN_H
 #define TESTS_CHURN_H
 
@@ -19,7 +18,12 @@ struct churn_plan {
     mtpool_status tolerated;
 };
 
-/* Leaves no block live and no stream attached unless its detach met the tolerated failure. */
+/* Leaves no block live, and no stream attached unless its detach met the tolerated failure. */
 void churn(const struct rig *rig, struct churn_plan plan);
+
+struct workload;
+
+/* Fails the case with the stress driver's first error, if it has found one. */
+void check_no_error(const struct workload *workload);
 
 #endif
