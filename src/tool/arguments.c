@@ -13,8 +13,8 @@
 
 enum {
     HELP_COLUMN = 22,
-    OPERAND = 1,      /* what getopt_long() returns for one */
-    FIRST_FLAG = 256, /* and for the first of the flags, beyond all letters */
+    OPERAND = 1,      /* what getopt_long() returns for an operand */
+    FIRST_FLAG = 256, /* what it returns for the first flag, which is above every letter */
     MOST_SECONDS = 365 * 24 * 3600
 };
 
@@ -78,7 +78,7 @@ static void print_help(const struct command *command, const struct flag *flags)
     print_flag("help", NULL, "print this text");
 }
 
-/* The caller frees them. */
+/* Builds getopt_long()'s table from the flags. The caller frees it. */
 static struct option *long_options_of(const struct flag *flags)
 {
     int count = 0;

@@ -1,4 +1,4 @@
-/* What the subcommands share: their arguments, their complaints, their exit statuses. */
+/* What the subcommands share: parsing arguments, printing errors, allocating, and exit statuses. */
 #ifndef TOOL_COMMAND_H
 #define TOOL_COMMAND_H
 
@@ -43,7 +43,7 @@ struct flag {
     size_t *size;
     struct size_range *sizes;
     uint64_t *count;
-    uint64_t least; /* of `count` */
+    uint64_t least; /* the bounds of `count` */
     uint64_t most;
 };
 
@@ -61,16 +61,16 @@ size_t parse_operands(const struct command *command, const struct flag *flags,
 char **parse_up_to_operand(const struct command *command, const struct flag *flags, int argc,
                            char **argv);
 
-/* Decimal, or hexadecimal after 0x, and nothing else. */
+/* Parses a decimal number, or a hexadecimal one after 0x. False if the text has anything else. */
 bool parse_number(const char *text, uint64_t *number);
 
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
-/* Complains, and exits with EXIT_BAD_INPUT. */
+/* Prints an error, as complain() does, and exits with EXIT_BAD_INPUT. */
 __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format, ...);
 
-/* For what a call that allocates has returned. */
+/* Returns `memory`, the result of an allocation, or exits with an error if it is NULL. */
 void *or_give_up(void *memory);
-/* The command's own memory. These give up rather than fail; new elements are zeroed. */
+/* These allocate the command's own memory, and exit if there is none. New elements are zeroed. */
 void *new_array(size_t count, size_t element_size);
 void *grow_array(void *array, size_t *capacity, size_t wanted, size_t element_size);
 __attribute__((format(printf, 1, 2))) char *new_text(const char *format, ...);
@@ -78,7 +78,7 @@ __attribute__((format(printf, 1, 2))) char *new_text(const char *format, ...);
 pthread_t start_thread(void *(*run)(void *), void *argument);
 uint64_t now_nanoseconds(void);
 
-/* One line on standard error that rewrites itself, if that is a terminal. */
+/* Shows a line of progress that replaces the previous one, if standard error is a terminal. */
 __attribute__((format(printf, 1, 2))) void show_progress(const char *format, ...);
 void clear_progress(void);
 

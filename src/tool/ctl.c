@@ -1,3 +1,4 @@
+/* `mtpool ctl`: sends one request to a running process, and prints the answer. */
 #include "tool/remote.h"
 
 #include <stdio.h>

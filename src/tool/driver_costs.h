@@ -1,5 +1,5 @@
-/* What the calls of NVIDIA's driver take, in nanoseconds, as measured on an H100 of 80 GB with
- * driver 580. The time goes with the number of handles, and little with their size. */
+/* How long the calls of NVIDIA's driver take, in nanoseconds, as measured on an H100 of 80 GB with
+ * driver 580. The time depends on the number of handles, and hardly on their size. */
 #ifndef TOOL_DRIVER_COSTS_H
 #define TOOL_DRIVER_COSTS_H
 
@@ -12,8 +12,8 @@ enum driver_call {
     DRIVER_CREATE,     /* cuMemCreate */
     DRIVER_MAP,        /* cuMemMap and cuMemSetAccess */
     DRIVER_UNMAP,      /* cuMemUnmap */
-    DRIVER_RELEASE,    /* the end of a handle's memory */
-    DRIVER_EVENT,      /* recording or querying one */
+    DRIVER_RELEASE,    /* cuMemRelease of the last reference to a handle */
+    DRIVER_EVENT,      /* recording or querying an event */
     DRIVER_SYNCHRONIZE /* on an idle device */
 };
 

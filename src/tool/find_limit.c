@@ -1,5 +1,6 @@
-/* A limit changes which chunks the pool takes, so a trace may fail above a limit under which it
- * completes. Bisection alone could stop at any such edge; climbing first finds a low one. */
+/* A limit changes which chunks the pool takes, so a trace may fail under a higher limit than one
+ * under which it completes. Bisection alone could stop at any such boundary. So the search first
+ * raises the limit in steps until the trace completes, and then bisects the last step. */
 #include "tool/find_limit.h"
 
 #include "base/size_text.h"

@@ -4,8 +4,8 @@
 
 #include "tool/pass.h"
 
-/* A limit under which the trace completes, while under one byte less it does not. The peaks are
- * those of a pass that completed. */
+/* Returns a limit under which the trace completes, while under one byte less it does not. The two
+ * peaks come from an earlier pass that completed. */
 size_t find_limit(const struct trace_source *source, const struct subject_settings *settings,
                   size_t peak_live, size_t peak_reserved);
 

@@ -1,4 +1,4 @@
-/* A map from a trace's 64-bit names to small numbers. A zeroed one is empty. */
+/* A map from 64-bit ids to small numbers, on top of tsearch(). A zeroed map is empty. */
 #ifndef TOOL_ID_MAP_H
 #define TOOL_ID_MAP_H
 

@@ -1,3 +1,4 @@
+/* `mtpool info`: shows the version, and which places this machine has. */
 #include "backend/place.h"
 #include "base/error.h"
 #include "base/size_text.h"
@@ -9,7 +10,7 @@
 
 struct finding {
     char name[MTP_PLACE_NAME_SIZE];
-    const char *obstacle; /* NULL for a place that is available */
+    const char *obstacle; /* why the place is unavailable, or NULL */
     mtpool_backend backend;
     bool knows_memory;
     size_t available;

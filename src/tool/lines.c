@@ -27,7 +27,8 @@ static char *refuse(struct lines *lines, const char *problem)
     return NULL;
 }
 
-/* Moves the unread text to the front and adds to it. False at the end of the file, good or bad. */
+/* Moves the unread text to the front of the buffer, and reads more after it. False at the end of
+ * the file, or after an error. */
 static bool refill(struct lines *lines)
 {
     lines->end -= lines->next;
@@ -92,7 +93,7 @@ char *lines_next(struct lines *lines)
         line[length] = '\0';
         lines->next++;
     }
-    /* On any line, for files that were joined. */
+    /* A byte order mark is skipped on any line, because files may have been concatenated. */
     size_t mark_length = sizeof byte_order_mark - 1;
     return strncmp(line, byte_order_mark, mark_length) == 0 ? line + mark_length : line;
 }

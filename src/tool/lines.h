@@ -1,4 +1,4 @@
-/* The lines of a text file, gzipped or not, whichever way they end. */
+/* Reads a text file, gzipped or not, line by line. Lines may end in LF, CR LF or CR. */
 #ifndef TOOL_LINES_H
 #define TOOL_LINES_H
 
@@ -13,10 +13,10 @@ enum {
 
 struct lines {
     gzFile file;
-    uint64_t number;   /* of the line last read, or of the one that could not be */
-    char problem[160]; /* why it could not be; "" at a good end */
+    uint64_t number;   /* of the line that was read last, or that could not be read */
+    char problem[160]; /* why that line could not be read; "" at a normal end of the file */
     bool after_return; /* the last line ended with CR, so an LF may follow */
-    size_t next;       /* in the buffer */
+    size_t next;       /* the offset of the unread text in the buffer */
     size_t end;
     char buffer[16 * LONGEST_LINE];
 };
@@ -25,7 +25,8 @@ struct lines {
 void lines_open(struct lines *lines, int descriptor);
 void lines_close(struct lines *lines);
 
-/* The next line without its ending, the caller's until the next call; NULL after the last. */
+/* Returns the next line without its ending, or NULL after the last. The caller may change the text,
+ * which is valid until the next call. */
 char *lines_next(struct lines *lines);
 
 #endif

@@ -1,3 +1,4 @@
+/* The `mtpool` command: chooses a subcommand and runs it. */
 #include "tool/command.h"
 
 #include <mtpool/mtpool.h>

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum {
-    BATCH_EVENTS = 2048 /* enough to hide the clock, and few enough to stay in the CPU's cache */
+    BATCH_EVENTS = 2048 /* enough to make the cost of reading the clock negligible */
 };
 
 static int copy_to_temporary_file(const struct trace_source *source)
@@ -64,7 +64,7 @@ void pass_begin(struct pass *pass, const struct trace_source *source,
         give_up("%s", mtpool_last_error());
 }
 
-static void tally(struct pass *pass, const struct event *events, size_t count)
+static void count_events(struct pass *pass, const struct event *events, size_t count)
 {
     for (const struct event *event = events; event < events + count; event++) {
         pass->live = event->is_free ? pass->live - event->size : pass->live + event->size;
@@ -82,7 +82,7 @@ static bool play_batch(struct pass *pass, size_t most)
     size_t count = trace_reader_read(pass->reader, events, most);
     const char *problem = trace_reader_problem(pass->reader);
     size_t played = player_play(pass->player, events, count, trace_reader_slots(pass->reader));
-    tally(pass, events, played);
+    count_events(pass, events, played);
     if (played < count)
         pass->failed_line = events[played].line;
     else if (problem)

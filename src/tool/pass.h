@@ -1,4 +1,4 @@
-/* One pass over a trace, on a pool of its own. */
+/* One replay of a trace from start to end, on a new pool. */
 #ifndef TOOL_PASS_H
 #define TOOL_PASS_H
 
@@ -28,7 +28,7 @@ struct pass {
     uint64_t failed_line;    /* 0 unless an event has failed */
 };
 
-/* False if there can be no such pool; mtpool_last_error() says why. */
+/* Returns false if the pool cannot be created; mtpool_last_error() says why. */
 bool pass_try_begin(struct pass *pass, const struct trace_source *source,
                     const struct subject_settings *settings, const char *activity);
 void pass_begin(struct pass *pass, const struct trace_source *source,

@@ -1,4 +1,4 @@
-/* All of a player's state belongs to the one thread whose turn it is; semaphores pass it on. */
+/* Only the thread whose turn it is may touch the player's state. Semaphores pass the turn on. */
 #include "tool/player.h"
 
 #include "tool/command.h"
@@ -8,12 +8,12 @@
 #include <stdlib.h>
 
 enum {
-    YIELDS_BEFORE_SLEEP = 32 /* turns are often a few events long, and waking costs far more */
+    YIELDS_BEFORE_SLEEP = 32 /* turns are often short, and waking a thread costs far more */
 };
 
-struct actor {
+struct player_thread {
     struct player *player;
-    pthread_t thread;
+    pthread_t id;
     sem_t turn;
     bool running;
 };
@@ -27,21 +27,21 @@ struct player {
     uint64_t clock; /* events played */
     void **blocks;  /* by slot */
     size_t block_capacity;
-    mtpool_stream *streams[SEATS + 1];
-    struct actor actors[SEATS + 1]; /* the caller of player_play() is in seat 0 */
+    mtpool_stream *streams[MOST_NAMES + 1];
+    struct player_thread threads[MOST_NAMES + 1]; /* thread 0 is the caller of player_play() */
 };
 
-static void reseat_stream(struct player *player, uint16_t seat)
+static void replace_stream(struct player *player, uint16_t number)
 {
-    if (player->streams[seat] && mtpool_stream_detach(player->streams[seat]) != MTPOOL_OK)
+    if (player->streams[number] && mtpool_stream_detach(player->streams[number]) != MTPOOL_OK)
         give_up("%s", mtpool_last_error());
-    player->streams[seat] = subject_attach(player->subject, seat);
+    player->streams[number] = subject_attach(player->subject, number);
 }
 
 static bool play_event(struct player *player, mtpool *pool, const struct event *event)
 {
     if (event->new_stream)
-        reseat_stream(player, event->stream);
+        replace_stream(player, event->stream);
     mtpool_stream *stream = player->streams[event->stream];
     void **block = &player->blocks[event->slot];
     if (event->is_free)
@@ -55,7 +55,7 @@ static void play_turn(struct player *player)
 {
     struct subject *subject = player->subject;
     const struct event *event = player->next;
-    uint16_t seat = event->thread;
+    uint16_t number = event->thread;
     uint64_t start = now_nanoseconds();
     do {
         atomic_store_explicit(&subject->device.now, ++player->clock, memory_order_relaxed);
@@ -64,19 +64,19 @@ static void play_turn(struct player *player)
             break;
         }
         event++;
-    } while (event < player->end && event->thread == seat && !event->new_thread);
+    } while (event < player->end && event->thread == number && !event->new_thread);
     player->nanoseconds += now_nanoseconds() - start;
     player->next = event;
 }
 
-static void await_turn(struct actor *actor)
+static void await_turn(struct player_thread *thread)
 {
     for (int i = 0; i < YIELDS_BEFORE_SLEEP; i++) {
-        if (sem_trywait(&actor->turn) == 0)
+        if (sem_trywait(&thread->turn) == 0)
             return;
         sched_yield();
     }
-    while (sem_wait(&actor->turn) != 0)
+    while (sem_wait(&thread->turn) != 0)
         continue;
 }
 
@@ -85,32 +85,32 @@ static bool is_over(const struct player *player)
     return player->next == player->end || player->failure;
 }
 
-static void *act(void *argument)
+static void *run_thread(void *argument)
 {
-    struct actor *actor = argument;
-    struct player *player = actor->player;
-    for (await_turn(actor); actor->running; await_turn(actor)) {
+    struct player_thread *thread = argument;
+    struct player *player = thread->player;
+    for (await_turn(thread); thread->running; await_turn(thread)) {
         play_turn(player);
         bool needs_caller = is_over(player) || player->next->new_thread;
-        sem_post(&player->actors[needs_caller ? 0 : player->next->thread].turn);
+        sem_post(&player->threads[needs_caller ? 0 : player->next->thread].turn);
     }
     return NULL;
 }
 
-static void dismiss(struct actor *actor)
+static void end_thread(struct player_thread *thread)
 {
-    if (!actor->running)
+    if (!thread->running)
         return;
-    actor->running = false;
-    sem_post(&actor->turn);
-    pthread_join(actor->thread, NULL);
+    thread->running = false;
+    sem_post(&thread->turn);
+    pthread_join(thread->id, NULL);
 }
 
-static void recast(struct actor *actor)
+static void replace_thread(struct player_thread *thread)
 {
-    dismiss(actor);
-    actor->running = true;
-    actor->thread = start_thread(act, actor);
+    end_thread(thread);
+    thread->running = true;
+    thread->id = start_thread(run_thread, thread);
 }
 
 size_t player_play(struct player *player, const struct event *events, size_t count, size_t slots)
@@ -123,11 +123,11 @@ size_t player_play(struct player *player, const struct event *events, size_t cou
             play_turn(player);
             continue;
         }
-        struct actor *actor = &player->actors[player->next->thread];
+        struct player_thread *thread = &player->threads[player->next->thread];
         if (player->next->new_thread)
-            recast(actor);
-        sem_post(&actor->turn);
-        await_turn(&player->actors[0]);
+            replace_thread(thread);
+        sem_post(&thread->turn);
+        await_turn(&player->threads[0]);
     }
     return (size_t)(player->next - events);
 }
@@ -136,18 +136,18 @@ struct player *player_create(struct subject *subject)
 {
     struct player *player = new_array(1, sizeof *player);
     player->subject = subject;
-    for (size_t seat = 0; seat <= SEATS; seat++) {
-        player->actors[seat].player = player;
-        sem_init(&player->actors[seat].turn, 0, 0);
+    for (size_t number = 0; number <= MOST_NAMES; number++) {
+        player->threads[number].player = player;
+        sem_init(&player->threads[number].turn, 0, 0);
     }
     return player;
 }
 
 void player_destroy(struct player *player)
 {
-    for (size_t seat = 0; seat <= SEATS; seat++) {
-        dismiss(&player->actors[seat]);
-        sem_destroy(&player->actors[seat].turn);
+    for (size_t number = 0; number <= MOST_NAMES; number++) {
+        end_thread(&player->threads[number]);
+        sem_destroy(&player->threads[number].turn);
     }
     free(player->blocks);
     free(player->failure);

@@ -1,5 +1,6 @@
-/* Plays events on a pool. Each of the trace's threads is a real one, with its own cache, but they
- * take turns in the trace's order, so that the live bytes are exactly the trace's. */
+/* Plays events on a pool. Each of the trace's threads is played by a real thread, with its own
+ * cache. The threads take turns in the order of the trace, so the live bytes are exactly the
+ * trace's. */
 #ifndef TOOL_PLAYER_H
 #define TOOL_PLAYER_H
 
@@ -9,10 +10,11 @@
 struct player;
 
 struct player *player_create(struct subject *subject);
-/* Ends its threads. Blocks and streams end with the pool. */
+/* Ends the player's threads. Its blocks and streams are left for the pool's destruction. */
 void player_destroy(struct player *player);
 
-/* `slots` is greater than any event's. Returns how many were played: all, unless one failed. */
+/* Plays events, and returns how many: all of them, unless one failed. `slots` must be greater than
+ * the slot of every event. */
 size_t player_play(struct player *player, const struct event *events, size_t count, size_t slots);
 
 /* The pool's message for the event that failed. */

@@ -1,5 +1,7 @@
-/* One pass samples the timeline, and finds the step in which the pool became largest. Unless it
- * fails, another stops at the very event, when the holes that were too small are still there. */
+/* A plot takes two passes over the trace. The first samples the timeline, and finds the step in
+ * which the pool became largest. The second stops at the exact event that made the pool grow, so
+ * that the map shows the holes that were too small for it. If the first pass fails, the map is of
+ * that moment. */
 #include "tool/plot.h"
 
 #include "base/size_text.h"
@@ -24,7 +26,7 @@ enum {
     MOST_TICKS = 8
 };
 
-/* Each step has the peaks of the events in it. */
+/* Each step of the timeline records the highest values that any of its events reached. */
 struct timeline {
     uint64_t step_events;
     uint64_t events;
@@ -84,7 +86,7 @@ static void draw_area(FILE *file, const struct timeline *timeline, const size_t 
     fprintf(file, "V%dZ\"/>\n", CHART_BOTTOM);
 }
 
-/* 1, 2 or 5 times a power of ten. */
+/* Chooses a round distance between an axis's ticks: 1, 2 or 5 times a power of ten. */
 static uint64_t round_interval(uint64_t range)
 {
     for (uint64_t power = 1;; power *= 10)

@@ -88,8 +88,9 @@ static struct map *map_of(mtpool *pool)
     return map;
 }
 
-/* Of the paints in a cell, the one that is owed most: holes narrower than a cell would vanish if
- * the majority always won. */
+/* Chooses one colour for a cell that holds several kinds of memory. If the majority always won,
+ * holes that are narrower than a cell would vanish. So the bytes that were not shown are carried
+ * over to later cells, as in dithering, and the kind with the most such bytes wins. */
 static int choose_paint(const struct cell *cell, int64_t owed[PAINTS])
 {
     int chosen = -1;
@@ -105,7 +106,7 @@ static int choose_paint(const struct cell *cell, int64_t owed[PAINTS])
     return chosen;
 }
 
-/* Where gaps crowd, their lines stay above the bar, which they would hide. */
+/* Where gaps are close together, their lines are drawn only above the bar, so as not to hide it. */
 static void draw_edges(FILE *file, int top, const struct cell *cells)
 {
     for (int x = 0, roomy_from = 0; x < PLOT_WIDTH; x++) {

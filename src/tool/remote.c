@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 enum {
-    /* A program that closes our socket gets a new one, and the client that was waiting is reset. */
+    /* If the program closes the control socket, the library opens a new one, but a client that was
+     * waiting is reset. So the client tries again. */
     MOST_TRIES = 3,
     MICROSECONDS_BETWEEN_TRIES = 100000
 };
@@ -25,7 +26,7 @@ pid_t parse_process_id(const char *text)
     return (pid_t)number;
 }
 
-/* What the process calls itself, which differs in a container. */
+/* Returns the id that the process has in its own PID namespace, which is in the socket's name. */
 static pid_t own_id_of(pid_t process)
 {
     char *path = new_text("/proc/%d/status", process);
@@ -39,7 +40,8 @@ static pid_t own_id_of(pid_t process)
     return process;
 }
 
-/* Anybody can take a name, so the kernel is asked whose it is. -1 if it is not the process's. */
+/* Any process can bind any abstract name, so this asks the kernel who is listening. It returns the
+ * connected socket, or -1 if that is not the wanted process. */
 static int connect_by_name(const struct remote *remote, pid_t own_id, unsigned name)
 {
     int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -66,7 +68,7 @@ static int connect_to(const struct remote *remote)
     return connection;
 }
 
-/* To the end of the connection. The text is terminated, whatever came. */
+/* Reads until the connection ends. A zero byte is always added after the text. */
 static char *read_reply(const struct remote *remote, int connection, size_t *length)
 {
     char *reply = NULL;

@@ -1,4 +1,4 @@
-/* Asking a running process, through its control socket. */
+/* Sends requests to a running process through its control socket. */
 #ifndef TOOL_REMOTE_H
 #define TOOL_REMOTE_H
 
@@ -24,8 +24,8 @@ struct remote {
 
 pid_t parse_process_id(const char *text);
 
-/* Returns the text of the answer, which the caller frees. Gives up if there is none, or it is a
- * refusal. */
+/* Returns the text of the answer, which the caller frees. The command exits with an error if the
+ * process does not answer, or refuses the request. */
 char *ask_process(const struct remote *remote, const char *verb, const char *argument);
 /* The same, for an answer that may contain zero bytes. */
 char *ask_process_for_bytes(const struct remote *remote, const char *verb, const char *argument,

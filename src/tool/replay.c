@@ -1,3 +1,4 @@
+/* `mtpool replay`: plays a trace on a pool, and reports the memory and time that it took. */
 #include "base/os.h"
 #include "tool/command.h"
 #include "tool/find_limit.h"
@@ -20,7 +21,7 @@ struct replay {
     bool wants_limit;
     const char *plot_path;
 
-    /* What the measured pass gave. */
+    /* The results of the measured pass. */
     uint64_t events;
     size_t peak_live;
     mtpool_stats stats;

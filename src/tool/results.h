@@ -1,4 +1,4 @@
-/* A command's results on standard output: a line for each, or with --json one object. */
+/* Prints a command's results on standard output: a line for each or, with --json, one object. */
 #ifndef TOOL_RESULTS_H
 #define TOOL_RESULTS_H
 

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* As in a shell. */
+/* The statuses that a shell gives when it cannot run a command. */
 enum {
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127
@@ -85,7 +85,8 @@ static void pass_options(const char *variable, const char *given)
 
 /* ---- The library ---- */
 
-/* The way from BINDIR to LIBDIR, such as "../lib", which still holds if the two have been moved. */
+/* Returns the relative path from BINDIR to LIBDIR, such as "../lib". It stays right if the whole
+ * installation is moved. */
 static char *libdir_from_bindir(void)
 {
     const char *from = BINDIR "/", *to = LIBDIR "/";
@@ -103,7 +104,7 @@ static char *libdir_from_bindir(void)
     return way;
 }
 
-/* The folder that has the library which was built with this command. */
+/* Finds the folder with the library that was built together with this command. */
 static char *find_folder_of(const char *library)
 {
     char *home = realpath("/proc/self/exe", NULL);
@@ -141,8 +142,8 @@ static void prepend(const char *variable, const char *item)
     free(list);
 }
 
-/* It goes first, so that it wins over any other allocator. The loader splits LD_PRELOAD at spaces
- * and colons, but LD_LIBRARY_PATH only at colons and semicolons. */
+/* The library goes first in LD_PRELOAD, so that it wins over any other allocator. The loader splits
+ * LD_PRELOAD at spaces and colons, but LD_LIBRARY_PATH only at colons and semicolons. */
 static void preload(const char *library)
 {
     char *folder = find_folder_of(library);

@@ -1,4 +1,5 @@
-/* Frames of text that replace each other on a terminal. Anywhere else they follow each other. */
+/* Draws frames of text. On a terminal each frame replaces the previous one; in a file or a pipe
+ * they follow each other. */
 #ifndef TOOL_SCREEN_H
 #define TOOL_SCREEN_H
 
@@ -11,13 +12,13 @@ struct screen {
 };
 
 struct screen screen_begin_frame(void);
-/* Cut to the screen's size. Anything but printable UTF-8 shows as "?". */
+/* Shows a frame, cut to the size of the screen. Anything but printable UTF-8 shows as "?". */
 __attribute__((format(printf, 2, 3))) void screen_line(struct screen *screen, const char *format,
                                                        ...);
 void screen_end_frame(const struct screen *screen);
 
-/* Ends early at a key, or if the terminal's size changes. Returns the key in lower case, 0 for
- * none, and 'q' if the terminal is gone. */
+/* Waits for the given time, or until a key is pressed or the terminal is resized. Returns the key
+ * in lower case, 0 if there was none, and 'q' if the terminal has been closed. */
 int screen_pause(double seconds);
 
 #endif

@@ -12,13 +12,14 @@
 
 #define FIRST_ADDRESS ((uintptr_t)1 << 40)
 #define LAST_ADDRESS ((uintptr_t)1 << 47)
-/* A device without a bound has the pieces of one of this size. */
+/* A device of unlimited memory has the same size of pieces as a device of this size. */
 #define USUAL_MEMORY ((size_t)80 << 30)
 
 enum {
     ALIGNMENT = 256,
     PAGE_SIZE = 2 * 1024 * 1024,
-    /* Well above the few polls that a pool makes before it grows, which are no wait. */
+    /* A pool polls a fence a few times before it grows, without meaning to wait. This many polls in
+     * a row count as a wait. */
     POLLS_OF_A_WAIT = 4 * MTP_ROUNDS_OF_SPINNING
 };
 
@@ -222,7 +223,8 @@ static mtpool_status record_fence(void *context, void *native_stream, void **fen
     return record_device_fence(context, fence);
 }
 
-/* Time stands still during an event, so a pool that keeps asking would wait for ever. */
+/* Simulated time does not pass during an event, so a pool that kept polling would never see the
+ * fence finish. Such a pool is taken to be waiting, and the fence finishes. */
 static bool has_been_waited_for(struct fence *fence, uint64_t now)
 {
     if (atomic_load(&fence->polls) >= POLLS_OF_A_WAIT)

@@ -11,17 +11,17 @@
 #include <stdatomic.h>
 
 struct simulator {
-    _Atomic uint64_t now; /* its user moves this on */
+    _Atomic uint64_t now; /* the simulated time, which the simulator's user advances */
     uint64_t lag;
     size_t memory; /* 0 for no bound */
     atomic_size_t used;
-    _Atomic uint64_t fences;             /* recorded so far, which numbers them */
+    _Atomic uint64_t fences;             /* how many have been recorded; each fence is its number */
     _Atomic uint64_t finished;           /* the last fence that a synchronize has covered */
-    _Atomic uint64_t driver_nanoseconds; /* that a real one would have taken for the calls */
+    _Atomic uint64_t driver_nanoseconds; /* the time that a real driver would have taken */
 
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* protects the members below */
     void *aliases;        /* a tsearch() tree of the addresses whose pieces have moved */
-    /* Those in use, sorted by address. */
+    /* The address ranges that are in use, sorted by address. */
     struct address_range *ranges;
     size_t range_count;
     size_t range_capacity;

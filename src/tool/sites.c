@@ -39,7 +39,7 @@ static int by_falling_growth(const void *left, const void *right)
     return difference != 0 ? (difference > 0) - (difference < 0) : by_falling_bytes(left, right);
 }
 
-/* Leaves them in the order of their frames. */
+/* Merges the sites that have the same frames, and leaves the rest sorted by their frames. */
 static size_t merge_equal_sites(struct site *sites, size_t count)
 {
     qsort(sites, count, sizeof *sites, by_frames);
@@ -79,7 +79,8 @@ void sort_sites(struct sites *sites, const struct sites *earlier, bool by_growth
         const struct site *before =
             earlier->count ? bsearch(site, earlier->all, earlier->count, sizeof *site, by_frames)
                            : NULL;
-        /* The same samples may have been added up in another order. */
+        /* The same samples may have been added up in another order, so tiny differences are only
+         * rounding. */
         site->growth = round(site->bytes - (before ? before->bytes : 0));
     }
     qsort(sites->all, sites->count, sizeof *sites->all,

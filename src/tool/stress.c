@@ -15,7 +15,7 @@ enum {
     MOST_BLOCKS = 10 * 1000 * 1000,
     PERIODS = 20,
     LONGEST_TICK_NANOSECONDS = 100 * 1000 * 1000,
-    FEWEST_TICKS_IN_A_PERIOD = 8 /* so that each sees every range of sizes */
+    FEWEST_TICKS_PER_PERIOD = 8 /* so that each sees every range of sizes */
 };
 
 /* The most that any sample showed. */
@@ -55,7 +55,7 @@ static void sample_until_done(struct stress *stress, struct subject *subject,
                               struct workload *workload)
 {
     uint64_t period_length = (uint64_t)(stress->seconds * 1e9 / (double)PERIODS) + 1;
-    uint64_t tick = period_length / FEWEST_TICKS_IN_A_PERIOD;
+    uint64_t tick = period_length / FEWEST_TICKS_PER_PERIOD;
     struct timespec pause = {.tv_nsec = tick < LONGEST_TICK_NANOSECONDS ? (long)tick
                                                                         : LONGEST_TICK_NANOSECONDS};
     uint64_t start = now_nanoseconds();

@@ -44,7 +44,7 @@ bool subject_try_open(struct subject *subject, const struct subject_settings *se
         simulator_destroy(&subject->device);
         return false;
     }
-    /* The public interface does not tell these. */
+    /* The public interface has no way to ask for these two. */
     subject->has_streams = subject->pool->has_device;
     subject->cpu_access = mtp_pool_has_cpu_access(subject->pool);
     return true;

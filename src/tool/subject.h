@@ -1,4 +1,4 @@
-/* The pool that a command puts to work, on a real place or on the simulated device. */
+/* The pool under test, which a command creates on a real place or on the simulated device. */
 #ifndef TOOL_SUBJECT_H
 #define TOOL_SUBJECT_H
 
@@ -34,12 +34,12 @@ bool subject_try_open(struct subject *subject, const struct subject_settings *se
 void subject_open(struct subject *subject, const struct subject_settings *settings);
 void subject_close(struct subject *subject);
 
-/* NULL on a place without streams. The command makes no driver call of its own, so on a real
- * device every number gives the default stream. */
+/* Attaches a stream, or returns NULL on a place without streams. The command makes no driver call
+ * of its own, so on a real device every number gives the default stream. */
 mtpool_stream *subject_attach(struct subject *subject, uint64_t number);
 
 mtpool_stats subject_stats(const struct subject *subject);
-/* Two of those, cheap enough to read after every event. */
+/* These two statistics are cheap enough to read after every event. */
 size_t subject_reserved(const struct subject *subject);
 size_t subject_peak_reserved(const struct subject *subject);
 

@@ -35,7 +35,7 @@ void svg_box(FILE *file, double x, double y, double width, double height, const 
             y, width, height, colour);
 }
 
-/* A file's name may be any bytes, and XML takes only some. */
+/* A file's name may contain any bytes, but XML allows only some, so the others are replaced. */
 static void print_escaped(FILE *file, const char *text)
 {
     while (*text) {

@@ -21,7 +21,7 @@ void svg_box(FILE *file, double x, double y, double width, double height, const 
 __attribute__((format(printf, 5, 6))) void svg_text(FILE *file, double x, double y,
                                                     const char *style, const char *format, ...);
 
-/* An entry of a legend, on the baseline `y`. Returns where the next one starts. */
+/* Draws an entry of a legend on the baseline `y`, and returns the x where the next entry starts. */
 double svg_key(FILE *file, double x, double y, const char *colour, const char *label, size_t bytes);
 
 #endif

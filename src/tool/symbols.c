@@ -45,7 +45,7 @@ static bool is_readable_file(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, R_OK) == 0;
 }
 
-/* Takes the path over. */
+/* Takes ownership of the path. */
 static char *if_readable(char *path)
 {
     if (is_readable_file(path))
@@ -67,7 +67,8 @@ static char *find_replaced_file(pid_t process, const struct mapping *mapping)
         new_text("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, process, mapping->start, mapping->end));
 }
 
-/* A path to the very file that is mapped, or NULL. The process's root may be a container's. */
+/* Returns a path that opens exactly the file which is mapped, or NULL. The process may be in a
+ * container, with another root folder. */
 static char *find_file(pid_t process, const struct mapping *mapping)
 {
     char *path = if_readable(new_text("/proc/%d/root%s", process, mapping->path));
@@ -76,8 +77,8 @@ static char *find_file(pid_t process, const struct mapping *mapping)
     return path ? path : if_readable(new_text("%s", mapping->path));
 }
 
-/* binutils takes the addresses that the linker chose, and the process has those plus a bias. False
- * if no code of an ELF file is mapped there. */
+/* binutils expects the addresses that the linker chose, and the process's addresses differ from
+ * those by the load bias, which this finds. False if the mapping is not code from an ELF file. */
 static bool find_load_bias(const char *path, const struct mapping *mapping, uint64_t *bias)
 {
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

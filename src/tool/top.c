@@ -1,3 +1,4 @@
+/* `mtpool top`: keeps redrawing the state of a running process's pool, and who holds its memory. */
 #include "base/size_text.h"
 #include "tool/remote.h"
 #include "tool/screen.h"
@@ -26,7 +27,7 @@ struct band {
     size_t bytes;
 };
 
-/* What lasts from frame to frame. */
+/* The state that is kept from one frame to the next. */
 struct top {
     struct remote remote;
     struct symbols symbols;
@@ -36,7 +37,7 @@ struct top {
 
 /* ---- Reading the answer: see control/protocol.h ---- */
 
-/* What follows the name on its line, or "". */
+/* Returns the text that follows a name on its line of the report, or "". */
 static const char *field(const char *answer, const char *name)
 {
     size_t length = strlen(name);
@@ -81,7 +82,8 @@ static size_t read_bands(const char *answer, struct band bands[MOST_BANDS])
     return count;
 }
 
-/* Joins the neighbours that hold least, until the bands fit. */
+/* Merges the neighbouring size bands that hold the fewest bytes, until the bands fit on the screen.
+ */
 static size_t fit_bands(struct band *bands, size_t count, size_t rows)
 {
     for (; count > rows; count--) {
@@ -109,7 +111,8 @@ static const char *bar(size_t part, size_t whole)
     return full + BAR_WIDTH - share((double)part, whole, BAR_WIDTH);
 }
 
-/* Of the whole process. The kernel does not say once its first thread has ended. */
+/* Reads the resident size of the whole process. The kernel no longer reports it once the process's
+ * first thread has ended. */
 static struct mtp_size_text resident_size(pid_t process)
 {
     struct mtp_size_text size = {"unknown"};
@@ -137,7 +140,7 @@ static void draw_heading(struct screen *screen, const char *answer, pid_t proces
                 figure(answer, "failed_allocs"));
 }
 
-/* Side by side, in at most half of the rows that are left. */
+/* Prints the two tables side by side, in at most half of the rows that are left. */
 static void draw_states_and_sizes(struct screen *screen, const char *answer)
 {
     static const char *const states[STATES] = {"allocated", "cached", "pending", "free",

@@ -24,7 +24,7 @@ struct trace_line {
     } thread, stream;
 };
 
-/* Cuts `text` into words where it lies. */
+/* Parses a line. It splits `text` into words in place. */
 bool parse_trace_line(char *text, struct trace_line *line, char problem[PROBLEM_SIZE]);
 
 #endif

@@ -9,12 +9,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct seating {
+struct numbering {
     struct id_map by_name;
     struct {
         uint64_t name;
-        uint64_t last_line; /* 0 while nobody has had the seat */
-    } seats[SEATS + 1];
+        uint64_t last_line; /* 0 if this number has never been used */
+    } numbers[MOST_NAMES + 1];
 };
 
 struct slot {
@@ -28,8 +28,8 @@ struct trace_reader {
     bool one_stream;
     bool ended;
     char *problem;
-    struct seating threads;
-    struct seating streams;
+    struct numbering threads;
+    struct numbering streams;
 
     struct id_map slot_by_id;
     struct slot *slots;
@@ -57,28 +57,28 @@ void trace_reader_close(struct trace_reader *reader)
     free(reader);
 }
 
-static uint16_t longest_idle(const struct seating *seating)
+static uint16_t longest_idle(const struct numbering *numbering)
 {
     uint16_t idlest = 1;
-    for (unsigned seat = 2; seat <= SEATS; seat++)
-        if (seating->seats[seat].last_line < seating->seats[idlest].last_line)
-            idlest = (uint16_t)seat;
+    for (unsigned number = 2; number <= MOST_NAMES; number++)
+        if (numbering->numbers[number].last_line < numbering->numbers[idlest].last_line)
+            idlest = (uint16_t)number;
     return idlest;
 }
 
-static uint16_t seat_of(struct seating *seating, uint64_t name, uint64_t line, bool *is_new)
+static uint16_t number_of(struct numbering *numbering, uint64_t name, uint64_t line, bool *is_new)
 {
-    uint16_t seat = (uint16_t)id_map_find(&seating->by_name, name);
-    *is_new = seat == 0;
+    uint16_t number = (uint16_t)id_map_find(&numbering->by_name, name);
+    *is_new = number == 0;
     if (*is_new) {
-        seat = longest_idle(seating);
-        if (seating->seats[seat].last_line != 0)
-            id_map_remove(&seating->by_name, seating->seats[seat].name);
-        id_map_add(&seating->by_name, name, seat);
-        seating->seats[seat].name = name;
+        number = longest_idle(numbering);
+        if (numbering->numbers[number].last_line != 0)
+            id_map_remove(&numbering->by_name, numbering->numbers[number].name);
+        id_map_add(&numbering->by_name, name, number);
+        numbering->numbers[number].name = name;
     }
-    seating->seats[seat].last_line = line;
-    return seat;
+    numbering->numbers[number].last_line = line;
+    return number;
 }
 
 static uint32_t take_slot(struct trace_reader *reader)
@@ -133,10 +133,10 @@ static bool make_event(struct trace_reader *reader, const struct trace_line *lin
     *event = (struct event){.line = reader->lines.number, .is_free = line->kind == LINE_FREE};
     if (line->thread.given)
         event->thread =
-            seat_of(&reader->threads, line->thread.value, event->line, &event->new_thread);
+            number_of(&reader->threads, line->thread.value, event->line, &event->new_thread);
     if (line->stream.given || reader->one_stream)
         event->stream =
-            seat_of(&reader->streams, line->stream.value, event->line, &event->new_stream);
+            number_of(&reader->streams, line->stream.value, event->line, &event->new_stream);
     return (event->is_free ? close_block : open_block)(reader, line, event, problem);
 }
 

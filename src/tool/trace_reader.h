@@ -1,5 +1,6 @@
-/* Turns a trace into events that can be played with no look-up: a block's id becomes a slot, and a
- * thread's or stream's name a seat. Both are reused, so memory follows the live blocks alone. */
+/* Turns a trace into events that can be played without any look-up. A block's id becomes a slot in
+ * an array, and the name of a thread or a stream becomes a small number. Slots and numbers are
+ * reused, so the memory needed depends only on what is live at one time. */
 #ifndef TOOL_TRACE_READER_H
 #define TOOL_TRACE_READER_H
 
@@ -7,20 +8,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Seats count from 1, and 0 means none. A newcomer to a full house gets the seat that has been
- * idle longest: traces do not say when a thread or a stream ends. */
+/* The numbers of threads and streams count from 1, and 0 means none. A trace does not say when a
+ * thread or a stream ends. So when all numbers are taken, a new name gets the least recently used.
+ */
 enum {
-    SEATS = 256
+    MOST_NAMES = 256
 };
 
 struct event {
     uint64_t line;
-    size_t size; /* of a free too */
+    size_t size; /* is set for a free too */
     uint32_t slot;
     uint16_t thread;
     uint16_t stream;
     bool is_free;
-    bool new_thread; /* the seat has changed hands */
+    bool new_thread; /* the number now stands for another thread */
     bool new_stream;
 };
 
@@ -30,13 +32,14 @@ struct trace_reader;
 struct trace_reader *trace_reader_open(int descriptor, bool one_stream);
 void trace_reader_close(struct trace_reader *reader);
 
-/* Fewer than `most` means the end of the trace, or a problem after these events. */
+/* Reads up to `most` events. It returns fewer only at the end of the trace, or if the line after
+ * them is malformed. */
 size_t trace_reader_read(struct trace_reader *reader, struct event *events, size_t most);
 
-/* "line 7: ...", or NULL. */
+/* Describes the malformed line, as in "line 7: ...", or returns NULL. */
 const char *trace_reader_problem(const struct trace_reader *reader);
 
-/* Greater than the slot of every event so far. */
+/* Returns a number that is greater than the slot of every event so far. */
 size_t trace_reader_slots(const struct trace_reader *reader);
 
 #endif
