@@ -27,7 +27,7 @@ static void slices_follow_each_other_on_whole_counters(void)
     CHECK_EQ(reserve(pool, 1).offset, 20);
 }
 
-/* Worked out apart from the library, from the formula in docs/resources.md. */
+/* Worked out apart from the library, from the formula in docs/framework-authors.md. */
 static void seeds_are_the_same_in_every_release(void)
 {
     mtpool *host = MUST(mtpool_get("host"));
