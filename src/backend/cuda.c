@@ -8,8 +8,6 @@ enum {
     FIRST_WITH_CONTEXT_EVENTS = 12050
 };
 
-struct mtp_cuda_api mtp_cuda;
-
 static int driver_version;
 static int device_count;
 
@@ -22,15 +20,6 @@ static const struct mtp_symbol symbols[] = {
         MTP_CUDA_SHARING_FUNCTIONS(OPTIONAL_SYMBOL) MTP_CUDA_REGISTERING_FUNCTIONS(OPTIONAL_SYMBOL)
             MTP_CUDA_FUNCTIONS(SYMBOL){0},
 };
-
-mtpool_status mtp_cuda_check(const char *call, CUresult result)
-{
-    if (result == CUDA_SUCCESS)
-        return MTPOOL_OK;
-    const char *name = NULL; /* the stub leaves it so */
-    mtp_cuda.cuGetErrorName(result, &name);
-    return mtp_note_cuda_code(call, result, name);
-}
 
 static mtpool_status start(int *count)
 {
@@ -177,13 +166,6 @@ static mtpool_status alloc_pinned(size_t size, void **base)
 static mtpool_status free_pinned(void *base)
 {
     return CUDA_CALL(cuMemFreeHost, base);
-}
-
-bool mtp_cuda_supports(int device, CUdevice_attribute feature)
-{
-    int supported = 0;
-    CUresult result = mtp_cuda.cuDeviceGetAttribute(&supported, feature, mtp_cuda.devices[device]);
-    return result == CUDA_SUCCESS && supported;
 }
 
 static bool can_register(void)

@@ -63,6 +63,10 @@ static inline int mtp_next_device(mtp_device_set *set)
 mtpool_status mtp_device_enter(struct mtp_device_place *place, int device, struct mtp_visit *visit);
 mtpool_status mtp_device_leave(struct mtp_visit *visit, mtpool_status status);
 
+/* Returns those of `devices` that anything in this process has started, or all of them if the
+ * driver cannot tell. */
+mtp_device_set mtp_devices_used_among(const struct mtp_driver *driver, mtp_device_set devices);
+
 /* The part of the place's reach that may have work. It includes the home device. */
 mtp_device_set mtp_devices_in_use(struct mtp_device_place *place);
 

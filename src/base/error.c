@@ -30,7 +30,7 @@ static struct texts *get_texts(void)
     if (own_texts)
         return own_texts;
     /* Set first: what follows may call calloc, which may fail too. */
-    own_texts = mtp_meta_alloc(&mtp_process_meta, sizeof *own_texts);
+    own_texts = mtp_meta_try_alloc(&mtp_process_meta, sizeof *own_texts, true);
     static mtp_exit_key key;
     if (own_texts)
         mtp_os_at_thread_exit(&key, drop_texts, own_texts);

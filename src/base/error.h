@@ -29,6 +29,13 @@ __attribute__((cold, format(printf, 2, 3))) mtpool_status mtp_note_cause(mtpool_
 const char *mtp_cause(void);
 void mtp_forget_cause(void);
 
+/* The program's back ends and hooks may return any number. This turns one that is not a valid
+ * status into MTPOOL_DRIVER_ERROR. */
+static inline mtpool_status mtp_valid_status(mtpool_status status)
+{
+    return (unsigned)status <= MTPOOL_NOT_READY ? status : MTPOOL_DRIVER_ERROR;
+}
+
 /* For around a back end, whose own calls to other pools may fail. */
 struct mtp_last_error {
     mtpool_status status;

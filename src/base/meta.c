@@ -1,6 +1,6 @@
 #include "base/meta.h"
 
-#include "base/error.h"
+#include "base/assert.h"
 #include "base/os.h"
 
 #include <string.h>
@@ -24,14 +24,6 @@ struct mtp_meta mtp_process_meta;
 static size_t step_of(size_t size)
 {
     return mtp_step_of((size + SCALE - 1) / SCALE);
-}
-
-static void *refuse(const struct mtp_meta *meta, size_t size)
-{
-    /* The text of a cause is itself a record of the process. */
-    if (meta != &mtp_process_meta)
-        mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for %zu bytes of metadata", size);
-    return NULL;
 }
 
 static struct mtp_meta_region *map_region(size_t room, size_t taken)
@@ -78,11 +70,11 @@ static void *take_fresh(struct mtp_meta *meta, size_t size)
     }
 }
 
-static void *take(struct mtp_meta *meta, size_t size, bool zeroed)
+void *mtp_meta_try_alloc(struct mtp_meta *meta, size_t size, bool zeroed)
 {
     size_t step = step_of(size);
     if (step >= countof(meta->unused) || mtp_metadata_must_fail())
-        return refuse(meta, size);
+        return NULL;
 
     void *record = mtp_stack_pop(&meta->unused[step]);
     if (record)
@@ -91,29 +83,19 @@ static void *take(struct mtp_meta *meta, size_t size, bool zeroed)
     size_t rounded = mtp_step_size(step) * SCALE;
     record = take_fresh(meta, rounded);
     if (!record)
-        return refuse(meta, size);
+        return NULL;
     add_relaxed(&meta->bytes, rounded);
     return record;
 }
 
-void *mtp_meta_alloc(struct mtp_meta *meta, size_t size)
+void *mtp_meta_try_alloc_sparse(struct mtp_meta *meta, size_t size)
 {
-    return take(meta, size, true);
-}
-
-void *mtp_meta_alloc_dirty(struct mtp_meta *meta, size_t size)
-{
-    return take(meta, size, false);
-}
-
-void *mtp_meta_alloc_sparse(struct mtp_meta *meta, size_t size)
-{
-    void *table = mtp_metadata_must_fail() ? NULL : take_own_region(meta, size);
-    return table ? table : refuse(meta, size);
+    return mtp_metadata_must_fail() ? NULL : take_own_region(meta, size);
 }
 
 void mtp_meta_free(struct mtp_meta *meta, void *record, size_t size)
 {
+    MTP_ASSERT(record && (uintptr_t)record % MTP_CACHE_LINE == 0);
     mtp_stack_push(&meta->unused[step_of(size)], record);
 }
 

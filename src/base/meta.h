@@ -6,6 +6,7 @@
 #ifndef MTP_BASE_META_H
 #define MTP_BASE_META_H
 
+#include "base/error.h"
 #include "base/size_class.h"
 #include "base/stack.h"
 
@@ -26,11 +27,37 @@ struct mtp_meta {
 /* For records that outlive pools: those of threads. */
 extern struct mtp_meta mtp_process_meta;
 
-/* These give NULL, with the cause noted, when the kernel has no more. */
-void *mtp_meta_alloc(struct mtp_meta *meta, size_t size);
-void *mtp_meta_alloc_dirty(struct mtp_meta *meta, size_t size);
-/* A zeroed table that is never freed. The caller adds the parts that it uses to `bytes`. */
-void *mtp_meta_alloc_sparse(struct mtp_meta *meta, size_t size);
+/* The allocator itself. These return NULL if the kernel has no more memory. They note no cause,
+ * because error.c keeps its texts in this memory. Other code uses the wrappers below. */
+void *mtp_meta_try_alloc(struct mtp_meta *meta, size_t size, bool zeroed);
+void *mtp_meta_try_alloc_sparse(struct mtp_meta *meta, size_t size);
+
+/* Returns `record`, and notes the cause if it is NULL. Users of mtp_process_meta note their own. */
+static inline void *mtp_meta_check(const struct mtp_meta *meta, void *record, size_t size)
+{
+    if (unlikely(!record) && meta != &mtp_process_meta)
+        mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for %zu bytes of metadata", size);
+    return record;
+}
+
+/* Returns a zeroed record, or NULL. */
+static inline void *mtp_meta_alloc(struct mtp_meta *meta, size_t size)
+{
+    return mtp_meta_check(meta, mtp_meta_try_alloc(meta, size, true), size);
+}
+
+/* Returns a record that may still have the contents of its previous use, or NULL. */
+static inline void *mtp_meta_alloc_dirty(struct mtp_meta *meta, size_t size)
+{
+    return mtp_meta_check(meta, mtp_meta_try_alloc(meta, size, false), size);
+}
+
+/* Returns a zeroed table in a mapping of its own, or NULL. The table cannot be freed. Only the
+ * pages that are touched take memory, so the caller adds the parts that it uses to `bytes`. */
+static inline void *mtp_meta_alloc_sparse(struct mtp_meta *meta, size_t size)
+{
+    return mtp_meta_check(meta, mtp_meta_try_alloc_sparse(meta, size), size);
+}
 
 void mtp_meta_free(struct mtp_meta *meta, void *record, size_t size);
 void mtp_meta_destroy(struct mtp_meta *meta);

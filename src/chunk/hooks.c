@@ -22,7 +22,7 @@ mtpool_status mtp_hooks_register(struct mtp_store *store, struct mtp_chunk *chun
     if (status != MTPOOL_OK) {
         mtp_note_cause(status, "the chunk hook refused %zu bytes at %p with %s", chunk->size,
                        (void *)chunk->base, mtpool_status_name(status));
-        return mtp_store_check("chunk hook", status);
+        return mtp_valid_status(status);
     }
     store_release(&chunk->cookie, cookie); /* pairs with the load in describe() */
     return MTPOOL_OK;

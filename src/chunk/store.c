@@ -27,7 +27,7 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status)
 {
     if (status != MTPOOL_OK && !*mtp_cause())
         mtp_note_cause(status, "the back end's %s answered %s", call, mtpool_status_name(status));
-    return (unsigned)status <= MTPOOL_NOT_READY ? status : MTPOOL_DRIVER_ERROR;
+    return mtp_valid_status(status);
 }
 
 void mtp_store_after_fork(struct mtp_store *store)
