@@ -2,7 +2,6 @@
 
 #include "base/os.h"
 #include "base/testing.h"
-#include "base/tuning.h"
 
 bool mtp_gate_try_enter(struct mtp_gate *gate)
 {
@@ -41,18 +40,6 @@ bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline)
         if (!mtp_back_off_until(&round, deadline))
             return false;
     return true;
-}
-
-void mtp_gate_close_in_turns(struct mtp_gate *gate)
-{
-    for (uint64_t turn = MTP_FIRST_TURN_OF_CLOSING;; turn *= 2) {
-        if (mtp_gate_close_until(gate, mtp_deadline_in(turn)))
-            return;
-        mtp_gate_open(gate);
-        mtp_deadline deadline = mtp_deadline_in(turn);
-        for (unsigned round = 0; mtp_back_off_until(&round, deadline);)
-            continue;
-    }
 }
 
 void mtp_gate_open(struct mtp_gate *gate)

@@ -30,10 +30,6 @@ void mtp_gate_close(struct mtp_gate *gate);
 bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline);
 void mtp_gate_open(struct mtp_gate *gate);
 
-/* Opens the gate again for a while each time that it fails to drain, so that a thread which is
- * stalled inside does not hold up all the others for good. */
-void mtp_gate_close_in_turns(struct mtp_gate *gate);
-
 /* For a gate that no more threads will enter. */
 void mtp_gate_await_empty(struct mtp_gate *gate);
 

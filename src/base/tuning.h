@@ -281,7 +281,5 @@ enum {
 #define MTP_DRAIN_TIMEOUT (2 * MTP_SECOND)
 /* For statistics, while a pass of decay blurs them: tests/pool/decay.test. */
 #define MTP_STATS_TIMEOUT (50 * MTP_MILLISECOND)
-/* tests/pool/chunk_hooks.test. */
-#define MTP_FIRST_TURN_OF_CLOSING (20 * MTP_MILLISECOND)
 
 #endif

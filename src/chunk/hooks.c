@@ -69,7 +69,7 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
     mtpool_status status = MTPOOL_OK;
     struct mtp_in_flight in_flight; /* so that a pool which a hook uses does not trim this one */
     mtp_in_flight_begin(store, &in_flight);
-    mtp_gate_close_in_turns(&store->chunk_gate);
+    mtp_gate_close(&store->chunk_gate);
     if (hooks)
         status = register_all(store, hooks, context);
     else
