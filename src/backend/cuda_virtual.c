@@ -11,7 +11,7 @@
 #define SHAREABLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 enum {
-    FEW_PIECES = 16
+    MOST_UNCHECKED_PIECES = 16
 };
 
 static CUmemAllocationProp page_properties(const struct mtp_device_place *place)
@@ -63,11 +63,11 @@ static mtpool_status grant_access(struct mtp_device_place *place, CUdeviceptr st
 }
 
 /* Piece by piece, a hopeless commit would take the whole device from everybody before it failed. */
-static mtpool_status refuse_hopeless(const struct mtp_device_place *place, size_t size)
+static mtpool_status check_free_memory(const struct mtp_device_place *place, size_t size)
 {
     size_t available;
     size_t total;
-    if (size <= FEW_PIECES * place->piece_size ||
+    if (size <= MOST_UNCHECKED_PIECES * place->piece_size ||
         mtp_cuda.cuMemGetInfo(&available, &total) != CUDA_SUCCESS || size <= available)
         return MTPOOL_OK;
     return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "cuMemGetInfo: %zu bytes are free, %zu are needed",
@@ -77,7 +77,7 @@ static mtpool_status refuse_hopeless(const struct mtp_device_place *place, size_
 static mtpool_status map_pieces(struct mtp_device_place *place, CUdeviceptr start, size_t size)
 {
     size_t mapped = 0;
-    mtpool_status status = refuse_hopeless(place, size);
+    mtpool_status status = check_free_memory(place, size);
     while (status == MTPOOL_OK && mapped < size) {
         size_t piece = min_size(place->piece_size, size - mapped);
         status = map_piece(place, start + mapped, piece);
@@ -134,7 +134,7 @@ static mtpool_status unreserve(void *context, void *base, size_t size)
     return mtp_device_leave(&visit, CUDA_CALL(cuMemAddressFree, (uintptr_t)base, size));
 }
 
-static mtpool_status export_piece(void *context, void *address, int *descriptor)
+static mtpool_status export_piece(void *context, void *address, int *fd)
 {
     struct mtp_device_place *place = context;
     struct mtp_visit visit;
@@ -144,7 +144,7 @@ static mtpool_status export_piece(void *context, void *address, int *descriptor)
     CUmemGenericAllocationHandle handle;
     status = CUDA_CALL(cuMemRetainAllocationHandle, &handle, address);
     if (status == MTPOOL_OK) {
-        status = CUDA_CALL(cuMemExportToShareableHandle, descriptor, handle, SHAREABLE_TYPE, 0);
+        status = CUDA_CALL(cuMemExportToShareableHandle, fd, handle, SHAREABLE_TYPE, 0);
         mtp_cuda.cuMemRelease(handle);
     }
     return mtp_device_leave(&visit, status);
@@ -160,7 +160,7 @@ static mtpool_status map_again(struct mtp_device_place *place, CUdeviceptr start
     return status;
 }
 
-static mtpool_status import_piece(void *context, void *address, size_t size, int descriptor)
+static mtpool_status import_piece(void *context, void *address, size_t size, int fd)
 {
     struct mtp_device_place *place = context;
     struct mtp_visit visit;
@@ -168,8 +168,8 @@ static mtpool_status import_piece(void *context, void *address, size_t size, int
     if (status != MTPOOL_OK)
         return status;
     CUmemGenericAllocationHandle handle;
-    status = CUDA_CALL(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)descriptor,
-                       SHAREABLE_TYPE);
+    status =
+        CUDA_CALL(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)fd, SHAREABLE_TYPE);
     if (status == MTPOOL_OK)
         status = map_again(place, (uintptr_t)address, size, handle);
     return mtp_device_leave(&visit, status);

@@ -25,7 +25,7 @@ struct mtp_symbol {
 /* Makes a call into a runtime that keeps each thread's last error, and gives its code. The program
  * would take an error of ours for its own, so that is cleared, unless one was waiting to be read.
  */
-#define MTP_WITHOUT_TRACE(peek_error, take_error, call)                                            \
+#define MTP_KEEPING_LAST_ERROR(peek_error, take_error, call)                                       \
     ({                                                                                             \
         bool was_clean = (peek_error)() == 0;                                                      \
         __auto_type call_code = (call);                                                            \

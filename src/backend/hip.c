@@ -11,7 +11,7 @@ static struct {
 static const struct mtp_symbol symbols[] = {MTP_HIP_FUNCTIONS(MTP_API_SYMBOL){0}};
 
 #define CODE_OF(name, ...)                                                                         \
-    MTP_WITHOUT_TRACE(api.hipPeekAtLastError, api.hipGetLastError, api.name(__VA_ARGS__))
+    MTP_KEEPING_LAST_ERROR(api.hipPeekAtLastError, api.hipGetLastError, api.name(__VA_ARGS__))
 
 static mtpool_status check(const char *call, unsigned code)
 {

@@ -12,7 +12,7 @@ enum {
     HOST_ALIGNMENT = 16,
     SMALLEST_GRANULE = 32 << 10,
     /* Every machine has this much, so smaller requests skip the system calls that ask. */
-    SURELY_PLAUSIBLE = 64 << 20
+    LARGEST_UNCHECKED_RANGE = 64 << 20
 };
 
 static mtpool_status refuse(const char *call, size_t size)
@@ -66,7 +66,7 @@ static size_t granularity(void)
 }
 
 /* MAP_NORESERVE turns off the kernel's check of whether a request could ever be backed. */
-static mtpool_status ask_whether_it_fits(size_t size)
+static mtpool_status check_overcommit(size_t size)
 {
     void *trial;
     mtpool_status status = map(size, 0, &trial);
@@ -82,7 +82,7 @@ static mtpool_status host_reserve(void *context, size_t size, void **base)
     (void)context;
     size_t granule = granularity();
     void *mapping;
-    mtpool_status status = size > SURELY_PLAUSIBLE ? ask_whether_it_fits(size) : MTPOOL_OK;
+    mtpool_status status = size > LARGEST_UNCHECKED_RANGE ? check_overcommit(size) : MTPOOL_OK;
     if (status == MTPOOL_OK)
         status = map(size + granule, MAP_NORESERVE, &mapping);
     if (status != MTPOOL_OK)

@@ -38,7 +38,7 @@ static struct {
 static const struct mtp_symbol symbols[] = {FUNCTIONS(MTP_API_SYMBOL){0}};
 
 #define CODE_OF(name, ...)                                                                         \
-    MTP_WITHOUT_TRACE(api.cnrtPeekAtLastError, api.cnrtGetLastError, api.name(__VA_ARGS__))
+    MTP_KEEPING_LAST_ERROR(api.cnrtPeekAtLastError, api.cnrtGetLastError, api.name(__VA_ARGS__))
 
 static mtpool_status check(const char *call, int code)
 {

@@ -162,7 +162,7 @@ mtpool_status mtp_native_stream_fence(void *context, void *stream, void **fence)
     return mtp_fence_record_on(place, mtp_device_bit(device), stream, fence);
 }
 
-static mtpool_status admit_located(struct mtp_device_place *place, void *stream)
+static mtpool_status check_by_locating(struct mtp_device_place *place, void *stream)
 {
     int device = MTP_NO_DEVICE;
     mtpool_status status = learn_device(place, stream, &device);
@@ -203,7 +203,7 @@ mtpool_status mtp_native_stream_check(void *context, void *stream)
         return MTPOOL_OK;
     }
     if (place->driver->locate_stream)
-        return admit_located(place, stream);
+        return check_by_locating(place, stream);
 
     void *trial = NULL;
     mtpool_status status = record_where_accepted(place, stream, &trial);

@@ -9,6 +9,7 @@
  * own wait. */
 #include "backend/relay.h"
 
+#include "base/assert.h"
 #include "base/error.h"
 #include "base/meta.h"
 
@@ -76,6 +77,7 @@ static mtpool_status take_new(const struct mtp_driver *driver, struct mtp_device
 mtpool_status mtp_relay_record(const struct mtp_visit *visit, struct mtp_device *device,
                                void *source, void *handover, void *event)
 {
+    MTP_ASSERT(visit->driver->stream_create && handover != event);
     const struct mtp_driver *driver = visit->driver;
     struct mtp_relay *relay = take_serving(device, source);
     mtpool_status status = relay ? MTPOOL_OK : take_idle(driver, device, &relay);

@@ -16,7 +16,7 @@ static void copy_contents(void *to, const void *from, size_t size)
     }
 }
 
-void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *draft,
+void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *contents,
                       size_t size)
 {
     struct mtp_link *spare = mtp_stack_pop(&catalog->spares);
@@ -25,7 +25,7 @@ void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const 
               : mtp_meta_alloc(meta, size);
     if (!record)
         return NULL;
-    copy_contents(record, draft, size);
+    copy_contents(record, contents, size);
     /* Pairs with the first load of the version in mtp_catalog_next(). */
     store_release(&record->version, load_relaxed(&record->version) + 1);
     if (!spare)

@@ -22,7 +22,7 @@ struct mtp_catalog {
 };
 
 /* Returns the catalog's copy of `draft`, or NULL for lack of metadata. */
-void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *draft,
+void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *contents,
                       size_t size);
 void mtp_catalog_remove(struct mtp_catalog *catalog, struct mtp_catalog_entry *record);
 

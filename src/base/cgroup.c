@@ -41,7 +41,7 @@ static bool is_listed(const char *name, const char *list, const char *end)
 }
 
 /* The path in the line "id:controller,controller:path" that has this one, or "". */
-static const char *group_under(const char *controller, const char *groups)
+static const char *find_group_path(const char *controller, const char *groups)
 {
     for (const char *list, *end; (list = strchr(groups, ':')) && (end = strchr(list + 1, ':'));
          groups = strchrnul(end, '\n'))
@@ -54,7 +54,7 @@ static const char *group_under(const char *controller, const char *groups)
  * folders on the way up may be missing. */
 static size_t lowest_limit(const char *root, const struct hierarchy *hierarchy, const char *groups)
 {
-    const char *group = group_under(hierarchy->controller, groups);
+    const char *group = find_group_path(hierarchy->controller, groups);
     size_t lowest = SIZE_MAX;
     for (const char *end = strchrnul(group, '\n'); end;
          end = memrchr(group, '/', (size_t)(end - group))) {

@@ -105,7 +105,7 @@ bool mtp_is_starting_daemon(void)
 
 /* ---- Ending ---- */
 
-static void *outlive(void *daemon)
+static void *outlive_daemon(void *daemon)
 {
     mtp_os_await_end_of_thread((pid_t)(intptr_t)daemon);
     sigset_t none;
@@ -116,5 +116,5 @@ static void *outlive(void *daemon)
 
 void mtp_daemon_hand_over_exit(void)
 {
-    create_thread(outlive, (void *)(intptr_t)mtp_os_thread_id(), NULL, 0);
+    create_thread(outlive_daemon, (void *)(intptr_t)mtp_os_thread_id(), NULL, 0);
 }

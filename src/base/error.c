@@ -38,12 +38,12 @@ static struct texts *get_texts(void)
 }
 
 /* Formats aside, because the arguments may include the text being replaced. */
-__attribute__((format(printf, 3, 0))) static void replace(char *text, size_t size,
-                                                          const char *format, va_list arguments)
+__attribute__((format(printf, 3, 0))) static void format_into(char *text, size_t size,
+                                                              const char *format, va_list arguments)
 {
-    char draft[MTP_MESSAGE_SIZE];
-    vsnprintf(draft, size, format, arguments);
-    memcpy(text, draft, strlen(draft) + 1);
+    char buffer[MTP_MESSAGE_SIZE];
+    vsnprintf(buffer, size, format, arguments);
+    memcpy(text, buffer, strlen(buffer) + 1);
 }
 
 mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
@@ -54,7 +54,7 @@ mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
     if (texts) {
         va_list arguments;
         va_start(arguments, format);
-        replace(texts->message, sizeof texts->message, format, arguments);
+        format_into(texts->message, sizeof texts->message, format, arguments);
         va_end(arguments);
     }
     mtp_forget_cause();
@@ -72,7 +72,7 @@ mtpool_status mtp_note_cause(mtpool_status status, const char *format, ...)
     if (texts) {
         va_list arguments;
         va_start(arguments, format);
-        replace(texts->cause, sizeof texts->cause, format, arguments);
+        format_into(texts->cause, sizeof texts->cause, format, arguments);
         va_end(arguments);
     }
     return status;

@@ -3,12 +3,12 @@
 #include "base/os.h"
 
 static _Atomic uint32_t count;
-static _Atomic bool is_listening;
+static _Atomic bool has_waiter;
 
 void mtp_event_count_signal(void)
 {
     atomic_fetch_add(&count, 1);
-    if (atomic_load(&is_listening) && atomic_exchange(&is_listening, false))
+    if (atomic_load(&has_waiter) && atomic_exchange(&has_waiter, false))
         mtp_os_wake_all(&count);
 }
 
@@ -17,10 +17,10 @@ uint32_t mtp_event_count_read(void)
     return atomic_load(&count);
 }
 
-void mtp_event_count_wait(uint32_t rings, uint64_t nanoseconds)
+void mtp_event_count_wait(uint32_t seen, uint64_t nanoseconds)
 {
-    atomic_store(&is_listening, true);
-    if (atomic_load(&count) == rings)
-        mtp_os_sleep_on(&count, rings, nanoseconds);
-    atomic_store(&is_listening, false);
+    atomic_store(&has_waiter, true);
+    if (atomic_load(&count) == seen)
+        mtp_os_sleep_on(&count, seen, nanoseconds);
+    atomic_store(&has_waiter, false);
 }

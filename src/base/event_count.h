@@ -13,6 +13,6 @@ void mtp_event_count_signal(void);
 /* Read this before looking for news, and then listen with it. */
 uint32_t mtp_event_count_read(void);
 /* Returns once there has been a further ring, or after the time. */
-void mtp_event_count_wait(uint32_t rings, uint64_t nanoseconds);
+void mtp_event_count_wait(uint32_t seen, uint64_t nanoseconds);
 
 #endif

@@ -1,5 +1,7 @@
 #include "base/files.h"
 
+#include "base/assert.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,12 +13,12 @@
 
 enum {
     /* Above those that programs name by number: scripts like 200 for flock, and bash takes 255. */
-    FIRST_QUIET_FD = 700
+    FIRST_PRIVATE_FD = 700
 };
 
 struct mtp_fd mtp_fd_keep(int number)
 {
-    int moved = fcntl(number, F_DUPFD_CLOEXEC, FIRST_QUIET_FD);
+    int moved = fcntl(number, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD);
     if (moved >= 0) {
         close(number);
         number = moved;
@@ -26,18 +28,18 @@ struct mtp_fd mtp_fd_keep(int number)
     return (struct mtp_fd){number, status.st_dev, status.st_ino};
 }
 
-bool mtp_fd_is_ours(const struct mtp_fd *descriptor)
+bool mtp_fd_is_ours(const struct mtp_fd *fd)
 {
     struct stat status;
-    return (descriptor->device || descriptor->inode) && fstat(descriptor->number, &status) == 0 &&
-           status.st_dev == descriptor->device && status.st_ino == descriptor->inode;
+    return (fd->device || fd->inode) && fstat(fd->number, &status) == 0 &&
+           status.st_dev == fd->device && status.st_ino == fd->inode;
 }
 
-void mtp_fd_close(struct mtp_fd *descriptor)
+void mtp_fd_close(struct mtp_fd *fd)
 {
-    if (mtp_fd_is_ours(descriptor))
-        close(descriptor->number);
-    *descriptor = (struct mtp_fd){0};
+    if (mtp_fd_is_ours(fd))
+        close(fd->number);
+    *fd = (struct mtp_fd){0};
 }
 
 static void discard_signal(int number, const sigset_t *pending_before)
@@ -51,7 +53,7 @@ static void discard_signal(int number, const sigset_t *pending_before)
 }
 
 /* A closed pipe and RLIMIT_FSIZE each raise a signal that would end the program. */
-size_t mtp_write_without_signals(int descriptor, const char *text, size_t length)
+size_t mtp_write_without_signals(int fd, const char *text, size_t length)
 {
     sigset_t fatal;
     sigset_t mask;
@@ -64,7 +66,7 @@ size_t mtp_write_without_signals(int descriptor, const char *text, size_t length
 
     size_t done = 0;
     while (done < length) {
-        ssize_t written = write(descriptor, text + done, length - done);
+        ssize_t written = write(fd, text + done, length - done);
         if (written > 0) {
             done += (size_t)written;
         } else if (written == 0 || errno != EINTR) {
@@ -80,11 +82,12 @@ size_t mtp_write_without_signals(int descriptor, const char *text, size_t length
 /* By system calls alone: libc's are cancellation points, and tracers wrap them. */
 bool mtp_read_text(const char *path, char *text, size_t size)
 {
-    long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
+    MTP_ASSERT(size > 0);
+    long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
         return false;
-    long length = syscall(SYS_read, descriptor, text, size - 1);
-    syscall(SYS_close, descriptor);
+    long length = syscall(SYS_read, fd, text, size - 1);
+    syscall(SYS_close, fd);
     text[length < 0 ? 0 : length] = '\0';
     return length >= 0;
 }

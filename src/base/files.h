@@ -16,12 +16,12 @@ struct mtp_fd {
 
 /* Takes an open descriptor over, and moves it out of the program's way. */
 struct mtp_fd mtp_fd_keep(int number);
-bool mtp_fd_is_ours(const struct mtp_fd *descriptor);
+bool mtp_fd_is_ours(const struct mtp_fd *fd);
 /* Closes it if it still is. */
-void mtp_fd_close(struct mtp_fd *descriptor);
+void mtp_fd_close(struct mtp_fd *fd);
 
 /* Returns the bytes written, which are fewer only after an error. */
-size_t mtp_write_without_signals(int descriptor, const char *text, size_t length);
+size_t mtp_write_without_signals(int fd, const char *text, size_t length);
 
 /* The start of a file, as a string. False if it cannot be read. */
 bool mtp_read_text(const char *path, char *text, size_t size);

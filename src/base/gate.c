@@ -1,5 +1,6 @@
 #include "base/gate.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 #include "base/testing.h"
 
@@ -44,6 +45,7 @@ bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline)
 
 void mtp_gate_open(struct mtp_gate *gate)
 {
+    MTP_ASSERT(mtp_gate_is_closed(gate));
     atomic_fetch_sub(&gate->closers, 1);
 }
 

@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 /* Until there is a page. If there never is, only the fork handler notices a child. */
-static _Atomic uint64_t first_mark;
-_Atomic(_Atomic uint64_t *) mtp_process_mark = &first_mark;
+static _Atomic uint64_t static_mark;
+_Atomic(_Atomic uint64_t *) mtp_process_mark = &static_mark;
 
 static _Atomic uint32_t generation;
 
 /* False once another thread has done the work. */
-static bool claim_mark(uint64_t busy)
+static bool lock_mark(uint64_t busy)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
         /* Both pair with the stores in mtp_process_get_ready(). */
@@ -30,7 +30,7 @@ void mtp_process_get_ready(void (*prepare)(void), void (*recover)(void))
     /* Before the mark says busy, since a tracer's mmap() may allocate and so come back here. */
     _Atomic uint64_t *page =
         load_relaxed(&generation) ? NULL : mtp_os_map_wiped_on_fork(sizeof *page);
-    if (!claim_mark(busy)) {
+    if (!lock_mark(busy)) {
         if (page)
             mtp_os_unmap((void *)page, sizeof *page);
         return;

@@ -1,5 +1,6 @@
 #include "base/sharded_counter.h"
 
+#include "base/assert.h"
 #include "base/testing.h"
 
 enum {
@@ -9,6 +10,7 @@ enum {
 
 void mtp_counter_open_shard(struct mtp_sharded_counter *counter, size_t number)
 {
+    MTP_ASSERT(number < MTP_COUNTER_SHARDS);
     atomic_fetch_or(&counter->used_shards, UINT64_C(1) << number);
     store_release(&counter->shards[number].is_used, true);
 }
@@ -30,7 +32,8 @@ static bool move_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter
 }
 
 /* Raises a ceiling to its shard's value, if that has passed it. */
-static void cover(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
+static void raise_ceiling_to_value(struct mtp_sharded_counter *counter,
+                                   struct mtp_counter_shard *shard)
 {
     int64_t ceiling;
     int64_t value;
@@ -46,7 +49,7 @@ static void lower_ceiling(struct mtp_sharded_counter *counter, struct mtp_counte
     int64_t ceiling = atomic_load(&shard->ceiling);
     int64_t value = atomic_load(&shard->value);
     if (ceiling > value && move_ceiling(counter, shard, ceiling, value))
-        cover(counter, shard);
+        raise_ceiling_to_value(counter, shard);
 }
 
 /* An amount may leave one shard and come back in another between two reads. The lower of two reads
@@ -72,19 +75,19 @@ static int64_t add_up(struct mtp_sharded_counter *counter)
     return sum;
 }
 
-static bool is_overdrawn(struct mtp_sharded_counter *counter)
+static bool ceilings_exceed_peak(struct mtp_sharded_counter *counter)
 {
     return atomic_load(&counter->all_ceilings) > (int64_t)atomic_load(&counter->peak);
 }
 
 /* Lowered ceilings are soon passed, which brings more recounts. So of the threads that recount
  * together, those that find the total back under the peak lower nothing. */
-static void recount_if_overdrawn(struct mtp_sharded_counter *counter)
+static void recount_if_needed(struct mtp_sharded_counter *counter)
 {
-    for (int recounts = 0; recounts < MOST_RECOUNTS && is_overdrawn(counter); recounts++) {
+    for (int recounts = 0; recounts < MOST_RECOUNTS && ceilings_exceed_peak(counter); recounts++) {
         int64_t sum = add_up(counter);
         atomic_raise(&counter->peak, sum > 0 ? (size_t)sum : 0);
-        if (!is_overdrawn(counter))
+        if (!ceilings_exceed_peak(counter))
             return;
         for (uint64_t rest = atomic_load(&counter->used_shards); rest; rest &= rest - 1)
             lower_ceiling(counter, &counter->shards[lowest_bit(rest)]);
@@ -93,14 +96,14 @@ static void recount_if_overdrawn(struct mtp_sharded_counter *counter)
 
 void mtp_counter_raise_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
 {
-    cover(counter, shard);
-    recount_if_overdrawn(counter);
+    raise_ceiling_to_value(counter, shard);
+    recount_if_needed(counter);
 }
 
 void mtp_counter_reset_peak(struct mtp_sharded_counter *counter)
 {
     atomic_store(&counter->peak, 0);
-    recount_if_overdrawn(counter);
+    recount_if_needed(counter);
 }
 
 void mtp_counter_after_fork(struct mtp_sharded_counter *counter)
@@ -110,5 +113,5 @@ void mtp_counter_after_fork(struct mtp_sharded_counter *counter)
         store_relaxed(&shard->ceiling, load_relaxed(&shard->value));
     }
     store_relaxed(&counter->all_ceilings, add_up(counter));
-    recount_if_overdrawn(counter);
+    recount_if_needed(counter);
 }

@@ -1,5 +1,7 @@
 #include "base/slots.h"
 
+#include "base/assert.h"
+
 static bool replace(struct mtp_append_list *lines, void *old, void *new)
 {
     for (struct mtp_link *link = mtp_append_list_first(lines); link; link = link->next) {
@@ -15,6 +17,7 @@ static bool replace(struct mtp_append_list *lines, void *old, void *new)
 
 bool mtp_slots_add(struct mtp_append_list *lines, struct mtp_meta *meta, void *item)
 {
+    MTP_ASSERT(item);
     if (replace(lines, NULL, item))
         return true;
     struct mtp_slot_line *line = mtp_meta_alloc(meta, sizeof *line);

@@ -2,6 +2,7 @@
  * can at worst leave a group without a processor. */
 #include "base/topology.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 enum {
@@ -9,7 +10,7 @@ enum {
     MOST_NODES = 64,
     /* What is left over is for a node that is seen late. */
     GROUPS_TO_FILL = MTP_GROUPS * 3 / 4,
-    GROUPS_TO_SPARE = MTP_GROUPS / 8
+    RESERVED_GROUPS = MTP_GROUPS / 8
 };
 
 _Atomic bool mtp_has_seen_second_node MTP_OWN_LINE;
@@ -60,8 +61,9 @@ static bool open_group(unsigned node, unsigned most, unsigned *group)
     return true;
 }
 
-static unsigned any_of(mtp_group_set groups, unsigned processor)
+static unsigned pick_group(mtp_group_set groups, unsigned processor)
 {
+    MTP_ASSERT(groups);
     for (unsigned skip = processor % (unsigned)__builtin_popcountll(groups); skip; skip--)
         groups &= groups - 1;
     return lowest_bit(groups);
@@ -74,8 +76,8 @@ static MTP_NOINLINE unsigned join_a_group(void)
     mtp_group_set of_node = atomic_load(&groups_of_node[node]);
     unsigned group;
     if (!find_neighbours_group(here.processor, of_node, &group) &&
-        !open_group(node, MTP_GROUPS - (of_node ? GROUPS_TO_SPARE : 0), &group))
-        group = any_of(of_node ? of_node : MTP_EVERY_GROUP, here.processor);
+        !open_group(node, MTP_GROUPS - (of_node ? RESERVED_GROUPS : 0), &group))
+        group = pick_group(of_node ? of_node : MTP_EVERY_GROUP, here.processor);
     /* Pairs with the load in mtp_current_group(), whose caller may ask for the group's node. */
     store_release(&group_plus_one[here.processor % MOST_PROCESSORS], (uint8_t)(group + 1));
     return group;
@@ -89,6 +91,7 @@ unsigned mtp_current_group(void)
 
 mtp_group_set mtp_groups_beside(unsigned group)
 {
+    MTP_ASSERT(group < MTP_GROUPS);
     return load_relaxed(&groups_of_node[load_relaxed(&node_of_group[group])]) | UINT64_C(1)
                                                                                     << group;
 }
@@ -102,5 +105,5 @@ unsigned mtp_group_on_this_node(unsigned group)
 bool mtp_group_open_beside(unsigned group, unsigned *opened)
 {
     mtp_current_group(); /* so that the first group goes to a processor */
-    return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - GROUPS_TO_SPARE, opened);
+    return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - RESERVED_GROUPS, opened);
 }

@@ -14,6 +14,7 @@ struct granules {
 
 static struct granules granules_of(const struct mtp_chunk *chunk, struct mtp_range range)
 {
+    MTP_ASSERT(range.start >= chunk->base && range.end <= chunk->base + chunk->size);
     return (struct granules){(range.start - chunk->base) >> chunk->granule_bits,
                              (range.end - 1 - chunk->base) >> chunk->granule_bits};
 }

@@ -1,5 +1,6 @@
 #include "chunk/map.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 enum {
@@ -102,6 +103,7 @@ static _Atomic bool *counted_flag(struct mtp_leaf *leaf, uintptr_t address)
 bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end,
                    struct mtp_link **spares)
 {
+    MTP_ASSERT(start < end);
     for (size_t section = start / SECTION_SIZE; section <= (end - 1) / SECTION_SIZE; section++) {
         uintptr_t address = section * SECTION_SIZE;
         struct mtp_leaf *leaf = make_leaf(map, meta, address >> MTP_LEAF_BITS, spares);

@@ -1,5 +1,6 @@
 #include "chunk/readers.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 #include "base/stack.h"
 
@@ -27,6 +28,7 @@ void mtp_read_lock(void)
 
 void mtp_read_unlock(void)
 {
+    MTP_ASSERT(own_count);
     tsan_release(counts);
     if (!load_relaxed(&rcu_is_unsafe))
         urcu_bp_read_unlock();
@@ -60,7 +62,7 @@ bool mtp_wait_for_grace_period(void)
     return true;
 }
 
-void mtp_outwait_readers(void)
+void mtp_poll_until_no_readers(void)
 {
     for (size_t i = counts_in_use(); i-- > 0;)
         for (unsigned round = 0; atomic_load(&counts[i].readers);)

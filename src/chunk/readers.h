@@ -21,6 +21,6 @@ bool mtp_wait_for_grace_period(void);
 void mtp_readers_after_fork(void);
 
 /* The same as a grace period, by the counts. It is slow while readers are busy. */
-void mtp_outwait_readers(void);
+void mtp_poll_until_no_readers(void);
 
 #endif

@@ -64,7 +64,7 @@ static size_t slack_of(const struct mtp_chunk *chunk)
     return mtp_chunk_is_virtual(chunk) ? 0 : chunk->size - mtp_range_size(chunk->usable);
 }
 
-static void discard(struct mtp_store *store, struct mtp_chunk *chunk)
+static void retire_descriptor(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     if (mtp_chunk_is_virtual(chunk))
         mtp_meta_free(store->meta, (void *)chunk->warm, bitmaps_size(chunk));
@@ -91,6 +91,7 @@ static mtpool_status unmap(struct mtp_store *store, struct mtp_range run)
 static mtpool_status decommit(struct mtp_store *store, struct mtp_chunk *chunk,
                               struct mtp_range range, size_t purged)
 {
+    MTP_ASSERT(mtp_chunk_is_virtual(chunk) || !mtp_range_size(range));
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
@@ -150,11 +151,11 @@ static size_t held_bytes(const struct mtp_chunk *chunk)
 }
 
 /* Nobody knows what a failed free has done to a chunk, so it is not used again. */
-static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk *chunk)
+static mtpool_status give_back_or_defer(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     mtpool_status status = give_back(store, chunk);
     if (status == MTPOOL_OK) {
-        discard(store, chunk);
+        retire_descriptor(store, chunk);
         return MTPOOL_OK;
     }
     add_relaxed(&store->unusable, held_bytes(chunk));
@@ -188,7 +189,7 @@ static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     withdraw(store, chunk);
-    return give_back_or_keep(store, chunk);
+    return give_back_or_defer(store, chunk);
 }
 
 mtpool_status mtp_store_retry_refused(struct mtp_store *store)
@@ -198,7 +199,7 @@ mtpool_status mtp_store_retry_refused(struct mtp_store *store)
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         sub_relaxed(&store->unusable, held_bytes(chunk));
-        mtp_keep_first_failure(&failure, give_back_or_keep(store, chunk));
+        mtp_keep_first_failure(&failure, give_back_or_defer(store, chunk));
     }
     return mtp_recall_failure(&failure);
 }
@@ -256,7 +257,7 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
 }
 
 /* If the back end gives an address again, its failed free did free it, and must not be repeated. */
-static void forget_refusals_under(struct mtp_store *store, const struct mtp_chunk *fresh)
+static void forget_refused_overlapping(struct mtp_store *store, const struct mtp_chunk *fresh)
 {
     struct mtp_link *refused = mtp_mpsc_stack_take_all(&store->refused);
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
@@ -265,7 +266,7 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
             sub_relaxed(&store->unusable, held_bytes(chunk));
             mtp_hooks_announce(store, chunk->base, held_bytes(chunk), false);
             mtp_store_count_returned(store, held_bytes(chunk));
-            discard(store, chunk);
+            retire_descriptor(store, chunk);
         } else {
             mtp_mpsc_stack_push(&store->refused, link);
         }
@@ -273,9 +274,10 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
 }
 
 /* Publishes a chunk that the back end has given, or undoes that. */
-static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
+static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_chunk *chunk,
+                                          mtpool_status status)
 {
-    forget_refusals_under(store, chunk);
+    forget_refused_overlapping(store, chunk);
     if (!mtp_chunk_is_virtual(chunk))
         mtp_hooks_announce(store, chunk->base, chunk->size, true);
     mtp_gate_enter(&store->chunk_gate);
@@ -290,7 +292,7 @@ static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtp
         return status;
     struct mtp_first_failure failure = {0};
     mtp_keep_first_failure(&failure, status);
-    give_back_or_keep(store, chunk);
+    give_back_or_defer(store, chunk);
     return mtp_recall_failure(&failure);
 }
 
@@ -318,7 +320,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
     mtpool_status status = chunk ? MTP_STORE_CALL(store, alloc, size, &base) : MTPOOL_OUT_OF_MEMORY;
     if (status != MTPOOL_OK) {
         if (chunk)
-            discard(store, chunk);
+            retire_descriptor(store, chunk);
         mtp_store_refund(store, size);
         return status;
     }
@@ -331,7 +333,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size, NULL))
         status = MTPOOL_OUT_OF_MEMORY;
     *result = chunk;
-    return admit(store, chunk, status);
+    return publish_or_give_back(store, chunk, status);
 }
 
 mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
@@ -349,7 +351,7 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
         status = MTPOOL_OUT_OF_MEMORY;
     }
     if (status != MTPOOL_OK) {
-        discard(store, chunk);
+        retire_descriptor(store, chunk);
         return status;
     }
     chunk->committed = chunk->warm + bitmaps_size(chunk) / MTP_CHUNK_BITMAPS / sizeof *chunk->warm;
@@ -357,7 +359,8 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     chunk->joined = chunk->huge + (chunk->committed - chunk->warm);
     chunk->asleep = chunk->joined + (chunk->committed - chunk->warm);
     *result = chunk;
-    return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
+    return publish_or_give_back(store, chunk,
+                                set_base(store, chunk, base, store->backend.granularity));
 }
 
 /* ---- Resizing a mapping of the host ---- */
@@ -374,7 +377,7 @@ mtpool_status mtp_store_prepare_remap(struct mtp_store *store, struct mtp_chunk 
         mtp_map_take_spares(&store->map, store->meta, max_size(size, chunk->size), &remap->leaves))
         return MTPOOL_OK;
     if (remap->to)
-        discard(store, remap->to);
+        retire_descriptor(store, remap->to);
     mtp_store_refund(store, growth);
     return MTPOOL_OUT_OF_MEMORY;
 }
@@ -400,7 +403,7 @@ mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap)
         mtp_store_count_returned(store, from->size - to->size);
     }
     set_base(store, to, base ? base : (void *)from->base, store->backend.alignment);
-    discard(store, from);
+    retire_descriptor(store, from);
     mtp_map_cover(&store->map, store->meta, to->base, to->base + to->size, &remap->leaves);
     mtp_map_return_spares(&store->map, &remap->leaves);
     mtp_hooks_announce(store, to->base, to->size, true);

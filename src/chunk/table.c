@@ -1,5 +1,6 @@
 #include "chunk/table.h"
 
+#include "base/assert.h"
 #include "chunk/directory.h"
 
 enum {
@@ -51,9 +52,9 @@ static void recycle_retired(struct mtp_table *table, bool may_wait)
         return;
     struct mtp_link *chunks = mtp_mpsc_stack_take_all(&table->retired);
     mtp_race_point();
-    bool are_unseen = mtp_there_are_no_readers() || (may_wait && mtp_wait_for_grace_period());
+    bool have_no_readers = mtp_there_are_no_readers() || (may_wait && mtp_wait_for_grace_period());
     for (struct mtp_link *link; (link = mtp_list_pop(&chunks));) {
-        if (are_unseen) {
+        if (have_no_readers) {
             mtp_meta_free(table->meta, link, sizeof(struct mtp_chunk));
             sub_relaxed(&table->retired_count, 1);
         } else {
@@ -64,6 +65,7 @@ static void recycle_retired(struct mtp_table *table, bool may_wait)
 
 void mtp_table_retire(struct mtp_table *table, struct mtp_chunk *chunk)
 {
+    MTP_ASSERT(chunk->table == table && !load_relaxed(&chunk->slot->chunk));
     mtp_stack_push(&table->spare_slots, &chunk->slot->spare_link);
     add_relaxed(&table->retired_count, 1);
     mtp_mpsc_stack_push(&table->retired, &chunk->link);
@@ -101,5 +103,5 @@ void mtp_table_close(struct mtp_table *table)
     for (struct mtp_chunk *chunk; (chunk = mtp_table_next(&cursor));)
         mtp_directory_remove(chunk);
     if (!mtp_there_are_no_readers() && !mtp_wait_for_grace_period())
-        mtp_outwait_readers();
+        mtp_poll_until_no_readers();
 }

@@ -94,34 +94,34 @@ void mtp_destination_path(const struct mtp_destination *destination,
 /* ---- Writing ---- */
 
 /* A forked worker leaves its parent's file alone. A daemon outlives it, and takes over. */
-static bool is_ours(const struct mtp_destination *destination)
+static bool may_write(const struct mtp_destination *destination)
 {
     return strstr(destination->pattern, "%p") || destination->owner == getpid() ||
            (kill(destination->owner, 0) != 0 && errno == ESRCH);
 }
 
-struct draft {
-    struct mtp_fd descriptor;
+struct output {
+    struct mtp_fd fd;
     bool has_failed;
 };
 
 static void append(void *context, const char *text, size_t length)
 {
-    struct draft *draft = context;
-    draft->has_failed = draft->has_failed || !mtp_fd_is_ours(&draft->descriptor) ||
-                        mtp_write_without_signals(draft->descriptor.number, text, length) < length;
+    struct output *output = context;
+    output->has_failed = output->has_failed || !mtp_fd_is_ours(&output->fd) ||
+                         mtp_write_without_signals(output->fd.number, text, length) < length;
 }
 
 static bool write_file(const char *path, int flags, mtp_author *author, const void *subject)
 {
     /* Opening a pipe would otherwise wait for a reader. */
-    int descriptor = open(path, flags | O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
-    if (descriptor < 0)
+    int fd = open(path, flags | O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
+    if (fd < 0)
         return false;
-    fcntl(descriptor, F_SETFL, O_APPEND);
-    struct draft draft = {.descriptor = mtp_fd_keep(descriptor)};
-    bool is_whole = author(subject, append, &draft) && !draft.has_failed;
-    mtp_fd_close(&draft.descriptor);
+    fcntl(fd, F_SETFL, O_APPEND);
+    struct output output = {.fd = mtp_fd_keep(fd)};
+    bool is_whole = author(subject, append, &output) && !output.has_failed;
+    mtp_fd_close(&output.fd);
     return is_whole;
 }
 
@@ -141,10 +141,10 @@ void mtp_destination_write(const struct mtp_destination *destination, const char
     MTP_POSTPONE_CANCELLATION();
     char path[PATH_SIZE];
     mtp_destination_path(destination, path);
-    if (is_ours(destination) && !is_stream(path)) {
+    if (may_write(destination) && !is_stream(path)) {
         snprintf(strchr(path, '\0'), sizeof path - strlen(path), "%s", suffix);
         replace_file(path, author, subject);
-    } else if (is_ours(destination) && !*suffix) {
+    } else if (may_write(destination) && !*suffix) {
         write_file(path, 0, author, subject);
     }
     errno = saved_errno;

@@ -6,6 +6,7 @@
  * thread is doing so. A writer that stalls holds nobody up: events gather in further pages. */
 #include "record/trace.h"
 
+#include "base/assert.h"
 #include "base/error.h"
 #include "base/os.h"
 #include "base/stack.h"
@@ -17,7 +18,7 @@
 
 enum {
     PAGE_EVENTS = 2047, /* less than MTP_SMALLEST_PAGE: see `cursor` */
-    CROWDED_PAGES = 64,
+    MAX_UNWRITTEN_PAGES = 64,
     NAP_NANOSECONDS = 100 * 1000,
     LONGEST_LINE = 96,
     TEXT_SIZE = 32 * 1024
@@ -67,7 +68,7 @@ struct caller_state {
     int cancellation;
 };
 
-static struct caller_state shield_caller(void)
+static struct caller_state save_caller(void)
 {
     struct caller_state caller = {.error = errno};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &caller.cancellation);
@@ -117,6 +118,7 @@ static size_t format_line(char line[LONGEST_LINE], const struct event *event)
 
 static void flush_text(struct mtp_trace *trace)
 {
+    MTP_ASSERT(trace->text_length <= TEXT_SIZE);
     if (trace->text_length && !mtp_trace_file_append(&trace->file, trace->text, trace->text_length))
         store_relaxed(&trace->stopped, true);
     trace->text_length = 0;
@@ -156,8 +158,9 @@ static struct mtp_link *take_oldest_first(struct mtp_trace *trace)
     return oldest;
 }
 
-static void retire_event(struct mtp_trace *trace, struct event *event)
+static void release_event(struct mtp_trace *trace, struct event *event)
 {
+    MTP_ASSERT(event->page->written < PAGE_EVENTS);
     struct event_page *page = event->page;
     if (++page->written == PAGE_EVENTS) {
         mtp_os_unmap(page, sizeof *page);
@@ -174,12 +177,12 @@ static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
                                                  memory_order_acquire, memory_order_relaxed))
         return writer == this_thread(); /* a signal handler cannot wait for its own thread */
 
-    struct caller_state caller = shield_caller();
+    struct caller_state caller = save_caller();
     struct mtp_link *events = take_oldest_first(trace);
     for (struct mtp_link *link; (link = mtp_list_pop(&events));) {
         struct event *event = container_of(link, struct event, link);
         write_event(trace, event, may_be_cut);
-        retire_event(trace, event);
+        release_event(trace, event);
     }
     flush_text(trace);
     store_release(&trace->writer, 0); /* pairs with the next writer's swap above */
@@ -250,7 +253,7 @@ static void record(struct mtp_trace *trace, struct event what)
         write_out(trace, true);
     else if (events_used(cursor) == PAGE_EVENTS - 1)
         try_write_out(trace, false);
-    else if (load_relaxed(&trace->pages) > CROWDED_PAGES && !try_write_out(trace, false))
+    else if (load_relaxed(&trace->pages) > MAX_UNWRITTEN_PAGES && !try_write_out(trace, false))
         mtp_os_nap(NAP_NANOSECONDS); /* the file is slower than the program */
 }
 
@@ -276,7 +279,7 @@ mtpool_status mtp_trace_open(const char *path, struct mtp_trace **trace)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for the trace");
     atomic_init(&opened->cursor, PAGE_EVENTS); /* as if a page had just filled */
 
-    struct caller_state caller = shield_caller();
+    struct caller_state caller = save_caller();
     mtpool_status status = mtp_trace_file_open(&opened->file, path);
     if (status == MTPOOL_OK) {
         atomic_init(&opened->stopped,
@@ -291,7 +294,7 @@ mtpool_status mtp_trace_open(const char *path, struct mtp_trace **trace)
 
 void mtp_trace_close(struct mtp_trace *trace)
 {
-    struct caller_state caller = shield_caller();
+    struct caller_state caller = save_caller();
     write_out(trace, false);
     mtp_trace_file_close(&trace->file);
     uintptr_t cursor = atomic_load(&trace->cursor);
@@ -309,7 +312,7 @@ void mtp_trace_finish(struct mtp_trace *trace)
 
 void mtp_trace_forget(struct mtp_trace *trace)
 {
-    struct caller_state caller = shield_caller();
+    struct caller_state caller = save_caller();
     atomic_store(&trace->stopped, true);
     /* Threads that vanished in the fork may have been anywhere, so their events are abandoned. */
     mtp_mpsc_stack_take_all(&trace->events);

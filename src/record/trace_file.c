@@ -13,16 +13,16 @@
 
 /* Empties the file, unless it is in use: a child inherits its parent's options through the
  * environment, and must not wipe its trace. Returns what went wrong, or NULL. */
-static const char *take_over(int descriptor)
+static const char *take_over(int fd)
 {
     struct stat status;
-    if (fstat(descriptor, &status) != 0)
+    if (fstat(fd, &status) != 0)
         return mtp_os_describe_error(errno);
     if (!S_ISREG(status.st_mode))
         return NULL;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return "another pool is recording to it (%p in the name stands for the process id)";
-    return ftruncate(descriptor, 0) == 0 ? NULL : mtp_os_describe_error(errno);
+    return ftruncate(fd, 0) == 0 ? NULL : mtp_os_describe_error(errno);
 }
 
 static mtpool_status refuse(const char *path, const char *reason)
@@ -36,30 +36,30 @@ mtpool_status mtp_trace_file_open(struct mtp_trace_file *file, const char *patte
     char path[PATH_MAX];
     if (!mtp_expand_path(pattern, path, sizeof path))
         return refuse(pattern, mtp_os_describe_error(ENAMETOOLONG));
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
-    if (descriptor < 0)
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+    if (fd < 0)
         return refuse(path, mtp_os_describe_error(errno));
 
-    *file = (struct mtp_trace_file){.descriptor = mtp_fd_keep(descriptor)};
-    const char *problem = take_over(file->descriptor.number);
+    *file = (struct mtp_trace_file){.fd = mtp_fd_keep(fd)};
+    const char *problem = take_over(file->fd.number);
     if (!problem)
         return MTPOOL_OK;
-    mtp_fd_close(&file->descriptor);
+    mtp_fd_close(&file->fd);
     return refuse(path, problem);
 }
 
 bool mtp_trace_file_append(struct mtp_trace_file *file, const char *lines, size_t length)
 {
-    if (!mtp_fd_is_ours(&file->descriptor))
+    if (!mtp_fd_is_ours(&file->fd))
         return false;
-    size_t done = mtp_write_without_signals(file->descriptor.number, lines, length);
+    size_t done = mtp_write_without_signals(file->fd.number, lines, length);
     if (done == length) {
         file->length += (off_t)length;
         return true;
     }
     const char *last_break = memrchr(lines, '\n', done);
     off_t whole_lines = file->length + (last_break ? last_break + 1 - lines : 0);
-    if (ftruncate(file->descriptor.number, whole_lines) == 0)
+    if (ftruncate(file->fd.number, whole_lines) == 0)
         file->length = whole_lines;
     mtp_trace_file_close(file);
     return false;
@@ -68,12 +68,12 @@ bool mtp_trace_file_append(struct mtp_trace_file *file, const char *lines, size_
 void mtp_trace_file_close(struct mtp_trace_file *file)
 {
     /* Closing alone would leave the lock with a child that has not yet disowned the file. */
-    if (mtp_fd_is_ours(&file->descriptor))
-        flock(file->descriptor.number, LOCK_UN);
+    if (mtp_fd_is_ours(&file->fd))
+        flock(file->fd.number, LOCK_UN);
     mtp_trace_file_disown(file);
 }
 
 void mtp_trace_file_disown(struct mtp_trace_file *file)
 {
-    mtp_fd_close(&file->descriptor);
+    mtp_fd_close(&file->fd);
 }

@@ -8,7 +8,7 @@
 #include <mtpool/mtpool.h>
 
 struct mtp_trace_file {
-    struct mtp_fd descriptor; /* none once nothing more may be written */
+    struct mtp_fd fd; /* none once nothing more may be written */
     off_t length;
 };
 
