@@ -1,4 +1,5 @@
-/* Huawei's Ascend devices, through the ACL runtime and each device's default context. */
+/* The driver for Huawei's Ascend devices. It uses the ACL runtime and each device's default
+ * context. */
 #include "backend/vendors.h"
 #include "base/error.h"
 
@@ -87,15 +88,15 @@ static void *current_context(void)
     return api.aclrtGetCurrentContext(&context) == 0 ? context : NULL;
 }
 
-/* ACL cannot take a thread back to having no context. Such a thread keeps ours, which is why the
- * device is never released. */
+/* ACL cannot return a thread to having no context, so a thread that had none keeps ours. For that
+ * reason the device is never released. */
 static void restore_context(void *previous)
 {
     if (previous)
         api.aclrtSetCurrentContext(previous);
 }
 
-/* aclrtSetDevice adds a reference each time, so it is called only here. */
+/* Every call of aclrtSetDevice adds a reference to the device, so it is called only here. */
 static mtpool_status retain(int device, void **context)
 {
     void *previous = current_context();
@@ -137,7 +138,7 @@ static mtpool_status free_pinned(void *base)
     return CALL(aclrtFreeHost, base);
 }
 
-/* Some models have no HBM. */
+/* Some models have no HBM, only DDR. */
 static mtpool_status memory_info(size_t *available, size_t *total)
 {
     if (api.aclrtGetMemInfo(MEMORY_HBM, available, total) == 0 && *total > 0)

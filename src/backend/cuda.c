@@ -1,4 +1,4 @@
-/* NVIDIA devices, through the driver API and each device's primary context. */
+/* The driver for NVIDIA devices. It uses CUDA's driver API and each device's primary context. */
 #include "backend/cuda_api.h"
 #include "backend/cuda_codes.h"
 #include "backend/vendors.h"
@@ -81,8 +81,8 @@ static bool can_record_device(void)
     return driver_version >= FIRST_WITH_CONTEXT_EVENTS && mtp_cuda.cuCtxRecordEvent;
 }
 
-/* Fencing a green stream may take a device fence. Where there is none, it is left to look foreign.
- */
+/* Fencing a green context's stream may need a device fence. If the driver has no device fences, we
+ * use the older call, which reports such a stream as being in a foreign context. */
 static mtpool_status find_context(void *stream, CUcontext *context, bool *is_green)
 {
     if (!can_record_device() || !mtp_cuda.cuStreamGetCtx_v2)
@@ -93,7 +93,8 @@ static mtpool_status find_context(void *stream, CUcontext *context, bool *is_gre
     return status;
 }
 
-/* Asking a capturing stream for its context may ruin the capture. */
+/* Asking for the context of a capturing stream may invalidate the capture, so that is checked
+ * first. */
 static mtpool_status locate_stream(void *stream, struct mtp_stream_location *location)
 {
     CUcontext owner;
@@ -270,5 +271,5 @@ static const struct mtp_driver driver = {
     .close_virtual = mtp_cuda_close_virtual,
 };
 
-/* Virtual memory is closed to cudaIpc*, so it must be asked for. */
+/* The cudaIpc calls do not work on virtual memory, so it is off by default. */
 MTP_DEFINE_KINDS(cuda, &driver, "virtual=off");

@@ -1,4 +1,5 @@
-/* The CUDA places of a build without the toolkit: known by name, and unavailable. */
+/* Stands in for cuda.c in a build without the CUDA Toolkit. The names of the CUDA places are still
+ * recognized, and opening one fails with an explanation. */
 #include "backend/vendors.h"
 #include "base/error.h"
 

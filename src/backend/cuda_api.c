@@ -8,7 +8,7 @@ mtpool_status mtp_cuda_check(const char *call, CUresult result)
 {
     if (result == CUDA_SUCCESS)
         return MTPOOL_OK;
-    const char *name = NULL; /* the stub leaves it so */
+    const char *name = NULL; /* the toolkit's stub library does not set it */
     mtp_cuda.cuGetErrorName(result, &name);
     return mtp_note_cuda_code(call, result, name);
 }

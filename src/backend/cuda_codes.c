@@ -4,6 +4,7 @@
 
 #define STICKY "an earlier kernel failed, and the device is unusable until the process restarts"
 
+/* Ranges of result codes. The last entry matches every code. */
 static const struct meaning {
     unsigned first;
     unsigned last;

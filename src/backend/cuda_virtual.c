@@ -1,8 +1,9 @@
-/* CUDA's virtual memory.
+/* The virtual-memory calls of a CUDA place.
  *
- * The driver's time goes with the number of handles, but it unmaps only whole ones. So a commit is
- * made of pieces of several pages, which the pool gives back whole. A piece's handle is released at
- * once: the mapping keeps the memory, and nothing needs to be remembered. */
+ * The driver's cost grows with the number of handles, which favours large handles, but it can unmap
+ * only whole handles. A commit is therefore made of pieces of several pages, each with one handle,
+ * and the pool releases only whole pieces. A piece's handle is released as soon as it is mapped.
+ * The mapping keeps the memory alive, so no handle has to be stored. */
 #include "backend/cuda_api.h"
 #include "backend/fence.h"
 #include "base/error.h"
@@ -47,8 +48,8 @@ static CUresult set_access(CUdeviceptr start, size_t size, int device)
     return mtp_cuda.cuMemSetAccess(start, size, &access, 1);
 }
 
-/* A device has only so many peers. One that is over that number goes without, as with plain memory.
- */
+/* A device can have only a limited number of peers. A peer beyond that number gets no access, as
+ * with plain memory. */
 static mtpool_status grant_access(struct mtp_device_place *place, CUdeviceptr start, size_t size)
 {
     CUresult result = set_access(start, size, place->home);
@@ -62,7 +63,8 @@ static mtpool_status grant_access(struct mtp_device_place *place, CUdeviceptr st
     return mtp_cuda_check("cuMemSetAccess", result);
 }
 
-/* Piece by piece, a hopeless commit would take the whole device from everybody before it failed. */
+/* Fails a large commit at once if the device lacks the memory. Otherwise the commit would take all
+ * the free memory from other users, piece by piece, before it failed. */
 static mtpool_status check_free_memory(const struct mtp_device_place *place, size_t size)
 {
     size_t available;
@@ -150,7 +152,7 @@ static mtpool_status export_piece(void *context, void *address, int *fd)
     return mtp_device_leave(&visit, status);
 }
 
-/* For memory that exists already. It releases the handle. */
+/* Maps existing memory at `start`, and releases the handle. */
 static mtpool_status map_again(struct mtp_device_place *place, CUdeviceptr start, size_t size,
                                CUmemGenericAllocationHandle handle)
 {
@@ -189,7 +191,7 @@ static mtpool_status alias_piece(void *context, void *from, void *to, size_t siz
     return mtp_device_leave(&visit, status);
 }
 
-/* Copies have a non-blocking stream of their own, so that they hold up no work of the program's. */
+/* Copies use a non-blocking stream of their own, so that they do not delay the program's work. */
 static mtpool_status find_copy_stream(struct mtp_device_place *place, void **stream)
 {
     if ((*stream = atomic_load(&place->copy_stream)))
@@ -198,7 +200,8 @@ static mtpool_status find_copy_stream(struct mtp_device_place *place, void **str
     mtpool_status status = CUDA_CALL(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
     if (status != MTPOOL_OK)
         return status;
-    /* Private pools share their parent's place, so another may have made one meanwhile. */
+    /* Private pools share their parent's place, so another pool may have created the stream
+     * meanwhile. */
     if (atomic_compare_exchange_strong(&place->copy_stream, stream, created))
         *stream = created;
     else
@@ -246,7 +249,8 @@ mtpool_status mtp_cuda_open_virtual(struct mtp_device_place *place, bool peers,
     if (status != MTPOOL_OK || !supported)
         return status;
 
-    /* A NIC or another process can have only pages that were made for it. */
+    /* Pages can be used for RDMA, or exported to another process, only if that was requested when
+     * they were created. */
     place->pages_allow_rdma =
         mtp_cuda_supports(place->home, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     place->pages_allow_export =

@@ -11,7 +11,7 @@ static mtpool_status retain_context(struct mtp_device_place *place, int device, 
     mtpool_status status = driver->retain(device, context);
     if (status != MTPOOL_OK)
         return mtp_never_out_of_memory(status);
-    /* A thread that raced us got the same context. */
+    /* If another thread has retained the same context meanwhile, drop the extra reference. */
     if (atomic_exchange(&place->devices[device].context, *context) && driver->release)
         driver->release(device);
     return MTPOOL_OK;
@@ -36,7 +36,8 @@ mtpool_status mtp_device_leave(struct mtp_visit *visit, mtpool_status status)
     return mtp_driver_end(status);
 }
 
-/* Visiting an unused device would start it, which takes time and much of its memory. */
+/* Unused devices are left out because entering a device starts it, which takes time and much of its
+ * memory. */
 mtp_device_set mtp_devices_used_among(const struct mtp_driver *driver, mtp_device_set devices)
 {
     if (!devices || !driver->device_is_used || mtp_driver_begin() != MTPOOL_OK)

@@ -41,7 +41,7 @@ static mtpool_status device_alloc(void *context, size_t size, void **base)
              : place->pinned  ? driver->alloc_pinned(size, base)
                               : driver->alloc(size, base);
     mtp_device_leave(&visit, status);
-    /* Not every vendor documents its alignment. */
+    /* The alignment is checked because not every vendor documents it. */
     if (status == MTPOOL_OK && (uintptr_t)*base % driver->alignment != 0) {
         device_free(place, *base, size);
         return mtp_note_cause(MTPOOL_DRIVER_ERROR, "the %s driver gave %p, not aligned to %zu",
@@ -97,7 +97,8 @@ static void device_close(void *context)
     mtp_meta_free(&mtp_process_meta, place, place_size(place->device_count));
 }
 
-/* Pinned memory needs some device's context. One that is running already costs nothing. */
+/* Allocating pinned memory needs the context of some device. Starting a device is costly, so this
+ * prefers the current device, and then any that is already in use. */
 static mtpool_status choose_pinned_home(struct mtp_device_place *place)
 {
     place->involved.reach = mtp_all_devices(place);

@@ -18,7 +18,7 @@ enum stage {
 
 #define TIMEOUT_AT_EXIT MTP_SECOND
 
-/* Every call into a driver is inside this, and exit closes it for good. */
+/* Every call into a driver is made inside this gate. Exit closes it permanently. */
 static struct mtp_gate calls;
 
 void mtp_drivers_after_fork(void)
@@ -26,13 +26,14 @@ void mtp_drivers_after_fork(void)
     store_relaxed(&calls.inside, 0);
 }
 
-/* Differs from that of every ancestor, and is never 0. */
+/* Returns a number for this process that is never 0, and differs from that of every ancestor. */
 static unsigned this_process(void)
 {
     return mtp_process_generation() + 1;
 }
 
-/* The wait is bounded, since a thread may be waiting for a kernel that never ends. */
+/* The wait is bounded, because a thread inside the gate may be waiting for a GPU kernel that never
+ * ends. */
 static void note_exit(void)
 {
     mtp_gate_close_until(&calls, mtp_deadline_in(TIMEOUT_AT_EXIT));
@@ -56,7 +57,8 @@ mtpool_status mtp_driver_end(mtpool_status status)
     return status;
 }
 
-/* A version that the program already uses comes first: its streams mean nothing to another. */
+/* A version that the program has already loaded is preferred, because the program's streams would
+ * be invalid in any other. */
 static void *open_library(const struct mtp_driver *driver)
 {
     void *library = NULL;
@@ -92,7 +94,7 @@ static mtpool_status load(const struct mtp_driver *driver)
         return mtp_note_cause(MTPOOL_UNAVAILABLE,
                               "the driver has %d devices; 1 to %d are supported", *count,
                               MTP_MAX_DEVICES);
-    /* Handlers run last first, so this one comes before the driver's own. */
+    /* Exit handlers run in reverse order, so this one runs before those of the driver. */
     atexit(note_exit);
     return MTPOOL_OK;
 }
@@ -102,7 +104,8 @@ static void load_once(const struct mtp_driver *driver)
     struct mtp_driver_state *state = driver->state;
     unsigned nobody = 0;
     if (!atomic_compare_exchange_strong(&state->process, &nobody, this_process())) {
-        /* No lock, which a fork could leave taken for good. */
+        /* This polls instead of taking a lock, because a fork could leave a lock held for ever in
+         * the child. */
         while (state->stage == UNTRIED && state->process == this_process())
             mtp_os_nap(MTP_MILLISECOND);
         return;

@@ -1,12 +1,13 @@
-/* An event belongs to one device, so a fence is a list of events: one for most streams, and more
- * when it stands for the work of several devices.
+/* An event belongs to one device, so a fence is a list of events. It has one event for most
+ * streams, and several if it stands for work on several devices.
  *
- * Creating events from many threads is slow, so finished ones are kept. Each spare has a slot that
- * is emptied by an exchange, which makes one thread its owner. An event that was not seen to finish
- * is never kept: HIP forbids recording it again.
+ * Creating events from many threads is slow, so finished events are kept as spares. A thread takes
+ * a spare by an atomic exchange on its slot, so each spare gets only one owner. An event that was
+ * not seen to finish is never kept, because HIP forbids recording it again.
  *
- * CUDA's green contexts lie inside the primary one, whose device fence covers them. No event is
- * made in one: it may be current on only one thread, and may be destroyed while a fence lives. */
+ * CUDA's green contexts are parts of the primary context, whose device fence covers them. We never
+ * create an event in a green context, because such a context may be current on only one thread, and
+ * the program may destroy it while a fence still exists. */
 #include "backend/fence.h"
 
 #include "backend/relay.h"
@@ -17,11 +18,13 @@ struct mtp_fence {
     struct mtp_fence *next;
     int device;
     void *event;
-    void *handover; /* if it has been relayed: never queried, and finished before `event` */
+    /* For a relayed fence, the event on the program's stream. It is never queried, and finishes
+     * before `event`. */
+    void *handover;
     atomic_bool finished;
 };
 
-/* Puts the part's event behind some of the visited device's work. */
+/* Records `part->event` after some of the work of the device being visited. */
 typedef mtpool_status record_fn(struct mtp_device_place *place, const struct mtp_visit *visit,
                                 struct mtp_fence *part, void *stream);
 
@@ -88,8 +91,9 @@ void mtp_fence_destroy_spares(struct mtp_device_place *place)
             discard(place, spare);
 }
 
-/* An event recorded inside a capture never finishes, and querying it ruins the capture. Recording
- * it does no harm, so the second look is enough for a capture that began after the first. */
+/* An event that is recorded during a capture never finishes, and querying it invalidates the
+ * capture. Recording it is harmless, though, so a second check afterwards is enough to catch a
+ * capture that began after the first check. */
 static mtpool_status record_outside_capture(const struct mtp_driver *driver, void *event,
                                             void *stream)
 {
@@ -134,7 +138,8 @@ static mtpool_status record_stream(struct mtp_device_place *place, const struct 
     if (status != MTPOOL_INVALID_ARGUMENT || !has_green_context(place, part->device))
         return status;
 
-    /* cuda.h does not promise that a green stream takes an event of the primary context. */
+    /* cuda.h does not promise that a green context's stream accepts an event of the primary
+     * context. This stream has refused it, so the whole device is fenced instead. */
     struct mtp_gate *gate = mtp_capture_gate(mtp_device_bit(part->device));
     if (!mtp_gate_try_enter(gate))
         return mtp_note_cause(MTPOOL_NOT_READY,
@@ -145,7 +150,8 @@ static mtpool_status record_stream(struct mtp_device_place *place, const struct 
 }
 
 /* The default stream is never destroyed and cannot capture, so it needs no relay. But each green
- * context has one of its own under the same handle, and only a device fence covers them all. */
+ * context has its own default stream under the same handle, and only a device fence covers them
+ * all. */
 static mtpool_status record_default(struct mtp_device_place *place, const struct mtp_visit *visit,
                                     struct mtp_fence *part, void *stream)
 {
@@ -155,7 +161,8 @@ static mtpool_status record_default(struct mtp_device_place *place, const struct
     return status == MTPOOL_OK ? record_whole_device(place, visit, part, stream) : status;
 }
 
-/* An event whose record failed reads as finished, so it must not become part of a fence. */
+/* Adds an event for one device to `list`. An event whose recording failed would read as finished,
+ * so it is destroyed instead. */
 static mtpool_status add_event(struct mtp_device_place *place, int device, record_fn *record,
                                void *stream, struct mtp_fence **list)
 {

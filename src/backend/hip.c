@@ -1,4 +1,4 @@
-/* AMD devices, through the HIP runtime. */
+/* The driver for AMD devices. It uses the HIP runtime. */
 #include "backend/cuda_codes.h"
 #include "backend/hip_api.h"
 #include "backend/vendors.h"
@@ -131,8 +131,8 @@ static void event_destroy(void *event)
     CODE_OF(hipEventDestroy, event);
 }
 
-/* Streams of one priority share a few hardware queues, and a wait blocks its whole queue. Programs
- * seldom use the low priority. */
+/* Streams of the same priority share a few hardware queues, and a stream that waits blocks its
+ * whole queue. Relays use the low priority, because programs seldom do. */
 static mtpool_status stream_create(void **stream)
 {
     struct ihipStream_t *created = NULL;

@@ -1,5 +1,6 @@
-/* The part of HIP that we load, declared here so that no SDK is needed. A test compares it with
- * AMD's header. `unsigned` stands for each of HIP's enums. */
+/* The part of HIP that we load at run time. It is declared here so that building needs no SDK, and
+ * tests/devices/hip_header.c compares it with AMD's header. `unsigned` stands for each of HIP's
+ * enums. */
 #ifndef MTP_BACKEND_HIP_API_H
 #define MTP_BACKEND_HIP_API_H
 

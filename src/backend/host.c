@@ -11,7 +11,7 @@
 enum {
     HOST_ALIGNMENT = 16,
     SMALLEST_GRANULE = 32 << 10,
-    /* Every machine has this much, so smaller requests skip the system calls that ask. */
+    /* Every machine has this much memory, so ranges up to this size skip check_overcommit(). */
     LARGEST_UNCHECKED_RANGE = 64 << 20
 };
 
@@ -34,7 +34,7 @@ static mtpool_status host_alloc(void *context, size_t size, void **base)
     return map(size, 0, base);
 }
 
-/* Under transparent_hugepage=always the kernel gives huge pages unless it is told not to. */
+/* With transparent_hugepage=always, the kernel uses huge pages unless it is told not to. */
 static mtpool_status host_alloc_small_pages(void *context, size_t size, void **base)
 {
     mtpool_status status = host_alloc(context, size, base);
@@ -65,7 +65,8 @@ static size_t granularity(void)
     return max_size(mtp_os_page_size(), SMALLEST_GRANULE);
 }
 
-/* MAP_NORESERVE turns off the kernel's check of whether a request could ever be backed. */
+/* MAP_NORESERVE skips the kernel's check that a mapping could ever be backed by memory. A trial
+ * mapping without that flag makes the check. */
 static mtpool_status check_overcommit(size_t size)
 {
     void *trial;
@@ -75,8 +76,8 @@ static mtpool_status check_overcommit(size_t size)
     return status;
 }
 
-/* A range is writable from the start. Changing the protection of its parts would split it into as
- * many kernel mappings as it has holes. */
+/* The whole range is writable from the start. Protecting its decommitted parts would split it into
+ * a kernel mapping for each hole. */
 static mtpool_status host_reserve(void *context, size_t size, void **base)
 {
     (void)context;
@@ -96,16 +97,17 @@ static mtpool_status host_reserve(void *context, size_t size, void **base)
     return MTPOOL_OK;
 }
 
-/* Pages arrive at first touch. */
+/* There is nothing to do, since the kernel supplies each page when it is first touched. */
 static mtpool_status host_commit(void *context, void *address, size_t size)
 {
     (void)context, (void)address, (void)size;
     return MTPOOL_OK;
 }
 
-/* Decommitted pages read as zero afterwards, which calloc relies on.
+/* Decommitted pages must read as zero afterwards, because calloc relies on that.
  *
- * A program may free pages that it has locked. Before Linux 5.18 they must be unlocked. */
+ * A program may free pages that it has locked. Before Linux 5.18 such pages must be unlocked before
+ * they can be discarded. */
 static mtpool_status host_decommit(void *context, void *address, size_t size)
 {
     (void)context;

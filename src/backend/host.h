@@ -1,4 +1,4 @@
-/* Ordinary and locked memory from the kernel. */
+/* The places "host" and "host-locked": ordinary and mlock()ed memory from the kernel. */
 #ifndef MTP_BACKEND_HOST_H
 #define MTP_BACKEND_HOST_H
 

@@ -1,11 +1,11 @@
-/* Cambricon's MLU devices, through CNRT, whose streams are queues and whose events are notifiers.
- */
+/* The driver for Cambricon's MLU devices. It uses the CNRT runtime, which calls a stream a queue
+ * and an event a notifier. */
 #include "backend/vendors.h"
 #include "base/error.h"
 
 enum {
     NOT_READY = 1,
-    BUSY = 632014, /* NOT_READY in older releases */
+    BUSY = 632014, /* older releases return this instead of NOT_READY */
     INVALID_ARGUMENTS = 100006,
     OF_ANOTHER_DEVICE = 632006,
     NO_HOST_MEMORY = 100010,

@@ -10,9 +10,10 @@ enum {
     PER_THREAD_STREAM = 2
 };
 
-/* For a driver that cannot name a stream's device: only that device accepts the stream. Not every
- * vendor says how the others refuse it, so no failure ends the search. If none accepts, the answer
- * is the first failure that was more than a refusal. */
+/* Fences a stream when the driver cannot tell its device. Only the stream's own device accepts it,
+ * so each device is tried in turn. Vendors do not all document the error that the other devices
+ * return, so no error ends the search. If no device accepts the stream, the result is the first
+ * error other than MTPOOL_INVALID_ARGUMENT, if there was one. */
 static mtpool_status record_where_accepted(struct mtp_device_place *place, void *stream,
                                            void **fence)
 {
@@ -42,14 +43,16 @@ static bool is_default_stream(const struct mtp_driver *driver, const void *strea
     return !stream || (driver->has_cuda_stream_handles && (uintptr_t)stream == LEGACY_STREAM);
 }
 
-/* Each device has one, and for pinned memory the handle does not say whose is meant. */
+/* Each device has a default stream, and for pinned memory the handle does not say which device is
+ * meant. */
 static mtp_device_set devices_of_default_stream(struct mtp_device_place *place)
 {
     return place->pinned ? mtp_devices_in_use(place) : mtp_device_bit(place->home);
 }
 
-/* The driver does not list green contexts, so the calling thread's is all there is to go by. Any
- * context but the primary one is taken for green, which at worst widens a fence. */
+/* The driver cannot list green contexts, so we can only look at the calling thread's current
+ * context. Any context other than the primary one is assumed to be green, which at worst makes a
+ * fence cover more than it needs to. */
 static void notice_green_context(struct mtp_device_place *place, mtp_device_set devices)
 {
     const struct mtp_driver *driver = place->driver;
@@ -76,8 +79,8 @@ void mtp_native_stream_note_context(struct mtp_devices *devices)
                          place->pinned ? mtp_all_devices(place) : mtp_device_bit(place->home));
 }
 
-/* Any use of the default stream ruins a capture on a blocking stream, and a declared capture may
- * begin at any moment. */
+/* Any use of the default stream invalidates a capture on a blocking stream. A declared capture may
+ * begin at any moment, so the fence is recorded inside the capture gate. */
 static mtpool_status record_default_stream(struct mtp_device_place *place, void **fence)
 {
     mtp_device_set devices = devices_of_default_stream(place);
@@ -112,7 +115,8 @@ static mtpool_status locate(struct mtp_device_place *place, void *stream,
     return mtp_never_out_of_memory(status);
 }
 
-/* A synchronize covers the primary context and its green ones, and no stream of another. */
+/* Asks the driver for a stream's device, and caches it. A stream outside the device's primary
+ * context and its green contexts is refused, because our synchronize would not cover it. */
 static mtpool_status learn_device(struct mtp_device_place *place, void *stream, int *device)
 {
     struct mtp_stream_location location = {.device = MTP_NO_DEVICE};
@@ -149,7 +153,8 @@ mtpool_status mtp_native_stream_fence(void *context, void *stream, void **fence)
     struct mtp_device_place *place = context;
     if (is_default_stream(place->driver, stream))
         return record_default_stream(place, fence);
-    /* The thread has one on each device, and the handle does not say which is meant. */
+    /* A thread has a per-thread stream on each device, and the handle does not say which is
+     * meant. */
     if (mtp_native_stream_is_per_thread(place, stream))
         return mtp_fence_record_on(place, mtp_devices_in_use(place), stream, fence);
     if (!place->driver->locate_stream)
@@ -168,7 +173,8 @@ static mtpool_status check_by_locating(struct mtp_device_place *place, void *str
     mtpool_status status = learn_device(place, stream, &device);
     if (status != MTPOOL_NOT_READY)
         return status;
-    /* It is capturing, and may be on any device. Its first fence asks again. */
+    /* The stream is capturing, so it cannot be asked now and may be on any device. Its first fence
+     * will ask again. */
     *entry_of(place, stream) = 0;
     place->involved.reach = mtp_all_devices(place);
     return MTPOOL_OK;
@@ -180,7 +186,8 @@ int mtp_native_stream_is_per_thread(void *context, void *stream)
     return place->driver->has_cuda_stream_handles && (uintptr_t)stream == PER_THREAD_STREAM;
 }
 
-/* The default stream answers with an error while any blocking stream of its device captures. */
+/* A query of the default stream fails while any blocking stream of its device is capturing, and
+ * that counts as capturing too. */
 int mtp_native_stream_is_capturing(void *context, void *stream)
 {
     struct mtp_device_place *place = context;
@@ -194,7 +201,7 @@ int mtp_native_stream_is_capturing(void *context, void *stream)
     return status == MTPOOL_NOT_READY;
 }
 
-/* Also widens the place's reach to the stream's device. */
+/* This also adds the stream's device to the place's reach. */
 mtpool_status mtp_native_stream_check(void *context, void *stream)
 {
     struct mtp_device_place *place = context;

@@ -1,7 +1,8 @@
-/* The mapping is shared, as the driver's own are, for the sake of fork(). A child would get a copy
- * of every private page that is pinned, at once. Before Linux 5.9 the parent would even move to the
- * copy at its next write, and leave the device with the old page. Keeping the memory from the child
- * would crash a data loader's worker that reads a pinned tensor. */
+/* The mapping is shared, like the driver's own pinned memory, because of fork(). With a private
+ * mapping, the kernel would copy every pinned page for the child at once. Before Linux 5.9 it would
+ * instead move the parent to a copy at its next write, and leave the device with the old page.
+ * Hiding the memory from the child is no better: it would crash a data loader's worker that reads a
+ * pinned tensor. */
 #include "backend/pinned.h"
 
 #include "base/error.h"
@@ -10,13 +11,14 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-/* Since Linux 5.14 and 6.1, so the C library may not define them. */
+/* These are new in Linux 5.14 and 6.1, so the C library may not define them. */
 enum {
     ADVICE_POPULATE_WRITE = 23,
     ADVICE_COLLAPSE = 25
 };
 
-/* A huge page must start at the same offset in the addresses as in the shared memory. */
+/* The mapping is aligned because a huge page needs both its address and its offset in the shared
+ * memory to be aligned. */
 static char *map_aligned(size_t size)
 {
     size_t room_size = size + MTP_HUGE_PAGE;
@@ -35,8 +37,9 @@ static char *map_aligned(size_t size)
     return base;
 }
 
-/* Most systems give shared memory no huge pages at a fault. A collapse makes one regardless, out of
- * at least one small page. Whatever the kernel refuses here, the driver faults in as it pins. */
+/* On most systems, a page fault in shared memory never gets a huge page. MADV_COLLAPSE makes huge
+ * pages regardless, provided that each has at least one small page already. Errors are ignored,
+ * because the driver faults in any missing pages when it pins them. */
 static void populate(char *base, size_t size)
 {
     size_t whole = align_down(size, MTP_HUGE_PAGE);

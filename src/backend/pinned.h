@@ -1,5 +1,5 @@
-/* Pinned memory that we map and the driver only registers. In huge pages that is two to three times
- * as fast as the driver's own allocation. The caller has entered a device. */
+/* Pinned memory that we map ourselves and the driver only registers. With huge pages this is two to
+ * three times as fast as the driver's own allocation. The caller must have entered a device. */
 #ifndef MTP_BACKEND_PINNED_H
 #define MTP_BACKEND_PINNED_H
 

@@ -1,12 +1,12 @@
-/* A query of a HIP event reads the stream that the event was recorded on. That is a use after free
- * once the program has destroyed the stream, and it ruins a capture that the stream has begun
- * since. So the event that a fence polls lies on a relay: a stream that only waits for the
- * program's, never captures, and lives as long as the place.
+/* Querying a HIP event reads the stream that the event was recorded on. That is a use after free if
+ * the program has destroyed the stream, and it invalidates any capture that the stream has begun
+ * since. The event that a fence polls is therefore recorded on a *relay*: a stream of our own that
+ * only waits for the program's stream, never captures, and lives as long as the place.
  *
- * A relay works in order, so sharing one would let a stalled stream delay the fences of another. It
- * therefore serves one source until it is idle, and a device has about as many relays as it ever
- * had streams with unfinished fences. Any choice of relay is safe, since each record follows its
- * own wait. */
+ * A relay runs its waits in order, so sharing it would let a stalled stream delay another stream's
+ * fences. A relay therefore serves one source stream until it is idle, and a device has about as
+ * many relays as the most streams that have had unfinished fences at once. This affects only
+ * latency: any choice of relay is correct, because each event is recorded after its own wait. */
 #include "backend/relay.h"
 
 #include "base/assert.h"
@@ -14,10 +14,10 @@
 #include "base/meta.h"
 
 struct mtp_relay {
-    struct mtp_relay *next; /* fixed once it is listed; the list only grows */
+    struct mtp_relay *next; /* constant once the relay is in the list, which only grows */
     void *stream;
-    atomic_bool taken;      /* by one thread, for the length of a record */
-    _Atomic(void *) source; /* only compared; written by the thread that has taken the relay */
+    atomic_bool taken;      /* held by one thread while it records */
+    _Atomic(void *) source; /* the stream last served; only compared, and written under `taken` */
 };
 
 static bool try_take(struct mtp_relay *relay)
@@ -37,7 +37,7 @@ static struct mtp_relay *take_serving(struct mtp_device *device, const void *sou
     return NULL;
 }
 
-/* MTPOOL_NOT_READY if there is none. */
+/* Takes a relay that has no unfinished work. Returns MTPOOL_NOT_READY if there is none. */
 static mtpool_status take_idle(const struct mtp_driver *driver, struct mtp_device *device,
                                struct mtp_relay **idle)
 {

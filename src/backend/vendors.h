@@ -1,4 +1,5 @@
-/* The kinds of place that each vendor's file defines. */
+/* The kinds of place that the vendors' files define, and the shared code that they use for that
+ * (device_backend.c). */
 #ifndef MTP_BACKEND_VENDORS_H
 #define MTP_BACKEND_VENDORS_H
 
@@ -9,14 +10,14 @@ extern const struct mtp_place_kind mtp_hip_kind, mtp_hip_pinned_kind;
 extern const struct mtp_place_kind mtp_ascend_kind, mtp_ascend_pinned_kind;
 extern const struct mtp_place_kind mtp_mlu_kind, mtp_mlu_pinned_kind;
 
-/* A thread that has chosen no device uses the first. */
+/* Gives the calling thread's current device, or 0 if it has not chosen a device. */
 mtpool_status mtp_device_current(const struct mtp_driver *driver, int *device);
-/* MTP_NO_DEVICE opens the pinned place. */
+/* Opens the place for a device's memory, or for pinned memory if `device` is MTP_NO_DEVICE. */
 mtpool_status mtp_device_open(const struct mtp_driver *driver, int device,
                               const struct mtp_place_options *options, struct mtp_place *opened);
 
-/* Defines a vendor's two kinds. Pinning takes a fifth of a second or more for each GiB, so a pinned
- * pool takes little in advance. */
+/* Defines a vendor's two kinds of place, for device memory and for pinned memory. Pinning takes at
+ * least 0.2 s for each GiB, so by default a pinned pool allocates little ahead of need. */
 #define MTP_DEFINE_KINDS(vendor, driver, device_options)                                           \
     static mtpool_status kind_count(int *count)                                                    \
     {                                                                                              \

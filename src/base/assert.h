@@ -1,5 +1,5 @@
-/* Assertions, for builds configured with --enable-debug. Elsewhere the condition is compiled but
- * never evaluated, so it must have no effect. */
+/* Assertions, for builds configured with --enable-debug. In other builds the condition is compiled
+ * but never evaluated, so it must have no side effects. */
 #ifndef MTP_BASE_ASSERT_H
 #define MTP_BASE_ASSERT_H
 

@@ -1,5 +1,5 @@
-/* Short names for C11 atomics. The standard's own names, such as atomic_fetch_add(), are kept for
- * sequentially consistent operations. */
+/* Short names for C11 atomic operations with a given memory order. Sequentially consistent
+ * operations use the standard's names, such as atomic_fetch_add(), and compare_swap(). */
 #ifndef MTP_BASE_ATOMIC_H
 #define MTP_BASE_ATOMIC_H
 
@@ -16,12 +16,13 @@
 #define compare_swap(object, expected, value)                                                      \
     atomic_compare_exchange_strong(object, expected, value)
 
-/* For a word that no other thread writes meanwhile. Compilers fold a plain load into the
- * instruction that uses it, and never an atomic one. */
+/* A plain load of an atomic variable that no other thread can be writing. Compilers fold a plain
+ * load into the instruction that uses it, but never an atomic load, so this saves an
+ * instruction. */
 #define load_stable(object) (*(__typeof__((void)0, *(object)) *)(object))
 
-/* The same for a word that others do write, where one comparison between two compiler barriers is
- * its only use. */
+/* A plain load of a variable that other threads may be writing. It is safe only if the value is
+ * used for a single comparison, between two compiler barriers. */
 #ifdef MTP_THREAD_SANITIZER
 #define load_to_test(object) load_relaxed(object)
 #else
@@ -30,6 +31,7 @@
 
 #define compiler_barrier() atomic_signal_fence(memory_order_seq_cst)
 
+/* Sets `*maximum` to `value` if that is larger. */
 static inline void atomic_raise(_Atomic size_t *maximum, size_t value)
 {
     size_t seen = load_relaxed(maximum);

@@ -4,8 +4,9 @@
 
 typedef uint64_t __attribute__((may_alias)) word;
 
-/* A reader's loads here pair with a writer's stores, so one that gets a word of a later life also
- * sees that the version has moved on. */
+/* Copies all of a record but its header. A reader's acquire loads here pair with a writer's release
+ * stores, so a reader that gets a word from a later use of the record also sees the changed
+ * version. */
 static void copy_contents(void *to, const void *from, size_t size)
 {
     MTP_ASSERT(size % sizeof(word) == 0);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A file that may hold a limit, in version 2 of cgroups (no controller name) or version 1. */
 struct hierarchy {
     const char *controller; /* as /proc/self/cgroup names it */
     const char *folder;
@@ -21,7 +22,7 @@ static const struct hierarchy hierarchies[] = {
     {"memory", "/memory", "memory.limit_in_bytes", MTP_CGROUP_MAX},
 };
 
-/* Version 2 writes "max" for none. */
+/* Returns SIZE_MAX if the file is missing or has no number. Version 2 writes "max" for no limit. */
 static size_t read_limit(const char *path)
 {
     char text[32];
@@ -40,7 +41,8 @@ static bool is_listed(const char *name, const char *list, const char *end)
     return false;
 }
 
-/* The path in the line "id:controller,controller:path" that has this one, or "". */
+/* Finds the line "id:controller,controller:path" of `groups` that names `controller`. Returns the
+ * start of its path, or "" if there is no such line. */
 static const char *find_group_path(const char *controller, const char *groups)
 {
     for (const char *list, *end; (list = strchr(groups, ':')) && (end = strchr(list + 1, ':'));
@@ -50,8 +52,9 @@ static const char *find_group_path(const char *controller, const char *groups)
     return "";
 }
 
-/* A container may see the host's path for its group, and have that group mounted as the root. So
- * folders on the way up may be missing. */
+/* Returns the lowest limit of the process's group and its ancestors. A container may see the host's
+ * path for its group while that group is mounted as the root, so some of the directories on the way
+ * up may be missing. */
 static size_t lowest_limit(const char *root, const struct hierarchy *hierarchy, const char *groups)
 {
     const char *group = find_group_path(hierarchy->controller, groups);

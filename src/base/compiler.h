@@ -1,4 +1,4 @@
-/* Attributes and small arithmetic that every part uses. */
+/* Compiler attributes and arithmetic helpers that the whole library uses. */
 #ifndef MTP_BASE_COMPILER_H
 #define MTP_BASE_COMPILER_H
 
@@ -12,7 +12,8 @@
 #define MTP_ALWAYS_INLINE static inline __attribute__((always_inline))
 #define MTP_NOINLINE __attribute__((noinline))
 
-/* A late dlopen has about 1.5 KiB of initial-exec TLS for all libraries, so keep these few. */
+/* Initial-exec TLS is the fastest kind, but all the libraries that a process loads with dlopen()
+ * share about 1.5 KiB of it. Keep these variables few and small. */
 #define MTP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 #if defined(__SANITIZE_THREAD__)
@@ -60,7 +61,7 @@ static inline size_t align_up(size_t value, size_t power_of_two)
     return align_down(value + power_of_two - 1, power_of_two);
 }
 
-/* Neither takes 0. */
+/* The index of the highest or lowest set bit. `value` must not be 0. */
 static inline unsigned highest_bit(uint64_t value)
 {
     return 63 ^ (unsigned)__builtin_clzll(value);

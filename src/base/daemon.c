@@ -10,9 +10,10 @@ enum {
     STACK_SIZE = 256 << 10
 };
 
+/* How the process was scheduled when mtp_daemons_prepare() ran. */
 static struct {
     cpu_set_t processors;
-    bool has_filter; /* of system calls */
+    bool has_filter; /* a seccomp filter was installed */
     bool must_keep_policy;
 } at_start;
 
@@ -20,9 +21,10 @@ static MTP_THREAD_LOCAL bool is_starting;
 
 /* ---- Scheduling ----
  *
- * A seccomp filter may kill the process for a call that changes how a thread is scheduled. So under
- * a filter we undo only those changes that the program has itself made under it. If the program has
- * installed the filter, we know nothing about it, and do not even ask. */
+ * A seccomp filter may kill the process for a call that changes how a thread is scheduled. Under a
+ * filter that was there from the start, we therefore undo only the changes that the program has
+ * made since, which prove that the filter allows those calls. If the program has installed a filter
+ * later, we know nothing about it, and do not even query the scheduling. */
 
 static bool has_filter(void)
 {
@@ -42,7 +44,8 @@ void mtp_daemons_prepare(void)
     at_start.must_keep_policy = at_start.has_filter && is_real_time();
 }
 
-/* The new thread cannot do this for itself, since it might never get to run. */
+/* Drops the real-time policy and the affinity that the new thread would inherit. The new thread
+ * cannot do this itself, because with those settings it might never get to run. */
 static void ask_for_ordinary_scheduling(pthread_attr_t *attributes)
 {
     if (has_filter() != at_start.has_filter)
@@ -84,8 +87,9 @@ static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread
 
 int mtp_start_daemon(void *(*run)(void *), void *argument, pthread_t *thread)
 {
-    /* The program's thread-local variables come out of the stack, and may not fit a small one. The
-     * kernel refuses the affinity if the process has lost all of those processors. */
+    /* Each attempt asks for less. A small stack fails if the program's thread-local variables,
+     * which are placed on it, do not fit. The original affinity fails if the process has since lost
+     * all of those processors. */
     static const unsigned attempts[] = {SMALL_STACK | ORDINARY_SCHEDULING, ORDINARY_SCHEDULING, 0};
     sigset_t all;
     sigset_t original;

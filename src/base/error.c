@@ -9,7 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Too large for initial-exec TLS, so a thread gets these at its first failure. */
+/* These buffers are too large for initial-exec TLS, so a thread allocates them at its first
+ * failure. */
 struct texts {
     char message[MTP_MESSAGE_SIZE];
     char cause[MTP_CAUSE_SIZE];
@@ -29,7 +30,8 @@ static struct texts *get_texts(void)
 {
     if (own_texts)
         return own_texts;
-    /* Set first: what follows may call calloc, which may fail too. */
+    /* `own_texts` is set first, because registering the destructor may call calloc, which may fail
+     * and come back here. */
     own_texts = mtp_meta_try_alloc(&mtp_process_meta, sizeof *own_texts, true);
     static mtp_exit_key key;
     if (own_texts)
@@ -37,7 +39,7 @@ static struct texts *get_texts(void)
     return own_texts;
 }
 
-/* Formats aside, because the arguments may include the text being replaced. */
+/* Formats into a temporary buffer first, because the arguments may point into `text`. */
 __attribute__((format(printf, 3, 0))) static void format_into(char *text, size_t size,
                                                               const char *format, va_list arguments)
 {

@@ -1,8 +1,9 @@
-/* The background thread sleeps until somebody rings. Ringing makes a system call only while it is
- * listening, so it can rest from frequent news by sleeping without that.
+/* The event count on which the background thread sleeps. There is one for the process, with one
+ * waiter. A signal makes a system call only while the thread is in mtp_event_count_wait(), so the
+ * thread can make frequent signals cheap by sleeping in some other way for a while.
  *
- * A ringer moves the count on and then looks for a listener; the listener says that it is one and
- * then looks at the count. All four are sequentially consistent, so no ring is slept through. */
+ * A signaller increments the count and then checks for a waiter. The waiter sets its flag and then
+ * checks the count. All four accesses are sequentially consistent, so no wake-up is lost. */
 #ifndef MTP_BASE_EVENT_COUNT_H
 #define MTP_BASE_EVENT_COUNT_H
 
@@ -10,9 +11,9 @@
 
 void mtp_event_count_signal(void);
 
-/* Read this before looking for news, and then listen with it. */
+/* Returns the count. Read it before checking for work, and pass it to mtp_event_count_wait(). */
 uint32_t mtp_event_count_read(void);
-/* Returns once there has been a further ring, or after the time. */
+/* Sleeps until the count differs from `seen`, or for `nanoseconds` at most. */
 void mtp_event_count_wait(uint32_t seen, uint64_t nanoseconds);
 
 #endif

@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 enum {
-    /* Above those that programs name by number: scripts like 200 for flock, and bash takes 255. */
+    /* This is above the fds that programs choose by number: scripts often use 200 for flock, and
+     * bash uses 255. */
     FIRST_PRIVATE_FD = 700
 };
 
@@ -42,6 +43,7 @@ void mtp_fd_close(struct mtp_fd *fd)
     *fd = (struct mtp_fd){0};
 }
 
+/* Consumes the blocked signal that our write has raised, unless one was pending already. */
 static void discard_signal(int number, const sigset_t *pending_before)
 {
     if (sigismember(pending_before, number))
@@ -52,7 +54,8 @@ static void discard_signal(int number, const sigset_t *pending_before)
     sigtimedwait(&only, NULL, &(struct timespec){0});
 }
 
-/* A closed pipe and RLIMIT_FSIZE each raise a signal that would end the program. */
+/* Writing to a closed pipe raises SIGPIPE, and passing RLIMIT_FSIZE raises SIGXFSZ. Either would
+ * end the program. */
 size_t mtp_write_without_signals(int fd, const char *text, size_t length)
 {
     sigset_t fatal;
@@ -79,7 +82,8 @@ size_t mtp_write_without_signals(int fd, const char *text, size_t length)
     return done;
 }
 
-/* By system calls alone: libc's are cancellation points, and tracers wrap them. */
+/* This uses raw system calls, because libc's wrappers are cancellation points and tracing tools
+ * intercept them. */
 bool mtp_read_text(const char *path, char *text, size_t size)
 {
     MTP_ASSERT(size > 0);

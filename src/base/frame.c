@@ -5,7 +5,8 @@
 #include <dlfcn.h>
 #include <unwind.h>
 
-/* libgcc's. Linking with it would cost every process that uses the drop-in malloc its loading. */
+/* libgcc's unwinder, which is loaded on demand. Linking with it would make every process that uses
+ * the drop-in malloc load it. */
 static _Atomic(__typeof__(_Unwind_Backtrace) *) walk_stack;
 static _Atomic(__typeof__(_Unwind_GetIP) *) return_address_of;
 static _Atomic(__typeof__(_Unwind_GetCFA) *) address_of;
@@ -25,7 +26,8 @@ struct search {
     bool is_gone;
 };
 
-/* Stacks grow downwards, so the walk meets ever higher addresses. */
+/* Stacks grow downwards, so the walk goes to ever higher addresses. The wanted frame is gone if the
+ * walk passes its address without having met it. */
 static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *context)
 {
     struct search *search = context;
@@ -35,7 +37,7 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *frame, void *context)
     return search->is_gone ? _URC_NORMAL_STOP : _URC_NO_REASON;
 }
 
-/* The walk stops early at code without unwind tables, and then proves nothing. */
+/* The walk stops early at code without unwind tables. The frame then counts as possibly live. */
 bool mtp_frame_may_be_live(struct mtp_frame frame)
 {
     struct search search = {frame, !frame.address || MTP_THIS_FRAME().address >= frame.address};

@@ -6,7 +6,8 @@
 
 bool mtp_gate_try_enter(struct mtp_gate *gate)
 {
-    /* Looking first keeps those who are turned away from holding up the closer. */
+    /* Without this first check, threads that are about to be refused would keep raising `inside`,
+     * and could starve the closer. */
     if (atomic_load(&gate->closers))
         return false;
     mtp_race_point();

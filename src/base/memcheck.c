@@ -5,11 +5,12 @@
 #ifdef MTP_MEMCHECK
 #include <valgrind/memcheck.h>
 
-/* Weak, so that only the program has to be built with the sanitizer. */
+/* These are weak symbols, so that only the program has to be built with the sanitizer. */
 void __asan_poison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
 void __asan_unpoison_memory_region(const volatile void *start, size_t size) __attribute__((weak));
 
-/* Whether the block was a CUDA pool's, which the host's tools must not hear of. */
+/* Makes an NVTX call. It is true if the block belongs to a CUDA pool, in which case the tools for
+ * host memory must not be told of it. */
 #ifdef MTP_NVTX
 #define TOLD_NVTX(call) (call)
 #else
@@ -25,7 +26,8 @@ static void set_poison(uintptr_t start, size_t size, bool poisoned)
 
 bool mtp_memcheck_begin(const void *owner)
 {
-    /* Only memcheck answers this request; callgrind and the others must see the usual paths. */
+    /* Of Valgrind's tools, only memcheck answers this request. Callgrind and the others should
+     * measure the usual code paths. */
     char bits;
     if (!__asan_poison_memory_region && !VALGRIND_GET_VBITS(owner, &bits, 1))
         return false;
@@ -57,7 +59,7 @@ void mtp_memcheck_alloc(const void *owner, uintptr_t block, size_t size)
     set_poison(block, size, false);
 }
 
-/* The old size is not kept, so the whole block counts as written from here on. */
+/* The old size is not recorded, so the whole block counts as initialized from now on. */
 void mtp_memcheck_resize(const void *owner, uintptr_t block, size_t size, size_t room)
 {
     if (TOLD_NVTX(mtp_nvtx_resize(block, size)))

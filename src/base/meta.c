@@ -9,14 +9,15 @@ enum {
     SMALLEST_REGION = 128 << 10,
     LARGEST_REGION = 16 << 20,
     OWN_REGION_ABOVE = 32 << 10,
-    /* Records use the scale of size classes, with a cache line in place of its 16 bytes. */
+    /* Records use the steps of the size classes, multiplied so that the smallest is a cache
+     * line. */
     SCALE = MTP_CACHE_LINE / MTP_QUANTUM
 };
 
 struct mtp_meta_region {
     struct mtp_link link;
     size_t size;
-    _Atomic size_t used; /* may pass `size`: whoever took it past gets nothing */
+    _Atomic size_t used; /* may exceed `size`, after requests that did not fit */
 } MTP_OWN_LINE;
 
 struct mtp_meta mtp_process_meta;
@@ -45,11 +46,13 @@ static void *take_own_region(struct mtp_meta *meta, size_t size)
     return region + 1;
 }
 
+/* Cuts a record from the current region, or maps a new region. Regions grow with the total size, to
+ * keep their number small. */
 static void *take_fresh(struct mtp_meta *meta, size_t size)
 {
     if (size > OWN_REGION_ABOVE)
         return take_own_region(meta, size);
-    /* Pairs with the swap below. */
+    /* Pairs with the compare-and-swap below. */
     struct mtp_meta_region *region = load_acquire(&meta->current);
     for (;;) {
         if (region) {

@@ -1,8 +1,10 @@
-/* Memory for the library's own records, straight from the kernel and lock-free.
+/* A lock-free allocator for the library's own records (metadata), with memory straight from the
+ * kernel.
  *
- * Nothing is unmapped before mtp_meta_destroy(), so a stale pointer to a record can always be
- * read, which is also what a pop from the stacks of freed ones needs. A fresh record is cut from a
- * region by one atomic add. Records are whole cache lines, so two owners never share one. */
+ * A new record is cut from a mapped region with one atomic add, and a freed record goes on a stack
+ * for its size. Nothing is unmapped before mtp_meta_destroy(), so it is always safe to read through
+ * a stale pointer to a record. The lock-free stacks rely on that. Records are whole cache lines, to
+ * avoid false sharing. */
 #ifndef MTP_BASE_META_H
 #define MTP_BASE_META_H
 
@@ -16,15 +18,15 @@ enum {
 
 struct mtp_meta_region;
 
-/* All zeroes is an empty one. */
+/* A zeroed struct is a valid, empty allocator. */
 struct mtp_meta {
     struct mtp_stack unused[MTP_STEPS_UP_TO(MTP_META_MAX_BITS) + 1];
     _Atomic(struct mtp_meta_region *) current;
     struct mtp_mpsc_stack regions;
-    _Atomic size_t bytes; /* records ever handed out, and the parts of tables in use */
+    _Atomic size_t bytes; /* all records ever cut, plus the used parts of sparse tables */
 };
 
-/* For records that outlive pools: those of threads. */
+/* The allocator for records that belong to no pool, such as those of threads and devices. */
 extern struct mtp_meta mtp_process_meta;
 
 /* The allocator itself. These return NULL if the kernel has no more memory. They note no cause,
@@ -59,7 +61,9 @@ static inline void *mtp_meta_alloc_sparse(struct mtp_meta *meta, size_t size)
     return mtp_meta_check(meta, mtp_meta_try_alloc_sparse(meta, size), size);
 }
 
+/* `size` must be the size that the record was allocated with. */
 void mtp_meta_free(struct mtp_meta *meta, void *record, size_t size);
+/* Unmaps all records and tables. No thread may use any of them afterwards. */
 void mtp_meta_destroy(struct mtp_meta *meta);
 
 #endif

@@ -12,16 +12,16 @@
 struct range {
     uintptr_t start;
     uintptr_t end;
-    nvtxMemHeapHandle_t handle; /* of a heap */
+    nvtxMemHeapHandle_t handle; /* only for a range in `heaps` */
 };
 
-/* It is set before the first chunk is added, and stays NULL without a tool. */
+/* This is set before the first chunk is added. It stays NULL if no tool is attached. */
 static _Atomic(nvtxDomainHandle_t) domain;
 
-/* A lock and malloc will do here, since a program under the tool is slow anyway, and a CUDA pool is
- * never the one that serves malloc. */
+/* A mutex and malloc are acceptable here: a program under the tool is slow anyway, and a CUDA pool
+ * never serves malloc. */
 static pthread_mutex_t trees_lock = PTHREAD_MUTEX_INITIALIZER;
-static void *heaps, *open_ranges; /* for tsearch() */
+static void *heaps, *open_ranges; /* roots of tsearch() trees */
 
 static void create_domain(void)
 {
@@ -37,14 +37,15 @@ bool mtp_nvtx_begin(void)
 
 /* ---- Trees of ranges ---- */
 
-/* Ranges that overlap count as equal, so a range of one byte finds the one that it is in. */
+/* Overlapping ranges compare as equal, so a key of one byte finds the range that contains it. */
 static int by_address(const void *left, const void *right)
 {
     const struct range *a = left, *b = right;
     return (a->start >= b->end) - (b->start >= a->end);
 }
 
-/* The caller has a block or the whole range there, so the range cannot go away meanwhile. */
+/* Returns the range that contains `address`, or NULL. The caller owns a block in the range, or all
+ * of it, so the range cannot be removed after the lock is released. */
 static struct range *range_at(void **tree, uintptr_t address)
 {
     if (!domain)
@@ -57,7 +58,7 @@ static struct range *range_at(void **tree, uintptr_t address)
     return range;
 }
 
-/* NULL for lack of memory. */
+/* Returns NULL for lack of memory. */
 static struct range *add_range(void **tree, uintptr_t start, size_t size)
 {
     struct range *range = malloc(sizeof *range);
@@ -87,7 +88,8 @@ static void remove_ranges_in(void **tree, uintptr_t start, uintptr_t end)
 
 /* ---- Chunks ---- */
 
-/* Without memory for its record, the chunk goes unchecked. */
+/* If there is no memory for its record, the chunk is not declared, and the tool does not check its
+ * blocks. */
 void mtp_nvtx_add_chunk(uintptr_t base, size_t size)
 {
     struct range *heap = add_range(&heaps, base, size);
@@ -115,7 +117,7 @@ void mtp_nvtx_remove_chunk(uintptr_t base)
 
 /* ---- Blocks ---- */
 
-/* A region is later named by its address, so even that of an empty block needs a byte. */
+/* NVTX identifies a region by its address, so even an empty block must cover one byte. */
 static nvtxMemVirtualRangeDesc_t range_of(uintptr_t block, size_t size)
 {
     return (nvtxMemVirtualRangeDesc_t){.ptr = (void *)block, .size = max_size(size, 1)};
@@ -178,7 +180,7 @@ bool mtp_nvtx_free(uintptr_t block)
 
 void mtp_nvtx_open_range(uintptr_t start, size_t size)
 {
-    /* Without memory for its record, the blocks in it are declared one by one. */
+    /* If there is no memory to record the range, its blocks are declared one by one as usual. */
     if (mtp_nvtx_alloc(start, size) && !add_range(&open_ranges, start, size))
         mtp_nvtx_free(start);
 }

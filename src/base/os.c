@@ -17,7 +17,7 @@
 
 #include <ck_pr.h>
 
-/* Newer than the oldest headers that will do. */
+/* The oldest kernel headers that we support lack this. */
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24
 #endif
@@ -27,7 +27,7 @@ enum {
     FIRST_NAP = 50000, /* nanoseconds */
     NAPS_PER_DOUBLING = 32,
     MOST_DOUBLINGS = 5,
-    ROUNDS_FOR_AN_EXIT = 750 /* about a second */
+    ROUNDS_FOR_AN_EXIT = 750 /* rounds of backing off that take about a second */
 };
 
 void *mtp_os_map(size_t size)
@@ -36,7 +36,8 @@ void *mtp_os_map(size_t size)
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED)
         return NULL;
-    /* Tables are sparse, and a huge page would fill them. Small mappings merge into large ones. */
+    /* Our tables are sparse, and a huge page would make their unused parts resident. Small mappings
+     * need the advice too, because the kernel merges neighbouring ones. */
     madvise(base, size, MADV_NOHUGEPAGE);
     return base;
 }
@@ -68,15 +69,15 @@ void mtp_os_advise_huge_pages(uintptr_t start, size_t size, bool wanted)
     madvise((void *)start, size, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
-/* MADV_DONTNEED on a part of a huge page only unmaps it, and the kernel keeps the whole until it
- * runs short. MADV_FREE splits it there and then. */
+/* MADV_DONTNEED on a part of a huge page only unmaps that part, and the kernel keeps the whole page
+ * until it is short of memory. MADV_FREE splits the page at once. */
 void mtp_os_split_huge_page(uintptr_t page)
 {
     madvise((void *)page, mtp_os_page_size(), MADV_FREE);
 }
 
-/* The kernel refuses to drop locked pages. Linux 5.18 has a way that keeps the lock for their next
- * use. */
+/* MADV_DONTNEED fails on locked pages. Since Linux 5.18, MADV_DONTNEED_LOCKED drops them and leaves
+ * the range locked for its next use. */
 bool mtp_os_discard(uintptr_t start, size_t size)
 {
     return madvise((void *)start, size, MADV_DONTNEED) == 0 ||
@@ -101,7 +102,8 @@ size_t mtp_os_page_size(void)
     return (size_t)getpagesize();
 }
 
-/* This requeues no waiter, but first compares the word with 0. */
+/* This futex call compares the word with 0, and fails with EAGAIN if it differs. With counts of 0
+ * it has no other effect. */
 bool mtp_os_word_is_set(uintptr_t address)
 {
     int saved_errno = errno;
@@ -205,11 +207,12 @@ struct mtp_whereabouts mtp_os_whereabouts(void)
     return here;
 }
 
-/* The child of a raw clone would wait for ever in a pthread_once() that a vanished thread began. */
+/* This does not use pthread_once(): if a raw clone happens while another thread is inside that
+ * call, the child would wait for ever. */
 void mtp_os_at_thread_exit(mtp_exit_key *key, void (*destructor)(void *), void *value)
 {
     pthread_key_t made;
-    uint64_t known = atomic_load(key); /* one more than the key */
+    uint64_t known = atomic_load(key); /* the key plus 1, or 0 if there is none yet */
     if (!known && pthread_key_create(&made, destructor) == 0) {
         if (atomic_compare_exchange_strong(key, &known, (uint64_t)made + 1))
             known = (uint64_t)made + 1;
@@ -232,7 +235,7 @@ bool mtp_os_thread_has_ended(pid_t thread)
 
 void mtp_os_await_end_of_thread(pid_t thread)
 {
-    /* A debugger can keep a dead thread for as long as it likes. */
+    /* The wait is bounded, because a debugger can keep a dead thread for as long as it likes. */
     for (unsigned round = 0;
          round < ROUNDS_FOR_AN_EXIT && syscall(SYS_tgkill, getpid(), thread, 0) == 0;)
         mtp_os_back_off(&round);
@@ -260,7 +263,8 @@ void mtp_os_prepare_barrier(void)
     membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
-/* Running on a processor switches out whoever ran there, and a switch is a full barrier. */
+/* To run on a processor, this thread must switch out the thread that was running there, and a
+ * context switch is a full barrier. */
 bool mtp_os_preempt_all_threads(void)
 {
     cpu_set_t original;

@@ -4,13 +4,15 @@
 
 #include <unistd.h>
 
-/* Until there is a page. If there never is, only the fork handler notices a child. */
+/* The mark is kept here until the wipe-on-fork page has been mapped. If that mapping fails, only
+ * the fork handler can detect a child. */
 static _Atomic uint64_t static_mark;
 _Atomic(_Atomic uint64_t *) mtp_process_mark = &static_mark;
 
 static _Atomic uint32_t generation;
 
-/* False once another thread has done the work. */
+/* Sets the mark to `busy` and returns true, or waits for the thread that did so and returns false
+ * once the process is ready. */
 static bool lock_mark(uint64_t busy)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
@@ -27,7 +29,8 @@ static bool lock_mark(uint64_t busy)
 void mtp_process_get_ready(void (*prepare)(void), void (*recover)(void))
 {
     const uint64_t busy = (uint64_t)getpid() * 2;
-    /* Before the mark says busy, since a tracer's mmap() may allocate and so come back here. */
+    /* The page is mapped before the mark is locked, because a tracing tool's mmap() may call malloc
+     * and so re-enter this function. */
     _Atomic uint64_t *page =
         load_relaxed(&generation) ? NULL : mtp_os_map_wiped_on_fork(sizeof *page);
     if (!lock_mark(busy)) {

@@ -4,7 +4,8 @@
 #include "base/testing.h"
 
 enum {
-    /* While others keep moving, the peak is as good as any that a reader could name. */
+    /* Recounts that one thread makes in a row. While other threads keep changing the sum, further
+     * recounts would not make the peak more accurate. */
     MOST_RECOUNTS = 3
 };
 
@@ -15,8 +16,9 @@ void mtp_counter_open_shard(struct mtp_sharded_counter *counter, size_t number)
     store_release(&counter->shards[number].is_used, true);
 }
 
-/* The total rises before a ceiling does and falls after, so it is never too low, wherever a thread
- * stops. False if another thread has moved the ceiling from `old` first. */
+/* Changes a shard's ceiling from `old` to `wanted`, or returns false if another thread has changed
+ * it first. `all_ceilings` rises before a ceiling does and falls after, so it is never too low,
+ * wherever a thread is preempted. */
 static bool move_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard,
                          int64_t old, int64_t wanted)
 {
@@ -31,7 +33,7 @@ static bool move_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter
     return has_moved;
 }
 
-/* Raises a ceiling to its shard's value, if that has passed it. */
+/* Raises a shard's ceiling to its value, if the value is higher. */
 static void raise_ceiling_to_value(struct mtp_sharded_counter *counter,
                                    struct mtp_counter_shard *shard)
 {
@@ -43,7 +45,8 @@ static void raise_ceiling_to_value(struct mtp_sharded_counter *counter,
     } while (value > ceiling && !move_ceiling(counter, shard, ceiling, value));
 }
 
-/* A thread may add meanwhile and still see the old ceiling, so this looks again. */
+/* Lowers a shard's ceiling to its value. Another thread may add to the shard meanwhile and compare
+ * with the old ceiling, so the value is checked again afterwards. */
 static void lower_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
 {
     int64_t ceiling = atomic_load(&shard->ceiling);
@@ -52,9 +55,10 @@ static void lower_ceiling(struct mtp_sharded_counter *counter, struct mtp_counte
         raise_ceiling_to_value(counter, shard);
 }
 
-/* An amount may leave one shard and come back in another between two reads. The lower of two reads
- * of each counts it twice only if it moves three times meanwhile. The shard that it left must not
- * be one that opened meanwhile, either. */
+/* Returns the sum of the shards. An amount may be subtracted from one shard and added to another
+ * while they are being read, and so be counted twice. Each shard is therefore read twice and the
+ * lower value is used, which overcounts only if the amount moves three times meanwhile. The sum is
+ * repeated if a shard was opened meanwhile, since the subtraction may have been made there. */
 static int64_t add_up(struct mtp_sharded_counter *counter)
 {
     int64_t values[MTP_COUNTER_SHARDS];
@@ -80,8 +84,8 @@ static bool ceilings_exceed_peak(struct mtp_sharded_counter *counter)
     return atomic_load(&counter->all_ceilings) > (int64_t)atomic_load(&counter->peak);
 }
 
-/* Lowered ceilings are soon passed, which brings more recounts. So of the threads that recount
- * together, those that find the total back under the peak lower nothing. */
+/* Shards soon exceed lowered ceilings, which causes more recounts. So a thread lowers them only if
+ * their total is still above the peak after it has raised the peak. */
 static void recount_if_needed(struct mtp_sharded_counter *counter)
 {
     for (int recounts = 0; recounts < MOST_RECOUNTS && ceilings_exceed_peak(counter); recounts++) {

@@ -1,11 +1,13 @@
-/* A sum that many threads change, and its peak, without a line that they all write.
+/* A sum that many threads change, and its peak, with no cache line that they all write.
  *
- * The sum is kept in shards, and each has a ceiling. Unless a recount was outrun, the ceilings add
- * up to no more than the peak, so no shard that stays under its own can set a record. One that
- * passes its ceiling raises it, with one update of their total, and touches no other shard. Only if
- * that total passes the peak does it *recount*: it adds up all the shards, raises the peak if need
- * be, and lowers each ceiling to its shard's value. So shards that each rise and fall within their
- * own bounds soon share nothing. */
+ * The sum is split into shards, and each shard has a ceiling. The ceilings add up to no more than
+ * the peak, so an addition that stays under its shard's ceiling cannot set a new peak. An addition
+ * that exceeds the ceiling raises it, and adds the difference to the total of the ceilings. Only if
+ * that total exceeds the peak does the thread *recount*: it adds up all the shards, raises the peak
+ * if necessary, and lowers each ceiling to its shard's value. Shards that rise and fall within
+ * steady bounds therefore soon stop writing to shared memory.
+ *
+ * The peak is approximate under concurrency: it can miss additions that race with a recount. */
 #ifndef MTP_BASE_SHARDED_COUNTER_H
 #define MTP_BASE_SHARDED_COUNTER_H
 
@@ -16,12 +18,12 @@ enum {
 };
 
 struct mtp_counter_shard {
-    _Atomic int64_t value; /* below 0 where more has been freed than taken */
+    _Atomic int64_t value; /* negative if more was subtracted than added in this shard */
     _Atomic int64_t ceiling;
     _Atomic bool is_used;
 } MTP_OWN_LINE;
 
-/* All zeroes is an empty one. */
+/* A zeroed counter is valid, and its sum is 0. */
 struct mtp_sharded_counter {
     _Atomic uint64_t used_shards;
     _Atomic size_t peak;
@@ -29,11 +31,13 @@ struct mtp_sharded_counter {
     struct mtp_counter_shard shards[MTP_COUNTER_SHARDS];
 };
 
+/* The slow paths of the inline functions below. */
 void mtp_counter_open_shard(struct mtp_sharded_counter *counter, size_t number);
 void mtp_counter_raise_ceiling(struct mtp_sharded_counter *counter,
                                struct mtp_counter_shard *shard);
 
-/* Any number will do for a shard; threads that run together should give different ones. */
+/* Returns the shard for `number`. Any number is valid, but threads that run at the same time should
+ * use different numbers. */
 static inline struct mtp_counter_shard *mtp_counter_shard(struct mtp_sharded_counter *counter,
                                                           size_t number)
 {
@@ -49,7 +53,8 @@ static inline void mtp_counter_add(struct mtp_sharded_counter *counter, size_t n
                                    size_t amount)
 {
     struct mtp_counter_shard *shard = mtp_counter_shard(counter, number);
-    /* Pairs with the swap of the ceiling, and the second look, in lower_ceiling(). */
+    /* Pairs with the change of the ceiling, and the second read of the value, in
+     * lower_ceiling(). */
     int64_t value = atomic_fetch_add(&shard->value, (int64_t)amount) + (int64_t)amount;
     if (unlikely(value > atomic_load(&shard->ceiling)))
         mtp_counter_raise_ceiling(counter, shard);
@@ -61,7 +66,8 @@ static inline void mtp_counter_subtract(struct mtp_sharded_counter *counter, siz
     sub_relaxed(&mtp_counter_shard(counter, number)->value, (int64_t)amount);
 }
 
-/* Adds what is about to be subtracted from this shard a second time, without a recount. */
+/* Adds an amount without affecting the peak. It is for bytes that have already been subtracted, and
+ * that the caller's next step will subtract from this shard again. */
 static inline void mtp_counter_restore(struct mtp_sharded_counter *counter, size_t number,
                                        size_t amount)
 {
@@ -73,9 +79,11 @@ static inline size_t mtp_counter_peak(struct mtp_sharded_counter *counter)
     return load_relaxed(&counter->peak);
 }
 
+/* Sets the peak to the current sum. */
 void mtp_counter_reset_peak(struct mtp_sharded_counter *counter);
 
-/* A vanished thread may have been between a value, its ceiling and their total. */
+/* Recomputes the ceilings in the child of a fork. A thread of the parent may have updated only some
+ * of a value, its ceiling and their total. */
 void mtp_counter_after_fork(struct mtp_sharded_counter *counter);
 
 #endif

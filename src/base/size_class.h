@@ -1,11 +1,13 @@
-/* Size classes: steps of 16 bytes up to 128, then eight to each doubling, so that rounding wastes
- * under an eighth of a block. Rounding a multiple of a power of two gives another multiple of it,
- * which is how classes keep an alignment.
+/* Size classes. Sizes go up in steps of 16 bytes to 128, and then in eight steps for each doubling,
+ * so rounding wastes less than an eighth of such a block. Rounding up a multiple of a power of two
+ * gives another multiple of it, so classes preserve alignment.
  *
- *   class 0                                 "none": never cached
- *   1                                       8 bytes, for a malloc that was asked for it
- *   .. MTP_LAST_SMALL_CLASS                 up to 32 KiB, cut from slabs
- *   .. MTP_CLASS_COUNT - 1                  up to 1 MiB, heap blocks that a thread may cache */
+ *   class 0                      no class: the block is never cached
+ *   class 1                      8 bytes, if the drop-in malloc is configured for that
+ *   .. MTP_LAST_SMALL_CLASS      up to 32 KiB, cut from slabs
+ *   .. MTP_CLASS_COUNT - 1       up to 1 MiB: heap blocks that a thread may cache
+ *
+ * Class n + 1 has the size of step n. */
 #ifndef MTP_BASE_SIZE_CLASS_H
 #define MTP_BASE_SIZE_CLASS_H
 
@@ -25,18 +27,19 @@ enum {
     MTP_MAX_CACHED = 1 << MTP_MAX_CACHED_BITS
 };
 
-/* The scale of steps goes on past the classes, to cover every size_t. */
+/* The number of steps up to a size of 2^bits. The steps continue beyond the largest class, and
+ * cover every size_t. */
 #define MTP_STEPS_UP_TO(bits) (((bits)-MTP_LINEAR_BITS + 1) * MTP_STEPS)
 
 enum {
     MTP_NO_CLASS = 0,
-    MTP_TINY_CLASS = 1, /* the classes after it are the steps */
+    MTP_TINY_CLASS = 1,
     MTP_LAST_SMALL_CLASS = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_SMALL_BITS),
     MTP_CLASS_COUNT = MTP_TINY_CLASS + MTP_STEPS_UP_TO(MTP_MAX_CACHED_BITS) + 1,
     MTP_STEP_COUNT = MTP_STEPS_UP_TO(64) + 1
 };
 
-/* The first step that holds `size`, without a branch. Size 0 wraps to the last step. */
+/* Returns the smallest step that holds `size`, without a branch. Size 0 wraps to the last step. */
 static inline size_t mtp_step_of(size_t size)
 {
     size_t last_byte = size - 1;
@@ -52,7 +55,8 @@ static inline size_t mtp_step_size(size_t step)
     return (step - doublings * MTP_STEPS) << (MTP_QUANTUM_BITS + doublings);
 }
 
-/* Never the tiny class. */
+/* Returns the smallest class that holds `size`, or MTP_NO_CLASS if it is too large. The result is
+ * never the tiny class. */
 static inline unsigned mtp_class_of(size_t size)
 {
     return size <= MTP_MAX_CACHED ? MTP_TINY_CLASS + (unsigned)mtp_step_of(size) : MTP_NO_CLASS;

@@ -1,4 +1,4 @@
-/* Sizes for people to read, such as "1.5 GiB". */
+/* Formats a number of bytes for messages, such as "1.5 GiB". */
 #ifndef MTP_BASE_SIZE_TEXT_H
 #define MTP_BASE_SIZE_TEXT_H
 

@@ -1,5 +1,5 @@
-/* A small lock-free set of pointers: an append-only list of cache lines, each with a few slots. It
- * keeps the lines that it has ever needed, so a reader needs no protection to walk it. */
+/* A small lock-free set of pointers, stored as an append-only list of cache lines with seven slots
+ * each. Lines are never removed, so a reader can walk the set at any time. */
 #ifndef MTP_BASE_SLOTS_H
 #define MTP_BASE_SLOTS_H
 
@@ -10,7 +10,7 @@ struct mtp_slot_line {
     _Atomic(void *) slots[7];
 };
 
-/* False for lack of metadata. */
+/* Adds `item`, which must not be NULL. Returns false for lack of metadata. */
 bool mtp_slots_add(struct mtp_append_list *lines, struct mtp_meta *meta, void *item);
 void mtp_slots_remove(struct mtp_append_list *lines, void *item);
 
@@ -24,7 +24,7 @@ static inline struct mtp_slots_cursor mtp_slots_begin(struct mtp_append_list *li
     return (struct mtp_slots_cursor){.line = mtp_append_list_first(lines)};
 }
 
-/* NULL ends the walk. */
+/* Returns the next item, or NULL at the end. */
 static inline void *mtp_slots_next(struct mtp_slots_cursor *cursor)
 {
     for (; cursor->line; cursor->line = cursor->line->next, cursor->slot = 0) {

@@ -1,24 +1,26 @@
-/* Three lock-free lists of nodes that carry their own link.
+/* Three lock-free intrusive lists, whose nodes embed a struct mtp_link.
  *
- * A stack gives out one node at a time. A pop may read the link of a node that another thread has
- * just taken, so nodes live in metadata memory, which stays mapped; Concurrency Kit's generation
- * count then rejects the stale link.
+ * mtp_stack is a Treiber stack, which pops one node at a time. A pop may read the link of a node
+ * that another thread has just taken, so nodes must be in metadata memory, which stays mapped.
+ * Concurrency Kit's generation count then makes the pop fail, which prevents ABA.
  *
- * An MPSC stack gives out all of its nodes at once, so it needs neither. The two never mix: taking
- * all of a stack would leave its generation unchanged.
+ * mtp_mpsc_stack can only be emptied all at once, so it needs neither precaution. The two are
+ * separate types because taking all of an mtp_stack would not change its generation.
  *
- * An append-only list only grows, so any number of threads may walk it. */
+ * mtp_append_list only grows, so any number of threads may walk it. */
 #ifndef MTP_BASE_STACK_H
 #define MTP_BASE_STACK_H
 
 #include "base/atomic.h"
 #include "base/testing.h"
 
-/* Under an analyzer Concurrency Kit falls back to builtins, which have no double-word CAS. */
+/* Under a static analyzer Concurrency Kit would fall back to compiler builtins, which lack the
+ * double-word compare-and-swap. */
 #define CK_USE_CC_BUILTINS 0
 #include <ck_stack.h>
 
-/* ThreadSanitizer cannot see through Concurrency Kit's assembly, so it is told of the hand-off. */
+/* ThreadSanitizer cannot see the atomic operations in Concurrency Kit's assembly, so pushes and
+ * pops are annotated. */
 #ifdef MTP_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
 void AnnotateIgnoreReadsBegin(const char *file, int line);
@@ -59,7 +61,8 @@ static inline struct mtp_link *mtp_stack_pop(struct mtp_stack *stack)
 {
     mtp_race_point();
     tsan_hide_begin();
-    /* ck_stack_pop_mpmc() retries with a pair that aarch64 may have read torn. */
+    /* ck_stack_pop_mpmc() is not used, because it retries with a head and generation that aarch64
+     * may have read at different times. */
     ck_stack_entry_t *entry = NULL;
     while (!ck_stack_trypop_mpmc(&stack->nodes, &entry) && ck_pr_load_ptr(&stack->nodes.head))
         continue;
@@ -71,7 +74,7 @@ static inline struct mtp_link *mtp_stack_pop(struct mtp_stack *stack)
     return node;
 }
 
-/* For walking a stack that nobody pops. */
+/* Returns the top node without removing it. No thread may be popping. */
 static inline struct mtp_link *mtp_stack_peek(struct mtp_stack *stack)
 {
     return (struct mtp_link *)stack->nodes.head;
@@ -114,13 +117,13 @@ static inline struct mtp_link *mtp_append_list_first(struct mtp_append_list *lis
     return atomic_load(&list->nodes.first);
 }
 
-/* For the end of its life, when nobody walks it any more. */
+/* Empties the list in order to destroy it. No thread may be walking it. */
 static inline struct mtp_link *mtp_append_list_take_all(struct mtp_append_list *list)
 {
     return mtp_mpsc_stack_take_all(&list->nodes);
 }
 
-/* Private lists of the same nodes. */
+/* Plain lists of the same nodes, for use by one thread. */
 static inline void mtp_list_push(struct mtp_link **list, struct mtp_link *node)
 {
     node->next = *list;

@@ -6,9 +6,9 @@
 
 #ifdef MTP_TESTING
 
-/* Marks a window in which another thread's step matters, so that a test can yield there. */
+/* Marks a point at which a step of another thread could matter, so that a test can yield there. */
 void mtp_race_point(void);
-/* Asked before every allocation of metadata. */
+/* Called before every allocation of metadata, so that a test can make it fail. */
 bool mtp_metadata_must_fail(void);
 
 #else

@@ -1,5 +1,5 @@
-/* Every word here is written once or only gains bits, so no thread waits for another, and a fork
- * can at worst leave a group without a processor. */
+/* Every variable here is either set once or only grows, so no thread waits for another. At worst, a
+ * fork in the middle of an update leaves a group that has no processor. */
 #include "base/topology.h"
 
 #include "base/assert.h"
@@ -8,7 +8,8 @@
 enum {
     MOST_PROCESSORS = 2048,
     MOST_NODES = 64,
-    /* What is left over is for a node that is seen late. */
+    /* Groups are sized so that all processors fit in GROUPS_TO_FILL of them. The last
+     * RESERVED_GROUPS go only to nodes that have no group yet. */
     GROUPS_TO_FILL = MTP_GROUPS * 3 / 4,
     RESERVED_GROUPS = MTP_GROUPS / 8
 };
@@ -69,6 +70,8 @@ static unsigned pick_group(mtp_group_set groups, unsigned processor)
     return lowest_bit(groups);
 }
 
+/* Assigns the current processor to a neighbour's group, or else to a new group, or else to an
+ * existing group, on its own node if possible. */
 static MTP_NOINLINE unsigned join_a_group(void)
 {
     struct mtp_whereabouts here = mtp_os_whereabouts();
@@ -104,6 +107,6 @@ unsigned mtp_group_on_this_node(unsigned group)
 
 bool mtp_group_open_beside(unsigned group, unsigned *opened)
 {
-    mtp_current_group(); /* so that the first group goes to a processor */
+    mtp_current_group(); /* makes sure that group 0 goes to a processor */
     return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - RESERVED_GROUPS, opened);
 }

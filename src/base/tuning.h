@@ -1,5 +1,6 @@
-/* The constants that were chosen by measuring, each with the benchmark or test that shows why.
- * Formats, layouts and the limits of the interface are with their own code. */
+/* The constants that were chosen by measuring. Each comment says what a constant is, and names the
+ * benchmark or test that shows why it has its value. Constants of formats, layouts and the
+ * interface are kept with their own code. */
 #ifndef MTP_BASE_TUNING_H
 #define MTP_BASE_TUNING_H
 
@@ -8,58 +9,78 @@
 /* ---- Caches ---- */
 
 enum {
-    /* A small bin trades half of its capacity at a time. Smaller ones trade more often (`make
-     * bench-atomics`, producer to consumer); larger ones stay resident (`make bench-malloc`). */
+    /* The capacity of a small class's bin, in blocks. A bin exchanges half of its capacity at a
+     * time, so small bins exchange more often (`make bench-atomics`, producer to consumer), while
+     * large bins keep more memory resident (`make bench-malloc`). This is the least initial
+     * capacity. */
     MTP_FEWEST_SMALL_PER_BIN = 16,
+    /* A bin that only overflows, or only underflows, may grow to MTP_ONE_WAY_BIN_BYTES while its
+     * capacity is under MTP_ONE_WAY_BIN_BLOCKS, and after that only to MTP_LONG_ONE_WAY_BIN_BYTES.
+     * The benchmarks are the same. */
     MTP_ONE_WAY_BIN_BLOCKS = 256,
     MTP_ONE_WAY_BIN_BYTES = 320 << 10,
     MTP_LONG_ONE_WAY_BIN_BYTES = 64 << 10,
-    /* For a bin that runs full and empty in turn: `make bench-malloc`, bursts. */
+    /* The most blocks in any small bin, and the most bytes in a bin that overflows and underflows
+     * alternately: `make bench-malloc`, bursts. */
     MTP_MOST_SMALL_PER_BIN = 2048,
     MTP_TURNING_BIN_BYTES = 4 << 20,
-    /* While the thread has used less than this part of its budget: tests/proofs/stalls.test. */
+    /* MTP_TURNING_BIN_BYTES applies only while the thread has used less than its budget divided by
+     * this: tests/proofs/stalls.test. */
     MTP_TURNING_BUDGET_DIVISOR = 4,
-    /* `make bench-malloc`, neighbours. */
+    /* The number of frees that bypass the cache in a class which the thread has not allocated, to
+     * avoid false sharing: `make bench-malloc`, neighbours. */
     MTP_FREES_TO_SEND_BACK = 2,
-    /* `make bench-pool`, medium. */
+    /* The most blocks in the bin of a large class: `make bench-pool`, medium. */
     MTP_MOST_LARGE_PER_BIN = 32,
-    /* Times that a thread frees a large class and asks for it again, before that class is rounded
-     * up and cached: `make bench-traces`, bytes held, which is nearly flat from 2 to 4. */
+    /* How often a thread must free a block of a large class and request that class again, before
+     * the class is rounded up and cached: `make bench-traces`, bytes held, which is nearly flat
+     * from 2 to 4. */
     MTP_RETURNS_TO_CACHE = 3,
-    /* A thread at its budget empties its caches now and then, since sizes that it no longer uses
-     * may have the budget: tests/pool/thread_cache.test. */
+    /* A thread empties its caches after its budget has stopped this many attempts to grow a bin,
+     * since the budget may be tied up in sizes that it no longer uses:
+     * tests/pool/thread_cache.test. */
     MTP_REFUSALS_BEFORE_CACHE_FLUSH = 8192,
-    /* Each of a thread's caches grows by this part of its share of what is left, at most:
-     * tests/pool/many_caches.test. */
+    /* The thread's unused budget is shared among its caches, and one growth of a bin takes at most
+     * its cache's share divided by this: tests/pool/many_caches.test. */
     MTP_GROWTH_STEPS_PER_BUDGET = 4,
-    /* Under a limit: tests/proofs/stalls.test, fresh pools. */
+    /* In a pool with a limit, a thread's cache budget is capped at the limit divided by
+     * MTP_BUDGETS_PER_LIMIT, or at MTP_LEAST_LIMITED_BUDGET if that is more:
+     * tests/proofs/stalls.test, fresh pools. */
     MTP_BUDGETS_PER_LIMIT = 32,
     MTP_LEAST_LIMITED_BUDGET = 4 << 20,
-    /* A busy bin seldom has the same count at so many ticks: `make bench-malloc`, 16 threads. */
+    /* A bin is emptied once its count has stayed the same for this many ticks of decay, which
+     * seldom happens to a busy bin: `make bench-malloc`, 16 threads. */
     MTP_TICKS_TO_AGE_A_BIN = 4
 };
 
-/* Longer than a thread waits for its turn on a busy processor: `make bench-pool`, 64 threads. */
+/* How long a thread must be inactive to count as idle. This is longer than a runnable thread waits
+ * for a busy processor: `make bench-pool`, 64 threads. */
 #define MTP_LONG_IDLE (250 * MTP_MILLISECOND)
 
 /* ---- Slabs and depots ---- */
 
 enum {
-    /* `make bench-atomics`, small. */
+    /* The fewest blocks in a slab: `make bench-atomics`, small. */
     MTP_FEWEST_BLOCKS_PER_SLAB = 4,
-    /* The most of a slab that no block covers: tests/pool/filling.test. */
+    /* The unusable tail of a slab is at most its size divided by this: tests/pool/filling.test. */
     MTP_SLAB_WASTE_DIVISOR = 48,
-    /* Between the first blocks of neighbouring classes: `make bench-malloc`, small temporaries. */
+    /* Cache colouring: the offset in bytes between the first blocks that neighbouring classes hand
+     * out: `make bench-malloc`, small temporaries. */
     MTP_COLOUR_STEP = 4096 + 25 * MTP_CACHE_LINE,
-    /* What each shard may keep to itself: `make bench-sharing`, against tests/parts/topology.test,
-     * a thread that moves. */
+    /* The free bytes in slabs, and the bytes of metadata, that each shard may have before threads
+     * use other shards' slabs instead of making new ones: `make bench-sharing`, against
+     * tests/parts/topology.test, a thread that moves. */
     MTP_IDLE_BYTES_PER_SHARD = 1 << 20,
     MTP_RECORD_BYTES_PER_SHARD = 256 << 10,
-    /* A shard's magazine stack with this much overflows to the slabs, and a stream's is fenced:
-     * `make bench-malloc`, RSS of handoff and trees against the time of bursts. */
+    /* A magazine stack is full once it has both this many bytes and this many blocks. A shard's
+     * stack then overflows to the slabs, and a stream's is fenced: `make bench-malloc`, RSS of
+     * handoff and trees against the time of bursts. */
     MTP_DEPOT_BYTES_PER_CLASS = 512 << 10,
     MTP_FEWEST_CROWDED_BLOCKS = 128,
-    /* A batch of small blocks in no order goes to its slabs: `make bench-malloc`, rebuild. */
+    /* A batch of freed blocks in random order goes back to its slabs, which restores address order.
+     * This is checked for batches of at least MTP_FEWEST_BLOCKS_TO_SORT blocks of up to
+     * MTP_LARGEST_BLOCK_TO_SORT bytes, by sampling MTP_PAIRS_TO_SAMPLE adjacent pairs: `make
+     * bench-malloc`, rebuild. */
     MTP_FEWEST_BLOCKS_TO_SORT = 32,
     MTP_LARGEST_BLOCK_TO_SORT = 1024,
     MTP_PAIRS_TO_SAMPLE = 8
@@ -68,72 +89,95 @@ enum {
 /* ---- The heap ---- */
 
 enum {
-    /* A thread moves to its processor's arena, and then gets a part of the lender's addresses:
-     * `make bench-pool`, large on 2 and 16 threads. */
+    /* A thread moves to its processor's arena after MTP_COLLISIONS_TO_MOVE collisions with other
+     * threads. The count restarts if MTP_OPERATIONS_TO_FORGET_COLLISIONS operations pass without a
+     * collision: `make bench-pool`, large on 2 and 16 threads. */
     MTP_COLLISIONS_TO_MOVE = 8,
     MTP_OPERATIONS_TO_FORGET_COLLISIONS = 1024,
+    /* An arena that has borrowed MTP_LOANS_PER_HANDOVER times is handed a stretch of the lender's
+     * addresses, about as long as the heap's used bytes divided by MTP_HANDOVER_DIVISOR. The
+     * benchmark is the same. */
     MTP_LOANS_PER_HANDOVER = 16,
     MTP_HANDOVER_DIVISOR = 8,
-    /* A move looks at this many descriptors in the time that one loan takes. */
+    /* The descriptors that a handover can visit in the time that one loan takes. It converts a
+     * handover's cost into the loans that must precede the next handover. */
     MTP_SPANS_VISITED_PER_LOAN = 128,
-    /* malloc's large blocks of a multiple of the first size are longer by the second: `make
+    /* The drop-in malloc adds MTP_STAGGER bytes to a large block whose size is a multiple of
+     * MTP_ROUND_SIZE, so that such blocks do not all map to the same cache sets: `make
      * bench-malloc`, columns. */
     MTP_ROUND_SIZE = 256,
     MTP_STAGGER = 64,
-    /* Spans that may fit, to try before one that surely does: `make bench-traces`, for slabs. */
+    /* The extents to try that may or may not fit once aligned, before taking an extent that is
+     * large enough for any alignment: `make bench-traces`, for slabs. */
     MTP_MISFITS_TO_TRY = 8,
-    /* Runs of pending extents and holes, or holes that may be misaligned, to try once a pool has
-     * run out: `make check-scale`. */
+    /* The most candidates that a search tries once a pool has run out. They are runs of pending
+     * extents and holes, or holes that may be misaligned: `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
-    /* `make check-scale`: preferred blocks. */
+    /* How many bytes ahead in the address map a commit looks for the next block: `make
+     * check-scale`, preferred blocks. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
-    /* An arena's slots, and the tables that go with so many: `make check-scale`, holes. */
+    /* An arena's least number of slots for extents, and the hash buckets that it has for each slot.
+     * Its size index has a bucket in each row for every 2^MTP_SLOTS_PER_ROW_BIN_BITS slots, within
+     * bounds: `make check-scale`, holes. */
     MTP_FEWEST_SLOTS = 128,
     MTP_EDGE_BUCKETS_PER_SLOT = 4,
     MTP_SLOTS_PER_ROW_BIN_BITS = 3,
-    /* A steal of so many takes about 100 microseconds: `make bench-latency`. */
+    /* An arena with more slots in use than this is stolen only as a last resort. Stealing this many
+     * takes about 100 microseconds: `make bench-latency`. */
     MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 4096,
-    /* Threads leave a stalled arena that has this many times the extents of all others together:
-     * `make bench-latency`, holes. */
+    /* Threads leave a stalled arena if it has over MTP_LOPSIDED_DIVISOR times the extents of all
+     * other arenas together, and at least MTP_SLEEPERS_TO_LEAVE threads are asleep on it: `make
+     * bench-latency`, holes. */
     MTP_LOPSIDED_DIVISOR = 3,
     MTP_SLEEPERS_TO_LEAVE = 2,
+    /* The slots that a thief copies between its checks that the arena has not changed. */
     MTP_SLOTS_COPIED_PER_CHECK = 256,
+    /* The most extents that bulk work handles in one hold of an arena. */
     MTP_EXTENTS_PER_OPERATION = 64,
-    /* Spare descriptors that the heap keeps before it sweeps them or lets another arena adopt them:
-     * tests/pool/trim.test. */
+    /* The spare descriptors at which the heap starts to release their empty pages, and lets arenas
+     * adopt each other's spares: tests/pool/trim.test. */
     MTP_SPARES_TO_SWEEP = 2048,
+    /* Memory for descriptors is mapped in multiples of this size. */
     MTP_LEAST_DESCRIPTOR_REGION = 128 << 10
 };
 
-/* Nanoseconds. An operation takes well under one microsecond, and a steal a few, and more for each
- * slot: `make bench-latency`. */
+/* The nanoseconds that a hold must stand still before the arena is stolen: a fixed time, plus a
+ * time for each slot. An operation takes well under a microsecond, while a steal takes a few, and
+ * longer the more slots there are: `make bench-latency`. */
 #define MTP_STEAL_TIMEOUT UINT64_C(2000)
 #define MTP_STEAL_TIMEOUT_PER_SLOT UINT64_C(40)
-/* Without it, 16 threads among 160,000 blocks take three times as long: bench/pool/once. */
+/* The extra wait before a large arena is stolen. Without it, 16 threads among 160,000 blocks take
+ * three times as long: bench/pool/once. */
 #define MTP_LARGE_ARENA_STEAL_TIMEOUT (100 * MTP_MILLISECOND)
 
-/* How long to stand aside for a thread that is adding a chunk: tests/pool/filling.test. */
+/* How long a request waits for a lock that it can do without, such as that of a thread which is
+ * adding a chunk: tests/pool/filling.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
 
 /* ---- Before the pool grows ---- */
 
 enum {
-    /* A scavenging visits so many caches, and the next goes on from there: `make check-scale`. */
+    /* The most caches that one scavenge visits. The next scavenge continues from there: `make
+     * check-scale`. */
     MTP_CACHES_PER_SCAVENGE = 64,
-    /* The kernel's memory is cheap, so a host pool scavenges only once for
-     * each such part of its size that it grows by: `make bench-malloc`, time against RSS. */
+    /* Memory from the kernel is cheap, so a host pool scavenges again only after it has grown by
+     * its size divided by MTP_SCAVENGE_DIVISOR, and by at least MTP_LEAST_GROWTH_PER_SCAVENGE:
+     * `make bench-malloc`, time against RSS. */
     MTP_SCAVENGE_DIVISOR = 32,
     MTP_LEAST_GROWTH_PER_SCAVENGE = 1 << 20,
-    /* A pool that gets by only by emptying caches again and again is too small for them:
-     * `make bench-pool`, medium. */
+    /* After this many scavenges in a row the pool grows instead, since it is evidently too small
+     * for its threads' caches: `make bench-pool`, medium. */
     MTP_MOST_SCAVENGES_IN_A_ROW = 3,
-    /* With room for this many more of a request, threads go on borrowing from each other:
-     * `make bench-pool`, large, against tests/proofs/crowding.test. */
+    /* While the unused memory could serve a request this many times, arenas keep borrowing from
+     * each other instead of growing the pool: `make bench-pool`, large, against
+     * tests/proofs/crowding.test. */
     MTP_SPARE_REQUESTS = 32,
-    /* A backlog of this part of the pool is worth a fence: tests/stream/backlog.test. */
+    /* A free fences a queue whose backlog exceeds the pool's size divided by MTP_BACKLOG_DIVISOR,
+     * and has at least MTP_FEWEST_BLOCKS_PER_FENCE blocks: tests/stream/backlog.test. */
     MTP_BACKLOG_DIVISOR = 3,
     MTP_FEWEST_BLOCKS_PER_FENCE = 4,
-    /* A backlog that is worth a synchronize. docs/streams.md promises these. */
+    /* A backlog of this many blocks, or this many bytes, justifies a synchronize before the pool
+     * grows. docs/streams.md promises both values. */
     MTP_BACKLOG_BLOCKS = 32,
     MTP_BACKLOG_BYTES = 64 << 20
 };
@@ -141,145 +185,178 @@ enum {
 /* ---- Growth ---- */
 
 enum {
-    /* A plain chunk for a program that reuses memory is this many millionths of the bytes held, but
-     * at most a multiple of what has been freed lately. `make bench-traces` is flat around these.
-     */
+    /* For a program that reuses memory, a new plain chunk has MTP_GROWTH_FOR_REUSE millionths of
+     * the bytes held, but at most MTP_CHUNK_OVER_FREED times the bytes freed recently. `make
+     * bench-traces` is flat around these values. */
     MTP_GROWTH_FOR_REUSE = 300000,
     MTP_CHUNK_OVER_FREED = 16,
-    /* Frees count for this much less with each new chunk: tests/pool/filling.test. */
+    /* With each new chunk, the count of recently freed bytes falls by itself divided by this:
+     * tests/pool/filling.test. */
     MTP_FORGETTING_DIVISOR = 4,
-    /* For one that only fills it: tests/pool/filling.test. */
+    /* For a program that only fills memory, a new chunk is the bytes held divided by this:
+     * tests/pool/filling.test. */
     MTP_FILLING_DIVISOR = 32,
-    /* Pages are committed ahead by this part of what the pool holds, which makes the number of
-     * calls logarithmic in its size: `make bench-traces`, commits against bytes held. */
+    /* A commit also covers the bytes held divided by this, ahead of need. That makes the number of
+     * commits logarithmic in the pool's size: `make bench-traces`, commits against bytes held. */
     MTP_AHEAD_DIVISOR = 384,
-    /* Large pieces of virtual memory make commits cheap, but one live block keeps a whole one:
-     * `make bench-gpu`. */
+    /* A piece of virtual memory is the device's memory, or the pool's limit, divided by this. Large
+     * pieces make commits cheap, but one live block keeps a whole piece: `make bench-gpu`. */
     MTP_PIECES_PER_DEVICE = 2048,
-    /* Moving the pieces out of a hole leaves its two ends too short for most blocks, so only holes
-     * of so many pieces are worth it: `make bench-traces`, BERT against the fine-tuning. */
+    /* The least size, in pieces, of a hole whose pieces may be mapped elsewhere. Moving them leaves
+     * the hole's two ends too short for most blocks, so small holes are not worth it: `make
+     * bench-traces`, BERT against the fine-tuning. */
     MTP_FEWEST_PIECES_TO_MOVE = 4,
-    /* Each costs the driver 50 microseconds in all, and keeps its addresses until the next trim. */
+    /* The most pieces that may be mapped twice. Each alias costs the driver 50 microseconds in all,
+     * and occupies its addresses until the next trim. */
     MTP_MOST_ALIASES = 1024,
-    /* Eight buffers of 1 to 96 MiB at a time hold 1.55 times their bytes in the mean, and 1.9 times
-     * in exact chunks: tests/python/test_memory.py. */
+    /* A new pinned chunk has room for this many requests of the current size. Eight buffers of 1 to
+     * 96 MiB at a time then reserve 1.55 times their bytes on average, against 1.9 times with exact
+     * chunks: tests/python/test_memory.py. */
     MTP_REQUESTS_PER_PINNED_CHUNK = 8,
-    /* The least pages of a chunk for blocks that end inside one: tests/devices/cuda.test. */
+    /* The least size, in the driver's pages, of a chunk for a block that would leave much of its
+     * last page unused: tests/devices/cuda.test. */
     MTP_PAGES_TO_HIDE_ROUNDING = 10,
-    /* A private pool's chunks are whole pages of a GPU: tests/stream/private.test. */
+    /* A private pool's chunks are multiples of this size, which is a GPU's page:
+     * tests/stream/private.test. */
     MTP_PRIVATE_PAGE = 2 << 20,
-    /* It commits room for two more of a request, up to this: tests/python/test_pools.py. */
+    /* A private pool commits ahead twice the size of the request, but at most this many bytes:
+     * tests/python/test_pools.py. */
     MTP_MOST_AHEAD_IN_PRIVATE = 8 << 20,
-    /* In a pool within the first part of its limit, a request for over the second part first
-     * collects what other streams have freed: tests/stream/reuse.test, eight streams. */
+    /* When the room under the limit is less than limit / MTP_NEAR_LIMIT_DIVISOR, a request for over
+     * limit / MTP_LARGE_REQUEST_DIVISOR first collects what other streams have freed:
+     * tests/stream/reuse.test, eight streams. */
     MTP_NEAR_LIMIT_DIVISOR = 4,
     MTP_LARGE_REQUEST_DIVISOR = 512,
-    /* A device's range holds most of the device, so that all holes can merge: `make bench-traces`.
-     */
+    /* The size of a device's address range, in granules. One range covers most of the device, so
+     * that all holes can merge: `make bench-traces`. Ranges get smaller once there are
+     * MTP_FULL_RANGES of them. */
     MTP_GRANULES_PER_RANGE = 32768,
     MTP_FULL_RANGES = 64,
-    /* The host's start small, since mlockall() fills them: tests/pool/locked_pages.test. */
+    /* The least size of a host range. It is small because mlockall() makes all of a range resident:
+     * tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
-    /* They double up to the first size, and are later this part of the pool, which bounds what is
-     * charged beyond the live bytes: tests/malloc/guest.c, against `make bench-malloc`, buffers. */
+    /* A new host range is twice the bytes held, up to MTP_AMPLE_HOST_RANGE, or the bytes held
+     * divided by MTP_HOST_RANGE_DIVISOR if that is more. This bounds what the kernel charges beyond
+     * the live bytes: tests/malloc/guest.c, against `make bench-malloc`, buffers. */
     MTP_AMPLE_HOST_RANGE = 48 << 20,
     MTP_HOST_RANGE_DIVISOR = 6,
-    /* Under RLIMIT_AS, the most that a range takes beyond its request: tests/malloc/guest.c. */
+    /* Under RLIMIT_AS, a host range is at most that limit divided by this, unless the request needs
+     * more: tests/malloc/guest.c. */
     MTP_LIMITED_RANGE_DIVISOR = 64,
-    /* The same for a device: `.ci/run cross`. */
+    /* The same divisor for a device's range: `.ci/run cross`. */
     MTP_LIMITED_DEVICE_RANGE_DIVISOR = 16
 };
 
 /* ---- Giving host memory back ---- */
 
-/* When a process is down to one thread, its unused memory goes back at once, unless the program has
- * asked for a longer decay than the default. */
+/* When a process becomes single-threaded, a pool whose `decay` is at most this long (the default)
+ * releases its unused memory at once. */
 #define MTP_LONGEST_DECAY_TO_CUT_SHORT MTP_SECOND
-/* But a program that keeps starting and joining teams of threads would fault it all in again. After
- * so many such teams, the background thread waits for the next one: `make bench-malloc`, relay. */
+/* A program that keeps starting and joining teams of threads would have to fault that memory in
+ * again each time. So after MTP_BRIEF_TEAMS_TO_LINGER teams in a row, each ending within
+ * MTP_LONGEST_BRIEF_TEAM of the last, the background thread first waits MTP_LINGERING for another
+ * team: `make bench-malloc`, relay. */
 #define MTP_LONGEST_BRIEF_TEAM (250 * MTP_MILLISECOND)
 #define MTP_BRIEF_TEAMS_TO_LINGER 3
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {
-    /* Frees look at the pool once in so many bytes. They reclaim when that much more is idle, and
-     * this part of the live bytes: `make bench-servers`, PostgreSQL. */
+    /* Frees check the pool's idle memory once for every MTP_FREED_BYTES_PER_CHECK bytes freed. They
+     * reclaim if it has grown both by that much and by the live bytes divided by
+     * MTP_SURPLUS_DIVISOR: `make bench-servers`, PostgreSQL. */
     MTP_FREED_BYTES_PER_CHECK = 256 << 10,
     MTP_SURPLUS_DIVISOR = 8,
-    /* A churn of random sizes needs more than it has refaulted so far: `make bench-malloc`, buffers
-     * on 1 thread. */
+    /* The idle memory that a pool may keep, as a multiple of the bytes that it has had to fault in
+     * again. A churn of random sizes needs more than it has refaulted so far: `make bench-malloc`,
+     * buffers on 1 thread. */
     MTP_ALLOWANCE_OVER_REFAULTS = 2,
-    /* Frees that go around the cache are slow: `make bench-malloc`, store on 1 thread. */
+    /* Caching is paused only when the idle bytes exceed the allowance by this many times the live
+     * bytes, because frees that bypass the cache are slow: `make bench-malloc`, store on 1
+     * thread. */
     MTP_IDLE_OVER_LIVE_TO_PAUSE = 4,
-    /* Decay purges slabs unless they have this many live bytes for each idle one: `make
+    /* Decay purges slabs only if their idle bytes exceed the live bytes divided by this: `make
      * bench-servers`, Redis. */
     MTP_LIVE_OVER_IDLE_TO_PURGE = 2,
-    /* Free bytes that growth leaves alone: `make bench-malloc`, buffers, and `make soak`. */
+    /* The free bytes that stay resident when a host pool grows, in the heap that is growing and in
+     * each other heap: `make bench-malloc`, buffers, and `make soak`. */
     MTP_HOLES_FOR_CHURN = 64 << 20,
     MTP_HOLES_OF_ANOTHER_HEAP = 8 << 20,
-    /* One allocation gives back at most so many bytes, and looks at so many slabs. Each takes about
-     * a millisecond: tests/malloc/idle.c. */
+    /* The most bytes that decay releases, and the most slabs that it examines, inside one
+     * allocation. Each limit amounts to about a millisecond: tests/malloc/idle.c. */
     MTP_BYTES_IN_PASSING = 32 << 20,
     MTP_SLABS_IN_PASSING = 128,
-    /* `make bench-operators`, above a soft limit of 1 GiB. */
+    /* Above the soft limit, costly work is repeated only after a change of the pool's size divided
+     * by this: `make bench-operators`, above a soft limit of 1 GiB. */
     MTP_LARGE_CHANGE_DIVISOR = 16,
-    /* Above the soft limit a thread caches this part of it: `make bench-operators`, churn. */
+    /* Above the soft limit, a thread's cache budget is that limit divided by this: `make
+     * bench-operators`, churn. */
     MTP_SOFT_LIMIT_BUDGET_DIVISOR = 64
 };
 
 /* ---- Host pages ---- */
 
 enum {
-    /* A thread samples one block in so many fresh bytes, at so many words, of which so many must
-     * have been written: tests/malloc/pages.c. */
+    /* To decide on huge pages, a thread samples one block for every MTP_BYTES_PER_SAMPLE fresh
+     * bytes. It reads MTP_WORDS_PER_SAMPLE words, and the block counts as dense if
+     * MTP_WORDS_FOR_DENSE of them are not zero: tests/malloc/pages.c. */
     MTP_BYTES_PER_SAMPLE = 1 << 20,
     MTP_WORDS_PER_SAMPLE = 8,
     MTP_WORDS_FOR_DENSE = 3,
-    /* The most that a program which turns sparse can lose, unless its dense blocks were larger:
-     * the same, against `make bench-malloc`, buffers. */
+    /* The most bytes of a new block that get huge pages on the evidence of a sample, unless the
+     * sampled block was larger. This bounds the waste in a program that turns sparse:
+     * tests/malloc/pages.c, against `make bench-malloc`, buffers. */
     MTP_HUGE_BYTES_PER_BLOCK = 32 << 20,
-    /* Zeroing meets this many zero pages in a row before it takes the next stretch for untouched:
-     * tests/malloc/pages.c. */
+    /* After MTP_ZERO_PAGES_TO_DISCARD zero pages in a row, zeroing assumes that the next pages are
+     * untouched, and discards them instead of reading them. The first such stretch has
+     * MTP_FIRST_DISCARD bytes: tests/malloc/pages.c. */
     MTP_ZERO_PAGES_TO_DISCARD = 8,
     MTP_FIRST_DISCARD = 256 << 10,
-    /* `make bench-malloc`, zeroed. */
+    /* After a block whose pages all needed zeroing, this many blocks are zeroed without being read
+     * first: `make bench-malloc`, zeroed. */
     MTP_BLOCKS_TO_ZERO_UNREAD = 31,
-    /* realloc leaves a block up to this size as it is while half of it is wanted: `make
+    /* realloc does not shrink a block of up to this size while at least half of it is wanted: `make
      * bench-malloc`, trees. */
     MTP_LARGEST_KEPT_WHOLE = 256 << 10,
-    /* A block of this size that realloc has to move gets a mapping of its own: `make bench-malloc`,
-     * trees. */
+    /* A block of at least this size that realloc has to move gets a mapping of its own: `make
+     * bench-malloc`, trees. */
     MTP_SMALLEST_REMAP = 4 << 20,
+    /* Such a mapping gets huge pages only if it grows by at most this factor. */
     MTP_MOST_GROWTH_FOR_HUGE_PAGES = 3,
-    /* So does any block above this part of RLIMIT_AS, for which there may be no room to copy it:
-     * tests/malloc/growing.c. */
+    /* A block larger than RLIMIT_AS divided by this also gets its own mapping, since there may be
+     * no room to copy it: tests/malloc/growing.c. */
     MTP_ADDRESS_LIMIT_DIVISOR_TO_REMAP = 32
 };
 
 /* ---- Running out ---- */
 
 enum {
-    /* A pool is drained in so many parts at most, so that each has two turns within
-     * MTP_DRAIN_TIMEOUT: tests/pool/lowering.test. */
+    /* A drain's window covers at least the unused bytes divided by this, so that each window can be
+     * tried twice within MTP_DRAIN_TIMEOUT: tests/pool/lowering.test. */
     MTP_WINDOWS_PER_POOL = 4,
-    /* For a request that others keep outrunning: tests/pool/churn.test, just enough. */
+    /* The most passes of the search for memory, for a request that keeps losing memory to other
+     * threads: tests/pool/churn.test, just enough. */
     MTP_MOST_PASSES = 48,
-    /* For one from a back end, as the pool that asked may repeat it: the same, nested pools. */
+    /* The same for a request from another pool's back end, which that pool may repeat:
+     * tests/pool/churn.test, nested pools. */
     MTP_MOST_NESTED_PASSES = 3
 };
 
-/* A request's deadline. It must outlast a holder's wait for a processor among a thousand threads,
- * and a driver's release of a whole device: tests/pool/deadline.test. */
+/* How long a request may wait for other threads in all. It must outlast a preempted thread's wait
+ * for a processor among a thousand threads, and a driver's release of a whole device:
+ * tests/pool/deadline.test. */
 #define MTP_REQUEST_TIMEOUT (5 * MTP_SECOND)
-/* Of that, for the first pass, so that a stalled thread hides no later step. It doubles with each
- * pass that runs out of it: tests/proofs/stalls.test. */
+/* The part of that time which the first pass may use, so that a stalled thread does not keep the
+ * request from its later steps. It doubles after each pass that times out:
+ * tests/proofs/stalls.test. */
 #define MTP_FIRST_PASS_TIMEOUT MTP_MILLISECOND
-/* Polling serves whichever stream finishes first, so it comes before a synchronize, for this long:
- * tests/stream/reuse.test. */
+/* How long a request polls fences before it synchronizes. Polling comes first because it gets
+ * memory from whichever stream finishes first: tests/stream/reuse.test. */
 #define MTP_FENCE_POLL_TIMEOUT (100 * MTP_MILLISECOND)
-/* For draining chunks that working threads keep in use: tests/pool/lowering.test. */
+/* How long lowering a limit may spend draining chunks that other threads keep in use:
+ * tests/pool/lowering.test. */
 #define MTP_DRAIN_TIMEOUT (2 * MTP_SECOND)
-/* For statistics, while a pass of decay blurs them: tests/pool/decay.test. */
+/* How long reading the statistics waits for a pass of decay, during which they are inexact:
+ * tests/pool/decay.test. */
 #define MTP_STATS_TIMEOUT (50 * MTP_MILLISECOND)
 
 #endif

@@ -4,8 +4,9 @@
 #include "base/os.h"
 #include "base/testing.h"
 
-/* A waiting thread reads the clock at least once in MTP_LONGEST_WAITING_SLEEP. So a much longer gap
- * between two readings means that nobody was waiting, or that nobody could run. */
+/* A waiting thread reads the clock at least once every MTP_LONGEST_WAITING_SLEEP. A much longer gap
+ * between two readings means that no thread was waiting or that none could run, so most of that gap
+ * is not counted. */
 uint64_t mtp_waiting_time(void)
 {
     static _Atomic uint64_t last_reading;
@@ -52,7 +53,9 @@ bool mtp_back_off_until(unsigned *round, mtp_deadline deadline)
 
 /* ---- Locks ---- */
 
-/* Above the flag, the word counts lockings and unlockings, so the count is odd while it is held. */
+/* The lowest bit of a lock's word is HAS_SLEEPERS. The bits above it count acquisitions and
+ * releases, so that count is odd while the lock is held. One acquisition and its release add
+ * TURN. */
 enum {
     HAS_SLEEPERS = 1,
     LOCKED = 2,
@@ -64,7 +67,7 @@ static bool take(struct mtp_lock *lock, uint32_t seen)
     return !(seen & LOCKED) && compare_swap(&lock->word, &seen, seen + LOCKED);
 }
 
-/* Returns when the word may have changed. False at the deadline. */
+/* Spins or sleeps until the word may have changed from `seen`. Returns false at the deadline. */
 static bool await_change(struct mtp_lock *lock, uint32_t seen, unsigned *round,
                          mtp_deadline deadline)
 {
@@ -94,7 +97,7 @@ bool mtp_lock_until(struct mtp_lock *lock, mtp_deadline deadline)
 
 bool mtp_lock_or_share(struct mtp_lock *lock, mtp_deadline deadline)
 {
-    /* The end of the first turn that has yet to begin. */
+    /* The value that the word will have once the next acquisition has been released. */
     uint32_t goal = (atomic_load(&lock->word) + LOCKED) / TURN * TURN + TURN;
     for (unsigned round = 0;;) {
         uint32_t seen = atomic_load(&lock->word);
@@ -116,8 +119,10 @@ void mtp_unlock(struct mtp_lock *lock)
         mtp_os_wake_all(&lock->word);
 }
 
-/* ---- Grace periods. Every access is sequentially consistent, so a thread that a waiter misses
- * entered after the wait began, and sees all that the waiter did before. ---- */
+/* ---- Grace periods ----
+ *
+ * Every access is sequentially consistent. A thread that a waiter does not see in the counts
+ * therefore entered after the wait began, and sees everything that the waiter did before. */
 
 unsigned mtp_grace_enter(struct mtp_grace *grace)
 {
@@ -140,8 +145,9 @@ struct mtp_grace_period mtp_grace_begin(struct mtp_grace *grace)
 
 bool mtp_grace_is_over(struct mtp_grace *grace, struct mtp_grace_period *period)
 {
-    /* Other waiters may refill a side before we see it empty. But each step of the phase says that
-     * somebody saw one empty, and for the second and third steps that was after we began. */
+    /* Other waiters also advance the phase, so a count may fill again before this waiter sees it at
+     * 0. But each advance proves that some waiter saw a count at 0, and for the second and third
+     * advances that was after this period began. Those two cover both counts. */
     unsigned phase = atomic_load(&grace->phase);
     if (phase - period->first_phase >= 3)
         return true;

@@ -1,18 +1,19 @@
-/* Waiting for other threads. Every wait takes a deadline, so that the caller alone decides how long
- * it may be held up. */
+/* Waiting for other threads: deadlines, a lock and grace periods. Every wait takes a deadline, so
+ * the caller decides how long it may be delayed. */
 #ifndef MTP_BASE_WAIT_H
 #define MTP_BASE_WAIT_H
 
 #include "base/atomic.h"
 #include "base/os.h"
 
-/* The clock of deadlines, in nanoseconds. It nearly stands still while the whole process is
+/* The clock for deadlines, in nanoseconds. It nearly stands still while the whole process is
  * stopped, as by a debugger or a container's freezer, since the awaited threads cannot run then
- * either. A thread that has a deadline must not sleep for longer than the constant at a time. */
+ * either. For that to work, a thread with a deadline must not sleep for longer than
+ * MTP_LONGEST_WAITING_SLEEP at a time. */
 uint64_t mtp_waiting_time(void);
 #define MTP_LONGEST_WAITING_SLEEP (50 * MTP_MILLISECOND)
 
-/* A moment on that clock. */
+/* A time on that clock. */
 typedef uint64_t mtp_deadline;
 
 #define MTP_AT_ONCE ((mtp_deadline)0)
@@ -20,22 +21,25 @@ typedef uint64_t mtp_deadline;
 
 mtp_deadline mtp_deadline_in(uint64_t nanoseconds);
 bool mtp_deadline_has_passed(mtp_deadline deadline);
-/* Later by the time that has passed `since` some moment. */
+/* Returns `deadline` extended by the time that has passed since the clock read `since`. MTP_AT_ONCE
+ * and MTP_NEVER stay as they are. */
 mtp_deadline mtp_deadline_put_off(mtp_deadline deadline, uint64_t since);
 
-/* One round of polling; `round` starts at 0. False, without waiting, once the time is up. */
+/* Waits for one round of a polling loop; `*round` starts at 0. Returns false, without waiting, if
+ * the deadline has passed. */
 bool mtp_back_off_until(unsigned *round, mtp_deadline deadline);
 
-/* How many waits the calling thread has given up, mere tries apart. It wraps around. */
+/* Returns how many of the calling thread's waits have timed out, not counting those with
+ * MTP_AT_ONCE. The count wraps around. */
 unsigned mtp_own_timeouts(void);
 
-/* ---- A lock that is usually only tried. All zeroes is an open one. ---- */
+/* ---- A futex lock with deadlines. A zeroed lock is unlocked. ---- */
 
 struct mtp_lock {
     _Atomic uint32_t word;
 };
 
-/* Sleeps while another thread has it. False at the deadline. */
+/* Takes the lock, sleeping while another thread holds it. Returns false at the deadline. */
 bool mtp_lock_until(struct mtp_lock *lock, mtp_deadline deadline);
 void mtp_unlock(struct mtp_lock *lock);
 
@@ -44,23 +48,26 @@ static inline bool mtp_try_lock(struct mtp_lock *lock)
     return mtp_lock_until(lock, MTP_AT_ONCE);
 }
 
-/* For work that is as good whoever does it. True if the caller has the lock, and must do the work.
- * False if another thread has both begun and ended it since this call, or at the deadline. So a
- * crowd of any size does the work twice at most. */
+/* Takes the lock for work that any thread can do on behalf of all. Returns true if the caller has
+ * the lock, and must do the work. Returns false at the deadline, or as soon as another thread has
+ * both taken and released the lock since this call began. So any number of threads that arrive
+ * together do the work twice at most. Unlike with mtp_lock_until(), later arrivals cannot starve
+ * the caller. */
 bool mtp_lock_or_share(struct mtp_lock *lock, mtp_deadline deadline);
 
-/* ---- A grace period: waiting for the threads that were in a section when the wait began.
+/* ---- Grace periods ----
  *
- * With one count of the threads inside, a waiter would need an instant with nobody there, which a
- * busy pool never has. So there are two counts. Newcomers join the one that `phase` names, and the
- * other drains. All zeroes is an empty one. ---- */
+ * A grace period waits for the threads that were inside a section when the wait began. With a
+ * single count of the threads inside, a waiter would need a moment at which the count is 0, and a
+ * busy pool has no such moment. So there are two counts, as in SRCU: entering threads use the count
+ * that `phase` selects, while the other drains. A zeroed struct has no thread inside. */
 
 struct mtp_grace {
     _Atomic unsigned phase;
     _Atomic unsigned inside[2];
 };
 
-/* Never waits. The result is for mtp_grace_leave(). */
+/* Enters a section, without waiting. Pass the result to mtp_grace_leave(). */
 unsigned mtp_grace_enter(struct mtp_grace *grace);
 void mtp_grace_leave(struct mtp_grace *grace, unsigned side);
 
@@ -70,9 +77,10 @@ struct mtp_grace_period {
 };
 
 struct mtp_grace_period mtp_grace_begin(struct mtp_grace *grace);
-/* Call it until it is true: polling is what moves the phase on. */
+/* Polls a period that mtp_grace_begin() has started. The polling is what advances the phase, so
+ * call this until it returns true. */
 bool mtp_grace_is_over(struct mtp_grace *grace, struct mtp_grace_period *period);
-/* Both together. False at the deadline. */
+/* Begins a period and polls until it is over. Returns false at the deadline. */
 bool mtp_grace_await(struct mtp_grace *grace, mtp_deadline deadline);
 
 #endif

@@ -15,8 +15,8 @@ void mtp_store_refund(struct mtp_store *store, size_t size)
     MTP_ASSERT(charged >= size);
 }
 
-/* Whoever lowers the ceiling then reads `charged`. So either it sees this charge, or the second
- * look here sees the new ceiling. */
+/* A thread that lowers the ceiling reads `charged` afterwards. So either that thread sees this
+ * charge, or the second check here sees the new ceiling. */
 bool mtp_store_charge(struct mtp_store *store, size_t size)
 {
     size_t charged = load_relaxed(&store->charged);

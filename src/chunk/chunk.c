@@ -6,7 +6,7 @@ enum {
     WORD_BITS = 64
 };
 
-/* The granules that a range touches, both ends included. */
+/* The numbers of the first and last granules that a range touches. */
 struct granules {
     size_t first;
     size_t last;
@@ -61,7 +61,8 @@ static uint64_t bits_in_state(const struct mtp_chunk *chunk, enum mtp_granule_st
     return state == MTP_COMMITTED ? committed : ~committed;
 }
 
-/* The first address in the range that is in `state`, or that is not; its end if there is none. */
+/* Returns the first address in `range` whose granule is in `state`, or with `in_state` false is not
+ * in it. Returns the end of the range if there is no such address. */
 static uintptr_t seek(const struct mtp_chunk *chunk, enum mtp_granule_state state, bool in_state,
                       struct mtp_range range)
 {

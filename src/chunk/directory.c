@@ -8,7 +8,7 @@ enum {
 };
 
 static struct mtp_append_list buckets[1 << BUCKET_BITS];
-static _Atomic uint64_t sizes_used; /* bit n for cells of 2^n bytes */
+static _Atomic uint64_t sizes_used; /* bit n is set once cells of 2^n bytes are used */
 
 static struct mtp_append_list *bucket_of(uintptr_t address, unsigned bits)
 {
@@ -16,10 +16,11 @@ static struct mtp_append_list *bucket_of(uintptr_t address, unsigned bits)
                     (64 - BUCKET_BITS)];
 }
 
+/* The size of a chunk's cells, as a power of two, and the buckets of its first and last byte. */
 struct entries {
     unsigned bits;
     struct mtp_append_list *first;
-    struct mtp_append_list *last; /* may be the same */
+    struct mtp_append_list *last; /* may equal `first` */
 };
 
 static struct entries entries_of(const struct mtp_chunk *chunk)

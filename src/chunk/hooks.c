@@ -36,6 +36,8 @@ void mtp_hooks_unregister(struct mtp_store *store, struct mtp_chunk *chunk)
                             atomic_exchange(&chunk->cookie, NULL));
 }
 
+/* Unregisters the chunks that precede `stop` in the table, or all of them if it is NULL, and
+ * removes the hooks. */
 static void unregister_before(struct mtp_store *store, const struct mtp_chunk *stop)
 {
     struct mtp_table_cursor cursor = mtp_table_begin(&store->table);
@@ -67,7 +69,9 @@ mtpool_status mtp_store_set_hooks(struct mtp_store *store, const mtpool_chunk_ho
                                   void *context)
 {
     mtpool_status status = MTPOOL_OK;
-    struct mtp_in_flight in_flight; /* so that a pool which a hook uses does not trim this one */
+    /* A hook may allocate from another pool. Being in flight keeps that pool from trimming this
+     * pool, which would deadlock on the closed gate. */
+    struct mtp_in_flight in_flight;
     mtp_in_flight_begin(store, &in_flight);
     mtp_gate_close(&store->chunk_gate);
     if (hooks)

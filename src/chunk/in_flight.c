@@ -16,7 +16,8 @@ void mtp_in_flight_end(struct mtp_in_flight *in_flight)
 {
     MTP_ASSERT(innermost == in_flight);
     innermost = in_flight->outer;
-    /* If a back end has forked, the child's count has begun afresh. */
+    /* If a back end has forked inside the section, the child's counts have been reset and no longer
+     * include this thread. */
     if (in_flight->generation == mtp_process_generation())
         mtp_grace_leave(&in_flight->store->threads_in_flight, in_flight->side);
 }

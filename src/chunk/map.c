@@ -8,7 +8,8 @@ enum {
     SECTION_METADATA = MTP_SECTION_PAGES * (sizeof(uint8_t) + sizeof(mtp_map_entry))
 };
 
-/* Ends every chain, so that a lookup needs no test for NULL. No address has its key. */
+/* The sentinel at the end of every chain, which saves lookups a test for NULL. No address has its
+ * key. */
 static struct mtp_leaf_header end_of_chain = {.key = UINTPTR_MAX};
 
 void mtp_map_init(struct mtp_map *map)
@@ -22,7 +23,8 @@ void mtp_map_init(struct mtp_map *map)
         store_relaxed(&map->root[slot], &end_of_chain);
 }
 
-/* Linux maps downwards, from where the window itself has just landed. */
+/* Linux places new mappings below earlier ones. The table therefore covers mostly the addresses
+ * below its own, which has only just been mapped. */
 void mtp_map_create_flat_table(struct mtp_map *map, struct mtp_meta *meta)
 {
     if (mtp_os_mappings_come_locked() ||
@@ -47,7 +49,8 @@ struct mtp_leaf *mtp_map_search_chain(struct mtp_map *map, uintptr_t address)
     return find_in_chain(load_acquire(&map->root[key % MTP_ROOT_SLOTS]), key);
 }
 
-/* A spare leaf is all zeroes but for a link in its header. */
+/* Takes a leaf from `spares`, or allocates it if `spares` is NULL. A spare leaf is zeroed, apart
+ * from the link in its header. */
 static struct mtp_leaf *new_leaf(struct mtp_meta *meta, struct mtp_link **spares)
 {
     return spares ? (struct mtp_leaf *)mtp_list_pop(spares)
@@ -82,7 +85,8 @@ static struct mtp_leaf *make_leaf(struct mtp_map *map, struct mtp_meta *meta, ui
     struct mtp_leaf_header *first = load_acquire(slot); /* pairs with the swap below */
     struct mtp_leaf *fresh = NULL;
     for (;;) {
-        /* A leaf that loses the race stays unused, and costs only address space. */
+        /* If another thread has added the leaf first, `fresh` is never used. It is untouched, so it
+         * costs little but address space. */
         struct mtp_leaf *leaf = find_in_chain(first, key);
         if (leaf)
             return leaf;

@@ -1,16 +1,19 @@
-/* The address map: from any 64-bit address to what the pool keeps in its 32 KiB page.
+/* The address map, a radix table that leads from any 64-bit address to the pool's records for its
+ * 32 KiB page.
  *
  *   63          40 39      32 31        15 14        0
  *   |             | root slot |    page    |  offset  |
  *   '------- leaf key --------'
  *
- * A root slot starts a chain of leaves, nearly always of one. Leaves are never freed while the
- * pool lives, so readers need no read-side section. The heap decides what the entries mean.
+ * A root slot points to a chain of leaves, which nearly always has just one leaf. Leaves are not
+ * freed while the pool lives, so readers need no lock or RCU. The heap defines what the entries
+ * mean.
  *
- * free() needs only the class of a page, and the processor waits for it. So the pool of malloc
- * also has a *window*: a flat copy of the classes for the addresses where the kernel is likely to
- * map its memory, which takes one load in place of two. It has no class for a page that has
- * been purged, where free() must look more closely. */
+ * free() needs only the size class of a page, and the latency of that lookup is on its critical
+ * path. The drop-in malloc's pool therefore also has a *flat table*: a copy of the classes for the
+ * addresses where the kernel is likely to map its memory, which takes one load instead of two. The
+ * flat table has no class for a page that has been purged, so that free() takes a slower path
+ * there. */
 #ifndef MTP_CHUNK_MAP_H
 #define MTP_CHUNK_MAP_H
 
@@ -24,9 +27,11 @@ enum {
     MTP_LEAF_BITS = 32,
     MTP_LEAF_PAGES = 1 << (MTP_LEAF_BITS - MTP_PAGE_BITS),
     MTP_ROOT_SLOTS = 256,
-    /* A leaf is counted as metadata in sections of this many pages, as chunks reach them. */
+    /* A leaf's memory is counted as metadata in sections of this many pages, when a chunk first
+     * covers each section. */
     MTP_SECTION_PAGES = 512,
-    /* Above the pages are coarser levels, each with cells 16 times as large as the last. */
+    /* Long blocks are also entered in coarser levels, each with cells 16 times as large as the
+     * level before. */
     MTP_LEVEL_BITS = 4,
     MTP_FIRST_COARSE_BITS = MTP_PAGE_BITS + MTP_LEVEL_BITS,
     MTP_LAST_COARSE_BITS = MTP_LEAF_BITS - 1,
@@ -41,12 +46,14 @@ struct mtp_leaf_header {
     struct mtp_leaf_header *next;
 };
 
+/* The entries for 4 GiB of addresses. A leaf is a sparse mapping, so only the parts in use take
+ * memory. */
 struct mtp_leaf {
     struct mtp_leaf_header header;
-    _Atomic bool counted[MTP_LEAF_PAGES / MTP_SECTION_PAGES];
+    _Atomic bool counted[MTP_LEAF_PAGES / MTP_SECTION_PAGES]; /* for each section */
     _Atomic uint8_t classes[MTP_LEAF_PAGES];
     mtp_map_entry spans[MTP_LEAF_PAGES];
-    struct mtp_append_list extras[MTP_LEAF_PAGES];
+    struct mtp_append_list extras[MTP_LEAF_PAGES]; /* short blocks' spans, as in base/slots.h */
     mtp_map_entry coarse[2 << (MTP_LEAF_BITS - MTP_FIRST_COARSE_BITS)];
 };
 
@@ -55,20 +62,23 @@ struct mtp_map {
     uint16_t block_sizes[MTP_LAST_SMALL_CLASS + 1];
     uint64_t reciprocals[MTP_LAST_SMALL_CLASS + 1]; /* ceil(2^64 / size), or 1 for no class */
     _Atomic uint8_t *flat_table;
-    size_t first_in_flat_table;   /* a page's number */
-    size_t flat_table_pages;      /* 0 for none */
-    _Atomic size_t longest_block; /* ever entered: bounds a search from an interior address */
+    size_t first_in_flat_table; /* the number of its first page */
+    size_t flat_table_pages;    /* 0 if there is no flat table */
+    /* The longest block ever entered. It bounds the backward search from an interior address. */
+    _Atomic size_t longest_block;
     struct mtp_stack spare_leaves;
     struct mtp_sharded_counter
-        handed_out; /* bytes of blocks that are live, or in a cache or a shard's depot */
+        /* The bytes of the blocks that are live, in a thread's cache or in a shard's depot. */
+        handed_out;
 };
 
 void mtp_map_init(struct mtp_map *map);
 
-/* Before any other call. A map that cannot have one is only slower. */
+/* Adds the flat table, before the map has any entries. If that fails, the map still works, only
+ * more slowly. */
 void mtp_map_create_flat_table(struct mtp_map *map, struct mtp_meta *meta);
 
-/* Whether the window has an address, and where. */
+/* Returns whether the flat table covers `address`, and gives its index there. */
 MTP_ALWAYS_INLINE bool mtp_map_flat_table_has(const struct mtp_map *map, uintptr_t address,
                                               size_t *index)
 {
@@ -84,17 +94,19 @@ static inline void mtp_map_set_flat_class(struct mtp_map *map, uintptr_t address
         store_relaxed(&map->flat_table[index], (uint8_t)size_class);
 }
 
-/* Makes the leaves for a range of addresses. False for lack of metadata, which cannot happen with
- * `spares`. That may be NULL. */
+/* Creates the leaves for a range of addresses, taking them from `spares` unless that is NULL.
+ * Returns false for lack of metadata, which cannot happen with enough spares. */
 bool mtp_map_cover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end,
                    struct mtp_link **spares);
-/* Sets aside enough leaves to cover `size` bytes at any address. False for lack of metadata. */
+/* Sets aside enough leaves to cover `size` bytes at any address. Returns false for lack of
+ * metadata. */
 bool mtp_map_take_spares(struct mtp_map *map, struct mtp_meta *meta, size_t size,
                          struct mtp_link **spares);
 void mtp_map_return_spares(struct mtp_map *map, struct mtp_link **spares);
 
-/* For a range with no block in it, that is still the pool's: returns the memory behind its whole
- * sections. A reader finds the same zeroes there as before. */
+/* Releases the map's memory for the whole sections in a range. The range must contain no block, and
+ * must still belong to the pool. Its entries are zero before and after, so concurrent readers see
+ * no change. */
 void mtp_map_uncover(struct mtp_map *map, struct mtp_meta *meta, uintptr_t start, uintptr_t end);
 
 static inline size_t mtp_page_index(uintptr_t address)
@@ -102,7 +114,8 @@ static inline size_t mtp_page_index(uintptr_t address)
     return (uint32_t)address >> MTP_PAGE_BITS;
 }
 
-/* Looks at the head of the chain alone, for the fast paths. */
+/* The lookup for fast paths. It checks only the first leaf of the chain, and returns whether that
+ * leaf covers `address`. */
 MTP_ALWAYS_INLINE bool mtp_map_first_leaf(struct mtp_map *map, uintptr_t address,
                                           struct mtp_leaf **leaf)
 {
@@ -115,7 +128,7 @@ MTP_ALWAYS_INLINE bool mtp_map_first_leaf(struct mtp_map *map, uintptr_t address
 
 struct mtp_leaf *mtp_map_search_chain(struct mtp_map *map, uintptr_t address);
 
-/* NULL where no chunk has ever been. */
+/* Returns the leaf that covers `address`, or NULL if no chunk has ever been there. */
 static inline struct mtp_leaf *mtp_map_leaf(struct mtp_map *map, uintptr_t address)
 {
     struct mtp_leaf *leaf;
@@ -123,7 +136,8 @@ static inline struct mtp_leaf *mtp_map_leaf(struct mtp_map *map, uintptr_t addre
                                                            : mtp_map_search_chain(map, address);
 }
 
-/* The cell for an address, among those of 2^bits bytes. */
+/* Returns the entry for `address` in the level whose cells have 2^bits bytes. The levels share one
+ * array, laid out like a binary heap. */
 static inline mtp_map_entry *mtp_coarse_entry(struct mtp_leaf *leaf, uintptr_t address,
                                               unsigned bits)
 {

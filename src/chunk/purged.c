@@ -52,9 +52,12 @@ void mtp_store_decommit_purged(struct mtp_store *store, struct mtp_chunk *chunk,
     const struct mtp_range granules = {align_up(slab.start, granule),
                                        align_down(slab.end, granule)};
     MTP_ASSERT(size <= mtp_range_size(granules));
-    announce(store, set, true); /* since all of it is about to be announced as gone */
+    /* The decommit will announce the whole range as gone, so the purged pages must first be
+     * announced as present. */
+    announce(store, set, true);
     if (mtp_store_decommit_but_for(store, chunk, granules, size) != MTPOOL_OK) {
-        /* It will be free memory like any other, so it must count, even past the limit. */
+        /* The range becomes ordinary free memory, so the purged pages must count again, even if
+         * that exceeds the limit. */
         atomic_fetch_add(&store->charged, size);
         add_relaxed(&store->reserved, size);
     }

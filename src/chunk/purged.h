@@ -1,5 +1,6 @@
-/* Counting pages that have gone back to the kernel from inside a slab. They stay committed, since
- * they need nothing done to them before they are used again, but they are not held. */
+/* Accounting for purged pages, which have been returned to the kernel from inside a live slab. They
+ * still count as committed, since they can be used again without any call, but they do not count as
+ * reserved. */
 #ifndef MTP_CHUNK_PURGED_H
 #define MTP_CHUNK_PURGED_H
 
@@ -7,10 +8,10 @@
 #include "base/size_class.h"
 #include "chunk/store.h"
 
-/* A bit for each page of a slab from `base` on. */
+/* A set of a slab's pages, in which bit n stands for the nth page from `base`. */
 struct mtp_page_set {
     uintptr_t base;
-    size_t page; /* two of the smallest, in a slab that has more than 64 of those */
+    size_t page; /* bytes for each bit: 4 KiB, or 8 KiB in a slab of over 256 KiB */
     uint64_t pages;
 };
 
@@ -27,7 +28,7 @@ static inline size_t mtp_page_set_bytes(struct mtp_page_set set)
     return (size_t)__builtin_popcountll(set.pages) * set.page;
 }
 
-/* The bits for a range of whole pages of the slab. */
+/* Returns the bits that stand for `range`, which must be whole pages of the slab. */
 static inline uint64_t mtp_page_set_bits(struct mtp_page_set set, struct mtp_range range)
 {
     size_t count = mtp_range_size(range) / set.page;
@@ -37,13 +38,17 @@ static inline uint64_t mtp_page_set_bits(struct mtp_page_set set, struct mtp_ran
     return UINT64_MAX >> (64 - count) << (range.start - set.base) / set.page;
 }
 
-/* Takes the first run of pages out of a set. It is empty if there is none. */
+/* Removes the first run of adjacent pages from the set and returns it. The result is empty if the
+ * set is. */
 struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set);
 
+/* Counts these pages as returned to the kernel, and refunds them. */
 void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set);
-/* Counts them again, before they are used. False, having changed nothing, if there is no room. */
+/* Counts purged pages as reserved again, before they are reused. Returns false, with nothing
+ * changed, if they do not fit under the ceiling. */
 bool mtp_store_unpurge(struct mtp_store *store, struct mtp_page_set set);
-/* Decommits the whole granules of a slab that has ended, which include its purged pages. */
+/* Decommits the whole granules of a slab that is being freed. They include all of its purged pages,
+ * which are in `set`. */
 void mtp_store_decommit_purged(struct mtp_store *store, struct mtp_chunk *chunk,
                                struct mtp_range slab, struct mtp_page_set set);
 

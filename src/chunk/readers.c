@@ -7,7 +7,7 @@
 #include <urcu/urcu-bp.h>
 
 enum {
-    COUNTS = 256 /* threads take them in turn */
+    COUNTS = 256 /* assigned to threads round-robin */
 };
 
 static struct count {
@@ -37,8 +37,9 @@ void mtp_read_unlock(void)
 
 static size_t counts_in_use(void)
 {
-    /* An update rather than a load, as a full barrier after the unlinking. It pairs with the update
-     * in mtp_read_lock(): a reader that the loads after it miss sees that unlinking. */
+    /* This is a read-modify-write rather than a load, to put a full barrier after the caller's
+     * unlinking. It pairs with the increment in mtp_read_lock(): a reader that the following loads
+     * miss is sure to see the unlinking. */
     return min_size(atomic_fetch_add(&threads_seen, 0), COUNTS);
 }
 
@@ -50,8 +51,8 @@ bool mtp_there_are_no_readers(void)
     return true;
 }
 
-/* liburcu aborts if membarrier has been denied since it started, and deadlocks if the program calls
- * us from a read-side section of its own. */
+/* liburcu would abort if membarrier has been denied since it started, and would deadlock if the
+ * program has called us from a read-side section of its own. */
 bool mtp_wait_for_grace_period(void)
 {
     if (load_relaxed(&rcu_is_unsafe) || !mtp_os_barrier_all_threads(false) ||

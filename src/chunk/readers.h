@@ -1,9 +1,10 @@
-/* Chunk descriptors are read under RCU, by mtpool_query() and mtpool_owner().
+/* Protects the chunk descriptors that mtpool_query() and mtpool_owner() read, with RCU.
  *
- * Allocating and freeing retire descriptors, but must not call liburcu: its registration may call
- * malloc, and its grace periods wait. So each reader also keeps a count, on a line of its own.
- * While all of those are 0, which is the usual case, a retired descriptor needs no grace period.
- * Otherwise it waits for one that a reader, a trim or a destroy runs. */
+ * Allocating and freeing retire descriptors, but must not call liburcu, because its registration
+ * may call malloc and its grace periods block. Each reader therefore also increments a count, on a
+ * cache line that it seldom shares. While all the counts are 0, which is the usual case, a retired
+ * descriptor can be reused at once. Otherwise it waits for a grace period, which a reader, a trim
+ * or a destroy runs later. */
 #ifndef MTP_CHUNK_READERS_H
 #define MTP_CHUNK_READERS_H
 
@@ -12,15 +13,17 @@
 void mtp_read_lock(void);
 void mtp_read_unlock(void);
 
-/* Both are true if no reader can still have what was unlinked before the call. The second fails
- * where liburcu cannot be used. */
+/* If either returns true, no reader can still have a descriptor that was unlinked before the call.
+ * The first never waits. The second waits, and returns false only if liburcu cannot be used. */
 bool mtp_there_are_no_readers(void);
 bool mtp_wait_for_grace_period(void);
 
-/* Vanished threads may have left liburcu locked, so the child goes by the counts alone. */
+/* Called in the child of a fork. The parent's other threads may have left liburcu locked, so the
+ * child uses only the counts. */
 void mtp_readers_after_fork(void);
 
-/* The same as a grace period, by the counts. It is slow while readers are busy. */
+/* Has the effect of a grace period without liburcu, by waiting for each count to be 0. It is slow
+ * while readers are busy. */
 void mtp_poll_until_no_readers(void);
 
 #endif

@@ -114,7 +114,7 @@ mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chu
     if (!store->backend.copy)
         return decommit(store, chunk, range, purged);
     mtp_gate_enter(&store->chunk_gate);
-    /* The back end has the memory of sleeping pieces already. */
+    /* Sleeping pieces have no memory to decommit, so only their bits and counts change. */
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_ASLEEP, range, &run);) {
         mtp_chunk_set_asleep(chunk, run, false);
         mtp_chunk_set_committed(chunk, run, false);
@@ -150,7 +150,8 @@ static size_t held_bytes(const struct mtp_chunk *chunk)
     return mtp_chunk_is_virtual(chunk) ? load_relaxed(&chunk->committed_bytes) : chunk->size;
 }
 
-/* Nobody knows what a failed free has done to a chunk, so it is not used again. */
+/* Gives a chunk back, or puts it on the `refused` list if the back end fails. Its state is unknown
+ * after a failed free, so it never serves blocks again. */
 static mtpool_status give_back_or_defer(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     mtpool_status status = give_back(store, chunk);
@@ -256,7 +257,8 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
     return MTPOOL_OK;
 }
 
-/* If the back end gives an address again, its failed free did free it, and must not be repeated. */
+/* If the back end returns addresses of a refused chunk, then the free that seemed to fail did
+ * release that chunk, and must not be retried. */
 static void forget_refused_overlapping(struct mtp_store *store, const struct mtp_chunk *fresh)
 {
     struct mtp_link *refused = mtp_mpsc_stack_take_all(&store->refused);
@@ -273,7 +275,8 @@ static void forget_refused_overlapping(struct mtp_store *store, const struct mtp
     }
 }
 
-/* Publishes a chunk that the back end has given, or undoes that. */
+/* Publishes a chunk that has just come from the back end. If `status` is a failure, or publishing
+ * fails, it gives the chunk back instead. */
 static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_chunk *chunk,
                                           mtpool_status status)
 {
@@ -311,7 +314,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 {
     if (store->is_private && !store->table.is_of_graph_pool)
         size = align_up(size, MTP_PRIVATE_PAGE);
-    else if (use != MTP_CHUNK_KEPT) /* a reserve must fit under a limit of the same size */
+    /* A reserve is not rounded up, because it must fit under a limit of the same size. */
+    else if (use != MTP_CHUNK_KEPT)
         size = mtp_store_rounded(store, size);
     if (!mtp_store_charge(store, size))
         return MTPOOL_LIMIT_EXCEEDED;
@@ -343,7 +347,8 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     if (!chunk)
         return MTPOOL_OUT_OF_MEMORY;
     chunk->granule_bits = lowest_bit(store->backend.granularity);
-    /* The back end comes first, since the bitmaps of a hopeless range would be large. */
+    /* The back end is asked first, because the bitmaps for an impossibly large range would
+     * themselves be large. */
     void *base = NULL;
     mtpool_status status = MTP_STORE_CALL(store, reserve, size, &base);
     if (status == MTPOOL_OK && !(chunk->warm = mtp_meta_alloc(store->meta, bitmaps_size(chunk)))) {
@@ -382,7 +387,7 @@ mtpool_status mtp_store_prepare_remap(struct mtp_store *store, struct mtp_chunk 
     return MTPOOL_OUT_OF_MEMORY;
 }
 
-/* Another thread may map the old addresses as soon as the pages have left them, so the chunk is
+/* Another thread may map the old addresses as soon as the pages have moved away, so the chunk is
  * withdrawn first. */
 mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap)
 {
@@ -421,7 +426,7 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
     add_relaxed(&store->unusable, slack_of(chunk) - slack);
 }
 
-/* One live block keeps a whole piece, so a small limit gets small ones. */
+/* One live block keeps a whole piece committed, so a pool with a small limit uses small pieces. */
 size_t mtp_store_piece_size(const struct mtp_store *store)
 {
     size_t granule = store->backend.granularity;
@@ -450,7 +455,8 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                      : MTPOOL_OUT_OF_MEMORY;
         if (status != MTPOOL_OK)
             break;
-        /* First, so that the child of a fork never has too little counted. */
+        /* The bytes are counted before they are marked, so that the child of a fork at this point
+         * never counts too few. */
         mtp_store_count_taken(store, size);
         mtp_chunk_set_committed(chunk, run, true);
         if (piece)

@@ -96,7 +96,8 @@ struct mtp_chunk *mtp_table_next(struct mtp_table_cursor *cursor)
     return chunk;
 }
 
-/* A device pool in the child of a fork still has its chunks. */
+/* The table may not be empty: in the child of a fork, a device pool is destroyed without releasing
+ * its chunks. */
 void mtp_table_close(struct mtp_table *table)
 {
     struct mtp_table_cursor cursor = mtp_table_begin(table);

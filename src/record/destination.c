@@ -28,7 +28,8 @@ struct mtp_destination {
 
 /* ---- Naming ---- */
 
-/* Such as /dev/stderr or a pipe, which must be written to rather than replaced. */
+/* Whether the path is something like /dev/stderr or a pipe, which must be written to in place
+ * rather than replaced by a rename. */
 static bool is_stream(const char *path)
 {
     struct stat status;
@@ -39,7 +40,7 @@ static bool is_stream(const char *path)
                                         lstat(path, &status) == 0 && S_ISLNK(status.st_mode));
 }
 
-/* These two return 0 or an error number. */
+/* This function and the next return 0 or an error number. */
 static int make_absolute(const char *path, char pattern[PATTERN_SIZE])
 {
     *pattern = '\0';
@@ -93,7 +94,9 @@ void mtp_destination_path(const struct mtp_destination *destination,
 
 /* ---- Writing ---- */
 
-/* A forked worker leaves its parent's file alone. A daemon outlives it, and takes over. */
+/* A forked worker must not overwrite its parent's file. A process may therefore write only if the
+ * path contains its process id, if it set the option itself, or if the process that did has exited,
+ * as a daemon's parent does. */
 static bool may_write(const struct mtp_destination *destination)
 {
     return strstr(destination->pattern, "%p") || destination->owner == getpid() ||
@@ -114,7 +117,8 @@ static void append(void *context, const char *text, size_t length)
 
 static bool write_file(const char *path, int flags, mtp_author *author, const void *subject)
 {
-    /* Opening a pipe would otherwise wait for a reader. */
+    /* Without O_NONBLOCK, opening a pipe would wait for a reader. The fcntl() below clears the flag
+     * again. */
     int fd = open(path, flags | O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
     if (fd < 0)
         return false;

@@ -1,9 +1,11 @@
-/* Threads push events into one lock-free MPSC stack, and the order of the pushes is the order of
- * the trace. A block's address is its id. Since an allocation is pushed before anyone can free the
- * block, and a free before anyone can get the address again, that order replays.
+/* Threads push events onto one lock-free MPSC stack, and the order of the pushes is the order of
+ * the trace. A block's id is its address. An allocation is pushed before any thread can free the
+ * block, and a free is pushed before any thread can get the address again, so the trace can be
+ * replayed in that order.
  *
- * Whoever uses up a page of events empties the MPSC stack and writes it out, unless another
- * thread is doing so. A writer that stalls holds nobody up: events gather in further pages. */
+ * Events are allocated from pages. The thread that takes the last event of a page empties the stack
+ * and writes the events out, unless another thread is already writing. A stalled writer does not
+ * block the other threads: their events accumulate in further pages. */
 #include "record/trace.h"
 
 #include "base/assert.h"
@@ -17,7 +19,7 @@
 #include <string.h>
 
 enum {
-    PAGE_EVENTS = 2047, /* less than MTP_SMALLEST_PAGE: see `cursor` */
+    PAGE_EVENTS = 2047, /* must be less than MTP_SMALLEST_PAGE: see `cursor` */
     MAX_UNWRITTEN_PAGES = 64,
     NAP_NANOSECONDS = 100 * 1000,
     LONGEST_LINE = 96,
@@ -35,19 +37,22 @@ struct event {
 };
 
 struct event_page {
-    size_t written; /* the writer's; it unmaps the page after the last event */
+    /* The number of events that have been written out. Only the writer uses it, and unmaps the page
+     * after the last. */
+    size_t written;
     struct event events[PAGE_EVENTS];
 };
 
 struct mtp_trace {
-    _Atomic uintptr_t cursor; /* the open page's address plus its count of used events */
+    /* The address of the current page, plus the number of its events that have been taken. */
+    _Atomic uintptr_t cursor;
     struct mtp_mpsc_stack events;
     atomic_size_t pages;
     _Atomic uint32_t writer; /* the number of the thread that is writing, or 0 */
     atomic_bool stopped;
     atomic_bool exiting;
 
-    /* The writer's. */
+    /* Only the current writer uses these. */
     struct mtp_trace_file file;
     size_t text_length;
     char text[TEXT_SIZE];
@@ -62,7 +67,8 @@ static uint32_t this_thread(void)
     return number;
 }
 
-/* What system calls must not disturb in the thread that makes them. */
+/* The errno and cancellation state of the program's thread, which our system calls must not
+ * change. */
 struct caller_state {
     int error;
     int cancellation;
@@ -124,8 +130,9 @@ static void flush_text(struct mtp_trace *trace)
     trace->text_length = 0;
 }
 
-/* The end of the process can cut another thread's write short, but only between two pages of the
- * file. So from then on a blank line takes up the room in which a line would span two. */
+/* When the process ends, the kernel may cut another thread's write short, but only at a page
+ * boundary of the file. Once exit has begun, a line that would cross such a boundary is therefore
+ * moved past it by a blank line, so that the file never ends in half a line. */
 static void keep_within_page(struct mtp_trace *trace, size_t line_length)
 {
     size_t room =
@@ -168,11 +175,11 @@ static void release_event(struct mtp_trace *trace, struct event *event)
     }
 }
 
-/* False if another thread is writing. */
+/* Writes out all the pushed events. Returns false if another thread is writing. */
 static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
 {
     uint32_t writer = 0;
-    /* Acquire: pairs with the last writer's release below. */
+    /* The acquire pairs with the previous writer's release below. */
     if (!atomic_compare_exchange_strong_explicit(&trace->writer, &writer, this_thread(),
                                                  memory_order_acquire, memory_order_relaxed))
         return writer == this_thread(); /* a signal handler cannot wait for its own thread */
@@ -185,7 +192,7 @@ static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
         release_event(trace, event);
     }
     flush_text(trace);
-    store_release(&trace->writer, 0); /* pairs with the next writer's swap above */
+    store_release(&trace->writer, 0); /* pairs with the next writer's acquire above */
     restore_caller(caller);
     return true;
 }
@@ -209,8 +216,8 @@ static struct event_page *page_at(uintptr_t cursor)
     return (struct event_page *)(cursor - events_used(cursor));
 }
 
-/* The cursor says all there is to know, so it does no harm if a value of it comes back. Returns
- * the cursor as it was before, or 0 if the kernel has no memory. */
+/* Allocates an event. Returns a cursor that points at it, or 0 if the kernel has no memory. ABA is
+ * harmless here: the cursor is the whole state, so a value that recurs is still correct. */
 static uintptr_t take_event(struct mtp_trace *trace)
 {
     uintptr_t cursor = atomic_load(&trace->cursor);
@@ -237,7 +244,7 @@ static void record(struct mtp_trace *trace, struct event what)
         return;
     uintptr_t cursor = take_event(trace);
     if (!cursor) {
-        /* A trace with a gap would not replay. */
+        /* A trace with a missing event could not be replayed, so it ends here. */
         store_relaxed(&trace->stopped, true);
         return;
     }
@@ -246,7 +253,9 @@ static void record(struct mtp_trace *trace, struct event what)
     event->page = page_at(cursor);
     event->thread = this_thread();
 
-    /* Sequentially consistent, like mtp_trace_finish(): it takes this event, or we see its flag. */
+    /* The push and the load after it are sequentially consistent, as are the accesses in
+     * mtp_trace_finish(). So either that function takes this event, or this thread sees
+     * `exiting`. */
     mtp_mpsc_stack_push(&trace->events, &event->link);
 
     if (atomic_load(&trace->exiting))
@@ -254,7 +263,7 @@ static void record(struct mtp_trace *trace, struct event what)
     else if (events_used(cursor) == PAGE_EVENTS - 1)
         try_write_out(trace, false);
     else if (load_relaxed(&trace->pages) > MAX_UNWRITTEN_PAGES && !try_write_out(trace, false))
-        mtp_os_nap(NAP_NANOSECONDS); /* the file is slower than the program */
+        mtp_os_nap(NAP_NANOSECONDS); /* lets the writer catch up */
 }
 
 void mtp_trace_alloc(struct mtp_trace *trace, const void *block, size_t size, uint64_t stream)
@@ -268,7 +277,7 @@ void mtp_trace_free(struct mtp_trace *trace, const void *block, uint64_t stream)
     record(trace, (struct event){.kind = 'f', .id = (uintptr_t)block, .stream = stream});
 }
 
-/* ---- A trace's life ---- */
+/* ---- Opening and closing ---- */
 
 mtpool_status mtp_trace_open(const char *path, struct mtp_trace **trace)
 {
@@ -314,7 +323,8 @@ void mtp_trace_forget(struct mtp_trace *trace)
 {
     struct caller_state caller = save_caller();
     atomic_store(&trace->stopped, true);
-    /* Threads that vanished in the fork may have been anywhere, so their events are abandoned. */
+    /* The parent's other threads may have been in the middle of any step, so the pending events are
+     * dropped. */
     mtp_mpsc_stack_take_all(&trace->events);
     atomic_store(&trace->writer, 0);
     mtp_trace_file_disown(&trace->file);

@@ -11,8 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Empties the file, unless it is in use: a child inherits its parent's options through the
- * environment, and must not wipe its trace. Returns what went wrong, or NULL. */
+/* Locks and truncates the file. The lock is needed because a child process inherits the option
+ * through the environment, and must not erase its parent's trace. Returns a description of the
+ * problem, or NULL on success. */
 static const char *take_over(int fd)
 {
     struct stat status;
@@ -67,7 +68,8 @@ bool mtp_trace_file_append(struct mtp_trace_file *file, const char *lines, size_
 
 void mtp_trace_file_close(struct mtp_trace_file *file)
 {
-    /* Closing alone would leave the lock with a child that has not yet disowned the file. */
+    /* A forked child shares the lock, so closing alone would not release it while that child still
+     * has the file open. */
     if (mtp_fd_is_ours(&file->fd))
         flock(file->fd.number, LOCK_UN);
     mtp_trace_file_disown(file);
