@@ -67,9 +67,8 @@ struct mtp_map {
     /* The longest block ever entered. It bounds the backward search from an interior address. */
     _Atomic size_t longest_block;
     struct mtp_stack spare_leaves;
-    struct mtp_sharded_counter
-        /* The bytes of the blocks that are live, in a thread's cache or in a shard's depot. */
-        handed_out;
+    /* The bytes of the blocks that are live, in a thread's cache or in a shard's depot. */
+    struct mtp_sharded_counter handed_out;
 };
 
 void mtp_map_init(struct mtp_map *map);
