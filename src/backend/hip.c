@@ -1,4 +1,4 @@
-/* AMD devices, through the HIP runtime. */
+/* The driver for AMD devices. It uses the HIP runtime. */
 #include "backend/cuda_codes.h"
 #include "backend/hip_api.h"
 #include "backend/vendors.h"
@@ -11,7 +11,7 @@ static struct {
 static const struct mtp_symbol symbols[] = {MTP_HIP_FUNCTIONS(MTP_API_SYMBOL){0}};
 
 #define CODE_OF(name, ...)                                                                         \
-    MTP_WITHOUT_TRACE(api.hipPeekAtLastError, api.hipGetLastError, api.name(__VA_ARGS__))
+    MTP_KEEPING_LAST_ERROR(api.hipPeekAtLastError, api.hipGetLastError, api.name(__VA_ARGS__))
 
 static mtpool_status check(const char *call, unsigned code)
 {
@@ -131,8 +131,8 @@ static void event_destroy(void *event)
     CODE_OF(hipEventDestroy, event);
 }
 
-/* Streams of one priority share a few hardware queues, and a wait blocks its whole queue. Programs
- * seldom use the low priority. */
+/* Streams of the same priority share a few hardware queues, and a stream that waits blocks its
+ * whole queue. Relays use the low priority, because programs seldom do. */
 static mtpool_status stream_create(void **stream)
 {
     struct ihipStream_t *created = NULL;

@@ -4,8 +4,9 @@
 
 typedef uint64_t __attribute__((may_alias)) word;
 
-/* A reader's loads here pair with a writer's stores, so one that gets a word of a later life also
- * sees that the version has moved on. */
+/* Copies all of a record but its header. A reader's acquire loads here pair with a writer's release
+ * stores, so a reader that gets a word from a later use of the record also sees the changed
+ * version. */
 static void copy_contents(void *to, const void *from, size_t size)
 {
     MTP_ASSERT(size % sizeof(word) == 0);
@@ -16,7 +17,7 @@ static void copy_contents(void *to, const void *from, size_t size)
     }
 }
 
-void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *draft,
+void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const void *contents,
                       size_t size)
 {
     struct mtp_link *spare = mtp_stack_pop(&catalog->spares);
@@ -25,7 +26,7 @@ void *mtp_catalog_add(struct mtp_catalog *catalog, struct mtp_meta *meta, const 
               : mtp_meta_alloc(meta, size);
     if (!record)
         return NULL;
-    copy_contents(record, draft, size);
+    copy_contents(record, contents, size);
     /* Pairs with the first load of the version in mtp_catalog_next(). */
     store_release(&record->version, load_relaxed(&record->version) + 1);
     if (!spare)

@@ -9,7 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Too large for initial-exec TLS, so a thread gets these at its first failure. */
+/* These buffers are too large for initial-exec TLS, so a thread allocates them at its first
+ * failure. */
 struct texts {
     char message[MTP_MESSAGE_SIZE];
     char cause[MTP_CAUSE_SIZE];
@@ -29,21 +30,22 @@ static struct texts *get_texts(void)
 {
     if (own_texts)
         return own_texts;
-    /* Set first: what follows may call calloc, which may fail too. */
-    own_texts = mtp_meta_alloc(&mtp_process_meta, sizeof *own_texts);
+    /* `own_texts` is set first, because registering the destructor may call calloc, which may fail
+     * and come back here. */
+    own_texts = mtp_meta_try_alloc(&mtp_process_meta, sizeof *own_texts, true);
     static mtp_exit_key key;
     if (own_texts)
         mtp_os_at_thread_exit(&key, drop_texts, own_texts);
     return own_texts;
 }
 
-/* Formats aside, because the arguments may include the text being replaced. */
-__attribute__((format(printf, 3, 0))) static void replace(char *text, size_t size,
-                                                          const char *format, va_list arguments)
+/* Formats into a temporary buffer first, because the arguments may point into `text`. */
+__attribute__((format(printf, 3, 0))) static void format_into(char *text, size_t size,
+                                                              const char *format, va_list arguments)
 {
-    char draft[MTP_MESSAGE_SIZE];
-    vsnprintf(draft, size, format, arguments);
-    memcpy(text, draft, strlen(draft) + 1);
+    char buffer[MTP_MESSAGE_SIZE];
+    vsnprintf(buffer, size, format, arguments);
+    memcpy(text, buffer, strlen(buffer) + 1);
 }
 
 mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
@@ -54,7 +56,7 @@ mtpool_status mtp_fail(mtpool_status status, const char *format, ...)
     if (texts) {
         va_list arguments;
         va_start(arguments, format);
-        replace(texts->message, sizeof texts->message, format, arguments);
+        format_into(texts->message, sizeof texts->message, format, arguments);
         va_end(arguments);
     }
     mtp_forget_cause();
@@ -72,7 +74,7 @@ mtpool_status mtp_note_cause(mtpool_status status, const char *format, ...)
     if (texts) {
         va_list arguments;
         va_start(arguments, format);
-        replace(texts->cause, sizeof texts->cause, format, arguments);
+        format_into(texts->cause, sizeof texts->cause, format, arguments);
         va_end(arguments);
     }
     return status;

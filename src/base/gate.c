@@ -1,12 +1,13 @@
 #include "base/gate.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 #include "base/testing.h"
-#include "base/tuning.h"
 
 bool mtp_gate_try_enter(struct mtp_gate *gate)
 {
-    /* Looking first keeps those who are turned away from holding up the closer. */
+    /* Without this first check, threads that are about to be refused would keep raising `inside`,
+     * and could starve the closer. */
     if (atomic_load(&gate->closers))
         return false;
     mtp_race_point();
@@ -43,20 +44,9 @@ bool mtp_gate_close_until(struct mtp_gate *gate, mtp_deadline deadline)
     return true;
 }
 
-void mtp_gate_close_in_turns(struct mtp_gate *gate)
-{
-    for (uint64_t turn = MTP_FIRST_TURN_OF_CLOSING;; turn *= 2) {
-        if (mtp_gate_close_until(gate, mtp_deadline_in(turn)))
-            return;
-        mtp_gate_open(gate);
-        mtp_deadline deadline = mtp_deadline_in(turn);
-        for (unsigned round = 0; mtp_back_off_until(&round, deadline);)
-            continue;
-    }
-}
-
 void mtp_gate_open(struct mtp_gate *gate)
 {
+    MTP_ASSERT(mtp_gate_is_closed(gate));
     atomic_fetch_sub(&gate->closers, 1);
 }
 

@@ -4,14 +4,16 @@
 
 #include <unistd.h>
 
-/* Until there is a page. If there never is, only the fork handler notices a child. */
-static _Atomic uint64_t first_mark;
-_Atomic(_Atomic uint64_t *) mtp_process_mark = &first_mark;
+/* The mark is kept here until the wipe-on-fork page has been mapped. If that mapping fails, only
+ * the fork handler can detect a child. */
+static _Atomic uint64_t static_mark;
+_Atomic(_Atomic uint64_t *) mtp_process_mark = &static_mark;
 
 static _Atomic uint32_t generation;
 
-/* False once another thread has done the work. */
-static bool claim_mark(uint64_t busy)
+/* Sets the mark to `busy` and returns true, or waits for the thread that did so and returns false
+ * once the process is ready. */
+static bool lock_mark(uint64_t busy)
 {
     for (unsigned round = 0;; mtp_os_back_off(&round)) {
         /* Both pair with the stores in mtp_process_get_ready(). */
@@ -27,10 +29,11 @@ static bool claim_mark(uint64_t busy)
 void mtp_process_get_ready(void (*prepare)(void), void (*recover)(void))
 {
     const uint64_t busy = (uint64_t)getpid() * 2;
-    /* Before the mark says busy, since a tracer's mmap() may allocate and so come back here. */
+    /* The page is mapped before the mark is locked, because a tracing tool's mmap() may call malloc
+     * and so re-enter this function. */
     _Atomic uint64_t *page =
         load_relaxed(&generation) ? NULL : mtp_os_map_wiped_on_fork(sizeof *page);
-    if (!claim_mark(busy)) {
+    if (!lock_mark(busy)) {
         if (page)
             mtp_os_unmap((void *)page, sizeof *page);
         return;

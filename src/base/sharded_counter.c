@@ -1,20 +1,24 @@
 #include "base/sharded_counter.h"
 
+#include "base/assert.h"
 #include "base/testing.h"
 
 enum {
-    /* While others keep moving, the peak is as good as any that a reader could name. */
+    /* Recounts that one thread makes in a row. While other threads keep changing the sum, further
+     * recounts would not make the peak more accurate. */
     MOST_RECOUNTS = 3
 };
 
 void mtp_counter_open_shard(struct mtp_sharded_counter *counter, size_t number)
 {
+    MTP_ASSERT(number < MTP_COUNTER_SHARDS);
     atomic_fetch_or(&counter->used_shards, UINT64_C(1) << number);
     store_release(&counter->shards[number].is_used, true);
 }
 
-/* The total rises before a ceiling does and falls after, so it is never too low, wherever a thread
- * stops. False if another thread has moved the ceiling from `old` first. */
+/* Changes a shard's ceiling from `old` to `wanted`, or returns false if another thread has changed
+ * it first. `all_ceilings` rises before a ceiling does and falls after, so it is never too low,
+ * wherever a thread is preempted. */
 static bool move_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard,
                          int64_t old, int64_t wanted)
 {
@@ -29,8 +33,9 @@ static bool move_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter
     return has_moved;
 }
 
-/* Raises a ceiling to its shard's value, if that has passed it. */
-static void cover(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
+/* Raises a shard's ceiling to its value, if the value is higher. */
+static void raise_ceiling_to_value(struct mtp_sharded_counter *counter,
+                                   struct mtp_counter_shard *shard)
 {
     int64_t ceiling;
     int64_t value;
@@ -40,18 +45,20 @@ static void cover(struct mtp_sharded_counter *counter, struct mtp_counter_shard 
     } while (value > ceiling && !move_ceiling(counter, shard, ceiling, value));
 }
 
-/* A thread may add meanwhile and still see the old ceiling, so this looks again. */
+/* Lowers a shard's ceiling to its value. Another thread may add to the shard meanwhile and compare
+ * with the old ceiling, so the value is checked again afterwards. */
 static void lower_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
 {
     int64_t ceiling = atomic_load(&shard->ceiling);
     int64_t value = atomic_load(&shard->value);
     if (ceiling > value && move_ceiling(counter, shard, ceiling, value))
-        cover(counter, shard);
+        raise_ceiling_to_value(counter, shard);
 }
 
-/* An amount may leave one shard and come back in another between two reads. The lower of two reads
- * of each counts it twice only if it moves three times meanwhile. The shard that it left must not
- * be one that opened meanwhile, either. */
+/* Returns the sum of the shards. An amount may be subtracted from one shard and added to another
+ * while they are being read, and so be counted twice. Each shard is therefore read twice and the
+ * lower value is used, which overcounts only if the amount moves three times meanwhile. The sum is
+ * repeated if a shard was opened meanwhile, since the subtraction may have been made there. */
 static int64_t add_up(struct mtp_sharded_counter *counter)
 {
     int64_t values[MTP_COUNTER_SHARDS];
@@ -72,19 +79,19 @@ static int64_t add_up(struct mtp_sharded_counter *counter)
     return sum;
 }
 
-static bool is_overdrawn(struct mtp_sharded_counter *counter)
+static bool ceilings_exceed_peak(struct mtp_sharded_counter *counter)
 {
     return atomic_load(&counter->all_ceilings) > (int64_t)atomic_load(&counter->peak);
 }
 
-/* Lowered ceilings are soon passed, which brings more recounts. So of the threads that recount
- * together, those that find the total back under the peak lower nothing. */
-static void recount_if_overdrawn(struct mtp_sharded_counter *counter)
+/* Shards soon exceed lowered ceilings, which causes more recounts. So a thread lowers them only if
+ * their total is still above the peak after it has raised the peak. */
+static void recount_if_needed(struct mtp_sharded_counter *counter)
 {
-    for (int recounts = 0; recounts < MOST_RECOUNTS && is_overdrawn(counter); recounts++) {
+    for (int recounts = 0; recounts < MOST_RECOUNTS && ceilings_exceed_peak(counter); recounts++) {
         int64_t sum = add_up(counter);
         atomic_raise(&counter->peak, sum > 0 ? (size_t)sum : 0);
-        if (!is_overdrawn(counter))
+        if (!ceilings_exceed_peak(counter))
             return;
         for (uint64_t rest = atomic_load(&counter->used_shards); rest; rest &= rest - 1)
             lower_ceiling(counter, &counter->shards[lowest_bit(rest)]);
@@ -93,14 +100,14 @@ static void recount_if_overdrawn(struct mtp_sharded_counter *counter)
 
 void mtp_counter_raise_ceiling(struct mtp_sharded_counter *counter, struct mtp_counter_shard *shard)
 {
-    cover(counter, shard);
-    recount_if_overdrawn(counter);
+    raise_ceiling_to_value(counter, shard);
+    recount_if_needed(counter);
 }
 
 void mtp_counter_reset_peak(struct mtp_sharded_counter *counter)
 {
     atomic_store(&counter->peak, 0);
-    recount_if_overdrawn(counter);
+    recount_if_needed(counter);
 }
 
 void mtp_counter_after_fork(struct mtp_sharded_counter *counter)
@@ -110,5 +117,5 @@ void mtp_counter_after_fork(struct mtp_sharded_counter *counter)
         store_relaxed(&shard->ceiling, load_relaxed(&shard->value));
     }
     store_relaxed(&counter->all_ceilings, add_up(counter));
-    recount_if_overdrawn(counter);
+    recount_if_needed(counter);
 }

@@ -1,15 +1,17 @@
-/* Every word here is written once or only gains bits, so no thread waits for another, and a fork
- * can at worst leave a group without a processor. */
+/* Every variable here is either set once or only grows, so no thread waits for another. At worst, a
+ * fork in the middle of an update leaves a group that has no processor. */
 #include "base/topology.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 enum {
     MOST_PROCESSORS = 2048,
     MOST_NODES = 64,
-    /* What is left over is for a node that is seen late. */
+    /* Groups are sized so that all processors fit in GROUPS_TO_FILL of them. The last
+     * RESERVED_GROUPS go only to nodes that have no group yet. */
     GROUPS_TO_FILL = MTP_GROUPS * 3 / 4,
-    GROUPS_TO_SPARE = MTP_GROUPS / 8
+    RESERVED_GROUPS = MTP_GROUPS / 8
 };
 
 _Atomic bool mtp_has_seen_second_node MTP_OWN_LINE;
@@ -60,13 +62,16 @@ static bool open_group(unsigned node, unsigned most, unsigned *group)
     return true;
 }
 
-static unsigned any_of(mtp_group_set groups, unsigned processor)
+static unsigned pick_group(mtp_group_set groups, unsigned processor)
 {
+    MTP_ASSERT(groups);
     for (unsigned skip = processor % (unsigned)__builtin_popcountll(groups); skip; skip--)
         groups &= groups - 1;
     return lowest_bit(groups);
 }
 
+/* Assigns the current processor to a neighbour's group, or else to a new group, or else to an
+ * existing group, on its own node if possible. */
 static MTP_NOINLINE unsigned join_a_group(void)
 {
     struct mtp_whereabouts here = mtp_os_whereabouts();
@@ -74,8 +79,8 @@ static MTP_NOINLINE unsigned join_a_group(void)
     mtp_group_set of_node = atomic_load(&groups_of_node[node]);
     unsigned group;
     if (!find_neighbours_group(here.processor, of_node, &group) &&
-        !open_group(node, MTP_GROUPS - (of_node ? GROUPS_TO_SPARE : 0), &group))
-        group = any_of(of_node ? of_node : MTP_EVERY_GROUP, here.processor);
+        !open_group(node, MTP_GROUPS - (of_node ? RESERVED_GROUPS : 0), &group))
+        group = pick_group(of_node ? of_node : MTP_EVERY_GROUP, here.processor);
     /* Pairs with the load in mtp_current_group(), whose caller may ask for the group's node. */
     store_release(&group_plus_one[here.processor % MOST_PROCESSORS], (uint8_t)(group + 1));
     return group;
@@ -89,6 +94,7 @@ unsigned mtp_current_group(void)
 
 mtp_group_set mtp_groups_beside(unsigned group)
 {
+    MTP_ASSERT(group < MTP_GROUPS);
     return load_relaxed(&groups_of_node[load_relaxed(&node_of_group[group])]) | UINT64_C(1)
                                                                                     << group;
 }
@@ -101,6 +107,6 @@ unsigned mtp_group_on_this_node(unsigned group)
 
 bool mtp_group_open_beside(unsigned group, unsigned *opened)
 {
-    mtp_current_group(); /* so that the first group goes to a processor */
-    return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - GROUPS_TO_SPARE, opened);
+    mtp_current_group(); /* makes sure that group 0 goes to a processor */
+    return open_group(load_relaxed(&node_of_group[group]), MTP_GROUPS - RESERVED_GROUPS, opened);
 }

@@ -27,7 +27,7 @@ mtpool_status mtp_store_check(const char *call, mtpool_status status)
 {
     if (status != MTPOOL_OK && !*mtp_cause())
         mtp_note_cause(status, "the back end's %s answered %s", call, mtpool_status_name(status));
-    return (unsigned)status <= MTPOOL_NOT_READY ? status : MTPOOL_DRIVER_ERROR;
+    return mtp_valid_status(status);
 }
 
 void mtp_store_after_fork(struct mtp_store *store)
@@ -64,7 +64,7 @@ static size_t slack_of(const struct mtp_chunk *chunk)
     return mtp_chunk_is_virtual(chunk) ? 0 : chunk->size - mtp_range_size(chunk->usable);
 }
 
-static void discard(struct mtp_store *store, struct mtp_chunk *chunk)
+static void retire_descriptor(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     if (mtp_chunk_is_virtual(chunk))
         mtp_meta_free(store->meta, (void *)chunk->warm, bitmaps_size(chunk));
@@ -91,6 +91,7 @@ static mtpool_status unmap(struct mtp_store *store, struct mtp_range run)
 static mtpool_status decommit(struct mtp_store *store, struct mtp_chunk *chunk,
                               struct mtp_range range, size_t purged)
 {
+    MTP_ASSERT(mtp_chunk_is_virtual(chunk) || !mtp_range_size(range));
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_COMMITTED, range, &run);) {
         if (store->backend.piece_size)
             run.end = mtp_chunk_piece_at(chunk, run.start).end;
@@ -113,7 +114,7 @@ mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chu
     if (!store->backend.copy)
         return decommit(store, chunk, range, purged);
     mtp_gate_enter(&store->chunk_gate);
-    /* The back end has the memory of sleeping pieces already. */
+    /* Sleeping pieces have no memory to decommit, so only their bits and counts change. */
     for (struct mtp_range run; mtp_chunk_find_run(chunk, MTP_ASLEEP, range, &run);) {
         mtp_chunk_set_asleep(chunk, run, false);
         mtp_chunk_set_committed(chunk, run, false);
@@ -149,12 +150,13 @@ static size_t held_bytes(const struct mtp_chunk *chunk)
     return mtp_chunk_is_virtual(chunk) ? load_relaxed(&chunk->committed_bytes) : chunk->size;
 }
 
-/* Nobody knows what a failed free has done to a chunk, so it is not used again. */
-static mtpool_status give_back_or_keep(struct mtp_store *store, struct mtp_chunk *chunk)
+/* Gives a chunk back, or puts it on the `refused` list if the back end fails. Its state is unknown
+ * after a failed free, so it never serves blocks again. */
+static mtpool_status give_back_or_defer(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     mtpool_status status = give_back(store, chunk);
     if (status == MTPOOL_OK) {
-        discard(store, chunk);
+        retire_descriptor(store, chunk);
         return MTPOOL_OK;
     }
     add_relaxed(&store->unusable, held_bytes(chunk));
@@ -188,7 +190,7 @@ static void withdraw(struct mtp_store *store, struct mtp_chunk *chunk)
 mtpool_status mtp_store_release(struct mtp_store *store, struct mtp_chunk *chunk)
 {
     withdraw(store, chunk);
-    return give_back_or_keep(store, chunk);
+    return give_back_or_defer(store, chunk);
 }
 
 mtpool_status mtp_store_retry_refused(struct mtp_store *store)
@@ -198,7 +200,7 @@ mtpool_status mtp_store_retry_refused(struct mtp_store *store)
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
         struct mtp_chunk *chunk = container_of(link, struct mtp_chunk, link);
         sub_relaxed(&store->unusable, held_bytes(chunk));
-        mtp_keep_first_failure(&failure, give_back_or_keep(store, chunk));
+        mtp_keep_first_failure(&failure, give_back_or_defer(store, chunk));
     }
     return mtp_recall_failure(&failure);
 }
@@ -255,8 +257,9 @@ static mtpool_status set_base(struct mtp_store *store, struct mtp_chunk *chunk, 
     return MTPOOL_OK;
 }
 
-/* If the back end gives an address again, its failed free did free it, and must not be repeated. */
-static void forget_refusals_under(struct mtp_store *store, const struct mtp_chunk *fresh)
+/* If the back end returns addresses of a refused chunk, then the free that seemed to fail did
+ * release that chunk, and must not be retried. */
+static void forget_refused_overlapping(struct mtp_store *store, const struct mtp_chunk *fresh)
 {
     struct mtp_link *refused = mtp_mpsc_stack_take_all(&store->refused);
     for (struct mtp_link *link; (link = mtp_list_pop(&refused));) {
@@ -265,17 +268,19 @@ static void forget_refusals_under(struct mtp_store *store, const struct mtp_chun
             sub_relaxed(&store->unusable, held_bytes(chunk));
             mtp_hooks_announce(store, chunk->base, held_bytes(chunk), false);
             mtp_store_count_returned(store, held_bytes(chunk));
-            discard(store, chunk);
+            retire_descriptor(store, chunk);
         } else {
             mtp_mpsc_stack_push(&store->refused, link);
         }
     }
 }
 
-/* Publishes a chunk that the back end has given, or undoes that. */
-static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtpool_status status)
+/* Publishes a chunk that has just come from the back end. If `status` is a failure, or publishing
+ * fails, it gives the chunk back instead. */
+static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_chunk *chunk,
+                                          mtpool_status status)
 {
-    forget_refusals_under(store, chunk);
+    forget_refused_overlapping(store, chunk);
     if (!mtp_chunk_is_virtual(chunk))
         mtp_hooks_announce(store, chunk->base, chunk->size, true);
     mtp_gate_enter(&store->chunk_gate);
@@ -290,7 +295,7 @@ static mtpool_status admit(struct mtp_store *store, struct mtp_chunk *chunk, mtp
         return status;
     struct mtp_first_failure failure = {0};
     mtp_keep_first_failure(&failure, status);
-    give_back_or_keep(store, chunk);
+    give_back_or_defer(store, chunk);
     return mtp_recall_failure(&failure);
 }
 
@@ -309,7 +314,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 {
     if (store->is_private && !store->table.is_of_graph_pool)
         size = align_up(size, MTP_PRIVATE_PAGE);
-    else if (use != MTP_CHUNK_KEPT) /* a reserve must fit under a limit of the same size */
+    /* A reserve is not rounded up, because it must fit under a limit of the same size. */
+    else if (use != MTP_CHUNK_KEPT)
         size = mtp_store_rounded(store, size);
     if (!mtp_store_charge(store, size))
         return MTPOOL_LIMIT_EXCEEDED;
@@ -318,7 +324,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
     mtpool_status status = chunk ? MTP_STORE_CALL(store, alloc, size, &base) : MTPOOL_OUT_OF_MEMORY;
     if (status != MTPOOL_OK) {
         if (chunk)
-            discard(store, chunk);
+            retire_descriptor(store, chunk);
         mtp_store_refund(store, size);
         return status;
     }
@@ -331,7 +337,7 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
         !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size, NULL))
         status = MTPOOL_OUT_OF_MEMORY;
     *result = chunk;
-    return admit(store, chunk, status);
+    return publish_or_give_back(store, chunk, status);
 }
 
 mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,
@@ -341,7 +347,8 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     if (!chunk)
         return MTPOOL_OUT_OF_MEMORY;
     chunk->granule_bits = lowest_bit(store->backend.granularity);
-    /* The back end comes first, since the bitmaps of a hopeless range would be large. */
+    /* The back end is asked first, because the bitmaps for an impossibly large range would
+     * themselves be large. */
     void *base = NULL;
     mtpool_status status = MTP_STORE_CALL(store, reserve, size, &base);
     if (status == MTPOOL_OK && !(chunk->warm = mtp_meta_alloc(store->meta, bitmaps_size(chunk)))) {
@@ -349,7 +356,7 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
         status = MTPOOL_OUT_OF_MEMORY;
     }
     if (status != MTPOOL_OK) {
-        discard(store, chunk);
+        retire_descriptor(store, chunk);
         return status;
     }
     chunk->committed = chunk->warm + bitmaps_size(chunk) / MTP_CHUNK_BITMAPS / sizeof *chunk->warm;
@@ -357,7 +364,8 @@ mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_c
     chunk->joined = chunk->huge + (chunk->committed - chunk->warm);
     chunk->asleep = chunk->joined + (chunk->committed - chunk->warm);
     *result = chunk;
-    return admit(store, chunk, set_base(store, chunk, base, store->backend.granularity));
+    return publish_or_give_back(store, chunk,
+                                set_base(store, chunk, base, store->backend.granularity));
 }
 
 /* ---- Resizing a mapping of the host ---- */
@@ -374,12 +382,12 @@ mtpool_status mtp_store_prepare_remap(struct mtp_store *store, struct mtp_chunk 
         mtp_map_take_spares(&store->map, store->meta, max_size(size, chunk->size), &remap->leaves))
         return MTPOOL_OK;
     if (remap->to)
-        discard(store, remap->to);
+        retire_descriptor(store, remap->to);
     mtp_store_refund(store, growth);
     return MTPOOL_OUT_OF_MEMORY;
 }
 
-/* Another thread may map the old addresses as soon as the pages have left them, so the chunk is
+/* Another thread may map the old addresses as soon as the pages have moved away, so the chunk is
  * withdrawn first. */
 mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap)
 {
@@ -400,7 +408,7 @@ mtpool_status mtp_store_remap(struct mtp_store *store, struct mtp_remap *remap)
         mtp_store_count_returned(store, from->size - to->size);
     }
     set_base(store, to, base ? base : (void *)from->base, store->backend.alignment);
-    discard(store, from);
+    retire_descriptor(store, from);
     mtp_map_cover(&store->map, store->meta, to->base, to->base + to->size, &remap->leaves);
     mtp_map_return_spares(&store->map, &remap->leaves);
     mtp_hooks_announce(store, to->base, to->size, true);
@@ -418,7 +426,7 @@ void mtp_store_align_start(struct mtp_store *store, struct mtp_chunk *chunk, siz
     add_relaxed(&store->unusable, slack_of(chunk) - slack);
 }
 
-/* One live block keeps a whole piece, so a small limit gets small ones. */
+/* One live block keeps a whole piece committed, so a pool with a small limit uses small pieces. */
 size_t mtp_store_piece_size(const struct mtp_store *store)
 {
     size_t granule = store->backend.granularity;
@@ -447,7 +455,8 @@ mtpool_status mtp_store_commit(struct mtp_store *store, struct mtp_chunk *chunk,
                      : MTPOOL_OUT_OF_MEMORY;
         if (status != MTPOOL_OK)
             break;
-        /* First, so that the child of a fork never has too little counted. */
+        /* The bytes are counted before they are marked, so that the child of a fork at this point
+         * never counts too few. */
         mtp_store_count_taken(store, size);
         mtp_chunk_set_committed(chunk, run, true);
         if (piece)
