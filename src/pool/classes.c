@@ -12,6 +12,7 @@ unsigned mtp_class_of_step(const mtpool *pool, size_t step)
     return mtp_class_of(size);
 }
 
+/* Fills a pair of tables. Sizes above `largest` get no class, and so take the slow path. */
 static void tabulate(const mtpool *pool, struct mtp_class_tables *tables, size_t largest)
 {
     size_t quanta = 0;
@@ -28,7 +29,8 @@ static void tabulate(const mtpool *pool, struct mtp_class_tables *tables, size_t
     }
 }
 
-/* Above this, where a block is placed decides whether a device's pool fits its limit. */
+/* Returns the size above which a badly placed block can decide whether a device pool fits its
+ * limit. See collect_if_near_limit() in supply/serve.c. */
 static size_t large_request_size(const mtpool *pool)
 {
     uint64_t limit = mtp_option(pool, MTP_LIMIT);

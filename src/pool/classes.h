@@ -1,11 +1,12 @@
-/* From the size that is asked for to the size that is served, under a pool's options. */
+/* Turning the size that a program asks for into the size that it gets, under the pool's options. */
 #ifndef MTP_POOL_CLASSES_H
 #define MTP_POOL_CLASSES_H
 
 #include "base/tuning.h"
 #include "pool/pool.h"
 
-/* A size with its padding and red zone, rounded to the pool's alignment. */
+/* Adds the red zone and the padding to a size, and rounds it up to the pool's alignment. The result
+ * is never 0. */
 static inline size_t mtp_padded_size(const mtpool *pool, size_t size, size_t padding)
 {
     size += pool->store.red_zone;
@@ -19,8 +20,8 @@ static inline bool mtp_is_tiny(const mtpool *pool, size_t size)
     return pool->has_tiny_class && size <= MTP_TINY;
 }
 
-/* What the drop-in malloc's nallocx() promises, and so the least that its blocks have. For a small
- * block that is the size of its class, even if it does not come from a slab. */
+/* Returns the size that the drop-in malloc's nallocx() promises, which every such block must
+ * therefore have. For a small block that is the size of its class, even if it is not in a slab. */
 static inline size_t mtp_promised_size(const mtpool *pool, size_t size, size_t alignment)
 {
     size_t padding = mtp_option(pool, MTP_PADDING);
@@ -33,9 +34,9 @@ static inline size_t mtp_promised_size(const mtpool *pool, size_t size, size_t a
     return rounded <= MTP_MAX_SMALL ? mtp_class_size(mtp_class_of(rounded)) : exact;
 }
 
-/* Equal blocks of a round size would all start at the same place in a page, and a program that
- * walks them in step would use one set of the processor's cache. A line more for each staggers
- * them. */
+/* Equal blocks of a round size would all start at the same offset in a page. A program that walks
+ * through them together would then use only one set of the processor's cache. So the drop-in malloc
+ * adds a cache line to each. */
 static inline size_t mtp_staggered_size(const mtpool *pool, size_t large_size)
 {
     bool staggers =
@@ -43,7 +44,7 @@ static inline size_t mtp_staggered_size(const mtpool *pool, size_t large_size)
     return large_size + (staggers ? MTP_STAGGER : 0);
 }
 
-/* The size of a block that is cut to measure, rather than taken from a slab. */
+/* Returns the size of a block that is cut from the heap, and not rounded up for a cache. */
 static inline size_t mtp_exact_size(const mtpool *pool, size_t size, size_t padding,
                                     size_t alignment)
 {
@@ -53,10 +54,11 @@ static inline size_t mtp_exact_size(const mtpool *pool, size_t size, size_t padd
     return pool->serves_libc ? max_size(exact, mtp_promised_size(pool, size, alignment)) : exact;
 }
 
-/* The fast paths know a size only to its step, so the class holds the whole step, padded. */
+/* Returns the class for a step (base/size_class.h), or MTP_NO_CLASS. The fast paths know only the
+ * step of a size, so the class must hold the step's largest size with its padding. */
 unsigned mtp_class_of_step(const mtpool *pool, size_t step);
 
-/* Fills the pool's tables of classes from its options. */
+/* Fills the pool's class tables and size thresholds. Call it whenever the options have changed. */
 void mtp_tabulate_classes(mtpool *pool);
 
 #endif

@@ -1,11 +1,18 @@
-/* The fast paths: a hit in the calling thread's cache. The public calls and the drop-in malloc all
- * inline these, with constant arguments. Each step gives NULL or
- * false, having changed nothing, when the slow path must decide. */
+/* The fast paths, which allocate from and free to the calling thread's cache. The public calls and
+ * the drop-in malloc inline mtp_hit_alloc() and mtp_hit_free() with constant arguments, so unused
+ * branches disappear. On a miss these return NULL or false, having changed nothing, and the caller
+ * takes the slow path.
+ *
+ * A bin has one of two kinds of entry. A "tracked" entry holds a block's address and a pointer to
+ * its state, which says whether the block is live and on which stream. An "untracked" entry holds
+ * only the address. A cache in untracked mode uses those for small blocks, and still tracks large
+ * ones. */
 #ifndef MTP_POOL_HIT_H
 #define MTP_POOL_HIT_H
 
 #include "pool/sampling.h"
 
+/* Pops a tracked entry and marks its block as live. An empty bin has a NULL on top. */
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(const struct mtp_class_tables *classes,
                                               struct mtp_cache *cache, size_t size)
 {
@@ -19,12 +26,14 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_tracked(const struct mtp_class_tables *cla
     return block;
 }
 
+/* Returns the class for a size of at most MTP_MAX_SMALL. */
 MTP_ALWAYS_INLINE size_t mtp_hit_class_for(const struct mtp_class_tables *classes,
                                            size_t small_size)
 {
     return load_relaxed(&classes->by_quanta[(small_size + MTP_TINY - 1) / MTP_TINY]);
 }
 
+/* These two pop and push an untracked entry. */
 MTP_ALWAYS_INLINE void *mtp_hit_pop(struct mtp_cache *cache, size_t size_class)
 {
     union mtp_word *top = load_stable(&cache->tops[size_class]);
@@ -51,7 +60,8 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(const struct mtp_class_tables *c
                                          : mtp_hit_alloc_tracked(classes, cache, size);
 }
 
-/* The span of the block that starts at an address, if the first place to look has it. */
+/* Returns the span of the block that starts at an address, and sets the block's index in the span.
+ * Returns NULL if the map's first lookup does not find such a block. */
 MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block, size_t *index)
 {
     struct mtp_map *map = &pool->store.map;
@@ -60,11 +70,13 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block,
         return NULL;
     size_t page = mtp_page_index((uintptr_t)block);
     uint64_t reciprocal = map->reciprocals[load_relaxed(&leaf->classes[page])];
-    struct mtp_span *span = load_acquire(&leaf->spans[page]); /* pairs with its publishing */
+    /* This pairs with the store that published the span. */
+    struct mtp_span *span = load_acquire(&leaf->spans[page]);
     return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
 }
 
-/* The size of the slab's blocks around an address, or 0 if the first place to look has no slab. */
+/* Returns the block size of the slab that contains an address, or 0 if the map's first lookup finds
+ * no slab there. */
 MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
 {
     struct mtp_map *map = &pool->store.map;
@@ -74,11 +86,13 @@ MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
                : 0;
 }
 
+/* Which live blocks a free may put in the cache, by the tag of the queue in their state. */
 enum mtp_accepted_tags {
     MTP_OWN_TAG, /* the block must have been allocated on the cache's queue */
     MTP_ANY_TAG
 };
 
+/* Checks that a block is live, marks it as free, and pushes a tracked entry. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cache, void *block,
                                             enum mtp_accepted_tags accepted)
 {
@@ -100,7 +114,8 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_tracked(mtpool *pool, struct mtp_cache *cach
     return true;
 }
 
-/* A page that holds no slab has no class, whose bin never has room; large blocks are tracked. */
+/* A page without a slab has MTP_NO_CLASS, whose bin is always full. So the push fails for a large
+ * block, which is then freed as a tracked one. */
 MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *cache, void *block)
 {
     struct mtp_leaf *leaf;
@@ -112,16 +127,17 @@ MTP_ALWAYS_INLINE bool mtp_hit_free_untracked(mtpool *pool, struct mtp_cache *ca
     return size_class == MTP_NO_CLASS && mtp_hit_free_tracked(pool, cache, block, MTP_OWN_TAG);
 }
 
-/* ---- The whole sequence ---- */
+/* ---- Complete fast paths ---- */
 
-/* The kinds of cache that a call is built to hit in. */
+/* The kinds of cache that an inlined fast path has code for. */
 enum mtp_hit_modes {
     MTP_HIT_TRACKED = 1,
     MTP_HIT_UNTRACKED = 2,
     MTP_HIT_EITHER = MTP_HIT_TRACKED | MTP_HIT_UNTRACKED
 };
 
-/* The slot of malloc holds no other pool's cache, so there the mode is all there is to check. */
+/* Whether a cache's key says that it is open, untracked and for this queue. The drop-in malloc's
+ * slot never holds another pool's cache, so there only the mode needs checking. */
 MTP_ALWAYS_INLINE bool mtp_key_is_untracked(uintptr_t key, const struct mtp_queue *queue,
                                             enum mtp_slot slot)
 {
@@ -129,8 +145,8 @@ MTP_ALWAYS_INLINE bool mtp_key_is_untracked(uintptr_t key, const struct mtp_queu
                                    : key == (uintptr_t)queue + MTP_KEY_UNTRACKED;
 }
 
-/* A pool's address is its plain queue's. `queue` may be anything, NULL too: only a key vouches for
- * it. */
+/* Returns the pool of a queue. A plain queue has the same address as its pool. `queue` comes from
+ * the program and may be invalid or NULL, so call this only after it has matched a cache's key. */
 MTP_ALWAYS_INLINE mtpool *mtp_hit_pool(struct mtp_queue *queue, enum mtp_slot slot)
 {
     return slot == MTP_SLOT_STREAM ? mtp_pool_of(queue) : (mtpool *)queue;
@@ -168,8 +184,9 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc(struct mtp_queue *queue, enum mtp_slot slo
     return mtp_hit_take(queue, slot, modes, false, size);
 }
 
-/* While a pool is sampling, the hit above always misses and this one is tried next. So a pool that
- * is not sampling counts nothing. */
+/* While a pool is sampling, mtp_hit_alloc() always misses and the caller tries this next. It counts
+ * down to the next sample, and misses if the block is to be sampled. That way a pool that is not
+ * sampling pays nothing for the countdown. */
 MTP_ALWAYS_INLINE void *mtp_hit_alloc_counted(struct mtp_queue *queue, enum mtp_slot slot,
                                               enum mtp_hit_modes modes, uint64_t rate, size_t size)
 {

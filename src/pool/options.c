@@ -48,6 +48,8 @@ struct word {
     uint64_t value;
 };
 
+/* The values that an option accepts: one of `words`, or a number followed by one of `units`. Each
+ * list is NULL or ends with a NULL spelling. `expected` describes the values in error messages. */
 struct grammar {
     const struct word *words;
     const struct word *units;
@@ -106,13 +108,13 @@ static const struct grammar a_profile_format = {WORDS({"text", 0},
 static const struct grammar a_period = {WORDS(YES(USUAL_GUARD_PERIOD), NO(0)), WORDS({"", 1}),
                                         "a number of blocks up to 100000000, on or off"};
 static const struct word profile_states[] = {ON_OR_OFF, {"paused", MTP_PAUSED}, {NULL, 0}};
-/* These look like settings, as sizes and times do, so a file is never named after them. */
+/* These words look like settings, so they are refused as file names. So are sizes and times. */
 static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
                                             {"null", 0}, {"unlimited", 0}, {NULL, 0}};
 
 static const struct {
     const char *name;
-    const struct grammar *grammar; /* NULL for text */
+    const struct grammar *grammar; /* NULL if the value is a name or a file */
 } known[MTP_OPTION_COUNT] = {
     [MTP_LIMIT] = {"limit", &a_limit},
     [MTP_MIN_CHUNK] = {"min_chunk", &a_size},
@@ -161,7 +163,8 @@ static struct text trimmed(const char *start, const char *end)
     return (struct text){start, (size_t)(end - start)};
 }
 
-/* Files of environment variables, such as Docker's, pass quotes on as a part of the value. */
+/* Removes enclosing quotes, which files of environment variables such as Docker's leave in a
+ * value. */
 static struct text unquoted(struct text text)
 {
     bool is_quoted =
@@ -200,7 +203,8 @@ static const char *skip_digits(const char *start, const char *end)
     return start;
 }
 
-/* A decimal number times its unit, rounded down. */
+/* Parses a decimal number and a unit, and sets `value` to their product, rounded down. Returns
+ * false for bad syntax or overflow. */
 static bool read_quantity(struct text text, const struct word *units, uint64_t *value)
 {
     const char *end = text.start + text.length;
@@ -255,8 +259,9 @@ static mtpool_status set_text(enum mtp_option option, struct text value, char *r
     return MTPOOL_OK;
 }
 
-/* Naming a file turns the option on. Only a profile can be on without one, or paused, and
- * neither word takes away a file that has been named. */
+/* Sets an option whose value is a file. Naming a file turns the option on, and "off" forgets the
+ * file. Only `profile` also accepts "on" and "paused", which keep any file that was named
+ * earlier. */
 static mtpool_status set_file(struct mtp_options *options, enum mtp_option option, struct text text,
                               char file[MTP_PATH_SIZE])
 {
@@ -294,7 +299,8 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
         return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
     }
     if (look_up(text, grammar->words, value)) {
-        /* A request is padded and aligned after it has passed max_alloc, and must not overflow. */
+        /* Even with max_alloc off, sizes need a bound so that padding and aligning cannot
+         * overflow. */
         *value = option == MTP_MAX_ALLOC ? MTP_LARGEST_SIZE : *value;
         return MTPOOL_OK;
     }

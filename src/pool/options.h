@@ -1,5 +1,5 @@
-/* The grammar of options. Parsing allocates nothing and ignores the locale, since it runs inside
- * the first malloc. */
+/* A pool's options, and the parser for texts such as "limit=1G,decay=10s". Parsing allocates
+ * nothing and ignores the locale, since it runs inside the first malloc(). */
 #ifndef MTP_POOL_OPTIONS_H
 #define MTP_POOL_OPTIONS_H
 
@@ -24,11 +24,12 @@ enum mtp_option {
     MTP_SAMPLE,
     MTP_PROFILE_INTERVAL,
     MTP_PROFILE_FORMAT, /* 0, or a flag of mtpool_write_profile_with() */
-    MTP_GUARD,          /* one block in this many, or 0 */
+    MTP_GUARD,          /* one block in this many is guarded; 0 for none */
     MTP_CONTROL,
     MTP_REPORT,
     MTP_REPORT_INTERVAL,
 
+    /* These are fixed when the pool is created. */
     MTP_FIRST_FIXED_OPTION,
     MTP_NAME = MTP_FIRST_FIXED_OPTION,
     MTP_RESERVE,
@@ -43,21 +44,22 @@ enum mtp_option {
     MTP_OPTION_COUNT
 };
 
-/* Values are bytes, nanoseconds, millionths, or one of these. */
+/* An option's value is in bytes, nanoseconds or millionths, or is one of the constants below. */
 #define MTP_NO_BOUND UINT64_MAX /* "none", "off", "never", "auto" */
 #define MTP_MILLION UINT64_C(1000000)
-/* Larger sizes mean the same as this one, which keeps sums of a few of them from overflowing. */
+/* Larger sizes are reduced to this one, so that adding a few sizes cannot overflow. */
 #define MTP_LARGEST_SIZE (UINT64_C(1) << 56)
-/* For alignment and padding. */
+/* The largest value of `alignment`, `padding` and `sample`. */
 #define MTP_LARGEST_UNIT (UINT64_C(1) << 40)
 
 enum mtp_switch {
     MTP_OFF,
     MTP_ON,
     MTP_AUTOMATIC, /* the pool decides */
-    MTP_PAUSED     /* for `profile`: it takes no samples, but keeps its file */
+    MTP_PAUSED     /* only for `profile`: take no samples, but keep the file */
 };
 
+/* What a request that has run out may wait for. Each level includes those before it. */
 enum mtp_oom_wait {
     MTP_WAIT_NONE,
     MTP_WAIT_FENCES,
@@ -72,8 +74,8 @@ enum {
 
 struct mtp_options {
     uint64_t values[MTP_OPTION_COUNT];
-    uint32_t given;  /* a bit for each option that a text has named */
-    uint32_t shares; /* and for each limit that is in millionths of the place's memory */
+    uint32_t given;  /* a bit for each option that a parsed text has set */
+    uint32_t shares; /* a bit for each limit that is in millionths of the place's memory */
     char name[MTP_NAME_SIZE];
     char trace[MTP_PATH_SIZE];
     char profile[MTP_PATH_SIZE];
@@ -89,17 +91,18 @@ static inline uint32_t mtp_option_bit(enum mtp_option option)
 
 extern const struct mtp_options mtp_default_options;
 
+/* What a text is parsed for, which decides the options that it may set. */
 enum mtp_options_time {
     MTP_AT_CREATION,
     MTP_LATER,
     MTP_FOR_AN_ACCOUNT
 };
 
-/* A size as the options take it, such as "1.5G", up to MTP_LARGEST_SIZE. */
+/* Parses a size such as "1.5G". Returns false if it is malformed or above MTP_LARGEST_SIZE. */
 bool mtp_parse_size(const char *text, size_t length, size_t *size);
 
-/* Overwrites the options that `text`, which may be NULL, names. A failure notes its cause, and may
- * have overwritten some. */
+/* Sets the options that `text` names, and leaves the others alone. `text` may be NULL. A failure
+ * notes its cause, and may leave some options changed. */
 mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
                                 struct mtp_options *options);
 

@@ -1,8 +1,12 @@
-/* A pool: the parts below, put together, and its options. It decides nothing: supply/ says when
- * memory comes and goes, and keeps its own state after this struct.
+/* A pool combines the lower layers' state with the options. It makes no decisions: supply/ says
+ * when memory comes and goes, and keeps its own state after this struct (supply/state.h).
  *
  * Locks are taken in this order, and none is held while the program's pressure callback runs:
- *   configuring or control > the sweep of caches > a cache's guard > a queue > arenas, by number */
+ *
+ *   1. `configuring` or `control`
+ *   2. the lock for sweeping the caches
+ *   3. a cache's guard
+ *   4. a queue's lock */
 #ifndef MTP_POOL_POOL_H
 #define MTP_POOL_POOL_H
 
@@ -17,10 +21,12 @@ enum {
     MTP_SMALL_QUANTA = MTP_MAX_SMALL / MTP_TINY + 1
 };
 
-/* For the fast paths. No class where a request needs a closer look. */
+/* The fast paths look up a size's class here. MTP_NO_CLASS sends a request to the slow path. */
 struct mtp_class_tables {
-    _Atomic uint8_t by_step[MTP_STEP_COUNT];
-    _Atomic uint8_t by_quanta[MTP_SMALL_QUANTA]; /* small classes alone; a step shorter */
+    _Atomic uint8_t by_step[MTP_STEP_COUNT]; /* indexed by mtp_step_of() */
+    /* For small sizes only. The index is the size in units of MTP_TINY, which is quicker to
+     * compute. */
+    _Atomic uint8_t by_quanta[MTP_SMALL_QUANTA];
 };
 
 struct mtp_attachment;
@@ -32,33 +38,34 @@ struct mtpool {
     struct mtp_queues queues; /* first, so that a pool's address is its plain queue's */
     struct mtp_store store;
 
-    /* Fixed, or changed only by mtpool_configure(). */
+    /* These members are fixed at creation, or change only when the pool is configured. */
     _Atomic uint64_t options[MTP_OPTION_COUNT] MTP_OWN_LINE;
     size_t alignment;
-    enum mtp_slot slot; /* of the plain queue's caches */
-    bool serves_libc;   /* so it is called where libc cannot start a thread */
+    enum mtp_slot slot; /* which thread-local slot remembers the plain queue's cache */
+    bool serves_libc;   /* the drop-in malloc's pool, whose calls must not start a thread */
     bool has_device;    /* the back end has fences or a synchronize */
-    bool is_virtual;
+    bool is_virtual;    /* it reserves ranges of addresses, and commits them as needed */
     bool has_tiny_class;
-    bool is_host_memory;  /* our own mappings: fresh pages are zero, and the kernel takes advice */
-    bool is_on_host;      /* the same, or locked: the process's cgroup pays for it */
-    bool is_lost_to_fork; /* a device pool in a child process */
-    bool is_permanent;
-    mtpool *lender; /* the parent of a private pool that gets its chunks there, or NULL */
+    bool is_host_memory; /* the library's own mappings: fresh pages are zero, and madvise() works */
+    bool is_on_host;     /* host memory, locked or not, which counts against the process's cgroup */
+    bool is_lost_to_fork; /* a device pool in the child of a fork, where it cannot be used */
+    bool is_permanent;    /* a process-wide pool, which cannot be destroyed */
+    mtpool *lender;       /* the parent from which a private pool gets its memory, or NULL */
     struct mtp_trace *trace;
     _Atomic size_t large_request_size; /* see pool/classes.c */
-    _Atomic size_t largest_simple;  /* larger requests need a closer look, whatever the heap has */
-    _Atomic uint64_t sampling_rate; /* see pool/sampling.h; 0 while `profile` is off */
-    _Atomic bool keeps_pages;       /* mallopt() has turned trimming off, to avoid page faults */
-    /* Slow paths test this alone, for a trace, samples or a soft limit. */
+    _Atomic size_t largest_simple;     /* the lesser of `max_alloc` and `direct_above` */
+    _Atomic uint64_t sampling_rate;    /* see pool/sampling.h; 0 while `profile` is off */
+    _Atomic bool keeps_pages;          /* mallopt() has turned trimming off, to avoid page faults */
+    /* Whether there is a trace, a profile or a soft limit, so that slow paths test only one
+     * flag. */
     _Atomic bool is_observed;
-    /* These four are for the drop-in malloc: see preload/guard.h. */
-    _Atomic bool counts_allocations; /* for a profile or for `guard` */
+    /* The next four members are for the drop-in malloc: see preload/guard.h. */
+    _Atomic bool counts_allocations; /* `profile` or `guard` is on */
     _Atomic uintptr_t guarded_start;
-    _Atomic size_t guarded_size; /* 0 until `guard` is first on */
-    _Atomic size_t uncounted_below;
-    struct mtp_class_tables classes;         /* has no class at all while sampling */
-    struct mtp_class_tables counted_classes; /* is filled only then */
+    _Atomic size_t guarded_size;             /* 0 until `guard` is first on */
+    _Atomic size_t uncounted_below;          /* smaller requests skip the countdown for `guard` */
+    struct mtp_class_tables classes;         /* all MTP_NO_CLASS while sampling */
+    struct mtp_class_tables counted_classes; /* used in place of `classes` while sampling */
 
     struct mtp_caches caches MTP_OWN_LINE;
     struct mtp_domain domain;
@@ -67,19 +74,22 @@ struct mtpool {
     _Atomic uint64_t failed_allocs MTP_OWN_LINE;
     _Atomic uint64_t bad_frees;
 
-    /* These order the calls that may wait. Lowering a limit needs other threads to go on working,
-     * so attaching, capturing and the rest have a lock of their own. */
+    /* `configuring` serializes changes of options, sleeping and waking. Lowering a limit holds it
+     * while it waits for other threads to make progress. So attaching, capturing and the other
+     * calls that those threads may make use a separate lock, `control`. */
     pthread_mutex_t configuring;
     pthread_mutex_t control;
     struct mtp_attachment *attachments;
-    unsigned services; /* that it holds: see control/service.h */
+    unsigned services; /* the services that the pool holds: see control/service.h */
 
-    /* Set while configuring. What they point to lasts as long as the pool. Readers' acquires
-     * pair with the stores in mtp_samples_prepare() and mtp_observers_adopt(). */
+    /* These pointers are set while configuring, and their targets last as long as the pool.
+     * Readers' acquire loads pair with the stores in mtp_samples_prepare() and
+     * mtp_observers_adopt(). */
     _Atomic(struct mtp_samples *) samples; /* NULL until `profile` is first on */
     _Atomic(const struct mtp_destination *) profile_file;
     _Atomic(const struct mtp_destination *) report_file;
-    uint64_t reported_at; /* these two are the service thread's */
+    /* When the two files were last written. Only the service thread uses these. */
+    uint64_t reported_at;
     uint64_t profiled_at;
 
     struct mtp_catalog accounts;
@@ -105,22 +115,22 @@ static inline struct mtp_heap *mtp_pool_heap(mtpool *pool)
     return mtp_domain_heap(&pool->domain);
 }
 
-/* Such a pool must synchronize before it gives memory back, so no free can do that. */
+/* Whether the pool must synchronize before it gives memory back. If so, a free never releases. */
 static inline bool mtp_release_waits_for_device(const mtpool *pool)
 {
     return pool->store.backend.synchronize != NULL;
 }
 
-/* Whether an allocation that does the pool's maintenance may release memory, and so wait for the
- * device.
- */
+/* Whether maintenance inside an allocation may release memory. If a release waits for the device,
+ * `oom_wait` must allow that. */
 static inline bool mtp_maintenance_may_release(const mtpool *pool)
 {
     return !mtp_release_waits_for_device(pool) || mtp_option(pool, MTP_OOM_WAIT) >= MTP_WAIT_DEVICE;
 }
 
-/* What the back end has left, if it will say. The host is not asked: its free memory does not
- * decide what the kernel grants, and a sandbox may forbid the call. */
+/* Asks the back end for its free and total memory, and returns false if there is no answer. The
+ * host is never asked, because its free memory does not decide what the kernel grants, and a
+ * sandbox may forbid the call. */
 static inline bool mtp_ask_memory_left(mtpool *pool, size_t *available, size_t *total)
 {
     return !pool->is_host_memory && pool->store.backend.memory_info &&
@@ -132,13 +142,14 @@ static inline enum mtp_slot mtp_slot_of(const mtpool *pool, const struct mtp_que
     return queue == &pool->queues.plain ? pool->slot : MTP_SLOT_STREAM;
 }
 
+/* Returns the calling thread's cache for one of the pool's queues. */
 static inline struct mtp_cache *mtp_pool_cache(mtpool *pool, struct mtp_queue *queue)
 {
     return mtp_thread_cache(&pool->caches, queue, mtp_slot_of(pool, queue));
 }
 
-/* After a miss: true if the fast path looked in the wrong cache, and would now find the right one.
- */
+/* The fast path looks only in the cache that the thread used last. After a miss, this switches to
+ * the thread's cache for `queue`, and returns true if the fast path is worth trying again. */
 static inline bool mtp_pool_switch_cache(mtpool *pool, struct mtp_queue *queue)
 {
     enum mtp_slot slot = mtp_slot_of(pool, queue);

@@ -1,12 +1,13 @@
 #include "pool/registry.h"
 
-/* New ones go at the end, so that reports keep their order. */
+/* A new pool reuses the first vacant entry. New entries go at the end of the list, so that reports
+ * keep their order. */
 struct mtp_registry_entry {
     _Atomic(struct mtp_registry_entry *) next;
-    _Atomic bool is_taken;
+    _Atomic bool is_taken; /* a pool has the entry, or is still being removed from it */
     _Atomic(mtpool *) pool;
     struct mtp_gate pins;
-    _Atomic bool is_awake; /* in the MPSC stack, or in the hands of one who will put it there */
+    _Atomic bool is_awake; /* the entry is on the `awake` stack, or is about to be */
     struct mtp_link awake_link;
 };
 
@@ -64,8 +65,8 @@ mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selectio
 bool mtp_registry_add(mtpool *pool)
 {
     for (_Atomic(struct mtp_registry_entry *) *place = &first_entry;;) {
-        struct mtp_registry_entry *registry_entry =
-            load_acquire(place); /* pairs with the swap below */
+        /* This pairs with the swap below. */
+        struct mtp_registry_entry *registry_entry = load_acquire(place);
         if (!registry_entry) {
             struct mtp_registry_entry *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
             if (!fresh)

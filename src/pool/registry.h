@@ -1,45 +1,54 @@
-/* The list of live pools. Walking it takes no lock, and pins one pool at a time.
+/* The list of the process's live pools. Walking it takes no lock, and pins one pool at a time so
+ * that the pool cannot be destroyed.
  *
- * A pool may be destroyed under a walker, so the list is of listings, which are never freed. A
- * walker pins a listing and then reads its pool; a destroyer clears that and then waits for the
- * pins. All four are sequentially consistent, so the walker finds NULL or is waited for. */
+ * Another thread may destroy a pool during a walk, so the list is made of entries that point to
+ * pools and are never freed. A walker pins an entry and then reads its pointer. A destroyer clears
+ * the pointer and then waits for the pins to go. All four accesses are sequentially consistent, so
+ * either the walker finds NULL or the destroyer waits for it. */
 #ifndef MTP_POOL_REGISTRY_H
 #define MTP_POOL_REGISTRY_H
 
 #include "pool/pool.h"
 
-/* All zeroes starts a walk. */
+/* A position in a walk. Zero it to start one. */
 struct mtp_pool_cursor {
     struct mtp_registry_entry *registry_entry;
     bool is_pinned;
 };
 
-/* Unpins the last pool and pins the next. NULL ends the walk, with nothing pinned. */
+/* Unpins the current pool, and pins and returns the next. Returns NULL at the end. */
 mtpool *mtp_registry_next(struct mtp_pool_cursor *cursor);
-/* For leaving a walk early, or for doing something in the middle with nothing held. */
+/* Unpins the current pool, in order to leave a walk early or to do something with nothing pinned.
+ * The walk can continue afterwards. */
 void mtp_registry_unpin(struct mtp_pool_cursor *cursor);
 
-/* Some of the pools: those for which `has` is true. */
+/* A subset of the pools: those for which has(pool, key) is true. */
 struct mtp_selection {
     bool (*has)(const mtpool *pool, const void *key);
     const void *key;
 };
 
-/* One pool, or all for NULL. */
+/* Selects one pool, or every pool if `pool` is NULL. */
 struct mtp_selection mtp_select_pool(const mtpool *pool);
-/* As mtp_registry_next(). It leaves out the device pools that a fork has left behind. */
+/* Like mtp_registry_next(), but only for selected pools. It skips those that are lost to a fork. */
 mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selection selection);
 
-/* False for lack of metadata. */
+/* Adds a pool to the list. Returns false for lack of metadata. */
 bool mtp_registry_add(mtpool *pool);
+/* Removes a pool, and waits until no walker has it pinned. */
 void mtp_registry_remove(mtpool *pool);
 
-/* ---- The pools that are awake, so that one thread can visit those alone ---- */
+/* ---- The pools that are awake ----
+ *
+ * A pool is "awake" while it may have work for the background thread, which visits no other pools.
+ * This has nothing to do with mtpool_sleep(). */
 
 void mtp_registry_wake(mtpool *pool);
-/* Each is pinned for its visit, and stays awake if that returns true or it is woken meanwhile. */
+/* Calls `visit` for each pool that is awake, with the pool pinned. A pool stays awake if `visit`
+ * returns true, or if it is woken meanwhile. */
 void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context);
 
+/* In the child of a fork, drops all pins and leaves no pool awake. */
 void mtp_registry_after_fork(void);
 
 #endif

@@ -5,7 +5,7 @@
 MTP_THREAD_LOCAL struct mtp_sampler mtpool_private_sampler;
 
 enum {
-    LOG_BITS = 31 /* of fraction */
+    LOG_BITS = 31 /* the fraction bits of a logarithm */
 };
 
 #define LN_2 UINT64_C(0xb17217f7d1cf79ab) /* times 2^64 */
@@ -22,8 +22,8 @@ uint64_t mtp_sampler_random(void)
     return bits ^ bits >> 31;
 }
 
-/* Without floating point, whose flags and traps are the program's. Squaring a number doubles its
- * logarithm, which brings the next bit of that before the point. */
+/* Computes log2 in fixed point, because the floating-point flags and traps belong to the program.
+ * Squaring a number doubles its logarithm, so each squaring yields one more bit of the fraction. */
 static uint64_t binary_logarithm(uint64_t number)
 {
     uint64_t logarithm = highest_bit(number);

@@ -1,40 +1,42 @@
-/* Which allocations a profile samples. preload/guard.h counts down in the same record.
+/* Choosing the allocations that a profile samples. preload/guard.h keeps its countdown here too.
  *
- * Lay all the bytes that a thread allocates end to end, and scatter points over them at random, one
- * to each `sample` bytes on average. A block is sampled if a point falls in it, which has the
- * chance 1 - exp(-size / sample) whatever came before. So no pattern of requests can bias a
- * profile.
+ * Sampling is a Poisson process. Imagine all the bytes that a thread allocates laid end to end,
+ * with points scattered over them at random, `sample` bytes apart on average. A block is sampled if
+ * a point falls in it. That has the probability 1 - exp(-size / sample) whatever came before, so no
+ * pattern of requests can bias a profile.
  *
- * A thread counts down to its next point in mean intervals, not in bytes. One countdown then serves
- * every pool, and stays right when `sample` changes. */
+ * A thread measures the distance to its next point in mean intervals, not in bytes. One countdown
+ * then serves every pool, and stays correct when `sample` changes. */
 #ifndef MTP_POOL_SAMPLING_H
 #define MTP_POOL_SAMPLING_H
 
 #include "pool/pool.h"
 
 enum {
-    MTP_INTERVAL_BITS = 48 /* of fraction, in a count of intervals */
+    MTP_INTERVAL_BITS = 48 /* a count of intervals is fixed-point, with this many fraction bits */
 };
 
 struct mtp_sampler {
-    uint64_t left; /* to the next point; 0 before the first is drawn */
-    uint64_t random;
-    const void *caller; /* of malloc, while the drop-in's slow path runs */
-    int64_t
-        blocks_to_guard; /* ordinary blocks before the next guarded one; negative once it is due */
+    uint64_t left;      /* intervals to the next point; 0 before the first is drawn */
+    uint64_t random;    /* the generator's state; 0 before it is seeded */
+    const void *caller; /* malloc()'s return address, while its slow path runs */
+    /* The number of ordinary blocks before the next guarded one. It is negative once that is
+     * due. */
+    int64_t blocks_to_guard;
     bool has_guard_countdown;
 };
 
 /* Exported for the drop-in malloc. */
 extern MTP_THREAD_LOCAL struct mtp_sampler mtpool_private_sampler;
 
-/* The intervals in a byte. */
+/* Returns the length of one byte in intervals, for a mean interval of `interval` bytes. */
 static inline uint64_t mtp_sampling_rate(uint64_t interval)
 {
     return (UINT64_C(1) << MTP_INTERVAL_BITS) / interval;
 }
 
-/* Whether a block ends before the next point, and how far before. Changes nothing. */
+/* Returns true if a block of this size ends before the next point, and then sets `left` to the
+ * remaining distance. It does not change the thread's countdown. */
 MTP_ALWAYS_INLINE bool mtp_sampler_passes(uint64_t rate, size_t size, uint64_t *left)
 {
     uint64_t length;
@@ -44,16 +46,17 @@ MTP_ALWAYS_INLINE bool mtp_sampler_passes(uint64_t rate, size_t size, uint64_t *
     return length < mtpool_private_sampler.left;
 }
 
-/* Counts a block, and says whether to sample it. */
+/* Advances the countdown over a block, and returns whether to sample the block. */
 bool mtp_sampler_picks(uint64_t rate, size_t size);
 
+/* Returns 64 bits from the thread's pseudorandom generator. */
 uint64_t mtp_sampler_random(void);
 
-/* The ordinary blocks before the next guarded one, if one in `period` is. Exported for the drop-in
- * malloc. */
+/* Draws the number of ordinary blocks before the next guarded one, so that one block in `period` is
+ * guarded on average. It is exported for the drop-in malloc. */
 int64_t mtpool_private_draw_guard_gap(uint64_t period);
 
-/* Without this, all the children of a server would sample the same allocations. */
+/* Reseeds the child of a fork. Otherwise all children of a server would sample the same blocks. */
 void mtp_sampler_after_fork(void);
 
 #endif

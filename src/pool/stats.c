@@ -2,7 +2,7 @@
 
 #include "stream/graph.h"
 
-/* While other threads work, a block may be seen in two places. */
+/* While other threads work, a block may be counted twice, so `bytes` may exceed `allocated`. */
 static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t bytes)
 {
     bytes = min_size(bytes, stats->allocated);
@@ -46,7 +46,8 @@ mtpool_stats mtp_gather_stats(mtpool *pool)
     stats.peak_allocated = max_size(mtp_counter_peak(&store->map.handed_out), stats.allocated);
     stats.unusable = load_relaxed(&store->unusable);
     stats.asleep = load_relaxed(&store->asleep);
-    /* Part of a lease has no memory behind it yet. */
+    /* A span that is being committed has no memory behind part of it yet, so bytes in flight count
+     * only as far as the reserved bytes allow. */
     size_t seen = stats.allocated + stats.cached + stats.pending + stats.free + stats.unusable;
     stats.pending +=
         min_size(heaps.in_flight, subtract_or_zero(stats.reserved + stats.asleep, seen));
@@ -76,7 +77,7 @@ void mtp_stats_reconcile(mtpool_stats *stats)
     stats->largest_free = min_size(stats->largest_free, stats->free);
 }
 
-/* Blocks that are on their way between two threads can make one census too high. */
+/* Blocks that are moving between two threads can make one reading too high, so this takes two. */
 bool mtp_live_bytes_fit(mtpool *pool, size_t room)
 {
     for (int look = 0; look < 2; look++)

@@ -1,4 +1,5 @@
-/* Each run has a block of its own, so whatever chunks the backup pool has already will do. */
+/* Each run gets a separate block, so that the backup pool can use whatever chunks it already
+ * has. */
 #include "sleep/backup.h"
 
 #include "api/alloc.h"
@@ -11,7 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* It includes the page cache that the kernel could drop, which sysinfo() does not tell. */
+/* Reads MemAvailable, which unlike sysinfo() includes the page cache that the kernel could drop.
+ * Returns SIZE_MAX if it is unknown. */
 static size_t available_on_host(void)
 {
     static const char label[] = "MemAvailable:";
@@ -21,7 +23,8 @@ static size_t available_on_host(void)
     return line ? strtoull(line + strlen(label), NULL, 10) << 10 : SIZE_MAX;
 }
 
-/* Pinning more than the host has does not fail: the kernel kills a process instead. */
+/* Pinning more memory than the host has does not fail, but makes the kernel kill a process. So the
+ * room is checked first. */
 static mtpool_status check_room_on_host(mtpool *backup, size_t needed, size_t idle)
 {
     if (needed <= idle)
@@ -38,7 +41,7 @@ static mtpool_status check_room_on_host(mtpool *backup, size_t needed, size_t id
 
 mtpool_status mtp_backup_take(struct mtp_plan *plan, mtpool *backup)
 {
-    /* The pressure callback must not run, since the sleeping pool is locked. */
+    /* The flag keeps the pressure callback from running while the sleeping pool is locked. */
     static const mtpool_request options = {.flags = MTP_SPECULATIVE};
     size_t needed = 0;
     MTP_FOR_EACH_RECORD(struct mtp_run, run, &plan->runs)
@@ -52,7 +55,8 @@ mtpool_status mtp_backup_take(struct mtp_plan *plan, mtpool *backup)
     {
         if ((run->copy = mtp_alloc_with_options(backup, mtp_range_size(run->range), &options)))
             continue;
-        /* The attempt may have taken all the memory that can be pinned. */
+        /* The failed attempt may have taken all the memory that can be pinned, so give that
+         * back. */
         mtp_backup_free(plan, backup);
         if (!backup->store.is_private)
             mtp_trim(backup, idle, true, MTP_NEVER);

@@ -1,12 +1,13 @@
-/* The host memory that a sleeping pool's contents are saved in. */
+/* Allocating the host memory in which a sleeping pool's contents are saved. */
 #ifndef MTP_SLEEP_BACKUP_H
 #define MTP_SLEEP_BACKUP_H
 
 #include "sleep/plan.h"
 
-/* Gives every run of the plan a block of `backup`, or none. A failure notes its cause. */
+/* Allocates a block from `backup` for every run of the plan. A failure notes its cause, and leaves
+ * no block allocated. */
 mtpool_status mtp_backup_take(struct mtp_plan *plan, mtpool *backup);
-/* No copy may be under way. */
+/* Frees the runs' blocks. No copy to or from them may be under way. */
 void mtp_backup_free(struct mtp_plan *plan, mtpool *backup);
 
 #endif

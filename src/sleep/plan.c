@@ -2,7 +2,7 @@
 
 #include "heap/block.h"
 
-/* ---- Sets of addresses, as records of ranges ---- */
+/* ---- Sets of addresses, stored as arrays of ranges ---- */
 
 static void sort_and_merge(struct mtp_records *set)
 {
@@ -18,7 +18,7 @@ static void sort_and_merge(struct mtp_records *set)
     set->count = count;
 }
 
-/* Finds the last part of `within` that is in a merged set. */
+/* Finds the highest part of `within` that is in a set. The set must be sorted and merged. */
 static bool find_last_overlap(const struct mtp_records *set, struct mtp_range within,
                               struct mtp_range *overlap)
 {
@@ -38,8 +38,8 @@ struct survey {
 };
 
 /* The caches are empty and the device is idle, so a span is still published only if it has a live
- * block, or is a graph pool's chunk. Other threads may be freeing blocks. But a span with a
- * block that stays live is not missed, and saving one too many does no harm. */
+ * block, or is a graph pool's chunk. Other threads may be freeing blocks meanwhile. That is safe,
+ * because a span whose block stays live is never missed, and saving an extra span does no harm. */
 static void note_span(void *context, const struct mtp_heap_entry *entry)
 {
     struct survey *survey = context;
@@ -67,8 +67,9 @@ static void add_piece(struct mtp_plan *plan, const struct mtp_records *pages_to_
     mtp_records_add(&plan->pieces, &piece);
 }
 
-/* Unmapping an exported piece would release nothing, since the importer keeps its memory, and after
- * the wake the two processes would no longer see each other's writes. So it is left out. */
+/* Adds the chunk's committed pieces to the plan, except those with an exported block. Unmapping
+ * such a piece would release nothing, since the importer keeps its memory, and after the wake the
+ * two processes would no longer see each other's writes. */
 static mtpool_status add_chunk(struct mtp_plan *plan, const struct survey *survey,
                                struct mtp_chunk *chunk)
 {

@@ -1,12 +1,12 @@
-/* The plan of a sleep: which pieces of a pool go back to the driver, and which of their pages are
- * copied first.
+/* The plan of a sleep lists the pieces of a pool that go back to the driver, and the runs of their
+ * pages that are copied to the host first.
  *
  *   pieces   |          A          |          B          |     C     |
  *   blocks     |live|      |  live    |
  *   runs     |  1   |      |   2   | 3 |
  *
- * A sleeping pool gets no new blocks or pieces, so the plan stays sufficient until it wakes. It may
- * lose some, since the program can free blocks and trim. */
+ * A sleeping pool gets no new blocks or pieces, so the plan covers everything until the pool wakes.
+ * The pool can lose pieces, since the program may free blocks and trim. */
 #ifndef MTP_SLEEP_PLAN_H
 #define MTP_SLEEP_PLAN_H
 
@@ -22,11 +22,11 @@ struct mtp_run {
 struct mtp_piece {
     struct mtp_range range;
     struct mtp_chunk *chunk; /* NULL if the piece has been released: see mtp_plan_refresh() */
-    size_t first_run;
+    size_t first_run;        /* this member and the next locate the piece's runs in the plan */
     size_t run_count;
-    void *fence; /* behind its copies, while it is being saved */
-    bool is_being_saved;
-    bool is_saved; /* from then on the copies count, and not what the device has */
+    void *fence;         /* recorded after the piece's last copy */
+    bool is_being_saved; /* the copies are queued, and `fence` exists */
+    bool is_saved;       /* the backup has the contents, and the device's may be stale */
 };
 
 struct mtp_plan {
@@ -38,11 +38,12 @@ struct mtp_plan {
     for (type *each = (records)->items;                                                            \
          each && each < (type *)(records)->items + (records)->count; each++)
 
-/* For both of these, the caller has closed the store's `chunk_gate`. */
+/* The caller of the next two functions must have closed the store's `chunk_gate`. */
 
-/* `plan` is zeroed. A failure notes its cause, and the plan must be destroyed all the same. */
+/* Fills in a zeroed plan. A failure notes its cause, and the plan must still be destroyed. */
 mtpool_status mtp_plan_make(struct mtp_plan *plan, mtpool *pool, mtpool_sleep_mode mode);
-/* Finds out which pieces are left. That holds until the gate opens. */
+/* Sets `chunk` to NULL for the pieces that have been released since the plan was made. The result
+ * is valid until the gate opens. */
 void mtp_plan_refresh(struct mtp_plan *plan, mtpool *pool);
 
 void mtp_plan_destroy(struct mtp_plan *plan);

@@ -1,21 +1,24 @@
-/* Sleep and wake.
+/* mtpool_sleep() gives a pool's device memory to the driver while its blocks keep their addresses,
+ * and mtpool_wake() maps memory there again. plan.c lists what to unmap and what to save, backup.c
+ * gets host memory for the contents, and transfer.c does the copying and mapping.
  *
- * The heap does not know that its pool sleeps: blocks keep their addresses and are freed as usual,
- * and only the store knows which pieces lack their memory. So a trim, decay or a destroy needs
- * nothing special. What must not happen meanwhile is kept out in these ways:
+ * The heap does not know that its pool sleeps. Blocks are freed as usual, and only the store knows
+ * which pieces lack their memory, so trimming, decay and destroying need no special case. The
+ * operations that would interfere are kept out as follows:
  *
- *   allocating            slow paths refuse while the store has a `sleep`; there are no cache hits,
- *                         since the caches are emptied and a watch keeps them so
- *   growing               the store refuses too, and the sleep waits for the transits that began
- *                         earlier
- *   moving pieces         the same; a trim then unmaps the aliases
- *   exporting             is refused, unless the block was exported before and so has stayed
- *   releasing             waits at the store's `chunk_gate` while pieces are transferred
- *   beginning a capture   waits at the capture gate
- *   configuring           waits for the pool's `configuring` lock, as does another sleep or wake
+ *   allocating            Slow paths refuse while `store.sleep` is set. There are no cache hits,
+ *                         since the caches are emptied and stay empty while the pool is watched.
+ *   growing               The store refuses too, and the sleep waits for the threads that were
+ *                         already in flight.
+ *   moving pieces         As for growing. A trim then unmaps the aliases.
+ *   exporting             It is refused, unless the block was exported before and so is mapped.
+ *   releasing             It waits at the store's `chunk_gate` while pieces are transferred.
+ *   beginning a capture   It waits at the capture gate.
+ *   configuring           It waits for the `configuring` lock, as does another sleep or wake.
  *
- * An allocation that races with the start of a sleep may succeed. Its block is in committed
- * memory, all of which comes back at the wake, and it has no contents yet to lose. */
+ * An allocation that races with the start of a sleep may succeed. That is harmless: its block is in
+ * committed memory, all of which is mapped again at the wake, and it has no contents to lose
+ * yet. */
 #include "api/arguments.h"
 #include "base/size_text.h"
 #include "base/tuning.h"
@@ -32,7 +35,7 @@ struct mtp_sleep {
     mtpool_sleep_mode mode;
     mtpool *backup; /* NULL if the contents are discarded */
     struct mtp_plan plan;
-    bool is_under_way; /* only mtpool_wake() can end it now */
+    bool is_under_way; /* the sleep cannot be cancelled now, and only mtpool_wake() ends it */
     bool is_complete;  /* every piece of the plan is unmapped */
 };
 
@@ -42,7 +45,8 @@ static void destroy(struct mtp_attachment *attachment)
 {
     struct mtp_sleep *sleep = container_of(attachment, struct mtp_sleep, attachment);
     if (sleep->backup) {
-        if (!sleep->pool->is_lost_to_fork) /* or else the copies are the parent process's */
+        /* In the child of a fork, the copies belong to the parent process. */
+        if (!sleep->pool->is_lost_to_fork)
             mtp_backup_free(&sleep->plan, sleep->backup);
         atomic_fetch_sub(&sleep->backup->store.borrowers, 1);
     }
@@ -50,8 +54,8 @@ static void destroy(struct mtp_attachment *attachment)
     mtp_meta_free(&sleep->pool->meta, sleep, sizeof *sleep);
 }
 
-/* These two take the pool's control lock, which a capture holds as it closes the capture gate. So
- * they are called outside that gate. */
+/* begin() and end() take the pool's control lock, which a capture holds while it closes the capture
+ * gate. Calling them from inside that gate could deadlock. */
 static struct mtp_sleep *begin(mtpool *pool, mtpool_sleep_mode mode, mtpool *backup)
 {
     struct mtp_sleep *sleep = mtp_meta_alloc(&pool->meta, sizeof *sleep);
@@ -75,8 +79,9 @@ static void end(struct mtp_sleep *sleep)
     destroy(&sleep->attachment);
 }
 
-/* ---- What both directions do ---- */
+/* ---- Helpers for both sleeping and waking ---- */
 
+/* Runs `action` while no graph capture can begin. Fails if a capture is already open. */
 static mtpool_status outside_captures(struct mtp_sleep *sleep,
                                       mtpool_status (*action)(struct mtp_sleep *sleep))
 {
@@ -89,8 +94,8 @@ static mtpool_status outside_captures(struct mtp_sleep *sleep,
     return status;
 }
 
-/* Unused memory need not come back at the wake. A private pool keeps it, because graphs may replay
- * on its freed blocks. */
+/* Releases unused memory, so that the wake need not map it again. A private pool keeps its unused
+ * memory, because graphs may replay on its freed blocks. */
 static mtpool_status drop_unused(mtpool *pool)
 {
     return pool->store.is_private ? MTPOOL_OK : mtp_trim(pool, 0, true, MTP_NEVER);
@@ -120,7 +125,8 @@ static mtpool_status prepare_plan(struct mtp_sleep *sleep)
                                                 : status;
 }
 
-/* A sleep that has failed can be called off if nothing is unmapped and no copy is running. */
+/* Saves and unmaps the pieces. After a failure the sleep can be cancelled only if no piece has been
+ * unmapped and no copy is still running. */
 static mtpool_status move_out(struct mtp_sleep *sleep)
 {
     struct mtp_store *store = &sleep->pool->store;
@@ -176,7 +182,8 @@ static mtpool_status check_request(const mtpool *pool, mtpool_sleep_mode mode, c
                                     "parent, no source, and no reserve in the parent"
                                   : "only a pool with virtual=on can sleep, on a device that has "
                                     "virtual memory and can copy it");
-    /* A backup that can sleep might do so with the copies in it. */
+    /* The backup pool must not be able to sleep itself, since it might do so with the copies in
+     * it. */
     if (mode != MTPOOL_SLEEP_DISCARD &&
         (!backup || backup->is_lost_to_fork || !mtp_pool_has_cpu_access(backup) ||
          backup->store.backend.copy))
@@ -201,7 +208,8 @@ mtpool_status mtpool_sleep(mtpool *pool, mtpool_sleep_mode mode, mtpool *backup)
 
 /* ---- Waking ---- */
 
-/* Piece by piece, a hopeless wake would take the whole device from everybody before it failed. */
+/* Checks first that everything will fit. Otherwise a hopeless wake would take all of the device's
+ * free memory, piece by piece, before it failed. */
 static mtpool_status check_room(mtpool *pool)
 {
     size_t needed = load_relaxed(&pool->store.asleep);
@@ -216,7 +224,8 @@ static mtpool_status check_room(mtpool *pool)
     return MTPOOL_OK;
 }
 
-/* After a failure it gives back what it has mapped, so that others can have the memory. */
+/* Maps and restores the pieces. After a failure it unmaps them again, so that others can use the
+ * memory. */
 static mtpool_status move_in(struct mtp_sleep *sleep)
 {
     struct mtp_store *store = &sleep->pool->store;
@@ -239,7 +248,8 @@ static mtpool_status try_waking(struct mtp_sleep *sleep)
     return status == MTPOOL_OK ? move_in(sleep) : status;
 }
 
-/* Other pools are trimmed with this one's gate open, since their wakes may be trimming it. */
+/* After a shortage this trims other pools and tries once more. This pool's `chunk_gate` must be
+ * open during those trims, since the other pools' wakes may be trimming this pool. */
 static mtpool_status wake(struct mtp_sleep *sleep)
 {
     mtpool *pool = sleep->pool;

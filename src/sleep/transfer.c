@@ -1,8 +1,9 @@
 #include "sleep/transfer.h"
 
 enum {
-    /* The pieces whose copies are queued ahead of the one that is being unmapped. They keep the
-     * device busy while this thread naps, and are too few to fill the driver's queue. */
+    /* How many pieces have their copies queued ahead of the piece that is being unmapped. That is
+     * enough to keep the device busy while this thread sleeps between polls, and too few to fill
+     * the driver's queue. */
     PIECES_AHEAD = 64
 };
 
@@ -16,7 +17,7 @@ static bool is_mapped(const struct mtp_piece *piece)
     return piece->chunk && !mtp_chunk_bytes_in(piece->chunk, MTP_ASLEEP, piece->range);
 }
 
-/* ---- Out ---- */
+/* ---- Off the device ---- */
 
 static mtpool_status begin_saving(struct mtp_store *store, const struct mtp_plan *plan,
                                   struct mtp_piece *piece)
@@ -72,7 +73,7 @@ mtpool_status mtp_transfer_out(struct mtp_store *store, struct mtp_plan *plan)
     return mtp_recall_failure(&failure);
 }
 
-/* ---- In ---- */
+/* ---- Back to the device ---- */
 
 static mtpool_status begin_restoring(struct mtp_store *store, const struct mtp_plan *plan,
                                      const struct mtp_piece *piece)

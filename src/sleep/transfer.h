@@ -1,9 +1,10 @@
-/* Carrying out a plan: moving the pieces off the device, and back. The driver's calls for one piece
- * run while the device copies others.
+/* Carrying out a plan, by moving its pieces off the device and back. The driver maps or unmaps one
+ * piece while the device copies others.
  *
- * The caller is inside the capture gate, has closed the store's `chunk_gate` and has a fresh plan.
- * Either call may follow a failure of either, since each piece knows whether it is saved and
- * whether it is mapped. A failure notes its cause, and may leave copies under way. */
+ * The caller must be inside the capture gate, must have closed the store's `chunk_gate`, and must
+ * have made or refreshed the plan since. Either function may be called after either has failed,
+ * since each piece records whether it is saved and whether it is mapped. A failure notes its cause,
+ * and may leave copies under way. */
 #ifndef MTP_SLEEP_TRANSFER_H
 #define MTP_SLEEP_TRANSFER_H
 
@@ -11,7 +12,7 @@
 
 /* Saves each piece that is not saved yet, and unmaps it. No work may be using the pieces. */
 mtpool_status mtp_transfer_out(struct mtp_store *store, struct mtp_plan *plan);
-/* Maps each piece that is asleep, restores those that are saved, and waits for that. */
+/* Maps each piece that is asleep, copies back the saved contents, and waits for the copies. */
 mtpool_status mtp_transfer_in(struct mtp_store *store, struct mtp_plan *plan);
 
 #endif

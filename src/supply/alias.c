@@ -3,7 +3,7 @@
 #include "base/tuning.h"
 #include "supply/state.h"
 
-/* The aliases at the start of a span that has been taken out of the heap. */
+/* Consecutive aliases at the start of a span that has been taken out of the heap. */
 struct run {
     struct mtp_link link;
     struct mtp_span *span;
@@ -22,7 +22,7 @@ static bool may_have_more_aliases(mtpool *pool)
 
 /* ---- Moving ---- */
 
-/* A graph needs its blocks at the addresses that it captured, so its memory never moves. */
+/* A graph needs its blocks at the addresses that it captured, so a graph's memory never moves. */
 static bool may_move_for(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -31,8 +31,8 @@ static bool may_move_for(const struct mtp_request *request)
            pool->alignment <= pool->store.backend.granularity && may_have_more_aliases(pool);
 }
 
-/* Moves pieces from the start of a span to the start of `target`, which shrinks by them. Returns
- * false if it moved none. */
+/* Moves pieces from the start of the run's span to the start of `target`, and advances `target`
+ * past them. Returns false if it moved none. */
 static bool move_pieces(mtpool *pool, struct run *run, struct mtp_chunk *chunk,
                         struct mtp_range *target)
 {
@@ -50,6 +50,7 @@ static bool move_pieces(mtpool *pool, struct run *run, struct mtp_chunk *chunk,
     return mtp_range_size(run->mapped) > 0;
 }
 
+/* Moves what it can of the span `idle`, and returns the remainder to the heap. */
 static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *to_commit,
                       struct mtp_range *target)
 {
@@ -62,7 +63,7 @@ static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *to_c
             mtp_meta_free(&pool->meta, run, sizeof *run);
         return;
     }
-    /* Should the commit of the rest fail, these pieces must go back to the same stream. */
+    /* If committing the rest of the block fails, these pieces must go back to the same stream. */
     if (idle->owner)
         to_commit->owner = idle->owner;
     mtp_heap_return_idle(idle, (struct mtp_range){run->mapped.end, mtp_span_end(idle)});
@@ -76,7 +77,8 @@ void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_commit *
         return;
     mtpool *pool = request->pool;
     size_t granule = pool->store.backend.granularity;
-    /* The lease's margins go to anyone afterwards, so they must be new memory. */
+    /* The granules at the block's two ends are shared with memory that any stream may take
+     * afterwards, so they must be new memory. */
     const struct mtp_range inner = {align_up(commit->block.start, granule),
                                     align_down(commit->block.end, granule)};
     struct mtp_range target;

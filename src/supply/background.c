@@ -1,7 +1,8 @@
-/* The thread is started and ended under one lock. A thread that changes what the job wants does not
- * always get that lock, or ask for it. So the holder asks the job again after unlocking. All these
- * accesses are sequentially consistent, so either the holder sees the change, or the other thread
- * sees what the holder has done. */
+/* The thread is started and ended under `lock`. Another thread may change the answer of
+ * job->is_wanted() without getting the lock, or without asking for it, and that change must not be
+ * lost. So the holder calls is_wanted() again after unlocking. All these accesses are sequentially
+ * consistent, so either the holder sees the change, or the other thread sees what the holder
+ * did. */
 #include "supply/background.h"
 
 #include "base/cancellation.h"
@@ -12,17 +13,17 @@
 
 #include <errno.h>
 
-/* So that a process which may have no more threads does not try at each allocation. */
+/* Without a pause, a process at its limit of threads would try to start one at every slow path. */
 #define PAUSE_AFTER_FAILURE (10 * MTP_MILLISECOND)
 
 static struct mtp_lock lock;
-static pthread_t thread; /* under the lock */
-static _Atomic pid_t thread_id;
+static pthread_t thread;        /* guarded by `lock` */
+static _Atomic pid_t thread_id; /* the kernel's, until a thread has waited for the exit */
 static _Atomic(const struct mtp_background_job *) the_job;
 static _Atomic bool is_running; /* cleared to tell the thread to end */
 static _Atomic bool is_exiting;
 static _Atomic mtp_deadline end_of_pause; /* 0 if no start has ever failed */
-static _Atomic uint64_t lingers_until;    /* 0 if it does not linger */
+static _Atomic uint64_t lingers_until;    /* 0 if the thread is not lingering */
 static MTP_THREAD_LOCAL bool is_background_thread;
 
 bool mtp_background_is_running(void)
@@ -36,9 +37,9 @@ size_t mtp_background_clients(void)
     return threads == 1 && atomic_load(&lingers_until) ? 2 : threads;
 }
 
-/* ---- The thread ---- */
+/* ---- The background thread ---- */
 
-/* True when the time is up. Until then it shortens the thread's sleep. */
+/* Returns true, once, when the lingering is over. Until then it shortens `sleep` to end in time. */
 static bool has_lingered_enough(uint64_t *sleep)
 {
     uint64_t until = atomic_load(&lingers_until);
@@ -52,7 +53,7 @@ static bool has_lingered_enough(uint64_t *sleep)
 
 static void *run(void *unused);
 
-/* The caller has the lock, here and in abandon() and end(). */
+/* The caller holds the lock, here and in the two functions that end the thread. */
 static void start(void)
 {
     atomic_store(&is_running, true);
@@ -62,14 +63,15 @@ static void start(void)
     store_relaxed(&end_of_pause, mtp_deadline_in(PAUSE_AFTER_FAILURE));
 }
 
-/* Tells the thread to end, and nobody will join it. */
+/* Tells the thread to end, and detaches it so that it need not be joined. */
 static void abandon(void)
 {
     if (atomic_exchange(&is_running, false))
         pthread_detach(thread);
 }
 
-/* The lock's holder may be waiting for this thread to end, so the lock is only tried. */
+/* Returns whether the background thread, which is the caller, must exit. The holder of the lock may
+ * be joining this thread, so blocking on the lock could deadlock. */
 static bool leave_if_unwanted(const struct mtp_background_job *job)
 {
     for (unsigned round = 0; !mtp_try_lock(&lock); mtp_os_back_off(&round))
@@ -103,7 +105,8 @@ static void *run(void *unused)
         if (!mtp_background_is_running())
             return unused;
         uint64_t sleep = job->work();
-        /* A thread of the program can also end without notice: see cache/thread.h. */
+        /* A thread of the program can also end without running its exit hook: see
+         * cache/thread.h. */
         bool has_lost_a_thread = mtp_threads_verify_count();
         if ((has_lingered_enough(&sleep) || has_lost_a_thread) && mtp_background_clients() <= 1) {
             job->finish();
@@ -116,6 +119,7 @@ static void *run(void *unused)
 
 /* ---- The program's threads ---- */
 
+/* pthread_join() can return while the kernel still counts the thread as part of the process. */
 static void await_exit(void)
 {
     pid_t id = atomic_exchange(&thread_id, 0);
@@ -132,7 +136,8 @@ static void end(void)
     await_exit();
 }
 
-/* The background thread itself gets here if a back end that it calls uses another pool. */
+/* The background thread must not start or join itself. It can get here when a back end that it
+ * calls uses another pool. */
 static bool lock_until(mtp_deadline deadline)
 {
     return !is_background_thread && !atomic_load(&is_exiting) && mtp_lock_until(&lock, deadline);
@@ -148,7 +153,7 @@ static void update(const struct mtp_background_job *job, mtp_deadline deadline)
         else if (!is_wanted && atomic_load(&is_running))
             end();
         else if (!is_wanted)
-            await_exit(); /* it may just have left by itself */
+            await_exit(); /* the thread may have just decided to exit by itself */
         mtp_unlock(&lock);
         is_done = job->is_wanted() == is_wanted;
     }
@@ -167,7 +172,8 @@ void mtp_background_stop_lingering(void)
         job->finish();
 }
 
-/* Notes that the program is down to one thread. Threads that race here may lose a count. */
+/* Records that the program has become single-threaded, and returns whether that has happened
+ * several times in quick succession. A race here can only lose a count. */
 static bool keeps_joining_its_threads(uint64_t now)
 {
     static _Atomic uint64_t last_time;
@@ -177,6 +183,7 @@ static bool keeps_joining_its_threads(uint64_t now)
     return add_relaxed(&times_in_a_row, 1) >= MTP_BRIEF_TEAMS_TO_LINGER;
 }
 
+/* Runs on each of the program's threads as it exits. */
 static void after_thread_ends(void)
 {
     const struct mtp_background_job *job = atomic_load(&the_job);
@@ -186,7 +193,7 @@ static void after_thread_ends(void)
     size_t threads = mtp_threads_count();
     uint64_t now = mtp_os_coarse_time();
     if (threads > 1) {
-        /* Under a limit on threads, those that ended earlier may have made room for ours. */
+        /* If a limit on threads made the start fail, earlier exits may have made room by now. */
         if (!is_present && load_relaxed(&end_of_pause))
             update(job, MTP_AT_ONCE);
     } else if (!is_present || !threads || !keeps_joining_its_threads(now)) {
@@ -230,7 +237,7 @@ void mtp_background_after_fork(void)
 void mtp_background_stop(void)
 {
     atomic_store(&is_exiting, true);
-    /* Otherwise ThreadSanitizer would fail the program for a leaked thread. */
+    /* Detach the thread, or ThreadSanitizer would report it as leaked. */
     if (mtp_try_lock(&lock)) {
         abandon();
         mtp_unlock(&lock);

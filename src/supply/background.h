@@ -1,12 +1,14 @@
-/* The process's one background thread: starting it and ending it. It knows nothing of pools.
+/* Starting and ending the process's one background thread. This file knows nothing of pools, and
+ * decay.c supplies the work.
  *
- * A program that has joined its threads may count on having only one, as unshare() and setns()
- * demand. So the program's thread that leaves only one behind also ends the background thread, and
- * waits until it is gone.
+ * A program that has joined its threads may rely on being single-threaded, as unshare() and setns()
+ * require. So when a thread's exit leaves the program with only one, the exiting thread also ends
+ * the background thread, and waits until it is gone.
  *
- * A program that starts and joins threads many times a second would spend most of its time on that,
- * and on faulting in the memory that had just gone back. There the thread lingers for a few
- * milliseconds, and then leaves by itself if no new thread has come. */
+ * A program that starts and joins threads many times a second would then spend most of its time
+ * restarting the background thread, and faulting in memory that had just been released. In such a
+ * program the background thread lingers for a few milliseconds, and exits by itself if no new
+ * thread has appeared. */
 #ifndef MTP_SUPPLY_BACKGROUND_H
 #define MTP_SUPPLY_BACKGROUND_H
 
@@ -15,32 +17,37 @@
 
 #define MTP_UNTIL_RUNG MTP_NO_TIMEOUT
 
-/* The process has one. */
+/* The work of the background thread. Every caller must pass the same job. */
 struct mtp_background_job {
+    /* Whether the thread should be running now. */
     bool (*is_wanted)(void);
-    /* One round of work. Returns the nanoseconds until the next, or MTP_UNTIL_RUNG. */
+    /* Does one round of work. Returns the nanoseconds until the next round, or MTP_NO_TIMEOUT to
+     * sleep until mtp_event_count_signal(). */
     uint64_t (*work)(void);
-    /* Called on any thread when the program is down to one. */
+    /* Called, on any thread, when the program has become single-threaded. */
     void (*finish)(void);
 };
 
-/* The number of the program's threads, but 2 while the background thread lingers. */
+/* Returns the number of the program's threads, but 2 in place of 1 while the background thread
+ * lingers. */
 size_t mtp_background_clients(void);
 
-/* Starts or ends the thread, according to what the job wants now. It does nothing if another thread
- * is still doing the same at the deadline. A start that fails is tried again by a later call.
+/* Starts or ends the thread, according to job->is_wanted(). Does nothing if another thread is still
+ * doing the same at the deadline. If the thread cannot be started, a later call tries again.
  *
- * pthread_create() takes locks of libc and of the loader, so malloc() and free() must not call
- * this: their callers may hold those locks. */
+ * malloc() and free() must not call this, because pthread_create() takes locks of libc and of the
+ * loader that their callers may hold. */
 void mtp_background_update(const struct mtp_background_job *job, mtp_deadline deadline);
-/* Ends it until the next update, whatever the job wants. False if it was not running. */
+/* Ends the thread until the next update, even if it is wanted. Returns whether it was running. */
 bool mtp_background_end(void);
-/* If the program has one thread, makes sure that no background thread lingers or is leaving. */
+/* If the program is single-threaded, ends any lingering. Unless the job still wants the background
+ * thread, waits until that thread is gone. */
 void mtp_background_stop_lingering(void);
 bool mtp_background_is_running(void);
 
+/* Resets the state in the child of a fork, which has no background thread. */
 void mtp_background_after_fork(void);
-/* The process is exiting. The thread begins no more work, and nobody waits for it. */
+/* Called when the process exits. The thread begins no more work, and is not waited for. */
 void mtp_background_stop(void);
 
 #endif

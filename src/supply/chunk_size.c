@@ -1,7 +1,7 @@
-/* Holes merge only within a plain chunk. A program that frees blocks and asks for other sizes
- * therefore needs large chunks. But one that only fills memory is served best by exact ones, since
- * whatever is left at the end of a chunk is lost to it. So the default looks at which it is doing.
- */
+/* Holes cannot merge across plain chunks, so a program that frees blocks and then asks for other
+ * sizes needs large chunks. A program that only fills memory does best with exact chunks, since the
+ * space left at the end of each chunk is wasted. So `growth=auto` computes a size for each kind of
+ * program from the recent history, and takes the larger. */
 #include "supply/chunk_size.h"
 
 #include "base/tuning.h"
@@ -29,7 +29,8 @@ static size_t share_of(size_t bytes, uint64_t millionths)
     return share < (double)MTP_LARGEST_SIZE ? (size_t)share : MTP_LARGEST_SIZE;
 }
 
-/* For a program that reuses memory. What it freed counts for less with each chunk since. */
+/* Returns the chunk size for a program that reuses memory. It is bounded by a multiple of the bytes
+ * freed lately, and older frees count for less with each new chunk. */
 static size_t share_for_reuse(struct mtp_heap *heap, struct mtp_growth_history *history,
                               size_t held)
 {
@@ -39,6 +40,10 @@ static size_t share_for_reuse(struct mtp_heap *heap, struct mtp_growth_history *
     history->bytes_ever_freed = freed;
     history->freed_lately = lately - lately / MTP_FORGETTING_DIVISOR;
     return min_size(lately * MTP_CHUNK_OVER_FREED, share_of(held, MTP_GROWTH_FOR_REUSE));
+    /* Returns the chunk size for a program that only fills memory. Taking a small share of the pool
+     * reduces the calls to the back end, but is safe only if the chunk is likely to fill. So tiny
+     * blocks, which waste the least in large chunks, get a share of all the bytes held. Other
+     * blocks get a share of the growth since their size began to repeat. */
 }
 
 /* For one that fills it: a small share keeps the calls few, where no large end will be left over.
@@ -59,6 +64,8 @@ size_t mtp_bytes_to_grow_from(mtpool *pool, struct mtp_heap *heap)
 {
     return heap == mtp_pool_heap(pool) ? load_relaxed(&pool->store.reserved)
                                        : mtp_heap_taken_bytes(heap);
+    /* The back end rounds a chunk up to whole pages, and the rest of the last page is too short for
+     * another block of this size. Returns a chunk size at which that waste is negligible. */
 }
 
 /* The back end rounds a chunk up to whole pages, and what is left of the last one is too short for
@@ -78,16 +85,20 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
     size_t least = mtp_exact_chunk_size(pool, shape);
     size_t min_chunk = mtp_option(pool, MTP_MIN_CHUNK);
     size_t most = least + mtp_option(pool, MTP_MAX_OVERHEAD);
+    /* Where it can, a chunk holds a whole number of such requests, so equal buffers waste
+     * nothing. */
     uint64_t growth = mtp_option(pool, MTP_GROWTH);
     size_t size;
     /* A whole number of the request leaves equal buffers nothing over. */
     if (growth == MTP_NO_BOUND) {
         size = max_size(share_for_reuse(heap, history, held) + shape->size / 2,
                         share_for_filling(history, shape->size, held, min_chunk));
+        /* Pinned buffers are allocated and freed with each transfer, and have no virtual memory in
+         * which holes could merge. So each of their chunks has room for several requests. */
         size = max_size(size, min_chunk + shape->size - 1);
         size = max_size(size, least_for_rounding(store, shape->size));
-        /* Pinned buffers come and go with the transfers, and there is no virtual memory for them.
-         */
+        /* Pinned buffers are allocated and freed with each transfer, and have no virtual memory in
+         * which holes could merge. So each of their chunks has room for several requests. */
         if (store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS && store->backend.alloc_granularity &&
             heap == mtp_pool_heap(pool) && mtp_heap_taken_bytes(heap))
             size = max_size(size, MTP_REQUESTS_PER_PINNED_CHUNK * shape->size);
@@ -99,6 +110,9 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
         size = min_size(max_size(size, min_chunk), most);
     }
     size_t unit = store->is_private ? MTP_PRIVATE_PAGE /* or the store would round it up */
+                                    /* The back end would round the chunk up to whole pages. Round
+                                     * it down instead if the extra bytes would exceed the limit, or
+                                     * in the heap of small blocks. */
                                     : min_size(pool->alignment, store->backend.alignment);
     size = align_down(min_size(size, mtp_store_room(store)), unit);
     /* A shared chunk is not rounded up beyond the room, nor for the sake of a sliver. */
@@ -108,9 +122,9 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
     return max_size(least, size);
 }
 
-/* Holes merge only within a range, so it has room for several requests. But under
- * vm.overcommit_memory=2 all of it is charged to the machine, and the kernel fills the whole of a
- * locked one. */
+/* Holes cannot merge across ranges, so a range has room for several requests. It must not be too
+ * large either: under vm.overcommit_memory=2 the whole range is charged to the machine, and after
+ * mlockall() the kernel makes all of it resident. */
 static size_t host_range_size(mtpool *pool, size_t least, size_t held)
 {
     if (mtp_os_mappings_come_locked())
@@ -121,8 +135,8 @@ static size_t host_range_size(mtpool *pool, size_t least, size_t held)
     return max_size(max_size(for_growth, for_request), MTP_FIRST_HOST_RANGE);
 }
 
-/* A device's addresses are cheap. But a program may have thousands of private pools or streams,
- * each with a range, and those must not use them up. */
+/* A device has plenty of addresses, so its ranges are large. But a program may have thousands of
+ * private pools or streams with a range each, so ranges shrink as their number grows. */
 static size_t device_range_size(mtpool *pool, size_t least, size_t held)
 {
     size_t ranges = load_relaxed(&pool->store.chunks) +
@@ -138,6 +152,7 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
     size_t size = (pool->is_host_memory ? host_range_size : device_range_size)(pool, least, held);
     size_t most =
         mtp_os_address_space_limit() /
+        /* The unused end of a range counts against RLIMIT_AS, so round down to whole requests. */
         (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : MTP_LIMITED_DEVICE_RANGE_DIVISOR);
     size = min_size(size, most);
     /* The unused end of a range counts against RLIMIT_AS, so it is a whole number of requests. */

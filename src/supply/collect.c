@@ -32,7 +32,7 @@ void mtp_flush_depots(mtpool *pool)
 
 void mtp_sweep_slabs(mtpool *pool, size_t most)
 {
-    struct mtp_in_flight in_flight; /* the living slabs are off their lists meanwhile */
+    struct mtp_in_flight in_flight; /* live slabs are off their lists during the sweep */
     mtp_in_flight_begin(&pool->store, &in_flight);
     mtp_slabs_sweep(&pool->domain.slabs, most);
     mtp_changes_note_move(&pool->store.changes);
@@ -51,7 +51,7 @@ void mtp_end_quarantine(mtpool *pool)
 void mtp_undo_drain(struct mtp_watch *watch, struct mtp_queue *queue)
 {
     mtpool *pool = watch->pool;
-    /* Use lists may outlast the drain. */
+    /* Blocks that a drain put behind a fence may still be waiting after the drain has ended. */
     if (load_relaxed(&pool->queues.blocks_awaiting_drain) && !mtp_queue_is_plain(queue)) {
         struct mtp_in_flight in_flight;
         mtp_in_flight_begin(&pool->store, &in_flight);
@@ -76,7 +76,7 @@ void mtp_collect_all(struct mtp_watch *watch)
     mtpool *pool = watch->pool;
     struct mtp_sweep *sweep = &mtp_supply_of(pool)->sweep;
     bool has_lock = mtp_lock_or_share(&sweep->lock, watch->deadline);
-    /* Another thread's sweep will not do if it is stalled, or gave up on a cache. */
+    /* Another thread's sweep is not enough if that thread is stalled, or had to skip a cache. */
     if (has_lock || mtp_deadline_has_passed(watch->deadline) ||
         !atomic_load(&sweep->was_complete)) {
         bool is_complete =
@@ -100,8 +100,9 @@ mtpool_status mtp_wait_for_device(struct mtp_watch *watch)
 {
     struct mtp_queues *queues = &watch->pool->queues;
     mtpool_status status = MTPOOL_OK;
-    /* A block of an ended graph waits for its streams, and only then for the device. So does one
-     * that goes back to the stream that keeps it. */
+    /* Two kinds of block need a second round, because they move to another queue once their streams
+     * have finished: a block of an ended graph, and a block that returns to a stream that keeps its
+     * blocks. */
     bool has_returning_blocks =
         queues->streams_keep_blocks && load_relaxed(&queues->bytes_awaiting_uses);
     for (int round = 0; round < 2 && status == MTPOOL_OK; round++) {

@@ -1,8 +1,10 @@
-/* Nothing records when a block was freed. A tick marks what is unused, and a later one takes what
- * still has the mark: caches after a quarter of `decay`, and pages after all of it.
+/* Nothing records when a block was freed. Instead decay runs in ticks, four to a period. A tick
+ * marks what is unused, and a later tick takes whatever still has the mark: a cache at the next
+ * tick, and free pages a whole period later.
  *
- * The background thread visits only the pools that are awake. A pool falls asleep once no bin has
- * room, so that the next call is a slow path, and any slow path wakes it. */
+ * The background thread visits only the pools that are awake (pool/registry.h). It stops visiting a
+ * pool once the pool has been quiet for a period and no bin has room left. The program's next call
+ * is then certain to take a slow path, and every slow path wakes the pool. */
 #include "supply/decay.h"
 
 #include "base/event_count.h"
@@ -23,12 +25,13 @@ static struct mtp_decay *decay_of(mtpool *pool)
     return &mtp_supply_of(pool)->decay;
 }
 
-/* Tells threads apart without a system call. */
+/* Identifies the thread by the address of a thread-local variable, which needs no system call. */
 static const void *this_thread(void)
 {
     return mtpool_private_recent;
 }
 
+/* Returns true to the one thread that is to run a due tick, and sets how overdue the tick is. */
 static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
 {
     uint64_t decay = mtp_option(pool, MTP_DECAY);
@@ -38,15 +41,16 @@ static bool claim_tick(mtpool *pool, uint64_t now, uint64_t *lateness)
            compare_swap(&decay_of(pool)->next_tick, &due, now + decay / TICKS_PER_DECAY);
 }
 
-/* A purge breaks up huge pages, which is not worth it while the slabs are mostly in use. */
+/* A purge breaks up huge pages, which is not worthwhile when the slabs are mostly in use. */
 static bool has_sparse_slabs(mtpool *pool)
 {
     return mtp_idle_bytes_in_slabs(pool) >
            max_size(mtp_live_bytes(pool) / MTP_LIVE_OVER_IDLE_TO_PURGE, MTP_IDLE_BYTES_PER_SHARD);
 }
 
-/* `is_quiet` says that no slow path has run for a whole period, so all that is unused is stale.
- * Returns whether memory may still come from caches or queues without a further call. */
+/* Runs one tick. `is_quiet` means that no slow path has run for a whole period, so all unused
+ * memory is old enough to release, marked or not. Returns whether caches or queues may yield more
+ * memory without another call by the program. */
 static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, bool is_quiet)
 {
     struct mtp_decay *decay = decay_of(pool);
@@ -54,7 +58,7 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
     bool is_in_background = manner == MTP_UNHURRIED;
     if (ends_period) {
         store_relaxed(&decay->next_release, now + mtp_option(pool, MTP_DECAY));
-        add_relaxed(&decay->periods, is_quiet ? 2 : 1); /* the quiet one has ended too */
+        add_relaxed(&decay->periods, is_quiet ? 2 : 1); /* the quiet period has ended too */
         if (is_in_background &&
             (pool->queues.streams_keep_blocks || !mtp_queue_can_fence(&pool->queues.deferred)) &&
             mtp_queues_advance(&pool->queues, MTP_CLOSE_AND_COLLECT, MTP_AT_ONCE).awaits_device)
@@ -74,7 +78,7 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
     return result.more_may_come;
 }
 
-/* The slow paths that follow a tick share what it had to leave undone. */
+/* A tick inside a slow path does a bounded amount of work. Later slow paths continue it here. */
 static MTP_NOINLINE void catch_up(mtpool *pool)
 {
     const struct mtp_reclaim reclaim = {
@@ -89,8 +93,9 @@ static MTP_NOINLINE void catch_up(mtpool *pool)
 
 /* ---- The background thread ---- */
 
-/* By default a single-threaded program has no background thread. A device's driver has threads of
- * its own, so there it would gain nothing if ours left early. */
+/* Whether the pool needs the background thread in a program with this many threads. By default a
+ * single-threaded program gets none. A device's driver has threads of its own, so for a device pool
+ * there is no point in ending the background thread when the program's other threads exit. */
 static bool wants_thread(mtpool *pool, size_t threads)
 {
     uint64_t background = mtp_option(pool, MTP_BACKGROUND);
@@ -102,7 +107,8 @@ static bool wants_thread(mtpool *pool, size_t threads)
     return is_shared && (threads > 1 || pool->has_device);
 }
 
-/* Returns whether the pool stays awake. */
+/* Runs a tick if one is due, and shortens `sleep` to end at the next. Returns whether the pool
+ * stays awake. */
 static bool tick_in_background(mtpool *pool, uint64_t *sleep)
 {
     struct mtp_decay *decay = decay_of(pool);
@@ -110,7 +116,8 @@ static bool tick_in_background(mtpool *pool, uint64_t *sleep)
     uint64_t lateness;
     if (claim_tick(pool, now, &lateness)) {
         bool was_active = atomic_exchange(&decay->is_active, false);
-        /* A capture puts releases off, and the back end may have refused one. */
+        /* The pool is not quiet while a capture postpones releases, or while a release that the
+         * back end refused has yet to be retried. */
         if (tick(pool, now, MTP_UNHURRIED, false) || was_active ||
             (pool->has_device && mtp_store_is_capturing(&pool->store)) ||
             !mtp_mpsc_stack_is_empty(&pool->store.refused)) {
@@ -130,11 +137,12 @@ static bool visit(mtpool *pool, void *sleep)
     struct mtp_decay *decay = decay_of(pool);
     if (!wants_thread(pool, SIZE_MAX)) {
         atomic_store(&decay->is_active, false);
-        mtp_decay_note_activity(
-            pool); /* whoever has wanted the thread since then found the pool stirred */
+        /* If the options have just changed to want the thread, the thread that changed them found
+         * `is_active` set and did not wake the pool. So check again. */
+        mtp_decay_note_activity(pool);
         return false;
     }
-    /* The pool stays awake for the next background thread. */
+    /* This thread is ending, so leave the pool awake for the next background thread. */
     if (!mtp_background_is_running())
         return true;
     atomic_fetch_add(&decay->background_passes, 1);
@@ -161,7 +169,8 @@ static bool is_wanted_by_any_pool(void)
     return pool != NULL;
 }
 
-/* The one thread that is left may sleep for good, so what the others have freed goes back now. */
+/* The background thread is ending, and the program's remaining thread may never call the pool
+ * again. So the memory that the other threads freed is released now. */
 static void release_for_single_thread(mtpool *pool)
 {
     store_relaxed(&decay_of(pool)->first_user, NULL);
@@ -215,7 +224,7 @@ void mtp_decay_run_if_due(mtpool *pool)
     note_user(pool);
     mtp_decay_note_activity(pool);
     if (wants_thread(pool, mtp_background_clients())) {
-        /* Only the drop-in malloc is told when the program creates a thread. */
+        /* The drop-in malloc starts the thread from pthread_create(). Other pools do so here. */
         if (unlikely(!mtp_background_is_running()) && !pool->serves_libc)
             mtp_background_update(&job, MTP_AT_ONCE);
         if (mtp_background_is_running())
@@ -223,14 +232,15 @@ void mtp_decay_run_if_due(mtpool *pool)
     }
     uint64_t now = mtp_os_coarse_time();
     uint64_t lateness;
-    /* Every slow path looks at the time, so none has run since this tick was due. */
+    /* Every slow path checks the time, so no slow path has run since this tick became due. */
     if (claim_tick(pool, now, &lateness))
         tick(pool, now, MTP_IN_PASSING, lateness >= mtp_option(pool, MTP_DECAY));
     else if (unlikely(load_relaxed(&decay_of(pool)->unfinished)))
         catch_up(pool);
 }
 
-/* A pass that is waiting for the device is not waited for. */
+/* This works like the reader of a sequence lock. It gives up at a deadline, and at once if a thread
+ * is waiting for the device. */
 mtpool_stats mtp_gather_stats_between_decays(mtpool *pool)
 {
     _Atomic unsigned *passes = &decay_of(pool)->background_passes;
@@ -275,7 +285,7 @@ void mtp_decay_after_fork(void)
     }
 }
 
-/* Any other pool starts the thread again at its next slow path, but malloc() must not. */
+/* Other pools restart the thread at their next slow path, which malloc() must not do. */
 void mtp_decay_resume_after_fork(void)
 {
     struct mtp_pool_cursor cursor = {0};

@@ -14,29 +14,31 @@ static size_t excess(mtpool *pool)
     return subtract_or_zero(load_relaxed(&pool->store.reserved), mtp_option(pool, MTP_SOFT_LIMIT));
 }
 
-/* Above the soft limit caches are small, and there may be thousands of them to add up. */
+/* Above the soft limit this leaves out the caches, which are small then, and of which there may be
+ * thousands to add up. */
 static size_t measure_idle(mtpool *pool)
 {
     return excess(pool) ? mtp_unused_bytes(pool) + mtp_idle_bytes_in_slabs(pool)
                         : mtp_idle_bytes(pool, mtp_live_bytes(pool));
 }
 
-/* Above the soft limit, work that takes longer in a larger pool is repeated only after this. */
+/* Above the soft limit, work whose cost grows with the pool is repeated only after a change of this
+ * many bytes. */
 static size_t large_change(mtpool *pool)
 {
     return max_size(load_relaxed(&pool->store.reserved) / MTP_LARGE_CHANGE_DIVISOR,
                     MTP_FREED_BYTES_PER_CHECK);
 }
 
-/* ---- The allowance; the lock is held ---- */
+/* ---- The allowance. The caller holds the lock. ---- */
 
 static size_t allowance_of(const struct mtp_demand *demand)
 {
     return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_fall);
 }
 
-/* When a period of decay has ended, the allowance falls to what it needed. A whole period with no
- * look at the pool forgets all. */
+/* When a period of decay has ended, lowers the allowance to what that period needed. If a whole
+ * period has passed without a check, the history is dropped. */
 static void age(struct mtp_demand *demand, unsigned periods)
 {
     if (periods == demand->periods)
@@ -61,7 +63,7 @@ static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
     demand->most_idle = max_size(demand->most_idle, idle);
 }
 
-/* ---- Reclaiming; the lock is held ---- */
+/* ---- Reclaiming. The caller holds the lock. ---- */
 
 static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
 {
@@ -70,7 +72,8 @@ static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
     store_relaxed(&demand->reserved_after_reclaim, load_relaxed(&pool->store.reserved));
 }
 
-/* The excess has come from recent growth or frees, so the work is in proportion to those. */
+/* Releases the excess over the soft limit. The excess comes from recent growth or frees, so the
+ * work is in proportion to those. */
 static void reclaim_excess(mtpool *pool)
 {
     size_t budget = max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_SOFT_LIMIT_BUDGET_DIVISOR,
@@ -87,8 +90,9 @@ static void reclaim_excess(mtpool *pool)
     note_reclaim(pool, demand_of(pool));
 }
 
-/* When blocks are freed in no order, a cache ends up with one of every slab, and keeps them all. So
- * once little is live, caches stay empty until the program allocates again. */
+/* Releases what is idle beyond the allowance. When blocks are freed in random order, a cache ends
+ * up with a block from every slab, and so keeps all the slabs alive. So once little is live,
+ * caching is paused until the program allocates again. */
 static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 {
     struct mtp_demand *demand = demand_of(pool);
@@ -105,7 +109,8 @@ static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 
 /* ---- Frees ---- */
 
-/* At the end of such a fall, each small free may empty a whole slab. */
+/* After most blocks have been freed in random order, one small free can empty a whole slab. The
+ * count of freed bytes then understates how much could be released. */
 static bool has_emptied_slabs(mtpool *pool)
 {
     return load_relaxed(&pool->caches.is_paused) &&
@@ -113,8 +118,8 @@ static bool has_emptied_slabs(mtpool *pool)
                load_relaxed(&demand_of(pool)->unused_after_reclaim) + MTP_FREED_BYTES_PER_CHECK;
 }
 
-/* In a steady churn the program takes back what it frees, and a reclaim would gain nothing. So one
- * is due only when the idle bytes have risen by a step since they were least. */
+/* In a steady churn the program reuses what it frees, and a reclaim would gain nothing. So a
+ * reclaim is due only when the idle bytes have risen by `step` from their lowest point. */
 static void look(mtpool *pool, size_t just_freed)
 {
     struct mtp_demand *demand = demand_of(pool);
@@ -184,8 +189,9 @@ void mtp_demand_after_alloc(mtpool *pool)
         mtp_demand_apply_soft_limit(pool);
 }
 
-/* Holes in the request's own heap may serve the next one, so a churn of large blocks is left enough
- * of them to go on without faults. Those of the other heap are no use to it. */
+/* Holes in the request's own heap may serve the next request, so that heap keeps enough of them for
+ * a churn of large blocks to run without faults. The other heap keeps fewer, since its holes cannot
+ * serve such requests. */
 void mtp_demand_before_growth(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -193,7 +199,7 @@ void mtp_demand_before_growth(const struct mtp_request *request)
         load_relaxed(&pool->keeps_pages))
         return;
     size_t share = mtp_domain_taken_bytes(&pool->domain) / MTP_SURPLUS_DIVISOR;
-    /* Twice what the pool may grow by before the next time. */
+    /* Release at most twice what the pool may grow by before this runs again. */
     size_t most = 2 * max_size(request->shape.size, mtp_growth_between_scavenges(pool));
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;

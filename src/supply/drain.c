@@ -1,11 +1,12 @@
-/* A chunk can go back only when all of it is free. Under load that may never happen, though each of
- * its blocks is short-lived, because new ones keep going into its holes and slabs. So the free
- * memory in a window of addresses is quarantined as it appears, and new blocks go elsewhere.
+/* A chunk can be released only when all of it is free. Under load that may never happen, even if
+ * every block is short-lived, because new blocks keep going into the chunk's holes and slabs. So a
+ * drain chooses a window of addresses, and quarantines the memory there as it becomes free. New
+ * blocks then have to go elsewhere.
  *
  * Quarantined bytes do not count against the new limit, or a pool of one large chunk would have
- * nowhere to put those blocks. A new chunk may be drained in its turn, so that allowance has
- * a cap. Nobody can tell which blocks will stay, so a window that stops emptying is given up for
- * the next. */
+ * nowhere to put the new blocks. That exemption is capped at `most_held`, because a new chunk may
+ * be drained in its turn. There is no telling which blocks are long-lived, so when a window stops
+ * emptying, the drain moves on to the next. */
 #include "supply/drain.h"
 
 #include "base/tuning.h"
@@ -31,13 +32,14 @@ static bool has_returnable_memory(const struct mtp_heap_entry *span)
 
 struct choice {
     const struct mtp_drain *drain;
-    size_t wanted; /* free bytes */
-    uintptr_t below;
-    size_t found;
+    size_t wanted;   /* the free bytes that the window should contain */
+    uintptr_t below; /* entries that start at or above this address are ignored */
+    size_t found;    /* the free bytes in `window` */
     struct mtp_range window;
 };
 
-/* Only free bytes count, so that a model's weights do not use up a turn. */
+/* Extends the window over one entry of the heap. Only free bytes count towards the window's size,
+ * so that a turn is not wasted on long-lived blocks such as a model's weights. */
 static void widen_window(void *context, const struct mtp_heap_entry *seen)
 {
     struct choice *choice = context;
@@ -59,7 +61,8 @@ static struct choice survey(struct choice choice, uintptr_t below,
     return choice;
 }
 
-/* Visits are in no order, so the end of the window is found by bisection. */
+/* Finds the shortest window after the cursor that has enough free bytes. The heap is visited in no
+ * particular order, so the window's end is found by bisection. */
 static struct choice choose_window(struct mtp_drain *drain)
 {
     mtpool *pool = drain->pool;
@@ -80,18 +83,18 @@ static struct choice choose_window(struct mtp_drain *drain)
     }
     choice = survey(choice, ends.end, mtp_heap_visit);
     drain->cursor = choice.found >= choice.wanted ? choice.window.end : 0;
-    if (pool->is_virtual) /* the last piece can go back only whole */
+    if (pool->is_virtual) /* the last piece can only be released whole */
         choice.window.end += max_size(store->backend.piece_size, store->backend.granularity);
     return choice;
 }
 
-/* ---- Emptying it ---- */
+/* ---- Emptying a window ---- */
 
 struct pass {
     struct mtp_range window;
     struct mtp_heap *heap;
-    size_t quarantined; /* bytes in the window */
-    size_t busy;        /* and the rest */
+    size_t quarantined; /* bytes of the window that are in quarantine */
+    size_t busy;        /* bytes of the window that are not */
 };
 
 static void quarantine_if_in_window(void *context, const struct mtp_heap_entry *span)
@@ -119,6 +122,7 @@ static struct pass quarantine_window(struct mtp_domain *domain, struct mtp_range
     return pass;
 }
 
+/* Sets the ceiling to the new limit plus the exemption for quarantined bytes. */
 static void allow_for(const struct mtp_drain *drain, size_t quarantined)
 {
     mtp_store_set_ceiling(&drain->pool->store,
@@ -131,13 +135,15 @@ static void set_window(struct mtp_domain *domain, struct mtp_range window)
         mtp_heap_set_window(heap, window);
 }
 
+/* Collects and quarantines repeatedly, until the window is empty or has stopped emptying. */
 static void empty_window(const struct mtp_drain *drain, struct choice choice,
                          struct mtp_watch *watch)
 {
     size_t most_quarantined = choice.found;
     size_t least_busy = SIZE_MAX;
     mtp_deadline stuck = MTP_NEVER;
-    allow_for(drain, most_quarantined); /* before the holes go, or a request would find no room */
+    /* Raise the ceiling before the holes disappear, or a request would find no room. */
+    allow_for(drain, most_quarantined);
     set_window(&drain->pool->domain, choice.window);
     for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
         if (mtp_collect_and_wait(watch, true) != MTPOOL_OK)
@@ -161,7 +167,7 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     allow_for(drain, 0);
     mtp_reclaim(
         pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY, .watch = &watch, .wanted = SIZE_MAX});
-    /* Only now, or a thread might move back in before the release. */
+    /* End the quarantine only after the release, or a thread might allocate in the window again. */
     set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_end_quarantine(pool);
     mtp_unwatch_changes(&watch);

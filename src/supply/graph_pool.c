@@ -31,8 +31,9 @@ static struct mtp_block parent_block_around(const mtpool_graph_pool *graph, uint
 
 /* ---- The parent's statistics ---- */
 
-/* The parent counts a whole chunk as a live block. These move the bytes that are not in a live
- * block of the private pool from `allocated` to `pending`, and keep them out of the peak. */
+/* The parent counts a whole chunk as one live block. These two functions correct for that: the
+ * bytes that are in no live block of the private pool count as `pending` instead of `allocated`,
+ * and stay out of the peak. */
 static void count_as_free(mtpool_graph_pool *graph, const struct mtp_span *span)
 {
     add_relaxed(&graph->queues->free_bytes_in_graphs, span->size);
@@ -46,7 +47,7 @@ static void count_as_live(mtpool_graph_pool *graph, const struct mtp_span *span)
     mtp_counter_add(&graph->queues->store->map.handed_out, mtp_counter_shard_for(span), span->size);
 }
 
-/* This comes before the parent publishes the span, which could otherwise set a new peak. */
+/* Call this before the parent publishes the span, which could otherwise set a false peak. */
 static void adopt_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
 {
     store_release(&span->graph, graph);
@@ -64,7 +65,8 @@ static void disown_chunk(mtpool_graph_pool *graph, struct mtp_span *span)
 /* ---- The private pool's back end ---- */
 
 /* A back end is told only a size, but the parent needs the whole request: its flags, its alignment,
- * and whether a failure counts. So the thread gets the block first, and leaves it here. */
+ * and whether a failure counts. So grow() gets the block from the parent first, and leaves it in
+ * this variable for the back end to return. */
 static MTP_THREAD_LOCAL struct mtp_span *next_chunk;
 
 static mtpool_status take_next_chunk(void *context, size_t size, void **base)
@@ -117,8 +119,9 @@ static size_t ample_chunk_size(struct mtp_request own)
     return align_down(mtp_next_chunk_size(&own), own.pool->alignment);
 }
 
-/* Adds a chunk and takes the block from it. It first asks for a chunk with room to spare, but does
- * not wait for one. A failure becomes the thread's last error, and is not counted. */
+/* Adds a chunk, and serves `own` from it. `request` is the program's request to the parent, and
+ * `own` is the same request to the private pool. A chunk with room to spare is tried first, but
+ * without waiting. A failure sets the thread's last error, and is not counted. */
 static bool grow(mtpool_graph_pool *graph, struct mtp_request request, struct mtp_request *own)
 {
     mtpool *parent = request.pool;
@@ -204,7 +207,7 @@ struct mtp_span *mtp_graph_alloc(struct mtp_capture *capture, struct mtp_request
         mtp_explain_shortage(request, MTPOOL_OUT_OF_MEMORY, false);
         return NULL;
     }
-    /* When the block is freed, these two say which capture allocated it. */
+    /* When the block is freed, these two members tell which capture allocated it. */
     span->owner = &capture->owner;
     span->epoch = atomic_load(&capture->owner.open_epoch);
     count_as_live(graph, span);
@@ -221,8 +224,9 @@ static bool is_in_blocks_capture(struct mtp_queue *queue, const struct mtp_span 
            span->epoch == atomic_load(&capture->owner.open_epoch);
 }
 
-/* The other graph pool may outlast this one, so its use goes on the use list of the whole chunk.
- * The block has no use list, and its `detail` says only that there has been such a use. */
+/* Records a use by a capture into another graph pool. That graph pool may outlive this one, so the
+ * use goes on the use list of the whole chunk. The block itself has no use list, and its `detail`
+ * only records that there was such a use. Returns false for lack of metadata. */
 static bool record_use_by_other_graph(struct mtp_queue *queue, struct mtp_span *span)
 {
     mtpool_graph_pool *graph = load_relaxed(&span->graph);
@@ -247,9 +251,9 @@ static bool may_serve_another_capture(mtpool_graph_pool *graph, const struct mtp
            !atomic_load(&span->detail);
 }
 
-/* Chooses the queue whose work a freed block must wait for. Nothing lists the block's users, so
- * with more than one it waits for the whole device. So does a block of a stream that keeps its
- * blocks, since no fence ends that stream's epochs. */
+/* Chooses the queue whose work a freed block must wait for. A block's users are not listed, so a
+ * block with several waits for the whole device. So does a block of a stream that keeps its blocks,
+ * since no fence ends that stream's epochs. */
 static struct mtp_queue *queue_to_wait_for(struct mtp_queue *freeing, unsigned state)
 {
     bool is_only_user = mtp_queue_is_plain(freeing) ? !(state & MTP_STATE_HAS_USES)
@@ -270,7 +274,7 @@ static void wait_for_queue(mtpool_graph_pool *graph, struct mtp_span *span, stru
     mtp_mpsc_stack_push(&graph->waiting_blocks, &span->link);
 }
 
-/* The caller is inside `frees`, or has the parent's control lock. */
+/* The caller is a reader of the grace period `graph->frees`, or holds the parent's control lock. */
 static void release_empty_chunks(mtpool_graph_pool *graph)
 {
     mtp_domain_gather(&graph->private_pool->domain);
@@ -317,6 +321,8 @@ void mtp_graphs_release_destroyed(struct mtp_queues *queues)
 
 /* ---- Captures ---- */
 
+/* Returns the listed blocks to the private pool's heap. With `only_finished`, a block whose epoch
+ * is not done stays on the list. */
 static void give_back_blocks(struct mtp_mpsc_stack *list, bool only_finished)
 {
     struct mtp_link *blocks = mtp_mpsc_stack_take_all(list);
@@ -349,7 +355,8 @@ bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_queue *queue)
     mtp_list_push(&graph->used_captures, &capture->link);
     if (graph->open_captures++ == 0)
         give_back_blocks(&graph->waiting_blocks, true);
-    mtp_lock_until(&queue->lock, MTP_NEVER); /* waits out a fence that is being recorded */
+    /* Taking the lock waits for any thread that is recording a fence on the stream. */
+    mtp_lock_until(&queue->lock, MTP_NEVER);
     atomic_store(&queue->capture, capture);
     mtp_unlock(&queue->lock);
     return true;

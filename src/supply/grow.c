@@ -6,7 +6,7 @@
 #include "supply/alias.h"
 #include "supply/state.h"
 
-/* How much beyond the request one growth takes. */
+/* Whether a growth takes more than the request needs. */
 enum appetite {
     FOR_LATER,
     NO_MORE
@@ -32,6 +32,7 @@ mtpool_status mtp_commit_pages(mtpool *pool, struct mtp_heap *heap, struct mtp_c
 
 /* ---- New chunks ---- */
 
+/* Reserves a range of addresses, and tries smaller ranges if the back end refuses. */
 static mtpool_status reserve_range(mtpool *pool, const struct mtp_shape *shape,
                                    struct mtp_chunk **chunk)
 {
@@ -47,7 +48,7 @@ static mtpool_status reserve_range(mtpool *pool, const struct mtp_shape *shape,
     }
 }
 
-/* The caller has the lock for growth. */
+/* The caller holds the growth lock. */
 static size_t next_chunk_size(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -65,8 +66,9 @@ size_t mtp_next_chunk_size(const struct mtp_request *request)
     return size;
 }
 
-/* Going straight from a refusal to the exact size would fill the end of a device with slivers, one
- * call and one alignment gap for each. */
+/* After a refusal this tries a quarter of the size each time. Going straight to the exact size
+ * would fill the last of a device's memory with tiny chunks, each costing a call and an alignment
+ * gap. */
 static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum appetite appetite,
                                        struct mtp_chunk **chunk)
 {
@@ -81,13 +83,14 @@ static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum a
     }
 }
 
-/* A chunk with memory behind all of it from an aligned start: a direct one, or the reserve. */
+/* Gets a chunk that starts at an aligned address and is fully committed, for a direct block or for
+ * the reserve. */
 static mtpool_status take_whole_chunk(mtpool *pool, const struct mtp_shape *shape,
                                       enum mtp_chunk_use use, struct mtp_chunk **chunk)
 {
     struct mtp_store *store = &pool->store;
     size_t granularity = store->backend.granularity;
-    /* Only memory that it has mapped itself is open to a device's peers. */
+    /* A virtual pool can give peer devices access only to memory that it has mapped itself. */
     bool mapped = pool->is_virtual && !pool->is_host_memory &&
                   (use == MTP_CHUNK_DIRECT || shape->size % granularity == 0);
     size_t plain_size = use == MTP_CHUNK_KEPT ? shape->size : mtp_exact_chunk_size(pool, shape);
@@ -112,7 +115,8 @@ static mtpool_status status_of(enum mtp_commit_result result)
                                       : MTPOOL_OUT_OF_MEMORY;
 }
 
-/* realloc() can grow such a block without needing addresses for two copies of it. */
+/* Under RLIMIT_AS there may be no room for two copies of a very large block. If the block has a
+ * mapping of its own, realloc() can grow it without a copy. */
 static bool needs_own_mapping(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -148,6 +152,7 @@ static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum
 
 /* ---- Growing ---- */
 
+/* Decides how many bytes beyond the block to commit, and which ranges may be used. */
 static struct mtp_commit_options terms_for(const struct mtp_request *request,
                                            enum appetite appetite)
 {
@@ -158,18 +163,20 @@ static struct mtp_commit_options terms_for(const struct mtp_request *request,
     else if (appetite == FOR_LATER)
         terms.ahead = min_size(mtp_bytes_to_grow_from(pool, request->heap) / MTP_AHEAD_DIVISOR,
                                mtp_option(pool, MTP_MAX_OVERHEAD));
-    /* A private pool starts empty, for each graph or MemPool, and fills with blocks alike. */
+    /* Each graph or PyTorch MemPool starts with an empty private pool, which then tends to fill
+     * with blocks of similar sizes. */
     if (appetite == FOR_LATER && pool->store.is_private)
         terms.ahead = max_size(
             terms.ahead, min_size(min_size(2 * request->shape.size, MTP_MOST_AHEAD_IN_PRIVATE),
                                   mtp_option(pool, MTP_MAX_OVERHEAD)));
-    /* A pool that has run out takes addresses wherever they are. */
+    /* A stream that keeps its blocks grows in its own ranges, unless the pool has run out. */
     if (appetite == FOR_LATER && pool->is_virtual && request->heap == mtp_pool_heap(pool) &&
         mtp_queue_keeps_blocks(request->source))
         terms.grower = request->shape.owner;
     return terms;
 }
 
+/* Commits addresses that the heap already has, or adds a chunk if none are suitable. */
 static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
                           enum mtp_effort effort)
 {
@@ -197,10 +204,11 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
     return MTPOOL_OK;
 }
 
-/* Threads tend to miss together, and the chunk that the first one adds would serve them all. So one
- * at a time takes more than it needs. The others stand aside briefly and look again, and if it is
- * stalled they take just their own. The host takes more only to fill a huge page, which is not
- * worth a wait. */
+/* Threads tend to miss at the same time, and the spare room that the first one adds would serve
+ * them all. So only the holder of the growth lock takes more than it needs. The others wait briefly
+ * for the lock and search again. If the holder is stalled, they take only what they need.
+ *
+ * Virtual host memory grows ahead only to fill a huge page, which is not worth a wait. */
 static mtpool_status grow_for_later(struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -224,7 +232,7 @@ static mtpool_status grow_for_later(struct mtp_request *request)
 mtpool_status mtp_grow(struct mtp_request *request)
 {
     mtpool_status status = grow_for_later(request);
-    /* The back end may have refused only the pages ahead. */
+    /* The back end may have refused only because of the extra pages. */
     return mtp_is_shortage(status) && request->pool->is_virtual && !request->is_direct
                ? grow(request, NO_MORE, MTP_LOCAL)
                : status;

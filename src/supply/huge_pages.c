@@ -28,7 +28,7 @@ static struct mtp_range frames_within(struct mtp_range range)
                               align_down(range.end, MTP_HUGE_PAGE)};
 }
 
-/* As far as they lie in the chunk. */
+/* Rounds a range outwards to whole frames, but not beyond the chunk. */
 static struct mtp_range frames_around(const struct mtp_chunk *chunk, struct mtp_range range)
 {
     return (struct mtp_range){
@@ -73,8 +73,9 @@ static bool is_dense(struct mtp_range block)
     return written == MTP_WORDS_FOR_DENSE;
 }
 
-/* Another thread may still be filling its block, so each judges only its own. One that has been
- * freed since proves nothing. */
+/* Judges the block that this thread last chose as a sample, once enough has been committed since. A
+ * thread judges only its own blocks, because another thread may still be filling its latest one. A
+ * block that has been freed meanwhile is ignored. */
 static void take_sample(mtpool *pool, struct mtp_range new_block, size_t fresh_bytes)
 {
     static MTP_THREAD_LOCAL struct mtp_range sampled;
@@ -91,7 +92,8 @@ static void take_sample(mtpool *pool, struct mtp_range new_block, size_t fresh_b
     bytes_since += fresh_bytes;
 }
 
-/* A frame that has been thinned out gets them again once it is whole. */
+/* Returns the frames that `fresh` touches and that are now fully committed. So a frame that lost
+ * its huge page to a partial release gets it again once the frame is whole. */
 static struct mtp_range whole_frames(const struct mtp_chunk *chunk, struct mtp_range fresh)
 {
     struct mtp_range around = frames_around(chunk, fresh);

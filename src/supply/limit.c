@@ -20,7 +20,8 @@ static mtpool_status refuse_limit(mtpool *pool, size_t limit)
                           limit, stats.reserved, stats.allocated);
 }
 
-/* Threads that have been preempted or throttled free nothing, so it gives them time to. */
+/* Whether the count of frees has moved on from `frees`. This waits a while for that, because
+ * threads that are preempted or throttled would otherwise look idle. */
 static bool has_frees_since(struct mtp_store *store, uint64_t frees)
 {
     mtp_deadline quiet = mtp_deadline_in(MTP_LONG_IDLE);
@@ -30,8 +31,9 @@ static bool has_frees_since(struct mtp_store *store, uint64_t frees)
     return true;
 }
 
-/* The ceiling is already down, so whatever goes back stays back. Trims do for a pool that comes to
- * rest. Where threads still work after two, the chunks that they keep in use are drained. */
+/* The ceiling has already been lowered, so the pool cannot regain what it releases. Trimming is
+ * enough for a pool that comes to rest. If threads are still freeing after two trims, the chunks
+ * that they keep in use are drained. */
 static mtpool_status shrink_to(mtpool *pool, size_t limit)
 {
     struct mtp_store *store = &pool->store;
@@ -42,7 +44,8 @@ static mtpool_status shrink_to(mtpool *pool, size_t limit)
         mtp_keep_first_failure(&failure, mtp_trim(pool, 0, true, MTP_NEVER));
         if (fits(store, limit))
             break;
-        /* A chunk that the back end will not take back may leave others to trim. */
+        /* Most failures of a trim do not end the loop, since other chunks may still be released
+         * after the back end has refused one. */
         if (failure.status == MTPOOL_NOT_READY || !mtp_live_bytes_fit(pool, limit) ||
             !has_frees_since(store, frees) || mtp_deadline_has_passed(drain.deadline))
             return failure.status ? mtp_recall_failure(&failure) : refuse_limit(pool, limit);
@@ -54,13 +57,15 @@ static mtpool_status shrink_to(mtpool *pool, size_t limit)
     return MTPOOL_OK;
 }
 
-/* Under load the pool would grow again between a trim and the change. So growth is held to the new
- * limit first, and a request that this refuses waits for the outcome. */
+/* Under load, the pool would grow again between a trim and the change of the limit. So the ceiling,
+ * which bounds growth, is lowered first. A request that the ceiling refuses waits for the
+ * outcome. */
 mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
 {
     struct mtp_store *store = &pool->store;
     if (!fits(store, limit) && !mtp_live_bytes_fit(pool, limit)) {
-        /* The census is surer with the caches empty, and nobody is refused meanwhile. */
+        /* The count of live bytes is more accurate with empty caches. Check it again before
+         * lowering the ceiling, so that a hopeless change holds up no request. */
         mtpool_status trimmed = mtp_trim(pool, 0, true, MTP_NEVER);
         if (!mtp_live_bytes_fit(pool, limit))
             return trimmed == MTPOOL_DRIVER_ERROR ? trimmed : refuse_limit(pool, limit);

@@ -1,6 +1,6 @@
-/* A back end may draw on another pool, so this thread may be here from inside a neighbour's call to
- * its back end. It must not call that back end again, nor wait for anything: the others may be
- * waiting for it. */
+/* A back end may allocate from another pool, so a thread can get here from inside another pool's
+ * call to its back end. The thread must then skip that pool, to avoid re-entering its back end. It
+ * must not wait for other threads either, since they may be waiting for it. */
 #include "supply/neighbours.h"
 
 #include "chunk/in_flight.h"
@@ -29,8 +29,9 @@ static bool shares_place(const mtpool *a, const mtpool *b)
     return a->store.backend.alloc == b->store.backend.alloc && strcmp(a->place, b->place) == 0;
 }
 
-/* A limit is a pool's own, so others help only when the back end is out of memory. But a private
- * pool commits its pages under its parent's limit, without the parent's steps. */
+/* Each pool has its own limit, so trimming other pools helps only when the back end is out of
+ * memory. The exception is a virtual private pool, which commits pages under its parent's limit
+ * without running the parent's steps. Trimming the parent can make room for it. */
 static bool can_help(const mtpool *other, const mtpool *own, mtpool_status refusal)
 {
     const mtpool *payer = own->lender && own->is_virtual ? own->lender : own;

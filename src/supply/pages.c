@@ -32,17 +32,17 @@ static bool is_zero(const char *bytes, size_t size)
                                  !memcmp(bytes, bytes + MTP_CACHE_LINE, size - MTP_CACHE_LINE));
 }
 
-/* Writing to an untouched page would make it resident, and discarding a used one would cost its
- * next user a fault. Reading does neither, and tells them apart. But it faults too, so after a run
- * of zeroes a stretch is discarded unread, twice as long each time. Returns whether no whole page
- * was zero. */
+/* Writing to an untouched page would make it resident, and discarding a used page would cost its
+ * next user a fault. So each page is read first, and written only if it is not zero. But reading an
+ * untouched page faults too. So after a run of zero pages, the next stretch is discarded without
+ * being read, and the stretch doubles each time. Returns true if no whole page was zero. */
 static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
 {
     bool were_all_used = true;
     size_t page = mtp_os_page_size();
     size_t stretch = MTP_FIRST_DISCARD;
     size_t zeroes_in_a_row = 0;
-    uintptr_t used_from = range.start; /* pages that need zeroing are done together */
+    uintptr_t used_from = range.start; /* consecutive used pages get one memset() */
     for (uintptr_t at = range.start; at < range.end;) {
         uintptr_t end = min_size(align_down(at, page) + page, range.end);
         if (!is_zero((const char *)at, end - at)) {
@@ -68,8 +68,8 @@ static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
     return were_all_used;
 }
 
-/* Reading cold pages first nearly doubles the cost. So after a small block whose pages were all in
- * use, a thread takes its next few for the same. */
+/* Reading cold pages before writing them nearly doubles the cost. So after a small block whose
+ * pages were all in use, a thread zeroes its next few small blocks without reading them. */
 void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
 {
     static MTP_THREAD_LOCAL unsigned trusted_blocks;
@@ -98,7 +98,8 @@ static bool is_dense(const char *bytes, size_t size)
     return used >= SAMPLES * 3 / 4;
 }
 
-/* The advice is for the whole mapping, or the kernel would split it and could no longer move it. */
+/* The advice covers the whole mapping. Otherwise the kernel would split the mapping, and mremap()
+ * could no longer move it. */
 void mtp_pages_advise_for_growth(mtpool *pool, struct mtp_chunk *chunk, const void *contents,
                                  size_t old_size)
 {
@@ -109,7 +110,8 @@ void mtp_pages_advise_for_growth(mtpool *pool, struct mtp_chunk *chunk, const vo
                                      is_dense(contents, old_size));
 }
 
-/* Copies a run of pages that are all zero, or all not, and returns its length. */
+/* Copies the leading run of pages that are either all zero or all nonzero, and returns its
+ * length. */
 static size_t copy_run(mtpool *pool, char *to, const char *from, struct mtp_range offsets,
                        bool is_target_zero)
 {

@@ -9,7 +9,8 @@
 #include "supply/demand.h"
 #include "supply/grow.h"
 
-/* The caller is in flight. */
+/* Takes the span that starts at `address`, and commits any pages that it lacks. `neighbour` is
+ * NULL, or a taken span that ends there. The caller is in flight. */
 static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,
                              uintptr_t address, struct mtp_span *neighbour, bool may_grow,
                              struct mtp_span **span)
@@ -42,6 +43,7 @@ static bool take_from_queue(mtpool *pool, struct mtp_queue *queue, const struct 
            (block->slab && mtp_queue_take_block(queue, block));
 }
 
+/* Takes a particular free block out of the thread's caches or the depots. */
 static bool take_kept_block(struct mtp_request *request, const struct mtp_block *block)
 {
     mtpool *pool = request->pool;
@@ -49,7 +51,8 @@ static bool take_kept_block(struct mtp_request *request, const struct mtp_block 
     if (!take_from_queue(pool, request->source, block) &&
         (request->source == plain || !take_from_queue(pool, plain, block)))
         return false;
-    /* Its slab may have been made anew since we looked, though for the same class. */
+    /* The block's slab may have been replaced by another of the same class since the caller looked
+     * it up, so look up the block's state again. */
     struct mtp_block taken;
     mtp_block_find(&pool->store.map, block->address, &taken);
     request->entry[0].block = (void *)taken.address;
@@ -86,7 +89,8 @@ bool mtp_take_preferred(struct mtp_request *request, const void *preferred)
 
 /* ---- Resizing ---- */
 
-/* Nothing says yet which work the block's free will wait for, so the tail waits for all of it. */
+/* Frees the block's tail where that is possible. It is not yet known which streams use the block,
+ * so on a device the tail waits for the whole device. */
 static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
 {
     /* A block that reaches the end of its first page must go on doing so: see heap/block.h. */
@@ -96,7 +100,7 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
         return;
     struct mtp_owner *owner = pool->has_device ? &pool->queues.deferred.owner : NULL;
     mtp_changes_note_free(&pool->store.changes);
-    /* Published first, so that no inspector takes the tail's next owner for this block. */
+    /* Publish the new size first, so that no query mistakes the tail's next block for this one. */
     mtp_block_republish(&pool->store.map, block->span, size);
     if (!mtp_heap_shorten(mtp_heap_of(block->span), block->span, size, owner)) {
         mtp_block_republish(&pool->store.map, block->span, block->size);
@@ -112,8 +116,9 @@ static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it is one of a slab of equal blocks");
     if (mtp_graph_of_block(block))
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it belongs to a graph pool");
-    /* Not even its own stream's pending extents will do: the block may yet be freed on another
-     * stream, which the program has ordered after its allocation but not after this. */
+    /* Only holes may be used, and not even the pending extents of the block's own stream. The block
+     * may later be freed on another stream, which the program has ordered after the allocation but
+     * not after this resize. */
     const struct mtp_shape shape = {.size = size - block->size, .alignment = pool->alignment};
     struct mtp_span *extra;
     struct mtp_in_flight in_flight;

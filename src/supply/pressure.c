@@ -1,6 +1,7 @@
-/* The callback is not called again from within itself, and it may leave by longjmp(), an exception
- * or cancellation. A flag that it is running would survive those. So the thread notes where on its
- * stack the callback runs, and looks whether that frame is still there. */
+/* The callback must not be called again from inside itself. A simple flag cannot enforce that,
+ * because it would stay set if the callback left by longjmp(), an exception or cancellation. So the
+ * thread records the stack frame that calls the callback, and checks whether that frame still
+ * exists. */
 #include "supply/pressure.h"
 
 #include "base/frame.h"
@@ -42,7 +43,7 @@ static bool ask(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt
     return function && !mtp_frame_may_be_live(running) && run(function, context, &pressure);
 }
 
-/* A private pool's chunks are blocks of its parent, so freeing there may help too. */
+/* A private pool gets its memory from its parent, so the parent's callback may help too. */
 bool mtp_report_pressure(const struct mtp_request *request, mtpool_status cause, unsigned attempt)
 {
     if (request->flags || attempt == MOST_CALLS || cause == MTPOOL_DRIVER_ERROR)

@@ -35,9 +35,9 @@ static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_
         result->more_may_come = mtp_collect_at_once(pool, reclaim->caches);
     else if ((result->status =
                   mtp_collect_and_wait(reclaim->watch, reclaim->may_wait_for_device)) == MTPOOL_OK)
-        mtp_grace_await(&pool->store.threads_in_flight,
-                        reclaim->watch->deadline); /* such as a release */
-    /* Slabs that have ended keep their descriptors until they come off their lists. */
+        /* Wait for the threads in flight, which may be in the middle of a release of their own. */
+        mtp_grace_await(&pool->store.threads_in_flight, reclaim->watch->deadline);
+    /* A slab that has been freed keeps its descriptor until a sweep takes it off its list. */
     if (reclaim->manner == MTP_THOROUGHLY ||
         (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
         mtp_sweep_slabs(pool, reclaim->manner == MTP_IN_PASSING ? MTP_SLABS_IN_PASSING : SIZE_MAX);
@@ -45,7 +45,8 @@ static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_
 
 /* ---- Releasing ---- */
 
-/* Graphs may replay on a private pool's free memory, so only the program can say when that goes. */
+/* A graph may replay on a private pool's free memory, so only a thorough reclaim, which the program
+ * asks for with a trim, may release that. */
 static bool may_release(const mtpool *pool, const struct mtp_reclaim *reclaim)
 {
     return reclaim->manner == MTP_THOROUGHLY ||
@@ -62,7 +63,8 @@ static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *rec
     return min_size(reclaim->wanted, subtract_or_zero(mtp_idle_bytes(pool, live), reclaim->keep));
 }
 
-/* On a device each part would cost a synchronize, so there the work is not divided. */
+/* A bounded reclaim releases a large amount in parts, one for each call. On a device every part
+ * would cost a synchronize, so there the work is not divided. */
 static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
                     struct mtp_reclaimed *result)
 {
@@ -70,7 +72,8 @@ static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
                       min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_IN_PASSING;
     struct mtp_release release = {
         .choice = reclaim->only_stale ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
-        /* Otherwise the next part would take what this one has only just marked. */
+        /* Marking waits for the last part, or the next part would take what was only just
+         * marked. */
         .marks = !is_bounded,
         .wanted = is_bounded ? MTP_BYTES_IN_PASSING : due,
         .heap = reclaim->heap,
@@ -105,8 +108,9 @@ static void purge_slab(void *context, struct mtp_span *span)
             mtp_slab_purge(&purge->pool->domain.slabs, span, purge->only_stale, mtp_pages_discard);
 }
 
-/* Gives the number of the next descriptor, or 0 after the last. Requests that have run out wait for
- * the transit, so it is kept short. */
+/* Purges a batch of slabs, starting at descriptor number `first`. Returns the number at which to
+ * continue, or 0 at the end. Requests that have run out wait while this thread is in flight, so
+ * batches are small. */
 static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t first)
 {
     const struct mtp_range numbers = {first, first + MTP_SLABS_IN_PASSING};
@@ -145,8 +149,10 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
     result->bytes += purge.bytes;
 }
 
-/* ---- All three. Parts that have large frames are not inlined, since the deepest calls of an
- * allocation pass through here, perhaps on a fiber's stack. ---- */
+/* ---- All three stages ----
+ *
+ * The deepest calls of an allocation pass through here, perhaps on a fiber's small stack. That is
+ * why the helpers with large frames are not inlined. */
 
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 {

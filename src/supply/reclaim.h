@@ -1,73 +1,79 @@
 /* The one routine that gives memory back. It has three stages:
  *
- *   1. collect   caches, queues and depots give their blocks to the slabs and the heap
+ *   1. collect   caches, queues and depots return their blocks to the slabs and the heap
  *   2. release   free chunks and granules go to the back end
- *   3. purge     on the host, so do the free pages of slabs that are still in use
+ *   3. purge     on the host, the free pages of slabs that are still in use go to the kernel
  *
- * Its callers only decide when, and how much: decay.c as time passes, demand.c as the program frees
- * and grows, and mtp_trim() on request, for a lower limit, and for a request that has run out. */
+ * Its callers decide only when it runs, and how much it gives back: see request.h. */
 #ifndef MTP_SUPPLY_RECLAIM_H
 #define MTP_SUPPLY_RECLAIM_H
 
 #include "supply/collect.h"
 
 enum mtp_reclaim_manner {
-    /* Inside an allocation or a free. It waits for no thread, and does a bounded amount of work. */
+    /* Waits for no other thread, and does a bounded amount of work. It is for decay inside an
+     * allocation or a free. */
     MTP_IN_PASSING,
-    /* It waits for no thread, but does all that is due. */
+    /* Waits for no other thread, but does all the work that is due. */
     MTP_UNHURRIED,
-    /* It empties every cache, and waits for what other threads have under way. */
+    /* Empties every cache, and waits for the work that other threads have under way. */
     MTP_THOROUGHLY
 };
 
+/* The stage at which a bounded reclaim stopped. */
 enum mtp_reclaim_stage {
     MTP_NO_STAGE,
     MTP_RELEASING,
     MTP_PURGING
 };
 
+/* The arguments of mtp_reclaim(). */
 struct mtp_reclaim {
     enum mtp_reclaim_manner manner;
-    enum mtp_victims caches; /* MTP_NO_CACHES skips the first stage; a thorough one takes all */
-    struct mtp_watch *watch; /* if it is thorough */
+    /* Which caches to collect from. MTP_NO_CACHES skips the first stage. With any other value, a
+     * thorough reclaim empties them all. */
+    enum mtp_victims caches;
+    struct mtp_watch *watch; /* required for a thorough reclaim */
     bool may_wait_for_device;
-    enum mtp_reclaim_stage resumes; /* what an earlier one left unfinished */
+    enum mtp_reclaim_stage resumes; /* where an earlier bounded reclaim stopped */
 
-    size_t wanted;         /* bytes to give back */
-    size_t keep;           /* bytes to leave idle, even if that gives back less */
-    bool only_stale;       /* just what has been unused since the last such call */
-    struct mtp_heap *heap; /* NULL for all */
-    bool purges;
-    /* A purge looks at every slab, so it may wait for this many more idle bytes in them than the
-     * last one left. */
+    size_t wanted;         /* bytes to give back; 0 only collects */
+    size_t keep;           /* idle bytes to leave, even if less than `wanted` goes back */
+    bool only_stale;       /* take only what has stayed unused since the last such reclaim */
+    struct mtp_heap *heap; /* the heap to release from, or NULL for all */
+    bool purges;           /* whether to run the third stage */
+    /* A purge visits every slab, so it is skipped until the slabs have this many more idle bytes
+     * than the last purge left. */
     size_t idle_worth_a_purge;
     bool ignores_old_refusals; /* see struct mtp_release */
 };
 
 struct mtp_reclaimed {
     mtpool_status status; /* the first failure, with its cause noted */
-    size_t bytes;
-    bool more_may_come; /* from caches or queues, with no further call by the program */
-    enum mtp_reclaim_stage unfinished; /* because of the bound on its work */
+    size_t bytes;         /* released or purged */
+    bool more_may_come;   /* caches or queues may yield more without a call by the program */
+    enum mtp_reclaim_stage unfinished; /* where a bounded reclaim stopped */
 };
 
-/* Threads that race only repeat or skip a little. */
+/* What a pool remembers between purges. A race only makes a thread repeat or skip a little work. */
 struct mtp_purging {
-    _Atomic size_t cursors[MTP_MOST_HEAPS]; /* where one that was cut short goes on */
-    _Atomic size_t least_idle;              /* in slabs, since the last whole one */
+    _Atomic size_t cursors[MTP_MOST_HEAPS]; /* the descriptor at which a bounded purge continues */
+    _Atomic size_t least_idle; /* the fewest idle bytes in slabs since the last complete purge */
 };
 
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim);
 
-/* As mtpool_trim(). It waits for other threads only until the deadline. */
+/* Implements mtpool_trim(), as a thorough reclaim that leaves `keep` idle bytes. It waits for other
+ * threads only until the deadline. */
 mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_deadline deadline);
 
-/* Two measures of the moment that wait for nobody. The live bytes include those that streams have
- * yet to finish with in slabs, and the idle ones are the rest of those reserved. */
+/* Estimates the bytes in live blocks, without waiting. The estimate includes freed small blocks
+ * that still wait in a stream's queue. */
 size_t mtp_live_bytes(mtpool *pool);
+/* Returns the reserved bytes that are not live. */
 size_t mtp_idle_bytes(mtpool *pool, size_t live_bytes);
 
-/* In the free blocks of slabs, as far as their pages are held. */
+/* Returns the bytes in the free blocks of slabs, less the pages that have been purged. */
 size_t mtp_idle_bytes_in_slabs(mtpool *pool);
 
 #endif

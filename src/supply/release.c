@@ -13,7 +13,7 @@ size_t mtp_unused_bytes(mtpool *pool)
                             taken);
 }
 
-/* What has been taken out of each heap. */
+/* The memory that one release has taken out of the heaps. */
 struct batch {
     mtpool *pool;
     struct mtp_release release;
@@ -49,6 +49,8 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
     return found;
 }
 
+/* Returns to the heaps whatever the batch still holds, as decommitted where it has been
+ * released. */
 static void restore(struct batch *batch)
 {
     MTP_FOR_EACH_HEAP (heap, &batch->pool->domain)
@@ -73,6 +75,7 @@ static void give_back(struct batch *batch)
     restore(batch);
 }
 
+/* Waits until the device has finished with the batch. Returns false if that failed. */
 static bool synchronize(struct batch *batch)
 {
     mtpool *pool = batch->pool;
@@ -92,14 +95,15 @@ static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
     bool has_pages = batch->unused[0].spans || batch->unused[1].spans || batch->aliases;
     if (!synchronize(batch))
         return;
-    /* An alias would keep the memory of a piece that goes back. */
+    /* Aliases go first, since the driver keeps a piece's memory for as long as any mapping
+     * remains. */
     mtpool_status unmapped = mtp_aliases_unmap(batch->pool, &batch->aliases);
     mtp_keep_first_failure(&batch->failure, unmapped);
     if (unmapped != MTPOOL_OK)
         return;
     give_back(batch);
-    /* That may have left ranges empty. A direct chunk that was spent meanwhile has not been waited
-     * for, so it is not taken. */
+    /* Decommitting may have left whole ranges empty, so release those too. A direct chunk that was
+     * freed meanwhile is not covered by the synchronize, so it stays. */
     if (has_pages && take(batch, MTP_UNUSED_EMPTY))
         give_back(batch);
 }
@@ -115,7 +119,8 @@ mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
     if (release.choice > MTP_UNUSED_DIRECT)
         batch.aliases = mtp_aliases_take(pool);
     if (found || batch.aliases || retries) {
-        /* Drivers may synchronize as they free, so the gate is kept until the end. */
+        /* A synchronize would break a graph capture. Drivers may also synchronize as they free
+         * memory, so captures are kept out until the whole batch is done. */
         struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
         if (!mtp_release_waits_for_device(pool)) {
             release_batch(&batch, retries);

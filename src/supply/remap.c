@@ -13,7 +13,8 @@ bool mtp_can_remap(const mtpool *pool, const struct mtp_block *block)
            block->size > MTP_MAX_SMALL;
 }
 
-/* Replaces the block's span, whether or not the kernel does as it is asked. */
+/* Remaps the block's chunk. Once the kernel has been asked, `*span` is replaced, even if the kernel
+ * refused. */
 static mtpool_status replace_chunk(mtpool *pool, struct mtp_span **span, size_t size)
 {
     struct mtp_heap *heap = mtp_pool_heap(pool);
@@ -35,7 +36,8 @@ static mtpool_status replace_chunk(mtpool *pool, struct mtp_span **span, size_t 
     mtp_heap_add(heap, spares, remap.to, &shape, NULL, &commit);
     mtp_heap_end_commit(heap, &commit, true);
     *span = commit.span;
-    /* Only a block that is shorter than a page of the map needs metadata for this. */
+    /* Publishing cannot fail, as only a block shorter than a page of the map needs metadata for
+     * it. */
     MTP_ASSERT((*span)->size > MTP_PAGE);
     mtp_block_publish(&pool->store.map, &pool->meta, *span, MTP_NO_CLASS);
     store_relaxed(&(*span)->own_state, MTP_TAG_PLAIN);
@@ -53,8 +55,8 @@ static mtpool_status try_remap(mtpool *pool, struct mtp_span **span, size_t size
 
 void *mtp_remap(mtpool *pool, const struct mtp_block *block, size_t size)
 {
-    /* Metadata is set aside before the kernel is asked, so a hopeless size must not get that far.
-     */
+    /* Metadata for the new size is set aside before the kernel is asked, so reject a hopeless size
+     * first. */
     if (size > mtp_option(pool, MTP_MAX_ALLOC) || size > mtp_store_capacity(&pool->store) ||
         size > mtp_os_address_space_limit())
         return NULL;

@@ -4,8 +4,8 @@
 #include "chunk/purged.h"
 #include "slab/lists.h"
 
-/* Nobody knows how far a commit or decommit had got. That does not matter for the host's pages,
- * which are there when they are touched, but it does for any other virtual memory. */
+/* The child cannot tell how far a commit or decommit had got. That is harmless for host pages,
+ * which appear when they are touched, but it rules out salvage for any other virtual memory. */
 bool mtp_needs_salvage(mtpool *pool)
 {
     struct mtp_grace *threads_in_flight = &pool->store.threads_in_flight;
@@ -21,7 +21,7 @@ struct walk {
     struct mtp_link *abandoned;
 };
 
-/* A slab enters the map, and leaves it, from its first page to its last. */
+/* A slab's pages are entered in the map, and removed from it, in order from first to last. */
 static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
 {
     uintptr_t last = mtp_span_end(span) - 1;
@@ -29,8 +29,8 @@ static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
     return leaf && load_relaxed(&leaf->spans[mtp_page_index(last)]) == span;
 }
 
-/* A taken span that is neither a block nor a slab has no owner left. One that is only partly in the
- * map is left alone. */
+/* A taken span that is neither a block nor a slab belonged to a thread that no longer exists. A
+ * span that is only partly in the map is left alone. */
 static void examine(void *context, const struct mtp_heap_entry *copy)
 {
     struct walk *walk = context;

@@ -1,14 +1,17 @@
-/* In the child of a fork, taking back the free memory that the parent's other threads had in their
- * hands. The background thread may have had nearly all of it, on its way to the kernel. */
+/* Recovering, in the child of a fork, the free memory that the parent's other threads held while
+ * they were in flight. That can be nearly all of it, if the background thread was in the middle of
+ * a release. */
 #ifndef MTP_SUPPLY_SALVAGE_H
 #define MTP_SUPPLY_SALVAGE_H
 
 #include "pool/pool.h"
 
-/* Whether there may be any. Ask before the pool's counts are reset. */
+/* Whether there may be memory to recover, and recovering it is safe. Call this before the pool's
+ * count of threads in flight is reset. */
 bool mtp_needs_salvage(mtpool *pool);
 
-/* It walks every span, while no other thread does more than hit its cache. */
+/* Walks every span, and returns the ownerless ones to the heap. Meanwhile other threads may make
+ * only cache hits. */
 void mtp_salvage(mtpool *pool);
 
 #endif

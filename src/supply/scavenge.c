@@ -21,7 +21,7 @@ static bool is_time_to_scavenge(const struct mtp_request *request)
     struct mtp_scavenging *scavenging = &mtp_supply_of(pool)->scavenging;
     size_t added = mtp_bytes_ever_added(pool);
     size_t growth = subtract_or_zero(added, load_relaxed(&scavenging->bytes_added));
-    /* Asking a driver for memory costs far more than scavenging does, but the kernel is cheap. */
+    /* Asking a driver for memory costs far more than scavenging, but asking the kernel is cheap. */
     if (pool->is_host_memory && growth + request->shape.size < mtp_growth_between_scavenges(pool))
         return false;
 
@@ -43,7 +43,7 @@ bool mtp_scavenge(const struct mtp_request *request)
     return true;
 }
 
-/* Growing to end contention costs memory, so only if little is free beside the request. */
+/* Growing to end contention costs memory, so it is done only if the pool has little to spare. */
 bool mtp_would_rather_grow(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;

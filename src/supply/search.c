@@ -10,7 +10,7 @@
 #include "supply/release.h"
 #include "supply/scavenge.h"
 
-/* ---- The ways to try a request ---- */
+/* ---- Attempts to serve the request ---- */
 
 static bool take_small_block(struct mtp_request *request, enum mtp_effort effort)
 {
@@ -26,7 +26,7 @@ static bool take_span(struct mtp_request *request, enum mtp_effort effort)
     return request->span != NULL;
 }
 
-/* `status` may be MTPOOL_OK. */
+/* Records the first error that is not a shortage. Does nothing for MTPOOL_OK. */
 static void note_trouble(struct mtp_search *search, mtpool_status status)
 {
     if (status == MTPOOL_OK || search->has_trouble)
@@ -36,6 +36,7 @@ static void note_trouble(struct mtp_search *search, mtpool_status status)
     mtp_keep_first_failure(&search->failure, status);
 }
 
+/* Records the outcome of a growth, and returns whether it succeeded. */
 static bool note_growth(struct mtp_search *search, mtpool_status status)
 {
     if (!mtp_is_shortage(status)) {
@@ -60,6 +61,8 @@ static bool grow(struct mtp_search *search)
     return note_growth(search, mtp_grow(search->request));
 }
 
+/* Merges the free memory of the arenas and looks there. Failing that, it grows by the least
+ * amount. */
 static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
                          enum mtp_effort effort)
 {
@@ -68,8 +71,9 @@ static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
            (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
 }
 
-/* A block of a class settles for a span of its own size. That spares a slab the walk through every
- * hole that is long enough but not aligned. */
+/* The attempt of a pool that has run out. A request with a size class tries its usual shape first,
+ * and then falls back to a span of its exact size. Only the fallback searches exhaustively, which
+ * saves a slab from walking through every hole that is long enough but misaligned. */
 static bool look_everywhere(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
@@ -80,7 +84,7 @@ static bool look_everywhere(struct mtp_search *search)
     exact.size_class = MTP_NO_CLASS;
     exact.shape = request->exact;
     struct mtp_domain *domain = &request->pool->domain;
-    /* A small block that finds no room among its like may go among the large ones. */
+    /* If the heap for small blocks has no room, the block may go in the main heap. */
     exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
     while (!look_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
         if (exact.heap == domain->heaps)
@@ -91,6 +95,7 @@ static bool look_everywhere(struct mtp_search *search)
     return true;
 }
 
+/* Runs `method` with the thread in flight, and makes a slab of the result if the class is small. */
 static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *search))
 {
     struct mtp_store *store = &search->request->pool->store;
@@ -103,7 +108,7 @@ static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *se
     return found;
 }
 
-/* Each attempt of a pool that has run out asks the back end again, which is slow. */
+/* An attempt asks the back end again, which is slow, so this skips it if nothing has changed. */
 static bool attempt_if_memory_moved(struct mtp_search *search)
 {
     return search->changes_when_tried != mtp_changes_count(&search->watch.pool->store.changes) &&
@@ -119,9 +124,9 @@ bool mtp_step_search(struct mtp_search *search)
 
 /* ---- 2. Collect ---- */
 
-/* A fence takes microseconds to pass even on an idle stream, and growing takes far longer, so it is
- * worth a few polls. But small blocks that never grew the pool would stay too few, and need a fence
- * for every handful. */
+/* A fence takes microseconds to pass even on an idle stream. Growing takes far longer, so a few
+ * polls are worthwhile. Small requests do not poll: if they never grew the pool, there would be so
+ * few small blocks that every handful of frees would need a fence. */
 static bool poll_briefly(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
@@ -141,12 +146,13 @@ bool mtp_step_collect(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     mtpool *pool = request->pool;
-    /* A request can use its own queue's blocks as they are, but no direct chunk that waits there.
-     */
+    /* The request can reuse the blocks of its own queue without a fence, so that queue is normally
+     * left open. A freed direct chunk cannot be reused, so if there may be any, every stream is
+     * fenced. */
     struct mtp_queue *own =
         load_relaxed(&pool->store.direct_chunks) ? &pool->queues.plain : request->source;
-    /* This closes the open epochs even if an older one is about to serve the request. Otherwise a
-     * loop would find nothing fenced at its next miss, and grow each time. */
+    /* This closes the open epochs even if an older epoch is about to serve the request. Otherwise a
+     * loop would find nothing fenced at its next miss, and would grow the pool each time. */
     if (pool->has_device && mtp_queues_advance_for(own).finished && attempt(search, look))
         return true;
     if ((search->has_scavenged = mtp_scavenge(request)) && attempt(search, look))
@@ -198,8 +204,9 @@ bool mtp_threads_are_done(struct mtp_store *store, struct mtp_grace_period *peri
            !atomic_load(&store->is_changing_limit);
 }
 
-/* Returns whether it had to wait. A thread that seems to be waiting for the device may be stalled,
- * so this too keeps to its slice. */
+/* Waits for the threads that are in flight now, and returns whether it had to wait. A thread that
+ * seems to be waiting for the device may be stalled instead, so this wait also ends with the
+ * slice. */
 static bool await_threads(struct mtp_search *search)
 {
     struct mtp_watch *watch = &search->watch;
@@ -230,13 +237,14 @@ bool mtp_step_flush(struct mtp_search *search)
 
 /* ---- 5. Release ---- */
 
+/* Gives all unused memory to the back end, so that the pool can get it again in one piece. */
 static void release(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
     if (!mtp_request_may_release(search->request, pool))
         return;
     uint64_t began = mtp_waiting_time();
-    /* A purge looks at every slab, so it is only for a request that it might make room for. */
+    /* A purge visits every slab, so it runs only if it might make enough room for the request. */
     size_t shortfall =
         subtract_or_zero(subtract_or_zero(search->request->exact.size, mtp_unused_bytes(pool)),
                          mtp_store_room(&pool->store));
@@ -251,6 +259,7 @@ static void release(struct mtp_search *search)
         search->watch.deadline = mtp_deadline_put_off(search->watch.deadline, began);
 }
 
+/* Releases memory if that needs no synchronize, and then tries the request again. */
 static bool release_at_no_cost(struct mtp_search *search)
 {
     if (!mtp_release_waits_for_device(search->request->pool))
@@ -263,7 +272,8 @@ static bool awaits_fence_up_to(const struct mtp_watch *watch, uint64_t last_epoc
     return watch->poll.awaits_fence && watch->poll.oldest_awaited <= last_epoch;
 }
 
-/* Other threads keep closing epochs, so it waits only for those that are closed now. */
+/* Polls fences until `end`, and tries the request whenever an epoch finishes. Other threads keep
+ * closing new epochs, so this waits only for the epochs that are closed now. */
 static bool poll_fences(struct mtp_search *search, mtp_deadline end)
 {
     struct mtp_watch *watch = &search->watch;
@@ -284,15 +294,16 @@ static bool poll_fences(struct mtp_search *search, mtp_deadline end)
     return false;
 }
 
-/* Memory can lose its fence while the request looks for it: by leaving a drain, by moving to
- * another arena, or by passing from an ended graph's streams to the whole device. */
+/* Pending memory can come to need a new fence during the search: when it leaves a drain, moves to
+ * another arena, or passes from an ended graph's streams to the queue for the whole device. */
 static bool has_lost_a_fence(const struct mtp_request *request)
 {
     return atomic_load(&request->source->owner.unfenced) ||
            atomic_load(&request->pool->queues.deferred.owner.unfenced);
 }
 
-/* Polling serves whichever stream finishes first, so it comes before a synchronize. */
+/* A synchronize waits for the slowest stream, while polling succeeds as soon as any stream frees
+ * enough. So polling comes first, for a limited time if a synchronize can follow. */
 static bool await_fences(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
@@ -348,8 +359,9 @@ bool mtp_step_other_pools(struct mtp_search *search)
         empty_caches(search);
         release(search);
     }
-    /* A thread that takes from a slab or a magazine hides the rest, and says so in the traffic only
-     * afterwards. It is inside its cache or in flight, so this waits for it before a verdict. */
+    /* A thread that takes blocks from a slab or a magazine hides the remaining ones for a moment,
+     * and updates the change counter only afterwards. Meanwhile it is inside its cache or in
+     * flight, so wait for both kinds of thread before the last attempt. */
     empty_caches(search);
     await_threads(search);
     return attempt(search, look_everywhere);

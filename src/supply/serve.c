@@ -15,8 +15,9 @@
 
 static const mtpool_request no_options;
 
-/* ---- Drawing up a request ---- */
+/* ---- Building a request ---- */
 
+/* Returns MTP_NO_CLASS for a block that must not come from a slab or go into a cache. */
 static unsigned choose_class(const struct mtp_request *request, const mtpool_request *options)
 {
     const mtpool *pool = request->pool;
@@ -28,7 +29,8 @@ static unsigned choose_class(const struct mtp_request *request, const mtpool_req
         size_t size = align_up(exact->size, exact->alignment);
         if (size <= MTP_MAX_SMALL)
             return mtp_class_of(size);
-        /* A large one is cached only if that wastes nothing. */
+        /* A large block with extra alignment is cached only if it has exactly the size of a
+         * class. */
         bool is_whole_class =
             exact->size > MTP_MAX_SMALL && mtp_class_size(mtp_class_of(exact->size)) == exact->size;
         return is_whole_class ? mtp_class_of(exact->size) : MTP_NO_CLASS;
@@ -66,13 +68,14 @@ static inline struct mtp_request make_request(mtpool *pool, struct mtp_queue *us
     return request;
 }
 
-/* ---- Filling it ---- */
+/* ---- Finding memory ---- */
 
+/* Makes a new slab for a small request, or failing that, calls mtp_supply(). */
 static bool find_slab(struct mtp_request *request)
 {
     struct mtp_in_flight in_flight;
-    /* A program that has turned trimming off touches one large block, frees it, and counts on those
-     * pages for blocks of every size. */
+    /* Slabs may have a heap of their own. But a program that has turned trimming off may touch one
+     * large block, free it, and expect blocks of every size to reuse those pages. */
     if (!load_relaxed(&request->pool->keeps_pages))
         request->heap = mtp_slabs_heap(&request->pool->domain.slabs, request->size_class);
     request->shape.size = mtp_slab_size(request->size_class);
@@ -84,8 +87,9 @@ static bool find_slab(struct mtp_request *request)
     return found || mtp_supply(request);
 }
 
-/* Best fit cannot see what other streams have freed, so it would cut up the largest holes. A pool
- * that can still grow recovers from that. */
+/* Best fit cannot see the blocks that other streams have freed, so it may split the largest hole
+ * when one of those blocks would have fitted. A pool near its limit cannot make up for that by
+ * growing, so there a large request first collects such blocks. */
 MTP_ALWAYS_INLINE void collect_if_near_limit(mtpool *pool, struct mtp_queue *source, size_t size)
 {
     struct mtp_store *store = &pool->store;
@@ -119,8 +123,9 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
     return likely(request->span) || mtp_supply(request);
 }
 
-/* ---- Handing out ---- */
+/* ---- Handing out the block ---- */
 
+/* Fails a request that found a span, but no metadata with which to publish it. */
 static MTP_NOINLINE void *give_up_span(struct mtp_queue *user, struct mtp_span *span, size_t size,
                                        uint64_t flags)
 {
@@ -131,13 +136,14 @@ static MTP_NOINLINE void *give_up_span(struct mtp_queue *user, struct mtp_span *
     return NULL;
 }
 
+/* Does the bookkeeping that follows every successful slow path, and returns `block`. */
 MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
     MTP_IF_MEMCHECK(pool->store.red_zone, mtp_memcheck_alloc(pool, (uintptr_t)block, size));
     mtp_resume_caching(pool);
     if (!mtp_decay_is_on(pool))
         return block;
-    /* Decay may wait for the device, and calls the back end. */
+    /* Decay may wait for the device and call the back end, which some flags forbid. */
     if (mtp_flags_allow_maintenance(flags))
         mtp_decay_run_if_due(pool);
     else
@@ -145,7 +151,7 @@ MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint6
     return block;
 }
 
-/* Turns a span into a block. That can fail for lack of metadata. */
+/* Publishes a span in the address map as a live block. Returns NULL for lack of metadata. */
 MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_queue *user, struct mtp_span *span,
                                       unsigned size_class, size_t size, uint64_t flags)
 {
@@ -165,7 +171,8 @@ static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size, uint64_t flags)
     return NULL;
 }
 
-/* A private pool of plain chunks lies in blocks of its parent, and so sleeps with it. */
+/* A private pool without virtual memory lies in blocks of its parent, so it is asleep whenever the
+ * parent is. */
 static inline bool is_asleep(const mtpool *pool)
 {
     if (!pool->has_device)
@@ -225,8 +232,8 @@ void *mtp_serve(mtpool *pool, struct mtp_queue *user, size_t size, const mtpool_
     return hand_out_entry(pool, user, request.entry, size, options->flags);
 }
 
-/* A small block can be had from a slab, so this takes none of the steps for a pool that has run
- * out. */
+/* Tries the heap and one growth. The caller can fall back to a block of a slab, so this skips the
+ * steps for a pool that has run out, and leaves the thread's last error alone. */
 static bool take_span_at_little_cost(struct mtp_request *request)
 {
     struct mtp_in_flight in_flight;
@@ -246,12 +253,12 @@ static bool take_span_at_little_cost(struct mtp_request *request)
 void *mtp_serve_without_class(mtpool *pool, struct mtp_queue *user, size_t size,
                               const mtpool_request *options, struct mtp_range *fresh)
 {
-    /* The first two are refused, and a graph pool's blocks have no class anyway. */
+    /* mtp_serve() refuses the first two cases, and a graph pool's blocks never have a class. */
     if (is_asleep(pool) || size > mtp_option(pool, MTP_MAX_ALLOC) || load_relaxed(&user->capture))
         return mtp_serve(pool, user, size, options, fresh);
     struct mtp_request request = make_request(pool, user, size, options);
     bool is_small = mtp_class_is_small(request.size_class);
-    if (is_small) /* the caller may count on the room that its class gives */
+    if (is_small) /* the caller may rely on the usable size of the class */
         request.shape.size = align_up(mtp_class_size(request.size_class), pool->alignment);
     request.size_class = MTP_NO_CLASS;
     if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_options))
@@ -261,9 +268,10 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_queue *user, size_t size,
     return hand_out_span(pool, user, request.span, MTP_NO_CLASS, size, options->flags);
 }
 
-/* ---- Requests with no options. Most are drawn up only if the first place to look has nothing.
- * ----
- */
+/* ---- Requests without options ----
+ *
+ * These functions do the same as mtp_serve(), but put off building a struct mtp_request until the
+ * cache and the thread's arena have both failed. */
 
 static MTP_NOINLINE void *serve_from_new_slab(mtpool *pool, struct mtp_queue *user, size_t size)
 {
@@ -330,7 +338,8 @@ static inline unsigned tabulated_class(const mtpool *pool, size_t size)
                                     : load_relaxed(&pool->classes.by_step[mtp_step_of(size)]);
 }
 
-/* A stream's queue that is not cacheable is capturing, or may not reuse its own. */
+/* `owner` is NULL for the plain queue. A stream's queue that is not cacheable is either capturing
+ * or forbidden to reuse its own blocks, and mtp_serve() handles both cases. */
 MTP_ALWAYS_INLINE void *serve_without_options(mtpool *pool, struct mtp_queue *user,
                                               struct mtp_owner *owner, size_t size,
                                               struct mtp_range *fresh)

@@ -20,8 +20,8 @@ static const char *advice_on_pending(const struct mtp_request *request, mtpool_s
     return "Freed memory is pending on device work: synchronize and retry, or raise oom_wait";
 }
 
-/* Whether these unused bytes would have served the request, had they been in one place. Even a full
- * pool has slivers and a few partly used slabs, so under 1% of the pool is not worth blaming. */
+/* Whether these unused bytes would have served the request, had they been contiguous. Even a full
+ * pool has small holes and a few partly used slabs, so less than 1% of the pool is not blamed. */
 static bool would_serve(size_t unused, size_t size, const mtpool_stats *stats)
 {
     return unused >= size && unused >= stats->reserved / 100;
@@ -54,8 +54,7 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
                      "limit"
                    : "The free memory is fragmented: try virtual=on, or free long-lived blocks "
                      "first";
-    /* The search has emptied the caches, so the cached bytes are free blocks in partly used slabs.
-     */
+    /* The search has emptied the caches, so any cached bytes are in partly used slabs. */
     if (would_serve(stats->cached, size, stats))
         return "The unused memory is in partly used slabs, which serve only their own block sizes: "
                "free the small blocks that remain there, or raise the limit";

@@ -1,5 +1,5 @@
-/* A pool together with what this folder's files remember about it. Each file writes only its own
- * member, and reports read a few counters. */
+/* The state that this folder keeps for each pool. Every pool is allocated as the first member of
+ * this struct. Each file writes only its own member, and reports read a few counters. */
 #ifndef MTP_SUPPLY_STATE_H
 #define MTP_SUPPLY_STATE_H
 
@@ -33,6 +33,7 @@ static inline struct mtp_supply *mtp_supply_of(mtpool *pool)
     return container_of(pool, struct mtp_supply, pool);
 }
 
+/* In the child of a fork, clears the locks that the parent's other threads may have held. */
 static inline void mtp_supply_after_fork(struct mtp_supply *supply)
 {
     supply->growth.lock = supply->sweep.lock = supply->pressure.lock = (struct mtp_lock){0};

@@ -1,11 +1,13 @@
-/* The steps run in the order of their cost, and the request is tried again after each that changed
- * something. Three rules bound the time that this takes:
+/* The steps run in order of cost. The first three run once. The last three make up a "pass", which
+ * may have to be repeated, because other threads can take or hide memory as fast as a pass finds
+ * it. Three rules bound the time that this takes:
  *
- *  - A request that can never fit is not searched for.
- *  - Each step waits only for what was under way when it began: for the device as long as that
- *    takes, and for other threads a slice of the request's one deadline.
- *  - The steps are repeated only if other threads moved memory or outlasted the slice, and only
- *    while the live bytes leave room for the request. */
+ *  - A request that can never fit skips the search.
+ *  - Each step waits only for work that was under way when the step began. It waits for the device
+ *    as long as that takes, but for other threads only during the pass's slice of the request's
+ *    deadline.
+ *  - A pass is repeated only if other threads moved memory or outlasted the slice, and only while
+ *    the live bytes leave room for the request. */
 #include "supply/steps.h"
 
 #include "base/tuning.h"
@@ -18,7 +20,7 @@
 
 #include <string.h>
 
-/* ---- The table ---- */
+/* ---- The table of steps ---- */
 
 enum {
     GROWING = 2,
@@ -53,7 +55,8 @@ static bool run_steps(struct mtp_search *search, size_t first, size_t end)
 
 /* ---- When to stop ---- */
 
-/* The reserve and the room beside it are different chunks. */
+/* Whether the request could never fit under the limit. The reserve is a chunk of its own, so a
+ * block must fit either in the reserve or in the rest of the limit. */
 static bool is_above_limit(const struct mtp_request *request)
 {
     size_t reserve = mtp_option(request->pool, MTP_RESERVE);
@@ -61,6 +64,7 @@ static bool is_above_limit(const struct mtp_request *request)
     return request->exact.size > (request->is_direct ? beside : max_size(reserve, beside));
 }
 
+/* Whether the request is larger than the whole device, or than the process's address space. */
 static bool is_above_place(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -70,7 +74,8 @@ static bool is_above_place(const struct mtp_request *request)
             (pool->is_host_memory && size > mtp_os_address_space_limit()));
 }
 
-/* Others may hold most of a device, so after a refusal only what it has left counts. */
+/* Returns the most bytes that the pool could hold. Other processes may hold most of a device, so
+ * once the back end has refused, the pool can expect only what the device still has free. */
 static size_t most_to_be_had(const struct mtp_search *search)
 {
     struct mtp_store *store = &search->request->pool->store;
@@ -83,7 +88,7 @@ static size_t most_to_be_had(const struct mtp_search *search)
     if (search->refusal != MTPOOL_OUT_OF_MEMORY ||
         !mtp_ask_memory_left(search->request->pool, &available, &total))
         return most;
-    /* A chunk on its way in or out is charged all the while. */
+    /* `charged` also covers the chunks that are on their way to or from the back end. */
     reserved = max_size(reserved, atomic_load(&store->charged));
     return min_size(most, reserved + min_size(available, total));
 }
@@ -96,12 +101,14 @@ static bool live_bytes_leave_room(const struct mtp_search *search)
            mtp_live_bytes_fit(request->pool, most - request->exact.size);
 }
 
+/* Counts the frees and moves in the pool, apart from the moves that this request has made. */
 static uint64_t changes_of_others(const struct mtp_search *search)
 {
     return mtp_changes_count(&search->request->pool->store.changes) - mtp_own_changes.moves;
 }
 
-/* Whether threads that had memory in hand before the request may be waiting for the device. */
+/* Whether a thread that was already in flight when the request ran out may now be waiting for the
+ * device, and the request is allowed to wait for the device too. */
 static bool awaits_device_through_others(const struct mtp_search *search,
                                          struct mtp_grace_period *earlier)
 {
@@ -111,6 +118,7 @@ static bool awaits_device_through_others(const struct mtp_search *search,
            mtp_request_may_wait(search->request, MTP_WAIT_DEVICE);
 }
 
+/* Runs passes until one finds memory, or the rules at the top of the file end the search. */
 static bool run_passes(struct mtp_search *search)
 {
     struct mtp_grace_period earlier =
@@ -126,7 +134,8 @@ static bool run_passes(struct mtp_search *search)
         search->deadline = deadline;
         if (run_steps(search, RUN_OUT, countof(steps)))
             return true;
-        /* Device work from before the request takes as long as it takes. */
+        /* Time spent waiting for device work that was queued before the request does not count
+         * against the deadline. */
         if (awaits_device_through_others(search, &earlier))
             deadline = mtp_deadline_put_off(deadline, began);
         else if (search->pass == 0)
@@ -140,10 +149,12 @@ static bool run_passes(struct mtp_search *search)
     }
 }
 
+/* Runs the passes while the pool counts its frees and moves. */
 static bool recover(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
-    struct mtp_own_changes outer = mtp_own_changes; /* a back end may be using this pool */
+    /* The thread may be inside another pool's search, if that pool's back end uses this one. */
+    struct mtp_own_changes outer = mtp_own_changes;
     mtp_own_changes = (struct mtp_own_changes){.in = &pool->store.changes};
     search->watch = mtp_watch_changes(pool, MTP_AT_ONCE);
     bool found = run_passes(search);
@@ -152,10 +163,11 @@ static bool recover(struct mtp_search *search)
     return found;
 }
 
+/* Runs one whole search. On failure, `search` holds the reason. */
 static bool find_memory(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
-    memset(search, 0, sizeof *search); /* an initializer would put a second one on the stack */
+    memset(search, 0, sizeof *search); /* an initializer would put a copy on the stack */
     search->request = request;
     search->refusal = search->failure.status = MTPOOL_OUT_OF_MEMORY;
     if (is_above_limit(request)) {
@@ -164,7 +176,8 @@ static bool find_memory(struct mtp_search *search)
         return false;
     }
     request->bytes_added_before = mtp_bytes_ever_added(request->pool);
-    /* A back end may give more than it says that it has, so it is asked all the same. */
+    /* A back end may provide more than its stated capacity, so it is asked once anyway. A failed
+     * attempt can leave an empty range behind, which is then released. */
     if (is_above_place(request)) {
         if (run_steps(search, GROWING, RUN_OUT))
             return true;
@@ -183,7 +196,7 @@ static bool has_pending(const struct mtp_search *search)
     return mtp_poll_result_is_pending(&search->watch.poll);
 }
 
-/* Notes its cause. */
+/* Returns the status with which a failed search ends, and notes its cause. */
 static mtpool_status verdict(const struct mtp_search *search)
 {
     mtpool_status status = mtp_recall_failure(&search->failure);
@@ -191,7 +204,7 @@ static mtpool_status verdict(const struct mtp_search *search)
     return would_wait && !search->has_trouble ? MTPOOL_NOT_READY : status;
 }
 
-/* Asks the program for memory and starts again, for as long as it says. */
+/* Calls the pressure callback and searches again, for as long as the callback asks for that. */
 static bool find_memory_under_pressure(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
@@ -201,8 +214,9 @@ static bool find_memory_under_pressure(struct mtp_search *search)
     return false;
 }
 
-/* The program's own code may fail in other pools, but a request that succeeds leaves the thread's
- * last error alone. The copy is large, so this is not inlined where it is not needed. */
+/* A request that succeeds must leave the thread's last error alone, but the search may run the
+ * program's own code, whose calls to other pools can fail. The saved error is large, so this
+ * function is not inlined into callers that may not need it. */
 static MTP_NOINLINE bool keeping_last_error(bool (*find)(struct mtp_search *),
                                             struct mtp_search *search)
 {
@@ -216,7 +230,7 @@ static MTP_NOINLINE bool keeping_last_error(bool (*find)(struct mtp_search *),
 bool mtp_supply(struct mtp_request *request)
 {
     struct mtp_search search = {.request = request};
-    /* Any other pool may call a back end or hooks of the program's. */
+    /* Only the drop-in malloc's pool is known to have no back end or hooks of the program's. */
     if (request->pool->serves_libc ? find_memory(&search)
                                    : keeping_last_error(find_memory, &search))
         return true;

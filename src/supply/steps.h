@@ -1,4 +1,5 @@
-/* The one supply of memory: what a request does when its own cache and arena have none. */
+/* The entry point for a request that found no memory in its thread's cache or arena. steps.c
+ * decides which steps to run and when to give up, and search.c implements the steps. */
 #ifndef MTP_SUPPLY_STEPS_H
 #define MTP_SUPPLY_STEPS_H
 
@@ -9,13 +10,14 @@ enum {
 };
 
 struct mtp_steps {
-    _Atomic uint64_t runs[MTP_SUPPLY_STEPS];
+    _Atomic uint64_t runs[MTP_SUPPLY_STEPS]; /* how often each step has run, for reports */
 };
 
-/* True with a result in the request. Otherwise the failure is the thread's latest. */
+/* Finds memory wherever it can, and waits if the request allows that. Returns true with the result
+ * in the request. Otherwise it sets the thread's last error, unless the request has MTP_SILENT. */
 bool mtp_supply(struct mtp_request *request);
 
-/* For reports. */
+/* Returns the name under which reports show a step. `step` is below MTP_SUPPLY_STEPS. */
 const char *mtp_step_name(size_t step);
 
 #endif
