@@ -33,7 +33,7 @@ const struct mtp_options mtp_default_options = {.values = {
 
 enum {
     LONGEST_QUOTE = 64,
-    USUAL_GUARD_PERIOD = 200000, /* bench/operators/guard.py measures its cost */
+    DEFAULT_GUARD_PERIOD = 200000, /* bench/operators/guard.py measures its cost */
     LONGEST_GUARD_PERIOD = 100000000
 };
 
@@ -84,66 +84,68 @@ static const struct word unbounded[] = {NO(MTP_NO_BOUND), {"unlimited", MTP_NO_B
         "0", MTP_OFF                                                                               \
     }
 
-static const struct grammar a_size = {NULL, bytes, "a size such as 4096, 64K or 1.5G"};
-static const struct grammar an_amount = {WORDS(NO(0)), bytes,
-                                         "a size such as 64K or 1.5G, or none"};
-static const struct grammar a_limit = {unbounded, bytes,
-                                       "a size such as 1.5G, a percentage up to 100%, or none"};
-static const struct grammar a_share = {NULL, WORDS({"%", MTP_MILLION / 100}), NULL};
-static const struct grammar a_threshold = {unbounded, bytes, "a size such as 64M, or off"};
-static const struct grammar a_factor = {WORDS({"auto", MTP_NO_BOUND}), WORDS({"", MTP_MILLION}),
-                                        "a number such as 0.25, or auto"};
-static const struct grammar a_time = {WORDS(NO(MTP_NO_BOUND), {"0", 0}), nanoseconds,
-                                      "a time such as 500ms, 10s or 1m, or never"};
-static const struct grammar a_switch = {WORDS(ON_OR_OFF), NULL, "on or off"};
-static const struct grammar a_choice = {WORDS(ON_OR_OFF, {"auto", MTP_AUTOMATIC}), NULL,
-                                        "on, off or auto"};
-static const struct grammar a_wait = {WORDS(NO(MTP_WAIT_NONE), {"fences", MTP_WAIT_FENCES},
-                                            {"device", MTP_WAIT_DEVICE}, {"all", MTP_WAIT_ALL}),
-                                      NULL, "none, fences, device or all"};
-static const struct grammar a_profile_format = {WORDS({"text", 0},
-                                                      {"protobuf", MTPOOL_PROFILE_PROTOBUF},
-                                                      {"jemalloc", MTPOOL_PROFILE_JEMALLOC}),
-                                                NULL, "text, protobuf or jemalloc"};
-static const struct grammar a_period = {WORDS(YES(USUAL_GUARD_PERIOD), NO(0)), WORDS({"", 1}),
-                                        "a number of blocks up to 100000000, on or off"};
+static const struct grammar size_grammar = {NULL, bytes, "a size such as 4096, 64K or 1.5G"};
+static const struct grammar optional_size_grammar = {WORDS(NO(0)), bytes,
+                                                     "a size such as 64K or 1.5G, or none"};
+static const struct grammar limit_grammar = {
+    unbounded, bytes, "a size such as 1.5G, a percentage up to 100%, or none"};
+static const struct grammar percentage_grammar = {NULL, WORDS({"%", MTP_MILLION / 100}), NULL};
+static const struct grammar threshold_grammar = {unbounded, bytes, "a size such as 64M, or off"};
+static const struct grammar factor_grammar = {
+    WORDS({"auto", MTP_NO_BOUND}), WORDS({"", MTP_MILLION}), "a number such as 0.25, or auto"};
+static const struct grammar time_grammar = {WORDS(NO(MTP_NO_BOUND), {"0", 0}), nanoseconds,
+                                            "a time such as 500ms, 10s or 1m, or never"};
+static const struct grammar switch_grammar = {WORDS(ON_OR_OFF), NULL, "on or off"};
+static const struct grammar auto_switch_grammar = {WORDS(ON_OR_OFF, {"auto", MTP_AUTOMATIC}), NULL,
+                                                   "on, off or auto"};
+static const struct grammar wait_grammar = {WORDS(NO(MTP_WAIT_NONE), {"fences", MTP_WAIT_FENCES},
+                                                  {"device", MTP_WAIT_DEVICE},
+                                                  {"all", MTP_WAIT_ALL}),
+                                            NULL, "none, fences, device or all"};
+static const struct grammar profile_format_grammar = {WORDS({"text", 0},
+                                                            {"protobuf", MTPOOL_PROFILE_PROTOBUF},
+                                                            {"jemalloc", MTPOOL_PROFILE_JEMALLOC}),
+                                                      NULL, "text, protobuf or jemalloc"};
+static const struct grammar period_grammar = {WORDS(YES(DEFAULT_GUARD_PERIOD), NO(0)),
+                                              WORDS({"", 1}),
+                                              "a number of blocks up to 100000000, on or off"};
 static const struct word profile_states[] = {ON_OR_OFF, {"paused", MTP_PAUSED}, {NULL, 0}};
 /* These words look like settings, so they are refused as file names. So are sizes and times. */
-static const struct word no_file_names[] = {{"auto", 0}, {"default", 0},   {"all", 0},
-                                            {"null", 0}, {"unlimited", 0}, {NULL, 0}};
+static const struct word reserved_words[] = {{"auto", 0}, {"default", 0},   {"all", 0},
+                                             {"null", 0}, {"unlimited", 0}, {NULL, 0}};
 
 static const struct {
     const char *name;
     const struct grammar *grammar; /* NULL if the value is a name or a file */
 } known[MTP_OPTION_COUNT] = {
-    [MTP_LIMIT] = {"limit", &a_limit},
-    [MTP_MIN_CHUNK] = {"min_chunk", &a_size},
-    [MTP_GROWTH] = {"growth", &a_factor},
-    [MTP_MAX_OVERHEAD] = {"max_overhead", &an_amount},
-    [MTP_DIRECT_ABOVE] = {"direct_above", &a_threshold},
-    [MTP_MAX_ALLOC] = {"max_alloc", &a_threshold},
-    [MTP_CACHE] = {"cache", &an_amount},
-    [MTP_DECAY] = {"decay", &a_time},
-    [MTP_BACKGROUND] = {"background", &a_choice},
-    [MTP_OOM_WAIT] = {"oom_wait", &a_wait},
-    [MTP_SOFT_LIMIT] = {"soft_limit", &a_limit},
+    [MTP_LIMIT] = {"limit", &limit_grammar},
+    [MTP_MIN_CHUNK] = {"min_chunk", &size_grammar},
+    [MTP_GROWTH] = {"growth", &factor_grammar},
+    [MTP_MAX_OVERHEAD] = {"max_overhead", &optional_size_grammar},
+    [MTP_DIRECT_ABOVE] = {"direct_above", &threshold_grammar},
+    [MTP_MAX_ALLOC] = {"max_alloc", &threshold_grammar},
+    [MTP_CACHE] = {"cache", &optional_size_grammar},
+    [MTP_DECAY] = {"decay", &time_grammar},
+    [MTP_BACKGROUND] = {"background", &auto_switch_grammar},
+    [MTP_OOM_WAIT] = {"oom_wait", &wait_grammar},
+    [MTP_SOFT_LIMIT] = {"soft_limit", &limit_grammar},
     [MTP_PROFILE] = {"profile", NULL},
-    [MTP_SAMPLE] = {"sample", &a_size},
-    [MTP_PROFILE_INTERVAL] = {"profile_interval", &a_time},
-    [MTP_PROFILE_FORMAT] = {"profile_format", &a_profile_format},
-    [MTP_GUARD] = {"guard", &a_period},
-    [MTP_CONTROL] = {"control", &a_switch},
+    [MTP_SAMPLE] = {"sample", &size_grammar},
+    [MTP_PROFILE_INTERVAL] = {"profile_interval", &time_grammar},
+    [MTP_PROFILE_FORMAT] = {"profile_format", &profile_format_grammar},
+    [MTP_GUARD] = {"guard", &period_grammar},
+    [MTP_CONTROL] = {"control", &switch_grammar},
     [MTP_REPORT] = {"report", NULL},
-    [MTP_REPORT_INTERVAL] = {"report_interval", &a_time},
+    [MTP_REPORT_INTERVAL] = {"report_interval", &time_grammar},
     [MTP_NAME] = {"name", NULL},
-    [MTP_RESERVE] = {"reserve", &an_amount},
-    [MTP_ALIGNMENT] = {"alignment", &a_size},
-    [MTP_PADDING] = {"padding", &an_amount},
-    [MTP_VIRTUAL] = {"virtual", &a_switch},
-    [MTP_PEERS] = {"peers", &a_switch},
-    [MTP_CROSS_STREAM_REUSE] = {"cross_stream_reuse", &a_switch},
-    [MTP_CHECK] = {"check", &a_switch},
-    [MTP_HUGE_PAGES] = {"huge_pages", &a_switch},
+    [MTP_RESERVE] = {"reserve", &optional_size_grammar},
+    [MTP_ALIGNMENT] = {"alignment", &size_grammar},
+    [MTP_PADDING] = {"padding", &optional_size_grammar},
+    [MTP_VIRTUAL] = {"virtual", &switch_grammar},
+    [MTP_PEERS] = {"peers", &switch_grammar},
+    [MTP_CROSS_STREAM_REUSE] = {"cross_stream_reuse", &switch_grammar},
+    [MTP_CHECK] = {"check", &switch_grammar},
+    [MTP_HUGE_PAGES] = {"huge_pages", &switch_grammar},
     [MTP_TRACE] = {"trace", NULL},
 };
 
@@ -173,7 +175,7 @@ static struct text unquoted(struct text text)
     return is_quoted ? trimmed(text.start + 1, text.start + text.length - 1) : text;
 }
 
-static bool spells(struct text text, const char *lower_case)
+static bool equals_ignoring_case(struct text text, const char *lower_case)
 {
     if (text.length != strlen(lower_case))
         return false;
@@ -188,7 +190,7 @@ static bool spells(struct text text, const char *lower_case)
 static bool look_up(struct text text, const struct word *words, uint64_t *value)
 {
     for (; words && words->spelling; words++) {
-        if (spells(text, words->spelling)) {
+        if (equals_ignoring_case(text, words->spelling)) {
             *value = words->value;
             return true;
         }
@@ -249,13 +251,13 @@ static mtpool_status refuse(enum mtp_option option, struct text value, const cha
                           known[option].name, quoted_length(value), value.start, expected);
 }
 
-static mtpool_status set_text(enum mtp_option option, struct text value, char *room, size_t size)
+static mtpool_status set_text(enum mtp_option option, struct text value, char *buffer, size_t size)
 {
     if (!value.length || value.length >= size)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s takes 1 to %zu bytes, not %zu",
                               known[option].name, size - 1, value.length);
-    memcpy(room, value.start, value.length);
-    room[value.length] = '\0';
+    memcpy(buffer, value.start, value.length);
+    buffer[value.length] = '\0';
     return MTPOOL_OK;
 }
 
@@ -267,12 +269,12 @@ static mtpool_status set_file(struct mtp_options *options, enum mtp_option optio
 {
     uint64_t *value = &options->values[option];
     const char *expected = option == MTP_PROFILE ? "a file, on, paused or off" : "a file, or off";
-    if (look_up(text, option == MTP_PROFILE ? profile_states : a_switch.words, value)) {
+    if (look_up(text, option == MTP_PROFILE ? profile_states : switch_grammar.words, value)) {
         if (*value == MTP_OFF)
             *file = '\0';
         return *value && option != MTP_PROFILE ? refuse(option, text, expected) : MTPOOL_OK;
     }
-    if (look_up(text, no_file_names, value) || read_quantity(text, bytes, value) ||
+    if (look_up(text, reserved_words, value) || read_quantity(text, bytes, value) ||
         read_quantity(text, nanoseconds, value))
         return refuse(option, text, expected);
     *value = MTP_ON;
@@ -294,7 +296,7 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
     const struct grammar *grammar = known[option].grammar;
     uint64_t *value = &options->values[option];
     options->shares &= ~mtp_option_bit(option);
-    if (grammar == &a_limit && read_quantity(text, a_share.units, value)) {
+    if (grammar == &limit_grammar && read_quantity(text, percentage_grammar.units, value)) {
         options->shares |= mtp_option_bit(option);
         return *value <= MTP_MILLION ? MTPOOL_OK : refuse(option, text, grammar->expected);
     }
@@ -328,7 +330,7 @@ static mtpool_status parse_item(struct text item, enum mtp_options_time time,
     const char *equals = memchr(item.start, '=', item.length);
     struct text name = trimmed(item.start, equals ? equals : end);
     enum mtp_option option = 0;
-    while (option < MTP_OPTION_COUNT && !spells(name, known[option].name))
+    while (option < MTP_OPTION_COUNT && !equals_ignoring_case(name, known[option].name))
         option++;
 
     if (option == MTP_OPTION_COUNT)

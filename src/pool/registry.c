@@ -64,34 +64,33 @@ mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selectio
 
 bool mtp_registry_add(mtpool *pool)
 {
-    for (_Atomic(struct mtp_registry_entry *) *place = &first_entry;;) {
+    for (_Atomic(struct mtp_registry_entry *) *link = &first_entry;;) {
         /* This pairs with the swap below. */
-        struct mtp_registry_entry *registry_entry = load_acquire(place);
-        if (!registry_entry) {
+        struct mtp_registry_entry *entry = load_acquire(link);
+        if (!entry) {
             struct mtp_registry_entry *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
             if (!fresh)
                 return false;
-            if (compare_swap(place, &registry_entry, fresh))
-                registry_entry = fresh;
+            if (compare_swap(link, &entry, fresh))
+                entry = fresh;
             else
                 mtp_meta_free(&mtp_process_meta, fresh, sizeof *fresh);
         }
-        if (!load_relaxed(&registry_entry->is_taken) &&
-            !atomic_exchange(&registry_entry->is_taken, true)) {
-            pool->registry_entry = registry_entry;
-            atomic_store(&registry_entry->pool, pool);
+        if (!load_relaxed(&entry->is_taken) && !atomic_exchange(&entry->is_taken, true)) {
+            pool->registry_entry = entry;
+            atomic_store(&entry->pool, pool);
             return true;
         }
-        place = &registry_entry->next;
+        link = &entry->next;
     }
 }
 
 void mtp_registry_remove(mtpool *pool)
 {
-    struct mtp_registry_entry *registry_entry = pool->registry_entry;
-    atomic_store(&registry_entry->pool, NULL);
-    mtp_gate_await_empty(&registry_entry->pins);
-    atomic_store(&registry_entry->is_taken, false);
+    struct mtp_registry_entry *entry = pool->registry_entry;
+    atomic_store(&entry->pool, NULL);
+    mtp_gate_await_empty(&entry->pins);
+    atomic_store(&entry->is_taken, false);
 }
 
 void mtp_registry_wake(mtpool *pool)
@@ -117,9 +116,9 @@ void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *
 void mtp_registry_after_fork(void)
 {
     mtp_mpsc_stack_take_all(&awake);
-    for (struct mtp_registry_entry *registry_entry = load_relaxed(&first_entry); registry_entry;
-         registry_entry = load_relaxed(&registry_entry->next)) {
-        store_relaxed(&registry_entry->pins.inside, 0);
-        store_relaxed(&registry_entry->is_awake, false);
+    for (struct mtp_registry_entry *entry = load_relaxed(&first_entry); entry;
+         entry = load_relaxed(&entry->next)) {
+        store_relaxed(&entry->pins.inside, 0);
+        store_relaxed(&entry->is_awake, false);
     }
 }

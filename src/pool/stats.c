@@ -3,11 +3,11 @@
 #include "stream/graph.h"
 
 /* While other threads work, a block may be counted twice, so `bytes` may exceed `allocated`. */
-static void move_from_allocated(mtpool_stats *stats, size_t *figure, size_t bytes)
+static void move_from_allocated(mtpool_stats *stats, size_t *category, size_t bytes)
 {
     bytes = min_size(bytes, stats->allocated);
     stats->allocated -= bytes;
-    *figure += bytes;
+    *category += bytes;
 }
 
 mtpool_stats mtp_gather_stats(mtpool *pool)
@@ -80,7 +80,7 @@ void mtp_stats_reconcile(mtpool_stats *stats)
 /* Blocks that are moving between two threads can make one reading too high, so this takes two. */
 bool mtp_live_bytes_fit(mtpool *pool, size_t room)
 {
-    for (int look = 0; look < 2; look++)
+    for (int reading = 0; reading < 2; reading++)
         if (mtp_gather_stats(pool).allocated <= room)
             return true;
     return false;

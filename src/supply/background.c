@@ -19,7 +19,7 @@
 static struct mtp_lock lock;
 static pthread_t thread;        /* guarded by `lock` */
 static _Atomic pid_t thread_id; /* the kernel's, until a thread has waited for the exit */
-static _Atomic(const struct mtp_background_job *) the_job;
+static _Atomic(const struct mtp_background_job *) current_job;
 static _Atomic bool is_running; /* cleared to tell the thread to end */
 static _Atomic bool is_exiting;
 static _Atomic mtp_deadline end_of_pause; /* 0 if no start has ever failed */
@@ -54,7 +54,7 @@ static bool has_lingered_enough(uint64_t *sleep)
 static void *run(void *unused);
 
 /* The caller holds the lock, here and in the two functions that end the thread. */
-static void start(void)
+static void start_thread(void)
 {
     atomic_store(&is_running, true);
     if (mtp_start_daemon(run, NULL, &thread) == 0)
@@ -64,7 +64,7 @@ static void start(void)
 }
 
 /* Tells the thread to end, and detaches it so that it need not be joined. */
-static void abandon(void)
+static void detach_thread(void)
 {
     if (atomic_exchange(&is_running, false))
         pthread_detach(thread);
@@ -72,20 +72,20 @@ static void abandon(void)
 
 /* Returns whether the background thread, which is the caller, must exit. The holder of the lock may
  * be joining this thread, so blocking on the lock could deadlock. */
-static bool leave_if_unwanted(const struct mtp_background_job *job)
+static bool exit_if_unwanted(const struct mtp_background_job *job)
 {
     for (unsigned round = 0; !mtp_try_lock(&lock); mtp_os_back_off(&round))
         if (!mtp_background_is_running())
             return true;
     bool stays = job->is_wanted();
     if (!stays)
-        abandon();
+        detach_thread();
     mtp_unlock(&lock);
     if (stays)
         return false;
     if (job->is_wanted() && mtp_try_lock(&lock)) {
         if (!atomic_load(&is_running))
-            start();
+            start_thread();
         mtp_unlock(&lock);
     } else if (!mtp_threads_count()) {
         mtp_daemon_hand_over_exit();
@@ -95,13 +95,13 @@ static bool leave_if_unwanted(const struct mtp_background_job *job)
 
 static void *run(void *unused)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
+    const struct mtp_background_job *job = atomic_load(&current_job);
     is_background_thread = true;
     mtp_thread_never_enrol();
     atomic_store(&thread_id, mtp_os_thread_id());
     pthread_setname_np(pthread_self(), "mtpool-decay");
     for (;;) {
-        uint32_t rings = mtp_event_count_read();
+        uint32_t events = mtp_event_count_read();
         if (!mtp_background_is_running())
             return unused;
         uint64_t sleep = job->work();
@@ -110,10 +110,10 @@ static void *run(void *unused)
         bool has_lost_a_thread = mtp_threads_verify_count();
         if ((has_lingered_enough(&sleep) || has_lost_a_thread) && mtp_background_clients() <= 1) {
             job->finish();
-            if (leave_if_unwanted(job))
+            if (exit_if_unwanted(job))
                 return unused;
         }
-        mtp_event_count_wait(rings, sleep);
+        mtp_event_count_wait(events, sleep);
     }
 }
 
@@ -127,7 +127,7 @@ static void await_exit(void)
         mtp_os_await_end_of_thread(id);
 }
 
-static void end(void)
+static void join_thread(void)
 {
     MTP_POSTPONE_CANCELLATION();
     atomic_store(&is_running, false);
@@ -149,9 +149,9 @@ static void update(const struct mtp_background_job *job, mtp_deadline deadline)
     for (bool is_done = false; !is_done && lock_until(deadline);) {
         bool is_wanted = job->is_wanted();
         if (is_wanted && !atomic_load(&is_running))
-            start();
+            start_thread();
         else if (!is_wanted && atomic_load(&is_running))
-            end();
+            join_thread();
         else if (!is_wanted)
             await_exit(); /* the thread may have just decided to exit by itself */
         mtp_unlock(&lock);
@@ -162,7 +162,7 @@ static void update(const struct mtp_background_job *job, mtp_deadline deadline)
 
 void mtp_background_stop_lingering(void)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
+    const struct mtp_background_job *job = atomic_load(&current_job);
     if (!job || mtp_threads_count() > 1)
         return;
     atomic_store(&lingers_until, 0);
@@ -186,17 +186,17 @@ static bool keeps_joining_its_threads(uint64_t now)
 /* Runs on each of the program's threads as it exits. */
 static void after_thread_ends(void)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
-    bool is_present = mtp_background_is_running();
-    if (is_present)
+    const struct mtp_background_job *job = atomic_load(&current_job);
+    bool was_running = mtp_background_is_running();
+    if (was_running)
         mtp_threads_verify_count();
     size_t threads = mtp_threads_count();
     uint64_t now = mtp_os_coarse_time();
     if (threads > 1) {
         /* If a limit on threads made the start fail, earlier exits may have made room by now. */
-        if (!is_present && load_relaxed(&end_of_pause))
+        if (!was_running && load_relaxed(&end_of_pause))
             update(job, MTP_AT_ONCE);
-    } else if (!is_present || !threads || !keeps_joining_its_threads(now)) {
+    } else if (!was_running || !threads || !keeps_joining_its_threads(now)) {
         mtp_background_stop_lingering();
     } else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING)) {
         mtp_event_count_signal();
@@ -207,7 +207,7 @@ void mtp_background_update(const struct mtp_background_job *job, mtp_deadline de
 {
     if (deadline == MTP_AT_ONCE && !mtp_deadline_has_passed(load_relaxed(&end_of_pause)))
         return;
-    atomic_store(&the_job, job);
+    atomic_store(&current_job, job);
     mtp_threads_set_end_hook(after_thread_ends);
     update(job, deadline);
 }
@@ -218,7 +218,7 @@ bool mtp_background_end(void)
         return false;
     bool was_running = atomic_load(&is_running);
     if (was_running)
-        end();
+        join_thread();
     mtp_unlock(&lock);
     return was_running;
 }
@@ -239,7 +239,7 @@ void mtp_background_stop(void)
     atomic_store(&is_exiting, true);
     /* Detach the thread, or ThreadSanitizer would report it as leaked. */
     if (mtp_try_lock(&lock)) {
-        abandon();
+        detach_thread();
         mtp_unlock(&lock);
     }
     mtp_event_count_signal();

@@ -15,8 +15,6 @@
 #include "base/os.h"
 #include "base/wait.h"
 
-#define MTP_UNTIL_RUNG MTP_NO_TIMEOUT
-
 /* The work of the background thread. Every caller must pass the same job. */
 struct mtp_background_job {
     /* Whether the thread should be running now. */

@@ -35,11 +35,11 @@ static size_t share_for_reuse(struct mtp_heap *heap, struct mtp_growth_history *
                               size_t held)
 {
     size_t freed = mtp_heap_bytes_ever_freed(heap);
-    size_t lately =
-        min_size(min_size(freed - history->bytes_ever_freed, held) + history->freed_lately, held);
+    size_t recent =
+        min_size(min_size(freed - history->bytes_ever_freed, held) + history->freed_recently, held);
     history->bytes_ever_freed = freed;
-    history->freed_lately = lately - lately / MTP_FORGETTING_DIVISOR;
-    return min_size(lately * MTP_CHUNK_OVER_FREED, share_of(held, MTP_GROWTH_FOR_REUSE));
+    history->freed_recently = recent - recent / MTP_FORGETTING_DIVISOR;
+    return min_size(recent * MTP_CHUNK_OVER_FREED, share_of(held, MTP_GROWTH_FOR_REUSE));
     /* Returns the chunk size for a program that only fills memory. Taking a small share of the pool
      * reduces the calls to the back end, but is safe only if the chunk is likely to fill. So tiny
      * blocks, which waste the least in large chunks, get a share of all the bytes held. Other
@@ -60,7 +60,7 @@ static size_t share_for_filling(struct mtp_growth_history *history, size_t size,
            MTP_FILLING_DIVISOR;
 }
 
-size_t mtp_bytes_to_grow_from(mtpool *pool, struct mtp_heap *heap)
+size_t mtp_growth_basis(mtpool *pool, struct mtp_heap *heap)
 {
     return heap == mtp_pool_heap(pool) ? load_relaxed(&pool->store.reserved)
                                        : mtp_heap_taken_bytes(heap);
@@ -81,7 +81,7 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
                       struct mtp_growth_history *history)
 {
     struct mtp_store *store = &pool->store;
-    size_t held = mtp_bytes_to_grow_from(pool, heap);
+    size_t held = mtp_growth_basis(pool, heap);
     size_t least = mtp_exact_chunk_size(pool, shape);
     size_t min_chunk = mtp_option(pool, MTP_MIN_CHUNK);
     size_t most = least + mtp_option(pool, MTP_MAX_OVERHEAD);

@@ -21,14 +21,14 @@ size_t mtp_chunk_size_within(const mtpool *pool, const struct mtp_shape *shape, 
 /* What `growth=auto` remembers about a heap between chunks. It starts as all zeroes. */
 struct mtp_growth_history {
     size_t bytes_ever_freed;    /* the heap's count when the last chunk was sized */
-    size_t freed_lately;        /* a sum of freed bytes that decays with each chunk */
+    size_t freed_recently;      /* a sum of freed bytes that decays with each chunk */
     size_t repeated_size;       /* the size of the request that caused the last chunk */
     size_t held_before_repeats; /* the bytes held when that size first caused a chunk */
 };
 
 /* Returns the size in proportion to which a heap grows. For the main heap that is the whole pool,
  * and for the heap of small blocks only its own spans. */
-size_t mtp_bytes_to_grow_from(mtpool *pool, struct mtp_heap *heap);
+size_t mtp_growth_basis(mtpool *pool, struct mtp_heap *heap);
 
 /* Returns the size of the next plain chunk under the pool's options, and updates `history`. */
 size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shape *shape,

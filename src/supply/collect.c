@@ -133,7 +133,7 @@ bool mtp_is_synchronized(const struct mtp_watch *watch)
            watch->frees == atomic_load(&watch->pool->store.changes.frees);
 }
 
-bool mtp_collect_at_once(mtpool *pool, enum mtp_victims victims)
+bool mtp_collect_without_waiting(mtpool *pool, enum mtp_victims victims)
 {
     bool has_more = mtp_caches_reclaim(&pool->caches, NULL, victims, MTP_AT_ONCE).has_more;
     if (pool->has_device) {

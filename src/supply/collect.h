@@ -59,7 +59,7 @@ bool mtp_is_synchronized(const struct mtp_watch *watch);
 
 /* Collects from the chosen caches, the queues and the depots, without waiting. Returns whether more
  * memory may become collectable later without any call by the program. */
-bool mtp_collect_at_once(mtpool *pool, enum mtp_victims victims);
+bool mtp_collect_without_waiting(mtpool *pool, enum mtp_victims victims);
 /* Collects the blocks that caches and depots can spare, without waiting, before the pool grows for
  * a request on `queue`. */
 void mtp_collect_spare(struct mtp_queue *queue);

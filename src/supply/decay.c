@@ -51,11 +51,11 @@ static bool has_sparse_slabs(mtpool *pool)
 /* Runs one tick. `is_quiet` means that no slow path has run for a whole period, so all unused
  * memory is old enough to release, marked or not. Returns whether caches or queues may yield more
  * memory without another call by the program. */
-static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, bool is_quiet)
+static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_mode mode, bool is_quiet)
 {
     struct mtp_decay *decay = decay_of(pool);
     bool ends_period = is_quiet || now >= load_relaxed(&decay->next_release);
-    bool is_in_background = manner == MTP_UNHURRIED;
+    bool is_in_background = mode == MTP_RECLAIM_UNBOUNDED;
     if (ends_period) {
         store_relaxed(&decay->next_release, now + mtp_option(pool, MTP_DECAY));
         add_relaxed(&decay->periods, is_quiet ? 2 : 1); /* the quiet period has ended too */
@@ -66,7 +66,7 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
     }
     struct mtp_reclaimed result = mtp_reclaim(
         pool, (struct mtp_reclaim){
-                  .manner = manner,
+                  .mode = mode,
                   .caches = MTP_IDLE_CACHES,
                   .may_wait_for_device = is_in_background || mtp_maintenance_may_release(pool),
                   .wanted = ends_period ? SIZE_MAX : 0,
@@ -82,7 +82,7 @@ static bool tick(mtpool *pool, uint64_t now, enum mtp_reclaim_manner manner, boo
 static MTP_NOINLINE void catch_up(mtpool *pool)
 {
     const struct mtp_reclaim reclaim = {
-        .manner = MTP_IN_PASSING,
+        .mode = MTP_RECLAIM_BOUNDED,
         .resumes = atomic_exchange(&decay_of(pool)->unfinished, MTP_NO_STAGE),
         .wanted = SIZE_MAX,
         .only_stale = true,
@@ -118,12 +118,12 @@ static bool tick_in_background(mtpool *pool, uint64_t *sleep)
         bool was_active = atomic_exchange(&decay->is_active, false);
         /* The pool is not quiet while a capture postpones releases, or while a release that the
          * back end refused has yet to be retried. */
-        if (tick(pool, now, MTP_UNHURRIED, false) || was_active ||
+        if (tick(pool, now, MTP_RECLAIM_UNBOUNDED, false) || was_active ||
             (pool->has_device && mtp_store_is_capturing(&pool->store)) ||
             !mtp_mpsc_stack_is_empty(&pool->store.refused)) {
             decay->quiet_since = now;
         } else if (now - decay->quiet_since >= mtp_option(pool, MTP_DECAY)) {
-            tick(pool, now, MTP_UNHURRIED, true);
+            tick(pool, now, MTP_RECLAIM_UNBOUNDED, true);
             return false;
         }
     }
@@ -153,7 +153,7 @@ static bool visit(mtpool *pool, void *sleep)
 
 static uint64_t visit_awake_pools(void)
 {
-    uint64_t sleep = MTP_UNTIL_RUNG;
+    uint64_t sleep = MTP_NO_TIMEOUT;
     mtp_registry_visit_awake(visit, &sleep);
     return sleep;
 }
@@ -176,7 +176,7 @@ static void release_for_single_thread(mtpool *pool)
     store_relaxed(&decay_of(pool)->first_user, NULL);
     store_relaxed(&decay_of(pool)->has_second_user, false);
     if (mtp_option(pool, MTP_DECAY) <= MTP_LONGEST_DECAY_TO_CUT_SHORT)
-        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+        mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
                                                .caches = MTP_ALL_CACHES,
                                                .wanted = SIZE_MAX});
 }
@@ -234,7 +234,7 @@ void mtp_decay_run_if_due(mtpool *pool)
     uint64_t lateness;
     /* Every slow path checks the time, so no slow path has run since this tick became due. */
     if (claim_tick(pool, now, &lateness))
-        tick(pool, now, MTP_IN_PASSING, lateness >= mtp_option(pool, MTP_DECAY));
+        tick(pool, now, MTP_RECLAIM_BOUNDED, lateness >= mtp_option(pool, MTP_DECAY));
     else if (unlikely(load_relaxed(&decay_of(pool)->unfinished)))
         catch_up(pool);
 }

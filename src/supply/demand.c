@@ -34,32 +34,32 @@ static size_t large_change(mtpool *pool)
 
 static size_t allowance_of(const struct mtp_demand *demand)
 {
-    return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_fall);
+    return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_drop);
 }
 
 /* When a period of decay has ended, lowers the allowance to what that period needed. If a whole
  * period has passed without a check, the history is dropped. */
-static void age(struct mtp_demand *demand, unsigned periods)
+static void age_allowance(struct mtp_demand *demand, unsigned periods)
 {
     if (periods == demand->periods)
         return;
     if (periods - demand->periods > 1)
-        demand->given_back = demand->largest_fall = demand->most_idle = 0;
+        demand->given_back = demand->largest_drop = demand->most_idle = 0;
     demand->refaults = min_size(
-        demand->refaults, demand->largest_fall + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
+        demand->refaults, demand->largest_drop + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
     demand->most_idle = 0;
     demand->periods = periods;
 }
 
 static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
 {
-    age(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
+    age_allowance(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
     size_t added = mtp_bytes_ever_added(pool);
     size_t refaults = min_size(added - demand->ever_added, demand->given_back);
     demand->ever_added = added;
     demand->given_back -= refaults;
     demand->refaults += refaults;
-    demand->largest_fall = max_size(demand->largest_fall, demand->given_back + idle);
+    demand->largest_drop = max_size(demand->largest_drop, demand->given_back + idle);
     demand->most_idle = max_size(demand->most_idle, idle);
 }
 
@@ -79,12 +79,12 @@ static void reclaim_excess(mtpool *pool)
     size_t budget = max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_SOFT_LIMIT_BUDGET_DIVISOR,
                              MTP_FREED_BYTES_PER_CHECK);
     store_relaxed(&pool->caches.soft_limit_budget, budget);
-    mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+    mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
                                            .caches = MTP_ALL_CACHES,
                                            .may_wait_for_device = true,
                                            .wanted = excess(pool),
                                            .purges = true,
-                                           .idle_worth_a_purge = large_change(pool)});
+                                           .purge_threshold = large_change(pool)});
     if (!excess(pool))
         store_relaxed(&pool->caches.soft_limit_budget, 0);
     note_reclaim(pool, demand_of(pool));
@@ -99,7 +99,7 @@ static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
     bool pauses = idle > allowance_of(demand) + MTP_IDLE_OVER_LIVE_TO_PAUSE * live;
     if (pauses)
         store_relaxed(&pool->caches.is_paused, true);
-    const struct mtp_reclaim reclaim = {.manner = MTP_UNHURRIED,
+    const struct mtp_reclaim reclaim = {.mode = MTP_RECLAIM_UNBOUNDED,
                                         .caches = pauses ? MTP_OWN_CACHES : MTP_ONLY_DEPOTS,
                                         .wanted = SIZE_MAX,
                                         .keep = allowance_of(demand)};
@@ -120,7 +120,7 @@ static bool has_emptied_slabs(mtpool *pool)
 
 /* In a steady churn the program reuses what it frees, and a reclaim would gain nothing. So a
  * reclaim is due only when the idle bytes have risen by `step` from their lowest point. */
-static void look(mtpool *pool, size_t just_freed)
+static void reclaim_if_due(mtpool *pool, size_t just_freed)
 {
     struct mtp_demand *demand = demand_of(pool);
     size_t idle = measure_idle(pool);
@@ -150,12 +150,12 @@ void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release)
     struct mtp_demand *demand = demand_of(pool);
     if (!excess(pool) && !frees_must_reclaim(pool))
         return;
-    size_t freed = load_relaxed(&demand->freed_since_look) + bytes;
-    bool looks = may_release && (freed >= MTP_FREED_BYTES_PER_CHECK || has_emptied_slabs(pool)) &&
-                 mtp_try_lock(&demand->lock);
-    store_relaxed(&demand->freed_since_look, looks ? 0 : freed);
-    if (looks) {
-        look(pool, bytes);
+    size_t freed = load_relaxed(&demand->freed_since_check) + bytes;
+    bool is_due = may_release && (freed >= MTP_FREED_BYTES_PER_CHECK || has_emptied_slabs(pool)) &&
+                  mtp_try_lock(&demand->lock);
+    store_relaxed(&demand->freed_since_check, is_due ? 0 : freed);
+    if (is_due) {
+        reclaim_if_due(pool, bytes);
         mtp_unlock(&demand->lock);
     }
 }
@@ -168,7 +168,7 @@ void mtp_demand_apply_soft_limit(mtpool *pool)
     if (!excess(pool)) {
         store_relaxed(&pool->caches.soft_limit_budget, 0);
     } else if (mtp_try_lock(&demand->lock)) {
-        store_relaxed(&demand->freed_since_look, 0);
+        store_relaxed(&demand->freed_since_check, 0);
         reclaim_excess(pool);
         mtp_unlock(&demand->lock);
     }
@@ -182,10 +182,10 @@ void mtp_demand_after_alloc(mtpool *pool)
     size_t reserved = load_relaxed(&pool->store.reserved);
     size_t growth = subtract_or_zero(reserved, load_relaxed(&demand->reserved_after_reclaim));
     bool is_above = excess(pool) != 0;
-    bool is_above_soft_limit = load_relaxed(&pool->caches.soft_limit_budget) != 0;
-    bool has_changed = load_relaxed(&demand->freed_since_look) >= MTP_FREED_BYTES_PER_CHECK ||
+    bool was_above = load_relaxed(&pool->caches.soft_limit_budget) != 0;
+    bool has_changed = load_relaxed(&demand->freed_since_check) >= MTP_FREED_BYTES_PER_CHECK ||
                        growth > large_change(pool);
-    if (is_above != is_above_soft_limit || (is_above && has_changed))
+    if (is_above != was_above || (is_above && has_changed))
         mtp_demand_apply_soft_limit(pool);
 }
 
@@ -205,7 +205,7 @@ void mtp_demand_before_growth(const struct mtp_request *request)
         size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;
         size_t surplus = subtract_or_zero(mtp_heap_free_bytes(heap), max_size(share, kept));
         if (surplus)
-            mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+            mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
                                                    .wanted = min_size(surplus, most),
                                                    .heap = heap});
     }

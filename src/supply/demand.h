@@ -1,6 +1,6 @@
 /* Deciding when the program's own calls give memory back, and how much they leave.
  *
- * Releasing memory that the program is about to need again only costs page faults. So a pool keeps
+ * Releasing memory that the program is about to need again just causes page faults. So a pool keeps
  * an allowance of idle memory, which it derives from its refaults: the bytes that it gave back and
  * then had to get again. One round of refaults may be chance, such as a second job or a buffer that
  * doubles, so only further rounds raise the allowance.
@@ -26,7 +26,7 @@
 struct mtp_demand {
     /* These three are accessed without the lock. A race can lose a count, which only delays a
      * check. */
-    _Atomic size_t freed_since_look;
+    _Atomic size_t freed_since_check;
     _Atomic size_t unused_after_reclaim;
     _Atomic size_t reserved_after_reclaim;
 
@@ -35,7 +35,7 @@ struct mtp_demand {
     unsigned periods;    /* the periods of decay that had ended at the last check */
     size_t given_back;   /* bytes released and not yet refaulted */
     size_t refaults;     /* bytes released and then added again */
-    size_t largest_fall; /* the largest drop in live bytes, which is one round of refaults */
+    size_t largest_drop; /* the largest drop in live bytes, which is one round of refaults */
     size_t ever_added;   /* mtp_bytes_ever_added() at the last check */
     size_t least_idle;   /* the fewest idle bytes since the last reclaim */
     size_t most_idle;    /* the most idle bytes in this period of decay */

@@ -123,7 +123,7 @@ static struct pass quarantine_window(struct mtp_domain *domain, struct mtp_range
 }
 
 /* Sets the ceiling to the new limit plus the exemption for quarantined bytes. */
-static void allow_for(const struct mtp_drain *drain, size_t quarantined)
+static void exempt_from_limit(const struct mtp_drain *drain, size_t quarantined)
 {
     mtp_store_set_ceiling(&drain->pool->store,
                           min_size(drain->limit + quarantined, drain->most_held));
@@ -141,19 +141,19 @@ static void empty_window(const struct mtp_drain *drain, struct choice choice,
 {
     size_t most_quarantined = choice.found;
     size_t least_busy = SIZE_MAX;
-    mtp_deadline stuck = MTP_NEVER;
+    mtp_deadline progress_deadline = MTP_NEVER;
     /* Raise the ceiling before the holes disappear, or a request would find no room. */
-    allow_for(drain, most_quarantined);
+    exempt_from_limit(drain, most_quarantined);
     set_window(&drain->pool->domain, choice.window);
-    for (unsigned round = 0; least_busy && mtp_back_off_until(&round, stuck);) {
+    for (unsigned round = 0; least_busy && mtp_back_off_until(&round, progress_deadline);) {
         if (mtp_collect_and_wait(watch, true) != MTPOOL_OK)
             return;
         struct pass pass = quarantine_window(&drain->pool->domain, choice.window);
         most_quarantined = max_size(most_quarantined, pass.quarantined);
-        allow_for(drain, most_quarantined);
+        exempt_from_limit(drain, most_quarantined);
         if (pass.busy < least_busy) {
             least_busy = pass.busy;
-            stuck = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);
+            progress_deadline = min_size(mtp_deadline_in(MTP_LONG_IDLE), drain->deadline);
             round = 0;
         }
     }
@@ -164,9 +164,9 @@ void mtp_drain_next_window(struct mtp_drain *drain)
     mtpool *pool = drain->pool;
     struct mtp_watch watch = mtp_watch_changes(pool, drain->deadline);
     empty_window(drain, choose_window(drain), &watch);
-    allow_for(drain, 0);
-    mtp_reclaim(
-        pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY, .watch = &watch, .wanted = SIZE_MAX});
+    exempt_from_limit(drain, 0);
+    mtp_reclaim(pool, (struct mtp_reclaim){
+                          .mode = MTP_RECLAIM_THOROUGH, .watch = &watch, .wanted = SIZE_MAX});
     /* End the quarantine only after the release, or a thread might allocate in the window again. */
     set_window(&pool->domain, (struct mtp_range){0, 0});
     mtp_end_quarantine(pool);

@@ -113,7 +113,7 @@ static struct mtp_span *take_from_parent(struct mtp_request request, size_t size
 }
 
 /* The parent aligns the chunk for the request, so it needs no slack for that. */
-static size_t ample_chunk_size(struct mtp_request own)
+static size_t preferred_chunk_size(struct mtp_request own)
 {
     own.shape.alignment = own.pool->alignment;
     return align_down(mtp_next_chunk_size(&own), own.pool->alignment);
@@ -127,9 +127,10 @@ static bool grow(mtpool_graph_pool *graph, struct mtp_request request, struct mt
     mtpool *parent = request.pool;
     request.flags |= MTP_SPECULATIVE;
     size_t least = request.exact.size;
-    size_t ample = request.is_direct ? least : ample_chunk_size(*own);
-    struct mtp_span *span =
-        ample > least ? take_from_parent(request, ample, MTPOOL_NO_WAIT | MTP_SILENT) : NULL;
+    size_t preferred_size = request.is_direct ? least : preferred_chunk_size(*own);
+    struct mtp_span *span = preferred_size > least ? take_from_parent(request, preferred_size,
+                                                                      MTPOOL_NO_WAIT | MTP_SILENT)
+                                                   : NULL;
     if (!span && !(span = take_from_parent(request, least, 0)))
         return false;
 

@@ -7,9 +7,9 @@
 #include "supply/state.h"
 
 /* Whether a growth takes more than the request needs. */
-enum appetite {
-    FOR_LATER,
-    NO_MORE
+enum amount {
+    WITH_SPARE,
+    MINIMAL
 };
 
 size_t mtp_bytes_ever_added(mtpool *pool)
@@ -69,13 +69,13 @@ size_t mtp_next_chunk_size(const struct mtp_request *request)
 /* After a refusal this tries a quarter of the size each time. Going straight to the exact size
  * would fill the last of a device's memory with tiny chunks, each costing a call and an alignment
  * gap. */
-static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum appetite appetite,
+static mtpool_status alloc_plain_chunk(const struct mtp_request *request, enum amount amount,
                                        struct mtp_chunk **chunk)
 {
     mtpool *pool = request->pool;
     const struct mtp_shape *shape = &request->shape;
     size_t least = mtp_exact_chunk_size(pool, shape);
-    size_t size = appetite == FOR_LATER ? next_chunk_size(request) : least;
+    size_t size = amount == WITH_SPARE ? next_chunk_size(request) : least;
     for (;; size = mtp_chunk_size_within(pool, shape, size / 4)) {
         mtpool_status status = mtp_store_alloc(&pool->store, size, MTP_CHUNK_SHARED, chunk);
         if (!mtp_is_shortage(status) || size == least)
@@ -126,8 +126,8 @@ static bool needs_own_mapping(const struct mtp_request *request)
            size > mtp_os_address_space_limit() / MTP_ADDRESS_LIMIT_DIVISOR_TO_REMAP;
 }
 
-static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum appetite appetite,
-                                               const struct mtp_commit_options *terms,
+static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum amount amount,
+                                               const struct mtp_commit_options *options,
                                                struct mtp_commit *commit)
 {
     mtpool *pool = request->pool;
@@ -139,13 +139,13 @@ static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum
     mtpool_status status = request->is_direct || needs_own_mapping(request)
                                ? take_whole_chunk(pool, shape, MTP_CHUNK_DIRECT, &chunk)
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
-                                              : alloc_plain_chunk(request, appetite, &chunk);
+                                              : alloc_plain_chunk(request, amount, &chunk);
     if (status != MTPOOL_OK) {
         mtp_heap_drop_spares(request->heap, &spares);
         return status;
     }
     size_t added = mtp_chunk_is_virtual(chunk) ? 0 : chunk->size;
-    status = status_of(mtp_heap_add(request->heap, spares, chunk, shape, terms, commit));
+    status = status_of(mtp_heap_add(request->heap, spares, chunk, shape, options, commit));
     add_relaxed(&mtp_supply_of(pool)->growth.bytes, added);
     return status;
 }
@@ -153,44 +153,44 @@ static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum
 /* ---- Growing ---- */
 
 /* Decides how many bytes beyond the block to commit, and which ranges may be used. */
-static struct mtp_commit_options terms_for(const struct mtp_request *request,
-                                           enum appetite appetite)
+static struct mtp_commit_options commit_options_for(const struct mtp_request *request,
+                                                    enum amount amount)
 {
     mtpool *pool = request->pool;
-    struct mtp_commit_options terms = {.room = mtp_store_room(&pool->store), .ahead_alignment = 1};
-    if (appetite == FOR_LATER && pool->is_host_memory)
-        terms.ahead_alignment = mtp_huge_pages_commit_unit(pool, request->heap);
-    else if (appetite == FOR_LATER)
-        terms.ahead = min_size(mtp_bytes_to_grow_from(pool, request->heap) / MTP_AHEAD_DIVISOR,
-                               mtp_option(pool, MTP_MAX_OVERHEAD));
+    struct mtp_commit_options options = {.room = mtp_store_room(&pool->store),
+                                         .ahead_alignment = 1};
+    if (amount == WITH_SPARE && pool->is_host_memory)
+        options.ahead_alignment = mtp_huge_pages_commit_unit(pool, request->heap);
+    else if (amount == WITH_SPARE)
+        options.ahead = min_size(mtp_growth_basis(pool, request->heap) / MTP_AHEAD_DIVISOR,
+                                 mtp_option(pool, MTP_MAX_OVERHEAD));
     /* Each graph or PyTorch MemPool starts with an empty private pool, which then tends to fill
      * with blocks of similar sizes. */
-    if (appetite == FOR_LATER && pool->store.is_private)
-        terms.ahead = max_size(
-            terms.ahead, min_size(min_size(2 * request->shape.size, MTP_MOST_AHEAD_IN_PRIVATE),
-                                  mtp_option(pool, MTP_MAX_OVERHEAD)));
+    if (amount == WITH_SPARE && pool->store.is_private)
+        options.ahead = max_size(
+            options.ahead, min_size(min_size(2 * request->shape.size, MTP_MOST_AHEAD_IN_PRIVATE),
+                                    mtp_option(pool, MTP_MAX_OVERHEAD)));
     /* A stream that keeps its blocks grows in its own ranges, unless the pool has run out. */
-    if (appetite == FOR_LATER && pool->is_virtual && request->heap == mtp_pool_heap(pool) &&
+    if (amount == WITH_SPARE && pool->is_virtual && request->heap == mtp_pool_heap(pool) &&
         mtp_queue_keeps_blocks(request->source))
-        terms.grower = request->shape.owner;
-    return terms;
+        options.grower = request->shape.owner;
+    return options;
 }
 
 /* Commits addresses that the heap already has, or adds a chunk if none are suitable. */
-static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
-                          enum mtp_effort effort)
+static mtpool_status grow(struct mtp_request *request, enum amount amount, enum mtp_effort effort)
 {
     mtpool *pool = request->pool;
     MTP_ASSERT(mtp_is_in_flight(&pool->store));
     mtp_forget_cause();
-    struct mtp_commit_options terms = terms_for(request, appetite);
+    struct mtp_commit_options options = commit_options_for(request, amount);
     struct mtp_commit commit;
     enum mtp_commit_result result =
         pool->is_virtual && !request->is_direct
-            ? mtp_heap_begin_commit(request->heap, &request->shape, &terms, effort, &commit)
+            ? mtp_heap_begin_commit(request->heap, &request->shape, &options, effort, &commit)
             : MTP_NO_SITE;
     mtpool_status status = result == MTP_NO_SITE
-                               ? begin_commit_in_new_chunk(request, appetite, &terms, &commit)
+                               ? begin_commit_in_new_chunk(request, amount, &options, &commit)
                                : status_of(result);
     if (status != MTPOOL_OK)
         return status;
@@ -209,38 +209,38 @@ static mtpool_status grow(struct mtp_request *request, enum appetite appetite,
  * for the lock and search again. If the holder is stalled, they take only what they need.
  *
  * Virtual host memory grows ahead only to fill a huge page, which is not worth a wait. */
-static mtpool_status grow_for_later(struct mtp_request *request)
+static mtpool_status grow_with_spare(struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     struct mtp_lock *lock = &mtp_supply_of(pool)->growth.lock;
     bool is_paged = pool->is_host_memory && pool->is_virtual;
     if (request->is_direct ||
         (is_paged && mtp_huge_pages_commit_unit(pool, request->heap) < MTP_HUGE_PAGE))
-        return grow(request, FOR_LATER, MTP_LOCAL);
-    bool is_first = mtp_try_lock(lock) ||
+        return grow(request, WITH_SPARE, MTP_LOCAL);
+    bool has_lock = mtp_try_lock(lock) ||
                     (!is_paged && mtp_lock_until(lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)));
     mtpool_status status = MTPOOL_OK;
     if (request->bytes_added_before != mtp_bytes_ever_added(pool))
         request->span = mtp_heap_take(request->heap, &request->shape, MTP_THOROUGH);
     if (!request->span)
-        status = grow(request, is_first ? FOR_LATER : NO_MORE, MTP_LOCAL);
-    if (is_first)
+        status = grow(request, has_lock ? WITH_SPARE : MINIMAL, MTP_LOCAL);
+    if (has_lock)
         mtp_unlock(lock);
     return status;
 }
 
 mtpool_status mtp_grow(struct mtp_request *request)
 {
-    mtpool_status status = grow_for_later(request);
+    mtpool_status status = grow_with_spare(request);
     /* The back end may have refused only because of the extra pages. */
     return mtp_is_shortage(status) && request->pool->is_virtual && !request->is_direct
-               ? grow(request, NO_MORE, MTP_LOCAL)
+               ? grow(request, MINIMAL, MTP_LOCAL)
                : status;
 }
 
 mtpool_status mtp_grow_sparingly(struct mtp_request *request)
 {
-    return grow(request, NO_MORE, MTP_THOROUGH);
+    return grow(request, MINIMAL, MTP_THOROUGH);
 }
 
 mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
@@ -255,10 +255,10 @@ mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
     mtpool_status status = mtp_store_alloc(
         store, size, request->is_direct ? MTP_CHUNK_DIRECT : MTP_CHUNK_SHARED, &chunk);
     if (status == MTPOOL_OK) {
-        const struct mtp_commit_options terms = terms_for(request, NO_MORE);
+        const struct mtp_commit_options options = commit_options_for(request, MINIMAL);
         struct mtp_commit commit;
-        status =
-            status_of(mtp_heap_add(request->heap, spares, chunk, &request->shape, &terms, &commit));
+        status = status_of(
+            mtp_heap_add(request->heap, spares, chunk, &request->shape, &options, &commit));
         if (status == MTPOOL_OK) {
             mtp_heap_end_commit(request->heap, &commit, true);
             request->span = commit.span;

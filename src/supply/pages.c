@@ -72,15 +72,15 @@ static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
  * pages were all in use, a thread zeroes its next few small blocks without reading them. */
 void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
 {
-    static MTP_THREAD_LOCAL unsigned trusted_blocks;
+    static MTP_THREAD_LOCAL unsigned blocks_to_zero_unread;
     size_t size = mtp_range_size(range);
     if (size > MTP_MAX_SMALL) {
         zero_used_pages(pool, block, range);
-    } else if (trusted_blocks) {
-        trusted_blocks--;
+    } else if (blocks_to_zero_unread) {
+        blocks_to_zero_unread--;
         memset((void *)range.start, 0, size);
     } else if (zero_used_pages(pool, block, range) && size >= 2 * mtp_os_page_size()) {
-        trusted_blocks = MTP_BLOCKS_TO_ZERO_UNREAD;
+        blocks_to_zero_unread = MTP_BLOCKS_TO_ZERO_UNREAD;
     }
 }
 

@@ -44,7 +44,7 @@ static bool take_from_queue(mtpool *pool, struct mtp_queue *queue, const struct 
 }
 
 /* Takes a particular free block out of the thread's caches or the depots. */
-static bool take_kept_block(struct mtp_request *request, const struct mtp_block *block)
+static bool take_cached_block(struct mtp_request *request, const struct mtp_block *block)
 {
     mtpool *pool = request->pool;
     struct mtp_queue *plain = &pool->queues.plain;
@@ -67,7 +67,7 @@ static bool take_preferred(struct mtp_request *request, uintptr_t address)
         return false;
     if (mtp_block_find(&request->pool->store.map, address, &block))
         return block.address == address && block.size_class && block.size >= request->exact.size &&
-               take_kept_block(request, &block);
+               take_cached_block(request, &block);
 
     struct mtp_span *span;
     if (take_at(request->pool, mtp_domain_heap_for(&request->pool->domain, request->exact.size),

@@ -11,7 +11,7 @@ enum {
     MOST_CALLS = 16 /* mtpool.h promises this */
 };
 
-static MTP_THREAD_LOCAL struct mtp_frame running;
+static MTP_THREAD_LOCAL struct mtp_frame callback_frame;
 
 void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *function, void *context)
 {
@@ -26,13 +26,13 @@ void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *function, void 
 static MTP_NOINLINE bool run(mtpool_pressure_fn *function, void *context,
                              const mtpool_pressure *pressure)
 {
-    running = MTP_THIS_FRAME();
+    callback_frame = MTP_THIS_FRAME();
     bool tries_again = function(context, pressure) != 0;
-    running = (struct mtp_frame){0};
+    callback_frame = (struct mtp_frame){0};
     return tries_again;
 }
 
-static bool ask(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt)
+static bool call_if_set(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt)
 {
     struct mtp_pressure_callback *callback = &mtp_supply_of(pool)->pressure;
     mtp_lock_until(&callback->lock, MTP_NEVER);
@@ -40,7 +40,7 @@ static bool ask(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt
     void *context = callback->context;
     mtp_unlock(&callback->lock);
     const mtpool_pressure pressure = {sizeof pressure, pool, size, cause, attempt};
-    return function && !mtp_frame_may_be_live(running) && run(function, context, &pressure);
+    return function && !mtp_frame_may_be_live(callback_frame) && run(function, context, &pressure);
 }
 
 /* A private pool gets its memory from its parent, so the parent's callback may help too. */
@@ -49,7 +49,7 @@ bool mtp_report_pressure(const struct mtp_request *request, mtpool_status cause,
     if (request->flags || attempt == MOST_CALLS || cause == MTPOOL_DRIVER_ERROR)
         return false;
     for (mtpool *pool = request->pool; pool; pool = pool->lender)
-        if (ask(pool, request->asked, cause, attempt))
+        if (call_if_set(pool, request->asked, cause, attempt))
             return true;
     return false;
 }

@@ -31,16 +31,17 @@ size_t mtp_idle_bytes_in_slabs(mtpool *pool)
 
 static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_reclaimed *result)
 {
-    if (reclaim->manner != MTP_THOROUGHLY)
-        result->more_may_come = mtp_collect_at_once(pool, reclaim->caches);
+    if (reclaim->mode != MTP_RECLAIM_THOROUGH)
+        result->more_may_come = mtp_collect_without_waiting(pool, reclaim->caches);
     else if ((result->status =
                   mtp_collect_and_wait(reclaim->watch, reclaim->may_wait_for_device)) == MTPOOL_OK)
         /* Wait for the threads in flight, which may be in the middle of a release of their own. */
         mtp_grace_await(&pool->store.threads_in_flight, reclaim->watch->deadline);
     /* A slab that has been freed keeps its descriptor until a sweep takes it off its list. */
-    if (reclaim->manner == MTP_THOROUGHLY ||
+    if (reclaim->mode == MTP_RECLAIM_THOROUGH ||
         (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
-        mtp_sweep_slabs(pool, reclaim->manner == MTP_IN_PASSING ? MTP_SLABS_IN_PASSING : SIZE_MAX);
+        mtp_sweep_slabs(pool,
+                        reclaim->mode == MTP_RECLAIM_BOUNDED ? MTP_SLABS_IN_PASSING : SIZE_MAX);
 }
 
 /* ---- Releasing ---- */
@@ -49,7 +50,7 @@ static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_
  * asks for with a trim, may release that. */
 static bool may_release(const mtpool *pool, const struct mtp_reclaim *reclaim)
 {
-    return reclaim->manner == MTP_THOROUGHLY ||
+    return reclaim->mode == MTP_RECLAIM_THOROUGH ||
            (!pool->store.is_private &&
             (reclaim->may_wait_for_device || !mtp_release_waits_for_device(pool)));
 }
@@ -58,8 +59,8 @@ static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *rec
 {
     if (!reclaim->keep)
         return reclaim->wanted;
-    size_t live =
-        reclaim->manner == MTP_THOROUGHLY ? mtp_gather_stats(pool).allocated : mtp_live_bytes(pool);
+    size_t live = reclaim->mode == MTP_RECLAIM_THOROUGH ? mtp_gather_stats(pool).allocated
+                                                        : mtp_live_bytes(pool);
     return min_size(reclaim->wanted, subtract_or_zero(mtp_idle_bytes(pool, live), reclaim->keep));
 }
 
@@ -68,7 +69,7 @@ static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *rec
 static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
                     struct mtp_reclaimed *result)
 {
-    bool is_bounded = reclaim->manner == MTP_IN_PASSING && !mtp_release_waits_for_device(pool) &&
+    bool is_bounded = reclaim->mode == MTP_RECLAIM_BOUNDED && !mtp_release_waits_for_device(pool) &&
                       min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_IN_PASSING;
     struct mtp_release release = {
         .choice = reclaim->only_stale ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
@@ -129,14 +130,14 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
     size_t idle = mtp_idle_bytes_in_slabs(pool);
     size_t least_idle = min_size(idle, load_relaxed(&state->least_idle));
     store_relaxed(&state->least_idle, least_idle);
-    if (idle - least_idle < reclaim->idle_worth_a_purge)
+    if (idle - least_idle < reclaim->purge_threshold)
         return;
 
     struct purge purge = {pool, reclaim->only_stale, due, 0};
     bool is_under_way = load_relaxed(&cursors[0]) || load_relaxed(&cursors[1]);
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t next = load_relaxed(&cursors[heap->number]);
-        if (reclaim->manner != MTP_IN_PASSING) {
+        if (reclaim->mode != MTP_RECLAIM_BOUNDED) {
             for (next = 0; (next = purge_some(&purge, heap, next)) && purge.bytes < due;)
                 continue;
         } else if (next || !is_under_way) {
@@ -161,7 +162,7 @@ struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
         collect(pool, &reclaim, &result);
     if (result.status != MTPOOL_OK || !reclaim.wanted || !may_release(pool, &reclaim))
         return result;
-    if (reclaim.manner == MTP_THOROUGHLY)
+    if (reclaim.mode == MTP_RECLAIM_THOROUGH)
         mtp_domain_gather(&pool->domain);
     size_t due = bytes_due(pool, &reclaim);
     if (reclaim.resumes != MTP_PURGING)
@@ -176,7 +177,7 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_
 {
     struct mtp_watch watch = mtp_watch_changes(pool, deadline);
     struct mtp_reclaimed result =
-        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY,
+        mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_THOROUGH,
                                                .caches = MTP_ALL_CACHES,
                                                .watch = &watch,
                                                .may_wait_for_device = may_wait_for_device,

@@ -10,14 +10,14 @@
 
 #include "supply/collect.h"
 
-enum mtp_reclaim_manner {
+enum mtp_reclaim_mode {
     /* Waits for no other thread, and does a bounded amount of work. It is for decay inside an
      * allocation or a free. */
-    MTP_IN_PASSING,
+    MTP_RECLAIM_BOUNDED,
     /* Waits for no other thread, but does all the work that is due. */
-    MTP_UNHURRIED,
+    MTP_RECLAIM_UNBOUNDED,
     /* Empties every cache, and waits for the work that other threads have under way. */
-    MTP_THOROUGHLY
+    MTP_RECLAIM_THOROUGH
 };
 
 /* The stage at which a bounded reclaim stopped. */
@@ -29,7 +29,7 @@ enum mtp_reclaim_stage {
 
 /* The arguments of mtp_reclaim(). */
 struct mtp_reclaim {
-    enum mtp_reclaim_manner manner;
+    enum mtp_reclaim_mode mode;
     /* Which caches to collect from. MTP_NO_CACHES skips the first stage. With any other value, a
      * thorough reclaim empties them all. */
     enum mtp_victims caches;
@@ -44,7 +44,7 @@ struct mtp_reclaim {
     bool purges;           /* whether to run the third stage */
     /* A purge visits every slab, so it is skipped until the slabs have this many more idle bytes
      * than the last purge left. */
-    size_t idle_worth_a_purge;
+    size_t purge_threshold;
     bool ignores_old_refusals; /* see struct mtp_release */
 };
 

@@ -21,7 +21,7 @@
  * releases free chunks and pages to the back end (release.c), and purges the free pages of slabs.
  * Its callers decide only when that happens, and how much goes back:
  *
- *   decay.c            as time passes, on the thread that background.c starts and ends
+ *   decay.c            as time passes, in slow paths or on the thread of background.c
  *   demand.c           in the program's frees and allocations, and above the soft limit
  *   limit.c, drain.c   when the program lowers the limit
  *   search.c           when a request has run out

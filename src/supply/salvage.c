@@ -31,11 +31,11 @@ static bool is_last_page_in_map(mtpool *pool, const struct mtp_span *span)
 
 /* A taken span that is neither a block nor a slab belonged to a thread that no longer exists. A
  * span that is only partly in the map is left alone. */
-static void examine(void *context, const struct mtp_heap_entry *copy)
+static void examine_entry(void *context, const struct mtp_heap_entry *entry)
 {
     struct walk *walk = context;
-    struct mtp_span *span = copy->span;
-    copy->chunk->heap = walk->heap;
+    struct mtp_span *span = entry->span;
+    entry->chunk->heap = walk->heap;
     if (!span)
         return;
     struct mtp_block block;
@@ -62,7 +62,7 @@ void mtp_salvage(mtpool *pool)
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         struct walk walk = {.pool = pool, .heap = heap};
         mtp_heap_forget_delayed_frees(heap);
-        mtp_heap_visit(heap, examine, &walk);
+        mtp_heap_visit(heap, examine_entry, &walk);
         for (struct mtp_link *link; (link = mtp_list_pop(&walk.abandoned));)
             mtp_heap_restore(heap, container_of(link, struct mtp_span, link));
         store_relaxed(&heap->bytes_in_flight, 0);

@@ -44,7 +44,7 @@ bool mtp_scavenge(const struct mtp_request *request)
 }
 
 /* Growing to end contention costs memory, so it is done only if the pool has little to spare. */
-bool mtp_would_rather_grow(const struct mtp_request *request)
+bool mtp_should_grow_first(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     return mtp_heap_home_is_short(request->heap) && mtp_request_may_grow(request) &&

@@ -18,6 +18,6 @@ size_t mtp_growth_between_scavenges(mtpool *pool);
 
 /* Whether the request should skip straight to growing. Threads that keep borrowing from each
  * other's arenas contend until one of them grows the pool. */
-bool mtp_would_rather_grow(const struct mtp_request *request);
+bool mtp_should_grow_first(const struct mtp_request *request);
 
 #endif

@@ -27,11 +27,11 @@ static bool take_span(struct mtp_request *request, enum mtp_effort effort)
 }
 
 /* Records the first error that is not a shortage. Does nothing for MTPOOL_OK. */
-static void note_trouble(struct mtp_search *search, mtpool_status status)
+static void note_error(struct mtp_search *search, mtpool_status status)
 {
-    if (status == MTPOOL_OK || search->has_trouble)
+    if (status == MTPOOL_OK || search->has_error)
         return;
-    search->has_trouble = true;
+    search->has_error = true;
     search->failure.status = MTPOOL_OK;
     mtp_keep_first_failure(&search->failure, status);
 }
@@ -40,17 +40,17 @@ static void note_trouble(struct mtp_search *search, mtpool_status status)
 static bool note_growth(struct mtp_search *search, mtpool_status status)
 {
     if (!mtp_is_shortage(status)) {
-        note_trouble(search, status);
+        note_error(search, status);
         return status == MTPOOL_OK;
     }
     search->refusal = status;
-    if (!search->has_trouble)
+    if (!search->has_error)
         search->failure.status = MTPOOL_OK;
     mtp_keep_first_failure(&search->failure, status);
     return false;
 }
 
-static bool look(struct mtp_search *search)
+static bool search_node(struct mtp_search *search)
 {
     return take_small_block(search->request, MTP_THOROUGH) ||
            take_span(search->request, MTP_THOROUGH);
@@ -63,7 +63,7 @@ static bool grow(struct mtp_search *search)
 
 /* Merges the free memory of the arenas and looks there. Failing that, it grows by the least
  * amount. */
-static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
+static bool take_or_grow(struct mtp_search *search, struct mtp_request *request,
                          enum mtp_effort effort)
 {
     mtp_heap_gather(request->heap, &request->shape);
@@ -74,11 +74,11 @@ static bool look_or_grow(struct mtp_search *search, struct mtp_request *request,
 /* The attempt of a pool that has run out. A request with a size class tries its usual shape first,
  * and then falls back to a span of its exact size. Only the fallback searches exhaustively, which
  * saves a slab from walking through every hole that is long enough but misaligned. */
-static bool look_everywhere(struct mtp_search *search)
+static bool search_everywhere(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
     if (request->size_class && (take_small_block(request, MTP_ON_ANY_NODE) ||
-                                look_or_grow(search, request, MTP_ON_ANY_NODE)))
+                                take_or_grow(search, request, MTP_ON_ANY_NODE)))
         return true;
     struct mtp_request exact = *request;
     exact.size_class = MTP_NO_CLASS;
@@ -86,7 +86,7 @@ static bool look_everywhere(struct mtp_search *search)
     struct mtp_domain *domain = &request->pool->domain;
     /* If the heap for small blocks has no room, the block may go in the main heap. */
     exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
-    while (!look_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
+    while (!take_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
         if (exact.heap == domain->heaps)
             return false;
         exact.heap = domain->heaps;
@@ -96,14 +96,14 @@ static bool look_everywhere(struct mtp_search *search)
 }
 
 /* Runs `method` with the thread in flight, and makes a slab of the result if the class is small. */
-static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *search))
+static bool attempt(struct mtp_search *search, bool (*method)(struct mtp_search *search))
 {
     struct mtp_store *store = &search->request->pool->store;
     struct mtp_in_flight in_flight;
     search->changes_when_tried = mtp_changes_count(&store->changes);
     mtp_in_flight_begin(store, &in_flight);
-    bool found = way(search) && (mtp_request_cut_slab(search->request) ||
-                                 note_growth(search, MTPOOL_OUT_OF_MEMORY));
+    bool found = method(search) && (mtp_request_cut_slab(search->request) ||
+                                    note_growth(search, MTPOOL_OUT_OF_MEMORY));
     mtp_in_flight_end(&in_flight);
     return found;
 }
@@ -112,14 +112,14 @@ static bool attempt(struct mtp_search *search, bool (*way)(struct mtp_search *se
 static bool attempt_if_memory_moved(struct mtp_search *search)
 {
     return search->changes_when_tried != mtp_changes_count(&search->watch.pool->store.changes) &&
-           attempt(search, look_everywhere);
+           attempt(search, search_everywhere);
 }
 
 /* ---- 1. Search ---- */
 
 bool mtp_step_search(struct mtp_search *search)
 {
-    return attempt(search, look);
+    return attempt(search, search_node);
 }
 
 /* ---- 2. Collect ---- */
@@ -136,7 +136,7 @@ static bool poll_briefly(struct mtp_search *search)
     for (unsigned round = 0; poll.awaits_fence && round < MTP_ROUNDS_OF_SPINNING;
          mtp_os_back_off(&round)) {
         poll = mtp_queues_advance(&request->pool->queues, MTP_COLLECT, MTP_AT_ONCE);
-        if (poll.finished && attempt(search, look))
+        if (poll.finished && attempt(search, search_node))
             return true;
     }
     return false;
@@ -153,16 +153,16 @@ bool mtp_step_collect(struct mtp_search *search)
         load_relaxed(&pool->store.direct_chunks) ? &pool->queues.plain : request->source;
     /* This closes the open epochs even if an older epoch is about to serve the request. Otherwise a
      * loop would find nothing fenced at its next miss, and would grow the pool each time. */
-    if (pool->has_device && mtp_queues_advance_for(own).finished && attempt(search, look))
+    if (pool->has_device && mtp_queues_advance_for(own).finished && attempt(search, search_node))
         return true;
-    if ((search->has_scavenged = mtp_scavenge(request)) && attempt(search, look))
+    if ((search->has_scavenged = mtp_scavenge(request)) && attempt(search, search_node))
         return true;
     if (!pool->has_device)
         return false;
     return poll_briefly(search) ||
            (mtp_request_may_wait(request, MTP_WAIT_DEVICE) && mtp_queues_backlog_is_due(own) &&
             mtp_queues_wait_for_device(&pool->queues, MTP_AT_ONCE) == MTPOOL_OK &&
-            attempt(search, look));
+            attempt(search, search_node));
 }
 
 /* ---- 3. Grow ---- */
@@ -182,7 +182,7 @@ bool mtp_step_grow(struct mtp_search *search)
 
 static void note_poll(struct mtp_search *search)
 {
-    note_trouble(search, search->watch.poll.error);
+    note_error(search, search->watch.poll.error);
 }
 
 static void fence_everything(struct mtp_search *search)
@@ -227,11 +227,11 @@ static bool await_threads(struct mtp_search *search)
 
 bool mtp_step_flush(struct mtp_search *search)
 {
-    if (attempt(search, look_everywhere))
+    if (attempt(search, search_everywhere))
         return true;
     empty_caches(search);
     return attempt_if_memory_moved(search) ||
-           (await_threads(search) ? attempt(search, look_everywhere)
+           (await_threads(search) ? attempt(search, search_everywhere)
                                   : attempt_if_memory_moved(search));
 }
 
@@ -248,19 +248,19 @@ static void release(struct mtp_search *search)
     size_t shortfall =
         subtract_or_zero(subtract_or_zero(search->request->exact.size, mtp_unused_bytes(pool)),
                          mtp_store_room(&pool->store));
-    const struct mtp_reclaim reclaim = {.manner = MTP_THOROUGHLY,
+    const struct mtp_reclaim reclaim = {.mode = MTP_RECLAIM_THOROUGH,
                                         .watch = &search->watch,
                                         .wanted = SIZE_MAX,
                                         .purges = mtp_idle_bytes_in_slabs(pool) >=
                                                   max_size(shortfall, MTP_SMALLEST_PAGE),
                                         .ignores_old_refusals = true};
-    note_trouble(search, mtp_reclaim(pool, reclaim).status);
+    note_error(search, mtp_reclaim(pool, reclaim).status);
     if (mtp_release_waits_for_device(pool))
         search->watch.deadline = mtp_deadline_put_off(search->watch.deadline, began);
 }
 
 /* Releases memory if that needs no synchronize, and then tries the request again. */
-static bool release_at_no_cost(struct mtp_search *search)
+static bool release_without_synchronize(struct mtp_search *search)
 {
     if (!mtp_release_waits_for_device(search->request->pool))
         release(search);
@@ -285,7 +285,7 @@ static bool poll_fences(struct mtp_search *search, mtp_deadline end)
         mtp_collect(watch, MTP_COLLECT);
         note_poll(search);
         if (watch->poll.finished || !awaits_fence_up_to(watch, last_epoch)) {
-            if (attempt(search, look_everywhere) || release_at_no_cost(search))
+            if (attempt(search, search_everywhere) || release_without_synchronize(search))
                 return true;
             round = 0;
         }
@@ -296,7 +296,7 @@ static bool poll_fences(struct mtp_search *search, mtp_deadline end)
 
 /* Pending memory can come to need a new fence during the search: when it leaves a drain, moves to
  * another arena, or passes from an ended graph's streams to the queue for the whole device. */
-static bool has_lost_a_fence(const struct mtp_request *request)
+static bool needs_new_fence(const struct mtp_request *request)
 {
     return atomic_load(&request->source->owner.unfenced) ||
            atomic_load(&request->pool->queues.deferred.owner.unfenced);
@@ -314,9 +314,9 @@ static bool await_fences(struct mtp_search *search)
     if (search->pass > 0)
         end = min_size(end, search->deadline);
     for (int round = 0; round < 2; round++) {
-        if (has_lost_a_fence(search->request)) {
+        if (needs_new_fence(search->request)) {
             fence_everything(search);
-            if (release_at_no_cost(search))
+            if (release_without_synchronize(search))
                 return true;
         }
         if (poll_fences(search, end))
@@ -328,7 +328,7 @@ static bool await_fences(struct mtp_search *search)
 bool mtp_step_release(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
-    if (release_at_no_cost(search))
+    if (release_without_synchronize(search))
         return true;
     if (request->pool->has_device && mtp_request_may_wait(request, MTP_WAIT_FENCES) &&
         await_fences(search))
@@ -336,9 +336,9 @@ bool mtp_step_release(struct mtp_search *search)
     if (!mtp_request_may_wait(request, MTP_WAIT_DEVICE))
         return false;
     if (mtp_awaits_device(&search->watch)) {
-        note_trouble(search, mtp_wait_for_device(&search->watch));
+        note_error(search, mtp_wait_for_device(&search->watch));
         fence_everything(search);
-        if (attempt(search, look_everywhere))
+        if (attempt(search, search_everywhere))
             return true;
     }
     if (mtp_release_waits_for_device(request->pool))
@@ -352,7 +352,7 @@ bool mtp_step_other_pools(struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
     if (mtp_trim_neighbours(request, search->refusal, search->watch.deadline) &&
-        attempt(search, look_everywhere))
+        attempt(search, search_everywhere))
         return true;
     if (mtp_request_may_wait(request, MTP_WAIT_ALL)) {
         mtp_synchronize_other_devices(request, search->watch.deadline);
@@ -364,5 +364,5 @@ bool mtp_step_other_pools(struct mtp_search *search)
      * flight, so wait for both kinds of thread before the last attempt. */
     empty_caches(search);
     await_threads(search);
-    return attempt(search, look_everywhere);
+    return attempt(search, search_everywhere);
 }

@@ -14,7 +14,7 @@ struct mtp_search {
      * kind, such as a driver's. The first such error explains more, so it is kept and ends the
      * search. */
     struct mtp_first_failure failure;
-    bool has_trouble;      /* `failure` is not a mere shortage */
+    bool has_error;        /* `failure` is not a mere shortage */
     mtpool_status refusal; /* the latest shortage, from the back end or the limit */
 
     /* The remaining members are used only once the pool has run out. */

@@ -126,8 +126,8 @@ static inline bool find_memory(struct mtp_request *request, const mtpool_request
 /* ---- Handing out the block ---- */
 
 /* Fails a request that found a span, but no metadata with which to publish it. */
-static MTP_NOINLINE void *give_up_span(struct mtp_queue *user, struct mtp_span *span, size_t size,
-                                       uint64_t flags)
+static MTP_NOINLINE void *fail_to_publish(struct mtp_queue *user, struct mtp_span *span,
+                                          size_t size, uint64_t flags)
 {
     mtpool *pool = mtp_pool_of(user);
     struct mtp_request request = make_request(pool, user, size, &(mtpool_request){.flags = flags});
@@ -137,7 +137,7 @@ static MTP_NOINLINE void *give_up_span(struct mtp_queue *user, struct mtp_span *
 }
 
 /* Does the bookkeeping that follows every successful slow path, and returns `block`. */
-MTP_ALWAYS_INLINE void *note_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
+MTP_ALWAYS_INLINE void *finish_alloc(mtpool *pool, void *block, size_t size, uint64_t flags)
 {
     MTP_IF_MEMCHECK(pool->store.red_zone, mtp_memcheck_alloc(pool, (uintptr_t)block, size));
     mtp_resume_caching(pool);
@@ -156,9 +156,9 @@ MTP_ALWAYS_INLINE void *hand_out_span(mtpool *pool, struct mtp_queue *user, stru
                                       unsigned size_class, size_t size, uint64_t flags)
 {
     if (unlikely(!mtp_block_publish(&pool->store.map, &pool->meta, span, size_class)))
-        return give_up_span(user, span, size, flags);
+        return fail_to_publish(user, span, size, flags);
     store_relaxed(&span->own_state, load_relaxed(&user->tag));
-    return note_alloc(pool, (void *)span->base, size, flags);
+    return finish_alloc(pool, (void *)span->base, size, flags);
 }
 
 static MTP_NOINLINE void *refuse_size(mtpool *pool, size_t size, uint64_t flags)
@@ -196,7 +196,7 @@ MTP_ALWAYS_INLINE void *hand_out_entry(mtpool *pool, struct mtp_queue *user,
 {
     if (entry[1].state)
         store_relaxed(entry[1].state, load_relaxed(&user->tag));
-    return note_alloc(pool, entry[0].block, size, flags);
+    return finish_alloc(pool, entry[0].block, size, flags);
 }
 
 static MTP_NOINLINE void *serve_in_capture(struct mtp_queue *user, struct mtp_capture *capture,
@@ -208,7 +208,7 @@ static MTP_NOINLINE void *serve_in_capture(struct mtp_queue *user, struct mtp_ca
     if (!span)
         return NULL;
     store_relaxed(&span->own_state, load_relaxed(&user->tag));
-    return note_alloc(pool, (void *)span->base, size, options->flags);
+    return finish_alloc(pool, (void *)span->base, size, options->flags);
 }
 
 void *mtp_serve(mtpool *pool, struct mtp_queue *user, size_t size, const mtpool_request *options,
@@ -234,7 +234,7 @@ void *mtp_serve(mtpool *pool, struct mtp_queue *user, size_t size, const mtpool_
 
 /* Tries the heap and one growth. The caller can fall back to a block of a slab, so this skips the
  * steps for a pool that has run out, and leaves the thread's last error alone. */
-static bool take_span_at_little_cost(struct mtp_request *request)
+static bool take_span_or_grow_once(struct mtp_request *request)
 {
     struct mtp_in_flight in_flight;
     request->bytes_added_before = mtp_bytes_ever_added(request->pool);
@@ -261,7 +261,7 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_queue *user, size_t size,
     if (is_small) /* the caller may rely on the usable size of the class */
         request.shape.size = align_up(mtp_class_size(request.size_class), pool->alignment);
     request.size_class = MTP_NO_CLASS;
-    if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_options))
+    if (is_small ? !take_span_or_grow_once(&request) : !find_memory(&request, &no_options))
         return is_small ? mtp_serve(pool, user, size, options, fresh) : NULL;
     if (fresh)
         *fresh = request.fresh;

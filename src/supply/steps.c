@@ -23,17 +23,17 @@
 /* ---- The table of steps ---- */
 
 enum {
-    GROWING = 2,
-    RUN_OUT
+    GROW_STEP = 2,
+    FIRST_STEP_OF_PASS
 };
 
 static const struct step {
     const char *name;
     bool (*run)(struct mtp_search *search);
 } steps[] = {
-    {"search", mtp_step_search},         {"collect", mtp_step_collect},
-    [GROWING] = {"grow", mtp_step_grow}, [RUN_OUT] = {"flush", mtp_step_flush},
-    {"release", mtp_step_release},       {"other_pools", mtp_step_other_pools},
+    {"search", mtp_step_search},           {"collect", mtp_step_collect},
+    [GROW_STEP] = {"grow", mtp_step_grow}, [FIRST_STEP_OF_PASS] = {"flush", mtp_step_flush},
+    {"release", mtp_step_release},         {"other_pools", mtp_step_other_pools},
 };
 
 _Static_assert(countof(steps) == MTP_SUPPLY_STEPS, "each step has a counter");
@@ -65,7 +65,7 @@ static bool is_above_limit(const struct mtp_request *request)
 }
 
 /* Whether the request is larger than the whole device, or than the process's address space. */
-static bool is_above_place(const struct mtp_request *request)
+static bool is_above_capacity(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     size_t size = request->exact.size;
@@ -76,7 +76,7 @@ static bool is_above_place(const struct mtp_request *request)
 
 /* Returns the most bytes that the pool could hold. Other processes may hold most of a device, so
  * once the back end has refused, the pool can expect only what the device still has free. */
-static size_t most_to_be_had(const struct mtp_search *search)
+static size_t most_obtainable_bytes(const struct mtp_search *search)
 {
     struct mtp_store *store = &search->request->pool->store;
     size_t reserved = load_relaxed(&store->reserved);
@@ -96,7 +96,7 @@ static size_t most_to_be_had(const struct mtp_search *search)
 static bool live_bytes_leave_room(const struct mtp_search *search)
 {
     const struct mtp_request *request = search->request;
-    size_t most = most_to_be_had(search);
+    size_t most = most_obtainable_bytes(search);
     return request->exact.size <= most &&
            mtp_live_bytes_fit(request->pool, most - request->exact.size);
 }
@@ -132,7 +132,7 @@ static bool run_passes(struct mtp_search *search)
         unsigned timeouts = mtp_own_timeouts();
         mtp_deadline end_of_slice = watch->deadline = min_size(mtp_deadline_in(timeout), deadline);
         search->deadline = deadline;
-        if (run_steps(search, RUN_OUT, countof(steps)))
+        if (run_steps(search, FIRST_STEP_OF_PASS, countof(steps)))
             return true;
         /* Time spent waiting for device work that was queued before the request does not count
          * against the deadline. */
@@ -140,17 +140,17 @@ static bool run_passes(struct mtp_search *search)
             deadline = mtp_deadline_put_off(deadline, began);
         else if (search->pass == 0)
             deadline += watch->deadline - end_of_slice;
-        bool was_held_up = timeouts != mtp_own_timeouts();
-        timeout = min_size(timeout << was_held_up, MTP_REQUEST_TIMEOUT / 2);
-        bool was_outrun = changes != changes_of_others(search) && search->pass + 1 < most_passes;
-        if (search->has_trouble || !(was_held_up || was_outrun) ||
+        bool timed_out = timeouts != mtp_own_timeouts();
+        timeout = min_size(timeout << timed_out, MTP_REQUEST_TIMEOUT / 2);
+        bool memory_moved = changes != changes_of_others(search) && search->pass + 1 < most_passes;
+        if (search->has_error || !(timed_out || memory_moved) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
             return false;
     }
 }
 
 /* Runs the passes while the pool counts its frees and moves. */
-static bool recover(struct mtp_search *search)
+static bool run_watched_passes(struct mtp_search *search)
 {
     mtpool *pool = search->request->pool;
     /* The thread may be inside another pool's search, if that pool's back end uses this one. */
@@ -178,15 +178,15 @@ static bool find_memory(struct mtp_search *search)
     request->bytes_added_before = mtp_bytes_ever_added(request->pool);
     /* A back end may provide more than its stated capacity, so it is asked once anyway. A failed
      * attempt can leave an empty range behind, which is then released. */
-    if (is_above_place(request)) {
-        if (run_steps(search, GROWING, RUN_OUT))
+    if (is_above_capacity(request)) {
+        if (run_steps(search, GROW_STEP, FIRST_STEP_OF_PASS))
             return true;
         mtp_release(request->pool, (struct mtp_release){.choice = MTP_UNUSED_EMPTY});
         return false;
     }
-    if (run_steps(search, mtp_would_rather_grow(request) ? GROWING : 0, RUN_OUT))
+    if (run_steps(search, mtp_should_grow_first(request) ? GROW_STEP : 0, FIRST_STEP_OF_PASS))
         return true;
-    return !search->has_trouble && recover(search);
+    return !search->has_error && run_watched_passes(search);
 }
 
 /* ---- Failing ---- */
@@ -197,18 +197,19 @@ static bool has_pending(const struct mtp_search *search)
 }
 
 /* Returns the status with which a failed search ends, and notes its cause. */
-static mtpool_status verdict(const struct mtp_search *search)
+static mtpool_status failure_status(const struct mtp_search *search)
 {
     mtpool_status status = mtp_recall_failure(&search->failure);
     bool would_wait = search->request->flags & MTPOOL_NO_WAIT && has_pending(search);
-    return would_wait && !search->has_trouble ? MTPOOL_NOT_READY : status;
+    return would_wait && !search->has_error ? MTPOOL_NOT_READY : status;
 }
 
 /* Calls the pressure callback and searches again, for as long as the callback asks for that. */
 static bool find_memory_under_pressure(struct mtp_search *search)
 {
     struct mtp_request *request = search->request;
-    for (unsigned attempt = 0; mtp_report_pressure(request, verdict(search), attempt); attempt++)
+    for (unsigned attempt = 0; mtp_report_pressure(request, failure_status(search), attempt);
+         attempt++)
         if (find_memory(search))
             return true;
     return false;
@@ -236,6 +237,6 @@ bool mtp_supply(struct mtp_request *request)
         return true;
     if (keeping_last_error(find_memory_under_pressure, &search))
         return true;
-    mtp_explain_shortage(request, verdict(&search), has_pending(&search));
+    mtp_explain_shortage(request, failure_status(&search), has_pending(&search));
     return false;
 }
