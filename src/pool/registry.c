@@ -1,5 +1,7 @@
 #include "pool/registry.h"
 
+#include "base/assert.h"
+
 /* A new pool reuses the first vacant entry. New entries go at the end of the list, so that reports
  * keep their order. */
 struct mtp_registry_entry {
@@ -88,6 +90,7 @@ bool mtp_registry_add(mtpool *pool)
 void mtp_registry_remove(mtpool *pool)
 {
     struct mtp_registry_entry *entry = pool->registry_entry;
+    MTP_ASSERT(atomic_load(&entry->pool) == pool);
     atomic_store(&entry->pool, NULL);
     mtp_gate_await_empty(&entry->pins);
     atomic_store(&entry->is_taken, false);

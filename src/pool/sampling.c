@@ -1,5 +1,6 @@
 #include "pool/sampling.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 MTP_THREAD_LOCAL struct mtp_sampler mtpool_private_sampler;
@@ -26,6 +27,7 @@ uint64_t mtp_sampler_random(void)
  * Squaring a number doubles its logarithm, so each squaring yields one more bit of the fraction. */
 static uint64_t binary_logarithm(uint64_t number)
 {
+    MTP_ASSERT(number > 0);
     uint64_t logarithm = highest_bit(number);
     uint64_t mantissa = number << (63 - logarithm) >> (63 - LOG_BITS); /* from 1 to 2 */
     for (unsigned i = 0; i < LOG_BITS; i++) {
@@ -56,6 +58,7 @@ bool mtp_sampler_picks(uint64_t rate, size_t size)
 
 int64_t mtpool_private_draw_guard_gap(uint64_t period)
 {
+    MTP_ASSERT(period > 0);
     const uint64_t half = UINT64_C(1) << (MTP_INTERVAL_BITS - 1);
     return (int64_t)(((unsigned __int128)draw_gap() * (period - 1) + half) >> MTP_INTERVAL_BITS);
 }

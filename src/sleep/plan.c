@@ -1,5 +1,6 @@
 #include "sleep/plan.h"
 
+#include "base/assert.h"
 #include "heap/block.h"
 
 /* ---- Sets of addresses, stored as arrays of ranges ---- */
@@ -90,6 +91,7 @@ static mtpool_status add_chunk(struct mtp_plan *plan, const struct survey *surve
 
 mtpool_status mtp_plan_make(struct mtp_plan *plan, mtpool *pool, mtpool_sleep_mode mode)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&pool->store.chunk_gate));
     struct survey survey = {.page_size = pool->store.backend.granularity,
                             .live.record_size = sizeof(struct mtp_range),
                             .exported.record_size = sizeof(struct mtp_range)};
@@ -120,6 +122,7 @@ mtpool_status mtp_plan_make(struct mtp_plan *plan, mtpool *pool, mtpool_sleep_mo
 
 void mtp_plan_refresh(struct mtp_plan *plan, mtpool *pool)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&pool->store.chunk_gate));
     MTP_FOR_EACH_RECORD(struct mtp_piece, piece, &plan->pieces)
     piece->chunk = NULL;
     struct mtp_table_cursor cursor = mtp_table_begin(&pool->store.table);

@@ -1,5 +1,7 @@
 #include "sleep/transfer.h"
 
+#include "base/assert.h"
+
 enum {
     /* How many pieces have their copies queued ahead of the piece that is being unmapped. That is
      * enough to keep the device busy while this thread sleeps between polls, and too few to fill
@@ -9,6 +11,7 @@ enum {
 
 static struct mtp_run *runs_of(const struct mtp_plan *plan, const struct mtp_piece *piece)
 {
+    MTP_ASSERT(piece->first_run + piece->run_count <= plan->runs.count);
     return (struct mtp_run *)plan->runs.items + piece->first_run;
 }
 
@@ -56,6 +59,7 @@ static mtpool_status finish_saving(struct mtp_store *store, struct mtp_piece *pi
 
 mtpool_status mtp_transfer_out(struct mtp_store *store, struct mtp_plan *plan)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
     struct mtp_piece *pieces = plan->pieces.items;
     size_t count = plan->pieces.count;
     struct mtp_first_failure failure = {0};
@@ -90,6 +94,7 @@ static mtpool_status begin_restoring(struct mtp_store *store, const struct mtp_p
 
 mtpool_status mtp_transfer_in(struct mtp_store *store, struct mtp_plan *plan)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
     MTP_FOR_EACH_RECORD(struct mtp_piece, piece, &plan->pieces)
     {
         mtpool_status status = piece->chunk ? begin_restoring(store, plan, piece) : MTPOOL_OK;

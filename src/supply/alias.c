@@ -1,6 +1,8 @@
 #include "supply/alias.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
+#include "chunk/in_flight.h"
 #include "supply/state.h"
 
 /* Consecutive aliases at the start of a span that has been taken out of the heap. */
@@ -73,6 +75,7 @@ static void move_from(mtpool *pool, struct mtp_span *idle, struct mtp_span *to_c
 
 void mtp_move_idle_pieces(const struct mtp_request *request, struct mtp_commit *commit)
 {
+    MTP_ASSERT(mtp_is_in_flight(&request->pool->store));
     if (!may_move_for(request))
         return;
     mtpool *pool = request->pool;

@@ -4,6 +4,7 @@
  * program from the recent history, and takes the larger. */
 #include "supply/chunk_size.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 
@@ -18,6 +19,7 @@ size_t mtp_exact_chunk_size(const mtpool *pool, const struct mtp_shape *shape)
 
 size_t mtp_chunk_size_within(const mtpool *pool, const struct mtp_shape *shape, size_t most)
 {
+    MTP_ASSERT(shape->size > 0);
     size_t least = mtp_exact_chunk_size(pool, shape);
     size_t stride = align_up(shape->size, shape->alignment);
     return least + subtract_or_zero(most, least) / stride * stride;
@@ -148,6 +150,7 @@ static size_t device_range_size(mtpool *pool, size_t least, size_t held)
 
 size_t mtp_range_size_for(mtpool *pool, size_t least)
 {
+    MTP_ASSERT(least > 0);
     size_t held = load_relaxed(&pool->store.reserved);
     size_t size = (pool->is_host_memory ? host_range_size : device_range_size)(pool, least, held);
     size_t most =

@@ -1,5 +1,6 @@
 #include "supply/graph_pool.h"
 
+#include "base/assert.h"
 #include "base/nvtx.h"
 #include "stream/stranded.h"
 #include "stream/uses.h"
@@ -344,6 +345,7 @@ static void free_pending_extents(struct mtp_capture *capture)
 
 bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_queue *queue)
 {
+    MTP_ASSERT(mtp_graph_is_alive(graph) && !atomic_load(&queue->capture));
     struct mtp_link *spare = mtp_list_pop(&graph->spare_captures);
     struct mtp_capture *capture = spare ? container_of(spare, struct mtp_capture, link)
                                         : mtp_meta_alloc(&parent_of(graph)->meta, sizeof *capture);
@@ -365,9 +367,11 @@ bool mtp_graph_begin_capture(mtpool_graph_pool *graph, struct mtp_queue *queue)
 
 void mtp_graph_end_capture(struct mtp_queue *queue)
 {
+    MTP_ASSERT(atomic_load(&queue->capture));
     mtp_lock_until(&queue->lock, MTP_NEVER);
     mtpool_graph_pool *graph = atomic_exchange(&queue->capture, NULL)->graph;
     mtp_unlock(&queue->lock);
+    MTP_ASSERT(graph->open_captures > 0);
     if (--graph->open_captures)
         return;
     for (struct mtp_link *link; (link = mtp_list_pop(&graph->used_captures));) {

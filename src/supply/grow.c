@@ -1,5 +1,6 @@
 #include "supply/grow.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/in_flight.h"
@@ -20,6 +21,7 @@ size_t mtp_bytes_ever_added(mtpool *pool)
 mtpool_status mtp_commit_pages(mtpool *pool, struct mtp_heap *heap, struct mtp_commit *commit,
                                struct mtp_range *fresh)
 {
+    MTP_ASSERT(mtp_is_in_flight(&pool->store));
     struct mtp_chunk *chunk = commit->span->chunk;
     mtpool_status status = mtp_store_commit(&pool->store, chunk, commit->range, fresh);
     if (status == MTPOOL_OK) {
@@ -245,6 +247,7 @@ mtpool_status mtp_grow_sparingly(struct mtp_request *request)
 
 mtpool_status mtp_grow_by(struct mtp_request *request, size_t size)
 {
+    MTP_ASSERT(size >= request->shape.size);
     struct mtp_store *store = &request->pool->store;
     struct mtp_link *spares;
     if (!mtp_heap_prepare_for_chunk(request->heap, &spares))

@@ -1,5 +1,6 @@
 #include "supply/pages.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "supply/huge_pages.h"
 
@@ -26,6 +27,7 @@ static struct mtp_chunk *chunk_of(mtpool *pool, const void *live_block)
 
 static bool is_zero(const char *bytes, size_t size)
 {
+    MTP_ASSERT(size > 0);
     return !*bytes && (size <= MTP_CACHE_LINE
                            ? !memcmp(bytes, bytes + 1, size - 1)
                            : !memcmp(bytes, bytes + 1, MTP_CACHE_LINE) &&
@@ -138,6 +140,7 @@ void mtp_pages_move(mtpool *pool, void *to, void *from, size_t size)
 {
     struct mtp_chunk *source = chunk_of(pool, from);
     struct mtp_chunk *target = chunk_of(pool, to);
+    MTP_ASSERT(source && target);
     bool is_new_mapping = target->use == MTP_CHUNK_DIRECT;
     if (is_new_mapping)
         mtp_pages_advise_for_growth(pool, target, from, size);

@@ -1,5 +1,6 @@
 #include "supply/placement.h"
 
+#include "base/assert.h"
 #include "chunk/charge.h"
 #include "chunk/in_flight.h"
 #include "pool/classes.h"
@@ -15,6 +16,7 @@ static mtpool_status take_at(mtpool *pool, struct mtp_heap *heap, const struct m
                              uintptr_t address, struct mtp_span *neighbour, bool may_grow,
                              struct mtp_span **span)
 {
+    MTP_ASSERT(mtp_is_in_flight(&pool->store));
     struct mtp_commit commit;
     struct mtp_range fresh;
     mtpool_status status = MTPOOL_LIMIT_EXCEEDED;
@@ -112,6 +114,7 @@ static void shrink(mtpool *pool, const struct mtp_block *block, size_t size)
 
 static mtpool_status enlarge(mtpool *pool, const struct mtp_block *block, size_t size)
 {
+    MTP_ASSERT(size > block->size);
     if (block->slab)
         return mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "it is one of a slab of equal blocks");
     if (mtp_graph_of_block(block))

@@ -4,6 +4,7 @@
  * exists. */
 #include "supply/pressure.h"
 
+#include "base/assert.h"
 #include "base/frame.h"
 #include "supply/state.h"
 
@@ -46,6 +47,7 @@ static bool call_if_set(mtpool *pool, size_t size, mtpool_status cause, unsigned
 /* A private pool gets its memory from its parent, so the parent's callback may help too. */
 bool mtp_report_pressure(const struct mtp_request *request, mtpool_status cause, unsigned attempt)
 {
+    MTP_ASSERT(attempt <= MOST_CALLS);
     if (request->flags || attempt == MOST_CALLS || cause == MTPOOL_DRIVER_ERROR)
         return false;
     for (mtpool *pool = request->pool; pool; pool = pool->lender)

@@ -1,5 +1,6 @@
 #include "supply/reclaim.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/in_flight.h"
 #include "pool/stats.h"
@@ -157,6 +158,9 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
 
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 {
+    MTP_ASSERT(!reclaim.resumes || reclaim.mode == MTP_RECLAIM_BOUNDED);
+    MTP_ASSERT(reclaim.mode != MTP_RECLAIM_THOROUGH ||
+               (reclaim.watch && reclaim.watch->pool == pool));
     struct mtp_reclaimed result = {0};
     if (reclaim.caches != MTP_NO_CACHES)
         collect(pool, &reclaim, &result);

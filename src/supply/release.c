@@ -1,5 +1,6 @@
 #include "supply/release.h"
 
+#include "base/assert.h"
 #include "chunk/in_flight.h"
 #include "supply/huge_pages.h"
 #include "supply/state.h"
@@ -60,6 +61,7 @@ static void restore(struct batch *batch)
 
 static void give_back(struct batch *batch)
 {
+    MTP_ASSERT(!batch->aliases);
     struct mtp_store *store = &batch->pool->store;
     MTP_FOR_EACH_HEAP (heap, &batch->pool->domain) {
         struct mtp_unused *unused = unused_of(batch, heap);
@@ -110,6 +112,7 @@ static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
 
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
 {
+    MTP_ASSERT(!release.watch || release.watch->pool == pool);
     struct batch batch = {.pool = pool, .release = release};
     struct mtp_in_flight in_flight;
     mtp_in_flight_begin(&pool->store, &in_flight);

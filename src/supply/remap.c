@@ -1,5 +1,6 @@
 #include "supply/remap.h"
 
+#include "base/assert.h"
 #include "chunk/in_flight.h"
 #include "pool/classes.h"
 #include "supply/pages.h"
@@ -55,6 +56,7 @@ static mtpool_status try_remap(mtpool *pool, struct mtp_span **span, size_t size
 
 void *mtp_remap(mtpool *pool, const struct mtp_block *block, size_t size)
 {
+    MTP_ASSERT(mtp_can_remap(pool, block));
     /* Metadata for the new size is set aside before the kernel is asked, so reject a hopeless size
      * first. */
     if (size > mtp_option(pool, MTP_MAX_ALLOC) || size > mtp_store_capacity(&pool->store) ||

@@ -1,5 +1,6 @@
 #include "supply/search.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
 #include "chunk/in_flight.h"
@@ -111,6 +112,7 @@ static bool attempt(struct mtp_search *search, bool (*method)(struct mtp_search 
 /* An attempt asks the back end again, which is slow, so this skips it if nothing has changed. */
 static bool attempt_if_memory_moved(struct mtp_search *search)
 {
+    MTP_ASSERT(search->watch.pool == search->request->pool);
     return search->changes_when_tried != mtp_changes_count(&search->watch.pool->store.changes) &&
            attempt(search, search_everywhere);
 }

@@ -1,5 +1,6 @@
 #include "supply/serve.h"
 
+#include "base/assert.h"
 #include "chunk/charge.h"
 #include "chunk/in_flight.h"
 #include "pool/classes.h"
@@ -73,6 +74,7 @@ static inline struct mtp_request make_request(mtpool *pool, struct mtp_queue *us
 /* Makes a new slab for a small request, or failing that, calls mtp_supply(). */
 static bool find_slab(struct mtp_request *request)
 {
+    MTP_ASSERT(mtp_class_is_small(request->size_class));
     struct mtp_in_flight in_flight;
     /* Slabs may have a heap of their own. But a program that has turned trimming off may touch one
      * large block, free it, and expect blocks of every size to reuse those pages. */

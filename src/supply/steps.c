@@ -10,6 +10,7 @@
  *    the live bytes leave room for the request. */
 #include "supply/steps.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/in_flight.h"
 #include "pool/stats.h"
@@ -40,6 +41,7 @@ _Static_assert(countof(steps) == MTP_SUPPLY_STEPS, "each step has a counter");
 
 const char *mtp_step_name(size_t step)
 {
+    MTP_ASSERT(step < countof(steps));
     return steps[step].name;
 }
 
@@ -121,6 +123,7 @@ static bool awaits_device_through_others(const struct mtp_search *search,
 /* Runs passes until one finds memory, or the rules at the top of the file end the search. */
 static bool run_passes(struct mtp_search *search)
 {
+    MTP_ASSERT(mtp_changes_is_watched(&search->request->pool->store.changes));
     struct mtp_grace_period earlier =
         mtp_grace_begin(&search->request->pool->store.threads_in_flight);
     struct mtp_watch *watch = &search->watch;
@@ -230,6 +233,8 @@ static MTP_NOINLINE bool keeping_last_error(bool (*find)(struct mtp_search *),
 
 bool mtp_supply(struct mtp_request *request)
 {
+    MTP_ASSERT(request->exact.size && is_power_of_two(request->exact.alignment));
+    MTP_ASSERT(!request->span);
     struct mtp_search search = {.request = request};
     /* Only the drop-in malloc's pool is known to have no back end or hooks of the program's. */
     if (request->pool->serves_libc ? find_memory(&search)
