@@ -1,6 +1,7 @@
 #include "supply/collect.h"
 
 #include "base/os.h"
+#include "base/process.h"
 #include "chunk/in_flight.h"
 #include "slab/lists.h"
 #include "supply/state.h"
@@ -8,12 +9,15 @@
 struct mtp_watch mtp_watch_changes(mtpool *pool, mtp_deadline deadline)
 {
     mtp_changes_watch(&pool->store.changes);
-    return (struct mtp_watch){.pool = pool, .deadline = deadline};
+    return (struct mtp_watch){
+        .pool = pool, .deadline = deadline, .generation = mtp_process_generation()};
 }
 
 void mtp_unwatch_changes(struct mtp_watch *watch)
 {
-    mtp_changes_unwatch(&watch->pool->store.changes);
+    /* If a back end has forked during the watch, the child has already reset its count. */
+    if (watch->generation == mtp_process_generation())
+        mtp_changes_unwatch(&watch->pool->store.changes);
 }
 
 static void flush(mtpool *pool, enum mtp_flush_choice which)

@@ -23,6 +23,7 @@ struct mtp_watch {
     mtp_deadline deadline;       /* for waits on other threads */
     bool caches_are_empty;       /* so every later free takes the slow path, and is counted */
     bool is_synchronized;        /* a synchronize succeeded after the caches were emptied */
+    uint32_t generation;         /* of the process, when the watch began */
     uint64_t frees;              /* the count of frees when that synchronize began */
     struct mtp_poll_result poll; /* the result of the latest poll of the queues */
 };

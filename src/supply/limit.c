@@ -70,7 +70,7 @@ mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
         if (!mtp_live_bytes_fit(pool, limit))
             return trimmed == MTPOOL_DRIVER_ERROR ? trimmed : refuse_limit(pool, limit);
     }
-    mtp_changes_watch(&store->changes);
+    struct mtp_watch watch = mtp_watch_changes(pool, MTP_NEVER);
     atomic_store(&store->is_changing_limit, true);
     mtp_store_set_ceiling(store, limit);
     mtpool_status status = shrink_to(pool, limit);
@@ -78,6 +78,6 @@ mtpool_status mtp_set_limit(mtpool *pool, size_t limit)
         atomic_store(&store->limit, limit);
     mtp_store_set_ceiling(store, SIZE_MAX);
     atomic_store(&store->is_changing_limit, false);
-    mtp_changes_unwatch(&store->changes);
+    mtp_unwatch_changes(&watch);
     return status;
 }

@@ -6,6 +6,10 @@
 #include "support/process.h"
 #include "support/rig.h"
 
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #define UNIT (40 * KIB)
 
 static struct rig rig;
@@ -114,8 +118,53 @@ static void a_miss_that_has_to_grow_the_pool_counts_once(void)
     CHECK_EQ(capacity_after_first_block(NULL), capacity_after_first_block("reserve=2M"));
 }
 
+static mtpool_status alloc_from_libc(void *context, size_t size, void **base)
+{
+    (void)context;
+    return posix_memalign(base, 256, size) ? MTPOOL_OUT_OF_MEMORY : MTPOOL_OK;
+}
+
+static mtpool_status free_and_fork(void *child, void *base, size_t size)
+{
+    (void)size;
+    free(base);
+    *(pid_t *)child = fork();
+    return MTPOOL_OK;
+}
+
+/* The child resets the count of watchers, and then finishes the call that had begun a watch. */
+static void check_no_watcher_remains_after_a_fork(bool lowers_limit)
+{
+    static const mtpool_backend backend = {.struct_size = sizeof backend,
+                                           .name = "forking",
+                                           .alignment = 256,
+                                           .alloc = alloc_from_libc,
+                                           .free = free_and_fork};
+    pid_t child = -1;
+    mtpool *pool = MUST(mtpool_create_custom(&backend, &child, "decay=never"));
+    CHECK_OK(mtpool_free(pool, MUST(mtpool_alloc(pool, 4 * MIB))));
+    CHECK_OK(lowers_limit ? mtpool_configure(pool, "limit=1M") : mtpool_trim(pool, 0));
+    unsigned watchers = pool->store.changes.watchers;
+    if (child == 0)
+        _exit(watchers != 0);
+    int status;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child);
+    CHECK_EQ(status, 0);
+    CHECK_EQ(watchers, 0);
+    CHECK_OK(mtpool_destroy(pool));
+}
+
+static void a_back_end_may_fork_during_a_trim(void)
+{
+    if (UNDER_SANITIZER)
+        tap_skip("sanitizers do not follow these forks");
+    check_no_watcher_remains_after_a_fork(false);
+    check_no_watcher_remains_after_a_fork(true);
+}
+
 TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_leftover),
          TAP_VARIANT(a_capture_reuses_its_own_leftover, "gpu"),
          TAP_VARIANT(the_child_of_a_fork_gives_a_leftover_once, "host"),
          TAP_VARIANT(a_request_waits_for_the_claims_that_it_has_gathered, "gpu"),
+         TAP_VARIANT(a_back_end_may_fork_during_a_trim, "host"),
          ON_MEMORIES(a_miss_that_has_to_grow_the_pool_counts_once))
