@@ -61,7 +61,7 @@
 #define MTP_EXACT_SIZE ((uint64_t)1 << 56)
 
 /* Whether a request with these flags may do maintenance, such as decay. Maintenance may wait or
- * call the back end, which the public flags forbid. */
+ * call the back end, which MTPOOL_NO_WAIT and MTPOOL_NO_GROW forbid. */
 static inline bool mtp_flags_allow_maintenance(uint64_t flags)
 {
     return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE));
