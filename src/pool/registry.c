@@ -1,12 +1,15 @@
 #include "pool/registry.h"
 
-/* New ones go at the end, so that reports keep their order. */
+#include "base/assert.h"
+
+/* A new pool reuses the first vacant entry. New entries go at the end of the list, so that reports
+ * keep their order. */
 struct mtp_registry_entry {
     _Atomic(struct mtp_registry_entry *) next;
-    _Atomic bool is_taken;
+    _Atomic bool is_taken; /* a pool has the entry, or is still being removed from it */
     _Atomic(mtpool *) pool;
     struct mtp_gate pins;
-    _Atomic bool is_awake; /* in the MPSC stack, or in the hands of one who will put it there */
+    _Atomic bool is_awake; /* the entry is on the `awake` stack, or is about to be */
     struct mtp_link awake_link;
 };
 
@@ -63,34 +66,34 @@ mtpool *mtp_registry_next_of(struct mtp_pool_cursor *cursor, struct mtp_selectio
 
 bool mtp_registry_add(mtpool *pool)
 {
-    for (_Atomic(struct mtp_registry_entry *) *place = &first_entry;;) {
-        struct mtp_registry_entry *registry_entry =
-            load_acquire(place); /* pairs with the swap below */
-        if (!registry_entry) {
+    for (_Atomic(struct mtp_registry_entry *) *link = &first_entry;;) {
+        /* This pairs with the swap below. */
+        struct mtp_registry_entry *entry = load_acquire(link);
+        if (!entry) {
             struct mtp_registry_entry *fresh = mtp_meta_alloc(&mtp_process_meta, sizeof *fresh);
             if (!fresh)
                 return false;
-            if (compare_swap(place, &registry_entry, fresh))
-                registry_entry = fresh;
+            if (compare_swap(link, &entry, fresh))
+                entry = fresh;
             else
                 mtp_meta_free(&mtp_process_meta, fresh, sizeof *fresh);
         }
-        if (!load_relaxed(&registry_entry->is_taken) &&
-            !atomic_exchange(&registry_entry->is_taken, true)) {
-            pool->registry_entry = registry_entry;
-            atomic_store(&registry_entry->pool, pool);
+        if (!load_relaxed(&entry->is_taken) && !atomic_exchange(&entry->is_taken, true)) {
+            pool->registry_entry = entry;
+            atomic_store(&entry->pool, pool);
             return true;
         }
-        place = &registry_entry->next;
+        link = &entry->next;
     }
 }
 
 void mtp_registry_remove(mtpool *pool)
 {
-    struct mtp_registry_entry *registry_entry = pool->registry_entry;
-    atomic_store(&registry_entry->pool, NULL);
-    mtp_gate_await_empty(&registry_entry->pins);
-    atomic_store(&registry_entry->is_taken, false);
+    struct mtp_registry_entry *entry = pool->registry_entry;
+    MTP_ASSERT(atomic_load(&entry->pool) == pool);
+    atomic_store(&entry->pool, NULL);
+    mtp_gate_await_empty(&entry->pins);
+    atomic_store(&entry->is_taken, false);
 }
 
 void mtp_registry_wake(mtpool *pool)
@@ -116,9 +119,9 @@ void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *
 void mtp_registry_after_fork(void)
 {
     mtp_mpsc_stack_take_all(&awake);
-    for (struct mtp_registry_entry *registry_entry = load_relaxed(&first_entry); registry_entry;
-         registry_entry = load_relaxed(&registry_entry->next)) {
-        store_relaxed(&registry_entry->pins.inside, 0);
-        store_relaxed(&registry_entry->is_awake, false);
+    for (struct mtp_registry_entry *entry = load_relaxed(&first_entry); entry;
+         entry = load_relaxed(&entry->next)) {
+        store_relaxed(&entry->pins.inside, 0);
+        store_relaxed(&entry->is_awake, false);
     }
 }

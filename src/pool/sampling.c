@@ -1,11 +1,12 @@
 #include "pool/sampling.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 MTP_THREAD_LOCAL struct mtp_sampler mtpool_private_sampler;
 
 enum {
-    LOG_BITS = 31 /* of fraction */
+    LOG_BITS = 31 /* the fraction bits of a logarithm */
 };
 
 #define LN_2 UINT64_C(0xb17217f7d1cf79ab) /* times 2^64 */
@@ -22,10 +23,11 @@ uint64_t mtp_sampler_random(void)
     return bits ^ bits >> 31;
 }
 
-/* Without floating point, whose flags and traps are the program's. Squaring a number doubles its
- * logarithm, which brings the next bit of that before the point. */
+/* Computes log2 in fixed point, because the floating-point flags and traps belong to the program.
+ * Squaring a number doubles its logarithm, so each squaring yields one more bit of the fraction. */
 static uint64_t binary_logarithm(uint64_t number)
 {
+    MTP_ASSERT(number > 0);
     uint64_t logarithm = highest_bit(number);
     uint64_t mantissa = number << (63 - logarithm) >> (63 - LOG_BITS); /* from 1 to 2 */
     for (unsigned i = 0; i < LOG_BITS; i++) {
@@ -56,6 +58,7 @@ bool mtp_sampler_picks(uint64_t rate, size_t size)
 
 int64_t mtpool_private_draw_guard_gap(uint64_t period)
 {
+    MTP_ASSERT(period > 0);
     const uint64_t half = UINT64_C(1) << (MTP_INTERVAL_BITS - 1);
     return (int64_t)(((unsigned __int128)draw_gap() * (period - 1) + half) >> MTP_INTERVAL_BITS);
 }

@@ -1,13 +1,17 @@
 #include "sleep/transfer.h"
 
+#include "base/assert.h"
+
 enum {
-    /* The pieces whose copies are queued ahead of the one that is being unmapped. They keep the
-     * device busy while this thread naps, and are too few to fill the driver's queue. */
+    /* How many pieces have their copies queued ahead of the piece that is being unmapped. That is
+     * enough to keep the device busy while this thread sleeps between polls, and too few to fill
+     * the driver's queue. */
     PIECES_AHEAD = 64
 };
 
 static struct mtp_run *runs_of(const struct mtp_plan *plan, const struct mtp_piece *piece)
 {
+    MTP_ASSERT(piece->first_run + piece->run_count <= plan->runs.count);
     return (struct mtp_run *)plan->runs.items + piece->first_run;
 }
 
@@ -16,7 +20,7 @@ static bool is_mapped(const struct mtp_piece *piece)
     return piece->chunk && !mtp_chunk_bytes_in(piece->chunk, MTP_ASLEEP, piece->range);
 }
 
-/* ---- Out ---- */
+/* ---- Off the device ---- */
 
 static mtpool_status begin_saving(struct mtp_store *store, const struct mtp_plan *plan,
                                   struct mtp_piece *piece)
@@ -55,6 +59,7 @@ static mtpool_status finish_saving(struct mtp_store *store, struct mtp_piece *pi
 
 mtpool_status mtp_transfer_out(struct mtp_store *store, struct mtp_plan *plan)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
     struct mtp_piece *pieces = plan->pieces.items;
     size_t count = plan->pieces.count;
     struct mtp_first_failure failure = {0};
@@ -72,7 +77,7 @@ mtpool_status mtp_transfer_out(struct mtp_store *store, struct mtp_plan *plan)
     return mtp_recall_failure(&failure);
 }
 
-/* ---- In ---- */
+/* ---- Back to the device ---- */
 
 static mtpool_status begin_restoring(struct mtp_store *store, const struct mtp_plan *plan,
                                      const struct mtp_piece *piece)
@@ -89,6 +94,7 @@ static mtpool_status begin_restoring(struct mtp_store *store, const struct mtp_p
 
 mtpool_status mtp_transfer_in(struct mtp_store *store, struct mtp_plan *plan)
 {
+    MTP_ASSERT(mtp_gate_is_closed(&store->chunk_gate));
     MTP_FOR_EACH_RECORD(struct mtp_piece, piece, &plan->pieces)
     {
         mtpool_status status = piece->chunk ? begin_restoring(store, plan, piece) : MTPOOL_OK;

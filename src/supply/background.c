@@ -1,7 +1,8 @@
-/* The thread is started and ended under one lock. A thread that changes what the job wants does not
- * always get that lock, or ask for it. So the holder asks the job again after unlocking. All these
- * accesses are sequentially consistent, so either the holder sees the change, or the other thread
- * sees what the holder has done. */
+/* The thread is started and ended under `lock`. Another thread may change the answer of
+ * job->is_wanted() without getting the lock, or without asking for it, and that change must not be
+ * lost. So the holder calls is_wanted() again after unlocking. All these accesses are sequentially
+ * consistent, so either the holder sees the change, or the other thread sees what the holder
+ * did. */
 #include "supply/background.h"
 
 #include "base/cancellation.h"
@@ -12,17 +13,17 @@
 
 #include <errno.h>
 
-/* So that a process which may have no more threads does not try at each allocation. */
+/* Without a pause, a process at its limit of threads would try to start one at every slow path. */
 #define PAUSE_AFTER_FAILURE (10 * MTP_MILLISECOND)
 
 static struct mtp_lock lock;
-static pthread_t thread; /* under the lock */
-static _Atomic pid_t thread_id;
-static _Atomic(const struct mtp_background_job *) the_job;
+static pthread_t thread;        /* guarded by `lock` */
+static _Atomic pid_t thread_id; /* the kernel's, until a thread has waited for the exit */
+static _Atomic(const struct mtp_background_job *) current_job;
 static _Atomic bool is_running; /* cleared to tell the thread to end */
 static _Atomic bool is_exiting;
 static _Atomic mtp_deadline end_of_pause; /* 0 if no start has ever failed */
-static _Atomic uint64_t lingers_until;    /* 0 if it does not linger */
+static _Atomic uint64_t lingers_until;    /* 0 if the thread is not lingering */
 static MTP_THREAD_LOCAL bool is_background_thread;
 
 bool mtp_background_is_running(void)
@@ -36,9 +37,9 @@ size_t mtp_background_clients(void)
     return threads == 1 && atomic_load(&lingers_until) ? 2 : threads;
 }
 
-/* ---- The thread ---- */
+/* ---- The background thread ---- */
 
-/* True when the time is up. Until then it shortens the thread's sleep. */
+/* Returns true, once, when the lingering is over. Until then it shortens `sleep` to end in time. */
 static bool has_lingered_enough(uint64_t *sleep)
 {
     uint64_t until = atomic_load(&lingers_until);
@@ -52,8 +53,8 @@ static bool has_lingered_enough(uint64_t *sleep)
 
 static void *run(void *unused);
 
-/* The caller has the lock, here and in abandon() and end(). */
-static void start(void)
+/* The caller holds the lock, here and in the two functions that end the thread. */
+static void start_thread(void)
 {
     atomic_store(&is_running, true);
     if (mtp_start_daemon(run, NULL, &thread) == 0)
@@ -62,28 +63,29 @@ static void start(void)
     store_relaxed(&end_of_pause, mtp_deadline_in(PAUSE_AFTER_FAILURE));
 }
 
-/* Tells the thread to end, and nobody will join it. */
-static void abandon(void)
+/* Tells the thread to end, and detaches it so that it need not be joined. */
+static void detach_thread(void)
 {
     if (atomic_exchange(&is_running, false))
         pthread_detach(thread);
 }
 
-/* The lock's holder may be waiting for this thread to end, so the lock is only tried. */
-static bool leave_if_unwanted(const struct mtp_background_job *job)
+/* Returns whether the background thread, which is the caller, must exit. The holder of the lock may
+ * be joining this thread, so blocking on the lock could deadlock. */
+static bool exit_if_unwanted(const struct mtp_background_job *job)
 {
     for (unsigned round = 0; !mtp_try_lock(&lock); mtp_os_back_off(&round))
         if (!mtp_background_is_running())
             return true;
     bool stays = job->is_wanted();
     if (!stays)
-        abandon();
+        detach_thread();
     mtp_unlock(&lock);
     if (stays)
         return false;
     if (job->is_wanted() && mtp_try_lock(&lock)) {
         if (!atomic_load(&is_running))
-            start();
+            start_thread();
         mtp_unlock(&lock);
     } else if (!mtp_threads_count()) {
         mtp_daemon_hand_over_exit();
@@ -93,29 +95,31 @@ static bool leave_if_unwanted(const struct mtp_background_job *job)
 
 static void *run(void *unused)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
+    const struct mtp_background_job *job = atomic_load(&current_job);
     is_background_thread = true;
     mtp_thread_never_enrol();
     atomic_store(&thread_id, mtp_os_thread_id());
     pthread_setname_np(pthread_self(), "mtpool-decay");
     for (;;) {
-        uint32_t rings = mtp_event_count_read();
+        uint32_t events = mtp_event_count_read();
         if (!mtp_background_is_running())
             return unused;
         uint64_t sleep = job->work();
-        /* A thread of the program can also end without notice: see cache/thread.h. */
+        /* A thread of the program can also end without running its exit hook: see
+         * cache/thread.h. */
         bool has_lost_a_thread = mtp_threads_verify_count();
         if ((has_lingered_enough(&sleep) || has_lost_a_thread) && mtp_background_clients() <= 1) {
             job->finish();
-            if (leave_if_unwanted(job))
+            if (exit_if_unwanted(job))
                 return unused;
         }
-        mtp_event_count_wait(rings, sleep);
+        mtp_event_count_wait(events, sleep);
     }
 }
 
 /* ---- The program's threads ---- */
 
+/* pthread_join() can return while the kernel still counts the thread as part of the process. */
 static void await_exit(void)
 {
     pid_t id = atomic_exchange(&thread_id, 0);
@@ -123,7 +127,7 @@ static void await_exit(void)
         mtp_os_await_end_of_thread(id);
 }
 
-static void end(void)
+static void join_thread(void)
 {
     MTP_POSTPONE_CANCELLATION();
     atomic_store(&is_running, false);
@@ -132,7 +136,8 @@ static void end(void)
     await_exit();
 }
 
-/* The background thread itself gets here if a back end that it calls uses another pool. */
+/* The background thread must not start or join itself. It can get here when a back end that it
+ * calls uses another pool. */
 static bool lock_until(mtp_deadline deadline)
 {
     return !is_background_thread && !atomic_load(&is_exiting) && mtp_lock_until(&lock, deadline);
@@ -144,11 +149,11 @@ static void update(const struct mtp_background_job *job, mtp_deadline deadline)
     for (bool is_done = false; !is_done && lock_until(deadline);) {
         bool is_wanted = job->is_wanted();
         if (is_wanted && !atomic_load(&is_running))
-            start();
+            start_thread();
         else if (!is_wanted && atomic_load(&is_running))
-            end();
+            join_thread();
         else if (!is_wanted)
-            await_exit(); /* it may just have left by itself */
+            await_exit(); /* the thread may have just decided to exit by itself */
         mtp_unlock(&lock);
         is_done = job->is_wanted() == is_wanted;
     }
@@ -157,7 +162,7 @@ static void update(const struct mtp_background_job *job, mtp_deadline deadline)
 
 void mtp_background_stop_lingering(void)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
+    const struct mtp_background_job *job = atomic_load(&current_job);
     if (!job || mtp_threads_count() > 1)
         return;
     atomic_store(&lingers_until, 0);
@@ -167,7 +172,8 @@ void mtp_background_stop_lingering(void)
         job->finish();
 }
 
-/* Notes that the program is down to one thread. Threads that race here may lose a count. */
+/* Records that the program has become single-threaded, and returns whether that has happened
+ * several times in quick succession. A race here can only lose a count. */
 static bool keeps_joining_its_threads(uint64_t now)
 {
     static _Atomic uint64_t last_time;
@@ -177,19 +183,20 @@ static bool keeps_joining_its_threads(uint64_t now)
     return add_relaxed(&times_in_a_row, 1) >= MTP_BRIEF_TEAMS_TO_LINGER;
 }
 
+/* Runs on each of the program's threads as it exits. */
 static void after_thread_ends(void)
 {
-    const struct mtp_background_job *job = atomic_load(&the_job);
-    bool is_present = mtp_background_is_running();
-    if (is_present)
+    const struct mtp_background_job *job = atomic_load(&current_job);
+    bool was_running = mtp_background_is_running();
+    if (was_running)
         mtp_threads_verify_count();
     size_t threads = mtp_threads_count();
     uint64_t now = mtp_os_coarse_time();
     if (threads > 1) {
-        /* Under a limit on threads, those that ended earlier may have made room for ours. */
-        if (!is_present && load_relaxed(&end_of_pause))
+        /* If a limit on threads made the start fail, earlier exits may have made room by now. */
+        if (!was_running && load_relaxed(&end_of_pause))
             update(job, MTP_AT_ONCE);
-    } else if (!is_present || !threads || !keeps_joining_its_threads(now)) {
+    } else if (!was_running || !threads || !keeps_joining_its_threads(now)) {
         mtp_background_stop_lingering();
     } else if (!atomic_exchange(&lingers_until, now + MTP_LINGERING)) {
         mtp_event_count_signal();
@@ -200,7 +207,7 @@ void mtp_background_update(const struct mtp_background_job *job, mtp_deadline de
 {
     if (deadline == MTP_AT_ONCE && !mtp_deadline_has_passed(load_relaxed(&end_of_pause)))
         return;
-    atomic_store(&the_job, job);
+    atomic_store(&current_job, job);
     mtp_threads_set_end_hook(after_thread_ends);
     update(job, deadline);
 }
@@ -211,7 +218,7 @@ bool mtp_background_end(void)
         return false;
     bool was_running = atomic_load(&is_running);
     if (was_running)
-        end();
+        join_thread();
     mtp_unlock(&lock);
     return was_running;
 }
@@ -230,9 +237,9 @@ void mtp_background_after_fork(void)
 void mtp_background_stop(void)
 {
     atomic_store(&is_exiting, true);
-    /* Otherwise ThreadSanitizer would fail the program for a leaked thread. */
+    /* Detach the thread, or ThreadSanitizer would report it as leaked. */
     if (mtp_try_lock(&lock)) {
-        abandon();
+        detach_thread();
         mtp_unlock(&lock);
     }
     mtp_event_count_signal();

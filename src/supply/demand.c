@@ -14,54 +14,56 @@ static size_t excess(mtpool *pool)
     return subtract_or_zero(load_relaxed(&pool->store.reserved), mtp_option(pool, MTP_SOFT_LIMIT));
 }
 
-/* Above the soft limit caches are small, and there may be thousands of them to add up. */
+/* Above the soft limit this leaves out the caches, which are small then, and of which there may be
+ * thousands to add up. */
 static size_t measure_idle(mtpool *pool)
 {
     return excess(pool) ? mtp_unused_bytes(pool) + mtp_idle_bytes_in_slabs(pool)
                         : mtp_idle_bytes(pool, mtp_live_bytes(pool));
 }
 
-/* Above the soft limit, work that takes longer in a larger pool is repeated only after this. */
+/* Above the soft limit, work whose cost grows with the pool is repeated only after a change of this
+ * many bytes. */
 static size_t large_change(mtpool *pool)
 {
     return max_size(load_relaxed(&pool->store.reserved) / MTP_LARGE_CHANGE_DIVISOR,
                     MTP_FREED_BYTES_PER_CHECK);
 }
 
-/* ---- The allowance; the lock is held ---- */
+/* ---- The allowance. The caller holds the lock. ---- */
 
 static size_t allowance_of(const struct mtp_demand *demand)
 {
-    return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_fall);
+    return MTP_ALLOWANCE_OVER_REFAULTS * subtract_or_zero(demand->refaults, demand->largest_drop);
 }
 
-/* When a period of decay has ended, the allowance falls to what it needed. A whole period with no
- * look at the pool forgets all. */
-static void age(struct mtp_demand *demand, unsigned periods)
+/* When a period of decay has ended, lowers the allowance to what that period needed. If a whole
+ * period has passed without a check, the history is dropped. */
+static void age_allowance(struct mtp_demand *demand, unsigned periods)
 {
     if (periods == demand->periods)
         return;
     if (periods - demand->periods > 1)
-        demand->given_back = demand->largest_fall = demand->most_idle = 0;
+        demand->given_back = demand->largest_drop = demand->most_idle = 0;
     demand->refaults = min_size(
-        demand->refaults, demand->largest_fall + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
+        demand->refaults, demand->largest_drop + demand->most_idle / MTP_ALLOWANCE_OVER_REFAULTS);
     demand->most_idle = 0;
     demand->periods = periods;
 }
 
 static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
 {
-    age(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
+    age_allowance(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
     size_t added = mtp_bytes_ever_added(pool);
     size_t refaults = min_size(added - demand->ever_added, demand->given_back);
     demand->ever_added = added;
     demand->given_back -= refaults;
     demand->refaults += refaults;
-    demand->largest_fall = max_size(demand->largest_fall, demand->given_back + idle);
+    demand->largest_drop = max_size(demand->largest_drop, demand->given_back + idle);
     demand->most_idle = max_size(demand->most_idle, idle);
 }
 
-/* ---- Reclaiming; the lock is held ---- */
+/* ---- Reclaiming. The caller holds the lock. ---- */
 
 static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
 {
@@ -70,32 +72,34 @@ static void note_reclaim(mtpool *pool, struct mtp_demand *demand)
     store_relaxed(&demand->reserved_after_reclaim, load_relaxed(&pool->store.reserved));
 }
 
-/* The excess has come from recent growth or frees, so the work is in proportion to those. */
+/* Releases the excess over the soft limit. The excess comes from recent growth or frees, so the
+ * work is in proportion to those. */
 static void reclaim_excess(mtpool *pool)
 {
     size_t budget = max_size(mtp_option(pool, MTP_SOFT_LIMIT) / MTP_SOFT_LIMIT_BUDGET_DIVISOR,
                              MTP_FREED_BYTES_PER_CHECK);
     store_relaxed(&pool->caches.soft_limit_budget, budget);
-    mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+    mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
                                            .caches = MTP_ALL_CACHES,
                                            .may_wait_for_device = true,
                                            .wanted = excess(pool),
                                            .purges = true,
-                                           .idle_worth_a_purge = large_change(pool)});
+                                           .purge_threshold = large_change(pool)});
     if (!excess(pool))
         store_relaxed(&pool->caches.soft_limit_budget, 0);
     note_reclaim(pool, demand_of(pool));
 }
 
-/* When blocks are freed in no order, a cache ends up with one of every slab, and keeps them all. So
- * once little is live, caches stay empty until the program allocates again. */
+/* Releases what is idle beyond the allowance. When blocks are freed in random order, a cache ends
+ * up with a block from every slab, and so keeps all the slabs alive. So once little is live,
+ * caching is paused until the program allocates again. */
 static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 {
     struct mtp_demand *demand = demand_of(pool);
     bool pauses = idle > allowance_of(demand) + MTP_IDLE_OVER_LIVE_TO_PAUSE * live;
     if (pauses)
         store_relaxed(&pool->caches.is_paused, true);
-    const struct mtp_reclaim reclaim = {.manner = MTP_UNHURRIED,
+    const struct mtp_reclaim reclaim = {.mode = MTP_RECLAIM_UNBOUNDED,
                                         .caches = pauses ? MTP_OWN_CACHES : MTP_ONLY_DEPOTS,
                                         .wanted = SIZE_MAX,
                                         .keep = allowance_of(demand)};
@@ -105,7 +109,8 @@ static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 
 /* ---- Frees ---- */
 
-/* At the end of such a fall, each small free may empty a whole slab. */
+/* After most blocks have been freed in random order, one small free can empty a whole slab. The
+ * count of freed bytes then understates how much could be released. */
 static bool has_emptied_slabs(mtpool *pool)
 {
     return load_relaxed(&pool->caches.is_paused) &&
@@ -113,9 +118,9 @@ static bool has_emptied_slabs(mtpool *pool)
                load_relaxed(&demand_of(pool)->unused_after_reclaim) + MTP_FREED_BYTES_PER_CHECK;
 }
 
-/* In a steady churn the program takes back what it frees, and a reclaim would gain nothing. So one
- * is due only when the idle bytes have risen by a step since they were least. */
-static void look(mtpool *pool, size_t just_freed)
+/* In a steady churn the program reuses what it frees, and a reclaim would gain nothing. So a
+ * reclaim is due only when the idle bytes have risen by `step` from their lowest point. */
+static void reclaim_if_due(mtpool *pool, size_t just_freed)
 {
     struct mtp_demand *demand = demand_of(pool);
     size_t idle = measure_idle(pool);
@@ -145,12 +150,12 @@ void mtp_demand_after_free(mtpool *pool, size_t bytes, bool may_release)
     struct mtp_demand *demand = demand_of(pool);
     if (!excess(pool) && !frees_must_reclaim(pool))
         return;
-    size_t freed = load_relaxed(&demand->freed_since_look) + bytes;
-    bool looks = may_release && (freed >= MTP_FREED_BYTES_PER_CHECK || has_emptied_slabs(pool)) &&
-                 mtp_try_lock(&demand->lock);
-    store_relaxed(&demand->freed_since_look, looks ? 0 : freed);
-    if (looks) {
-        look(pool, bytes);
+    size_t freed = load_relaxed(&demand->freed_since_check) + bytes;
+    bool is_due = may_release && (freed >= MTP_FREED_BYTES_PER_CHECK || has_emptied_slabs(pool)) &&
+                  mtp_try_lock(&demand->lock);
+    store_relaxed(&demand->freed_since_check, is_due ? 0 : freed);
+    if (is_due) {
+        reclaim_if_due(pool, bytes);
         mtp_unlock(&demand->lock);
     }
 }
@@ -163,7 +168,7 @@ void mtp_demand_apply_soft_limit(mtpool *pool)
     if (!excess(pool)) {
         store_relaxed(&pool->caches.soft_limit_budget, 0);
     } else if (mtp_try_lock(&demand->lock)) {
-        store_relaxed(&demand->freed_since_look, 0);
+        store_relaxed(&demand->freed_since_check, 0);
         reclaim_excess(pool);
         mtp_unlock(&demand->lock);
     }
@@ -177,15 +182,16 @@ void mtp_demand_after_alloc(mtpool *pool)
     size_t reserved = load_relaxed(&pool->store.reserved);
     size_t growth = subtract_or_zero(reserved, load_relaxed(&demand->reserved_after_reclaim));
     bool is_above = excess(pool) != 0;
-    bool is_above_soft_limit = load_relaxed(&pool->caches.soft_limit_budget) != 0;
-    bool has_changed = load_relaxed(&demand->freed_since_look) >= MTP_FREED_BYTES_PER_CHECK ||
+    bool was_above = load_relaxed(&pool->caches.soft_limit_budget) != 0;
+    bool has_changed = load_relaxed(&demand->freed_since_check) >= MTP_FREED_BYTES_PER_CHECK ||
                        growth > large_change(pool);
-    if (is_above != is_above_soft_limit || (is_above && has_changed))
+    if (is_above != was_above || (is_above && has_changed))
         mtp_demand_apply_soft_limit(pool);
 }
 
-/* Holes in the request's own heap may serve the next one, so a churn of large blocks is left enough
- * of them to go on without faults. Those of the other heap are no use to it. */
+/* Holes in the request's own heap may serve the next request, so that heap keeps enough of them for
+ * a churn of large blocks to run without faults. The other heap keeps fewer, since its holes cannot
+ * serve such requests. */
 void mtp_demand_before_growth(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
@@ -193,13 +199,13 @@ void mtp_demand_before_growth(const struct mtp_request *request)
         load_relaxed(&pool->keeps_pages))
         return;
     size_t share = mtp_domain_taken_bytes(&pool->domain) / MTP_SURPLUS_DIVISOR;
-    /* Twice what the pool may grow by before the next time. */
+    /* Release at most twice what the pool may grow by before this runs again. */
     size_t most = 2 * max_size(request->shape.size, mtp_growth_between_scavenges(pool));
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;
         size_t surplus = subtract_or_zero(mtp_heap_free_bytes(heap), max_size(share, kept));
         if (surplus)
-            mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_UNHURRIED,
+            mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
                                                    .wanted = min_size(surplus, most),
                                                    .heap = heap});
     }

@@ -1,5 +1,6 @@
 #include "supply/pages.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "supply/huge_pages.h"
 
@@ -26,23 +27,24 @@ static struct mtp_chunk *chunk_of(mtpool *pool, const void *live_block)
 
 static bool is_zero(const char *bytes, size_t size)
 {
+    MTP_ASSERT(size > 0);
     return !*bytes && (size <= MTP_CACHE_LINE
                            ? !memcmp(bytes, bytes + 1, size - 1)
                            : !memcmp(bytes, bytes + 1, MTP_CACHE_LINE) &&
                                  !memcmp(bytes, bytes + MTP_CACHE_LINE, size - MTP_CACHE_LINE));
 }
 
-/* Writing to an untouched page would make it resident, and discarding a used one would cost its
- * next user a fault. Reading does neither, and tells them apart. But it faults too, so after a run
- * of zeroes a stretch is discarded unread, twice as long each time. Returns whether no whole page
- * was zero. */
+/* Writing to an untouched page would make it resident, and discarding a used page would cost its
+ * next user a fault. So each page is read first, and written only if it is not zero. But reading an
+ * untouched page faults too. So after a run of zero pages, the next stretch is discarded without
+ * being read, and the stretch doubles each time. Returns true if no whole page was zero. */
 static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
 {
     bool were_all_used = true;
     size_t page = mtp_os_page_size();
     size_t stretch = MTP_FIRST_DISCARD;
     size_t zeroes_in_a_row = 0;
-    uintptr_t used_from = range.start; /* pages that need zeroing are done together */
+    uintptr_t used_from = range.start; /* consecutive used pages get one memset() */
     for (uintptr_t at = range.start; at < range.end;) {
         uintptr_t end = min_size(align_down(at, page) + page, range.end);
         if (!is_zero((const char *)at, end - at)) {
@@ -68,19 +70,19 @@ static bool zero_used_pages(mtpool *pool, void *block, struct mtp_range range)
     return were_all_used;
 }
 
-/* Reading cold pages first nearly doubles the cost. So after a small block whose pages were all in
- * use, a thread takes its next few for the same. */
+/* Reading cold pages before writing them nearly doubles the cost. So after a small block whose
+ * pages were all in use, a thread zeroes its next few small blocks without reading them. */
 void mtp_pages_zero(mtpool *pool, void *block, struct mtp_range range)
 {
-    static MTP_THREAD_LOCAL unsigned trusted_blocks;
+    static MTP_THREAD_LOCAL unsigned blocks_to_zero_unread;
     size_t size = mtp_range_size(range);
     if (size > MTP_MAX_SMALL) {
         zero_used_pages(pool, block, range);
-    } else if (trusted_blocks) {
-        trusted_blocks--;
+    } else if (blocks_to_zero_unread) {
+        blocks_to_zero_unread--;
         memset((void *)range.start, 0, size);
     } else if (zero_used_pages(pool, block, range) && size >= 2 * mtp_os_page_size()) {
-        trusted_blocks = MTP_BLOCKS_TO_ZERO_UNREAD;
+        blocks_to_zero_unread = MTP_BLOCKS_TO_ZERO_UNREAD;
     }
 }
 
@@ -98,7 +100,8 @@ static bool is_dense(const char *bytes, size_t size)
     return used >= SAMPLES * 3 / 4;
 }
 
-/* The advice is for the whole mapping, or the kernel would split it and could no longer move it. */
+/* The advice covers the whole mapping. Otherwise the kernel would split the mapping, and mremap()
+ * could no longer move it. */
 void mtp_pages_advise_for_growth(mtpool *pool, struct mtp_chunk *chunk, const void *contents,
                                  size_t old_size)
 {
@@ -109,7 +112,8 @@ void mtp_pages_advise_for_growth(mtpool *pool, struct mtp_chunk *chunk, const vo
                                      is_dense(contents, old_size));
 }
 
-/* Copies a run of pages that are all zero, or all not, and returns its length. */
+/* Copies the leading run of pages that are either all zero or all nonzero, and returns its
+ * length. */
 static size_t copy_run(mtpool *pool, char *to, const char *from, struct mtp_range offsets,
                        bool is_target_zero)
 {
@@ -136,6 +140,7 @@ void mtp_pages_move(mtpool *pool, void *to, void *from, size_t size)
 {
     struct mtp_chunk *source = chunk_of(pool, from);
     struct mtp_chunk *target = chunk_of(pool, to);
+    MTP_ASSERT(source && target);
     bool is_new_mapping = target->use == MTP_CHUNK_DIRECT;
     if (is_new_mapping)
         mtp_pages_advise_for_growth(pool, target, from, size);

@@ -1,8 +1,10 @@
-/* The callback is not called again from within itself, and it may leave by longjmp(), an exception
- * or cancellation. A flag that it is running would survive those. So the thread notes where on its
- * stack the callback runs, and looks whether that frame is still there. */
+/* The callback must not be called again from inside itself. A simple flag cannot enforce that,
+ * because it would stay set if the callback left by longjmp(), an exception or cancellation. So the
+ * thread records the stack frame that calls the callback, and checks whether that frame still
+ * exists. */
 #include "supply/pressure.h"
 
+#include "base/assert.h"
 #include "base/frame.h"
 #include "supply/state.h"
 
@@ -10,7 +12,7 @@ enum {
     MOST_CALLS = 16 /* mtpool.h promises this */
 };
 
-static MTP_THREAD_LOCAL struct mtp_frame running;
+static MTP_THREAD_LOCAL struct mtp_frame callback_frame;
 
 void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *function, void *context)
 {
@@ -25,13 +27,13 @@ void mtp_set_pressure_callback(mtpool *pool, mtpool_pressure_fn *function, void 
 static MTP_NOINLINE bool run(mtpool_pressure_fn *function, void *context,
                              const mtpool_pressure *pressure)
 {
-    running = MTP_THIS_FRAME();
+    callback_frame = MTP_THIS_FRAME();
     bool tries_again = function(context, pressure) != 0;
-    running = (struct mtp_frame){0};
+    callback_frame = (struct mtp_frame){0};
     return tries_again;
 }
 
-static bool ask(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt)
+static bool call_if_set(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt)
 {
     struct mtp_pressure_callback *callback = &mtp_supply_of(pool)->pressure;
     mtp_lock_until(&callback->lock, MTP_NEVER);
@@ -39,16 +41,17 @@ static bool ask(mtpool *pool, size_t size, mtpool_status cause, unsigned attempt
     void *context = callback->context;
     mtp_unlock(&callback->lock);
     const mtpool_pressure pressure = {sizeof pressure, pool, size, cause, attempt};
-    return function && !mtp_frame_may_be_live(running) && run(function, context, &pressure);
+    return function && !mtp_frame_may_be_live(callback_frame) && run(function, context, &pressure);
 }
 
-/* A private pool's chunks are blocks of its parent, so freeing there may help too. */
+/* A private pool gets its memory from its parent, so the parent's callback may help too. */
 bool mtp_report_pressure(const struct mtp_request *request, mtpool_status cause, unsigned attempt)
 {
+    MTP_ASSERT(attempt <= MOST_CALLS);
     if (request->flags || attempt == MOST_CALLS || cause == MTPOOL_DRIVER_ERROR)
         return false;
     for (mtpool *pool = request->pool; pool; pool = pool->lender)
-        if (ask(pool, request->asked, cause, attempt))
+        if (call_if_set(pool, request->asked, cause, attempt))
             return true;
     return false;
 }

@@ -1,5 +1,6 @@
 #include "supply/reclaim.h"
 
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "chunk/in_flight.h"
 #include "pool/stats.h"
@@ -31,24 +32,26 @@ size_t mtp_idle_bytes_in_slabs(mtpool *pool)
 
 static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_reclaimed *result)
 {
-    if (reclaim->manner != MTP_THOROUGHLY)
-        result->more_may_come = mtp_collect_at_once(pool, reclaim->caches);
+    if (reclaim->mode != MTP_RECLAIM_THOROUGH)
+        result->more_may_come = mtp_collect_without_waiting(pool, reclaim->caches);
     else if ((result->status =
                   mtp_collect_and_wait(reclaim->watch, reclaim->may_wait_for_device)) == MTPOOL_OK)
-        mtp_grace_await(&pool->store.threads_in_flight,
-                        reclaim->watch->deadline); /* such as a release */
-    /* Slabs that have ended keep their descriptors until they come off their lists. */
-    if (reclaim->manner == MTP_THOROUGHLY ||
+        /* Wait for the threads in flight, which may be in the middle of a release of their own. */
+        mtp_grace_await(&pool->store.threads_in_flight, reclaim->watch->deadline);
+    /* A slab that has been freed keeps its descriptor until a sweep takes it off its list. */
+    if (reclaim->mode == MTP_RECLAIM_THOROUGH ||
         (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
-        mtp_sweep_slabs(pool, reclaim->manner == MTP_IN_PASSING ? MTP_SLABS_IN_PASSING : SIZE_MAX);
+        mtp_sweep_slabs(pool,
+                        reclaim->mode == MTP_RECLAIM_BOUNDED ? MTP_SLABS_IN_PASSING : SIZE_MAX);
 }
 
 /* ---- Releasing ---- */
 
-/* Graphs may replay on a private pool's free memory, so only the program can say when that goes. */
+/* A graph may replay on a private pool's free memory, so only a thorough reclaim, which the program
+ * asks for with a trim, may release that. */
 static bool may_release(const mtpool *pool, const struct mtp_reclaim *reclaim)
 {
-    return reclaim->manner == MTP_THOROUGHLY ||
+    return reclaim->mode == MTP_RECLAIM_THOROUGH ||
            (!pool->store.is_private &&
             (reclaim->may_wait_for_device || !mtp_release_waits_for_device(pool)));
 }
@@ -57,20 +60,22 @@ static MTP_NOINLINE size_t bytes_due(mtpool *pool, const struct mtp_reclaim *rec
 {
     if (!reclaim->keep)
         return reclaim->wanted;
-    size_t live =
-        reclaim->manner == MTP_THOROUGHLY ? mtp_gather_stats(pool).allocated : mtp_live_bytes(pool);
+    size_t live = reclaim->mode == MTP_RECLAIM_THOROUGH ? mtp_gather_stats(pool).allocated
+                                                        : mtp_live_bytes(pool);
     return min_size(reclaim->wanted, subtract_or_zero(mtp_idle_bytes(pool, live), reclaim->keep));
 }
 
-/* On a device each part would cost a synchronize, so there the work is not divided. */
+/* A bounded reclaim releases a large amount in parts, one for each call. On a device every part
+ * would cost a synchronize, so there the work is not divided. */
 static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
                     struct mtp_reclaimed *result)
 {
-    bool is_bounded = reclaim->manner == MTP_IN_PASSING && !mtp_release_waits_for_device(pool) &&
+    bool is_bounded = reclaim->mode == MTP_RECLAIM_BOUNDED && !mtp_release_waits_for_device(pool) &&
                       min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_IN_PASSING;
     struct mtp_release release = {
         .choice = reclaim->only_stale ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
-        /* Otherwise the next part would take what this one has only just marked. */
+        /* Marking waits for the last part, or the next part would take what was only just
+         * marked. */
         .marks = !is_bounded,
         .wanted = is_bounded ? MTP_BYTES_IN_PASSING : due,
         .heap = reclaim->heap,
@@ -105,8 +110,9 @@ static void purge_slab(void *context, struct mtp_span *span)
             mtp_slab_purge(&purge->pool->domain.slabs, span, purge->only_stale, mtp_pages_discard);
 }
 
-/* Gives the number of the next descriptor, or 0 after the last. Requests that have run out wait for
- * the transit, so it is kept short. */
+/* Purges a batch of slabs, starting at descriptor number `first`. Returns the number at which to
+ * continue, or 0 at the end. Requests that have run out wait while this thread is in flight, so
+ * batches are small. */
 static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t first)
 {
     const struct mtp_range numbers = {first, first + MTP_SLABS_IN_PASSING};
@@ -125,14 +131,14 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
     size_t idle = mtp_idle_bytes_in_slabs(pool);
     size_t least_idle = min_size(idle, load_relaxed(&state->least_idle));
     store_relaxed(&state->least_idle, least_idle);
-    if (idle - least_idle < reclaim->idle_worth_a_purge)
+    if (idle - least_idle < reclaim->purge_threshold)
         return;
 
     struct purge purge = {pool, reclaim->only_stale, due, 0};
     bool is_under_way = load_relaxed(&cursors[0]) || load_relaxed(&cursors[1]);
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t next = load_relaxed(&cursors[heap->number]);
-        if (reclaim->manner != MTP_IN_PASSING) {
+        if (reclaim->mode != MTP_RECLAIM_BOUNDED) {
             for (next = 0; (next = purge_some(&purge, heap, next)) && purge.bytes < due;)
                 continue;
         } else if (next || !is_under_way) {
@@ -145,17 +151,22 @@ static MTP_NOINLINE void purge(mtpool *pool, const struct mtp_reclaim *reclaim, 
     result->bytes += purge.bytes;
 }
 
-/* ---- All three. Parts that have large frames are not inlined, since the deepest calls of an
- * allocation pass through here, perhaps on a fiber's stack. ---- */
+/* ---- All three stages ----
+ *
+ * The deepest calls of an allocation pass through here, perhaps on a fiber's small stack. That is
+ * why the helpers with large frames are not inlined. */
 
 struct mtp_reclaimed mtp_reclaim(mtpool *pool, struct mtp_reclaim reclaim)
 {
+    MTP_ASSERT(!reclaim.resumes || reclaim.mode == MTP_RECLAIM_BOUNDED);
+    MTP_ASSERT(reclaim.mode != MTP_RECLAIM_THOROUGH ||
+               (reclaim.watch && reclaim.watch->pool == pool));
     struct mtp_reclaimed result = {0};
     if (reclaim.caches != MTP_NO_CACHES)
         collect(pool, &reclaim, &result);
     if (result.status != MTPOOL_OK || !reclaim.wanted || !may_release(pool, &reclaim))
         return result;
-    if (reclaim.manner == MTP_THOROUGHLY)
+    if (reclaim.mode == MTP_RECLAIM_THOROUGH)
         mtp_domain_gather(&pool->domain);
     size_t due = bytes_due(pool, &reclaim);
     if (reclaim.resumes != MTP_PURGING)
@@ -170,7 +181,7 @@ mtpool_status mtp_trim(mtpool *pool, size_t keep, bool may_wait_for_device, mtp_
 {
     struct mtp_watch watch = mtp_watch_changes(pool, deadline);
     struct mtp_reclaimed result =
-        mtp_reclaim(pool, (struct mtp_reclaim){.manner = MTP_THOROUGHLY,
+        mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_THOROUGH,
                                                .caches = MTP_ALL_CACHES,
                                                .watch = &watch,
                                                .may_wait_for_device = may_wait_for_device,
