@@ -16,16 +16,16 @@ bool mtp_arena_init(struct mtp_arena *arena)
 
 /* ---- Stealing ---- */
 
-static struct mtp_hold begin(struct mtp_space *space, uint64_t word)
+static struct mtp_hold begin_hold(struct mtp_space *space, uint64_t word)
 {
     mtp_space_begin_operation(space, word);
     return (struct mtp_hold){space, word,
-                             align_down(word, MTP_WORD_SPARE) + MTP_WORD_COMMIT +
+                             align_down(word, MTP_WORD_SPARE) + MTP_WORD_VERSION +
                                  mtp_copy_of(space)->number * MTP_WORD_COPY};
 }
 
 /* Makes a space of the facts that have just been copied, unless the word moves on meanwhile. */
-static bool index_extents(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
+static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
 {
     void *const *spares = mtp_copy_of(mtp_arena_space(arena, word))->spares;
     for (size_t i = 0; i < mtp_spares_in(word); i++)
@@ -52,14 +52,14 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
     if (!space)
         return NULL;
     mtp_space_copy_extents(space, old, word);
-    return index_extents(arena, space, word) ? space : NULL;
+    return finish_copy(arena, space, word) ? space : NULL;
 }
 
 /* The holder robs itself, of an operation that has not begun. */
-static void move_to(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
-                    uint64_t word)
+static void switch_to_copy(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
+                           uint64_t word)
 {
-    mtp_end_hold(arena, begin(space, word));
+    mtp_end_hold(arena, begin_hold(space, word));
     mtp_arena_discard_copy(old);
 }
 
@@ -71,7 +71,8 @@ static uint64_t nanoseconds(void)
 }
 
 /* A long wait lets other threads run, and the holder may be among them. */
-static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t timeout, bool is_long)
+static bool stays_unchanged(struct mtp_arena *arena, uint64_t word, uint64_t timeout,
+                            bool may_sleep)
 {
     uint64_t deadline = 0;
     for (unsigned round = 0; load_relaxed(&arena->word) == word;) {
@@ -80,13 +81,13 @@ static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t timeou
         if (deadline && now >= deadline)
             return true;
         deadline = deadline ? deadline : now + timeout;
-        round = is_long ? round : 0;
+        round = may_sleep ? round : 0;
     }
     return false;
 }
 
 enum verdict {
-    LOOK_AGAIN,
+    RETRY,
     STEAL,
     GIVE_UP
 };
@@ -98,22 +99,22 @@ static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
                                     enum mtp_steal_policy steal_policy)
 {
     size_t slots = MTP_OBSERVE(mtp_arena_space(arena, word)->slots_used);
-    bool is_costly = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
-    if (is_costly && steal_policy == MTP_STEAL_IF_CHEAP) {
+    bool is_large = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
+    if (is_large && steal_policy == MTP_STEAL_IF_CHEAP) {
         if (load_relaxed(&arena->stalled_word) != word &&
-            !stands_still(arena, word, MTP_STEAL_TIMEOUT, false))
-            return LOOK_AGAIN;
+            !stays_unchanged(arena, word, MTP_STEAL_TIMEOUT, false))
+            return RETRY;
         store_relaxed(&arena->stalled_word, word);
         return GIVE_UP;
     }
     uint64_t thieves = load_relaxed(&arena->thieves);
     uint64_t timeout = MTP_STEAL_TIMEOUT + (1 + thieves) * slots * MTP_STEAL_TIMEOUT_PER_SLOT;
-    if (!is_costly)
-        return stands_still(arena, word, timeout, thieves > 1) ? STEAL : LOOK_AGAIN;
+    if (!is_large)
+        return stays_unchanged(arena, word, timeout, thieves > 1) ? STEAL : RETRY;
     add_relaxed(&arena->sleepers, 1);
-    bool has_stalled = stands_still(arena, word, timeout + MTP_LARGE_ARENA_STEAL_TIMEOUT, true);
+    bool has_stalled = stays_unchanged(arena, word, timeout + MTP_LARGE_ARENA_STEAL_TIMEOUT, true);
     sub_relaxed(&arena->sleepers, 1);
-    return has_stalled ? STEAL : LOOK_AGAIN;
+    return has_stalled ? STEAL : RETRY;
 }
 
 /* NULL if it gives up. */
@@ -131,7 +132,7 @@ static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
         enum verdict verdict = wait_for_holder(arena, seen, steal_policy);
         if (verdict == GIVE_UP)
             return NULL;
-        if (verdict == LOOK_AGAIN)
+        if (verdict == RETRY)
             continue;
         add_relaxed(&arena->thieves, 1);
         struct mtp_space *space = rebuild(arena, seen);
@@ -150,7 +151,7 @@ struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space
                                 enum mtp_steal_policy steal_policy)
 {
     if (!space)
-        mtp_home_note_collision(arena, word / MTP_WORD_COMMIT);
+        mtp_home_note_collision(arena, word / MTP_WORD_VERSION);
     for (;; space = NULL) {
         if (!space && !(space = acquire(arena, &word, steal_policy))) {
             mtp_holds_given_up++;
@@ -158,8 +159,8 @@ struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space
         }
         struct mtp_space *larger = mtp_space_has_room(space) ? NULL : rebuild(arena, word);
         if (!larger)
-            return begin(space, word);
-        move_to(arena, space, larger, word);
+            return begin_hold(space, word);
+        switch_to_copy(arena, space, larger, word);
     }
 }
 
@@ -185,8 +186,8 @@ bool mtp_arena_shrink(struct mtp_arena *arena)
         capacity <= hold.space->capacity / 4 ? mtp_arena_take_copy(arena, capacity) : NULL;
     if (smaller)
         mtp_space_pack_extents(smaller, hold.space);
-    if (smaller && index_extents(arena, smaller, hold.word))
-        move_to(arena, hold.space, smaller, hold.word);
+    if (smaller && finish_copy(arena, smaller, hold.word))
+        switch_to_copy(arena, hold.space, smaller, hold.word);
     else
         mtp_end_hold(arena, hold);
     return smaller != NULL;
@@ -229,6 +230,6 @@ void mtp_arena_after_fork(struct mtp_arena *arena)
     size_t used = space->slots_used;
     mtp_space_clear(space);
     space->slots_used = used;
-    index_extents(arena, space, word);
-    mtp_end_hold(arena, begin(space, word));
+    finish_copy(arena, space, word);
+    mtp_end_hold(arena, begin_hold(space, word));
 }

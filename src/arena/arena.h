@@ -40,9 +40,9 @@ enum {
     MTP_HELD = 1,
     MTP_WORD_COPY = 1 << 1,
     MTP_WORD_SPARE = 1 << 10,
-    MTP_WORD_COMMIT = 1 << 17,
+    MTP_WORD_VERSION = 1 << 17,
     MTP_MOST_COPIES = MTP_WORD_SPARE / MTP_WORD_COPY,
-    MTP_MOST_SPARES = MTP_WORD_COMMIT / MTP_WORD_SPARE - 1,
+    MTP_MOST_SPARES = MTP_WORD_VERSION / MTP_WORD_SPARE - 1,
     MTP_CAPACITY_BITS = 40 /* there is no room for the tables of more slots than that */
 };
 
@@ -130,7 +130,7 @@ MTP_ALWAYS_INLINE struct mtp_hold mtp_hold(struct mtp_arena *arena,
         return mtp_hold_slowly(arena, space, word, steal_policy);
     mtp_space_begin_operation(space, word);
     mtp_race_point();
-    return (struct mtp_hold){space, word, word - MTP_HELD + MTP_WORD_COMMIT};
+    return (struct mtp_hold){space, word, word - MTP_HELD + MTP_WORD_VERSION};
 }
 
 /* False if another thread has committed instead, and nothing that the operation did counts. */
@@ -147,7 +147,7 @@ MTP_ALWAYS_INLINE bool mtp_end_hold(struct mtp_arena *arena, struct mtp_hold hol
 
 static inline size_t mtp_spares_in(uint64_t word)
 {
-    return word % MTP_WORD_COMMIT / MTP_WORD_SPARE;
+    return word % MTP_WORD_VERSION / MTP_WORD_SPARE;
 }
 
 /* NULL if there is none. */

@@ -87,7 +87,7 @@ struct mtp_space *mtp_arena_take_copy(struct mtp_arena *arena, size_t capacity)
     return &copy->space;
 }
 
-static struct mtp_copy *end_use(struct mtp_space *space)
+static struct mtp_copy *release_number_and_indexes(struct mtp_space *space)
 {
     struct mtp_copy *copy = mtp_copy_of(space);
     mtp_space_free_indexes(space);
@@ -97,13 +97,13 @@ static struct mtp_copy *end_use(struct mtp_space *space)
 
 void mtp_arena_discard_copy(struct mtp_space *space)
 {
-    discard(end_use(space));
+    discard(release_number_and_indexes(space));
 }
 
 /* One small copy keeps its pages, which spares the next thief their faults. */
 void mtp_arena_retire(struct mtp_space *space)
 {
-    struct mtp_copy *copy = end_use(space);
+    struct mtp_copy *copy = release_number_and_indexes(space);
     if (space->capacity <= MTP_MOST_SLOTS_TO_STEAL_AT_ONCE)
         copy = atomic_exchange(&copy->arena->resident_copy, copy);
     if (copy)

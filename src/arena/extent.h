@@ -56,12 +56,12 @@ struct mtp_extent {
     size_t key; /* in its index: the largest block that it offers */
     struct mtp_extent *child[2];
 
-    struct mtp_index *index;         /* NULL if no request may take it */
-    struct mtp_extent *neighbour[2]; /* NULL where a block or the chunk's edge is */
-    struct mtp_extent *same_hash[2]; /* the next in the table of each edge */
-    struct mtp_extent *next;         /* among pending extents, or among unused slots */
-    struct mtp_extent **link;        /* that leads to it among pending extents */
-    uint32_t bin;                    /* in its index */
+    struct mtp_index *index;             /* NULL if no request may take it */
+    struct mtp_extent *neighbour[2];     /* NULL where a block or the chunk's edge is */
+    struct mtp_extent *next_in_chain[2]; /* the next in the table of each edge */
+    struct mtp_extent *next;             /* among pending extents, or among unused slots */
+    struct mtp_extent **link;            /* that leads to it among pending extents */
+    uint32_t bucket;                     /* in its index */
     bool is_returnable;
 } MTP_OWN_LINE;
 

@@ -3,8 +3,8 @@
 #include "base/tuning.h"
 
 /* `first` is the extent in which the room starts. */
-static bool place(struct mtp_extent *first, struct mtp_range room, const struct mtp_shape *shape,
-                  struct mtp_site *site)
+static bool fit_in_range(struct mtp_extent *first, struct mtp_range room,
+                         const struct mtp_shape *shape, struct mtp_site *site)
 {
     uintptr_t start = align_up(room.start, shape->alignment);
     if (start + shape->size > room.end)
@@ -19,14 +19,14 @@ static bool place(struct mtp_extent *first, struct mtp_range room, const struct 
 struct mtp_extent *mtp_end_of_run(struct mtp_extent *extent, enum mtp_side side,
                                   const struct mtp_shape *shape)
 {
-    while (mtp_extent_serves(extent->neighbour[side], shape))
+    while (mtp_extent_is_usable_for(extent->neighbour[side], shape))
         extent = extent->neighbour[side];
     return extent;
 }
 
 /* ---- The best fit ---- */
 
-static bool offer_fits(const struct mtp_extent *extent, const struct mtp_shape *shape)
+static bool fits_when_aligned(const struct mtp_extent *extent, const struct mtp_shape *shape)
 {
     uintptr_t start = mtp_extent_start(extent);
     return align_up(start, shape->alignment) + shape->size <= start + extent->key;
@@ -38,7 +38,7 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
     unsigned misfits = 0;
     struct mtp_extent *wilderness = NULL;
     for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
-        if (offer_fits(extent, shape)) {
+        if (fits_when_aligned(extent, shape)) {
             if (!mtp_extent_is_wilderness(extent))
                 return extent;
             if (wilderness)
@@ -72,9 +72,9 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
     if (!best)
         return false;
     struct mtp_extent *first = mtp_end_of_run(best, MTP_LOW, shape);
-    return place(first,
-                 (struct mtp_range){mtp_extent_start(first), mtp_extent_start(best) + best->key},
-                 shape, site);
+    return fit_in_range(
+        first, (struct mtp_range){mtp_extent_start(first), mtp_extent_start(best) + best->key},
+        shape, site);
 }
 
 /* ---- Further efforts ---- */
@@ -91,12 +91,12 @@ static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_sh
          pending = mtp_index_previous(pending)) {
         struct mtp_extent *lower = pending->neighbour[MTP_LOW];
         struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : pending;
-        if (mtp_extent_serves(first->neighbour[MTP_LOW], shape))
+        if (mtp_extent_is_usable_for(first->neighbour[MTP_LOW], shape))
             continue;
         first = mtp_end_of_run(first, MTP_LOW, shape);
         struct mtp_range run = {mtp_extent_start(first),
                                 mtp_extent_end(mtp_end_of_run(pending, MTP_HIGH, shape))};
-        if (mtp_range_size(run) < best_size && place(first, run, shape, site))
+        if (mtp_range_size(run) < best_size && fit_in_range(first, run, shape, site))
             best_size = mtp_range_size(run);
     }
     return best_size != SIZE_MAX;
@@ -105,17 +105,17 @@ static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_sh
 /* The index knows nothing of alignment, and a request that fails must not walk the heap. So this
  * tries both ends: the tightest holes may have held just such a block, and the largest are the
  * likeliest to hold one by chance. */
-static bool fit_by_chance(const struct mtp_index *holes, const struct mtp_shape *shape,
-                          struct mtp_site *site)
+static bool fit_aligned_hole(const struct mtp_index *holes, const struct mtp_shape *shape,
+                             struct mtp_site *site)
 {
     struct mtp_extent *hole = mtp_index_smallest(holes, shape->size);
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && tries--; hole = mtp_index_next(hole))
-        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
+        if (fit_in_range(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     hole = hole ? mtp_index_largest(holes) : NULL;
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && hole->key >= shape->size && tries--;
          hole = mtp_index_previous(hole))
-        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
+        if (fit_in_range(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     return false;
 }
@@ -127,38 +127,39 @@ bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum
         return true;
     return effort == MTP_EXHAUSTIVE &&
            (fit_run(mtp_space_pending_index(space, shape->owner), shape, site) ||
-            fit_by_chance(&space->holes, shape, site));
+            fit_aligned_hole(&space->holes, shape, site));
 }
 
 /* ---- Sites that may be decommitted ---- */
 
-static bool may_commit(const struct mtp_extent *extent, const struct mtp_shape *shape)
+static bool is_usable_or_decommitted(const struct mtp_extent *extent, const struct mtp_shape *shape)
 {
-    return mtp_extent_serves(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
+    return mtp_extent_is_usable_for(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
 }
 
-static bool place_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
-                       struct mtp_site *site)
+static bool fit_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
+                     struct mtp_site *site)
 {
     const struct mtp_extent *last = first;
     while (mtp_extent_end(last) < address + shape->size &&
-           may_commit(last->neighbour[MTP_HIGH], shape))
+           is_usable_or_decommitted(last->neighbour[MTP_HIGH], shape))
         last = last->neighbour[MTP_HIGH];
-    return place(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
+    return fit_in_range(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
 }
 
-static bool place_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
-                         struct mtp_site *site)
+static bool fit_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
+                       struct mtp_site *site)
 {
     if (!decommitted)
         return false;
     struct mtp_extent *first = mtp_end_of_run(decommitted, MTP_LOW, shape);
-    return place_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
+    return fit_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
 }
 
 /* Each other stream's range ends in a decommitted extent, so this may pass as many as there are
  * streams. */
-static struct mtp_extent *first_for(const struct mtp_owner *grower, struct mtp_extent *decommitted)
+static struct mtp_extent *next_grown_by(const struct mtp_owner *grower,
+                                        struct mtp_extent *decommitted)
 {
     while (decommitted && grower && decommitted->data.owner != grower)
         decommitted = mtp_index_next(decommitted);
@@ -175,37 +176,37 @@ bool mtp_fit_decommitted(struct mtp_space *space, const struct mtp_shape *shape,
     struct mtp_extent *decommitted =
         mtp_index_smallest(index, subtract_or_zero(shape->size, 2 * granule));
     for (unsigned misfits = 0;
-         (decommitted = first_for(grower, decommitted)) && misfits < MTP_MISFITS_TO_TRY;
+         (decommitted = next_grown_by(grower, decommitted)) && misfits < MTP_MISFITS_TO_TRY;
          misfits++) {
-        if (place_around(decommitted, shape, site))
+        if (fit_around(decommitted, shape, site))
             return true;
         decommitted = mtp_index_next(decommitted);
     }
     size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, granule);
-    return place_around(first_for(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
-           place_around(first_for(grower, mtp_index_largest(index)), shape, site);
+    return fit_around(next_grown_by(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
+           fit_around(next_grown_by(grower, mtp_index_largest(index)), shape, site);
 }
 
 /* ---- A given address. Only edges are indexed, since every split and merge would pay for more. */
 
-static bool holds(const struct mtp_extent *extent, uintptr_t address)
+static bool contains(const struct mtp_extent *extent, uintptr_t address)
 {
     return extent->data.status.kind != MTP_NO_EXTENT &&
            address - mtp_extent_start(extent) < mtp_extent_data_size(&extent->data);
 }
 
-static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t address,
-                                        uintptr_t next_block)
+static struct mtp_extent *extent_containing(const struct mtp_space *space, uintptr_t address,
+                                            uintptr_t next_block)
 {
     struct mtp_extent *extent = mtp_space_find(space, MTP_LOW, address);
     if (extent || next_block == address)
         return extent;
     for (extent = mtp_space_find(space, MTP_HIGH, next_block); extent;
          extent = extent->neighbour[MTP_LOW])
-        if (holds(extent, address))
+        if (contains(extent, address))
             return extent;
     for (size_t slot = 0; slot < space->slots_used; slot++)
-        if (holds(&space->slots[slot], address))
+        if (contains(&space->slots[slot], address))
             return &space->slots[slot];
     return NULL;
 }
@@ -213,7 +214,7 @@ static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t
 bool mtp_fit_at(struct mtp_space *space, const struct mtp_shape *shape, uintptr_t address,
                 uintptr_t next_block, struct mtp_site *site)
 {
-    struct mtp_extent *extent = extent_around(space, address, next_block);
-    return may_commit(extent, shape) && address % shape->alignment == 0 &&
-           place_from(extent, address, shape, site);
+    struct mtp_extent *extent = extent_containing(space, address, next_block);
+    return is_usable_or_decommitted(extent, shape) && address % shape->alignment == 0 &&
+           fit_from(extent, address, shape, site);
 }

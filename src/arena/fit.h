@@ -19,8 +19,8 @@ enum mtp_effort {
 };
 
 /* Whether a request of this shape may take an extent, which may be NULL. */
-MTP_ALWAYS_INLINE bool mtp_extent_serves(const struct mtp_extent *extent,
-                                         const struct mtp_shape *shape)
+MTP_ALWAYS_INLINE bool mtp_extent_is_usable_for(const struct mtp_extent *extent,
+                                                const struct mtp_shape *shape)
 {
     return mtp_extent_is(extent, MTP_HOLE) ||
            (mtp_extent_is(extent, MTP_PENDING) && extent->data.owner == shape->owner);

@@ -30,6 +30,6 @@ static inline mtp_group_set mtp_groups_within(const struct mtp_arena_settings *s
 }
 
 /* For a thread that has found an arena held, after so many commits there. */
-void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t commits);
+void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t version);
 
 #endif

@@ -1,21 +1,22 @@
 #include "arena/index.h"
 
-static size_t bins_for(unsigned row_bits)
+static size_t bucket_count(unsigned row_bits)
 {
     return (size_t)MTP_ROWS << row_bits;
 }
 
 size_t mtp_index_table_size(unsigned row_bits)
 {
-    return bins_for(row_bits) * sizeof(struct mtp_extent *) + align_up(bins_for(row_bits), 64) / 8;
+    return bucket_count(row_bits) * sizeof(struct mtp_extent *) +
+           align_up(bucket_count(row_bits), 64) / 8;
 }
 
 void mtp_index_init(struct mtp_index *index, unsigned row_bits, void *table)
 {
     MTP_ASSERT(row_bits <= MTP_MOST_ROW_BITS);
-    *index = (struct mtp_index){.row_bits = row_bits, .last_bin = bins_for(row_bits) - 1};
-    index->bins = table;
-    index->used = (uint64_t *)(index->bins + bins_for(row_bits));
+    *index = (struct mtp_index){.row_bits = row_bits, .last_bucket = bucket_count(row_bits) - 1};
+    index->buckets = table;
+    index->occupied = (uint64_t *)(index->buckets + bucket_count(row_bits));
 }
 
 /* ---- Treaps. A node's priority is a hash of its address, so they are balanced as random trees
@@ -82,22 +83,22 @@ static struct mtp_extent *last_in(struct mtp_extent *node)
     return node;
 }
 
-static struct mtp_extent *last_before_bin(const struct mtp_index *index, size_t bin)
+static struct mtp_extent *last_before_bucket(const struct mtp_index *index, size_t bucket)
 {
-    size_t word = bin / 64;
-    uint64_t bins = bits_below(index->used[word], bin % 64);
-    if (!bins) {
-        size_t part = word / 64;
-        uint64_t words = bits_below(index->summary[part], word % 64);
+    size_t word = bucket / 64;
+    uint64_t buckets = bits_below(index->occupied[word], bucket % 64);
+    if (!buckets) {
+        size_t summary_word = word / 64;
+        uint64_t words = bits_below(index->summary[summary_word], word % 64);
         while (!words) {
-            if (!part)
+            if (!summary_word)
                 return NULL;
-            words = index->summary[--part];
+            words = index->summary[--summary_word];
         }
-        word = part * 64 + highest_bit(words);
-        bins = index->used[word];
+        word = summary_word * 64 + highest_bit(words);
+        buckets = index->occupied[word];
     }
-    return last_in(index->bins[word * 64 + highest_bit(bins)]);
+    return last_in(index->buckets[word * 64 + highest_bit(buckets)]);
 }
 
 struct mtp_extent *mtp_index_smallest(const struct mtp_index *index, size_t least_key)
@@ -109,8 +110,8 @@ struct mtp_extent *mtp_index_largest(const struct mtp_index *index)
 {
     if (!index)
         return NULL;
-    struct mtp_extent *last = last_in(index->bins[index->last_bin]);
-    return last ? last : last_before_bin(index, index->last_bin);
+    struct mtp_extent *last = last_in(index->buckets[index->last_bucket]);
+    return last ? last : last_before_bucket(index, index->last_bucket);
 }
 
 struct mtp_extent *mtp_index_next(const struct mtp_extent *extent)
@@ -120,23 +121,24 @@ struct mtp_extent *mtp_index_next(const struct mtp_extent *extent)
 
 struct mtp_extent *mtp_index_previous(const struct mtp_extent *extent)
 {
-    size_t bin = extent->bin;
+    size_t bucket = extent->bucket;
     struct mtp_extent *found = NULL;
-    for (struct mtp_extent *node = extent->index->bins[bin]; node;) {
+    for (struct mtp_extent *node = extent->index->buckets[bucket]; node;) {
         enum mtp_side side = side_for(node, extent);
         found = side == MTP_HIGH ? node : found;
         node = node->child[side];
     }
-    return found ? found : last_before_bin(extent->index, bin);
+    return found ? found : last_before_bucket(extent->index, bucket);
 }
 
 bool mtp_index_may_reach(const struct mtp_index *index, size_t key)
 {
-    size_t bin = mtp_index_bin(index, key);
-    size_t word = bin / 64;
-    uint64_t above = __atomic_load_n(&index->used[word], __ATOMIC_RELAXED) >> bin % 64;
-    for (size_t part = word / 64; part <= index->last_bin / 64 / 64; part++)
-        above |= __atomic_load_n(&index->summary[part], __ATOMIC_RELAXED) &
-                 (part == word / 64 ? (UINT64_MAX - 1) << word % 64 : UINT64_MAX);
+    size_t bucket = mtp_index_bucket(index, key);
+    size_t word = bucket / 64;
+    uint64_t above = __atomic_load_n(&index->occupied[word], __ATOMIC_RELAXED) >> bucket % 64;
+    for (size_t summary_word = word / 64; summary_word <= index->last_bucket / 64 / 64;
+         summary_word++)
+        above |= __atomic_load_n(&index->summary[summary_word], __ATOMIC_RELAXED) &
+                 (summary_word == word / 64 ? (UINT64_MAX - 1) << word % 64 : UINT64_MAX);
     return above != 0;
 }

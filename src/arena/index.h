@@ -17,9 +17,9 @@ enum {
 
 struct mtp_index {
     size_t row_bits; /* a row has 2 to this power of bins */
-    size_t last_bin;
-    struct mtp_extent **bins;
-    uint64_t *used;                      /* a bit for each bin */
+    size_t last_bucket;
+    struct mtp_extent **buckets;
+    uint64_t *occupied;                  /* a bit for each bin */
     uint64_t summary[MTP_SUMMARY_WORDS]; /* a bit for each word of those */
 };
 
@@ -27,12 +27,12 @@ size_t mtp_index_table_size(unsigned row_bits);
 /* Makes an empty index on a zeroed table of that size. */
 void mtp_index_init(struct mtp_index *index, unsigned row_bits, void *table);
 
-MTP_ALWAYS_INLINE size_t mtp_index_bin(const struct mtp_index *index, size_t key)
+MTP_ALWAYS_INLINE size_t mtp_index_bucket(const struct mtp_index *index, size_t key)
 {
     size_t width = highest_bit(key | 1 << MTP_FIRST_ROW_BITS);
-    size_t bin =
+    size_t bucket =
         ((width - MTP_FIRST_ROW_BITS) << index->row_bits) + (key >> (width - index->row_bits));
-    return min_size(bin, index->last_bin);
+    return min_size(bucket, index->last_bucket);
 }
 
 MTP_ALWAYS_INLINE bool mtp_extent_precedes(const struct mtp_extent *extent, size_t key,
@@ -49,50 +49,51 @@ void mtp_treap_remove(struct mtp_extent **root, struct mtp_extent *extent);
 MTP_ALWAYS_INLINE void mtp_index_insert(struct mtp_index *index, struct mtp_extent *extent,
                                         size_t key)
 {
-    size_t bin = mtp_index_bin(index, key);
+    size_t bucket = mtp_index_bucket(index, key);
     extent->key = key;
-    extent->bin = (uint32_t)bin;
+    extent->bucket = (uint32_t)bucket;
     extent->child[MTP_LOW] = extent->child[MTP_HIGH] = NULL;
-    if (unlikely(index->bins[bin])) {
-        mtp_treap_insert(&index->bins[bin], extent);
+    if (unlikely(index->buckets[bucket])) {
+        mtp_treap_insert(&index->buckets[bucket], extent);
         return;
     }
-    index->bins[bin] = extent;
-    index->used[bin / 64] |= UINT64_C(1) << bin % 64;
-    index->summary[bin / 64 / 64] |= UINT64_C(1) << bin / 64 % 64;
+    index->buckets[bucket] = extent;
+    index->occupied[bucket / 64] |= UINT64_C(1) << bucket % 64;
+    index->summary[bucket / 64 / 64] |= UINT64_C(1) << bucket / 64 % 64;
 }
 
 MTP_ALWAYS_INLINE void mtp_index_remove(struct mtp_index *index, struct mtp_extent *extent)
 {
-    size_t bin = extent->bin;
-    if (unlikely(index->bins[bin] != extent || extent->child[MTP_LOW] || extent->child[MTP_HIGH])) {
-        mtp_treap_remove(&index->bins[bin], extent);
+    size_t bucket = extent->bucket;
+    if (unlikely(index->buckets[bucket] != extent || extent->child[MTP_LOW] ||
+                 extent->child[MTP_HIGH])) {
+        mtp_treap_remove(&index->buckets[bucket], extent);
         return;
     }
-    index->bins[bin] = NULL;
-    uint64_t used = index->used[bin / 64] ^= UINT64_C(1) << bin % 64;
-    index->summary[bin / 64 / 64] ^= (uint64_t)!used << bin / 64 % 64;
+    index->buckets[bucket] = NULL;
+    uint64_t occupied = index->occupied[bucket / 64] ^= UINT64_C(1) << bucket % 64;
+    index->summary[bucket / 64 / 64] ^= (uint64_t)!occupied << bucket / 64 % 64;
 }
 
 /* ---- Searching; each gives NULL for none ---- */
 
 /* The first extent in the bins after this one. */
 MTP_ALWAYS_INLINE struct mtp_extent *mtp_index_first_after(const struct mtp_index *index,
-                                                           size_t bin)
+                                                           size_t bucket)
 {
-    size_t word = bin / 64;
-    size_t part = word / 64;
-    uint64_t here = index->used[word] & (UINT64_MAX - 1) << bin % 64;
+    size_t word = bucket / 64;
+    size_t summary_word = word / 64;
+    uint64_t here = index->occupied[word] & (UINT64_MAX - 1) << bucket % 64;
     /* Whether this word has one is a coin toss, so the word is chosen by arithmetic. */
-    uint64_t words = index->summary[part] & (UINT64_MAX - !here) << word % 64;
+    uint64_t words = index->summary[summary_word] & (UINT64_MAX - !here) << word % 64;
     while (unlikely(!words)) {
-        if (++part > index->last_bin / 64 / 64)
+        if (++summary_word > index->last_bucket / 64 / 64)
             return NULL;
-        words = index->summary[part];
+        words = index->summary[summary_word];
     }
-    word = part * 64 + lowest_bit(words);
-    uint64_t bins = here | (index->used[word] & -(uint64_t)!here);
-    struct mtp_extent *first = index->bins[word * 64 + lowest_bit(bins)];
+    word = summary_word * 64 + lowest_bit(words);
+    uint64_t buckets = here | (index->occupied[word] & -(uint64_t)!here);
+    struct mtp_extent *first = index->buckets[word * 64 + lowest_bit(buckets)];
     while (unlikely(first->child[MTP_LOW]))
         first = first->child[MTP_LOW];
     return first;
@@ -102,14 +103,14 @@ MTP_ALWAYS_INLINE struct mtp_extent *mtp_index_first_after(const struct mtp_inde
 MTP_ALWAYS_INLINE struct mtp_extent *mtp_index_from(const struct mtp_index *index, size_t key,
                                                     uintptr_t start)
 {
-    size_t bin = mtp_index_bin(index, key);
+    size_t bucket = mtp_index_bucket(index, key);
     struct mtp_extent *found = NULL;
-    for (struct mtp_extent *node = index->bins[bin]; unlikely(node);) {
+    for (struct mtp_extent *node = index->buckets[bucket]; unlikely(node);) {
         bool precedes = mtp_extent_precedes(node, key, start);
         found = precedes ? found : node;
         node = node->child[precedes];
     }
-    return found ? found : mtp_index_first_after(index, bin);
+    return found ? found : mtp_index_first_after(index, bucket);
 }
 
 struct mtp_extent *mtp_index_smallest(const struct mtp_index *index, size_t least_key);

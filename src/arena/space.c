@@ -18,18 +18,18 @@ MTP_ALWAYS_INLINE void log_for_undo(struct mtp_space *space, struct mtp_extent *
 MTP_ALWAYS_INLINE void hash_edge(struct mtp_space *space, struct mtp_extent *extent,
                                  enum mtp_side side, uintptr_t edge)
 {
-    struct mtp_extent **bucket = mtp_space_bucket(space, side, edge);
-    extent->same_hash[side] = *bucket;
-    *bucket = extent;
+    struct mtp_extent **chain = mtp_space_edge_chain(space, side, edge);
+    extent->next_in_chain[side] = *chain;
+    *chain = extent;
 }
 
 MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *extent,
                                    enum mtp_side side)
 {
-    struct mtp_extent **link = mtp_space_bucket(space, side, extent->data.edge[side]);
+    struct mtp_extent **link = mtp_space_edge_chain(space, side, extent->data.edge[side]);
     while (unlikely(*link != extent))
-        link = &(*link)->same_hash[side];
-    *link = extent->same_hash[side];
+        link = &(*link)->next_in_chain[side];
+    *link = extent->next_in_chain[side];
 }
 
 /* Chunks may touch, and their extents are no neighbours. */
@@ -47,18 +47,18 @@ static MTP_NOINLINE void reindex(struct mtp_extent *pending)
 {
     if (pending->index) {
         mtp_index_remove(pending->index, pending);
-        mtp_index_insert(pending->index, pending, mtp_extent_offer(pending));
+        mtp_index_insert(pending->index, pending, mtp_extent_key(pending));
     }
 }
 
 /* For after its upper neighbour has changed. `extent` may be NULL. */
-MTP_ALWAYS_INLINE void renew_offer(struct mtp_extent *extent)
+MTP_ALWAYS_INLINE void refresh_key(struct mtp_extent *extent)
 {
-    if (unlikely(mtp_extent_is(extent, MTP_PENDING)) && extent->key != mtp_extent_offer(extent))
+    if (unlikely(mtp_extent_is(extent, MTP_PENDING)) && extent->key != mtp_extent_key(extent))
         reindex(extent);
 }
 
-static MTP_NOINLINE void flip_mark(struct mtp_space *space, const struct mtp_extent *extent)
+static MTP_NOINLINE void toggle_returnable(struct mtp_space *space, const struct mtp_extent *extent)
 {
     size_t slot = (size_t)(extent - space->slots);
     space->returnable[slot / 64] ^= UINT64_C(1) << slot % 64;
@@ -66,28 +66,29 @@ static MTP_NOINLINE void flip_mark(struct mtp_space *space, const struct mtp_ext
 
 /* An extent is *filed* under its size, and is unfiled while that changes. Callers pass what
  * they know of its fact, so that the compiler can drop the cases for other kinds. */
-MTP_ALWAYS_INLINE void file(struct mtp_space *space, struct mtp_extent *extent,
-                            const struct mtp_extent_data *data)
+MTP_ALWAYS_INLINE void index_by_size(struct mtp_space *space, struct mtp_extent *extent,
+                                     const struct mtp_extent_data *data)
 {
     if (data->status.kind == MTP_HOLE)
         mtp_index_insert(&space->holes, extent, mtp_extent_data_size(data));
     else if (likely(extent->index))
-        mtp_index_insert(extent->index, extent, mtp_extent_offer(extent));
+        mtp_index_insert(extent->index, extent, mtp_extent_key(extent));
     extent->is_returnable = mtp_extent_data_is_returnable(&space->settings, data);
     if (unlikely(extent->is_returnable))
-        flip_mark(space, extent);
+        toggle_returnable(space, extent);
     if (data->status.kind == MTP_HOLE)
-        renew_offer(extent->neighbour[MTP_LOW]);
+        refresh_key(extent->neighbour[MTP_LOW]);
 }
 
-MTP_ALWAYS_INLINE void unfile(struct mtp_space *space, struct mtp_extent *extent, unsigned kind)
+MTP_ALWAYS_INLINE void unindex_by_size(struct mtp_space *space, struct mtp_extent *extent,
+                                       unsigned kind)
 {
     if (kind == MTP_HOLE)
         mtp_index_remove(&space->holes, extent);
     else if (likely(extent->index))
         mtp_index_remove(extent->index, extent);
     if (unlikely(extent->is_returnable))
-        flip_mark(space, extent);
+        toggle_returnable(space, extent);
 }
 
 MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space,
@@ -109,35 +110,35 @@ MTP_ALWAYS_INLINE void count_bytes(struct mtp_space *space, unsigned kind, size_
     MTP_PUBLISH(space->bytes[kind], space->bytes[kind] + added - removed);
 }
 
-MTP_ALWAYS_INLINE void join(struct mtp_extent *extent, enum mtp_side side,
-                            struct mtp_extent *neighbour)
+MTP_ALWAYS_INLINE void link_neighbour(struct mtp_extent *extent, enum mtp_side side,
+                                      struct mtp_extent *neighbour)
 {
     extent->neighbour[side] = neighbour;
     if (neighbour)
         neighbour->neighbour[!side] = extent;
 }
 
-MTP_ALWAYS_INLINE void leave(struct mtp_extent *extent, enum mtp_side side)
+MTP_ALWAYS_INLINE void unlink_neighbour(struct mtp_extent *extent, enum mtp_side side)
 {
     struct mtp_extent *neighbour = extent->neighbour[side];
     if (unlikely(neighbour)) {
         neighbour->neighbour[!side] = NULL;
         if (side == MTP_LOW)
-            renew_offer(neighbour);
+            refresh_key(neighbour);
     }
 }
 
 /* Makes a slot's fact known to all the tables. */
-MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
-                             const struct mtp_extent_data *data, struct mtp_extent *lower,
-                             struct mtp_extent *upper)
+MTP_ALWAYS_INLINE void add_to_tables(struct mtp_space *space, struct mtp_extent *extent,
+                                     const struct mtp_extent_data *data, struct mtp_extent *lower,
+                                     struct mtp_extent *upper)
 {
     space->extents[data->status.kind]++;
     count_bytes(space, data->status.kind, mtp_extent_data_size(data), 0);
     hash_edge(space, extent, MTP_LOW, data->edge[MTP_LOW]);
     hash_edge(space, extent, MTP_HIGH, data->edge[MTP_HIGH]);
-    join(extent, MTP_LOW, lower);
-    join(extent, MTP_HIGH, upper);
+    link_neighbour(extent, MTP_LOW, lower);
+    link_neighbour(extent, MTP_HIGH, upper);
     if (mtp_extent_data_is_pending(data)) {
         extent->link = &mtp_space_pending_list(space, data->owner)->list;
         if ((extent->next = *extent->link))
@@ -145,7 +146,7 @@ MTP_ALWAYS_INLINE void enter(struct mtp_space *space, struct mtp_extent *extent,
         *extent->link = extent;
     }
     extent->index = index_for(space, data);
-    file(space, extent, data);
+    index_by_size(space, extent, data);
 }
 
 static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
@@ -158,25 +159,25 @@ static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
     return extent;
 }
 
-MTP_ALWAYS_INLINE void insert(struct mtp_space *space, const struct mtp_extent_data *data,
-                              struct mtp_extent *lower, struct mtp_extent *upper)
+MTP_ALWAYS_INLINE void insert_extent(struct mtp_space *space, const struct mtp_extent_data *data,
+                                     struct mtp_extent *lower, struct mtp_extent *upper)
 {
     struct mtp_extent *extent =
         likely(space->unused_slots) ? space->unused_slots : open_slot(space);
     space->unused_slots = extent->next;
     log_for_undo(space, extent);
     mtp_extent_data_publish(&extent->data, *data);
-    enter(space, extent, data, lower, upper);
+    add_to_tables(space, extent, data, lower, upper);
 }
 
 MTP_ALWAYS_INLINE void delete_extent(struct mtp_space *space, struct mtp_extent *extent,
                                      unsigned kind)
 {
-    unfile(space, extent, kind);
+    unindex_by_size(space, extent, kind);
     if ((kind == MTP_PENDING || kind == MTP_PENDING_FOR_ALL) && (*extent->link = extent->next))
         extent->next->link = extent->link;
-    leave(extent, MTP_LOW);
-    leave(extent, MTP_HIGH);
+    unlink_neighbour(extent, MTP_LOW);
+    unlink_neighbour(extent, MTP_HIGH);
     unhash_edge(space, extent, MTP_LOW);
     unhash_edge(space, extent, MTP_HIGH);
     space->extents[kind]--;
@@ -203,8 +204,8 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
     struct mtp_extent_data moved = {.status = status};
     moved.edge[side] = edge;
     moved.edge[!side] = extent->data.edge[!side];
-    unfile(space, extent, status.kind);
-    leave(extent, side);
+    unindex_by_size(space, extent, status.kind);
+    unlink_neighbour(extent, side);
     unhash_edge(space, extent, side);
     log_for_undo(space, extent);
     MTP_PUBLISH(extent->data.edge[side], edge);
@@ -212,8 +213,8 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
     count_bytes(space, status.kind, side == MTP_HIGH ? distance : 0,
                 side == MTP_LOW ? distance : 0);
     hash_edge(space, extent, side, edge);
-    join(extent, side, neighbour);
-    file(space, extent, &moved);
+    link_neighbour(extent, side, neighbour);
+    index_by_size(space, extent, &moved);
 }
 
 /* ---- Merging and cutting ---- */
@@ -231,7 +232,7 @@ MTP_ALWAYS_INLINE bool merges_with(const struct mtp_extent_data *data,
 }
 
 /* A new pending extent is of its owner's open epoch, so no neighbour's is later. */
-MTP_ALWAYS_INLINE void add(struct mtp_space *space, const struct mtp_extent_data *data)
+MTP_ALWAYS_INLINE void add_and_merge(struct mtp_space *space, const struct mtp_extent_data *data)
 {
     struct mtp_extent *lower = find_neighbour(space, data, MTP_LOW);
     struct mtp_extent *upper = find_neighbour(space, data, MTP_HIGH);
@@ -249,14 +250,15 @@ MTP_ALWAYS_INLINE void add(struct mtp_space *space, const struct mtp_extent_data
     } else if (merges_with(data, upper)) {
         move_edge(space, upper, MTP_LOW, data->edge[MTP_LOW], status, lower);
     } else {
-        insert(space, data, lower, upper);
+        insert_extent(space, data, lower, upper);
     }
 }
 
 void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
                         uint8_t chunk_use, uint16_t chunk_edges)
 {
-    add(space, &(const struct mtp_extent_data){
+    add_and_merge(
+        space, &(const struct mtp_extent_data){
                    {range.start, range.end}, {{MTP_HOLE, chunk_use, chunk_edges, 0}}, chunk, NULL});
 }
 
@@ -265,7 +267,8 @@ void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct
 {
     if (status.kind == MTP_HOLE)
         __builtin_unreachable();
-    add(space, &(const struct mtp_extent_data){{range.start, range.end}, status, chunk, owner});
+    add_and_merge(space,
+                  &(const struct mtp_extent_data){{range.start, range.end}, status, chunk, owner});
 }
 
 MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent, uint8_t kind,
@@ -295,7 +298,7 @@ static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct 
         rest.edge[MTP_LOW] = range.end;
         rest.status.chunk_edges &= 1 << MTP_HIGH;
         if (keeps_back)
-            insert(space, &rest, NULL, find_neighbour(space, &rest, MTP_HIGH));
+            insert_extent(space, &rest, NULL, find_neighbour(space, &rest, MTP_HIGH));
     } else if (keeps_back) {
         mtp_space_cut_front(space, extent, range.end);
     } else {
@@ -334,8 +337,8 @@ void mtp_space_adopt_slot(struct mtp_space *space, size_t slot)
     struct mtp_extent *extent = &space->slots[slot];
     const struct mtp_extent_data *data = &extent->data;
     if (data->status.kind != MTP_NO_EXTENT) {
-        enter(space, extent, data, find_neighbour(space, data, MTP_LOW),
-              find_neighbour(space, data, MTP_HIGH));
+        add_to_tables(space, extent, data, find_neighbour(space, data, MTP_LOW),
+                      find_neighbour(space, data, MTP_HIGH));
     } else {
         extent->next = space->unused_slots;
         space->unused_slots = extent;

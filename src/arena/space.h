@@ -20,10 +20,10 @@
 /* The same in all arenas of a heap. */
 struct mtp_arena_settings {
     struct mtp_meta *meta;
-    size_t alignment;    /* of every extent's edges */
-    size_t granule;      /* in which pages come and go; 0 without virtual memory */
-    size_t marked_below; /* see mtp_extent_data_is_returnable() */
-    bool is_on_nodes;    /* a page lies on the NUMA node of the thread that first touches it */
+    size_t alignment;       /* of every extent's edges */
+    size_t granule;         /* in which pages come and go; 0 without virtual memory */
+    size_t large_hole_size; /* see mtp_extent_data_is_returnable() */
+    bool is_on_nodes;       /* a page lies on the NUMA node of the thread that first touches it */
 };
 
 struct mtp_undo_record {
@@ -125,8 +125,8 @@ static inline bool mtp_space_has_room(const struct mtp_space *space)
 
 /* ---- Finding extents ---- */
 
-MTP_ALWAYS_INLINE struct mtp_extent **mtp_space_bucket(const struct mtp_space *space,
-                                                       enum mtp_side side, uintptr_t address)
+MTP_ALWAYS_INLINE struct mtp_extent **mtp_space_edge_chain(const struct mtp_space *space,
+                                                           enum mtp_side side, uintptr_t address)
 {
     return &space->by_edge[side][address * UINT64_C(0x9e3779b97f4a7c15) >> space->hash_shift];
 }
@@ -135,9 +135,9 @@ MTP_ALWAYS_INLINE struct mtp_extent **mtp_space_bucket(const struct mtp_space *s
 MTP_ALWAYS_INLINE struct mtp_extent *mtp_space_find(const struct mtp_space *space,
                                                     enum mtp_side side, uintptr_t address)
 {
-    struct mtp_extent *extent = *mtp_space_bucket(space, side, address);
+    struct mtp_extent *extent = *mtp_space_edge_chain(space, side, address);
     while (extent && extent->data.edge[side] != address)
-        extent = extent->same_hash[side];
+        extent = extent->next_in_chain[side];
     return extent;
 }
 
@@ -169,13 +169,13 @@ MTP_ALWAYS_INLINE bool mtp_extent_data_is_returnable(const struct mtp_arena_sett
                                                      const struct mtp_extent_data *data)
 {
     bool is_whole = mtp_extent_data_is_whole_chunk(data);
-    if (likely(!is_whole && mtp_extent_data_size(data) >= settings->marked_below))
+    if (likely(!is_whole && mtp_extent_data_size(data) >= settings->large_hole_size))
         return false;
     if (data->status.kind != MTP_HOLE)
         return is_whole && !mtp_extent_data_is_pending(data);
     size_t granule = settings->granule;
     return data->status.chunk_use == MTP_CHUNK_SHARED &&
-           (!granule || (mtp_extent_data_size(data) < settings->marked_below &&
+           (!granule || (mtp_extent_data_size(data) < settings->large_hole_size &&
                          align_up(data->edge[MTP_LOW], granule) + granule <= data->edge[MTP_HIGH]));
 }
 
@@ -185,7 +185,7 @@ MTP_ALWAYS_INLINE bool mtp_extent_data_is_returnable(const struct mtp_arena_sett
  *
  *   | block |  pending extent  |   hole   | block |
  *           '------ offer -------'                                                              */
-MTP_ALWAYS_INLINE size_t mtp_extent_offer(const struct mtp_extent *extent)
+MTP_ALWAYS_INLINE size_t mtp_extent_key(const struct mtp_extent *extent)
 {
     const struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
     if (upper && extent->data.status.kind == MTP_PENDING && upper->data.status.kind == MTP_HOLE)

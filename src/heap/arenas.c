@@ -36,7 +36,7 @@ struct mtp_arena *mtp_arena_next(struct mtp_heap *heap, const struct mtp_arena *
 
 /* ---- Homes ---- */
 
-struct mtp_arena *mtp_arena_first_home(struct mtp_heap *heap, unsigned group)
+struct mtp_arena *mtp_arena_open_home(struct mtp_heap *heap, unsigned group)
 {
     struct mtp_arena *home = mtp_arena_open(heap, group);
     struct mtp_arena *none = NULL;
@@ -95,7 +95,8 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_store *store,
         /* Pages are committed in units that keep every span aligned. */
         heap->settings.granule = max_size(settings.granularity, settings.alignment);
         /* A reserve has large holes with nothing to give back. */
-        heap->settings.marked_below = settings.has_reserve ? SIZE_MAX : 2 * heap->settings.granule;
+        heap->settings.large_hole_size =
+            settings.has_reserve ? SIZE_MAX : 2 * heap->settings.granule;
     }
     return mtp_arena_open(heap, 0) != NULL;
 }
@@ -109,42 +110,4 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
     /* A vanished thread may have been between an arena's delayed frees and its mark. */
     store_relaxed(&heap->overdue_arenas, load_relaxed(&heap->open_arenas));
     heap->handing_over = heap->descriptors.sweeping = (struct mtp_lock){0};
-}
-
-/* ---- Descriptors ---- */
-
-void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span)
-{
-    store_relaxed(&span->arena, 0);
-    mtp_span_destroy(&heap->descriptors, span);
-}
-
-/* The span shrinks first, so that the child of a fork never finds addresses in both. */
-struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end, struct mtp_span *spare)
-{
-    MTP_ASSERT(mtp_range_size(end) && mtp_range_size(end) < span->size);
-    bool is_front = end.start == span->base;
-    MTP_PUBLISH(span->size, span->size - mtp_range_size(end));
-    if (is_front)
-        MTP_PUBLISH(span->base, end.end);
-    mtp_span_begin(spare, mtp_arena_of(mtp_heap_of(span), span),
-                   &(struct mtp_cut){end, span->chunk, span->owner, 0});
-    return spare;
-}
-
-struct mtp_span *mtp_heap_part_from(struct mtp_heap *heap, struct mtp_span *span,
-                                    struct mtp_range part)
-{
-    if (mtp_range_size(part) == span->size)
-        return span;
-    struct mtp_span *spare = mtp_heap_create_spare(heap);
-    return spare ? mtp_span_split(span, part, spare) : NULL;
-}
-
-void mtp_heap_extend(struct mtp_heap *heap, struct mtp_span *span, struct mtp_span *extra)
-{
-    MTP_ASSERT(extra->base == mtp_span_end(span) && extra->chunk == span->chunk);
-    size_t size = span->size + extra->size;
-    mtp_heap_forget_span(heap, extra);
-    MTP_PUBLISH(span->size, size);
 }

@@ -15,14 +15,14 @@ static inline struct mtp_arena *mtp_arena_at(struct mtp_heap *heap, size_t numbe
 /* It may be open already. For lack of metadata it gives arena 0. */
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number);
 
-struct mtp_arena *mtp_arena_first_home(struct mtp_heap *heap, unsigned group);
+struct mtp_arena *mtp_arena_open_home(struct mtp_heap *heap, unsigned group);
 
 /* The arena that the calling thread tries first. */
 static inline struct mtp_arena *mtp_arena_home(struct mtp_heap *heap)
 {
     unsigned group = mtp_home_group(&heap->settings);
     struct mtp_arena *home = load_acquire(&heap->homes[group]); /* pairs with the swaps there */
-    return likely(home) ? home : mtp_arena_first_home(heap, group);
+    return likely(home) ? home : mtp_arena_open_home(heap, group);
 }
 
 static inline bool mtp_arena_is_a_home(struct mtp_heap *heap, struct mtp_arena *arena)
@@ -56,7 +56,7 @@ static inline bool mtp_arena_may_have_pending(const struct mtp_arena *arena,
     return owner && atomic_load(&owner->has_used[arena->number_in_pool]);
 }
 
-/* ---- Descriptors ---- */
+/* ---- span.c ---- */
 
 /* NULL for lack of metadata. */
 static inline struct mtp_span *mtp_heap_create_spare(struct mtp_heap *heap)
@@ -82,10 +82,10 @@ void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span);
 struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end,
                                 struct mtp_span *spare);
 /* The same, or the span itself if that is all of it. NULL for lack of metadata. */
-struct mtp_span *mtp_heap_part_from(struct mtp_heap *heap, struct mtp_span *span,
+struct mtp_span *mtp_heap_split_off(struct mtp_heap *heap, struct mtp_span *span,
                                     struct mtp_range part);
 
-/* ---- take.c ---- */
+/* ---- site.c ---- */
 
 /* It runs while the arena is held, perhaps more than once. */
 typedef bool mtp_site_chooser(struct mtp_space *space, void *context, struct mtp_site *site);
@@ -108,19 +108,6 @@ void mtp_heap_put(struct mtp_heap *heap, struct mtp_span *span, struct mtp_owner
 void mtp_heap_give_decommitted(struct mtp_heap *heap, struct mtp_span *span);
 void mtp_heap_put_decommitted(struct mtp_heap *heap, struct mtp_span *span);
 
-/* While the arena is held: makes an extent a pending extent of the open epoch or, with NULL, free.
- */
-void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
-                        struct mtp_extent *extent, struct mtp_owner *owner);
-
-/* Notes that the arena has delayed frees, or pending extents that should have been passed on. */
-void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena);
-/* The caller is in flight. */
-void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
-                                   enum mtp_steal_policy steal_policy);
-
-/* ---- settle.c ---- */
-
 void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_steal_policy steal_policy);
 
 /* Does what frees have had to leave undone in stalled arenas. It comes before any search. */
@@ -129,6 +116,11 @@ static inline void mtp_heap_settle(struct mtp_heap *heap, enum mtp_steal_policy 
     if (unlikely(atomic_load(&heap->overdue_arenas)))
         mtp_heap_settle_slowly(heap, steal_policy);
 }
+
+/* ---- lending.c ---- */
+
+void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
+                        struct mtp_span *span, const struct mtp_shape *shape, bool has_waited);
 
 /* ---- visit.c ---- */
 

@@ -71,7 +71,7 @@ bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
 }
 
 enum finding {
-    NOTHING_YET,
+    KEEP_LOOKING,
     ENDS_BELOW, /* a block lies wholly below the address, so none further down reaches it */
     FOUND
 };
@@ -80,12 +80,12 @@ static enum finding examine(struct mtp_span *span, uintptr_t page, uintptr_t add
                             struct mtp_block *block)
 {
     if (!span || !mtp_span_view(span, block) || block->address > address)
-        return NOTHING_YET;
+        return KEEP_LOOKING;
     size_t offset = address - block->address;
     size_t extent = block->size * block->count;
     /* The descriptor may have moved on to a lower page since the entry was read. */
     if (offset >= extent)
-        return block->address + extent > page ? ENDS_BELOW : NOTHING_YET;
+        return block->address + extent > page ? ENDS_BELOW : KEEP_LOOKING;
     if (block->slab) {
         block->index = (uint32_t)offset / (uint32_t)block->size;
         block->address += block->index * block->size;
@@ -122,23 +122,23 @@ static enum finding examine_level(struct mtp_map *map, unsigned bits, size_t rea
         struct mtp_leaf *leaf = mtp_map_leaf(map, cell);
         /* A block lies in covered addresses from end to end. */
         if (!leaf)
-            return NOTHING_YET;
+            return KEEP_LOOKING;
         enum finding finding =
             bits == MTP_PAGE_BITS
                 ? examine_page(leaf, cell, address, block)
                 : examine(load_acquire(mtp_coarse_entry(leaf, cell, bits)), cell, address, block);
         /* Only pages have every block. A coarser one may start after a block of this level. */
         if (finding == ENDS_BELOW && bits != MTP_PAGE_BITS)
-            return NOTHING_YET;
-        if (finding != NOTHING_YET || cell <= lowest)
+            return KEEP_LOOKING;
+        if (finding != KEEP_LOOKING || cell <= lowest)
             return finding;
     }
 }
 
 bool mtp_block_find(struct mtp_map *map, uintptr_t address, struct mtp_block *block)
 {
-    enum finding finding = NOTHING_YET;
-    for (unsigned bits = MTP_PAGE_BITS; finding == NOTHING_YET && bits <= MTP_LAST_COARSE_BITS;
+    enum finding finding = KEEP_LOOKING;
+    for (unsigned bits = MTP_PAGE_BITS; finding == KEEP_LOOKING && bits <= MTP_LAST_COARSE_BITS;
          bits += MTP_LEVEL_BITS) {
         size_t reach = bits < MTP_LAST_COARSE_BITS ? (size_t)1 << (bits + MTP_LEVEL_BITS)
                                                    : load_relaxed(&map->longest_block);

@@ -53,7 +53,7 @@ static const char *check_extent(const struct mtp_arena *arena, const struct mtp_
                 (data->status.kind != MTP_HOLE && data->status.kind != MTP_DECOMMITTED_EXTENT),
             "holes and vacancies are indexed");
     REQUIRE(!extent->index ||
-                (extent->key == mtp_extent_offer(extent) &&
+                (extent->key == mtp_extent_key(extent) &&
                  mtp_index_from(extent->index, extent->key, mtp_extent_start(extent)) == extent),
             "an extent is indexed under its offer");
     REQUIRE(!mtp_extent_data_is_pending(data) ||

@@ -8,7 +8,7 @@ void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares)
         mtp_span_destroy(&heap->descriptors, container_of(link, struct mtp_span, link));
 }
 
-static bool stock_spares(struct mtp_heap *heap, struct mtp_link **spares, size_t count)
+static bool add_spares(struct mtp_heap *heap, struct mtp_link **spares, size_t count)
 {
     for (struct mtp_span *spare; count; count--) {
         if (!(spare = mtp_heap_create_spare(heap))) {
@@ -27,7 +27,7 @@ static struct mtp_span *pop_spare(struct mtp_link **spares)
 }
 
 /* Parts one end of the lease from it, or gives all that is left of it. */
-static struct mtp_span *part_from(struct mtp_commit *commit, struct mtp_range part)
+static struct mtp_span *split_off(struct mtp_commit *commit, struct mtp_range part)
 {
     return mtp_range_size(part) < commit->span->size
                ? mtp_span_split(commit->span, part, pop_spare(&commit->spares))
@@ -38,9 +38,9 @@ static void give_end(struct mtp_heap *heap, struct mtp_commit *commit, struct mt
                      bool is_decommitted, struct mtp_owner *owner)
 {
     if (is_decommitted)
-        mtp_heap_give_decommitted(heap, part_from(commit, part));
+        mtp_heap_give_decommitted(heap, split_off(commit, part));
     else
-        mtp_heap_put(heap, part_from(commit, part), owner);
+        mtp_heap_put(heap, split_off(commit, part), owner);
 }
 
 /* Some of its pages may have been committed, so the chunk says where to cut. */
@@ -77,23 +77,24 @@ void mtp_heap_end_commit(struct mtp_heap *heap, struct mtp_commit *commit, bool 
 }
 
 /* How much of the decommitted addresses `beyond` a lease it takes too. */
-static size_t bytes_ahead(const struct mtp_commit_options *terms, uintptr_t block_end,
+static size_t bytes_ahead(const struct mtp_commit_options *options, uintptr_t block_end,
                           struct mtp_range beyond, size_t decommitted_bytes, size_t granule)
 {
-    beyond.end = min_size(beyond.end, align_up(block_end + terms->ahead, terms->ahead_alignment));
-    return align_down(min_size(mtp_range_size(beyond), terms->room - decommitted_bytes), granule);
+    beyond.end =
+        min_size(beyond.end, align_up(block_end + options->ahead, options->ahead_alignment));
+    return align_down(min_size(mtp_range_size(beyond), options->room - decommitted_bytes), granule);
 }
 
-struct leasing {
+struct commit_search {
     struct mtp_heap *heap;
     const struct mtp_shape *shape;
-    struct mtp_commit_options terms;
+    struct mtp_commit_options options;
     uintptr_t address; /* of the block; 0 for wherever fits best */
     uintptr_t next_block;
 
     struct mtp_range block;
     size_t decommitted_bytes;
-    bool is_over_room;
+    bool exceeds_room;
     struct mtp_link *spares;
     size_t spare_count;
 };
@@ -101,13 +102,13 @@ struct leasing {
 /* Widens a block's site to whole granules wherever an end of it is decommitted. */
 static bool plan_commit(struct mtp_space *space, void *context, struct mtp_site *site)
 {
-    struct leasing *leasing = context;
-    leasing->is_over_room = false;
-    if (leasing->address
-            ? !mtp_fit_at(space, leasing->shape, leasing->address, leasing->next_block, site)
-            : !mtp_fit_decommitted(space, leasing->shape, leasing->terms.grower, site))
+    struct commit_search *search = context;
+    search->exceeds_room = false;
+    if (search->address
+            ? !mtp_fit_at(space, search->shape, search->address, search->next_block, site)
+            : !mtp_fit_decommitted(space, search->shape, search->options.grower, site))
         return false;
-    const struct mtp_range block = leasing->block = site->range;
+    const struct mtp_range block = search->block = site->range;
     size_t granule = space->settings.granule;
     size_t decommitted_bytes = 0;
     size_t decommitted_extents = 0;
@@ -124,65 +125,65 @@ static bool plan_commit(struct mtp_space *space, void *context, struct mtp_site 
         decommitted_extents++;
         decommitted_until = mtp_extent_end(extent);
     }
-    if (decommitted_bytes > leasing->terms.room) {
-        leasing->is_over_room = true;
+    if (decommitted_bytes > search->options.room) {
+        search->exceeds_room = true;
         return false;
     }
-    size_t ahead = bytes_ahead(&leasing->terms, block.end,
+    size_t ahead = bytes_ahead(&search->options, block.end,
                                (struct mtp_range){site->range.end, decommitted_until},
                                decommitted_bytes, granule);
     site->range.end += ahead;
-    leasing->decommitted_bytes = decommitted_bytes + ahead;
+    search->decommitted_bytes = decommitted_bytes + ahead;
     /* These are enough to cut the lease up again, whatever becomes of the commit. */
-    for (; leasing->spare_count < 2 * decommitted_extents; leasing->spare_count += 2) {
-        if (!stock_spares(leasing->heap, &leasing->spares, 2)) {
-            leasing->spare_count = 0;
+    for (; search->spare_count < 2 * decommitted_extents; search->spare_count += 2) {
+        if (!add_spares(search->heap, &search->spares, 2)) {
+            search->spare_count = 0;
             return false;
         }
     }
     return true;
 }
 
-static bool begin_commit_from(struct mtp_arena *arena, struct leasing *leasing,
+static bool begin_commit_from(struct mtp_arena *arena, struct commit_search *search,
                               struct mtp_commit *commit)
 {
     struct mtp_span *span =
-        mtp_heap_take_site(leasing->heap, arena, MTP_ALWAYS_STEAL, plan_commit, leasing);
+        mtp_heap_take_site(search->heap, arena, MTP_ALWAYS_STEAL, plan_commit, search);
     if (!span)
         return false;
     /* Of the shape's two owners, this is the one whose pending extents nobody else gets. */
-    span->owner = span->owner ? leasing->shape->owner : NULL;
-    *commit = (struct mtp_commit){span, mtp_span_range(span), leasing->block, leasing->spares,
-                                  leasing->terms.grower};
-    add_relaxed(&leasing->heap->bytes_in_flight, span->size);
-    add_relaxed(&leasing->heap->backed_bytes, leasing->decommitted_bytes);
+    span->owner = span->owner ? search->shape->owner : NULL;
+    *commit = (struct mtp_commit){span, mtp_span_range(span), search->block, search->spares,
+                                  search->options.grower};
+    add_relaxed(&search->heap->bytes_in_flight, span->size);
+    add_relaxed(&search->heap->backed_bytes, search->decommitted_bytes);
     return true;
 }
 
 /* `only` is an arena, or NULL for any. */
-static enum mtp_commit_result begin_commit_in(struct mtp_arena *only, struct leasing *leasing,
+static enum mtp_commit_result begin_commit_in(struct mtp_arena *only, struct commit_search *search,
                                               struct mtp_commit *commit)
 {
-    mtp_heap_settle(leasing->heap, MTP_STEAL_IF_CHEAP);
+    mtp_heap_settle(search->heap, MTP_STEAL_IF_CHEAP);
     enum mtp_commit_result result = MTP_NO_SITE;
-    MTP_FOR_EACH_ARENA (arena, leasing->heap) {
+    MTP_FOR_EACH_ARENA (arena, search->heap) {
         if (only && arena != only)
             continue;
-        if (begin_commit_from(arena, leasing, commit))
+        if (begin_commit_from(arena, search, commit))
             return MTP_COMMIT_BEGUN;
-        if (leasing->is_over_room)
+        if (search->exceeds_room)
             result = MTP_NO_ROOM;
     }
-    mtp_heap_drop_spares(leasing->heap, &leasing->spares);
+    mtp_heap_drop_spares(search->heap, &search->spares);
     return result;
 }
 
 enum mtp_commit_result mtp_heap_begin_commit(struct mtp_heap *heap, const struct mtp_shape *shape,
-                                             const struct mtp_commit_options *terms,
+                                             const struct mtp_commit_options *options,
                                              enum mtp_effort effort, struct mtp_commit *commit)
 {
-    struct leasing leasing = {.heap = heap, .shape = shape, .terms = *terms};
-    return begin_commit_in(effort == MTP_LOCAL ? mtp_arena_home(heap) : NULL, &leasing, commit);
+    struct commit_search search = {.heap = heap, .shape = shape, .options = *options};
+    return begin_commit_in(effort == MTP_LOCAL ? mtp_arena_home(heap) : NULL, &search, commit);
 }
 
 enum mtp_commit_result mtp_heap_begin_commit_at(struct mtp_heap *heap,
@@ -190,20 +191,20 @@ enum mtp_commit_result mtp_heap_begin_commit_at(struct mtp_heap *heap,
                                                 struct mtp_span *neighbour, size_t room,
                                                 struct mtp_commit *commit)
 {
-    struct leasing leasing = {.heap = heap,
-                              .shape = shape,
-                              .terms = {.room = room, .ahead_alignment = 1},
-                              .address = address,
-                              .next_block = address};
+    struct commit_search search = {.heap = heap,
+                                   .shape = shape,
+                                   .options = {.room = room, .ahead_alignment = 1},
+                                   .address = address,
+                                   .next_block = address};
     /* Chunks may touch, and a block that lay in two would lose its bytes when either moved. */
     if (neighbour)
         return address < neighbour->chunk->usable.end
-                   ? begin_commit_in(mtp_arena_of(heap, neighbour), &leasing, commit)
+                   ? begin_commit_in(mtp_arena_of(heap, neighbour), &search, commit)
                    : MTP_NO_SITE;
     struct mtp_span *next =
         mtp_span_next_in_map(&heap->store->map, address, MTP_REACH_FOR_THE_NEXT_BLOCK);
-    leasing.next_block = next ? load_relaxed(&next->address) : 0;
-    return begin_commit_in(NULL, &leasing, commit);
+    search.next_block = next ? load_relaxed(&next->address) : 0;
+    return begin_commit_in(NULL, &search, commit);
 }
 
 /* ---- Chunks ---- */
@@ -212,25 +213,25 @@ bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares)
 {
     /* For its span, and for two margins and two remainders. */
     *spares = NULL;
-    return stock_spares(heap, spares, 5);
+    return add_spares(heap, spares, 5);
 }
 
 /* A chunk comes in as a taken span, so nobody else can have the part that was asked for. */
 enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
                                     struct mtp_chunk *chunk, const struct mtp_shape *shape,
-                                    const struct mtp_commit_options *terms,
+                                    const struct mtp_commit_options *options,
                                     struct mtp_commit *commit)
 {
-    static const struct mtp_commit_options no_terms = {.ahead_alignment = 1};
-    terms = terms ? terms : &no_terms;
+    static const struct mtp_commit_options no_options = {.ahead_alignment = 1};
+    options = options ? options : &no_options;
     chunk->heap = heap;
-    chunk->grown_by = terms->grower;
+    chunk->grown_by = options->grower;
     chunk->birth = load_relaxed(&heap->window_number);
     struct mtp_range all = chunk->usable;
     bool is_decommitted = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;
     struct mtp_span *span = pop_spare(&spares);
     mtp_span_begin(span, mtp_arena_home(heap), &(struct mtp_cut){all, chunk, NULL, is_decommitted});
-    *commit = (struct mtp_commit){span, all, all, spares, terms->grower};
+    *commit = (struct mtp_commit){span, all, all, spares, options->grower};
 
     enum mtp_commit_result result = shape ? MTP_COMMIT_BEGUN : MTP_NO_SITE;
     if (shape && chunk->use != MTP_CHUNK_DIRECT) {
@@ -241,10 +242,10 @@ enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spar
             (struct mtp_range){align_down(start, unit), align_up(commit->block.end, unit)};
         if (commit->range.end > all.end)
             result = MTP_NO_SITE;
-        else if (is_decommitted && mtp_range_size(commit->range) > terms->room)
+        else if (is_decommitted && mtp_range_size(commit->range) > options->room)
             result = MTP_NO_ROOM;
         else if (is_decommitted)
-            commit->range.end += bytes_ahead(terms, commit->block.end,
+            commit->range.end += bytes_ahead(options, commit->block.end,
                                              (struct mtp_range){commit->range.end, all.end},
                                              mtp_range_size(commit->range), unit);
     }
@@ -254,13 +255,13 @@ enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spar
     size_t backed = mtp_range_size(is_decommitted ? commit->range : all);
     add_relaxed(&heap->bytes_in_flight, backed);
     add_relaxed(&heap->backed_bytes, backed);
-    const struct mtp_range rests[] = {{commit->range.end, all.end},
-                                      {all.start, commit->range.start}};
-    for (size_t side = 0; side < countof(rests); side++)
-        if (mtp_range_size(rests[side]) && is_decommitted)
-            mtp_heap_put_decommitted(heap, part_from(commit, rests[side]));
-        else if (mtp_range_size(rests[side]))
-            mtp_heap_put(heap, part_from(commit, rests[side]), NULL);
+    const struct mtp_range remainders[] = {{commit->range.end, all.end},
+                                           {all.start, commit->range.start}};
+    for (size_t side = 0; side < countof(remainders); side++)
+        if (mtp_range_size(remainders[side]) && is_decommitted)
+            mtp_heap_put_decommitted(heap, split_off(commit, remainders[side]));
+        else if (mtp_range_size(remainders[side]))
+            mtp_heap_put(heap, split_off(commit, remainders[side]), NULL);
     sub_relaxed(&heap->bytes_in_flight, backed - mtp_range_size(commit->range));
     if (result != MTP_COMMIT_BEGUN)
         mtp_heap_drop_spares(heap, &commit->spares);

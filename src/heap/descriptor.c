@@ -139,25 +139,25 @@ static void sweep(struct mtp_descriptors *descriptors, size_t most)
     struct mtp_link *spares = NULL;
     for (unsigned origin = 0; origin < MTP_MAX_ARENAS; origin++) {
         for (struct mtp_span *span; most && (span = pop_spare(descriptors, origin)); most--) {
-            first_in_page(&span->link)->tally = 0;
+            first_in_page(&span->link)->swept_in_page = 0;
             mtp_list_push(&spares, &span->link);
         }
     }
     struct mtp_link *empty = NULL;
     for (struct mtp_link *link = spares; link; link = link->next) {
         struct mtp_span *first = first_in_page(link);
-        if (++first->tally < whole_page)
+        if (++first->swept_in_page < whole_page)
             continue;
         struct empty_pages *page = mtp_meta_alloc(descriptors->meta, sizeof *page);
         if (page) {
             *page = (struct empty_pages){.first = (char *)first, .count = 1};
             mtp_list_push(&empty, &page->link);
         } else {
-            first->tally = 0;
+            first->swept_in_page = 0;
         }
     }
     for (struct mtp_link *link; (link = mtp_list_pop(&spares));)
-        if (first_in_page(link)->tally < whole_page)
+        if (first_in_page(link)->swept_in_page < whole_page)
             mtp_span_destroy(descriptors, container_of(link, struct mtp_span, link));
     for (struct mtp_link *link; (link = mtp_list_pop(&empty));)
         close_page(descriptors, container_of(link, struct empty_pages, link));

@@ -1,22 +1,7 @@
 /* Giving spans back: at once or, past a stalled holder, by way of a list. */
+#include "chunk/in_flight.h"
 #include "heap/arenas.h"
-
-/* ---- Facts ---- */
-
-/* Makes free addresses a pending extent of the open epoch or, with NULL, free for anyone. */
-MTP_ALWAYS_INLINE void set_owner(struct mtp_extent_data *data, const struct mtp_arena *arena,
-                                 struct mtp_owner *owner)
-{
-    bool is_direct = data->status.chunk_use == MTP_CHUNK_DIRECT;
-    uint8_t kind = is_direct ? MTP_FREED_DIRECT : MTP_HOLE;
-    uint32_t epoch = 0;
-    if (owner) {
-        kind = owner->reuses && !is_direct ? MTP_PENDING : MTP_PENDING_FOR_ALL;
-        epoch = mtp_owner_join_open_epoch(owner, arena->number_in_pool);
-    }
-    data->owner = owner;
-    data->status = mtp_extent_status(kind, data->status.chunk_use, data->status.chunk_edges, epoch);
-}
+#include "heap/pending.h"
 
 MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *span)
 {
@@ -31,8 +16,6 @@ MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *s
         .chunk = chunk,
     };
 }
-
-/* ---- Giving ---- */
 
 struct give_options {
     struct mtp_owner *owner;
@@ -56,7 +39,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             mtp_end_hold(arena, hold);
             return false;
         }
-        set_owner(&data, arena, options.owner);
+        mtp_extent_data_set_owner(&data, arena, options.owner);
         if (options.is_decommitted) {
             data.status.kind = MTP_DECOMMITTED_EXTENT;
             data.owner = (struct mtp_owner *)data.chunk->grown_by;
@@ -71,13 +54,6 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
     if (unlikely(!keeps_descriptor))
         mtp_span_destroy(&heap->descriptors, span);
     return true;
-}
-
-void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
-{
-    uint64_t bit = UINT64_C(1) << arena->number;
-    if (!(atomic_load(&heap->overdue_arenas) & bit))
-        atomic_fetch_or(&heap->overdue_arenas, bit);
 }
 
 /* Such a *delayed free* waits in a list by its own descriptor, which needs no metadata. */
@@ -142,26 +118,42 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
                       struct mtp_owner *owner)
 {
     const struct mtp_range tail = {span->base + size, mtp_span_end(span)};
-    struct mtp_span *part = mtp_span_is_direct(span) ? NULL : mtp_heap_part_from(heap, span, tail);
+    struct mtp_span *part = mtp_span_is_direct(span) ? NULL : mtp_heap_split_off(heap, span, tail);
     if (part)
         mtp_heap_put(heap, part, owner);
     return part != NULL;
 }
 
-void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
-                        struct mtp_extent *extent, struct mtp_owner *owner)
+/* The leading addresses whose granules are all decommitted, or all committed. */
+static struct mtp_range first_run(const struct mtp_span *span, bool *is_decommitted)
 {
-    struct mtp_extent_data data = extent->data;
-    set_owner(&data, arena, owner);
-    mtp_space_remove(space, extent);
-    mtp_space_add(space, &data);
+    struct mtp_range all = mtp_span_range(span);
+    struct mtp_range decommitted;
+    if (!mtp_chunk_find_run(span->chunk, MTP_DECOMMITTED, all, &decommitted))
+        decommitted.start = all.end;
+    *is_decommitted = decommitted.start == all.start;
+    return *is_decommitted ? decommitted : (struct mtp_range){all.start, decommitted.start};
 }
 
-/* ---- Filing delayed frees ---- */
+/* Without a descriptor to cut a run off, all of the rest passes for decommitted, which costs
+ * nothing but the accuracy of the statistics. */
+void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
+{
+    for (struct mtp_span *run = NULL; run != span;) {
+        bool is_decommitted;
+        run = mtp_heap_split_off(heap, span, first_run(span, &is_decommitted));
+        if (is_decommitted || !run)
+            mtp_heap_give_decommitted(heap, run = run ? run : span);
+        else
+            mtp_heap_put(heap, run, NULL);
+    }
+}
+
+/* ---- Catching up after a stall ---- */
 
 /* A span whose epoch is not done yet joins the open one, so it only waits a little longer. */
-void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
-                                   enum mtp_steal_policy steal_policy)
+static void finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
+                                 enum mtp_steal_policy steal_policy)
 {
     struct mtp_link *delayed_frees = mtp_mpsc_stack_take_all(&arena->delayed_frees);
     for (struct mtp_link *link; (link = mtp_list_pop(&delayed_frees));) {
@@ -172,4 +164,35 @@ void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *aren
                                    .is_decommitted = load_relaxed(&span->lacks_memory),
                                    .steal_policy = steal_policy});
     }
+}
+
+/* Others no longer know what the arena has waiting, so the caller is in flight meanwhile. */
+static void settle(struct mtp_heap *heap, struct mtp_arena *arena,
+                   enum mtp_steal_policy steal_policy)
+{
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(heap->store, &in_flight);
+    atomic_fetch_and(&heap->overdue_arenas, ~(UINT64_C(1) << arena->number));
+    mtp_race_point();
+    finish_delayed_frees(heap, arena, steal_policy);
+    for (size_t hash = 0; hash < 1 << MTP_OWNER_HASH_BITS; hash++)
+        if (!mtp_arena_free_done_extents(arena, hash, NULL, steal_policy))
+            mtp_heap_mark_overdue(heap, arena);
+    mtp_changes_note_move(&heap->store->changes);
+    mtp_in_flight_end(&in_flight);
+}
+
+void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_steal_policy steal_policy)
+{
+    MTP_FOR_EACH_ARENA (arena, heap)
+        if (atomic_load(&heap->overdue_arenas) >> arena->number & 1 &&
+            (steal_policy == MTP_ALWAYS_STEAL || !mtp_arena_is_stalled(arena)))
+            settle(heap, arena, steal_policy);
+}
+
+void mtp_heap_forget_delayed_frees(struct mtp_heap *heap)
+{
+    mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
+    MTP_FOR_EACH_ARENA (arena, heap)
+        mtp_mpsc_stack_take_all(&arena->delayed_frees);
 }

@@ -112,7 +112,7 @@ enum mtp_commit_result {
 };
 
 enum mtp_commit_result mtp_heap_begin_commit(struct mtp_heap *heap, const struct mtp_shape *shape,
-                                             const struct mtp_commit_options *terms,
+                                             const struct mtp_commit_options *options,
                                              enum mtp_effort effort, struct mtp_commit *commit);
 /* Exactly the span that starts at `address`. A `neighbour` is a taken span that ends there, in
  * whose chunk the lease must lie. */
@@ -131,7 +131,7 @@ void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares);
 /* Adds a chunk, and leases a shape from it if there is one. */
 enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
                                     struct mtp_chunk *chunk, const struct mtp_shape *shape,
-                                    const struct mtp_commit_options *terms,
+                                    const struct mtp_commit_options *options,
                                     struct mtp_commit *commit);
 
 /* ---- Shrinking ---- */
@@ -243,7 +243,7 @@ struct mtp_heap_stats {
 };
 
 /* Adds the heap's statistics to those given, without a walk. */
-void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures);
+void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *stats);
 
 /* An extent or a span, as it was at some moment. */
 struct mtp_heap_entry {

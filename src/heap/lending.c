@@ -1,8 +1,6 @@
 /* Moving addresses between arenas, which is how memory follows the threads that need it. Extents
  * are taken from one and given to the other, one at a time, and spans are told where to go back to.
  * Holes do not merge across the *cut* between two arenas. */
-#include "heap/lending.h"
-
 #include "chunk/in_flight.h"
 #include "heap/arenas.h"
 
@@ -76,7 +74,7 @@ static void move_spans(struct move *move)
 /* ---- Handing over ---- */
 
 /* A small chunk goes whole, which makes no cut. */
-static struct mtp_range stretch_to_lend(struct mtp_heap *heap, const struct mtp_span *span)
+static struct mtp_range range_to_hand_over(struct mtp_heap *heap, const struct mtp_span *span)
 {
     size_t reach = max_size(mtp_heap_taken_bytes(heap) / MTP_HANDOVER_DIVISOR / 2, span->size);
     size_t unit = max_size(heap->settings.granule, max_size(heap->settings.alignment, MTP_PAGE));
@@ -101,7 +99,7 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
     store_relaxed(&heap->loans_owed, 0);
     store_relaxed(&lender->has_lent, true);
     atomic_store(&heap->has_cuts, true);
-    struct move move = {heap, lender, borrower, stretch_to_lend(heap, span), shape, 0};
+    struct move move = {heap, lender, borrower, range_to_hand_over(heap, span), shape, 0};
     mtp_arena_visit(lender, move_extent, &move);
     move_spans(&move);
     store_relaxed(&borrower->loans, 0);
@@ -121,7 +119,7 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
 /* ---- Gathering ---- */
 
 /* An extent is out of sight while it moves, so the arena with the most keeps its own. */
-static struct mtp_arena *freest_beside(struct mtp_heap *heap, struct mtp_arena *first)
+static struct mtp_arena *freest_on_node(struct mtp_heap *heap, struct mtp_arena *first)
 {
     struct mtp_arena *freest = first;
     MTP_FOR_EACH_ARENA (arena, heap)
@@ -142,7 +140,7 @@ void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape)
         struct mtp_arena **target =
             &targets[lowest_bit(mtp_groups_within(&heap->settings, arena->number, MTP_THOROUGH))];
         if (!*target)
-            *target = freest_beside(heap, arena);
+            *target = freest_on_node(heap, arena);
         if (arena == *target)
             continue;
         struct move move = {

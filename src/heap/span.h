@@ -45,7 +45,7 @@ struct mtp_span {
     _Atomic uint8_t arena;     /* that it should go back to, from 1; 0 while it is no span */
     _Atomic bool lacks_memory; /* some of it is decommitted, or an alias */
     uint8_t origin;            /* the number of the arena that it was issued to: see descriptor.h */
-    uint32_t tally;            /* for descriptor.c */
+    uint32_t swept_in_page;    /* for descriptor.c */
     uint32_t epoch;            /* while it is a delayed free: see give.c */
     _Atomic uint64_t purged_pages; /* of a slab: see slab/purge.h */
 

@@ -1,71 +1,5 @@
 /* Taking spans out of the heap. */
 #include "heap/arenas.h"
-#include "heap/lending.h"
-
-struct mtp_span *mtp_heap_take_site(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    enum mtp_steal_policy steal_policy, mtp_site_chooser *choose,
-                                    void *context)
-{
-    struct mtp_span *fresh = NULL; /* the caller's own, whoever commits */
-    struct mtp_span *span;
-    struct mtp_cut cut;
-    struct mtp_hold hold;
-    do {
-        span = NULL;
-        struct mtp_site site;
-        hold = mtp_hold(arena, steal_policy);
-        if (!hold.space || !choose(hold.space, context, &site) ||
-            !mtp_space_can_cut(hold.space, &site))
-            continue;
-        span = fresh ? fresh : mtp_hold_pop_spare(&hold);
-        if (!span)
-            span = fresh = mtp_span_create(&heap->descriptors, arena->number);
-        if (span)
-            cut = mtp_space_cut(hold.space, &site);
-        mtp_race_point();
-    } while (hold.space && !mtp_end_hold(arena, hold));
-
-    if (fresh && fresh != span)
-        mtp_span_destroy(&heap->descriptors, fresh);
-    if (!span)
-        return NULL;
-    mtp_span_begin(span, arena, &cut);
-    return span;
-}
-
-/* ---- What has been seen ---- */
-
-struct revisit {
-    const struct mtp_extent_data *seen;
-    struct mtp_range range;
-};
-
-static bool choose_seen(struct mtp_space *space, void *context, struct mtp_site *site)
-{
-    const struct revisit *revisit = context;
-    const struct mtp_extent_data *seen = revisit->seen;
-    for (enum mtp_side side = MTP_LOW; side <= MTP_HIGH; side++) {
-        struct mtp_extent *extent = mtp_space_find(space, side, seen->edge[side]);
-        if (mtp_extent_is(extent, seen->status.kind) && extent->data.chunk == seen->chunk &&
-            extent->data.owner == seen->owner &&
-            extent->data.status.chunk_use == seen->status.chunk_use &&
-            mtp_extent_start(extent) <= revisit->range.start &&
-            mtp_extent_end(extent) >= revisit->range.end) {
-            *site = (struct mtp_site){extent, revisit->range};
-            return true;
-        }
-    }
-    return false;
-}
-
-struct mtp_span *mtp_heap_take_seen(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    const struct mtp_extent_data *seen, struct mtp_range range)
-{
-    return mtp_heap_take_site(heap, arena, MTP_ALWAYS_STEAL, choose_seen,
-                              &(struct revisit){seen, range});
-}
-
-/* ---- The best fit ---- */
 
 struct wanted {
     const struct mtp_shape *shape;
@@ -89,19 +23,20 @@ static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena
     return span;
 }
 
-static MTP_NOINLINE struct mtp_span *take_with_care(struct mtp_heap *heap, struct mtp_arena *arena,
-                                                    size_t size, struct mtp_owner *owner)
+static MTP_NOINLINE struct mtp_span *take_in_general(struct mtp_heap *heap, struct mtp_arena *arena,
+                                                     size_t size, struct mtp_owner *owner)
 {
     const struct mtp_shape shape = {size, heap->settings.alignment, owner};
     return take_from(heap, arena, MTP_STEAL_IF_CHEAP, (struct wanted){&shape, MTP_LOCAL});
 }
 
 /* Whether the smallest fit is also the best, and the block lies at its start and inside it. */
-MTP_ALWAYS_INLINE bool is_plainly_best(const struct mtp_extent *extent, size_t size,
-                                       struct mtp_owner *owner)
+MTP_ALWAYS_INLINE bool is_simple_best_fit(const struct mtp_extent *extent, size_t size,
+                                          struct mtp_owner *owner)
 {
     return !mtp_extent_is_wilderness(extent) && mtp_extent_data_size(&extent->data) >= size &&
-           !mtp_extent_serves(extent->neighbour[MTP_LOW], &(struct mtp_shape){.owner = owner});
+           !mtp_extent_is_usable_for(extent->neighbour[MTP_LOW],
+                                     &(struct mtp_shape){.owner = owner});
 }
 
 /* What take_with_care() does in the common case, in fewer steps. */
@@ -113,11 +48,12 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct
     if (unlikely(!hold.space))
         return NULL;
     struct mtp_extent *extent = mtp_smallest_fit(hold.space, size, owner);
-    struct mtp_span *span =
-        likely(extent && is_plainly_best(extent, size, owner)) ? mtp_hold_pop_spare(&hold) : NULL;
+    struct mtp_span *span = likely(extent && is_simple_best_fit(extent, size, owner))
+                                ? mtp_hold_pop_spare(&hold)
+                                : NULL;
     if (unlikely(!span))
         return mtp_end_hold(arena, hold) && !extent ? NULL
-                                                    : take_with_care(heap, arena, size, owner);
+                                                    : take_in_general(heap, arena, size, owner);
 
     uintptr_t start = mtp_extent_start(extent);
     const struct mtp_cut cut = {{start, start + size}, extent->data.chunk, extent->data.owner, 0};
@@ -127,7 +63,7 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct
         mtp_space_remove(hold.space, extent);
     mtp_race_point();
     if (unlikely(!mtp_end_hold(arena, hold)))
-        return take_with_care(heap, arena, size, owner);
+        return take_in_general(heap, arena, size, owner);
     mtp_span_begin(span, arena, &cut);
     mtp_chunk_warm(cut.chunk, cut.range);
     return span;

@@ -43,7 +43,7 @@ static struct mtp_heap_stats stats_of(const struct mtp_space *space)
     };
 }
 
-void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures)
+void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *stats)
 {
     mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
     size_t taken = load_relaxed(&heap->backed_bytes);
@@ -56,17 +56,16 @@ void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures)
             own = stats_of(hold.space);
         } while (!mtp_end_hold(arena, hold));
         if (own.holes)
-            figures->smallest_hole = figures->holes
-                                         ? min_size(figures->smallest_hole, own.smallest_hole)
-                                         : own.smallest_hole;
-        figures->largest_hole = max_size(figures->largest_hole, own.largest_hole);
-        figures->pending += own.pending;
-        figures->free += own.free;
-        figures->holes += own.holes;
+            stats->smallest_hole = stats->holes ? min_size(stats->smallest_hole, own.smallest_hole)
+                                                : own.smallest_hole;
+        stats->largest_hole = max_size(stats->largest_hole, own.largest_hole);
+        stats->pending += own.pending;
+        stats->free += own.free;
+        stats->holes += own.holes;
         taken = subtract_or_zero(taken, own.pending + own.free);
     }
-    figures->taken += taken;
-    figures->in_flight += max_size(in_flight, load_relaxed(&heap->bytes_in_flight));
+    stats->taken += taken;
+    stats->in_flight += max_size(in_flight, load_relaxed(&heap->bytes_in_flight));
 }
 
 /* ---- Visits ---- */
@@ -163,7 +162,7 @@ static size_t free_beside(const struct mtp_space *space, const struct mtp_span *
 {
     uintptr_t edge = side == MTP_LOW ? span->base : mtp_span_end(span);
     struct mtp_extent *neighbour = mtp_space_find(space, !side, edge);
-    if (!mtp_extent_serves(neighbour, shape) || neighbour->data.chunk != span->chunk)
+    if (!mtp_extent_is_usable_for(neighbour, shape) || neighbour->data.chunk != span->chunk)
         return 0;
     uintptr_t far = mtp_end_of_run(neighbour, side, shape)->data.edge[side];
     return side == MTP_LOW ? edge - far : far - edge;

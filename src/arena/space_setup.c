@@ -7,7 +7,7 @@
 
 enum {
     DECOMMITTED_ROW_BITS = 2,
-    USUAL_ROW_BITS = 6
+    DEFAULT_ROW_BITS = 6
 };
 
 /* ---- Its tables lie in this order: hashes, bitmap, bins, slots, log. ---- */
@@ -15,10 +15,10 @@ enum {
 static unsigned row_bits_for(size_t capacity)
 {
     size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_PER_ROW_BIN_BITS);
-    return (unsigned)min_size(max_size(bits, USUAL_ROW_BITS), MTP_MOST_ROW_BITS);
+    return (unsigned)min_size(max_size(bits, DEFAULT_ROW_BITS), MTP_MOST_ROW_BITS);
 }
 
-static size_t buckets_for(size_t capacity)
+static size_t chain_count(size_t capacity)
 {
     return MTP_EDGE_BUCKETS_PER_SLOT * capacity;
 }
@@ -26,7 +26,7 @@ static size_t buckets_for(size_t capacity)
 /* Of the tables that start as zeroes. */
 static size_t lookup_size(size_t capacity)
 {
-    return align_up(2 * buckets_for(capacity) * sizeof(struct mtp_extent *) + capacity / 8 +
+    return align_up(2 * chain_count(capacity) * sizeof(struct mtp_extent *) + capacity / 8 +
                         mtp_index_table_size(row_bits_for(capacity)) +
                         mtp_index_table_size(DECOMMITTED_ROW_BITS),
                     MTP_CACHE_LINE);
@@ -42,17 +42,17 @@ void mtp_space_init(struct mtp_space *space, size_t capacity,
                     const struct mtp_arena_settings *settings)
 {
     char *tables = (char *)align_up((uintptr_t)(space + 1), MTP_CACHE_LINE);
-    size_t buckets = buckets_for(capacity);
+    size_t chains = chain_count(capacity);
     space->capacity = capacity;
     space->settings = *settings;
-    space->hash_shift = 64 - highest_bit(buckets);
+    space->hash_shift = 64 - highest_bit(chains);
     space->by_edge[MTP_LOW] = (void *)tables;
-    space->by_edge[MTP_HIGH] = space->by_edge[MTP_LOW] + buckets;
-    space->returnable = (void *)(space->by_edge[MTP_HIGH] + buckets);
-    char *bins = (char *)(space->returnable + capacity / 64);
-    mtp_index_init(&space->holes, row_bits_for(capacity), bins);
+    space->by_edge[MTP_HIGH] = space->by_edge[MTP_LOW] + chains;
+    space->returnable = (void *)(space->by_edge[MTP_HIGH] + chains);
+    char *buckets = (char *)(space->returnable + capacity / 64);
+    mtp_index_init(&space->holes, row_bits_for(capacity), buckets);
     mtp_index_init(&space->decommitted_extents, DECOMMITTED_ROW_BITS,
-                   bins + mtp_index_table_size(row_bits_for(capacity)));
+                   buckets + mtp_index_table_size(row_bits_for(capacity)));
     space->slots = (void *)(tables + lookup_size(capacity));
     space->log = (void *)(space->slots + capacity);
 }
@@ -75,20 +75,20 @@ void mtp_space_clear(struct mtp_space *space)
 
 static size_t pending_index_size(void)
 {
-    return sizeof(struct mtp_pending_index) + mtp_index_table_size(USUAL_ROW_BITS);
+    return sizeof(struct mtp_pending_index) + mtp_index_table_size(DEFAULT_ROW_BITS);
 }
 
 struct mtp_index *mtp_space_open_pending_index(struct mtp_space *space,
                                                const struct mtp_owner *owner)
 {
-    struct mtp_pending_list *pending_extents = mtp_space_pending_list(space, owner);
+    struct mtp_pending_list *list = mtp_space_pending_list(space, owner);
     struct mtp_pending_index *entry = mtp_meta_alloc(space->settings.meta, pending_index_size());
     if (!entry)
         return NULL;
     entry->owner = owner;
-    entry->next = pending_extents->indexes;
-    pending_extents->indexes = entry;
-    mtp_index_init(&entry->index, USUAL_ROW_BITS, entry + 1);
+    entry->next = list->indexes;
+    list->indexes = entry;
+    mtp_index_init(&entry->index, DEFAULT_ROW_BITS, entry + 1);
     return &entry->index;
 }
 
