@@ -1,3 +1,5 @@
+/* The slow paths of an arena: waiting for the holder, stealing, resizing and recovering from a
+ * fork. arena.h describes the protocol. */
 #include "arena/arena.h"
 
 #include "arena/home.h"
@@ -16,6 +18,7 @@ bool mtp_arena_init(struct mtp_arena *arena)
 
 /* ---- Stealing ---- */
 
+/* Begins an operation that, if it succeeds, makes `space` the current copy. */
 static struct mtp_hold begin_hold(struct mtp_space *space, uint64_t word)
 {
     mtp_space_begin_operation(space, word);
@@ -24,7 +27,8 @@ static struct mtp_hold begin_hold(struct mtp_space *space, uint64_t word)
                                  mtp_copy_of(space)->number * MTP_WORD_COPY};
 }
 
-/* Makes a space of the facts that have just been copied, unless the word moves on meanwhile. */
+/* Completes a copy whose slots have just been filled, by copying the spares and building the lookup
+ * tables. If the word has changed, it retires the copy and returns false. */
 static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
 {
     void *const *spares = mtp_copy_of(mtp_arena_space(arena, word))->spares;
@@ -32,6 +36,8 @@ static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64
         MTP_PUBLISH(mtp_copy_of(space)->spares[i], MTP_OBSERVE(spares[i]));
     mtp_race_point();
     for (size_t slot = 0;; slot++) {
+        /* The check at slot 0 validates all that was copied, before any of it is used. The later
+         * checks only abandon early a copy that can no longer win. */
         if (slot % MTP_SLOTS_COPIED_PER_CHECK == 0 && load_acquire(&arena->word) != word) {
             mtp_arena_retire(space);
             return false;
@@ -42,8 +48,9 @@ static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64
     }
 }
 
-/* A private copy of the arena as of its last commit, with room for another extent. NULL if there is
- * no metadata, or the word has moved on. Slots keep their numbers. */
+/* Returns a private copy of the arena as it was before the hold `word` began, with a free slot.
+ * Extents keep their slot numbers. Returns NULL for lack of metadata, or if the word has
+ * changed. */
 static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
 {
     const struct mtp_space *old = mtp_arena_space(arena, word);
@@ -55,7 +62,8 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
     return finish_copy(arena, space, word) ? space : NULL;
 }
 
-/* The holder robs itself, of an operation that has not begun. */
+/* Replaces the caller's copy with one of another capacity, by stealing the arena from itself with
+ * an empty operation. This ends the hold. `old` is obsolete even if another thief wins. */
 static void switch_to_copy(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
                            uint64_t word)
 {
@@ -70,7 +78,8 @@ static uint64_t nanoseconds(void)
     return (uint64_t)now.tv_sec * MTP_SECOND + (uint64_t)now.tv_nsec;
 }
 
-/* A long wait lets other threads run, and the holder may be among them. */
+/* Returns true if the arena's word stays equal to `word` for `timeout` nanoseconds. With
+ * `may_sleep` it yields and sleeps, which lets a preempted holder run. Otherwise it only spins. */
 static bool stays_unchanged(struct mtp_arena *arena, uint64_t word, uint64_t timeout,
                             bool may_sleep)
 {
@@ -92,9 +101,11 @@ enum verdict {
     GIVE_UP
 };
 
-/* No operation takes longer than a steal. So a thief first waits for that long, and as long again
- * for each that is at work already. A large steal outlasts a time slice, so there the thief sleeps
- * until a holder that was merely preempted would have had its turn. */
+/* Waits until the word changes or the holder counts as stalled, and decides what to do next.
+ *
+ * No operation takes longer than a steal. So the timeout is the estimated time of one steal, plus
+ * as much again for each thief that is already at work. Stealing a large arena takes longer than a
+ * time slice, so there the thread also sleeps long enough for a preempted holder to run. */
 static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
                                     enum mtp_steal_policy steal_policy)
 {
@@ -117,7 +128,8 @@ static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
     return has_stalled ? STEAL : RETRY;
 }
 
-/* NULL if it gives up. */
+/* Takes or steals the arena. Returns the copy to operate on and sets `word` to the hold's word, or
+ * returns NULL if the policy says to give up. */
 static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
                                  enum mtp_steal_policy steal_policy)
 {
@@ -157,6 +169,8 @@ struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space
             mtp_holds_given_up++;
             return (struct mtp_hold){0};
         }
+        /* A full space is replaced by one twice as large, and the arena is then acquired again. If
+         * that is not possible, the caller gets the full space. */
         struct mtp_space *larger = mtp_space_has_room(space) ? NULL : rebuild(arena, word);
         if (!larger)
             return begin_hold(space, word);
@@ -164,8 +178,9 @@ struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space
     }
 }
 
-/* ---- The rest ---- */
+/* ---- Shrinking, peeking and forking ---- */
 
+/* Returns a capacity of two to four times the number of extents, but at least the minimum. */
 static size_t capacity_for(const struct mtp_space *space)
 {
     size_t extents = 0;
@@ -202,7 +217,9 @@ size_t mtp_arena_free_bytes(struct mtp_arena *arena)
     return bytes;
 }
 
-/* The word is a sequence lock: an open one that has not changed shows that no operation ran. */
+/* This reads the index like the reader of a sequence lock: if the word was not held and has not
+ * changed, no operation ran meanwhile. The holder writes the bitmaps with plain stores, so the
+ * reads are hidden from ThreadSanitizer. */
 bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
 {
     uint64_t word = load_acquire(&arena->word);
@@ -213,9 +230,9 @@ bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
     return lacks && !(word & MTP_HELD) && load_relaxed(&arena->word) == word;
 }
 
-/* Nobody else is left, so a vanished holder's operation is undone in place, which needs no
- * metadata. The indexes of pending extents that it had are lost, and so are the copies that thieves
- * had. */
+/* The child has no other threads, so an unfinished operation can be undone in place, which needs no
+ * new copy. The old indexes of pending extents may be half updated, so they are leaked, as are the
+ * copies that thieves were using. */
 void mtp_arena_after_fork(struct mtp_arena *arena)
 {
     uint64_t word = load_relaxed(&arena->word);

@@ -1,6 +1,11 @@
-/* The memory and the numbers of an arena's copies. A copy stays mapped and keeps its capacity,
- * since a thief may still be reading it. It has a number only while it is in use, so that however
- * many there have been of one capacity, the arena can always move on to another. */
+/* Allocating and retiring the copies of an arena's space.
+ *
+ * A thief may still be reading a copy after it is retired, so a copy stays mapped and keeps its
+ * capacity and layout for good. Its pages are discarded instead, and it is reused for the same
+ * capacity.
+ *
+ * The arena's word names a copy by a small number. A copy has a number only while it is in use, so
+ * retired copies of other capacities can never use up the numbers. */
 #include "arena/arena.h"
 
 #include "base/os.h"
@@ -10,7 +15,7 @@ static size_t size_of_copy(size_t capacity)
     return sizeof(struct mtp_copy) + mtp_space_tables_size(capacity);
 }
 
-/* Few entries of the log are ever touched. */
+/* The bytes that count as metadata. The log is left out, since little of it is ever touched. */
 static size_t resident_size(const struct mtp_copy *copy)
 {
     return (size_t)((const char *)copy->space.log - (const char *)copy);
@@ -21,6 +26,7 @@ static struct mtp_stack *unused_copies(struct mtp_arena *arena, size_t capacity)
     return &arena->unused_copies[highest_bit(capacity)];
 }
 
+/* Gives the pages of a copy's tables back to the kernel, and keeps the copy for reuse. */
 static void discard(struct mtp_copy *copy)
 {
     size_t capacity = copy->space.capacity;
@@ -39,6 +45,8 @@ static struct mtp_copy *map_copy(struct mtp_arena *arena, size_t capacity)
     return copy;
 }
 
+/* Tries the resident copy, then a discarded one, then a new mapping. Returns NULL for lack of
+ * metadata. */
 static struct mtp_copy *find_empty_copy(struct mtp_arena *arena, size_t capacity)
 {
     struct mtp_copy *copy = atomic_exchange(&arena->resident_copy, NULL);
@@ -57,7 +65,7 @@ static struct mtp_copy *find_empty_copy(struct mtp_arena *arena, size_t capacity
     return copy;
 }
 
-/* MTP_MOST_COPIES if all are in use. */
+/* Claims the lowest free number. Returns MTP_MOST_COPIES if all are in use. */
 static size_t take_number(struct mtp_arena *arena)
 {
     size_t number = 0;
@@ -69,7 +77,8 @@ static size_t take_number(struct mtp_arena *arena)
 
 static void return_number(struct mtp_arena *arena, size_t number)
 {
-    store_release(&arena->is_in_use[number], false); /* pairs with the exchange above */
+    /* Pairs with the exchange in take_number(). */
+    store_release(&arena->is_in_use[number], false);
 }
 
 struct mtp_space *mtp_arena_take_copy(struct mtp_arena *arena, size_t capacity)
@@ -90,6 +99,7 @@ struct mtp_space *mtp_arena_take_copy(struct mtp_arena *arena, size_t capacity)
 static struct mtp_copy *release_number_and_indexes(struct mtp_space *space)
 {
     struct mtp_copy *copy = mtp_copy_of(space);
+    MTP_ASSERT(load_relaxed(&copy->arena->is_in_use[copy->number]));
     mtp_space_free_indexes(space);
     return_number(copy->arena, copy->number);
     return copy;
@@ -100,7 +110,7 @@ void mtp_arena_discard_copy(struct mtp_space *space)
     discard(release_number_and_indexes(space));
 }
 
-/* One small copy keeps its pages, which spares the next thief their faults. */
+/* The most recently retired small copy keeps its pages, which saves the next thief page faults. */
 void mtp_arena_retire(struct mtp_space *space)
 {
     struct mtp_copy *copy = release_number_and_indexes(space);

@@ -1,11 +1,14 @@
+/* The searches behind the placement policy that fit.h describes. */
 #include "arena/fit.h"
 
 #include "base/tuning.h"
 
-/* `first` is the extent in which the room starts. */
+/* Puts the block at the lowest aligned address in `room`, which starts in the extent `first` and is
+ * covered by adjacent extents. Returns false, leaving `site` unchanged, if it does not fit. */
 static bool fit_in_range(struct mtp_extent *first, struct mtp_range room,
                          const struct mtp_shape *shape, struct mtp_site *site)
 {
+    MTP_ASSERT(mtp_extent_start(first) <= room.start);
     uintptr_t start = align_up(room.start, shape->alignment);
     if (start + shape->size > room.end)
         return false;
@@ -15,7 +18,6 @@ static bool fit_in_range(struct mtp_extent *first, struct mtp_range room,
     return true;
 }
 
-/* To an owner, its pending extents and the holes beside them are one run. */
 struct mtp_extent *mtp_end_of_run(struct mtp_extent *extent, enum mtp_side side,
                                   const struct mtp_shape *shape)
 {
@@ -32,6 +34,11 @@ static bool fits_when_aligned(const struct mtp_extent *extent, const struct mtp_
     return align_up(start, shape->alignment) + shape->size <= start + extent->key;
 }
 
+/* Returns the first extent in the index that fits the request, or NULL. It skips a wilderness
+ * extent if the next extent that fits is not one.
+ *
+ * An extent that is large enough may still be too small once the block is aligned. After a few such
+ * misfits, the search jumps ahead to a size that fits at any alignment. */
 static struct mtp_extent *best_in(const struct mtp_space *space, const struct mtp_index *index,
                                   const struct mtp_shape *shape)
 {
@@ -55,6 +62,8 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
     return wilderness;
 }
 
+/* Prefers an extent that is not wilderness, then the smaller, then the lower. Either may be
+ * NULL. */
 static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
 {
     if (!a || !b)
@@ -64,6 +73,8 @@ static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
     return mtp_extent_precedes(b, a->key, mtp_extent_start(a)) ? b : a;
 }
 
+/* Picks the best of the holes and the owner's pending extents. The block goes at the start of that
+ * extent's run, so that it does not split the run in two. */
 static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, struct mtp_site *site)
 {
     struct mtp_extent *best =
@@ -77,11 +88,11 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
         shape, site);
 }
 
-/* ---- Further efforts ---- */
+/* ---- Exhaustive searches, for a pool that has run out of memory ---- */
 
-/* A request may also take a run of its stream's pending extents and the holes between them. Runs
- * with large pending extents are the likeliest to fit. Each run is tried only once, from its first
- * pending extent. */
+/* A key covers at most one pending extent and one hole, so fit_best() misses a block that needs a
+ * longer run. This finds the smallest run that fits. The number of tries is bounded, so it starts
+ * with the largest pending extents, whose runs are the likeliest to fit. */
 static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_shape *shape,
                     struct mtp_site *site)
 {
@@ -91,6 +102,7 @@ static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_sh
          pending = mtp_index_previous(pending)) {
         struct mtp_extent *lower = pending->neighbour[MTP_LOW];
         struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : pending;
+        /* Try each run only once, from its lowest pending extent. */
         if (mtp_extent_is_usable_for(first->neighbour[MTP_LOW], shape))
             continue;
         first = mtp_end_of_run(first, MTP_LOW, shape);
@@ -102,9 +114,10 @@ static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_sh
     return best_size != SIZE_MAX;
 }
 
-/* The index knows nothing of alignment, and a request that fails must not walk the heap. So this
- * tries both ends: the tightest holes may have held just such a block, and the largest are the
- * likeliest to hold one by chance. */
+/* Looks for a suitably aligned hole among those that best_in() jumped over. The index is not
+ * ordered by alignment, and a failing request must not walk the whole heap, so this tries a bounded
+ * number at each end. The smallest holes may have been left by just such a block, and the largest
+ * are the likeliest to contain an aligned one. */
 static bool fit_aligned_hole(const struct mtp_index *holes, const struct mtp_shape *shape,
                              struct mtp_site *site)
 {
@@ -137,6 +150,8 @@ static bool is_usable_or_decommitted(const struct mtp_extent *extent, const stru
     return mtp_extent_is_usable_for(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
 }
 
+/* Fits the block at `address`, which is aligned, using `first` and as many of the following usable
+ * or decommitted extents as it needs. */
 static bool fit_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
                      struct mtp_site *site)
 {
@@ -147,6 +162,8 @@ static bool fit_from(struct mtp_extent *first, uintptr_t address, const struct m
     return fit_in_range(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
 }
 
+/* Fits the block at the start of the run that ends at `decommitted`, which may be NULL. Starting
+ * there leaves the fewest bytes to commit. */
 static bool fit_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
                        struct mtp_site *site)
 {
@@ -156,8 +173,9 @@ static bool fit_around(struct mtp_extent *decommitted, const struct mtp_shape *s
     return fit_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
 }
 
-/* Each other stream's range ends in a decommitted extent, so this may pass as many as there are
- * streams. */
+/* Returns the first extent in the index, from `decommitted` on, whose chunk was added for `grower`.
+ * A NULL `grower` matches any. Each stream's chunk ends in a decommitted extent, so this may skip
+ * about as many extents as there are streams. */
 static struct mtp_extent *next_grown_by(const struct mtp_owner *grower,
                                         struct mtp_extent *decommitted)
 {
@@ -169,8 +187,9 @@ static struct mtp_extent *next_grown_by(const struct mtp_owner *grower,
 bool mtp_fit_decommitted(struct mtp_space *space, const struct mtp_shape *shape,
                          const struct mtp_owner *grower, struct mtp_site *site)
 {
-    /* A block that was freed and decommitted leaves part of a granule at each end, so a decommitted
-     * extent that is somewhat too short may be just the place for another of its size. */
+    /* When a freed block is decommitted, the partial granule at each end stays committed. So a
+     * decommitted extent that is up to two granules too short may still fit another block of that
+     * size, and the search starts with those. */
     const struct mtp_index *index = &space->decommitted_extents;
     size_t granule = space->settings.granule;
     struct mtp_extent *decommitted =
@@ -182,12 +201,13 @@ bool mtp_fit_decommitted(struct mtp_space *space, const struct mtp_shape *shape,
             return true;
         decommitted = mtp_index_next(decommitted);
     }
+    /* Fall back on an extent that fits at any alignment, and then on the largest one. */
     size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, granule);
     return fit_around(next_grown_by(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
            fit_around(next_grown_by(grower, mtp_index_largest(index)), shape, site);
 }
 
-/* ---- A given address. Only edges are indexed, since every split and merge would pay for more. */
+/* ---- Sites at a given address ---- */
 
 static bool contains(const struct mtp_extent *extent, uintptr_t address)
 {
@@ -195,6 +215,9 @@ static bool contains(const struct mtp_extent *extent, uintptr_t address)
            address - mtp_extent_start(extent) < mtp_extent_data_size(&extent->data);
 }
 
+/* Returns the extent that contains `address`, or NULL. There is no tree by address, because every
+ * split and merge would have to update it. So this tries the extent that starts there, then the
+ * extents just below `next_block`, and finally every slot. */
 static struct mtp_extent *extent_containing(const struct mtp_space *space, uintptr_t address,
                                             uintptr_t next_block)
 {

@@ -1,12 +1,14 @@
+/* Moving a thread to another home when it keeps colliding with other threads. */
 #include "arena/home.h"
 
 #include "base/tuning.h"
 
 MTP_THREAD_LOCAL uint8_t mtp_chosen_group;
 
-/* A thread that keeps colliding makes its group's arena its home, and the kernel's balancing of
- * threads then balances the arenas. A collision now and then, as with a monitor, is forgotten, and
- * all those with one stalled holder count as one. */
+/* After several collisions at home in quick succession, a thread switches to the home of the
+ * processor that it is running on. The kernel spreads threads over processors, and so over arenas.
+ * Occasional collisions, such as with a monitoring thread, are forgotten. Repeated collisions with
+ * one stalled holder have the same version, and count once. */
 void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t version)
 {
     static MTP_THREAD_LOCAL uint8_t collisions;

@@ -1,5 +1,6 @@
-/* Which arena a thread tries first. Arenas only spread contention, and keep NUMA nodes apart. Every
- * thread of a node starts in the same one, so uncontended use is true best fit. */
+/* A thread's home is the arena that it tries first. A heap has several arenas only to spread
+ * contention and to keep NUMA nodes apart. All threads of a node start with the same home, so a
+ * program without contention gets a true best fit. */
 #ifndef MTP_ARENA_HOME_H
 #define MTP_ARENA_HOME_H
 
@@ -7,21 +8,24 @@
 #include "arena/fit.h"
 #include "base/topology.h"
 
-/* Each group of processors has a home in each heap, which at first is the arena of its number. */
+/* The group of processors whose home the calling thread uses. It is 0 until the thread meets
+ * contention. Each group has a home in each heap, at first the arena with the group's number. */
 extern MTP_THREAD_LOCAL uint8_t mtp_chosen_group;
 
+/* Whether the heap keeps the memory of different NUMA nodes apart. */
 static inline bool mtp_keeps_to_nodes(const struct mtp_arena_settings *settings)
 {
     return mtp_has_nodes() && settings->is_on_nodes;
 }
 
+/* Returns the group whose home the calling thread uses now, allowing for the node that it is on. */
 static inline unsigned mtp_home_group(const struct mtp_arena_settings *settings)
 {
     return mtp_keeps_to_nodes(settings) ? mtp_group_on_this_node(mtp_chosen_group)
                                         : mtp_chosen_group;
 }
 
-/* The groups that a thread of this one may borrow from. */
+/* Returns the groups whose arenas a thread of `group` may borrow from at this effort. */
 static inline mtp_group_set mtp_groups_within(const struct mtp_arena_settings *settings,
                                               unsigned group, enum mtp_effort effort)
 {
@@ -29,7 +33,7 @@ static inline mtp_group_set mtp_groups_within(const struct mtp_arena_settings *s
                                                                     : MTP_EVERY_GROUP;
 }
 
-/* For a thread that has found an arena held, after so many commits there. */
+/* Records that the calling thread found an arena held. `version` is from the arena's word. */
 void mtp_home_note_collision(const struct mtp_arena *arena, uint64_t version);
 
 #endif

@@ -1,3 +1,4 @@
+/* The treaps in an index's buckets, and the searches that are not on a fast path. */
 #include "arena/index.h"
 
 static size_t bucket_count(unsigned row_bits)
@@ -19,15 +20,17 @@ void mtp_index_init(struct mtp_index *index, unsigned row_bits, void *table)
     index->occupied = (uint64_t *)(index->buckets + bucket_count(row_bits));
 }
 
-/* ---- Treaps. A node's priority is a hash of its address, so they are balanced as random trees
- * are. ---- */
+/* ---- Treaps ---- */
 
+/* A treap is a search tree that is also a max-heap by priority. Hashing the address of the slot
+ * gives priorities that are as good as random, so the expected depth is logarithmic. */
 static inline uint64_t priority_of(const struct mtp_extent *node)
 {
     uint64_t mixed = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
     return (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
+/* Returns the side of `node` on which `extent` belongs. */
 static inline enum mtp_side side_for(const struct mtp_extent *node, const struct mtp_extent *extent)
 {
     return mtp_extent_precedes(node, extent->key, mtp_extent_start(extent)) ? MTP_HIGH : MTP_LOW;
@@ -40,7 +43,8 @@ void mtp_treap_insert(struct mtp_extent **root, struct mtp_extent *extent)
     while (*link && priority_of(*link) > priority)
         link = &(*link)->child[side_for(*link, extent)];
 
-    /* The subtree that it displaces is split into its two children. */
+    /* Split the displaced subtree into the nodes before and after the extent, which become its two
+     * children. `ends` has the link at which each of those trees continues. */
     struct mtp_extent **ends[2] = {&extent->child[MTP_LOW], &extent->child[MTP_HIGH]};
     for (struct mtp_extent *node = *link; node;) {
         enum mtp_side side = side_for(node, extent);
@@ -55,10 +59,12 @@ void mtp_treap_insert(struct mtp_extent **root, struct mtp_extent *extent)
 void mtp_treap_remove(struct mtp_extent **root, struct mtp_extent *extent)
 {
     struct mtp_extent **link = root;
-    while (*link != extent)
+    while (*link != extent) {
+        MTP_ASSERT(*link);
         link = &(*link)->child[side_for(*link, extent)];
+    }
 
-    /* Its two subtrees are zipped together along their inner edges. */
+    /* Merge the extent's two subtrees, taking the root with the higher priority at each step. */
     struct mtp_extent *trees[2] = {extent->child[MTP_LOW], extent->child[MTP_HIGH]};
     while (trees[MTP_LOW] && trees[MTP_HIGH]) {
         bool side = priority_of(trees[MTP_HIGH]) > priority_of(trees[MTP_LOW]);
@@ -83,6 +89,7 @@ static struct mtp_extent *last_in(struct mtp_extent *node)
     return node;
 }
 
+/* Returns the last extent of the last non-empty bucket before `bucket`, or NULL. */
 static struct mtp_extent *last_before_bucket(const struct mtp_index *index, size_t bucket)
 {
     size_t word = bucket / 64;

@@ -1,9 +1,15 @@
-/* Changing a space: merging what is added, and cutting out what is taken. */
+/* Changing a space: merging the addresses that are added, and cutting out those that are taken.
+ *
+ * There are three primitive changes: insert_extent(), delete_extent() and move_edge(). Each logs
+ * the old data and keeps all the lookup tables up to date, and merging and cutting are written in
+ * terms of them. Most helpers are always inlined and take the extent's kind or data as an argument,
+ * so that the compiler can drop the code for other kinds from the paths for holes. */
 #include "arena/space.h"
 
-/* ---- The log ---- */
+/* ---- The undo log ---- */
 
-/* Comes before every change of a fact. Whoever sees the change sees the whole entry too. */
+/* Must precede every change to an extent's data. All the stores release, so a thief that sees the
+ * change also sees the record. The operation number goes last, since it makes the record count. */
 MTP_ALWAYS_INLINE void log_for_undo(struct mtp_space *space, struct mtp_extent *extent)
 {
     struct mtp_undo_record *entry = space->log_end++;
@@ -13,7 +19,7 @@ MTP_ALWAYS_INLINE void log_for_undo(struct mtp_space *space, struct mtp_extent *
     MTP_PUBLISH(entry->operation, space->operation);
 }
 
-/* ---- By address ---- */
+/* ---- Lookup by address ---- */
 
 MTP_ALWAYS_INLINE void hash_edge(struct mtp_space *space, struct mtp_extent *extent,
                                  enum mtp_side side, uintptr_t edge)
@@ -32,7 +38,8 @@ MTP_ALWAYS_INLINE void unhash_edge(struct mtp_space *space, struct mtp_extent *e
     *link = extent->next_in_chain[side];
 }
 
-/* Chunks may touch, and their extents are no neighbours. */
+/* Returns the extent adjacent to `data` on one side, or NULL. Two chunks may be adjacent in the
+ * address space, but extents in different chunks are never neighbours. */
 MTP_ALWAYS_INLINE struct mtp_extent *find_neighbour(const struct mtp_space *space,
                                                     const struct mtp_extent_data *data,
                                                     enum mtp_side side)
@@ -41,7 +48,7 @@ MTP_ALWAYS_INLINE struct mtp_extent *find_neighbour(const struct mtp_space *spac
                                                   : mtp_space_find(space, !side, data->edge[side]);
 }
 
-/* ---- By size ---- */
+/* ---- Lookup by size ---- */
 
 static MTP_NOINLINE void reindex(struct mtp_extent *pending)
 {
@@ -51,7 +58,8 @@ static MTP_NOINLINE void reindex(struct mtp_extent *pending)
     }
 }
 
-/* For after its upper neighbour has changed. `extent` may be NULL. */
+/* The key of a pending extent includes the hole after it, so call this when an extent's upper
+ * neighbour has changed. `extent` may be NULL. */
 MTP_ALWAYS_INLINE void refresh_key(struct mtp_extent *extent)
 {
     if (unlikely(mtp_extent_is(extent, MTP_PENDING)) && extent->key != mtp_extent_key(extent))
@@ -64,8 +72,9 @@ static MTP_NOINLINE void toggle_returnable(struct mtp_space *space, const struct
     space->returnable[slot / 64] ^= UINT64_C(1) << slot % 64;
 }
 
-/* An extent is *filed* under its size, and is unfiled while that changes. Callers pass what
- * they know of its fact, so that the compiler can drop the cases for other kinds. */
+/* Updates everything that depends on an extent's size: its place in its index, its bit in
+ * `returnable`, and the key of a pending extent just below it. Only the edges and the status of
+ * `data` are read. Call unindex_by_size() before changing the size, and this afterwards. */
 MTP_ALWAYS_INLINE void index_by_size(struct mtp_space *space, struct mtp_extent *extent,
                                      const struct mtp_extent_data *data)
 {
@@ -91,6 +100,7 @@ MTP_ALWAYS_INLINE void unindex_by_size(struct mtp_space *space, struct mtp_exten
         toggle_returnable(space, extent);
 }
 
+/* Returns the index in which an extent belongs, or NULL if it is not to be indexed. */
 MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space,
                                               const struct mtp_extent_data *data)
 {
@@ -102,7 +112,7 @@ MTP_ALWAYS_INLINE struct mtp_index *index_for(struct mtp_space *space,
     return likely(index) ? index : mtp_space_open_pending_index(space, data->owner);
 }
 
-/* ---- The three changes: an extent comes, goes, or has an edge moved ---- */
+/* ---- The three primitive changes ---- */
 
 MTP_ALWAYS_INLINE void count_bytes(struct mtp_space *space, unsigned kind, size_t added,
                                    size_t removed)
@@ -113,6 +123,8 @@ MTP_ALWAYS_INLINE void count_bytes(struct mtp_space *space, unsigned kind, size_
 MTP_ALWAYS_INLINE void link_neighbour(struct mtp_extent *extent, enum mtp_side side,
                                       struct mtp_extent *neighbour)
 {
+    MTP_ASSERT(!neighbour || neighbour->data.edge[!side] == extent->data.edge[side]);
+    MTP_ASSERT(!neighbour || neighbour->data.chunk == extent->data.chunk);
     extent->neighbour[side] = neighbour;
     if (neighbour)
         neighbour->neighbour[!side] = extent;
@@ -128,11 +140,13 @@ MTP_ALWAYS_INLINE void unlink_neighbour(struct mtp_extent *extent, enum mtp_side
     }
 }
 
-/* Makes a slot's fact known to all the tables. */
+/* Adds a slot, which already holds `data`, to the counts and to all the lookup tables. `lower` and
+ * `upper` are its neighbours, or NULL. */
 MTP_ALWAYS_INLINE void add_to_tables(struct mtp_space *space, struct mtp_extent *extent,
                                      const struct mtp_extent_data *data, struct mtp_extent *lower,
                                      struct mtp_extent *upper)
 {
+    MTP_ASSERT(data->edge[MTP_LOW] < data->edge[MTP_HIGH]);
     space->extents[data->status.kind]++;
     count_bytes(space, data->status.kind, mtp_extent_data_size(data), 0);
     hash_edge(space, extent, MTP_LOW, data->edge[MTP_LOW]);
@@ -149,11 +163,14 @@ MTP_ALWAYS_INLINE void add_to_tables(struct mtp_space *space, struct mtp_extent 
     index_by_size(space, extent, data);
 }
 
+/* Takes the first slot that has never been used in this space. */
 static MTP_NOINLINE struct mtp_extent *open_slot(struct mtp_space *space)
 {
     MTP_ASSERT(space->slots_used < space->capacity);
     struct mtp_extent *extent = &space->slots[space->slots_used];
-    MTP_PUBLISH(extent->data.status.word, 0); /* before a thief can know of the slot */
+    /* The slot may hold data from an earlier use of this memory, so mark it as unused before a
+     * thief can see it. */
+    MTP_PUBLISH(extent->data.status.word, 0);
     MTP_PUBLISH(space->slots_used, space->slots_used + 1);
     extent->next = NULL;
     return extent;
@@ -170,9 +187,11 @@ MTP_ALWAYS_INLINE void insert_extent(struct mtp_space *space, const struct mtp_e
     add_to_tables(space, extent, data, lower, upper);
 }
 
+/* Removes an extent and frees its slot. `kind` is the extent's kind. */
 MTP_ALWAYS_INLINE void delete_extent(struct mtp_space *space, struct mtp_extent *extent,
                                      unsigned kind)
 {
+    MTP_ASSERT(kind != MTP_NO_EXTENT && kind == extent->data.status.kind);
     unindex_by_size(space, extent, kind);
     if ((kind == MTP_PENDING || kind == MTP_PENDING_FOR_ALL) && (*extent->link = extent->next))
         extent->next->link = extent->link;
@@ -193,11 +212,15 @@ void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent)
     delete_extent(space, extent, extent->data.status.kind);
 }
 
-/* `status` replaces the extent's own, apart from what it says of the other edge. */
+/* Grows or shrinks an extent by moving its edge on one side. `neighbour` is the extent that touches
+ * the new edge, or NULL. `status` replaces the extent's status, except for the `chunk_edges` bit of
+ * the other side. */
 MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *extent,
                                  enum mtp_side side, uintptr_t edge, union mtp_extent_status status,
                                  struct mtp_extent *neighbour)
 {
+    MTP_ASSERT(status.kind == extent->data.status.kind);
+    /* This wraps around if the edge moves down, and the byte count is still right. */
     size_t distance = edge - extent->data.edge[side];
     status.chunk_edges =
         (status.chunk_edges & 1 << side) | (extent->data.status.chunk_edges & 1 << !side);
@@ -219,9 +242,9 @@ MTP_ALWAYS_INLINE void move_edge(struct mtp_space *space, struct mtp_extent *ext
 
 /* ---- Merging and cutting ---- */
 
-/* A merged pending extent waits for the later epoch, which is worth it only if it can be reused
- * meanwhile.
- */
+/* Extents merge if they have the same kind and owner. A merged pending extent waits for the later
+ * of the two epochs. That delay is worthwhile only if the owner can reuse the extent meanwhile, so
+ * MTP_PENDING_FOR_ALL extents merge only within an epoch. */
 MTP_ALWAYS_INLINE bool merges_with(const struct mtp_extent_data *data,
                                    const struct mtp_extent *neighbour)
 {
@@ -231,9 +254,14 @@ MTP_ALWAYS_INLINE bool merges_with(const struct mtp_extent_data *data,
             neighbour->data.status.epoch == data->status.epoch);
 }
 
-/* A new pending extent is of its owner's open epoch, so no neighbour's is later. */
+/* Extends a neighbour over the new addresses if one can merge, and otherwise inserts an extent. The
+ * merged extent takes the new data's epoch. That is safe, because a new pending extent is in its
+ * owner's open epoch, so no neighbour's epoch is later. */
 MTP_ALWAYS_INLINE void add_and_merge(struct mtp_space *space, const struct mtp_extent_data *data)
 {
+    /* An extent with one of the same edges would mean that these addresses were freed twice. */
+    MTP_ASSERT(!mtp_space_find(space, MTP_LOW, data->edge[MTP_LOW]));
+    MTP_ASSERT(!mtp_space_find(space, MTP_HIGH, data->edge[MTP_HIGH]));
     struct mtp_extent *lower = find_neighbour(space, data, MTP_LOW);
     struct mtp_extent *upper = find_neighbour(space, data, MTP_HIGH);
     union mtp_extent_status status = data->status;
@@ -265,12 +293,14 @@ void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct 
 void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
                          union mtp_extent_status status, struct mtp_owner *owner)
 {
+    /* This lets the compiler drop the code for holes. */
     if (status.kind == MTP_HOLE)
         __builtin_unreachable();
     add_and_merge(space,
                   &(const struct mtp_extent_data){{range.start, range.end}, status, chunk, owner});
 }
 
+/* Moves one edge of an extent inwards. A hole loses its decay mark, since part of it is in use. */
 MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *extent, uint8_t kind,
                                enum mtp_side side, uintptr_t edge)
 {
@@ -283,12 +313,14 @@ MTP_ALWAYS_INLINE void shorten(struct mtp_space *space, struct mtp_extent *exten
 
 void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uintptr_t address)
 {
+    /* The first call is compiled for holes alone, which are the common case. */
     if (mtp_extent_is(extent, MTP_HOLE))
         shorten(space, extent, MTP_HOLE, MTP_LOW, address);
     else
         shorten(space, extent, extent->data.status.kind, MTP_LOW, address);
 }
 
+/* Removes the part of an extent that overlaps `range`, which may leave a front, a back or both. */
 static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct mtp_range range)
 {
     struct mtp_extent_data rest = extent->data;
@@ -308,9 +340,12 @@ static void cut_from(struct mtp_space *space, struct mtp_extent *extent, struct 
 
 struct mtp_cut mtp_space_cut(struct mtp_space *space, const struct mtp_site *site)
 {
+    MTP_ASSERT(mtp_space_can_cut(space, site));
     struct mtp_cut cut = {.range = site->range, .chunk = site->first->data.chunk};
     struct mtp_extent *extent = site->first;
     for (uintptr_t reached = cut.range.start; reached < cut.range.end;) {
+        MTP_ASSERT(extent && mtp_extent_start(extent) <= reached &&
+                   reached < mtp_extent_end(extent));
         struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
         uintptr_t end = min_size(mtp_extent_end(extent), cut.range.end);
         if (mtp_extent_data_is_pending(&extent->data))

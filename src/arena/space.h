@@ -1,38 +1,45 @@
-/* A space is the free memory of an arena, as single-threaded code: an array of slots with the facts
- * of the extents, and what finds those quickly.
+/* A space is the set of an arena's free extents, as an ordinary single-threaded data structure. The
+ * extents are stored in an array of slots, and can be found in three ways:
  *
- *   by size       an index of the holes, one of the decommitted extents, and one of each owner's
- * pending extents by address    a hash table for each edge, and links between neighbours by owner
- * lists of pending extents
+ *   by size      an index of the holes, one of the decommitted extents, and one for each
+ *                owner's pending extents
+ *   by address   a hash table for each edge, and links between adjacent extents
+ *   by owner     lists of pending extents
  *
- * Its one concession to other threads is that it saves each fact in a log before an operation
- * changes it, so that a thief can read the facts as they were: see arena.h. */
+ * Extents never overlap, and adjacent extents that can merge have always been merged. heap/check.c
+ * tests all the invariants.
+ *
+ * Only one thread at a time writes a space, but a thief may be copying it meanwhile: see arena.h.
+ * For the thief's sake, the writer saves an extent's data in an undo log before changing it. */
 #ifndef MTP_ARENA_SPACE_H
 #define MTP_ARENA_SPACE_H
 
 #include "arena/index.h"
 #include "base/meta.h"
 
-/* For the fields that other threads read. Their writer reads them plainly. */
+/* A release store and an acquire load, for fields that one thread writes and others read. The
+ * fields are not _Atomic, so that their writer can read them with plain loads. */
 #define MTP_PUBLISH(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define MTP_OBSERVE(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 
-/* The same in all arenas of a heap. */
+/* The settings that all arenas of a heap share. */
 struct mtp_arena_settings {
     struct mtp_meta *meta;
-    size_t alignment;       /* of every extent's edges */
-    size_t granule;         /* in which pages come and go; 0 without virtual memory */
+    size_t alignment;       /* of both edges of every extent */
+    size_t granule;         /* the unit of committing and decommitting; 0 without virtual memory */
     size_t large_hole_size; /* see mtp_extent_data_is_returnable() */
     bool is_on_nodes;       /* a page lies on the NUMA node of the thread that first touches it */
 };
 
+/* The data that a slot had before a change. The log is never cleared: an operation writes its
+ * records from the start of the log, and a record counts only if it has that operation's number. */
 struct mtp_undo_record {
     uint64_t operation;
     const struct mtp_extent *slot;
     struct mtp_extent_data data;
 };
 
-/* For the owners that have one hash. */
+/* The pending extents of all owners with the same hash: one list, and an index for each owner. */
 struct mtp_pending_list {
     struct mtp_extent *list;
     struct mtp_pending_index {
@@ -44,33 +51,36 @@ struct mtp_pending_list {
 
 enum {
     MTP_OWNER_HASH_BITS = 6,
-    /* An operation changes each slot once, and makes at most this many further changes. */
+    /* Sizes the undo log. An operation may change every slot once, and make at most this many
+     * further changes. */
     MTP_MOST_REPEATED_CHANGES = 256
 };
 
 struct mtp_space {
-    /* These never change. */
-    size_t capacity;
+    /* These fields are set once, so any thread may read them. */
+    size_t capacity; /* the number of slots; a power of two */
     size_t hash_shift;
     struct mtp_extent *slots;
     struct mtp_undo_record *log;
-    struct mtp_extent **by_edge[2];
-    uint64_t *returnable; /* a bit for each slot */
+    struct mtp_extent **by_edge[2]; /* hash tables of the extents' starts and ends */
+    uint64_t *returnable;           /* a bit for each slot: see mtp_extent_data_is_returnable() */
     struct mtp_arena_settings settings;
 
-    uint64_t operation; /* the number of the one that is under way */
+    /* The remaining fields belong to the writer. Others may read those marked "published". */
+    uint64_t operation; /* the number of the operation in progress */
     struct mtp_undo_record *log_end;
-    struct mtp_extent *unused_slots;
-    size_t slots_used; /* the rest have never been; published */
-    size_t extents[MTP_EXTENT_KINDS];
-    size_t bytes[MTP_EXTENT_KINDS]; /* published */
-    size_t bytes_ever_freed;        /* published; a hint, since a steal may count one free twice */
+    struct mtp_extent *unused_slots;  /* a free list of slots below `slots_used` */
+    size_t slots_used;                /* slots from here on have never been used; published */
+    size_t extents[MTP_EXTENT_KINDS]; /* the number of extents of each kind */
+    size_t bytes[MTP_EXTENT_KINDS];   /* their total size; published */
+    size_t bytes_ever_freed; /* published; a hint, since a steal may count one free twice */
 
     struct mtp_index holes;
     struct mtp_index decommitted_extents;
     struct mtp_pending_list pending_lists[1 << MTP_OWNER_HASH_BITS];
 };
 
+/* Stores extent data that a thief may be reading. The copy as a whole is not atomic. */
 MTP_ALWAYS_INLINE void mtp_extent_data_publish(struct mtp_extent_data *to,
                                                struct mtp_extent_data data)
 {
@@ -86,38 +96,45 @@ static inline size_t mtp_log_capacity(size_t capacity)
     return capacity + MTP_MOST_REPEATED_CHANGES;
 }
 
-/* ---- Making one: making.c ---- */
+/* ---- Creating and copying: space_setup.c ---- */
 
-/* The capacity is a power of two. The tables lie right after the space. */
+/* Returns the number of bytes that must follow a space for its tables, slots and log. */
 size_t mtp_space_tables_size(size_t capacity);
-/* Makes an empty one in zeroed memory. */
+/* Initializes an empty space in zeroed memory. `capacity` is a power of two, and at least 64. */
 void mtp_space_init(struct mtp_space *space, size_t capacity,
                     const struct mtp_arena_settings *settings);
-/* Makes it empty again. */
+/* Empties a space. It does not free the indexes of pending extents. */
 void mtp_space_clear(struct mtp_space *space);
 
-/* For lack of metadata it gives NULL, and the pending extent is then as good as parked. */
+/* Creates the index of an owner that has none. Returns NULL for lack of metadata; the owner's new
+ * extent then stays unindexed, so no search by size finds it until its epoch is done. */
 struct mtp_index *mtp_space_open_pending_index(struct mtp_space *space,
                                                const struct mtp_owner *owner);
+/* Frees the indexes of pending extents, when the space is no longer used. */
 void mtp_space_free_indexes(struct mtp_space *space);
 
-/* Fills an empty space with another's facts, as they were before an operation that may be under way
- * there. They are worthless unless that is still the latest afterwards. */
+/* Fills the slots of an empty space with the extent data of `from`, as it was before `operation`
+ * began there. Another thread may be writing `from`, so the result is valid only if the arena's
+ * word still equals `operation` afterwards. */
 void mtp_space_copy_extents(struct mtp_space *space, const struct mtp_space *from,
                             uint64_t operation);
-/* The same from the caller's own, leaving out the unused slots. */
+/* Fills the slots of an empty space from a space that the caller holds, omitting unused slots. */
 void mtp_space_pack_extents(struct mtp_space *space, const struct mtp_space *from);
-/* For each of those slots, before anything else is asked of the space. */
+/* Adds a slot that one of the two functions above has filled to the lookup tables. Call it for
+ * every slot below `slots_used` before using the space. */
 void mtp_space_adopt_slot(struct mtp_space *space, size_t slot);
 
+/* Starts a new undo log. `operation` must differ from that of every earlier change to the arena. */
 static inline void mtp_space_begin_operation(struct mtp_space *space, uint64_t operation)
 {
-    ck_pr_fence_release(); /* for whoever peeks at the indexes, and then at the word */
+    /* Orders the change of the arena's word before the plain stores to the indexes. Pairs with the
+     * fence in mtp_arena_surely_lacks_hole(). */
+    ck_pr_fence_release();
     space->operation = operation;
     space->log_end = space->log;
 }
 
-/* No operation adds more than one extent. */
+/* Whether a slot is free. One is enough, because no operation adds more than one extent. */
 static inline bool mtp_space_has_room(const struct mtp_space *space)
 {
     return space->unused_slots || space->slots_used < space->capacity;
@@ -125,13 +142,14 @@ static inline bool mtp_space_has_room(const struct mtp_space *space)
 
 /* ---- Finding extents ---- */
 
+/* Returns the head of the hash chain for an edge, by Fibonacci hashing. */
 MTP_ALWAYS_INLINE struct mtp_extent **mtp_space_edge_chain(const struct mtp_space *space,
                                                            enum mtp_side side, uintptr_t address)
 {
     return &space->by_edge[side][address * UINT64_C(0x9e3779b97f4a7c15) >> space->hash_shift];
 }
 
-/* The extent that has this address as that edge, or NULL. */
+/* Returns the extent whose edge on `side` is `address`, or NULL. */
 MTP_ALWAYS_INLINE struct mtp_extent *mtp_space_find(const struct mtp_space *space,
                                                     enum mtp_side side, uintptr_t address)
 {
@@ -152,7 +170,7 @@ MTP_ALWAYS_INLINE struct mtp_pending_list *mtp_space_pending_list(struct mtp_spa
     return &space->pending_lists[mtp_owner_hash(owner)];
 }
 
-/* NULL if the owner has none, or is NULL. */
+/* Returns the index of an owner's pending extents, or NULL if it has none or `owner` is NULL. */
 MTP_ALWAYS_INLINE struct mtp_index *mtp_space_pending_index(struct mtp_space *space,
                                                             const struct mtp_owner *owner)
 {
@@ -162,9 +180,15 @@ MTP_ALWAYS_INLINE struct mtp_index *mtp_space_pending_index(struct mtp_space *sp
     return entry ? &entry->index : NULL;
 }
 
-/* A pool at its limit looks at every miss for memory that can go back to the back end, so it must
- * not have to walk the heap. A hole of two granules or more always has a whole one in it, and the
- * index leads to those. The few other extents that will do are marked in `returnable`. */
+/* Whether an extent has its bit set in `returnable`.
+ *
+ * A pool at its limit looks for memory to release on every miss, so that search must not walk the
+ * heap. A hole of `large_hole_size`, which is normally two granules, always contains a whole
+ * granule, and the index finds those holes. The bitmap marks the few other candidates:
+ *
+ *   - a whole chunk that is decommitted, or is a freed direct chunk;
+ *   - without virtual memory, a hole that is a whole shared chunk;
+ *   - with virtual memory, a smaller hole in a shared chunk that contains a whole granule. */
 MTP_ALWAYS_INLINE bool mtp_extent_data_is_returnable(const struct mtp_arena_settings *settings,
                                                      const struct mtp_extent_data *data)
 {
@@ -179,12 +203,14 @@ MTP_ALWAYS_INLINE bool mtp_extent_data_is_returnable(const struct mtp_arena_sett
                          align_up(data->edge[MTP_LOW], granule) + granule <= data->edge[MTP_HIGH]));
 }
 
-/* A pending extent does not merge with the hole after it, or a stalled stream would hold that up
- * too. Yet a stream should place blocks as a plain thread would, for which the two are one. So the
- * pending extent is indexed under the size of both: its *offer*.
+/* Returns the size under which an extent is indexed. That is its own size, with one exception.
+ *
+ * A pending extent does not merge with the hole after it, because a stalled stream would then keep
+ * the hole from everyone else. But the owner may use both, and should place its blocks as if they
+ * were one hole. So the key of a pending extent includes the hole that follows it:
  *
  *   | block |  pending extent  |   hole   | block |
- *           '------ offer -------'                                                              */
+ *           '----------- key -------------' */
 MTP_ALWAYS_INLINE size_t mtp_extent_key(const struct mtp_extent *extent)
 {
     const struct mtp_extent *upper = extent->neighbour[MTP_HIGH];
@@ -193,15 +219,17 @@ MTP_ALWAYS_INLINE size_t mtp_extent_key(const struct mtp_extent *extent)
     return mtp_extent_data_size(&extent->data);
 }
 
-/* ---- Changing it ---- */
+/* ---- Changing a space: space.c ---- */
 
-/* A fact in memory would be slow to read so soon after it was written, so these take its parts. */
+/* The two cases of mtp_space_add(). They take the data in registers, because loading a struct that
+ * the caller has only just stored would stall. */
 void mtp_space_add_hole(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
                         uint8_t chunk_use, uint16_t chunk_edges);
 void mtp_space_add_other(struct mtp_space *space, struct mtp_range range, struct mtp_chunk *chunk,
                          union mtp_extent_status status, struct mtp_owner *owner);
 
-/* Adds free addresses, and merges them with the neighbours that are alike. */
+/* Adds a range of free addresses, merging it with the adjacent extents where possible. The space
+ * must have room. */
 MTP_ALWAYS_INLINE void mtp_space_add(struct mtp_space *space, const struct mtp_extent_data *data)
 {
     if (data->status.kind == MTP_HOLE)
@@ -212,32 +240,35 @@ MTP_ALWAYS_INLINE void mtp_space_add(struct mtp_space *space, const struct mtp_e
                             data->owner);
 }
 
+/* Removes a whole extent. */
 void mtp_space_remove(struct mtp_space *space, struct mtp_extent *extent);
-/* Takes away the addresses below one that is inside the extent. */
+/* Removes the part of an extent below `address`, which must be strictly inside it. */
 void mtp_space_cut_front(struct mtp_space *space, struct mtp_extent *extent, uintptr_t address);
+/* Changes only the `epoch` field of an extent. */
 void mtp_space_set_epoch(struct mtp_space *space, struct mtp_extent *extent, uint32_t epoch);
 
-/* Free addresses that a request has chosen, in one extent or in several neighbours. */
+/* The free addresses chosen for a request. They lie in one extent or in several adjacent ones. */
 struct mtp_site {
-    struct mtp_extent *first; /* holds range.start */
+    struct mtp_extent *first; /* the extent that contains range.start */
     struct mtp_range range;
 };
 
-/* What was in a site. */
+/* Describes the addresses that were removed from a space. */
 struct mtp_cut {
     struct mtp_range range;
     struct mtp_chunk *chunk;
-    struct mtp_owner *owner; /* of any pending extent among it */
+    struct mtp_owner *owner; /* of the pending extents among them; NULL if there were none */
     size_t decommitted_bytes;
 };
 
-/* A site inside one extent leaves two, so that needs room. */
+/* Whether mtp_space_cut() can succeed. Cutting the middle out of an extent needs a free slot. */
 static inline bool mtp_space_can_cut(const struct mtp_space *space, const struct mtp_site *site)
 {
     return mtp_space_has_room(space) || site->range.start == mtp_extent_start(site->first) ||
            site->range.end >= mtp_extent_end(site->first);
 }
 
+/* Removes a site's addresses from the space. mtp_space_can_cut() must be true. */
 struct mtp_cut mtp_space_cut(struct mtp_space *space, const struct mtp_site *site);
 
 #endif

@@ -1,4 +1,4 @@
-/* Making a space, empty or as a copy of another. */
+/* The memory layout of a space, and how to create one, either empty or as a copy of another. */
 #include "arena/space.h"
 
 #include "base/tuning.h"
@@ -10,8 +10,12 @@ enum {
     DEFAULT_ROW_BITS = 6
 };
 
-/* ---- Its tables lie in this order: hashes, bitmap, bins, slots, log. ---- */
+/* The tables follow the space in memory:
+ *
+ *   | edge hash tables | returnable | index tables | slots | undo log |
+ *   '--------------- lookup_size() ----------------' */
 
+/* A space with more slots gets more buckets for its holes, which keeps the treaps small. */
 static unsigned row_bits_for(size_t capacity)
 {
     size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_PER_ROW_BIN_BITS);
@@ -23,7 +27,7 @@ static size_t chain_count(size_t capacity)
     return MTP_EDGE_BUCKETS_PER_SLOT * capacity;
 }
 
-/* Of the tables that start as zeroes. */
+/* The size of the lookup tables, which must be all zeroes in an empty space. */
 static size_t lookup_size(size_t capacity)
 {
     return align_up(2 * chain_count(capacity) * sizeof(struct mtp_extent *) + capacity / 8 +
@@ -41,6 +45,7 @@ size_t mtp_space_tables_size(size_t capacity)
 void mtp_space_init(struct mtp_space *space, size_t capacity,
                     const struct mtp_arena_settings *settings)
 {
+    MTP_ASSERT(capacity >= 64 && !(capacity & (capacity - 1)));
     char *tables = (char *)align_up((uintptr_t)(space + 1), MTP_CACHE_LINE);
     size_t chains = chain_count(capacity);
     space->capacity = capacity;
@@ -71,7 +76,7 @@ void mtp_space_clear(struct mtp_space *space)
     MTP_PUBLISH(space->slots_used, 0);
 }
 
-/* ---- Indexes of pending extents, which are made on demand ---- */
+/* ---- Indexes of pending extents, which are created on demand ---- */
 
 static size_t pending_index_size(void)
 {
@@ -113,7 +118,8 @@ static inline struct mtp_extent_data observe_extent(const struct mtp_extent_data
         MTP_OBSERVE(data->owner)};
 }
 
-/* The log is read after the facts, so it has an entry for every change that was seen. */
+/* The writer logs before it changes a slot, and this reads the log after the slots, so the log has
+ * a record of every change that was copied. */
 void mtp_space_copy_extents(struct mtp_space *space, const struct mtp_space *from,
                             uint64_t operation)
 {
@@ -126,9 +132,11 @@ void mtp_space_copy_extents(struct mtp_space *space, const struct mtp_space *fro
     while (entries < mtp_log_capacity(from->capacity) &&
            MTP_OBSERVE(from->log[entries].operation) == operation)
         entries++;
+    /* Undo from the newest record to the oldest, because a slot may have changed more than once. */
     while (entries--) {
         const struct mtp_extent *slot = MTP_OBSERVE(from->log[entries].slot);
-        if (slot) /* or else its page has gone back to the kernel */
+        /* The record reads as zeroes if `from` has been retired and its pages discarded. */
+        if (slot)
             mtp_extent_data_publish(&space->slots[slot - from->slots].data,
                                     observe_extent(&from->log[entries].data));
     }

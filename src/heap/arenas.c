@@ -1,3 +1,4 @@
+/* Creating a heap and its arenas, and assigning a home arena to each group of processors. */
 #include "heap/arenas.h"
 
 struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
@@ -13,12 +14,13 @@ struct mtp_arena *mtp_arena_open(struct mtp_heap *heap, size_t number)
     arena->number_in_pool = (uint8_t)(number * MTP_MOST_HEAPS + heap->number);
     struct mtp_arena *earlier = NULL;
     if (mtp_arena_init(arena)) {
-        atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number); /* before anyone can use it */
+        /* Set the bit first, so that a walk cannot miss an arena that is already in use. */
+        atomic_fetch_or(&heap->open_arenas, UINT64_C(1) << number);
         mtp_race_point();
         if (compare_swap(&heap->arenas[number], &earlier, arena))
             return arena;
     }
-    /* A thread that loses this race leaves its small first copy unused until the pool ends. */
+    /* If another thread won the race, this arena's first copy is leaked until the pool ends. */
     mtp_meta_free(heap->settings.meta, arena, sizeof *arena);
     return earlier ? earlier : mtp_arena_at(heap, 0);
 }
@@ -40,11 +42,13 @@ struct mtp_arena *mtp_arena_open_home(struct mtp_heap *heap, unsigned group)
 {
     struct mtp_arena *home = mtp_arena_open(heap, group);
     struct mtp_arena *none = NULL;
-    if (home->number == group) /* or else it only stands in, for lack of metadata */
+    /* For lack of metadata this may be arena 0, which must not become the group's home. */
+    if (home->number == group)
         compare_swap(&heap->homes[group], &none, home);
     return home;
 }
 
+/* Whether the arena has several times as many slots as all the others together. */
 static bool has_most_extents(struct mtp_heap *heap, struct mtp_arena *arena)
 {
     size_t elsewhere = 0;
@@ -53,7 +57,7 @@ static bool has_most_extents(struct mtp_heap *heap, struct mtp_arena *arena)
     return elsewhere < mtp_arena_slots_used(arena) / MTP_LOPSIDED_DIVISOR;
 }
 
-/* A small arena on the same node that is no group's home, or NULL. */
+/* Returns a small arena on the same node that is no group's home, or NULL. */
 static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_arena *old)
 {
     for (mtp_group_set rest = mtp_groups_beside(old->number); rest; rest &= rest - 1) {
@@ -65,14 +69,14 @@ static struct mtp_arena *find_new_home(struct mtp_heap *heap, const struct mtp_a
     return mtp_group_open_beside(old->number, &number) ? mtp_arena_open(heap, number) : NULL;
 }
 
-/* A heap that was filled before its threads began to collide lies in one large arena, and each
- * stall there would hold up all of them. So they move to a small one, which borrows only as much as
- * they turn out to need. If that grows large too, or other arenas are, another move would not help.
- */
+/* A heap that was filled before its threads began to collide lies in one large arena, where every
+ * stall holds up all of them. So the threads move to a small arena, which borrows only what they
+ * turn out to need. A group moves only once, and only if the other arenas are much smaller, because
+ * otherwise a move would not help. */
 void mtp_arena_leave_stalled_home(struct mtp_heap *heap, struct mtp_arena *home)
 {
     unsigned group = mtp_home_group(&heap->settings);
-    /* One worker and a monitor are better off with a single best fit. */
+    /* Require several waiters: one worker and a monitor are better off sharing one arena. */
     if (home->number != group || load_relaxed(&home->sleepers) < MTP_SLEEPERS_TO_LEAVE ||
         !has_most_extents(heap, home))
         return;
@@ -94,7 +98,8 @@ bool mtp_heap_init(struct mtp_heap *heap, struct mtp_store *store,
     if (settings.granularity) {
         /* Pages are committed in units that keep every span aligned. */
         heap->settings.granule = max_size(settings.granularity, settings.alignment);
-        /* A reserve has large holes with nothing to give back. */
+        /* A reserve has large holes that cannot be released, so a search by size would keep finding
+         * them. With a reserve, every hole that can be released is marked in the bitmap instead. */
         heap->settings.large_hole_size =
             settings.has_reserve ? SIZE_MAX : 2 * heap->settings.granule;
     }
@@ -107,7 +112,7 @@ void mtp_heap_after_fork(struct mtp_heap *heap)
         mtp_arena_after_fork(arena);
     store_relaxed(&heap->window_size, 0);
     store_relaxed(&heap->range_readers, 0);
-    /* A vanished thread may have been between an arena's delayed frees and its mark. */
+    /* A thread of the parent may have pushed a delayed free without marking its arena yet. */
     store_relaxed(&heap->overdue_arenas, load_relaxed(&heap->open_arenas));
     heap->handing_over = heap->descriptors.sweeping = (struct mtp_lock){0};
 }

@@ -1,3 +1,4 @@
+/* Publishing slabs and short blocks, and searching the address map: see block.h. */
 #include "heap/block.h"
 
 bool mtp_block_publish_short(struct mtp_map *map, struct mtp_meta *meta, struct mtp_span *span)
@@ -15,7 +16,7 @@ void mtp_block_republish(struct mtp_map *map, struct mtp_span *span, size_t size
 {
     struct mtp_leaf *leaf = mtp_map_leaf(map, span->base);
     size_t old_size = load_relaxed(&span->block_size);
-    /* The old entry may stay, for readers that are on their way. It is checked like any other. */
+    /* The old coarse entry stays, for searches in progress. They validate it like any other. */
     mtp_block_enter_coarsely(map, leaf, span->base, size, span);
     if (size > old_size)
         mtp_counter_add(&map->handed_out, mtp_counter_shard_for(span), size - old_size);
@@ -52,8 +53,8 @@ void mtp_slab_unpublish(struct mtp_map *map, struct mtp_span *span)
     enter_pages(map, mtp_span_range(span), NULL, MTP_NO_CLASS);
 }
 
-/* The loads pair with the stores in mtp_span_describe(), mtp_span_retract() and
- * mtp_span_begin(). Each also keeps the second look at the generation after it. */
+/* The loads pair with the stores in mtp_span_describe(), mtp_span_retract() and mtp_span_begin().
+ * Because each acquires, the final check of the generation comes after them all. */
 bool mtp_span_view(struct mtp_span *span, struct mtp_block *block)
 {
     block->span = span;
@@ -76,6 +77,8 @@ enum finding {
     FOUND
 };
 
+/* Tests whether `span`, which may be NULL, contains `address`. It was found in the page or cell
+ * that starts at `page`. */
 static enum finding examine(struct mtp_span *span, uintptr_t page, uintptr_t address,
                             struct mtp_block *block)
 {
@@ -83,7 +86,8 @@ static enum finding examine(struct mtp_span *span, uintptr_t page, uintptr_t add
         return KEEP_LOOKING;
     size_t offset = address - block->address;
     size_t extent = block->size * block->count;
-    /* The descriptor may have moved on to a lower page since the entry was read. */
+    /* Since the entry was read, the descriptor may have been reused for a block in a lower page.
+     * Such a block says nothing about this page, so it must not end the search. */
     if (offset >= extent)
         return block->address + extent > page ? ENDS_BELOW : KEEP_LOOKING;
     if (block->slab) {
@@ -113,21 +117,23 @@ static enum finding examine_page(struct mtp_leaf *leaf, uintptr_t page, uintptr_
     return best;
 }
 
-/* Among the blocks that start in cells of 2^bits bytes, and are shorter than `reach`. */
+/* Searches one level of the map, whose cells have 2^bits bytes, from `address` back over `reach`
+ * bytes. */
 static enum finding examine_level(struct mtp_map *map, unsigned bits, size_t reach,
                                   uintptr_t address, struct mtp_block *block)
 {
     uintptr_t lowest = subtract_or_zero(address, reach);
     for (uintptr_t cell = address >> bits << bits;; cell -= (size_t)1 << bits) {
         struct mtp_leaf *leaf = mtp_map_leaf(map, cell);
-        /* A block lies in covered addresses from end to end. */
+        /* The map covers every address of a block, so no block extends across a missing leaf. */
         if (!leaf)
             return KEEP_LOOKING;
         enum finding finding =
             bits == MTP_PAGE_BITS
                 ? examine_page(leaf, cell, address, block)
                 : examine(load_acquire(mtp_coarse_entry(leaf, cell, bits)), cell, address, block);
-        /* Only pages have every block. A coarser one may start after a block of this level. */
+        /* Only the level of pages lists every block. A block of a coarser level may start after the
+         * one that was found here, so the search goes on at the next level. */
         if (finding == ENDS_BELOW && bits != MTP_PAGE_BITS)
             return KEEP_LOOKING;
         if (finding != KEEP_LOOKING || cell <= lowest)

@@ -1,4 +1,4 @@
-/* The heap's invariants, written as a test of each. */
+/* The heap checker, which tests every invariant of each arena's space. */
 #include "heap/arenas.h"
 
 #define REQUIRE(condition, invariant)                                                              \
@@ -36,9 +36,10 @@ static const char *check_memory(const struct mtp_space *space, const struct mtp_
         REQUIRE(!decommitted, "other extents have memory behind all of them");
         return NULL;
     }
-    REQUIRE(decommitted == mtp_extent_data_size(data), "a vacancy has no memory behind it");
+    REQUIRE(decommitted == mtp_extent_data_size(data),
+            "a decommitted extent has no memory behind it");
     REQUIRE((data->edge[MTP_LOW] | data->edge[MTP_HIGH]) % space->settings.granule == 0,
-            "a vacancy is whole granules");
+            "a decommitted extent is whole granules");
     return NULL;
 }
 
@@ -51,16 +52,16 @@ static const char *check_extent(const struct mtp_arena *arena, const struct mtp_
             "an extent is aligned, and not empty");
     REQUIRE(extent->index ||
                 (data->status.kind != MTP_HOLE && data->status.kind != MTP_DECOMMITTED_EXTENT),
-            "holes and vacancies are indexed");
+            "holes and decommitted extents are indexed");
     REQUIRE(!extent->index ||
                 (extent->key == mtp_extent_key(extent) &&
                  mtp_index_from(extent->index, extent->key, mtp_extent_start(extent)) == extent),
-            "an extent is indexed under its offer");
+            "an extent is indexed under its key");
     REQUIRE(!mtp_extent_data_is_pending(data) ||
                 (*extent->link == extent && mtp_arena_may_have_pending(arena, data->owner)),
-            "a claim can be found from its claimant");
+            "a pending extent can be found from its owner");
     REQUIRE(data->status.kind != MTP_FREED_DIRECT || mtp_extent_data_is_whole_chunk(data),
-            "a spent extent is a whole chunk");
+            "a freed direct chunk is one extent");
     const char *broken = check_neighbours(space, extent);
     return broken ? broken : check_memory(space, data);
 }
@@ -104,6 +105,7 @@ static const char *check_space(const struct mtp_arena *arena, const struct mtp_s
 const char *mtp_heap_check(struct mtp_heap *heap)
 {
     const char *broken = NULL;
+    /* check_memory() reads the bitmaps of chunks, even after the arena has been stolen. */
     atomic_fetch_add(&heap->range_readers, 1);
     MTP_FOR_EACH_ARENA (arena, heap) {
         for (bool is_checked = broken != NULL; !is_checked;) {

@@ -1,4 +1,4 @@
-/* Taking spans whose pages may be decommitted, and adding chunks. */
+/* Taking blocks that still have to be committed, and adding chunks. See struct mtp_commit. */
 #include "heap/arenas.h"
 #include "heap/block.h"
 
@@ -8,6 +8,8 @@ void mtp_heap_drop_spares(struct mtp_heap *heap, struct mtp_link **spares)
         mtp_span_destroy(&heap->descriptors, container_of(link, struct mtp_span, link));
 }
 
+/* Adds `count` descriptors to a list. For lack of metadata it frees the whole list, and returns
+ * false. */
 static bool add_spares(struct mtp_heap *heap, struct mtp_link **spares, size_t count)
 {
     for (struct mtp_span *spare; count; count--) {
@@ -26,7 +28,8 @@ static struct mtp_span *pop_spare(struct mtp_link **spares)
     return container_of(mtp_list_pop(spares), struct mtp_span, link);
 }
 
-/* Parts one end of the lease from it, or gives all that is left of it. */
+/* Splits one end off the commit's span, or returns the span itself if `part` is all that is
+ * left. */
 static struct mtp_span *split_off(struct mtp_commit *commit, struct mtp_range part)
 {
     return mtp_range_size(part) < commit->span->size
@@ -43,7 +46,8 @@ static void give_end(struct mtp_heap *heap, struct mtp_commit *commit, struct mt
         mtp_heap_put(heap, split_off(commit, part), owner);
 }
 
-/* Some of its pages may have been committed, so the chunk says where to cut. */
+/* Gives back the whole range of a failed commit. Some granules may have been committed before the
+ * failure, so the chunk's bitmap says which parts are still decommitted. */
 static void undo_commit(struct mtp_heap *heap, struct mtp_commit *commit)
 {
     struct mtp_chunk *chunk = commit->span->chunk;
@@ -65,7 +69,7 @@ void mtp_heap_end_commit(struct mtp_heap *heap, struct mtp_commit *commit, bool 
     if (committed) {
         mtp_chunk_warm(commit->span->chunk, commit->block);
         store_relaxed(&commit->span->lacks_memory, false);
-        /* They are new from the back end, so no work can touch them. */
+        /* The margins have just been committed, so no queued work can be using them. */
         for (size_t side = 0; side < countof(margins); side++)
             if (mtp_range_size(margins[side]))
                 give_end(heap, commit, margins[side], false, commit->grower);
@@ -76,15 +80,18 @@ void mtp_heap_end_commit(struct mtp_heap *heap, struct mtp_commit *commit, bool 
     sub_relaxed(&heap->bytes_in_flight, mtp_range_size(commit->range));
 }
 
-/* How much of the decommitted addresses `beyond` a lease it takes too. */
+/* Returns how many bytes at the start of the decommitted range `beyond` to commit ahead of need.
+ * `decommitted_bytes` of the room are already spoken for. */
 static size_t bytes_ahead(const struct mtp_commit_options *options, uintptr_t block_end,
                           struct mtp_range beyond, size_t decommitted_bytes, size_t granule)
 {
+    MTP_ASSERT(decommitted_bytes <= options->room);
     beyond.end =
         min_size(beyond.end, align_up(block_end + options->ahead, options->ahead_alignment));
     return align_down(min_size(mtp_range_size(beyond), options->room - decommitted_bytes), granule);
 }
 
+/* The arguments of plan_commit(), followed by its results. */
 struct commit_search {
     struct mtp_heap *heap;
     const struct mtp_shape *shape;
@@ -99,7 +106,8 @@ struct commit_search {
     size_t spare_count;
 };
 
-/* Widens a block's site to whole granules wherever an end of it is decommitted. */
+/* Chooses a site for the block. It widens the site to whole granules wherever an end is
+ * decommitted, and adds the bytes to commit ahead. */
 static bool plan_commit(struct mtp_space *space, void *context, struct mtp_site *site)
 {
     struct commit_search *search = context;
@@ -134,7 +142,8 @@ static bool plan_commit(struct mtp_space *space, void *context, struct mtp_site 
                                decommitted_bytes, granule);
     site->range.end += ahead;
     search->decommitted_bytes = decommitted_bytes + ahead;
-    /* These are enough to cut the lease up again, whatever becomes of the commit. */
+    /* Two descriptors for each decommitted extent are enough to split the span again, whether the
+     * commit succeeds or fails. */
     for (; search->spare_count < 2 * decommitted_extents; search->spare_count += 2) {
         if (!add_spares(search->heap, &search->spares, 2)) {
             search->spare_count = 0;
@@ -151,7 +160,7 @@ static bool begin_commit_from(struct mtp_arena *arena, struct commit_search *sea
         mtp_heap_take_site(search->heap, arena, MTP_ALWAYS_STEAL, plan_commit, search);
     if (!span)
         return false;
-    /* Of the shape's two owners, this is the one whose pending extents nobody else gets. */
+    /* If the span includes pending memory, a failed commit must give it back to the same owner. */
     span->owner = span->owner ? search->shape->owner : NULL;
     *commit = (struct mtp_commit){span, mtp_span_range(span), search->block, search->spares,
                                   search->options.grower};
@@ -160,7 +169,7 @@ static bool begin_commit_from(struct mtp_arena *arena, struct commit_search *sea
     return true;
 }
 
-/* `only` is an arena, or NULL for any. */
+/* Searches the arena `only` or, if that is NULL, every arena. */
 static enum mtp_commit_result begin_commit_in(struct mtp_arena *only, struct commit_search *search,
                                               struct mtp_commit *commit)
 {
@@ -196,7 +205,8 @@ enum mtp_commit_result mtp_heap_begin_commit_at(struct mtp_heap *heap,
                                    .options = {.room = room, .ahead_alignment = 1},
                                    .address = address,
                                    .next_block = address};
-    /* Chunks may touch, and a block that lay in two would lose its bytes when either moved. */
+    /* Chunks may be adjacent, but a block must not cross from one to the next: it would lose data
+     * when either chunk moved. */
     if (neighbour)
         return address < neighbour->chunk->usable.end
                    ? begin_commit_in(mtp_arena_of(heap, neighbour), &search, commit)
@@ -211,12 +221,13 @@ enum mtp_commit_result mtp_heap_begin_commit_at(struct mtp_heap *heap,
 
 bool mtp_heap_prepare_for_chunk(struct mtp_heap *heap, struct mtp_link **spares)
 {
-    /* For its span, and for two margins and two remainders. */
+    /* One for the chunk's span, two for the margins, and two for the remainders of the chunk. */
     *spares = NULL;
     return add_spares(heap, spares, 5);
 }
 
-/* A chunk comes in as a taken span, so nobody else can have the part that was asked for. */
+/* The chunk starts as one taken span, and only the remainders around the block are given to an
+ * arena. So no other thread can take the block that the chunk was added for. */
 enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spares,
                                     struct mtp_chunk *chunk, const struct mtp_shape *shape,
                                     const struct mtp_commit_options *options,
@@ -255,6 +266,7 @@ enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spar
     size_t backed = mtp_range_size(is_decommitted ? commit->range : all);
     add_relaxed(&heap->bytes_in_flight, backed);
     add_relaxed(&heap->backed_bytes, backed);
+    /* If no commit has begun, the range is empty, and the second remainder is the whole chunk. */
     const struct mtp_range remainders[] = {{commit->range.end, all.end},
                                            {all.start, commit->range.start}};
     for (size_t side = 0; side < countof(remainders); side++)

@@ -1,16 +1,17 @@
+/* Allocating, visiting and sweeping span descriptors: see descriptor.h. */
 #include "heap/descriptor.h"
 
 #include "base/os.h"
 #include "base/tuning.h"
 
-/* Stands for empty pages in a row, which cannot hold a link themselves. */
+/* A run of empty pages. The record is separate, since a link in a page would make it resident. */
 struct empty_pages {
     struct mtp_link link;
     char *first;
     size_t count;
 };
 
-/* It stands before its pages. */
+/* The header of a mapping. Its descriptors start at the next page boundary. */
 struct region {
     struct mtp_link link;
     struct mtp_span *first;
@@ -19,10 +20,12 @@ struct region {
 
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span)
 {
+    MTP_ASSERT(!load_relaxed(&span->arena));
     add_relaxed(&descriptors->spare_count, 1);
     mtp_stack_push(&descriptors->spares[span->origin], &span->link);
 }
 
+/* Maps a new region, about half as large as all earlier ones together. */
 static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
 {
     size_t size =
@@ -44,6 +47,7 @@ static struct empty_pages *map_pages(struct mtp_descriptors *descriptors)
     return pages;
 }
 
+/* Turns an empty page into spares for an arena, and returns one of them, or NULL. */
 static struct mtp_span *open_page(struct mtp_descriptors *descriptors, unsigned origin)
 {
     struct mtp_link *link = mtp_stack_pop(&descriptors->empty_pages);
@@ -59,7 +63,9 @@ static struct mtp_span *open_page(struct mtp_descriptors *descriptors, unsigned 
         mtp_meta_free(descriptors->meta, pages, sizeof *pages);
     add_relaxed(&descriptors->meta->bytes, mtp_os_page_size());
 
-    /* A reader may still have a generation from the page's last life, which must not come back. */
+    /* Discarding the page reset its generations, but a reader may still remember an old one. Start
+     * from a value that differs for each opening, so that the reader is very unlikely to see a
+     * match. */
     uint32_t generation = (add_relaxed(&descriptors->pages_opened, 1) + 1) * UINT32_C(0x9e3779b9);
     for (size_t i = mtp_os_page_size() / sizeof *spans; i-- > 0;) {
         store_relaxed(&spans[i].generation, generation);
@@ -79,6 +85,7 @@ static struct mtp_span *pop_spare(struct mtp_descriptors *descriptors, unsigned 
     return container_of(link, struct mtp_span, link);
 }
 
+/* Takes a spare from any arena, and changes its origin. */
 static struct mtp_span *adopt_spare(struct mtp_descriptors *descriptors, unsigned origin)
 {
     for (unsigned other = 0; other < MTP_MAX_ARENAS; other++) {
@@ -109,17 +116,16 @@ size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors, struct mtp_ran
          link = link->next) {
         const struct region *region = container_of(link, struct region, link);
         size_t end = min_size(subtract_or_zero(numbers.end, count), region->count);
+        /* The load pairs with the store in mtp_span_begin(). */
         for (size_t i = subtract_or_zero(numbers.start, count); i < end; i++)
-            if (load_acquire(
-                    &region->first[i].arena)) /* pairs with the store in mtp_span_begin() */
+            if (load_acquire(&region->first[i].arena))
                 visit(context, &region->first[i]);
         count += region->count;
     }
     return count;
 }
 
-/* ---- Sweeping. It counts the spares that it holds in each page, in the `tally` of the page's
- * first descriptor. That field is the sweeper's alone, whoever has the descriptor. ---- */
+/* ---- Sweeping ---- */
 
 static struct mtp_span *first_in_page(const struct mtp_link *spare)
 {
@@ -133,6 +139,9 @@ static void close_page(struct mtp_descriptors *descriptors, struct empty_pages *
     mtp_stack_push(&descriptors->empty_pages, &page->link);
 }
 
+/* Pops up to `most` spares, closes each page whose descriptors are all among them, and pushes the
+ * others back. It counts them in `swept_in_page` of each page's first descriptor. Only the sweep
+ * uses that field, so it may do so even while that descriptor is in use. */
 static void sweep(struct mtp_descriptors *descriptors, size_t most)
 {
     const uint32_t whole_page = (uint32_t)(mtp_os_page_size() / sizeof(struct mtp_span));
@@ -168,7 +177,7 @@ void mtp_descriptors_sweep(struct mtp_descriptors *descriptors)
     if (load_relaxed(&descriptors->spare_count) < MTP_SPARES_TO_SWEEP ||
         !mtp_try_lock(&descriptors->sweeping))
         return;
-    /* A sweep visits every spare, so a good part of them must be new. */
+    /* A sweep visits every spare, so it is worthwhile only if a good share of them are new. */
     size_t spares = load_relaxed(&descriptors->spare_count);
     size_t kept = descriptors->kept_by_last_sweep =
         min_size(descriptors->kept_by_last_sweep, spares);

@@ -1,12 +1,15 @@
-/* The memory for span descriptors. It stays mapped, since any thread may read a stale pointer to
- * one. But a page with none in use goes back to the kernel, and reads as spares. The sweeper
- * closes a page only when it has popped all its descriptors, so nobody can take one meanwhile.
+/* The allocator of span descriptors.
  *
- * A processor prefetches the neighbours of a line, so two threads slow each other down if their
+ * Any thread may read a descriptor through a stale pointer, so their memory stays mapped. But a
+ * sweep discards each page whose descriptors are all spare, and the zeroes that it then reads as
+ * look like spares too. The sweep first pops all of the page's descriptors, so no other thread can
+ * allocate one meanwhile.
+ *
+ * Processors prefetch neighbouring cache lines, so two threads slow each other down if their
  * descriptors merely share a page. Each page is therefore opened for one arena, the `origin` of its
- * descriptors. Only that arena keeps it as a spare. To bound the metadata, an arena adopts the
- * spares of others while many are spare, or if no page can be opened. Those pages are then shared
- * until a sweep closes them. */
+ * descriptors, and they return to that arena when they are freed. To bound the metadata, an arena
+ * adopts other arenas' spares while there are many, or if no page can be opened. Such pages stay
+ * shared until a sweep closes them. */
 #ifndef MTP_HEAP_DESCRIPTOR_H
 #define MTP_HEAP_DESCRIPTOR_H
 
@@ -18,27 +21,28 @@
 struct mtp_descriptors {
     struct mtp_meta *meta;
     struct mtp_stack spares[MTP_MAX_ARENAS]; /* by origin */
-    struct mtp_stack empty_pages;
-    struct mtp_append_list regions;
+    struct mtp_stack empty_pages;            /* mapped, but not resident */
+    struct mtp_append_list regions;          /* every mapping, for visits */
     _Atomic size_t spare_count;
     _Atomic size_t mapped_bytes;
-    _Atomic uint32_t pages_opened;
+    _Atomic uint32_t pages_opened; /* seeds the generations in each new page */
 
-    struct mtp_lock sweeping;
-    size_t kept_by_last_sweep;
+    struct mtp_lock sweeping;  /* only ever tried; protects the next field */
+    size_t kept_by_last_sweep; /* the spares that the last sweep left */
 };
 
-/* NULL for lack of metadata. */
+/* Allocates a descriptor for the arena numbered `origin`. Returns NULL for lack of metadata. */
 struct mtp_span *mtp_span_create(struct mtp_descriptors *descriptors, unsigned origin);
+/* Frees a descriptor, whose `arena` must be 0. */
 void mtp_span_destroy(struct mtp_descriptors *descriptors, struct mtp_span *span);
 
-/* Calls `visit` for each descriptor that stands for a span at the moment, among those whose numbers
- * are in a range. Returns how many there are in all. The numbers shift as more are mapped. */
+/* Calls `visit` for each descriptor that is in use and whose number is in `numbers`. Returns the
+ * total number of descriptors, including spares. The numbering shifts when more are mapped. */
 #define MTP_ALL_DESCRIPTORS ((struct mtp_range){0, SIZE_MAX})
 size_t mtp_descriptors_visit(struct mtp_descriptors *descriptors, struct mtp_range numbers,
                              void (*visit)(void *context, struct mtp_span *span), void *context);
 
-/* Gives pages back, if enough descriptors have become spare since the last time. */
+/* Discards the pages that hold only spares, if enough have become spare since the last sweep. */
 void mtp_descriptors_sweep(struct mtp_descriptors *descriptors);
 
 #endif

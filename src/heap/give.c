@@ -1,8 +1,12 @@
-/* Giving spans back: at once or, past a stalled holder, by way of a list. */
+/* Giving spans back to their arenas.
+ *
+ * A free must neither wait nor fail. If the arena is stalled or has no free slot, the span is
+ * pushed onto the arena's stack of *delayed frees*, and a later search finishes the job. */
 #include "chunk/in_flight.h"
 #include "heap/arenas.h"
 #include "heap/pending.h"
 
+/* Describes an unpublished span as an extent. The caller sets the kind and the owner. */
 MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *span)
 {
     struct mtp_chunk *chunk = span->chunk;
@@ -20,11 +24,12 @@ MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *s
 struct give_options {
     struct mtp_owner *owner;
     bool is_decommitted;
-    bool is_freed; /* by the program */
+    bool is_freed; /* the program freed it, so it counts in `bytes_ever_freed` */
     enum mtp_steal_policy steal_policy;
 };
 
-/* False if the arena's holder has stalled, or it has no room. */
+/* Adds a span's addresses to an arena, and recycles its descriptor. Returns false if the holder has
+ * stalled or the space is full. */
 MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
                                struct mtp_span *span, struct give_options options)
 {
@@ -49,14 +54,15 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             MTP_PUBLISH(hold.space->bytes_ever_freed, hold.space->bytes_ever_freed + span->size);
         keeps_descriptor = span->origin == arena->number && mtp_hold_push_spare(&hold, span);
         mtp_race_point();
-        store_relaxed(&span->arena, 0); /* after the commit, it may be another thread's */
+        /* Mark the descriptor as spare now: once the hold ends, another thread may pop it. */
+        store_relaxed(&span->arena, 0);
     } while (unlikely(!mtp_end_hold(arena, hold)));
     if (unlikely(!keeps_descriptor))
         mtp_span_destroy(&heap->descriptors, span);
     return true;
 }
 
-/* Such a *delayed free* waits in a list by its own descriptor, which needs no metadata. */
+/* The span's own descriptor records the delayed free, so this needs no metadata. */
 static MTP_NOINLINE void delay_free(struct mtp_heap *heap, struct mtp_arena *arena,
                                     struct mtp_span *span, struct give_options options)
 {
@@ -80,6 +86,8 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
         mtp_owner_note_given(options.owner, 1, size);
 }
 
+/* The out-of-line form of give(). It also handles a drain that ended while the span was being
+ * quarantined. */
 static MTP_NOINLINE void give_slowly(struct mtp_heap *heap, struct mtp_span *span,
                                      struct give_options options)
 {
@@ -124,7 +132,7 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
     return part != NULL;
 }
 
-/* The leading addresses whose granules are all decommitted, or all committed. */
+/* Returns the longest prefix of a span that is either all decommitted or all committed. */
 static struct mtp_range first_run(const struct mtp_span *span, bool *is_decommitted)
 {
     struct mtp_range all = mtp_span_range(span);
@@ -135,8 +143,8 @@ static struct mtp_range first_run(const struct mtp_span *span, bool *is_decommit
     return *is_decommitted ? decommitted : (struct mtp_range){all.start, decommitted.start};
 }
 
-/* Without a descriptor to cut a run off, all of the rest passes for decommitted, which costs
- * nothing but the accuracy of the statistics. */
+/* If there is no descriptor to split a run off, the whole remainder is recorded as decommitted.
+ * That costs only some accuracy in the statistics. */
 void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
 {
     for (struct mtp_span *run = NULL; run != span;) {
@@ -151,7 +159,8 @@ void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
 
 /* ---- Catching up after a stall ---- */
 
-/* A span whose epoch is not done yet joins the open one, so it only waits a little longer. */
+/* Gives each delayed span back again. If its epoch is not done yet, the span joins the open epoch,
+ * which is safe because it only waits longer. The caller must be in flight. */
 static void finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
                                  enum mtp_steal_policy steal_policy)
 {
@@ -166,7 +175,9 @@ static void finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
     }
 }
 
-/* Others no longer know what the arena has waiting, so the caller is in flight meanwhile. */
+/* Finishes an overdue arena's work. The mark is cleared first, so that work which arrives meanwhile
+ * sets it again. Other threads then cannot tell that this memory is about to become free, so the
+ * caller is in flight until it has finished. */
 static void settle(struct mtp_heap *heap, struct mtp_arena *arena,
                    enum mtp_steal_policy steal_policy)
 {

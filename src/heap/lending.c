@@ -1,6 +1,9 @@
-/* Moving addresses between arenas, which is how memory follows the threads that need it. Extents
- * are taken from one and given to the other, one at a time, and spans are told where to go back to.
- * Holes do not merge across the *cut* between two arenas. */
+/* Moving addresses between arenas, so that memory follows the threads that need it.
+ *
+ * A *loan* is one span that a thread takes from an arena other than its home. After many loans, a
+ * *handover* moves a whole range to the borrower: each extent in it is taken from one arena and
+ * given to the other, and each taken span in it is redirected. Holes cannot merge across the
+ * resulting *cut* between two arenas, until mtp_heap_gather() brings them together again. */
 #include "chunk/in_flight.h"
 #include "heap/arenas.h"
 
@@ -10,17 +13,19 @@ struct move {
     struct mtp_arena *to;
     struct mtp_range range;
     const struct mtp_shape *shape;
-    size_t extents; /* that have moved */
+    size_t extents; /* the number moved so far */
 };
 
-/* Another's pending extent stays: its owner might end, and start again as another, while we held
- * it. */
+/* The pending extents of other owners stay where they are. Such an owner could be destroyed, and
+ * its record reused, while this thread had the extent in hand. */
 static bool may_move(const struct move *move, const struct mtp_heap_entry *extent)
 {
     const struct mtp_owner *owner = extent->owner;
     return !owner || owner == &move->heap->quarantined || owner == move->shape->owner;
 }
 
+/* Moves the part of an extent that lies in the move's range. A small extent, or a direct chunk,
+ * moves whole. */
 static void move_extent(void *context, const struct mtp_heap_entry *extent)
 {
     struct move *move = context;
@@ -39,7 +44,8 @@ static void move_extent(void *context, const struct mtp_heap_entry *extent)
     add_relaxed(&heap->bytes_in_flight, bytes);
     struct mtp_span *span = mtp_heap_take_seen(heap, move->from, &extent->data, range);
     if (span) {
-        /* A larger direct chunk may have come in the place of the one that was seen. */
+        /* The chunk that was seen may have been replaced by a larger direct chunk. That must not be
+         * divided between arenas, so a part of one goes back where it came from. */
         if (!mtp_span_is_direct(span) || span->size == mtp_range_size(span->chunk->usable))
             store_relaxed(&span->arena, (uint8_t)(move->to->number + 1));
         if (extent->has_memory)
@@ -53,7 +59,8 @@ static void move_extent(void *context, const struct mtp_heap_entry *extent)
     mtp_in_flight_end(&in_flight);
 }
 
-/* If the descriptor has just begun another life, that span merely goes to the wrong arena. */
+/* Redirects a taken span in the move's range. If its descriptor has just been reused, another span
+ * goes to the wrong arena, which is harmless. */
 static void move_span(void *context, struct mtp_span *span)
 {
     const struct move *move = context;
@@ -63,7 +70,8 @@ static void move_span(void *context, struct mtp_span *span)
         compare_swap(&span->arena, &from, (uint8_t)(move->to->number + 1));
 }
 
-/* The loans that follow must first pay for this, or a pool at its limit would do little else. */
+/* This visits every descriptor, so the next handover must wait for a proportionate number of loans.
+ * Otherwise a pool at its limit would spend most of its time here. */
 static void move_spans(struct move *move)
 {
     size_t visited =
@@ -73,7 +81,8 @@ static void move_spans(struct move *move)
 
 /* ---- Handing over ---- */
 
-/* A small chunk goes whole, which makes no cut. */
+/* Returns the range around a borrowed span to hand over. A small chunk goes whole, which avoids a
+ * cut. */
 static struct mtp_range range_to_hand_over(struct mtp_heap *heap, const struct mtp_span *span)
 {
     size_t reach = max_size(mtp_heap_taken_bytes(heap) / MTP_HANDOVER_DIVISOR / 2, span->size);
@@ -86,8 +95,8 @@ static struct mtp_range range_to_hand_over(struct mtp_heap *heap, const struct m
         min_size(all.end, align_up(mtp_span_end(span) + reach, unit))};
 }
 
-/* Only one thread hands over at a time. A crowd of them would undo each other's work, and cause
- * more loans and more stalls until no thread did anything else. */
+/* Only one thread hands over at a time. Concurrent handovers would undo each other's work, and
+ * cause ever more loans and stalls. */
 void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct mtp_arena *borrower,
                         struct mtp_span *span, const struct mtp_shape *shape, bool has_waited)
 {
@@ -118,7 +127,8 @@ bool mtp_heap_home_is_short(struct mtp_heap *heap)
 
 /* ---- Gathering ---- */
 
-/* An extent is out of sight while it moves, so the arena with the most keeps its own. */
+/* Returns the arena with the most free bytes on the node of `first`. No search can find an extent
+ * while it is moving, so gathering into that arena hides the least memory. */
 static struct mtp_arena *freest_on_node(struct mtp_heap *heap, struct mtp_arena *first)
 {
     struct mtp_arena *freest = first;
@@ -129,7 +139,8 @@ static struct mtp_arena *freest_on_node(struct mtp_heap *heap, struct mtp_arena 
     return freest;
 }
 
-/* `has_cuts` stays set, since pending extents and spans that this misses make new ones later. */
+/* `has_cuts` is never cleared, because the pending extents and spans that this leaves behind will
+ * cause new cuts later. */
 void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape)
 {
     mtp_heap_settle(heap, MTP_ALWAYS_STEAL);

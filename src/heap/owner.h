@@ -1,6 +1,13 @@
-/* An owner is someone for whom freed spans are set aside, such as a stream whose work may still
- * touch them. A span is stamped with the owner's open epoch when it is given back. Once that
- * epoch is done it is free for everyone. */
+/* An owner is something for which freed spans are set aside, usually a stream whose queued work may
+ * still use them. Its time is divided into numbered epochs:
+ *
+ *   ... done | first_undone_epoch ... closed | open_epoch
+ *
+ * A span that is given back for an owner becomes a pending extent in the open epoch. The owner
+ * closes the epoch and then records a fence. Once the fence has passed, the epoch is done, and its
+ * extents are free for everyone.
+ *
+ * The arguments below rely on sequential consistency, so those accesses must not be relaxed. */
 #ifndef MTP_HEAP_OWNER_H
 #define MTP_HEAP_OWNER_H
 
@@ -16,17 +23,19 @@ struct mtp_owner {
     _Atomic uint32_t open_epoch;
     _Atomic uint32_t first_undone_epoch;
     _Atomic bool unfenced; /* something was given to the open epoch */
-    bool reuses;           /* it may take its own spans again before their epoch is done */
+    bool reuses;           /* it may take its own pending extents */
 
-    /* What has been given since the last fence or synchronize, so that the pool knows when the next
-     * is due. An owner that fences and reuses its own has no need of it. */
+    /* The backlog is what has been given since the last fence or synchronize, and tells the pool
+     * when the next is due. It is not counted for an owner that both fences and reuses its
+     * spans. */
     bool counts_backlog;
     _Atomic size_t backlog_blocks;
     _Atomic size_t backlog_bytes;
-    /* By each arena's `number_in_pool`. */
+    /* Whether the owner has ever had a pending extent in each arena, by `number_in_pool`. */
     _Atomic bool has_used[MTP_MOST_HEAPS * MTP_MAX_ARENAS];
 };
 
+/* Loads first, so that repeated frees do not keep writing a shared cache line. */
 MTP_ALWAYS_INLINE void mtp_owner_mark_unfenced(struct mtp_owner *owner)
 {
     if (!atomic_load(&owner->unfenced))
@@ -45,7 +54,7 @@ static inline void mtp_owner_clear_backlog(struct mtp_owner *owner)
     store_relaxed(&owner->backlog_bytes, 0);
 }
 
-/* Whatever gives memory to the open epoch calls this afterwards: spans, magazines and use lists. */
+/* Call this after adding a span, a magazine or a use list to the open epoch. */
 static inline void mtp_owner_note_given(struct mtp_owner *owner, size_t blocks, size_t bytes)
 {
     mtp_owner_mark_unfenced(owner);
@@ -53,10 +62,15 @@ static inline void mtp_owner_note_given(struct mtp_owner *owner, size_t blocks, 
         mtp_owner_add_backlog(owner, blocks, bytes);
 }
 
-/* For a holder of that arena, whose device work was queued before. If it reads an epoch that is
- * being closed, the closer has yet to record the fence, which therefore covers that work. If it
- * reads the next one, it also sees `unfenced` cleared, and sets it again. Whoever finishes that
- * epoch sees `has_used`, and holds the arena after this operation or in its place. */
+/* Returns the epoch for a new pending extent. The caller holds the arena or is delaying a free, and
+ * the device work that uses the memory has already been queued. Another thread may be closing the
+ * epoch meanwhile, and both outcomes are safe:
+ *
+ *  - If this reads the old epoch, its fence has yet to be recorded, and so covers that work.
+ *  - If this reads the new epoch, it also sees `unfenced` cleared, and sets it again.
+ *
+ * The thread that finishes the epoch sees `has_used`, and so holds the arena. It either comes after
+ * this operation and finds the extent, or steals the arena and makes the caller retry. */
 MTP_ALWAYS_INLINE uint32_t mtp_owner_join_open_epoch(struct mtp_owner *owner,
                                                      unsigned arena_in_pool)
 {
@@ -67,12 +81,13 @@ MTP_ALWAYS_INLINE uint32_t mtp_owner_join_open_epoch(struct mtp_owner *owner,
     return epoch;
 }
 
-/* Returns the epoch that it closed. */
+/* Opens a new epoch, and returns the one that was open. */
 static inline uint32_t mtp_owner_close_epoch(struct mtp_owner *owner)
 {
     return atomic_fetch_add(&owner->open_epoch, 1);
 }
 
+/* Epoch numbers wrap around, so they are compared by their difference. */
 MTP_ALWAYS_INLINE bool mtp_epoch_precedes(uint32_t a, uint32_t b)
 {
     return (int32_t)(a - b) < 0;

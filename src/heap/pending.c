@@ -1,3 +1,4 @@
+/* Freeing pending extents when their epochs are done. */
 #include "heap/pending.h"
 
 #include "heap/arenas.h"
@@ -14,8 +15,9 @@ void mtp_extent_change_owner(const struct mtp_arena *arena, struct mtp_space *sp
     mtp_space_add(space, &data);
 }
 
-/* Frees some of a list's pending extents whose epochs are done, and counts them. With NULL for
- * `only`, they may be any owner's. */
+/* Frees as many done extents as one operation may, and returns their number. They are collected
+ * first, because freeing one changes the list. A freed extent never merges with a pending one, so
+ * the collected pointers stay valid. */
 static size_t free_batch(const struct mtp_arena *arena, struct mtp_space *space,
                          const struct mtp_pending_list *list, struct mtp_owner *only)
 {
@@ -53,9 +55,10 @@ void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
         atomic_fetch_or(&heap->overdue_arenas, bit);
 }
 
-/* A free may be what finishes an epoch, so a stalled arena is left for whoever needs the memory. */
+/* A free may call this, and must not wait. So a stalled arena is only marked as overdue. */
 void mtp_heap_finish_epoch(struct mtp_heap *heap, struct mtp_owner *owner, uint32_t epoch)
 {
+    /* Several threads may finish epochs at once, and `first_undone_epoch` must never go back. */
     uint32_t undone = atomic_load(&owner->first_undone_epoch);
     while (!mtp_epoch_precedes(epoch, undone) &&
            !compare_swap(&owner->first_undone_epoch, &undone, epoch + 1))

@@ -1,3 +1,4 @@
+/* Keeping the free memory in a drain's window from being reused: see "Quarantine" in heap.h. */
 #include "heap/arenas.h"
 #include "heap/pending.h"
 
@@ -26,7 +27,8 @@ void mtp_heap_set_window(struct mtp_heap *heap, struct mtp_range window)
     atomic_exchange(&heap->window_size, mtp_range_size(window)); /* pairs with the update below */
 }
 
-/* An update, since a load could pass the caller's push to a stack. */
+/* This is a read-modify-write because a load could be reordered before the caller's push to a
+ * stack. If it precedes the exchange that closes the window, the closing thread sees that push. */
 bool mtp_heap_window_has_closed(struct mtp_heap *heap)
 {
     return !atomic_fetch_add(&heap->window_size, 0);

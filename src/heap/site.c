@@ -1,10 +1,14 @@
+/* The general operation that takes a span: choose a site in an arena, cut it out, and give it a
+ * descriptor. */
 #include "heap/arenas.h"
 
 struct mtp_span *mtp_heap_take_site(struct mtp_heap *heap, struct mtp_arena *arena,
                                     enum mtp_steal_policy steal_policy, mtp_site_chooser *choose,
                                     void *context)
 {
-    struct mtp_span *fresh = NULL; /* the caller's own, whoever commits */
+    /* A descriptor popped from the arena is ours only if the hold succeeds. A freshly allocated one
+     * is ours regardless, so it is kept across retries. */
+    struct mtp_span *fresh = NULL;
     struct mtp_span *span;
     struct mtp_cut cut;
     struct mtp_hold hold;

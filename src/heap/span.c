@@ -1,3 +1,4 @@
+/* Splitting, joining and destroying taken spans. No arena is involved. */
 #include "heap/arenas.h"
 
 void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span)
@@ -6,11 +7,13 @@ void mtp_heap_forget_span(struct mtp_heap *heap, struct mtp_span *span)
     mtp_span_destroy(&heap->descriptors, span);
 }
 
-/* The span shrinks first, so that the child of a fork never finds addresses in both. */
+/* The span shrinks before the new one appears, so that the child of a fork never finds the same
+ * addresses in both. */
 struct mtp_span *mtp_span_split(struct mtp_span *span, struct mtp_range end, struct mtp_span *spare)
 {
     MTP_ASSERT(mtp_range_size(end) && mtp_range_size(end) < span->size);
     bool is_front = end.start == span->base;
+    MTP_ASSERT(is_front || end.end == mtp_span_end(span));
     MTP_PUBLISH(span->size, span->size - mtp_range_size(end));
     if (is_front)
         MTP_PUBLISH(span->base, end.end);

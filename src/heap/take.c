@@ -1,4 +1,4 @@
-/* Taking spans out of the heap. */
+/* Taking committed spans: the fast path in the home arena, and the search of the other arenas. */
 #include "heap/arenas.h"
 
 struct wanted {
@@ -12,6 +12,7 @@ static bool choose_backed(struct mtp_space *space, void *context, struct mtp_sit
     return mtp_fit_backed(space, wanted->shape, wanted->effort, site);
 }
 
+/* Takes the best fit in one arena, or returns NULL. */
 static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena,
                                   enum mtp_steal_policy steal_policy, struct wanted wanted)
 {
@@ -23,6 +24,7 @@ static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena
     return span;
 }
 
+/* The fallback of mtp_heap_take_simple(). */
 static MTP_NOINLINE struct mtp_span *take_in_general(struct mtp_heap *heap, struct mtp_arena *arena,
                                                      size_t size, struct mtp_owner *owner)
 {
@@ -30,7 +32,9 @@ static MTP_NOINLINE struct mtp_span *take_in_general(struct mtp_heap *heap, stru
     return take_from(heap, arena, MTP_STEAL_IF_CHEAP, (struct wanted){&shape, MTP_LOCAL});
 }
 
-/* Whether the smallest fit is also the best, and the block lies at its start and inside it. */
+/* Whether the general search would put the block at the start of this smallest fit, and entirely
+ * inside it. It would not if the extent is wilderness, if it fits only together with the hole after
+ * it, or if its run starts further down. */
 MTP_ALWAYS_INLINE bool is_simple_best_fit(const struct mtp_extent *extent, size_t size,
                                           struct mtp_owner *owner)
 {
@@ -39,7 +43,8 @@ MTP_ALWAYS_INLINE bool is_simple_best_fit(const struct mtp_extent *extent, size_
                                      &(struct mtp_shape){.owner = owner});
 }
 
-/* What take_with_care() does in the common case, in fewer steps. */
+/* The common case is to cut the front off one extent, using a spare descriptor from the arena.
+ * Every other case, and a hold that is stolen, falls back on take_in_general(). */
 struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct mtp_owner *owner)
 {
     mtp_heap_settle(heap, MTP_STEAL_IF_CHEAP);
@@ -69,13 +74,15 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct
     return span;
 }
 
-/* A pool that is growing misses again and again, and a hold would disturb the arena's threads. */
+/* Tests without a hold whether an arena cannot serve a request. A growing pool misses again and
+ * again, and holding every arena each time would disturb their threads. */
 static bool surely_lacks(struct mtp_arena *arena, const struct mtp_shape *shape)
 {
     return !mtp_arena_may_have_pending(arena, shape->owner) &&
            mtp_arena_surely_lacks_hole(arena, shape->size);
 }
 
+/* Tries the home arena, and then every other arena that the effort allows. */
 static struct mtp_span *take_anywhere(struct mtp_heap *heap, enum mtp_steal_policy steal_policy,
                                       struct wanted wanted)
 {
@@ -107,7 +114,8 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
     struct mtp_arena *home = mtp_arena_home(heap);
     if (mtp_arena_is_stalled(home))
         mtp_arena_leave_stalled_home(heap, home);
-    /* A large arena is stolen only if no other will do. */
+    /* Stealing a large arena is expensive, so the first pass skips stalled ones. The second pass
+     * steals them, and runs only if the first skipped something. */
     unsigned given_up = mtp_holds_given_up;
     mtp_heap_settle(heap, MTP_STEAL_IF_CHEAP);
     struct mtp_span *span = take_anywhere(heap, MTP_STEAL_IF_CHEAP, wanted);

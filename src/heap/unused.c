@@ -1,8 +1,11 @@
-/* One operation lists a few extents, and another takes what is due of each. */
+/* Taking unused chunks and granules out of the heap, so that the pool can release them.
+ *
+ * A search never holds an arena for long. One operation lists a few candidate extents, and a
+ * separate operation then takes the unused part of each, provided that it is still there. */
 #include "heap/arenas.h"
 
 enum {
-    EXTENTS_PER_BATCH = 4 /* on the stack, which may be a fiber's */
+    EXTENTS_PER_BATCH = 4 /* small, because a batch is on the stack, which may be a fiber's */
 };
 
 struct search {
@@ -13,18 +16,19 @@ struct search {
     struct mtp_unused *unused;
 };
 
-/* Where a listing has got to, by slot or else by size and address. */
+/* The position of a listing between operations: a slot number, or a key and address in an index. */
 struct cursor {
     size_t slot;
     size_t key;
     uintptr_t start;
 };
 
-/* ---- Listing; each gives the next extent, or NULL ---- */
+/* ---- Listing candidates. Each function returns the next extent, or NULL. ---- */
 
 typedef struct mtp_extent *lister(const struct search *search, struct mtp_space *space,
                                   struct cursor *cursor);
 
+/* Lists the extents that are marked in the space's `returnable` bitmap. */
 static struct mtp_extent *next_marked(struct mtp_space *space, struct cursor *cursor)
 {
     while (cursor->slot < space->slots_used) {
@@ -38,6 +42,7 @@ static struct mtp_extent *next_marked(struct mtp_space *space, struct cursor *cu
     return NULL;
 }
 
+/* Lists chunks that are entirely decommitted and, if the choice allows, freed direct chunks. */
 static struct mtp_extent *next_empty_chunk(const struct search *search, struct mtp_space *space,
                                            struct cursor *cursor)
 {
@@ -51,6 +56,7 @@ static struct mtp_extent *next_empty_chunk(const struct search *search, struct m
     return extent;
 }
 
+/* Lists the pending extents of the search's owner. */
 static struct mtp_extent *next_pending(const struct search *search, struct mtp_space *space,
                                        struct cursor *cursor)
 {
@@ -62,7 +68,8 @@ static struct mtp_extent *next_pending(const struct search *search, struct mtp_s
     return NULL;
 }
 
-/* Decay takes a plain chunk the second time that it finds it free. */
+/* Lists the marked holes. Without virtual memory those are whole chunks, and decay takes one only
+ * the second time that it finds it free. The hole's `epoch` records the first time. */
 static struct mtp_extent *next_marked_hole(const struct search *search, struct mtp_space *space,
                                            struct cursor *cursor)
 {
@@ -78,6 +85,7 @@ static struct mtp_extent *next_marked_hole(const struct search *search, struct m
     return NULL;
 }
 
+/* Lists the holes that are large enough to be sure of containing a whole granule. */
 static struct mtp_extent *next_large_hole(const struct search *search, struct mtp_space *space,
                                           struct cursor *cursor)
 {
@@ -96,6 +104,8 @@ static size_t bytes_still_wanted(const struct search *search)
     return subtract_or_zero(search->unused->wanted, search->unused->found);
 }
 
+/* A decommitted span is added to `backed_bytes` here, because removing or restoring it subtracts
+ * its size again. */
 static void add_to_result(const struct search *search, struct mtp_span *span,
                           struct mtp_link **list)
 {
@@ -107,6 +117,8 @@ static void add_to_result(const struct search *search, struct mtp_span *span,
         search->unused->found += span->size;
 }
 
+/* Takes an extent that was seen to be a whole chunk. It is put back if it no longer is, or if
+ * another thread may be reading the chunk's bitmaps. */
 static void take_chunk(const struct search *search, const struct mtp_extent_data *data)
 {
     struct mtp_heap *heap = search->heap;
@@ -115,7 +127,8 @@ static void take_chunk(const struct search *search, const struct mtp_extent_data
     if (!span)
         return;
     bool is_decommitted = data->status.kind == MTP_DECOMMITTED_EXTENT;
-    /* Since it was seen, its descriptor may have come back for a larger chunk at this address. */
+    /* Since the extent was seen, its chunk's descriptor may have been reused for a larger chunk at
+     * the same address. */
     bool is_whole = span->size == mtp_range_size(span->chunk->usable);
     if (is_whole && !(is_decommitted && atomic_load(&heap->range_readers)))
         add_to_result(search, span, &search->unused->chunks);
@@ -125,7 +138,8 @@ static void take_chunk(const struct search *search, const struct mtp_extent_data
         mtp_heap_put(heap, span, span->owner);
 }
 
-/* Best fit fills holes from below, so the top of a run is the least missed. */
+/* Takes as much of `run` as is still wanted. Blocks are placed at the bottom of a hole, so the top
+ * is the part least likely to be needed again. */
 static void take_top_of(const struct search *search, const struct mtp_extent_data *data,
                         struct mtp_range run)
 {
@@ -138,8 +152,9 @@ static void take_top_of(const struct search *search, const struct mtp_extent_dat
         add_to_result(search, span, &search->unused->spans);
 }
 
-/* A granule is warm if it has been handed out since decay last saw it free. That only steers decay,
- * so it does not matter that another thread may have the addresses by now. */
+/* Takes the cold granules in `rest`, and marks the warm ones as cold if the search marks. A granule
+ * is warm if it has been handed out since decay last saw it free. Another thread may have taken the
+ * addresses by now, which is harmless because these bits only guide decay. */
 static void take_stale_pages(const struct search *search, const struct mtp_extent_data *data,
                              struct mtp_range rest)
 {
@@ -156,6 +171,7 @@ static void take_stale_pages(const struct search *search, const struct mtp_exten
     }
 }
 
+/* Takes as much of a listed extent as the search's choice allows. */
 static void take_unused_part(const struct search *search, const struct mtp_extent_data *data)
 {
     size_t granule = search->heap->settings.granule;
@@ -180,6 +196,8 @@ static void take_unused_part(const struct search *search, const struct mtp_exten
         take_top_of(search, data, granules);
 }
 
+/* Lists candidates in batches, and takes from each until enough has been found. Empty chunks are
+ * always all taken. */
 static void take_each(const struct search *search, lister *next)
 {
     struct mtp_extent_data extents[EXTENTS_PER_BATCH];
@@ -201,6 +219,8 @@ static void take_each(const struct search *search, lister *next)
     }
 }
 
+/* Adds one arena's unused memory to `unused`. The pending extents of `owner`, which may be NULL,
+ * count as unused too. */
 static void search_arena(struct mtp_heap *heap, struct mtp_arena *arena,
                          enum mtp_unused_choice choice, struct mtp_owner *owner,
                          struct mtp_unused *unused)
@@ -213,8 +233,10 @@ static void search_arena(struct mtp_heap *heap, struct mtp_arena *arena,
     if (mtp_arena_may_have_pending(arena, owner))
         take_each(&search, next_pending);
 
-    /* Decay reads the bitmaps of a hole's chunk without having any of its addresses. A range leaves
-     * only once it is all decommitted, which for that chunk is after this. */
+    /* Decay reads the bitmaps of a hole's chunk without owning any of its addresses, so the chunk
+     * must not be released meanwhile. A virtual chunk is taken for release only as one decommitted
+     * extent. For a chunk with a listed hole that happens after this increment, so take_chunk()
+     * sees the count. */
     bool reads_ranges = choice == MTP_UNUSED_STALE;
     atomic_fetch_add(&heap->range_readers, reads_ranges);
     take_each(&search, next_marked_hole);
@@ -225,6 +247,8 @@ static void search_arena(struct mtp_heap *heap, struct mtp_arena *arena,
 
 /* ---- The whole heap ---- */
 
+/* Gives back all or one end of a span in `unused`. Returns false if there is no metadata to split
+ * the span. */
 static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct mtp_range part,
                            struct mtp_unused *unused)
 {
@@ -240,7 +264,8 @@ static bool give_back_part(struct mtp_heap *heap, struct mtp_span *span, struct 
     return true;
 }
 
-/* Gives back the ends whose pieces reach outside the span. False if that leaves nothing. */
+/* The back end releases a piece only as a whole, so this gives back any end of the span whose piece
+ * extends beyond it. Returns false if it gave back the entire span. */
 static bool keep_whole_pieces(struct mtp_heap *heap, struct mtp_span *span,
                               struct mtp_unused *unused)
 {
@@ -267,12 +292,13 @@ void mtp_heap_take_unused(struct mtp_heap *heap, enum mtp_unused_choice choice,
         mtp_descriptors_sweep(&heap->descriptors);
     MTP_FOR_EACH_ARENA (arena, heap) {
         search_arena(heap, arena, choice, owner, unused);
-        /* Another thread's search may have lost its place, and must know to start again. */
+        /* Shrinking renumbers the slots, so another thread's search may miss an extent. Count it as
+         * a change, which makes that thread search again before it fails. */
         if (choice >= MTP_UNUSED_STALE && mtp_arena_shrink(arena))
             mtp_changes_note_move(&heap->store->changes);
     }
 
-    /* Only now, or the search would find those ends again. */
+    /* Trim the spans only after the search, which would otherwise find their ends again. */
     struct mtp_link *spans = unused->spans;
     unused->spans = NULL;
     for (struct mtp_link *link; (link = mtp_list_pop(&spans));)
@@ -314,9 +340,11 @@ void mtp_heap_restore_unused(struct mtp_unused *unused)
 
 struct mtp_link *mtp_heap_take_idle(struct mtp_heap *heap, struct mtp_owner *owner, size_t shortest)
 {
-    /* Without an owner this takes what a drain quarantines too, which helps the drain. */
+    /* Without an owner this also takes quarantined extents, which helps the drain. */
     struct mtp_unused unused = {.owner = owner, .shortest = shortest, .wanted = SIZE_MAX};
     mtp_heap_take_unused(heap, MTP_UNUSED_ANY, &unused);
+    /* Only empty and freed direct chunks are taken whole, so none of these was pending. */
+    MTP_ASSERT(heap->settings.granule);
     restore(&unused.chunks);
     for (struct mtp_link *link = unused.spans; link && !owner; link = link->next)
         container_of(link, struct mtp_span, link)->owner = NULL;

@@ -1,9 +1,9 @@
-/* Looking at the heap. */
+/* Inspecting the heap: its statistics, visits to its extents and spans, and a span's neighbours. */
 #include "heap/arenas.h"
 
 enum {
-    ENTRIES_PER_BATCH = 4, /* on the stack, which may be a fiber's */
-    SLOTS_PER_BATCH = 256
+    ENTRIES_PER_BATCH = 4, /* small, because a batch is on the stack, which may be a fiber's */
+    SLOTS_PER_BATCH = 256  /* bounds the length of one operation */
 };
 
 /* ---- Statistics ---- */
@@ -70,7 +70,8 @@ void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *stats)
 
 /* ---- Visits ---- */
 
-/* The chunk may be gone, and its descriptor in other use. The caller finds that out afterwards. */
+/* Copies a chunk's fields. The chunk may have been freed and its descriptor reused, so the caller
+ * must validate the entry afterwards. */
 static void note_chunk(struct mtp_heap_entry *entry, struct mtp_chunk *chunk)
 {
     tsan_hide_begin();
@@ -127,6 +128,7 @@ struct visit {
     void *context;
 };
 
+/* Reports a span, unless its descriptor visibly changed while it was being read. */
 static void visit_span(void *context, struct mtp_span *span)
 {
     const struct visit *visit = context;
@@ -135,7 +137,7 @@ static void visit_span(void *context, struct mtp_span *span)
                                    .span = span,
                                    .has_memory = !load_relaxed(&span->lacks_memory)};
     struct mtp_chunk *chunk = MTP_OBSERVE(span->chunk);
-    if (!chunk) /* its page has just gone back to the kernel */
+    if (!chunk) /* the descriptor's page has just been discarded */
         return;
     note_chunk(&entry, chunk);
     if (load_acquire(&span->arena) && MTP_OBSERVE(span->base) == base &&
@@ -157,6 +159,7 @@ void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context)
 
 /* ---- Neighbours ---- */
 
+/* Returns the size of the run of usable extents that touches a span on one side. */
 static size_t free_beside(const struct mtp_space *space, const struct mtp_span *span,
                           enum mtp_side side, const struct mtp_shape *shape)
 {
