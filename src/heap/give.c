@@ -168,10 +168,10 @@ static void finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
     for (struct mtp_link *link; (link = mtp_list_pop(&delayed_frees));) {
         struct mtp_span *span = container_of(link, struct mtp_span, link);
         bool is_pending = span->owner && !mtp_epoch_is_done(span->owner, span->epoch);
-        give(heap, span,
-             (struct give_options){.owner = is_pending ? span->owner : NULL,
-                                   .is_decommitted = load_relaxed(&span->lacks_memory),
-                                   .steal_policy = steal_policy});
+        give_slowly(heap, span,
+                    (struct give_options){.owner = is_pending ? span->owner : NULL,
+                                          .is_decommitted = load_relaxed(&span->lacks_memory),
+                                          .steal_policy = steal_policy});
     }
 }
 

@@ -4,6 +4,9 @@
 #include "support/random.h"
 #include "support/tap.h"
 
+#include <pthread.h>
+#include <sched.h>
+
 #define BASE ((uintptr_t)1 << 40)
 
 enum {
@@ -342,6 +345,41 @@ static void a_span_freed_in_a_window_is_quarantined_at_once(void)
     CHECK(take(UNITS, NULL, MTP_EXHAUSTIVE));
 }
 
+/* Ends the drain while the main thread is waiting for the stalled holder, and then resumes. */
+static void *end_drain_during_wait(void *hold)
+{
+    const struct mtp_hold *stalled = hold;
+    while (!arenas[0]->sleepers && arenas[0]->word == stalled->word)
+        sched_yield();
+    mtp_heap_set_window(&heap, (struct mtp_range){0, 0});
+    mtp_heap_end_quarantine(&heap);
+    mtp_end_hold(arenas[0], *stalled);
+    return NULL;
+}
+
+static size_t pending_bytes(void)
+{
+    struct mtp_heap_stats stats = {0};
+    mtp_heap_add_stats(&heap, &stats);
+    return stats.pending;
+}
+
+static void a_delayed_free_does_not_stay_quarantined_after_the_drain(void)
+{
+    open_heap_of_many_holes();
+    mtp_heap_set_window(&heap, chunk.usable);
+    struct mtp_hold stalled = mtp_hold(arenas[0], MTP_ALWAYS_STEAL);
+    mtp_heap_give(&heap, between_holes[0], NULL);
+    CHECK(!mtp_mpsc_stack_is_empty(&arenas[0]->delayed_frees));
+
+    pthread_t drain;
+    CHECK_EQ(pthread_create(&drain, NULL, end_drain_during_wait, &stalled), 0);
+    mtp_heap_settle(&heap, MTP_ALWAYS_STEAL);
+    CHECK_EQ(pthread_join(drain, NULL), 0);
+    CHECK_EQ(pending_bytes(), 0);
+    check_invariants();
+}
+
 static size_t unused_bytes(enum mtp_unused_choice choice)
 {
     struct mtp_unused unused = {.wanted = SIZE_MAX};
@@ -437,6 +475,7 @@ TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
          TAP_CASE(an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had),
          TAP_CASE(a_span_freed_in_a_window_is_quarantined_at_once),
+         TAP_CASE(a_delayed_free_does_not_stay_quarantined_after_the_drain),
          TAP_CASE(a_chunk_added_in_a_gap_is_no_part_of_the_window),
          TAP_CASE(a_quarantined_chunk_is_unused_once_it_is_whole),
          TAP_CASE(two_arenas_follow_a_brute_force_model))
