@@ -29,8 +29,8 @@ union mtp_extent_status {
         uint8_t chunk_use; /* enum mtp_chunk_use */
         /* Bit `side` is set if the extent reaches the end of its chunk on that side. */
         uint16_t chunk_edges;
-        /* For a pending extent, the epoch that it waits for. For a hole, 1 if decay has found it
-         * free since it last changed, and otherwise 0. */
+        /* For a pending extent, the epoch that it waits for. For a hole that is a whole chunk, 1 if
+         * decay has found it free since it last changed, and otherwise 0. */
         uint32_t epoch;
     };
     uint64_t word;

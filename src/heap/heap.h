@@ -25,7 +25,7 @@ struct mtp_heap {
     _Atomic uint64_t overdue_arenas; /* a bit for each arena: see mtp_heap_settle() */
 
     struct mtp_descriptors descriptors MTP_OWN_LINE;
-    /* the size of all spans and extents, except decommitted extents */
+    /* The total size of all spans and extents, except decommitted extents. */
     _Atomic size_t backed_bytes;
     _Atomic size_t bytes_in_flight; /* taken only to be committed, moved or released */
     _Atomic unsigned range_readers; /* while this is not 0, no virtual chunk is released */

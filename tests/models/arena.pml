@@ -7,7 +7,7 @@
  * A space is reduced to the data of two extents, each a counter. An operation increments one and
  * then the other, so a copy of a half-finished operation has unequal counters.
  *
- * Memory is sequentially consistent here. Each MISTAKE_ macro removes or reorders one step, and must
+ * Memory is sequentially consistent here. Each seeded mistake removes or reorders one step, and must
  * make an assertion fail. In the C code, release stores and acquire loads enforce those orders. */
 
 #define COPIES 4 /* the current copy, and one for each thread */
