@@ -1,3 +1,5 @@
+/* The slow paths of an arena: waiting for the holder, stealing, resizing and recovering from a
+ * fork. arena.h describes the protocol. */
 #include "arena/arena.h"
 
 #include "arena/home.h"
@@ -16,22 +18,26 @@ bool mtp_arena_init(struct mtp_arena *arena)
 
 /* ---- Stealing ---- */
 
-static struct mtp_hold begin(struct mtp_space *space, uint64_t word)
+/* Begins an operation that, if it succeeds, makes `space` the current copy. */
+static struct mtp_hold begin_hold(struct mtp_space *space, uint64_t word)
 {
     mtp_space_begin_operation(space, word);
     return (struct mtp_hold){space, word,
-                             align_down(word, MTP_WORD_SPARE) + MTP_WORD_COMMIT +
+                             align_down(word, MTP_WORD_SPARE) + MTP_WORD_VERSION +
                                  mtp_copy_of(space)->number * MTP_WORD_COPY};
 }
 
-/* Makes a space of the facts that have just been copied, unless the word moves on meanwhile. */
-static bool index_extents(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
+/* Completes a copy whose slots have just been filled, by copying the spares and building the lookup
+ * tables. If the word has changed, it retires the copy and returns false. */
+static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64_t word)
 {
     void *const *spares = mtp_copy_of(mtp_arena_space(arena, word))->spares;
     for (size_t i = 0; i < mtp_spares_in(word); i++)
         MTP_PUBLISH(mtp_copy_of(space)->spares[i], MTP_OBSERVE(spares[i]));
     mtp_race_point();
     for (size_t slot = 0;; slot++) {
+        /* The check at slot 0 validates all that was copied, before any of it is used. The later
+         * checks only abandon early a copy that can no longer win. */
         if (slot % MTP_SLOTS_COPIED_PER_CHECK == 0 && load_acquire(&arena->word) != word) {
             mtp_arena_retire(space);
             return false;
@@ -42,8 +48,9 @@ static bool index_extents(struct mtp_arena *arena, struct mtp_space *space, uint
     }
 }
 
-/* A private copy of the arena as of its last commit, with room for another extent. NULL if there is
- * no metadata, or the word has moved on. Slots keep their numbers. */
+/* Returns a private copy of the arena as it was before the hold `word` began, with a free slot.
+ * Extents keep their slot numbers. Returns NULL for lack of metadata, or if the word has
+ * changed. */
 static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
 {
     const struct mtp_space *old = mtp_arena_space(arena, word);
@@ -52,14 +59,15 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
     if (!space)
         return NULL;
     mtp_space_copy_extents(space, old, word);
-    return index_extents(arena, space, word) ? space : NULL;
+    return finish_copy(arena, space, word) ? space : NULL;
 }
 
-/* The holder robs itself, of an operation that has not begun. */
-static void move_to(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
-                    uint64_t word)
+/* Replaces the caller's copy with one of another capacity, by stealing the arena from itself with
+ * an empty operation. This ends the hold. `old` is obsolete even if another thief wins. */
+static void switch_to_copy(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
+                           uint64_t word)
 {
-    mtp_end_hold(arena, begin(space, word));
+    mtp_end_hold(arena, begin_hold(space, word));
     mtp_arena_discard_copy(old);
 }
 
@@ -70,8 +78,10 @@ static uint64_t nanoseconds(void)
     return (uint64_t)now.tv_sec * MTP_SECOND + (uint64_t)now.tv_nsec;
 }
 
-/* A long wait lets other threads run, and the holder may be among them. */
-static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t timeout, bool is_long)
+/* Returns true if the arena's word stays equal to `word` for `timeout` nanoseconds. With
+ * `may_sleep` it yields and sleeps, which lets a preempted holder run. Otherwise it only spins. */
+static bool stays_unchanged(struct mtp_arena *arena, uint64_t word, uint64_t timeout,
+                            bool may_sleep)
 {
     uint64_t deadline = 0;
     for (unsigned round = 0; load_relaxed(&arena->word) == word;) {
@@ -80,43 +90,46 @@ static bool stands_still(struct mtp_arena *arena, uint64_t word, uint64_t timeou
         if (deadline && now >= deadline)
             return true;
         deadline = deadline ? deadline : now + timeout;
-        round = is_long ? round : 0;
+        round = may_sleep ? round : 0;
     }
     return false;
 }
 
 enum verdict {
-    LOOK_AGAIN,
+    RETRY,
     STEAL,
     GIVE_UP
 };
 
-/* No operation takes longer than a steal. So a thief first waits for that long, and as long again
- * for each that is at work already. A large steal outlasts a time slice, so there the thief sleeps
- * until a holder that was merely preempted would have had its turn. */
+/* Waits until the word changes or the holder counts as stalled, and decides what to do next.
+ *
+ * No operation takes longer than a steal. So the timeout is the estimated time of one steal, plus
+ * as much again for each thief that is already at work. Stealing a large arena takes longer than a
+ * time slice, so there the thread also sleeps long enough for a preempted holder to run. */
 static enum verdict wait_for_holder(struct mtp_arena *arena, uint64_t word,
                                     enum mtp_steal_policy steal_policy)
 {
     size_t slots = MTP_OBSERVE(mtp_arena_space(arena, word)->slots_used);
-    bool is_costly = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
-    if (is_costly && steal_policy == MTP_STEAL_IF_CHEAP) {
+    bool is_large = slots > MTP_MOST_SLOTS_TO_STEAL_AT_ONCE;
+    if (is_large && steal_policy == MTP_STEAL_IF_CHEAP) {
         if (load_relaxed(&arena->stalled_word) != word &&
-            !stands_still(arena, word, MTP_STEAL_TIMEOUT, false))
-            return LOOK_AGAIN;
+            !stays_unchanged(arena, word, MTP_STEAL_TIMEOUT, false))
+            return RETRY;
         store_relaxed(&arena->stalled_word, word);
         return GIVE_UP;
     }
     uint64_t thieves = load_relaxed(&arena->thieves);
     uint64_t timeout = MTP_STEAL_TIMEOUT + (1 + thieves) * slots * MTP_STEAL_TIMEOUT_PER_SLOT;
-    if (!is_costly)
-        return stands_still(arena, word, timeout, thieves > 1) ? STEAL : LOOK_AGAIN;
+    if (!is_large)
+        return stays_unchanged(arena, word, timeout, thieves > 1) ? STEAL : RETRY;
     add_relaxed(&arena->sleepers, 1);
-    bool has_stalled = stands_still(arena, word, timeout + MTP_LARGE_ARENA_STEAL_TIMEOUT, true);
+    bool has_stalled = stays_unchanged(arena, word, timeout + MTP_LARGE_ARENA_STEAL_TIMEOUT, true);
     sub_relaxed(&arena->sleepers, 1);
-    return has_stalled ? STEAL : LOOK_AGAIN;
+    return has_stalled ? STEAL : RETRY;
 }
 
-/* NULL if it gives up. */
+/* Takes or steals the arena. Returns the copy to operate on and sets `word` to the hold's word, or
+ * returns NULL if the policy says to give up. */
 static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
                                  enum mtp_steal_policy steal_policy)
 {
@@ -131,7 +144,7 @@ static struct mtp_space *acquire(struct mtp_arena *arena, uint64_t *word,
         enum verdict verdict = wait_for_holder(arena, seen, steal_policy);
         if (verdict == GIVE_UP)
             return NULL;
-        if (verdict == LOOK_AGAIN)
+        if (verdict == RETRY)
             continue;
         add_relaxed(&arena->thieves, 1);
         struct mtp_space *space = rebuild(arena, seen);
@@ -150,21 +163,24 @@ struct mtp_hold mtp_hold_slowly(struct mtp_arena *arena, struct mtp_space *space
                                 enum mtp_steal_policy steal_policy)
 {
     if (!space)
-        mtp_home_note_collision(arena, word / MTP_WORD_COMMIT);
+        mtp_home_note_collision(arena, word / MTP_WORD_VERSION);
     for (;; space = NULL) {
         if (!space && !(space = acquire(arena, &word, steal_policy))) {
             mtp_holds_given_up++;
             return (struct mtp_hold){0};
         }
+        /* A full space is replaced by one twice as large, and the arena is then acquired again. If
+         * that is not possible, the caller gets the full space. */
         struct mtp_space *larger = mtp_space_has_room(space) ? NULL : rebuild(arena, word);
         if (!larger)
-            return begin(space, word);
-        move_to(arena, space, larger, word);
+            return begin_hold(space, word);
+        switch_to_copy(arena, space, larger, word);
     }
 }
 
-/* ---- The rest ---- */
+/* ---- Shrinking, peeking and forking ---- */
 
+/* Returns a capacity of two to four times the number of extents, but at least the minimum. */
 static size_t capacity_for(const struct mtp_space *space)
 {
     size_t extents = 0;
@@ -185,8 +201,8 @@ bool mtp_arena_shrink(struct mtp_arena *arena)
         capacity <= hold.space->capacity / 4 ? mtp_arena_take_copy(arena, capacity) : NULL;
     if (smaller)
         mtp_space_pack_extents(smaller, hold.space);
-    if (smaller && index_extents(arena, smaller, hold.word))
-        move_to(arena, hold.space, smaller, hold.word);
+    if (smaller && finish_copy(arena, smaller, hold.word))
+        switch_to_copy(arena, hold.space, smaller, hold.word);
     else
         mtp_end_hold(arena, hold);
     return smaller != NULL;
@@ -201,7 +217,9 @@ size_t mtp_arena_free_bytes(struct mtp_arena *arena)
     return bytes;
 }
 
-/* The word is a sequence lock: an open one that has not changed shows that no operation ran. */
+/* This reads the index like the reader of a sequence lock: if the word was not held and has not
+ * changed, no operation ran meanwhile. The holder writes the bitmaps with plain stores, so the
+ * reads are hidden from ThreadSanitizer. */
 bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
 {
     uint64_t word = load_acquire(&arena->word);
@@ -212,9 +230,9 @@ bool mtp_arena_surely_lacks_hole(struct mtp_arena *arena, size_t size)
     return lacks && !(word & MTP_HELD) && load_relaxed(&arena->word) == word;
 }
 
-/* Nobody else is left, so a vanished holder's operation is undone in place, which needs no
- * metadata. The indexes of pending extents that it had are lost, and so are the copies that thieves
- * had. */
+/* The child has no other threads, so an unfinished operation can be undone in place, which needs no
+ * new copy. The old indexes of pending extents may be half updated, so they are leaked, as are the
+ * copies that thieves were using. */
 void mtp_arena_after_fork(struct mtp_arena *arena)
 {
     uint64_t word = load_relaxed(&arena->word);
@@ -229,6 +247,6 @@ void mtp_arena_after_fork(struct mtp_arena *arena)
     size_t used = space->slots_used;
     mtp_space_clear(space);
     space->slots_used = used;
-    index_extents(arena, space, word);
-    mtp_end_hold(arena, begin(space, word));
+    finish_copy(arena, space, word);
+    mtp_end_hold(arena, begin_hold(space, word));
 }

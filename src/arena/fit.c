@@ -1,11 +1,14 @@
+/* The searches behind the placement policy that fit.h describes. */
 #include "arena/fit.h"
 
 #include "base/tuning.h"
 
-/* `first` is the extent in which the room starts. */
-static bool place(struct mtp_extent *first, struct mtp_range room, const struct mtp_shape *shape,
-                  struct mtp_site *site)
+/* Puts the block at the lowest aligned address in `room`, which starts in the extent `first` and is
+ * covered by adjacent extents. Returns false, leaving `site` unchanged, if it does not fit. */
+static bool fit_in_range(struct mtp_extent *first, struct mtp_range room,
+                         const struct mtp_shape *shape, struct mtp_site *site)
 {
+    MTP_ASSERT(mtp_extent_start(first) <= room.start);
     uintptr_t start = align_up(room.start, shape->alignment);
     if (start + shape->size > room.end)
         return false;
@@ -15,30 +18,34 @@ static bool place(struct mtp_extent *first, struct mtp_range room, const struct 
     return true;
 }
 
-/* To an owner, its pending extents and the holes beside them are one run. */
 struct mtp_extent *mtp_end_of_run(struct mtp_extent *extent, enum mtp_side side,
                                   const struct mtp_shape *shape)
 {
-    while (mtp_extent_serves(extent->neighbour[side], shape))
+    while (mtp_extent_is_usable_for(extent->neighbour[side], shape))
         extent = extent->neighbour[side];
     return extent;
 }
 
 /* ---- The best fit ---- */
 
-static bool offer_fits(const struct mtp_extent *extent, const struct mtp_shape *shape)
+static bool fits_when_aligned(const struct mtp_extent *extent, const struct mtp_shape *shape)
 {
     uintptr_t start = mtp_extent_start(extent);
     return align_up(start, shape->alignment) + shape->size <= start + extent->key;
 }
 
+/* Returns the first extent in the index that fits the request, or NULL. It skips a wilderness
+ * extent if the next extent that fits is not one.
+ *
+ * An extent that is large enough may still be too small once the block is aligned. After a few such
+ * misfits, the search jumps ahead to a size that fits at any alignment. */
 static struct mtp_extent *best_in(const struct mtp_space *space, const struct mtp_index *index,
                                   const struct mtp_shape *shape)
 {
     unsigned misfits = 0;
     struct mtp_extent *wilderness = NULL;
     for (struct mtp_extent *extent = mtp_index_smallest(index, shape->size); extent;) {
-        if (offer_fits(extent, shape)) {
+        if (fits_when_aligned(extent, shape)) {
             if (!mtp_extent_is_wilderness(extent))
                 return extent;
             if (wilderness)
@@ -55,6 +62,8 @@ static struct mtp_extent *best_in(const struct mtp_space *space, const struct mt
     return wilderness;
 }
 
+/* Prefers an extent that is not wilderness, then the smaller, then the lower. Either may be
+ * NULL. */
 static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
 {
     if (!a || !b)
@@ -64,6 +73,8 @@ static struct mtp_extent *better_of(struct mtp_extent *a, struct mtp_extent *b)
     return mtp_extent_precedes(b, a->key, mtp_extent_start(a)) ? b : a;
 }
 
+/* Picks the best of the holes and the owner's pending extents. The block goes at the start of that
+ * extent's run, so that it does not split the run in two. */
 static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, struct mtp_site *site)
 {
     struct mtp_extent *best =
@@ -72,16 +83,16 @@ static bool fit_best(struct mtp_space *space, const struct mtp_shape *shape, str
     if (!best)
         return false;
     struct mtp_extent *first = mtp_end_of_run(best, MTP_LOW, shape);
-    return place(first,
-                 (struct mtp_range){mtp_extent_start(first), mtp_extent_start(best) + best->key},
-                 shape, site);
+    return fit_in_range(
+        first, (struct mtp_range){mtp_extent_start(first), mtp_extent_start(best) + best->key},
+        shape, site);
 }
 
-/* ---- Further efforts ---- */
+/* ---- Exhaustive searches, for a pool that has run out of memory ---- */
 
-/* A request may also take a run of its stream's pending extents and the holes between them. Runs
- * with large pending extents are the likeliest to fit. Each run is tried only once, from its first
- * pending extent. */
+/* A key covers at most one pending extent and one hole, so fit_best() misses a block that needs a
+ * longer run. This finds the smallest run that fits. The number of tries is bounded, so it starts
+ * with the largest pending extents, whose runs are the likeliest to fit. */
 static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_shape *shape,
                     struct mtp_site *site)
 {
@@ -91,31 +102,33 @@ static bool fit_run(const struct mtp_index *pending_extents, const struct mtp_sh
          pending = mtp_index_previous(pending)) {
         struct mtp_extent *lower = pending->neighbour[MTP_LOW];
         struct mtp_extent *first = mtp_extent_is(lower, MTP_HOLE) ? lower : pending;
-        if (mtp_extent_serves(first->neighbour[MTP_LOW], shape))
+        /* Try each run only once, from its lowest pending extent. */
+        if (mtp_extent_is_usable_for(first->neighbour[MTP_LOW], shape))
             continue;
         first = mtp_end_of_run(first, MTP_LOW, shape);
         struct mtp_range run = {mtp_extent_start(first),
                                 mtp_extent_end(mtp_end_of_run(pending, MTP_HIGH, shape))};
-        if (mtp_range_size(run) < best_size && place(first, run, shape, site))
+        if (mtp_range_size(run) < best_size && fit_in_range(first, run, shape, site))
             best_size = mtp_range_size(run);
     }
     return best_size != SIZE_MAX;
 }
 
-/* The index knows nothing of alignment, and a request that fails must not walk the heap. So this
- * tries both ends: the tightest holes may have held just such a block, and the largest are the
- * likeliest to hold one by chance. */
-static bool fit_by_chance(const struct mtp_index *holes, const struct mtp_shape *shape,
-                          struct mtp_site *site)
+/* Looks for a suitably aligned hole among those that best_in() jumped over. The index is not
+ * ordered by alignment, and a failing request must not walk the whole heap, so this tries a bounded
+ * number at each end. The smallest holes may have been left by just such a block, and the largest
+ * are the likeliest to contain an aligned one. */
+static bool fit_aligned_hole(const struct mtp_index *holes, const struct mtp_shape *shape,
+                             struct mtp_site *site)
 {
     struct mtp_extent *hole = mtp_index_smallest(holes, shape->size);
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && tries--; hole = mtp_index_next(hole))
-        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
+        if (fit_in_range(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     hole = hole ? mtp_index_largest(holes) : NULL;
     for (unsigned tries = MTP_TRIES_BEFORE_FAILING; hole && hole->key >= shape->size && tries--;
          hole = mtp_index_previous(hole))
-        if (place(hole, mtp_extent_data_range(&hole->data), shape, site))
+        if (fit_in_range(hole, mtp_extent_data_range(&hole->data), shape, site))
             return true;
     return false;
 }
@@ -127,38 +140,44 @@ bool mtp_fit_backed(struct mtp_space *space, const struct mtp_shape *shape, enum
         return true;
     return effort == MTP_EXHAUSTIVE &&
            (fit_run(mtp_space_pending_index(space, shape->owner), shape, site) ||
-            fit_by_chance(&space->holes, shape, site));
+            fit_aligned_hole(&space->holes, shape, site));
 }
 
 /* ---- Sites that may be decommitted ---- */
 
-static bool may_commit(const struct mtp_extent *extent, const struct mtp_shape *shape)
+static bool is_usable_or_decommitted(const struct mtp_extent *extent, const struct mtp_shape *shape)
 {
-    return mtp_extent_serves(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
+    return mtp_extent_is_usable_for(extent, shape) || mtp_extent_is(extent, MTP_DECOMMITTED_EXTENT);
 }
 
-static bool place_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
-                       struct mtp_site *site)
+/* Fits the block at `address`, which is aligned, using `first` and as many of the following usable
+ * or decommitted extents as it needs. */
+static bool fit_from(struct mtp_extent *first, uintptr_t address, const struct mtp_shape *shape,
+                     struct mtp_site *site)
 {
     const struct mtp_extent *last = first;
     while (mtp_extent_end(last) < address + shape->size &&
-           may_commit(last->neighbour[MTP_HIGH], shape))
+           is_usable_or_decommitted(last->neighbour[MTP_HIGH], shape))
         last = last->neighbour[MTP_HIGH];
-    return place(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
+    return fit_in_range(first, (struct mtp_range){address, mtp_extent_end(last)}, shape, site);
 }
 
-static bool place_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
-                         struct mtp_site *site)
+/* Fits the block at the start of the run that ends at `decommitted`, which may be NULL. Starting
+ * there leaves the fewest bytes to commit. */
+static bool fit_around(struct mtp_extent *decommitted, const struct mtp_shape *shape,
+                       struct mtp_site *site)
 {
     if (!decommitted)
         return false;
     struct mtp_extent *first = mtp_end_of_run(decommitted, MTP_LOW, shape);
-    return place_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
+    return fit_from(first, align_up(mtp_extent_start(first), shape->alignment), shape, site);
 }
 
-/* Each other stream's range ends in a decommitted extent, so this may pass as many as there are
- * streams. */
-static struct mtp_extent *first_for(const struct mtp_owner *grower, struct mtp_extent *decommitted)
+/* Returns the first extent in the index, from `decommitted` on, whose chunk was added for `grower`.
+ * A NULL `grower` matches any. Each stream's chunk ends in a decommitted extent, so this may skip
+ * about as many extents as there are streams. */
+static struct mtp_extent *next_grown_by(const struct mtp_owner *grower,
+                                        struct mtp_extent *decommitted)
 {
     while (decommitted && grower && decommitted->data.owner != grower)
         decommitted = mtp_index_next(decommitted);
@@ -168,44 +187,49 @@ static struct mtp_extent *first_for(const struct mtp_owner *grower, struct mtp_e
 bool mtp_fit_decommitted(struct mtp_space *space, const struct mtp_shape *shape,
                          const struct mtp_owner *grower, struct mtp_site *site)
 {
-    /* A block that was freed and decommitted leaves part of a granule at each end, so a decommitted
-     * extent that is somewhat too short may be just the place for another of its size. */
+    /* When a freed block is decommitted, the partial granule at each end stays committed. So a
+     * decommitted extent that is up to two granules too short may still fit another block of that
+     * size, and the search starts with those. */
     const struct mtp_index *index = &space->decommitted_extents;
     size_t granule = space->settings.granule;
     struct mtp_extent *decommitted =
         mtp_index_smallest(index, subtract_or_zero(shape->size, 2 * granule));
     for (unsigned misfits = 0;
-         (decommitted = first_for(grower, decommitted)) && misfits < MTP_MISFITS_TO_TRY;
+         (decommitted = next_grown_by(grower, decommitted)) && misfits < MTP_MISFITS_TO_TRY;
          misfits++) {
-        if (place_around(decommitted, shape, site))
+        if (fit_around(decommitted, shape, site))
             return true;
         decommitted = mtp_index_next(decommitted);
     }
+    /* Fall back on an extent that fits at any alignment, and then on the largest one. */
     size_t surely_fits = shape->size + subtract_or_zero(shape->alignment, granule);
-    return place_around(first_for(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
-           place_around(first_for(grower, mtp_index_largest(index)), shape, site);
+    return fit_around(next_grown_by(grower, mtp_index_smallest(index, surely_fits)), shape, site) ||
+           fit_around(next_grown_by(grower, mtp_index_largest(index)), shape, site);
 }
 
-/* ---- A given address. Only edges are indexed, since every split and merge would pay for more. */
+/* ---- Sites at a given address ---- */
 
-static bool holds(const struct mtp_extent *extent, uintptr_t address)
+static bool contains(const struct mtp_extent *extent, uintptr_t address)
 {
     return extent->data.status.kind != MTP_NO_EXTENT &&
            address - mtp_extent_start(extent) < mtp_extent_data_size(&extent->data);
 }
 
-static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t address,
-                                        uintptr_t next_block)
+/* Returns the extent that contains `address`, or NULL. There is no tree by address, because every
+ * split and merge would have to update it. So this tries the extent that starts there, then the
+ * extents just below `next_block`, and finally every slot. */
+static struct mtp_extent *extent_containing(const struct mtp_space *space, uintptr_t address,
+                                            uintptr_t next_block)
 {
     struct mtp_extent *extent = mtp_space_find(space, MTP_LOW, address);
     if (extent || next_block == address)
         return extent;
     for (extent = mtp_space_find(space, MTP_HIGH, next_block); extent;
          extent = extent->neighbour[MTP_LOW])
-        if (holds(extent, address))
+        if (contains(extent, address))
             return extent;
     for (size_t slot = 0; slot < space->slots_used; slot++)
-        if (holds(&space->slots[slot], address))
+        if (contains(&space->slots[slot], address))
             return &space->slots[slot];
     return NULL;
 }
@@ -213,7 +237,7 @@ static struct mtp_extent *extent_around(const struct mtp_space *space, uintptr_t
 bool mtp_fit_at(struct mtp_space *space, const struct mtp_shape *shape, uintptr_t address,
                 uintptr_t next_block, struct mtp_site *site)
 {
-    struct mtp_extent *extent = extent_around(space, address, next_block);
-    return may_commit(extent, shape) && address % shape->alignment == 0 &&
-           place_from(extent, address, shape, site);
+    struct mtp_extent *extent = extent_containing(space, address, next_block);
+    return is_usable_or_decommitted(extent, shape) && address % shape->alignment == 0 &&
+           fit_from(extent, address, shape, site);
 }

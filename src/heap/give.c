@@ -1,23 +1,12 @@
-/* Giving spans back: at once or, past a stalled holder, by way of a list. */
+/* Giving spans back to their arenas.
+ *
+ * A free must neither wait nor fail. If the arena is stalled or has no free slot, the span is
+ * pushed onto the arena's stack of *delayed frees*, and a later search finishes the job. */
+#include "chunk/in_flight.h"
 #include "heap/arenas.h"
+#include "heap/pending.h"
 
-/* ---- Facts ---- */
-
-/* Makes free addresses a pending extent of the open epoch or, with NULL, free for anyone. */
-MTP_ALWAYS_INLINE void set_owner(struct mtp_extent_data *data, const struct mtp_arena *arena,
-                                 struct mtp_owner *owner)
-{
-    bool is_direct = data->status.chunk_use == MTP_CHUNK_DIRECT;
-    uint8_t kind = is_direct ? MTP_FREED_DIRECT : MTP_HOLE;
-    uint32_t epoch = 0;
-    if (owner) {
-        kind = owner->reuses && !is_direct ? MTP_PENDING : MTP_PENDING_FOR_ALL;
-        epoch = mtp_owner_join_open_epoch(owner, arena->number_in_pool);
-    }
-    data->owner = owner;
-    data->status = mtp_extent_status(kind, data->status.chunk_use, data->status.chunk_edges, epoch);
-}
-
+/* Describes an unpublished span as an extent. The caller sets the kind and the owner. */
 MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *span)
 {
     struct mtp_chunk *chunk = span->chunk;
@@ -32,16 +21,15 @@ MTP_ALWAYS_INLINE struct mtp_extent_data extent_data_of(const struct mtp_span *s
     };
 }
 
-/* ---- Giving ---- */
-
 struct give_options {
     struct mtp_owner *owner;
     bool is_decommitted;
-    bool is_freed; /* by the program */
+    bool is_freed; /* the program freed it, so it counts in `bytes_ever_freed` */
     enum mtp_steal_policy steal_policy;
 };
 
-/* False if the arena's holder has stalled, or it has no room. */
+/* Adds a span's addresses to an arena, and recycles its descriptor. Returns false if the holder has
+ * stalled or the space is full. */
 MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
                                struct mtp_span *span, struct give_options options)
 {
@@ -56,7 +44,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             mtp_end_hold(arena, hold);
             return false;
         }
-        set_owner(&data, arena, options.owner);
+        mtp_extent_data_set_owner(&data, arena, options.owner);
         if (options.is_decommitted) {
             data.status.kind = MTP_DECOMMITTED_EXTENT;
             data.owner = (struct mtp_owner *)data.chunk->grown_by;
@@ -66,21 +54,15 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
             MTP_PUBLISH(hold.space->bytes_ever_freed, hold.space->bytes_ever_freed + span->size);
         keeps_descriptor = span->origin == arena->number && mtp_hold_push_spare(&hold, span);
         mtp_race_point();
-        store_relaxed(&span->arena, 0); /* after the commit, it may be another thread's */
+        /* Mark the descriptor as spare now: once the hold ends, another thread may pop it. */
+        store_relaxed(&span->arena, 0);
     } while (unlikely(!mtp_end_hold(arena, hold)));
     if (unlikely(!keeps_descriptor))
         mtp_span_destroy(&heap->descriptors, span);
     return true;
 }
 
-void mtp_heap_mark_overdue(struct mtp_heap *heap, const struct mtp_arena *arena)
-{
-    uint64_t bit = UINT64_C(1) << arena->number;
-    if (!(atomic_load(&heap->overdue_arenas) & bit))
-        atomic_fetch_or(&heap->overdue_arenas, bit);
-}
-
-/* Such a *delayed free* waits in a list by its own descriptor, which needs no metadata. */
+/* The span's own descriptor records the delayed free, so this needs no metadata. */
 static MTP_NOINLINE void delay_free(struct mtp_heap *heap, struct mtp_arena *arena,
                                     struct mtp_span *span, struct give_options options)
 {
@@ -104,6 +86,8 @@ MTP_ALWAYS_INLINE void give(struct mtp_heap *heap, struct mtp_span *span,
         mtp_owner_note_given(options.owner, 1, size);
 }
 
+/* The out-of-line form of give(). It also handles a drain that ended while the span was being
+ * quarantined. */
 static MTP_NOINLINE void give_slowly(struct mtp_heap *heap, struct mtp_span *span,
                                      struct give_options options)
 {
@@ -142,34 +126,84 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
                       struct mtp_owner *owner)
 {
     const struct mtp_range tail = {span->base + size, mtp_span_end(span)};
-    struct mtp_span *part = mtp_span_is_direct(span) ? NULL : mtp_heap_part_from(heap, span, tail);
+    struct mtp_span *part = mtp_span_is_direct(span) ? NULL : mtp_heap_split_off(heap, span, tail);
     if (part)
         mtp_heap_put(heap, part, owner);
     return part != NULL;
 }
 
-void mtp_pass_extent_to(const struct mtp_arena *arena, struct mtp_space *space,
-                        struct mtp_extent *extent, struct mtp_owner *owner)
+/* Returns the longest prefix of a span that is either all decommitted or all committed. */
+static struct mtp_range first_run(const struct mtp_span *span, bool *is_decommitted)
 {
-    struct mtp_extent_data data = extent->data;
-    set_owner(&data, arena, owner);
-    mtp_space_remove(space, extent);
-    mtp_space_add(space, &data);
+    struct mtp_range all = mtp_span_range(span);
+    struct mtp_range decommitted;
+    if (!mtp_chunk_find_run(span->chunk, MTP_DECOMMITTED, all, &decommitted))
+        decommitted.start = all.end;
+    *is_decommitted = decommitted.start == all.start;
+    return *is_decommitted ? decommitted : (struct mtp_range){all.start, decommitted.start};
 }
 
-/* ---- Filing delayed frees ---- */
+/* If there is no descriptor to split a run off, the whole remainder is recorded as decommitted.
+ * That costs only some accuracy in the statistics. */
+void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
+{
+    for (struct mtp_span *run = NULL; run != span;) {
+        bool is_decommitted;
+        run = mtp_heap_split_off(heap, span, first_run(span, &is_decommitted));
+        if (is_decommitted || !run)
+            mtp_heap_give_decommitted(heap, run = run ? run : span);
+        else
+            mtp_heap_put(heap, run, NULL);
+    }
+}
 
-/* A span whose epoch is not done yet joins the open one, so it only waits a little longer. */
-void mtp_heap_finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
-                                   enum mtp_steal_policy steal_policy)
+/* ---- Catching up after a stall ---- */
+
+/* Gives each delayed span back again. If its epoch is not done yet, the span joins the open epoch,
+ * which is safe because it only waits longer. The caller must be in flight. */
+static void finish_delayed_frees(struct mtp_heap *heap, struct mtp_arena *arena,
+                                 enum mtp_steal_policy steal_policy)
 {
     struct mtp_link *delayed_frees = mtp_mpsc_stack_take_all(&arena->delayed_frees);
     for (struct mtp_link *link; (link = mtp_list_pop(&delayed_frees));) {
         struct mtp_span *span = container_of(link, struct mtp_span, link);
         bool is_pending = span->owner && !mtp_epoch_is_done(span->owner, span->epoch);
-        give(heap, span,
-             (struct give_options){.owner = is_pending ? span->owner : NULL,
-                                   .is_decommitted = load_relaxed(&span->lacks_memory),
-                                   .steal_policy = steal_policy});
+        give_slowly(heap, span,
+                    (struct give_options){.owner = is_pending ? span->owner : NULL,
+                                          .is_decommitted = load_relaxed(&span->lacks_memory),
+                                          .steal_policy = steal_policy});
     }
+}
+
+/* Finishes an overdue arena's work. The mark is cleared first, so that work which arrives meanwhile
+ * sets it again. Other threads then cannot tell that this memory is about to become free, so the
+ * caller is in flight until it has finished. */
+static void settle(struct mtp_heap *heap, struct mtp_arena *arena,
+                   enum mtp_steal_policy steal_policy)
+{
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(heap->store, &in_flight);
+    atomic_fetch_and(&heap->overdue_arenas, ~(UINT64_C(1) << arena->number));
+    mtp_race_point();
+    finish_delayed_frees(heap, arena, steal_policy);
+    for (size_t hash = 0; hash < 1 << MTP_OWNER_HASH_BITS; hash++)
+        if (!mtp_arena_free_done_extents(arena, hash, NULL, steal_policy))
+            mtp_heap_mark_overdue(heap, arena);
+    mtp_changes_note_move(&heap->store->changes);
+    mtp_in_flight_end(&in_flight);
+}
+
+void mtp_heap_settle_slowly(struct mtp_heap *heap, enum mtp_steal_policy steal_policy)
+{
+    MTP_FOR_EACH_ARENA (arena, heap)
+        if (atomic_load(&heap->overdue_arenas) >> arena->number & 1 &&
+            (steal_policy == MTP_ALWAYS_STEAL || !mtp_arena_is_stalled(arena)))
+            settle(heap, arena, steal_policy);
+}
+
+void mtp_heap_forget_delayed_frees(struct mtp_heap *heap)
+{
+    mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
+    MTP_FOR_EACH_ARENA (arena, heap)
+        mtp_mpsc_stack_take_all(&arena->delayed_frees);
 }

@@ -1,71 +1,5 @@
-/* Taking spans out of the heap. */
+/* Taking committed spans: the fast path in the home arena, and the search of the other arenas. */
 #include "heap/arenas.h"
-#include "heap/lending.h"
-
-struct mtp_span *mtp_heap_take_site(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    enum mtp_steal_policy steal_policy, mtp_site_chooser *choose,
-                                    void *context)
-{
-    struct mtp_span *fresh = NULL; /* the caller's own, whoever commits */
-    struct mtp_span *span;
-    struct mtp_cut cut;
-    struct mtp_hold hold;
-    do {
-        span = NULL;
-        struct mtp_site site;
-        hold = mtp_hold(arena, steal_policy);
-        if (!hold.space || !choose(hold.space, context, &site) ||
-            !mtp_space_can_cut(hold.space, &site))
-            continue;
-        span = fresh ? fresh : mtp_hold_pop_spare(&hold);
-        if (!span)
-            span = fresh = mtp_span_create(&heap->descriptors, arena->number);
-        if (span)
-            cut = mtp_space_cut(hold.space, &site);
-        mtp_race_point();
-    } while (hold.space && !mtp_end_hold(arena, hold));
-
-    if (fresh && fresh != span)
-        mtp_span_destroy(&heap->descriptors, fresh);
-    if (!span)
-        return NULL;
-    mtp_span_begin(span, arena, &cut);
-    return span;
-}
-
-/* ---- What has been seen ---- */
-
-struct revisit {
-    const struct mtp_extent_data *seen;
-    struct mtp_range range;
-};
-
-static bool choose_seen(struct mtp_space *space, void *context, struct mtp_site *site)
-{
-    const struct revisit *revisit = context;
-    const struct mtp_extent_data *seen = revisit->seen;
-    for (enum mtp_side side = MTP_LOW; side <= MTP_HIGH; side++) {
-        struct mtp_extent *extent = mtp_space_find(space, side, seen->edge[side]);
-        if (mtp_extent_is(extent, seen->status.kind) && extent->data.chunk == seen->chunk &&
-            extent->data.owner == seen->owner &&
-            extent->data.status.chunk_use == seen->status.chunk_use &&
-            mtp_extent_start(extent) <= revisit->range.start &&
-            mtp_extent_end(extent) >= revisit->range.end) {
-            *site = (struct mtp_site){extent, revisit->range};
-            return true;
-        }
-    }
-    return false;
-}
-
-struct mtp_span *mtp_heap_take_seen(struct mtp_heap *heap, struct mtp_arena *arena,
-                                    const struct mtp_extent_data *seen, struct mtp_range range)
-{
-    return mtp_heap_take_site(heap, arena, MTP_ALWAYS_STEAL, choose_seen,
-                              &(struct revisit){seen, range});
-}
-
-/* ---- The best fit ---- */
 
 struct wanted {
     const struct mtp_shape *shape;
@@ -78,6 +12,7 @@ static bool choose_backed(struct mtp_space *space, void *context, struct mtp_sit
     return mtp_fit_backed(space, wanted->shape, wanted->effort, site);
 }
 
+/* Takes the best fit in one arena, or returns NULL. */
 static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena,
                                   enum mtp_steal_policy steal_policy, struct wanted wanted)
 {
@@ -89,22 +24,27 @@ static struct mtp_span *take_from(struct mtp_heap *heap, struct mtp_arena *arena
     return span;
 }
 
-static MTP_NOINLINE struct mtp_span *take_with_care(struct mtp_heap *heap, struct mtp_arena *arena,
-                                                    size_t size, struct mtp_owner *owner)
+/* The fallback of mtp_heap_take_simple(). */
+static MTP_NOINLINE struct mtp_span *take_in_general(struct mtp_heap *heap, struct mtp_arena *arena,
+                                                     size_t size, struct mtp_owner *owner)
 {
     const struct mtp_shape shape = {size, heap->settings.alignment, owner};
     return take_from(heap, arena, MTP_STEAL_IF_CHEAP, (struct wanted){&shape, MTP_LOCAL});
 }
 
-/* Whether the smallest fit is also the best, and the block lies at its start and inside it. */
-MTP_ALWAYS_INLINE bool is_plainly_best(const struct mtp_extent *extent, size_t size,
-                                       struct mtp_owner *owner)
+/* Whether the general search would put the block at the start of this smallest fit, and entirely
+ * inside it. It would not if the extent is wilderness, if it fits only together with the hole after
+ * it, or if its run starts further down. */
+MTP_ALWAYS_INLINE bool is_simple_best_fit(const struct mtp_extent *extent, size_t size,
+                                          struct mtp_owner *owner)
 {
     return !mtp_extent_is_wilderness(extent) && mtp_extent_data_size(&extent->data) >= size &&
-           !mtp_extent_serves(extent->neighbour[MTP_LOW], &(struct mtp_shape){.owner = owner});
+           !mtp_extent_is_usable_for(extent->neighbour[MTP_LOW],
+                                     &(struct mtp_shape){.owner = owner});
 }
 
-/* What take_with_care() does in the common case, in fewer steps. */
+/* The common case is to cut the front off one extent, using a spare descriptor from the arena.
+ * Every other case, and a hold that is stolen, falls back on take_in_general(). */
 struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct mtp_owner *owner)
 {
     mtp_heap_settle(heap, MTP_STEAL_IF_CHEAP);
@@ -113,11 +53,12 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct
     if (unlikely(!hold.space))
         return NULL;
     struct mtp_extent *extent = mtp_smallest_fit(hold.space, size, owner);
-    struct mtp_span *span =
-        likely(extent && is_plainly_best(extent, size, owner)) ? mtp_hold_pop_spare(&hold) : NULL;
+    struct mtp_span *span = likely(extent && is_simple_best_fit(extent, size, owner))
+                                ? mtp_hold_pop_spare(&hold)
+                                : NULL;
     if (unlikely(!span))
         return mtp_end_hold(arena, hold) && !extent ? NULL
-                                                    : take_with_care(heap, arena, size, owner);
+                                                    : take_in_general(heap, arena, size, owner);
 
     uintptr_t start = mtp_extent_start(extent);
     const struct mtp_cut cut = {{start, start + size}, extent->data.chunk, extent->data.owner, 0};
@@ -127,19 +68,21 @@ struct mtp_span *mtp_heap_take_simple(struct mtp_heap *heap, size_t size, struct
         mtp_space_remove(hold.space, extent);
     mtp_race_point();
     if (unlikely(!mtp_end_hold(arena, hold)))
-        return take_with_care(heap, arena, size, owner);
+        return take_in_general(heap, arena, size, owner);
     mtp_span_begin(span, arena, &cut);
     mtp_chunk_warm(cut.chunk, cut.range);
     return span;
 }
 
-/* A pool that is growing misses again and again, and a hold would disturb the arena's threads. */
+/* Tests without a hold whether an arena cannot serve a request. A growing pool misses again and
+ * again, and holding every arena each time would disturb their threads. */
 static bool surely_lacks(struct mtp_arena *arena, const struct mtp_shape *shape)
 {
     return !mtp_arena_may_have_pending(arena, shape->owner) &&
            mtp_arena_surely_lacks_hole(arena, shape->size);
 }
 
+/* Tries the home arena, and then every other arena that the effort allows. */
 static struct mtp_span *take_anywhere(struct mtp_heap *heap, enum mtp_steal_policy steal_policy,
                                       struct wanted wanted)
 {
@@ -171,7 +114,8 @@ struct mtp_span *mtp_heap_take(struct mtp_heap *heap, const struct mtp_shape *sh
     struct mtp_arena *home = mtp_arena_home(heap);
     if (mtp_arena_is_stalled(home))
         mtp_arena_leave_stalled_home(heap, home);
-    /* A large arena is stolen only if no other will do. */
+    /* Stealing a large arena is expensive, so the first pass skips stalled ones. The second pass
+     * steals them, and runs only if the first skipped something. */
     unsigned given_up = mtp_holds_given_up;
     mtp_heap_settle(heap, MTP_STEAL_IF_CHEAP);
     struct mtp_span *span = take_anywhere(heap, MTP_STEAL_IF_CHEAP, wanted);

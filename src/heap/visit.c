@@ -1,9 +1,9 @@
-/* Looking at the heap. */
+/* Inspecting the heap: its statistics, visits to its extents and spans, and a span's neighbours. */
 #include "heap/arenas.h"
 
 enum {
-    ENTRIES_PER_BATCH = 4, /* on the stack, which may be a fiber's */
-    SLOTS_PER_BATCH = 256
+    ENTRIES_PER_BATCH = 4, /* small, because a batch is on the stack, which may be a fiber's */
+    SLOTS_PER_BATCH = 256  /* bounds the length of one operation */
 };
 
 /* ---- Statistics ---- */
@@ -43,7 +43,7 @@ static struct mtp_heap_stats stats_of(const struct mtp_space *space)
     };
 }
 
-void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures)
+void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *stats)
 {
     mtp_heap_settle(heap, MTP_ALWAYS_STEAL);
     size_t taken = load_relaxed(&heap->backed_bytes);
@@ -56,22 +56,22 @@ void mtp_heap_add_stats(struct mtp_heap *heap, struct mtp_heap_stats *figures)
             own = stats_of(hold.space);
         } while (!mtp_end_hold(arena, hold));
         if (own.holes)
-            figures->smallest_hole = figures->holes
-                                         ? min_size(figures->smallest_hole, own.smallest_hole)
-                                         : own.smallest_hole;
-        figures->largest_hole = max_size(figures->largest_hole, own.largest_hole);
-        figures->pending += own.pending;
-        figures->free += own.free;
-        figures->holes += own.holes;
+            stats->smallest_hole = stats->holes ? min_size(stats->smallest_hole, own.smallest_hole)
+                                                : own.smallest_hole;
+        stats->largest_hole = max_size(stats->largest_hole, own.largest_hole);
+        stats->pending += own.pending;
+        stats->free += own.free;
+        stats->holes += own.holes;
         taken = subtract_or_zero(taken, own.pending + own.free);
     }
-    figures->taken += taken;
-    figures->in_flight += max_size(in_flight, load_relaxed(&heap->bytes_in_flight));
+    stats->taken += taken;
+    stats->in_flight += max_size(in_flight, load_relaxed(&heap->bytes_in_flight));
 }
 
 /* ---- Visits ---- */
 
-/* The chunk may be gone, and its descriptor in other use. The caller finds that out afterwards. */
+/* Copies a chunk's fields. The chunk may have been freed and its descriptor reused, so the caller
+ * must validate the entry afterwards. */
 static void note_chunk(struct mtp_heap_entry *entry, struct mtp_chunk *chunk)
 {
     tsan_hide_begin();
@@ -128,6 +128,7 @@ struct visit {
     void *context;
 };
 
+/* Reports a span, unless its descriptor visibly changed while it was being read. */
 static void visit_span(void *context, struct mtp_span *span)
 {
     const struct visit *visit = context;
@@ -136,7 +137,7 @@ static void visit_span(void *context, struct mtp_span *span)
                                    .span = span,
                                    .has_memory = !load_relaxed(&span->lacks_memory)};
     struct mtp_chunk *chunk = MTP_OBSERVE(span->chunk);
-    if (!chunk) /* its page has just gone back to the kernel */
+    if (!chunk) /* the descriptor's page has just been discarded */
         return;
     note_chunk(&entry, chunk);
     if (load_acquire(&span->arena) && MTP_OBSERVE(span->base) == base &&
@@ -158,12 +159,13 @@ void mtp_heap_visit(struct mtp_heap *heap, mtp_visitor *visit, void *context)
 
 /* ---- Neighbours ---- */
 
+/* Returns the size of the run of usable extents that touches a span on one side. */
 static size_t free_beside(const struct mtp_space *space, const struct mtp_span *span,
                           enum mtp_side side, const struct mtp_shape *shape)
 {
     uintptr_t edge = side == MTP_LOW ? span->base : mtp_span_end(span);
     struct mtp_extent *neighbour = mtp_space_find(space, !side, edge);
-    if (!mtp_extent_serves(neighbour, shape) || neighbour->data.chunk != span->chunk)
+    if (!mtp_extent_is_usable_for(neighbour, shape) || neighbour->data.chunk != span->chunk)
         return 0;
     uintptr_t far = mtp_end_of_run(neighbour, side, shape)->data.edge[side];
     return side == MTP_LOW ? edge - far : far - edge;
