@@ -1,4 +1,8 @@
-/* Pools as C++17 allocators. The namespace is `mtp`, since `mtpool` names the pool. */
+/* C++17 allocators and memory resources on top of a pool, and the exceptions that they throw. The
+ * namespace is `mtp` because `mtpool` is already the name of the pool type.
+ *
+ * The allocators and resources do not own their pool. Containers need a pool whose memory the CPU
+ * can access. */
 #ifndef MTPOOL_ALLOCATOR_HPP
 #define MTPOOL_ALLOCATOR_HPP
 
@@ -16,7 +20,7 @@
 namespace mtp
 {
 
-/* Any failure but lack of memory. */
+/* Thrown for every failure other than a lack of memory. */
 class error : public std::runtime_error
 {
   public:
@@ -33,7 +37,7 @@ class error : public std::runtime_error
     mtpool_status status_;
 };
 
-/* A bad_alloc whose what() says where the pool's memory is, and what to try. */
+/* A bad_alloc whose what() says how the pool's memory is being used, and suggests a remedy. */
 class out_of_memory : public std::bad_alloc
 {
   public:
@@ -48,10 +52,10 @@ class out_of_memory : public std::bad_alloc
     }
 
   private:
-    std::runtime_error message_; /* a string whose copies cannot throw */
+    std::runtime_error message_; /* used as a string, because copying it cannot throw */
 };
 
-/* An account's limit refused the request, though the pool may have room. */
+/* Thrown when an account's limit refuses a request. The pool itself may still have room. */
 class over_quota : public out_of_memory
 {
   public:
@@ -69,7 +73,7 @@ class over_quota : public out_of_memory
     mtpool_account *account_;
 };
 
-/* Throws the calling thread's latest failure. */
+/* Throws the exception that matches the calling thread's last error. */
 [[noreturn]] inline void throw_last_error()
 {
     if (mtpool_account *account = mtpool_last_refusing_account())
@@ -80,7 +84,7 @@ class over_quota : public out_of_memory
     throw error(status, mtpool_last_error());
 }
 
-/* Turns the failure of a C call into an exception: mtp::check(mtpool_get("cuda")). */
+/* Returns the result of a C call, or throws if the call failed: mtp::check(mtpool_get("cuda")). */
 template <class T> T *check(T *result)
 {
     if (!result)
@@ -94,6 +98,7 @@ inline void check(mtpool_status status)
         throw_last_error();
 }
 
+/* Allocates an aligned block, in the order of `stream` if one is given. Throws on failure. */
 inline void *allocate(mtpool *pool, std::size_t size, std::size_t alignment,
                       mtpool_stream *stream = nullptr)
 {
@@ -104,7 +109,7 @@ inline void *allocate(mtpool *pool, std::size_t size, std::size_t alignment,
     return check(mtpool_alloc_with(pool, size, &request));
 }
 
-/* No class below owns its pool, and containers need one whose memory the CPU can touch. */
+/* A polymorphic memory resource that allocates from a pool. */
 
 class memory_resource : public std::pmr::memory_resource
 {
@@ -142,8 +147,9 @@ class memory_resource : public std::pmr::memory_resource
     mtpool *pool_;
 };
 
-/* A region of its own, in a pool or charged to an account. As in a monotonic_buffer_resource,
- * memory goes back only all at once, and one thread at a time may use it. */
+/* A memory resource that owns a region, which is either in a pool or charged to an account. As with
+ * std::pmr::monotonic_buffer_resource, blocks are only freed all at once, and only one thread at a
+ * time may use the resource. */
 class region_resource : public std::pmr::memory_resource
 {
   public:
@@ -164,7 +170,7 @@ class region_resource : public std::pmr::memory_resource
         mtpool_region_destroy(region_);
     }
 
-    /* Frees every block, and runs no destructor. */
+    /* Frees every block without running any destructors. */
     void release() noexcept
     {
         mtpool_region_reset(region_);
@@ -193,15 +199,16 @@ class region_resource : public std::pmr::memory_resource
     mtpool_region *region_;
 };
 
+/* An allocator for standard containers. Two allocators are equal if they use the same pool. */
 template <class T> class allocator
 {
   public:
     using value_type = T;
-    /* Moving or swapping containers takes the pool along, so it copies no element. */
+    /* The pool follows a container that is moved or swapped, so no elements are copied. */
     using propagate_on_container_move_assignment = std::true_type;
     using propagate_on_container_swap = std::true_type;
 
-    /* The process-wide host pool. */
+    /* Uses the process-wide host pool. */
     allocator() : pool_(host_pool())
     {
     }

@@ -1,5 +1,6 @@
-/* Pools as stream-ordered memory resources of the CUDA Toolkit's CCCL. Under CCCL 3.0, include this
- * before any other CCCL header, or define the macro below for the whole program. */
+/* Pools as stream-ordered memory resources for CCCL, the C++ library of the CUDA Toolkit. With CCCL
+ * 3.0, either include this header before any CCCL header, or define the macro below for the whole
+ * program. */
 #ifndef MTPOOL_CCCL_HPP
 #define MTPOOL_CCCL_HPP
 
@@ -18,12 +19,13 @@
 namespace mtp
 {
 
-/* Does not own its pool. Copies share their attached streams, and the last one detaches them. */
+/* A memory resource that allocates from a pool, which it does not own. Copies of a resource share
+ * their attached streams, which are detached when the last copy is destroyed. */
 template <class... Properties> class stream_resource
 {
   public:
 #if CCCL_VERSION >= 3002000
-    /* The properties that cuda::make_buffer gives a buffer when none are named. */
+    /* The default properties of a buffer that cuda::make_buffer creates. */
     using default_queries = cuda::mr::properties_list<Properties...>;
 #endif
 
@@ -36,8 +38,9 @@ template <class... Properties> class stream_resource
         return streams_->pool();
     }
 
-    /* An attached stream gets the pool's fast path, and must be detached before it is destroyed.
-     * Any other is attached for one call at a time, which costs a fence. */
+    /* Attaches a stream, so that calls on it take the pool's fast path. Detach the stream before
+     * destroying it. A stream that is not attached still works, but each call attaches and detaches
+     * it, which costs a fence. */
     void attach(cuda::stream_ref stream)
     {
         streams_->attach(stream.get());
@@ -54,7 +57,7 @@ template <class... Properties> class stream_resource
         return mtp::allocate(pool(), size, alignment, check(borrowed.stream));
     }
 
-    /* A stream that cannot be attached is covered by waiting for the whole device. */
+    /* If the stream cannot be attached, the block is reused only after all work on the device. */
     void deallocate(cuda::stream_ref stream, void *block, std::size_t, std::size_t) noexcept
     {
         borrowed_stream borrowed(*streams_, stream.get());
@@ -69,13 +72,13 @@ template <class... Properties> class stream_resource
         return mtp::allocate(pool(), size, alignment);
     }
 
-    /* As after cudaFree, work already queued may go on using the block. */
+    /* As with cudaFree, work that is already queued may continue to use the block. */
     void deallocate_sync(void *block, std::size_t, std::size_t) noexcept
     {
         mtpool_free_deferred(pool(), block);
     }
 
-    /* The same four, as CCCL 3.0 names them. */
+    /* The same four functions under their names in CCCL 3.0. */
 
     void *allocate_async(std::size_t size, std::size_t alignment, cuda::stream_ref stream)
     {
@@ -115,6 +118,7 @@ template <class... Properties> class stream_resource
     }
 
   private:
+    /* Looks up an attached stream, or attaches the stream for the lifetime of this object. */
     struct borrowed_stream {
         borrowed_stream(const stream_table &table, void *native) noexcept
             : stream(table.find(native)), is_temporary(!stream)

@@ -1,4 +1,5 @@
-/* A pool's streams by their native handles, for interfaces that pass nothing else. */
+/* A map from native stream handles to a pool's attached streams, for interfaces that pass only the
+ * native handle. */
 #ifndef MTPOOL_STREAM_TABLE_HPP
 #define MTPOOL_STREAM_TABLE_HPP
 
@@ -10,8 +11,9 @@
 namespace mtp
 {
 
-/* Holds at most one attachment to each stream. Finding one takes no lock and writes nothing, as
- * entries are only ever added. Any calls may run together, but a stream's detach with its use. */
+/* The table holds at most one attachment to each stream. Entries are never removed, so a lookup
+ * takes no lock and writes nothing. All calls may run concurrently, except that a stream must not
+ * be detached while another thread uses it. */
 class stream_table
 {
   public:
@@ -38,20 +40,21 @@ class stream_table
         return pool_;
     }
 
-    /* As CUDA and HIP spell it. */
+    /* Whether this is the handle of the per-thread default stream in CUDA and HIP. */
     static bool is_per_thread(void *native) noexcept
     {
         return reinterpret_cast<std::uintptr_t>(native) == 2 ||
                (MTPOOL_PER_THREAD_DEFAULT_STREAM && !native);
     }
 
-    /* Null unless the table holds the stream. */
+    /* Returns the attached stream, or null if the table does not hold it. */
     mtpool_stream *find(void *native) const noexcept
     {
         entry *known = search(buckets_[bucket_of(native)], native);
         return known ? known->stream.load() : nullptr;
     }
 
+    /* Returns the attached stream, and attaches it first if necessary. Throws on failure. */
     mtpool_stream *attach(void *native)
     {
         if (mtpool_stream *known = find(native))
@@ -63,11 +66,11 @@ class stream_table
         entry &place = entry_for(native);
         mtpool_stream *stream = check(mtpool_stream_attach(pool_, native));
         if (place.stream.exchange(stream))
-            mtpool_stream_detach(stream); /* another thread came first, with the same object */
+            mtpool_stream_detach(stream); /* another thread already stored the same handle */
         return stream;
     }
 
-    /* Does nothing for a stream that the table does not hold. */
+    /* Detaches the stream if the table holds it. After MTPOOL_NOT_READY it stays attached. */
     mtpool_status detach(void *native) noexcept
     {
         entry *known = search(buckets_[bucket_of(native)], native);
@@ -79,7 +82,8 @@ class stream_table
     }
 
   private:
-    static constexpr std::size_t bucket_count = 61; /* a prime, as handles are aligned */
+    /* a prime, because handles are aligned addresses */
+    static constexpr std::size_t bucket_count = 61;
 
     struct entry {
         void *native;
