@@ -96,7 +96,8 @@ def main() -> None:
     if given.convert:
         _convert(given.convert, given.device, Path(*given.script) if given.script else given.output)
     elif given.module:
-        _run_module(given.module + given.script, given.options)  # argparse parts them at a "--"
+        # argparse splits the arguments between these two lists at a "--".
+        _run_module(given.module + given.script, given.options)
     elif given.script:
         _run_script(given.script, given.options)
     else:

@@ -1,6 +1,6 @@
 """Installs mtpool in the processes that multiprocessing spawns from this one.
 
-They need it to open this one's tensors, which are in virtual memory.
+A child needs mtpool to open its parent's tensors, because those are in virtual memory.
 """
 
 import multiprocessing
@@ -12,8 +12,10 @@ from mtpool._library import Error
 
 
 class _Inheritance:
-    """A spawned child is a fresh interpreter that unpickles its parent's settings. Unpickling this
-    one installs."""
+    """An object that installs mtpool when it is unpickled.
+    
+    A spawned child is a fresh interpreter, which unpickles its parent's process settings.
+    """
 
     def __init__(self, options: str, pinned_options: str) -> None:
         self.arguments = options, pinned_options
@@ -29,7 +31,8 @@ def _install_in_child(options: str, pinned_options: str) -> _Inheritance:
         try:
             mtpool.torch._inherit(options, pinned_options)
         except Error as error:
-            # The child has imported the script first, which may use CUDA at once.
+            # The child imports the main script before this runs, and the script may already have
+            # used CUDA.
             warnings.warn(f"this process keeps PyTorch's allocator: {error}", stacklevel=1)
 
     after_import("torch", install)

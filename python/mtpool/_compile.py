@@ -1,4 +1,4 @@
-"""Compiles C++ against the installed PyTorch, once. Its classes differ in every version."""
+"""Compiles the adapter against the installed PyTorch, whose classes differ in every version."""
 
 import fcntl
 import hashlib
@@ -22,7 +22,10 @@ def _package_folders(name: str) -> list[Path]:
 
 
 def _cuda_headers() -> list[Path]:
-    """PyTorch's own dependencies bring them, so no toolkit is needed: crt/ is in Triton."""
+    """Finds the CUDA headers in PyTorch's dependencies, so that no toolkit is needed.
+    
+    The folder crt/ comes from Triton.
+    """
     major = str(torch.version.cuda).split(".")[0]
     candidates = [
         *(folder / f"cu{major}/include" for folder in _package_folders("nvidia")),
@@ -46,7 +49,7 @@ def flags() -> list[str]:
 
 
 def _command(sources: list[Path]) -> list[str]:
-    """One translation unit, since parsing PyTorch's headers takes most of the time."""
+    """Compiles as one translation unit, because parsing PyTorch's headers dominates the time."""
     runtime = f"libcudart.so.{str(torch.version.cuda).split('.')[0]}"
     loaded = [
         line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()
@@ -73,7 +76,7 @@ def _run(command: list[str]) -> None:
 
 
 def build(folder: Path) -> Path:
-    """The shared library of a folder's sources, from the user's cache if it is there."""
+    """Returns the library built from a folder's sources, and compiles it unless it is cached."""
     command = _command(sorted(folder.glob("*.cpp")))
     digest = hashlib.sha256(repr((command, torch.__version__, torch.version.git_version)).encode())
     for source in sorted({*folder.glob("*.?pp"), *FOLDER.rglob("*.h*"), PATH, SHARED_PATH}):
@@ -84,7 +87,7 @@ def build(folder: Path) -> Path:
         return library
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        # The ranks of a job start together, and one compiles for all.
+        # The ranks of a job start together. One compiles, and the others wait for it.
         with library.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not library.exists():

@@ -1,7 +1,7 @@
-"""Runs a function once the program has imported a module for itself.
+"""Runs a function after the program itself has imported a module.
 
-A script may set variables such as OMP_NUM_THREADS before it imports PyTorch, so we must not import
-it first.
+A script may set variables such as OMP_NUM_THREADS before it imports PyTorch, so mtpool must not
+import PyTorch first.
 """
 
 import importlib.util
@@ -18,7 +18,7 @@ class _Finder:
         self.is_searching = False
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        """A program may only be asking whether the module exists, so the finder stays."""
+        """Stays installed, because the program may only be checking that the module exists."""
         if name != self.name or self.is_searching:
             return None
         self.is_searching = True

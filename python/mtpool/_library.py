@@ -1,4 +1,4 @@
-"""The C library that is inside this package."""
+"""The ctypes bindings to the C library that is bundled in this package."""
 
 import ctypes
 import os
@@ -41,7 +41,8 @@ _SIGNATURES: dict[str, tuple[type, list[type]]] = {
     "mtp_python_graph_has_ended": (c_bool, [c_void_p]),
 }
 
-# The second finds the symbols of both. The first is loaded by its path, so that no other copy is.
+# Load libmtpool by its path first, so that no other copy is picked up. The handle of the second
+# library then finds the symbols of both.
 ctypes.CDLL(str(PATH))
 c = ctypes.CDLL(str(SHARED_PATH))
 for _name, (_result, _arguments) in _SIGNATURES.items():
@@ -66,7 +67,7 @@ def version() -> str:
 
 
 def read_options(text: str, origin: str) -> dict[str, str]:
-    """By name. A mistake shows now, and not at the first allocation."""
+    """Parses options into a dict, so that a mistake is reported before the first allocation."""
     if not isinstance(text, str):
         raise TypeError(f"the options are text, as in 'limit=90%', not {type(text).__name__}")
     if "\0" in text:
@@ -74,7 +75,7 @@ def read_options(text: str, origin: str) -> dict[str, str]:
     text = text.strip()
     if text[:1] in ("'", '"') and text.find(text[0], 1) == len(text) - 1:
         text = text[1:-1]
-    # A host pool reads the same text without starting the driver.
+    # Creating a host pool validates the text without initializing the driver.
     trial = c.mtpool_create(b"host", os.fsencode(text + _WITHOUT_EFFECTS))
     if not trial:
         cause = last_error().removeprefix("mtpool_create: ")
@@ -85,7 +86,7 @@ def read_options(text: str, origin: str) -> dict[str, str]:
 
 
 def users_options(variable: str, given: str) -> dict[str, str]:
-    """Those that are given win over those in the environment."""
+    """Merges the options in an environment variable with the given ones, which take priority."""
     from_environment = read_options(os.environ.get(variable, ""), f"in {variable}")
     return from_environment | read_options(given, "given")
 
@@ -95,7 +96,7 @@ def options_text(options: dict[str, str]) -> bytes:
 
 
 def report(form: Literal["text", "json", "prometheus"] = "text") -> str:
-    """Where the memory of every pool is."""
+    """Returns a report on the memory of every pool."""
     if form not in FORMATS:
         raise ValueError(f"the form is one of {', '.join(FORMATS)}, not {form!r}")
     parts: list[bytes] = []

@@ -7,7 +7,8 @@ import warnings
 
 from mtpool._library import Error, c, last_error, options_text
 
-# Both frameworks promise that a freed block stays with its stream, and align to 512 bytes.
+# Both frameworks guarantee that a freed block is reused only on its own stream, and align blocks to
+# 512 bytes.
 _DEFAULTS = {"virtual": "on", "cross_stream_reuse": "off", "alignment": "512"}
 _PLAIN = {"virtual": "off"}
 
@@ -17,13 +18,14 @@ _in_force: dict[str, str] = {}
 
 
 def pytorch_settings() -> dict[str, str]:
-    """What the environment asks of PyTorch's own allocator."""
+    """Returns the settings for PyTorch's own allocator from the environment."""
     text = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
     return dict(re.findall(r"(\w+)\s*:\s*([^,\s]+)", text))
 
 
 def _implied_options() -> dict[str, str]:
-    # With that hook NCCL registers whole allocations, and would not hear of pages that go back.
+    # With this hook NCCL registers whole allocations, and would not be told when some of their
+    # pages are released. That rules out virtual memory.
     nccl_hook = os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "").lower()
     is_expandable = pytorch_settings().get("expandable_segments", "true").lower() != "false"
     return {} if is_expandable and nccl_hook not in ("1", "y", "yes", "t", "true") else _PLAIN
@@ -42,7 +44,7 @@ def is_chosen(option: str) -> bool:
 
 
 def configure(framework: str, chosen: dict[str, str]) -> None:
-    """Adds what the user has chosen, which wins over what PyTorch's variables imply."""
+    """Applies the user's options, which override those that PyTorch's variables imply."""
     with _lock:
         so_far = _DEFAULTS | {"name": framework} | _in_force
         if not _apply(so_far | _implied_options() | _chosen | chosen):

@@ -1,4 +1,4 @@
-"""Tags for PyTorch's tensors, and putting them to sleep. mtpool.torch has these names."""
+"""Tagging PyTorch's tensors, and putting them to sleep. mtpool.torch re-exports these names."""
 
 import contextlib
 import threading
@@ -21,8 +21,8 @@ _SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
 
 _adapter: Any = None
 _lock = threading.RLock()
-_numbers = {UNTAGGED: 0}  # as the adapter knows them
-_asleep: set[str] = set()  # wholly or in part
+_numbers = {UNTAGGED: 0}  # the number by which the adapter knows each tag
+_asleep: set[str] = set()  # the tags that are wholly or partly asleep
 
 
 def connect(adapter: Any) -> None:
@@ -63,7 +63,7 @@ def _failure(status: int, verb: str, name: str) -> Exception:
 
 @contextlib.contextmanager
 def tag(name: str) -> Iterator[None]:
-    """The device tensors that this thread makes inside belong to the tag. The innermost counts."""
+    """Tags the device tensors that this thread creates in the block. The innermost tag applies."""
     if not isinstance(name, str):
         raise TypeError(f"a tag is text, as in 'weights', not {type(name).__name__}")
     _start_cuda()
@@ -84,11 +84,11 @@ def _wake(name: str) -> int:
 
 
 def sleep(tags: Tags | None = None, *, discard: bool | Tags = False) -> None:
-    """Gives back the device memory of these tags, or all of it, and keeps its addresses.
+    """Releases the device memory of these tags, or of all tags, but keeps its addresses.
 
-    The contents are saved in pinned memory, except for the tags in `discard`; True means all that
-    sleep. Nothing may use the tensors until wake(). A failure wakes what this call has put to
-    sleep, and its message says so if that fails too.
+    The contents are saved in pinned memory, except for the tags in `discard`. True discards every
+    tag that is put to sleep. The tensors must not be used until wake(). After a failure, the tags
+    that this call put to sleep are woken again, and the message says if that also failed.
     """
     _start_cuda()
     with _lock:
@@ -108,9 +108,9 @@ def sleep(tags: Tags | None = None, *, discard: bool | Tags = False) -> None:
 
 
 def wake(tags: Tags | None = None) -> None:
-    """Puts memory behind these tags again, or behind all, and restores what was saved.
+    """Restores the memory of these tags, or of all tags, with the contents that were saved.
 
-    After a failure some of them are still asleep, and the call can be repeated.
+    After a failure some tags are still asleep, and the call can be repeated.
     """
     _start_cuda()
     with _lock:

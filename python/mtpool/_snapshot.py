@@ -16,7 +16,7 @@ class SnapshotError(Exception):
 
 
 class _PlainDataUnpickler(pickle.Unpickler):
-    """A pickle can call only what it gets from here."""
+    """Refuses to load any class or function, so that a pickle cannot run code."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise SnapshotError(f"it asks for the code {module}.{name}, and a snapshot is plain data")
@@ -31,7 +31,7 @@ class Event:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """A pickle or JSON, perhaps compressed with gzip."""
+    """Reads a snapshot from a pickle or JSON file, which may be compressed with gzip."""
     data = path.read_bytes()
     try:
         if data.startswith(b"\x1f\x8b"):
@@ -42,7 +42,7 @@ def load(path: Path) -> dict[str, Any]:
         raise
     except (EOFError, zlib.error) as error:
         raise SnapshotError("it is empty or cut off") from error
-    except Exception as error:  # the pickle module names no set of its own
+    except Exception as error:  # unpickling can raise any exception
         raise SnapshotError(f"it is neither a whole pickle nor JSON ({error})") from error
     if not isinstance(snapshot, dict) or not isinstance(snapshot.get("device_traces"), list):
         raise SnapshotError("it has no device_traces, so it is not from _dump_snapshot()")
@@ -83,8 +83,11 @@ def _history(snapshot: dict[str, Any], device: int) -> list[dict[str, Any]]:
 
 
 def _recorded_events(history: list[dict[str, Any]]) -> Iterator[Event]:
-    """A block that other streams used is free only at free_completed, so that counts if it is
-    there. skip_actions may have left it out."""
+    """Yields the allocations and frees in a history.
+    
+    A block that other streams used is free only at free_completed, so that action is preferred.
+    It may be missing, because skip_actions can filter it out.
+    """
     actions = [entry.get("action") for entry in history]
     free = next((a for a in ("free_completed", "free_requested") if a in actions), "free")
     for entry, action in zip(history, actions, strict=True):
@@ -94,7 +97,7 @@ def _recorded_events(history: list[dict[str, Any]]) -> Iterator[Event]:
 
 
 def choose_device(snapshot: dict[str, Any], wanted: int | None) -> int:
-    """By default the one with the longest history."""
+    """Returns the wanted device or, by default, the device with the longest history."""
     lengths = [len(_history(snapshot, device)) for device in range(len(snapshot["device_traces"]))]
     if not any(lengths):
         raise SnapshotError(
@@ -109,8 +112,11 @@ def choose_device(snapshot: dict[str, Any], wanted: int | None) -> int:
 
 
 def events_of(snapshot: dict[str, Any], device: int) -> list[Event]:
-    """The history begins late or has lost its start, so the blocks from before it come first:
-    those that it frees without allocating, and those that it never mentions."""
+    """Returns a device's events, preceded by allocations for blocks that predate the history.
+    
+    Recording may have started late or dropped its oldest entries. The earlier blocks are those
+    that the history frees without allocating, and the live blocks that it never mentions.
+    """
     recorded = list(_recorded_events(_history(snapshot, device)))
     first_mentions = {event.address: event for event in reversed(recorded)}
     earlier = [e for e in _live_at_end(snapshot, device) if e.address not in first_mentions]
@@ -121,7 +127,7 @@ def events_of(snapshot: dict[str, Any], device: int) -> list[Event]:
 
 
 def peak_reserved(snapshot: dict[str, Any], device: int) -> int:
-    """What the snapshot's own allocator held, found by going back from the end."""
+    """Returns the original allocator's peak, by undoing the history from the final state."""
     peak = held = sum(_number(segment, "total_size") for segment in _segments(snapshot, device))
     for entry in reversed(_history(snapshot, device)):
         if entry.get("action") in ("segment_alloc", "segment_map"):
@@ -137,7 +143,7 @@ def trace_lines(events: list[Event]) -> Iterator[str]:
     streams: dict[int, int] = {}
     live: dict[int, tuple[int, int]] = {}
     for number, event in enumerate(events, 1):
-        # This also ends a block whose free was not recorded.
+        # An allocation at the same address also ends a block whose free was not recorded.
         if ended := live.pop(event.address, None):
             yield f"f {ended[0]} s={ended[1]}\n"
         if event.is_alloc:

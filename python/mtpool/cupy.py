@@ -1,6 +1,6 @@
 """libmtpool as CuPy's allocator, in the order of the current stream.
 
-Most allocations stay in C: see src/adapters/python/cupy.c. This module has the rest.
+The fast path is in C, in src/adapters/python/cupy.c. This module handles everything else.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ class _Account(ctypes.Structure):
 
 
 class _Stats(ctypes.Structure):
-    """The start of mtpool_stats."""
+    """The leading members of mtpool_stats."""
 
     _fields_ = tuple(
         (name, c_size_t)
@@ -70,23 +70,23 @@ def _stats_of(pool: int) -> _Stats:
 
 
 def _trim(pool: int) -> None:
-    """Like PyTorch's, it does nothing while a capture is open."""
+    """Trims a pool. Like PyTorch's empty_cache(), this does nothing while a capture is open."""
     if c.mtpool_trim(pool, 0) not in (0, NOT_READY):
         fail()
 
 
 def _stream_key(native: int) -> tuple[int, int]:
-    """One handle stands for the per-thread streams of all threads."""
+    """Adds the thread's id for the per-thread stream, whose handle is the same on all threads."""
     return native, threading.get_ident() if native == _PER_THREAD else 0
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.streams: dict[int, int] = {}  # the addresses of attachments, for C
+        self.streams: dict[int, int] = {}  # attachments' addresses, which cupy.c reads
 
 
 class _GraphMemory:
-    """What a stream's graphs share, and nothing else gets until they have all been destroyed."""
+    """The private pool that a stream's graphs share, until all of them have been destroyed."""
 
     def __init__(self, parent: int, native: int) -> None:
         options = b"name=cupy-graph,virtual=on"
@@ -118,7 +118,10 @@ class _Device:
         self.graphs: dict[tuple[int, int], _GraphMemory] = {}  # by _stream_key()
 
     def attachment(self, native: int) -> _Attachment:
-        """CuPy destroys a stream without notice, so few can be attached by name."""
+        """Returns a stream's attachment, and creates it on first use.
+        
+        CuPy destroys streams without notice, so most are attached as unnamed streams.
+        """
         is_per_thread = native == _PER_THREAD
         table: dict[Any, Any] = vars(self.by_thread) if is_per_thread else self.attachments
         with self.lock:
@@ -154,7 +157,10 @@ class _Device:
 
     @contextlib.contextmanager
     def sparing_capture(self, native: int) -> Iterator[int]:
-        """Gives the id of the stream's capture, if any. The pool cannot ask such a stream."""
+        """Yields the id of the stream's capture or 0, and closes the capture gate during a capture.
+        
+        The pool cannot detect a capture on an unnamed stream by itself.
+        """
         capture = c.mtp_python_capture_id(native)
         if capture:
             c.mtpool_capture_gate_close(self.pool)
@@ -165,7 +171,7 @@ class _Device:
                 c.mtpool_capture_gate_open(self.pool)
 
     def try_allocate(self, native: int, capture: int, size: int) -> Any:
-        """A graph that gets no memory of its own has its stream's, as in CuPy's pool."""
+        """A capture tries its private pool, and then its stream's memory, as CuPy's pool would."""
         choices = [self.graph_attachment(capture, native)] if capture else []
         for choice in (*choices, self.attachment(native)):
             if pointer := _native.mtp_cupy_try_allocate(
@@ -189,7 +195,7 @@ class _Device:
 
 
 def _handle_of(stream: Any) -> int:
-    """The legacy default stream has two handles, and this gives 0 for both."""
+    """Returns a stream's handle. Both handles of the legacy default stream become 0."""
     handle: int = stream.ptr
     if handle == 0 and _default_is_per_thread:
         return _PER_THREAD
@@ -197,7 +203,7 @@ def _handle_of(stream: Any) -> int:
 
 
 class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
-    """What cupy.get_default_memory_pool() gives. Each method is for the current device."""
+    """The replacement for CuPy's default memory pool. Each method acts on the current device."""
 
     def __init__(self, former: Any) -> None:
         super().__init__()
@@ -234,7 +240,7 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             self.thread_state.streams[key] = ctypes.addressof(device.attachment(native))
             if pointer := device.try_allocate(native, capture, size):
                 return pointer
-            gc.collect()  # cycles may hold arrays
+            gc.collect()  # reference cycles may be keeping arrays alive
             device.release_ended_graphs()
             self.former.free_all_blocks()
             if pointer := device.try_allocate(native, capture, size):
@@ -309,8 +315,11 @@ def _follow_captures(pool: _MemoryPool, kind: type) -> None:
 
 
 def _order_reused_handles() -> None:
-    """The driver may give a new stream the handle of a destroyed one that still has work. The new
-    one gets the old one's blocks, so it is made to wait for that work."""
+    """Makes a new stream wait for the work of a destroyed stream that had the same handle.
+    
+    The driver may reuse a handle while the old stream still has work, and the new stream then
+    inherits the old stream's freed blocks.
+    """
     create, destroy = cupy.cuda.Stream.__init__, cupy.cuda.Stream.__del__
     last_work: dict[int, Any] = {}
 
@@ -320,10 +329,10 @@ def _order_reused_handles() -> None:
         if event := last_work.pop(stream.ptr, None):
             stream.wait_event(event)
 
-    # The default is bound now, because the modules may be gone before the last stream is.
+    # Bind is_finalizing now, because the modules may be gone before the last stream is destroyed.
     def mark_and_destroy(stream: Any, is_exiting: Any = sys.is_finalizing) -> None:
         try:
-            # Only a stream that CuPy has made has a device.
+            # Only a stream that CuPy created has a device id.
             is_made_here = not is_exiting() and stream.ptr > _PER_THREAD and stream.device_id >= 0
             if is_made_here and not stream.is_capturing():
                 with cupy.cuda.Device(stream.device_id):
@@ -340,7 +349,7 @@ _pool: _MemoryPool | None = None
 
 
 def install(options: str = "") -> None:
-    """Arrays come from libmtpool from now on. The options come after those in MTPOOL_CUDA."""
+    """Makes libmtpool CuPy's allocator. The options override those in MTPOOL_CUDA."""
     global _pool
     _pools.configure("cupy", users_options("MTPOOL_CUDA", options))
     if not _pool:

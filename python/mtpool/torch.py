@@ -18,7 +18,7 @@ _TOO_LATE = (
 )
 
 _installed_with: tuple[dict[str, str], dict[str, str]] | None = None
-_is_inherited = False  # from the parent process, whose options this one may still change
+_is_inherited = False  # installed with the parent process's options, which may still be changed
 _adapter: Any = None
 
 
@@ -34,7 +34,7 @@ def _check_pytorch(torch: Any) -> None:
 
 
 def _read_variables() -> None:
-    """A script may set them at any time until CUDA starts."""
+    """Runs when CUDA starts, because a script may set PyTorch's variables at any time before."""
     _pools.configure("torch", {})
     fraction = _pools.pytorch_settings().get("per_process_memory_fraction", "1")
     if not re.fullmatch(r"[\d.]+(e-?\d+)?", fraction) or not 0 <= float(fraction) <= 1:
@@ -44,12 +44,13 @@ def _read_variables() -> None:
 
 
 def install(options: str = "", *, pinned_options: str = "") -> None:
-    """Call this before anything uses CUDA. The first call for a PyTorch version compiles.
+    """Makes libmtpool PyTorch's allocator. Call this before anything uses CUDA.
 
-    The options come after those in MTPOOL_CUDA and MTPOOL_CUDA_PINNED.
+    The first call for each PyTorch version compiles the adapter. The options override those in
+    MTPOOL_CUDA and MTPOOL_CUDA_PINNED.
     """
     global _installed_with, _is_inherited, _adapter
-    import torch  # under `python -m mtpool`, the first import installs
+    import torch  # under `python -m mtpool`, the first import installs mtpool
 
     from mtpool import _compile
 

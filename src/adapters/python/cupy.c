@@ -1,5 +1,6 @@
-/* CuPy's allocator, for a stream that the calling thread has used before and that is not capturing.
- * Everything else goes to mtpool/cupy.py. Callers hold Python's lock. */
+/* The fast path of CuPy's allocator. It handles a stream that the calling thread has used before
+ * and that is not capturing, and passes every other case to mtpool/cupy.py. Callers hold the
+ * GIL. */
 #include "adapters/python/limits.h"
 #include "adapters/python/stable_abi.h"
 
@@ -9,7 +10,7 @@ enum {
     UNIT = 512 /* as in CuPy's pool */
 };
 
-/* What an array's memory keeps alive. */
+/* The record of an allocation. The array's memory object owns it through a capsule. */
 struct block {
     mtpool *pool;
     void *address;
@@ -21,7 +22,7 @@ static struct {
     PyObject *unowned_memory;
     PyObject *memory_pointer;
     PyObject *get_current_stream;
-    PyObject *thread_state; /* its `streams` has attachments, by handle and device */
+    PyObject *thread_state; /* its `streams` maps a handle and device to an attachment */
     PyObject *allocate_slowly;
     PyObject *name_ptr;
     PyObject *name_streams;
@@ -42,7 +43,7 @@ static void destroy_owner(PyObject *capsule)
     free_block(PyCapsule_GetPointer(capsule, NULL));
 }
 
-/* NULL if the limit or the pool refuses. */
+/* Allocates a block and counts it. Returns NULL if CuPy's limit or the pool refuses. */
 static struct block *take_block(mtpool *pool, mtpool_stream *stream, int device, size_t asked)
 {
     struct mtp_array_account *account = mtp_python_array_account(device);
@@ -54,7 +55,7 @@ static struct block *take_block(mtpool *pool, mtpool_stream *stream, int device,
     size_t limit = atomic_load(&account->limit);
     size_t used = atomic_fetch_add(&account->used, size);
     if (!limit || (size <= limit && used <= limit - size)) {
-        /* The pool may wait for the device, whose callbacks may be waiting for Python. */
+        /* Release the GIL: the pool may wait for the device, whose callbacks may need the GIL. */
         void *state = PyEval_SaveThread();
         mtp_python_make_room_for_arrays(device);
         block->address = mtpool_alloc_async(stream, size);
@@ -66,7 +67,7 @@ static struct block *take_block(mtpool *pool, mtpool_stream *stream, int device,
     return NULL;
 }
 
-/* Takes over the block, even if it fails. */
+/* Wraps a block in a MemoryPointer, which then owns it. A failure frees the block. */
 static PyObject *wrap(struct block *block, int device)
 {
     PyObject *owner = PyCapsule_New(block, NULL, destroy_owner);
@@ -92,14 +93,14 @@ static PyObject *wrap(struct block *block, int device)
 
 /* ---- The allocator ---- */
 
-/* As mtpool/cupy.py lays it out. */
+/* The layout must match _Attachment in mtpool/cupy.py. */
 struct attachment {
     mtpool *pool;
     mtpool_stream *stream;
     void *native;
 };
 
-/* Takes over `object`, which may be NULL. */
+/* Returns an attribute of `object`, which may be NULL, and consumes the reference to `object`. */
 static PyObject *attribute_of(PyObject *object, PyObject *name)
 {
     PyObject *value = object ? PyObject_GetAttr(object, name) : NULL;
@@ -107,7 +108,7 @@ static PyObject *attribute_of(PyObject *object, PyObject *name)
     return value;
 }
 
-/* The same. It gives SIZE_MAX for a failure. */
+/* Converts `number`, which may be NULL, and consumes its reference. Returns SIZE_MAX on failure. */
 static size_t value_of(PyObject *number)
 {
     size_t value = number ? PyLong_AsSize_t(number) : SIZE_MAX;
@@ -115,6 +116,7 @@ static size_t value_of(PyObject *number)
     return value;
 }
 
+/* Returns the current stream's attachment, or NULL if the slow path must handle the request. */
 static const struct attachment *find_attachment(int device)
 {
     size_t handle =
@@ -141,7 +143,7 @@ static PyObject *allocate(PyObject *unused, PyObject *asked)
     struct block *block = known ? take_block(known->pool, known->stream, device, size) : NULL;
     if (block)
         return wrap(block, device);
-    PyErr_Clear(); /* the slow path meets the same failure, and explains it */
+    PyErr_Clear(); /* the slow path will hit the same failure and report it */
     return PyObject_CallFunctionObjArgs(python.allocate_slowly, asked, NULL);
 }
 
@@ -153,7 +155,7 @@ static PyObject *kept(PyObject *object)
     return object;
 }
 
-/* The callable for cupy.cuda.set_allocator(). */
+/* Returns the callable to pass to cupy.cuda.set_allocator(). */
 PyObject *mtp_cupy_allocator(PyObject *unowned_memory, PyObject *memory_pointer,
                              PyObject *get_current_stream, PyObject *thread_state,
                              PyObject *allocate_slowly)
@@ -171,7 +173,7 @@ PyObject *mtp_cupy_allocator(PyObject *unowned_memory, PyObject *memory_pointer,
     return PyCFunction_NewEx(&method, NULL, NULL);
 }
 
-/* A MemoryPointer, or 0 if the limit or the pool refuses. */
+/* Returns a MemoryPointer, or the integer 0 if CuPy's limit or the pool refuses. */
 PyObject *mtp_cupy_try_allocate(mtpool *pool, mtpool_stream *stream, int device, size_t size)
 {
     struct block *block = take_block(pool, stream, device, size);

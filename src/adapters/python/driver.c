@@ -1,5 +1,6 @@
-/* The package is built without knowing which CUDA the frameworks will bring. So the calls are
- * declared here, in the versions that every driver since 11.3 has. */
+/* Queries to the CUDA driver. The package is built without knowing which CUDA version the
+ * frameworks will bring, so the calls are declared here, in the forms that every driver since 11.3
+ * has. */
 #include "adapters/python/shared.h"
 
 #include <dlfcn.h>
@@ -52,7 +53,7 @@ int mtp_python_current_device(void)
     return has_driver() && api.cuCtxGetDevice(&device) == SUCCESS ? device : -1;
 }
 
-/* The first question is the cheaper one, and nearly always the last. */
+/* cuStreamIsCapturing() is the cheaper call, and nearly always settles the question. */
 uint64_t mtp_python_capture_id(void *stream)
 {
     int status = CAPTURE_STATUS_NONE;
@@ -68,7 +69,7 @@ struct mtp_graph_watch {
     atomic_bool has_ended;
 };
 
-/* The driver calls this on a thread of its own, where no call of CUDA is allowed. */
+/* The driver calls this on its own thread, where CUDA calls are not allowed. */
 static void note_end(void *watch)
 {
     atomic_store(&((mtp_graph_watch *)watch)->has_ended, true);
@@ -87,7 +88,7 @@ mtp_graph_watch *mtp_python_watch_graph(void *stream)
             SUCCESS &&
         api.cuGraphRetainUserObject(graph, object, 1, GRAPH_USER_OBJECT_MOVE) == SUCCESS)
         return watch;
-    /* An object that no graph has taken over keeps its reference, so note_end() never runs. */
+    /* A user object that no graph has taken over keeps its reference, so note_end() never runs. */
     free(watch);
     return NULL;
 }

@@ -4,14 +4,14 @@
 #include <stdio.h>
 
 enum {
-    /* The share is larger than the arrays, for the holes between them and the last piece. */
+    /* The share exceeds the arrays' bytes, to allow for holes and a partly used last piece. */
     SPARE_DIVISOR = 8,
     SPARE_BYTES = 64 << 20
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct mtp_array_account accounts[MTP_PYTHON_MOST_DEVICES];
-static atomic_size_t tensor_limits[MTP_PYTHON_MOST_DEVICES]; /* where an account `needs_share` */
+static atomic_size_t tensor_limits[MTP_PYTHON_MOST_DEVICES]; /* valid once `needs_share` is set */
 
 struct mtp_array_account *mtp_python_array_account(int device)
 {
@@ -38,7 +38,8 @@ static size_t share_for(const struct mtp_array_account *account)
     return used ? used + used / SPARE_DIVISOR + SPARE_BYTES : 0;
 }
 
-/* Under the lock. */
+/* Sets the pool's limit to PyTorch's limit plus CuPy's current share. If the pool cannot shrink
+ * that far, it is capped at its current size. Needs the lock. */
 static mtpool_status refit(int device)
 {
     struct mtp_array_account *account = &accounts[device];

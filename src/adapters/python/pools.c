@@ -33,7 +33,7 @@ mtpool *mtp_python_pool(int device)
     char place[sizeof "cuda:-2147483648"];
     snprintf(place, sizeof place, "cuda:%d", device);
     pthread_mutex_lock(&pools_lock);
-    /* The library has the same bound, and explains its refusal. */
+    /* Out of range, mtpool_create() fails on the same bound, and sets a useful error message. */
     bool is_in_range = device >= 0 && device < MTP_PYTHON_MOST_DEVICES;
     mtpool *pool = is_in_range && pools[device] ? pools[device] : mtpool_create(place, options);
     if (is_in_range)
@@ -50,7 +50,8 @@ static int compare_handles(const void *a, const void *b)
 void mtp_python_note_lasting_stream(void *stream)
 {
     pthread_mutex_lock(&streams_lock);
-    (void)tsearch(stream, &lasting_streams, compare_handles); /* a failure only costs sharing */
+    /* on failure, blocks just are not shared */
+    (void)tsearch(stream, &lasting_streams, compare_handles);
     pthread_mutex_unlock(&streams_lock);
 }
 

@@ -1,5 +1,5 @@
-/* What the PyTorch and CuPy adapters share: one pool for each device, and the few questions that
- * they put to the CUDA driver. Any thread may call these, with or without Python's lock. */
+/* The state that the PyTorch and CuPy adapters share, which is one pool for each device, and their
+ * queries to the CUDA driver. Any thread may call these functions, with or without the GIL. */
 #ifndef MTP_PYTHON_SHARED_H
 #define MTP_PYTHON_SHARED_H
 
@@ -17,38 +17,41 @@ enum {
 
 /* ---- pools.c ---- */
 
-/* `all` is for the pools that are yet to be made, and `changed` for those that exist. */
+/* Stores `all` as the options of future pools, and applies `changed` to the existing pools. */
 mtpool_status mtp_python_set_options(const char *all, const char *changed);
-/* Makes the pool at first use, which starts the device. NULL leaves the cause as the last error. */
+/* Returns the device's pool. The first call creates it, which initializes the device. A failure
+ * returns NULL and sets the last error. */
 mtpool *mtp_python_pool(int device);
 
-/* Streams that are never destroyed, such as PyTorch's own, can be attached by name. Both frameworks
- * then get the same attachment, and so reuse each other's blocks. */
+/* Record and look up streams that are never destroyed, such as PyTorch's own. These can be attached
+ * by their handle, so both frameworks get the same attachment and reuse each other's blocks. */
 void mtp_python_note_lasting_stream(void *stream);
 bool mtp_python_stream_lasts(void *stream);
 
-/* ---- limits.c; the device's pool has been made ---- */
+/* ---- limits.c. The device's pool must already exist. ---- */
 
-/* Sets PyTorch's limit, which leaves CuPy's arrays out. One that the live blocks are over stops
- * growth, until a refit finds that they are under it. */
+/* Sets PyTorch's limit, which does not count CuPy's arrays. If the live blocks already exceed it,
+ * the pool stops growing until mtp_python_refit_limit() finds that they fit. */
 mtpool_status mtp_python_limit_tensors(int device, size_t bytes);
-/* The same, or else the pool's `limit` option. */
+/* Returns PyTorch's limit or, if it has set none, the pool's `limit` option. */
 size_t mtp_python_tensor_limit(int device);
-/* For after a trim: takes back the room that CuPy no longer uses. */
+/* Lowers the pool's limit by the share that CuPy no longer uses. Call this after a trim. */
 mtpool_status mtp_python_refit_limit(int device);
 
 /* ---- driver.c ---- */
 
-/* Of the thread's context; -1 if it has none. Unlike cudaGetDevice(), it takes no lock. */
+/* Returns the device of the thread's current context, or -1 if it has none. Unlike cudaGetDevice(),
+ * this takes no lock. */
 int mtp_python_current_device(void);
-/* The id of the graph capture that involves a stream, whoever began it; 0 for none. */
+/* Returns the id of the capture that involves a stream, whichever library began it, or 0. */
 uint64_t mtp_python_capture_id(void *stream);
 
-/* Tells when the graph that a stream is capturing has been destroyed, with every executable made
- * from it. NULL, for a driver that cannot tell, stands for a graph that has ended. */
+/* A watch detects when the graph that a stream is capturing, and every executable made from it,
+ * have been destroyed. The watch is NULL if the driver cannot tell, and NULL counts as a graph that
+ * has ended. */
 typedef struct mtp_graph_watch mtp_graph_watch;
 mtp_graph_watch *mtp_python_watch_graph(void *stream);
-/* If it is true, the watch has been freed. */
+/* Returns whether the graph has been destroyed, and if so frees the watch. */
 bool mtp_python_graph_has_ended(mtp_graph_watch *watch);
 
 #ifdef __cplusplus

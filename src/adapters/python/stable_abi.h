@@ -1,5 +1,5 @@
-/* The part of CPython's stable ABI that cupy.c uses. With it declared here, one build serves every
- * version of Python and needs none of their headers. The interpreter provides the symbols. */
+/* The part of CPython's stable ABI that cupy.c uses. Declaring it here lets one build serve every
+ * Python version without their headers. The interpreter provides the symbols. */
 #ifndef MTP_PYTHON_STABLE_ABI_H
 #define MTP_PYTHON_STABLE_ABI_H
 
@@ -15,7 +15,7 @@ typedef struct PyMethodDef {
 } PyMethodDef;
 
 enum {
-    METH_O = 8 /* it takes one argument */
+    METH_O = 8 /* the method takes one argument */
 };
 
 void Py_IncRef(PyObject *object);

@@ -6,7 +6,7 @@ namespace mtp::torch
 void captures::begin(MempoolId_t id, filter is_capturing)
 {
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    check(mtpool_capture_gate_close(device_place(stream.device_index()).main_pool().handle));
+    check(mtpool_capture_gate_close(device_manager(stream.device_index()).main_pool().handle));
     std::lock_guard locked(lock_);
     open_.push_back({id, std::move(is_capturing), stream, std::this_thread::get_id()});
     open_captures++;
@@ -16,18 +16,19 @@ void captures::open_gate(capture &ended)
 {
     if (!std::exchange(ended.holds_gate, false))
         return;
-    check(mtpool_capture_gate_open(device_place(ended.stream.device_index()).main_pool().handle));
+    check(mtpool_capture_gate_open(device_manager(ended.stream.device_index()).main_pool().handle));
     open_captures--;
 }
 
 void captures::end(MempoolId_t id)
 {
-    /* Graphs of several devices may have the same id, and an abandoned one may still be listed. */
-    auto likeness = [&, device = c10::cuda::current_device()](const capture &each) {
+    /* Graphs on several devices may share an id, and an abandoned capture may still be listed, so
+     * pick the best match. */
+    auto match = [&, device = c10::cuda::current_device()](const capture &each) {
         return std::tuple{each.id == id, each.holds_gate, each.stream.device_index() == device};
     };
     std::lock_guard locked(lock_);
-    auto ended = std::ranges::max_element(open_, {}, likeness);
+    auto ended = std::ranges::max_element(open_, {}, match);
     TORCH_CHECK(ended != open_.end() && ended->id == id,
                 "endAllocatePool: not currently recording to mempool_id");
     open_gate(*ended);
@@ -41,7 +42,8 @@ static bool is_in_capture(c10::cuda::CUDAStream stream)
     return status != cudaStreamCaptureStatusNone;
 }
 
-/* Another thread could be between begin() and the native begin. */
+/* Checks only this thread's captures. Another thread may have called begin() without having started
+ * its native capture yet. */
 [[gnu::noinline]] void captures::open_abandoned_gates()
 {
     std::lock_guard locked(lock_);
@@ -77,8 +79,8 @@ bool captures::postpone_free(void *block)
     return found != kept_.end() && (found->second.is_freed = true);
 }
 
-/* A replay may still be running, on any stream. A block that is not freed yet remembers that by
- * having been used on one that stands for them all. */
+/* A replay may still be running on any stream. So each block is recorded as used by
+ * stream_key::any(), which makes its reuse wait for the whole device. */
 void captures::release(MempoolId_t id)
 {
     std::vector<void *> freed;
@@ -89,7 +91,7 @@ void captures::release(MempoolId_t id)
             ++next;
             continue;
         }
-        place::record_use(block, stream_key::any());
+        memory_manager::record_use(block, stream_key::any());
         if (kept.is_freed)
             freed.push_back(block);
         next = kept_.erase(next);
@@ -97,7 +99,7 @@ void captures::release(MempoolId_t id)
     has_kept_ = !kept_.empty();
     locked.unlock();
     for (void *block : freed)
-        place::free(block);
+        memory_manager::free(block);
 }
 
 } // namespace mtp::torch

@@ -1,4 +1,4 @@
-/* PyTorch's CUDAAllocator, on a place for each device. */
+/* PyTorch's CUDAAllocator interface, implemented with one memory_manager for each device. */
 #include "captures.hpp"
 #include "sharing.hpp"
 #include "snapshot.hpp"
@@ -13,8 +13,8 @@ using namespace c10::cuda::CUDACachingAllocator;
 using c10::DataPtr;
 using c10::DeviceIndex;
 
-/* Filled by init(), which PyTorch calls before any other thread can be here. */
-static constinit place *devices[C10_COMPILE_TIME_MAX_GPUS];
+/* Filled by init(), which PyTorch calls before any other thread can use the allocator. */
+static constinit memory_manager *devices[C10_COMPILE_TIME_MAX_GPUS];
 static constinit std::atomic<DeviceIndex> device_count;
 
 [[noreturn, gnu::cold, gnu::noinline]] static void refuse_device(DeviceIndex device)
@@ -22,7 +22,7 @@ static constinit std::atomic<DeviceIndex> device_count;
     TORCH_CHECK(false, "Invalid device argument ", +device, ": did you call init?");
 }
 
-place &device_place(DeviceIndex device)
+memory_manager &device_manager(DeviceIndex device)
 {
     /* Pairs with the increment in init(). */
     if (device < 0 || device >= device_count.load(std::memory_order_acquire))
@@ -30,7 +30,7 @@ place &device_place(DeviceIndex device)
     return *devices[device];
 }
 
-std::span<place *> all_places()
+std::span<memory_manager *> device_managers()
 {
     return {devices, static_cast<std::size_t>(device_count)};
 }
@@ -42,7 +42,7 @@ static DeviceIndex current_device()
     return device;
 }
 
-/* Programs on the driver's interface count on a thread that has allocated to have a context. */
+/* Programs that use the driver API rely on an allocation to leave the thread with a context. */
 [[gnu::noinline]] static DeviceIndex enter_context()
 {
     DeviceIndex device = current_device();
@@ -50,8 +50,8 @@ static DeviceIndex current_device()
     return device;
 }
 
-/* As current_device(), without the lock in cudaGetDevice(). PyTorch may have put off a change of
- * device, to avoid starting one that is never used. */
+/* Like current_device(), but avoids the lock in cudaGetDevice(). It first applies any change of
+ * device that PyTorch has postponed to avoid initializing a device that is never used. */
 static DeviceIndex device_for_allocation()
 {
     c10::cuda::SetTargetDevice();
@@ -59,7 +59,8 @@ static DeviceIndex device_for_allocation()
     return device >= 0 ? static_cast<DeviceIndex>(device) : enter_context();
 }
 
-/* While caching is off, tensors are the driver's, for tools such as Compute Sanitizer to see. */
+/* While caching is off, tensors come from the driver, so that tools like Compute Sanitizer see
+ * them. */
 static void *allocate_uncached(std::size_t size)
 {
     void *block = nullptr;
@@ -76,7 +77,7 @@ static void free_uncached(void *block)
 {
     if (has_offers.load(std::memory_order_relaxed)) [[unlikely]]
         withdraw_offer(block);
-    place::free(block);
+    memory_manager::free(block);
 }
 
 static DataPtr owning(void *block, DeviceIndex device)
@@ -84,11 +85,11 @@ static DataPtr owning(void *block, DeviceIndex device)
     return {block, block, free_tensor, {c10::kCUDA, device}};
 }
 
-static place &place_of_block(const void *block)
+static memory_manager &manager_of_block(const void *block)
 {
     const queue *used = queues[live_blocks.find(block).queue];
     TORCH_CHECK(used, "invalid device pointer: ", block);
-    return used->owner->home;
+    return used->owner->manager;
 }
 
 class device_allocator final : public CUDAAllocator
@@ -97,7 +98,7 @@ class device_allocator final : public CUDAAllocator
     void init(int count) override
     {
         for (; device_count < count; device_count++)
-            devices[device_count] = new place(device_count);
+            devices[device_count] = new memory_manager(device_count);
     }
 
     bool initialized() override
@@ -122,8 +123,8 @@ class device_allocator final : public CUDAAllocator
             void *block = allocate_uncached(size);
             return {block, block, free_uncached, {c10::kCUDA, device}};
         }
-        return owning(device_place(device).allocate(size, c10::cuda::getCurrentCUDAStream(device)),
-                      device);
+        return owning(
+            device_manager(device).allocate(size, c10::cuda::getCurrentCUDAStream(device)), device);
     }
 
     void *raw_alloc(std::size_t size) override
@@ -138,14 +139,14 @@ class device_allocator final : public CUDAAllocator
         c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(device_for_allocation());
         if (stream == current.stream())
             return raw_alloc(size);
-        return device_place(current.device_index())
+        return device_manager(current.device_index())
             .allocate(size, stream_key::of(stream, current.device_index()));
     }
 
     DataPtr allocateWithAddress(std::size_t size, void *address)
     {
         stream_key key = stream_key::of(c10::cuda::getCurrentCUDAStream());
-        return owning(size ? device_place(key.device).allocate_at(address, size, key) : nullptr,
+        return owning(size ? device_manager(key.device).allocate_at(address, size, key) : nullptr,
                       key.device);
     }
 
@@ -154,7 +155,7 @@ class device_allocator final : public CUDAAllocator
         if (!isEnabled() && !live_blocks.find(block).queue)
             return free_uncached(block);
         if (block)
-            place_of_block(block);
+            manager_of_block(block); /* throws if the pointer is invalid */
         free_tensor(block);
     }
 
@@ -167,7 +168,7 @@ class device_allocator final : public CUDAAllocator
     void recordStream(const DataPtr &data, c10::cuda::CUDAStream stream) override
     {
         if (data && data.get_deleter() == free_tensor)
-            place::record_use(data.get(), stream_key::of(stream));
+            memory_manager::record_use(data.get(), stream_key::of(stream));
     }
 
     /* ---- Copying and sharing ---- */
@@ -177,17 +178,17 @@ class device_allocator final : public CUDAAllocator
         C10_CUDA_CHECK(cudaMemcpy(to, from, size, cudaMemcpyDeviceToDevice));
     }
 
-    /* Between devices that are no peers, only the second call can copy virtual memory. */
+    /* Only cudaMemcpyPeerAsync() can copy virtual memory between devices that are not peers. */
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
                             std::size_t size, cudaStream_t stream, bool are_peers) override
     {
-        const pool *main = device_place(current_device()).main_pool_if_made();
+        const pool *main = device_manager(current_device()).main_pool_if_made();
         if (are_peers || to_device == from_device || (main && !main->is_virtual()))
             return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
         return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
     }
 
-    /* Virtual memory is mapped for all peers from the start. */
+    /* This is for plain chunks. Virtual memory is mapped for all peers from the start. */
     void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override
     {
         c10::cuda::CUDAGuard on(device);
@@ -216,12 +217,12 @@ class device_allocator final : public CUDAAllocator
         return open_shared(handle);
     }
 
-    /* ---- Steering ---- */
+    /* ---- Control ---- */
 
     void emptyCache(MempoolId_t id) override
     {
         graphs.notice_failures();
-        for (place *each : all_places())
+        for (memory_manager *each : device_managers())
             each->empty_cache(id);
     }
 
@@ -237,23 +238,23 @@ class device_allocator final : public CUDAAllocator
 
     double getMemoryFraction(DeviceIndex device) override
     {
-        return device_place(device).fraction();
+        return device_manager(device).fraction();
     }
 
     void setMemoryFraction(double fraction, DeviceIndex device) override
     {
         TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction:", fraction,
                     ". Please set within [0, 1].");
-        device_place(device).set_fraction(fraction);
+        device_manager(device).set_fraction(fraction);
     }
 
     void attachOutOfMemoryObserver(OutOfMemoryObserver observer) override
     {
-        for (place *each : all_places())
+        for (memory_manager *each : device_managers())
             each->attach(observer);
     }
 
-    /* No request is rejected before it is tried. */
+    /* The observer is never needed, because no request is rejected without being tried. */
     /* NOLINTNEXTLINE(performance-unnecessary-value-param): it overrides, where there is one */
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)>)
     {
@@ -264,44 +265,44 @@ class device_allocator final : public CUDAAllocator
     void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
                             std::shared_ptr<CUDAAllocator> source) override
     {
-        device_place(device).privates.retain(id, std::move(source));
+        device_manager(device).privates.retain(id, std::move(source));
     }
 
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override
     {
-        device_place(device).privates.begin_route(id, std::move(filter));
+        device_manager(device).privates.begin_route(id, std::move(filter));
     }
 
     void endAllocateToPool(DeviceIndex device, MempoolId_t id) override
     {
-        device_place(device).privates.end_route(id);
+        device_manager(device).privates.end_route(id);
     }
 
     void releasePool(DeviceIndex device, MempoolId_t id) override
     {
-        device_place(device).privates.release(id);
+        device_manager(device).privates.release(id);
     }
 
     int getPoolUseCount(DeviceIndex device, MempoolId_t id) override
     {
-        return device_place(device).privates.use_count(id);
+        return device_manager(device).privates.use_count(id);
     }
 
     void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool lends) override
     {
-        device_place(device).privates.set_lends_on_oom(id, lends);
+        device_manager(device).privates.set_lends_on_oom(id, lends);
     }
 
     void setNoSplit(DeviceIndex device, MempoolId_t id) override
     {
-        device_place(device).privates.set_never_splits(id);
+        device_manager(device).privates.set_never_splits(id);
     }
 
     bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
                                   const std::unordered_set<void *> &expected) override
     {
-        const checkpoint now(device_place(device), id);
+        const checkpoint now(device_manager(device), id);
         return now.blocks.size() == expected.size() &&
                std::ranges::all_of(now.blocks, [&](const checkpoint::block &live) {
                    return expected.contains(live.address);
@@ -310,7 +311,7 @@ class device_allocator final : public CUDAAllocator
 
     std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device, MempoolId_t id) override
     {
-        return std::make_shared<checkpoint>(device_place(device), id);
+        return std::make_shared<checkpoint>(device_manager(device), id);
     }
 
     CheckpointDelta setCheckpointPoolState(DeviceIndex device,
@@ -318,27 +319,28 @@ class device_allocator final : public CUDAAllocator
     {
         const auto *saved = dynamic_cast<const checkpoint *>(state.get());
         TORCH_CHECK(saved, "The checkpoint is of another allocator");
-        place &where = device_place(device);
+        memory_manager &manager = device_manager(device);
         CheckpointDelta delta;
-        for (const checkpoint::block &live : checkpoint(where, saved->id).blocks)
+        for (const checkpoint::block &live : checkpoint(manager, saved->id).blocks)
             free_tensor(delta.ptrs_freed.emplace_back(live.address));
         for (const auto &[address, requested, key] : saved->blocks)
             delta.dataptrs_allocd.push_back(
-                owning(where.allocate_at(address, requested, key, saved->id), device));
+                owning(manager.allocate_at(address, requested, key, saved->id), device));
         return delta;
     }
 
-    /* ---- Figures ---- */
+    /* ---- Statistics ---- */
 
-    /* A block is active while it is allocated, and no segment is split for good. */
+    /* A block counts as active exactly while it is allocated. There are no inactive splits to
+     * report, because no segment is split permanently. */
     DeviceStats getDeviceStats(DeviceIndex device) override
     {
-        place &where = device_place(device);
-        backing_figures backing = where.backing();
+        memory_manager &manager = device_manager(device);
+        backing_stats backing = manager.backing();
         DeviceStats stats;
-        stats.allocation = stats.active = where.live.figures(tally::blocks);
-        stats.allocated_bytes = stats.active_bytes = where.live.figures(tally::bytes);
-        stats.requested_bytes = where.live.figures(tally::requested_bytes);
+        stats.allocation = stats.active = manager.live.stats(sharded_stats::blocks);
+        stats.allocated_bytes = stats.active_bytes = manager.live.stats(sharded_stats::bytes);
+        stats.requested_bytes = manager.live.stats(sharded_stats::requested_bytes);
         stats.segment = backing.segments;
         stats.reserved_bytes = backing.bytes;
         stats.num_device_alloc = backing.allocs;
@@ -352,26 +354,26 @@ class device_allocator final : public CUDAAllocator
 
     void resetAccumulatedStats(DeviceIndex device) override
     {
-        device_place(device).reset_totals();
+        device_manager(device).reset_totals();
     }
 
     void resetPeakStats(DeviceIndex device) override
     {
-        device_place(device).reset_peaks();
+        device_manager(device).reset_peaks();
     }
 
-    /* cuDNN chooses its workspace by this: about the most that one request could get. It asks for
-     * less if that fails. */
+    /* Estimates the most that one request could get. cuDNN sizes its workspace by this, and asks
+     * for less if that request fails. */
     void cacheInfo(DeviceIndex device, std::size_t *largest) override
     {
         mtpool_stats stats;
-        check(mtpool_get_stats(device_place(device).main_pool().handle, &stats, sizeof stats));
+        check(mtpool_get_stats(device_manager(device).main_pool().handle, &stats, sizeof stats));
         if (!*largest)
             *largest = std::min(getMemoryInfo(device).first, stats.limit - stats.reserved);
         *largest = std::max({*largest, stats.largest_free, stats.pending});
     }
 
-    /* No segment belongs to a stream. */
+    /* The list is empty, because no segment belongs to a stream. */
     std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override
     {
         return {};
@@ -383,13 +385,13 @@ class device_allocator final : public CUDAAllocator
     {
         SnapshotInfo result{};
         result.config_metadata.max_split_size = SIZE_MAX;
-        for (place *each : all_places()) {
+        for (memory_manager *each : device_managers()) {
             std::size_t active = 0;
             for (SegmentInfo &segment : segments_of(*each, id))
                 active += result.segments.emplace_back(std::move(segment)).active_size;
             if (!includes_traces)
                 continue;
-            /* As in PyTorch, a snapshot shows in the histories of later ones. */
+            /* As in PyTorch, taking a snapshot is an event in the history of later snapshots. */
             result.device_traces.push_back(each->events.entries());
             if (each->events.is_on())
                 each->events.note_bare(TraceEntry::SNAPSHOT, {nullptr, active, nullptr, id});
@@ -414,36 +416,36 @@ class device_allocator final : public CUDAAllocator
         history::settings wanted = {is_on, gather, most_entries, stacks, {}};
         for (const std::string &action : skipped)
             wanted.skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
-        for (place *each : all_places())
+        for (memory_manager *each : device_managers())
             each->events.configure(wanted, clears);
     }
 
     bool isHistoryEnabled() override
     {
-        return device_place(current_device()).events.is_recording();
+        return device_manager(current_device()).events.is_recording();
     }
 
     void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override
     {
-        for (place *each : all_places())
+        for (memory_manager *each : device_managers())
             each->events.attach(tracker);
     }
 
     void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &labels) override
     {
-        device_place(current_device()).events.annotate(labels);
+        device_manager(current_device()).events.annotate(labels);
     }
 
     call_stack getContextForPointer(const void *block)
     {
-        return live_blocks.find(block).queue ? place_of_block(block).events.stack_of(block)
+        return live_blocks.find(block).queue ? manager_of_block(block).events.stack_of(block)
                                              : nullptr;
     }
 
     template <class Entry = TraceEntry> void annotate(const void *block, const std::string &label)
     {
         if constexpr (requires { Entry::ANNOTATE; }) {
-            history &events = place_of_block(block).events;
+            history &events = manager_of_block(block).events;
             entry tensor = live_blocks.find(block);
             const queue &used = *queues[tensor.queue];
             events.note(Entry::ANNOTATE, {block, tensor.requested, used.key.native, used.owner->id},
@@ -483,7 +485,7 @@ class device_allocator final : public CUDAAllocator
     }
 
   private:
-    template <class Stats> static void add_private_pools(Stats &stats, backing_figures &backing)
+    template <class Stats> static void add_private_pools(Stats &stats, backing_stats &backing)
     {
         if constexpr (requires { stats.reserved_bytes_by_private_pools; })
             stats.reserved_bytes_by_private_pools.insert(backing.bytes_by_pool.begin(),

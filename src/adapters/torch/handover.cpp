@@ -73,7 +73,8 @@ sockaddr_un address_of(std::uint64_t server)
     return address;
 }
 
-/* A large tensor may have more pieces than the usual soft limit of 1,024 allows descriptors. */
+/* Raises the soft limit on file descriptors if necessary. A large tensor may have more pieces than
+ * the usual limit of 1,024 allows. */
 void allow_descriptors(std::size_t count)
 {
     rlimit limit{};
@@ -91,12 +92,13 @@ struct offered_block {
     std::size_t size;
 };
 
-/* They outlive exit(), as the server's thread does. */
+/* The maps are never destroyed, because the server's thread keeps running during exit(). */
 std::mutex offers_lock;
 auto &offers_by_block = *new std::map<const void *, offer>;
 auto &blocks_by_key = *new std::map<decltype(offer::key), offered_block>;
 
-/* The lock keeps the block from being freed meanwhile. */
+/* Exports the block that has this key, or returns nothing. The lock keeps the block from being
+ * freed during the export. */
 descriptors export_pieces(const decltype(offer::key) &key)
 {
     descriptors pieces;
@@ -117,10 +119,10 @@ descriptors export_pieces(const decltype(offer::key) &key)
 
 void serve_client(int client)
 {
-    /* A client that has been stopped must not hold up the others for good. */
-    const timeval patience{10, 0};
-    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    /* A stopped client must not block the other clients indefinitely. */
+    const timeval timeout{10, 0};
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     decltype(offer::key) key{};
     if (TEMP_FAILURE_RETRY(recv(client, key.data(), sizeof key, 0)) != sizeof key)
         return;
@@ -147,7 +149,7 @@ void serve(int listener)
         const socket_handle client(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
         if (client.descriptor >= 0)
             serve_client(client.descriptor);
-        else /* such as for lack of descriptors */
+        else /* for example, out of file descriptors */
             std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
 }
@@ -160,8 +162,8 @@ template <class Value> Value random_value()
     return value;
 }
 
-/* A process that is killed, or leaves by _exit(), cannot remove its socket. A new one refuses too
- * until its process listens, so only old ones are tried. */
+/* A process that is killed, or that calls _exit(), cannot remove its socket. Such a socket refuses
+ * connections. So does a new socket before its process listens, so only old ones are probed. */
 void remove_abandoned_sockets()
 {
     namespace fs = std::filesystem;
@@ -198,7 +200,8 @@ class server
             TORCH_CHECK(false, "mtpool cannot share a tensor: ", address.sun_path, ": ", cause);
         }
         std::thread(serve, listener).detach();
-        /* A forked child frees the tensors that it inherits, and the lock may be held for good. */
+        /* A forked child frees the tensors that it inherits. It must not take offers_lock, which a
+         * thread of the parent may have held at the fork. */
         pthread_atfork(nullptr, nullptr, [] { has_offers = false; });
     }
 
@@ -206,7 +209,7 @@ class server
 
     ~server()
     {
-        if (getpid() == process_) /* and not a forked child */
+        if (getpid() == process_) /* a forked child must leave the parent's socket alone */
             unlink(address_of(name).sun_path);
     }
 

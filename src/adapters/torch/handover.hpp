@@ -1,8 +1,8 @@
-/* Hands the descriptors of virtual memory to another process of the same user.
+/* Passes the file descriptors of virtual memory to another process of the same user.
  *
- * PyTorch sends only bytes. So the owner serves a Unix socket, and the bytes name that and carry a
- * random key for one block. The socket is in /dev/shm, which PyTorch needs both processes to share
- * anyway, even across containers. */
+ * PyTorch can send only bytes between processes. So the owner listens on a Unix socket, and the
+ * bytes (an "offer") carry the socket's name and a random key for one block. The socket is in
+ * /dev/shm, which PyTorch already requires both processes to share, even across containers. */
 #ifndef MTP_TORCH_HANDOVER_HPP
 #define MTP_TORCH_HANDOVER_HPP
 
@@ -21,19 +21,20 @@ struct offer {
     std::array<std::uint64_t, 2> key;
 };
 
-/* It closes them. */
+/* A list of pieces that closes their file descriptors when it is destroyed. */
 struct descriptors : std::vector<mtpool_piece> {
     descriptors() = default;
     descriptors(descriptors &&) = default;
     ~descriptors();
 };
 
-/* An offer stands until the block is freed. Offering it again gives the same one. */
+/* Makes a block available to other processes until it is freed. Offering the same block again
+ * returns the same offer. */
 offer make_offer(mtpool *owner, const void *block, std::size_t size);
 inline constinit std::atomic<bool> has_offers;
 void withdraw_offer(const void *block);
 
-/* In the other process. */
+/* Called in the receiving process. Fetches the block's pieces from the owner, or throws. */
 descriptors accept_offer(const offer &wanted);
 
 } // namespace mtp::torch

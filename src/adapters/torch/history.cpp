@@ -77,7 +77,8 @@ void history::note_alloc(const event &what)
     append(TraceEntry::ALLOC, what, stack, user_metadata);
 }
 
-/* The pool does not say when a block has finished waiting for its streams. */
+/* The pool does not report when a block's streams have finished, so both free events are recorded
+ * at once. */
 void history::note_free(const event &what)
 {
     call_stack stack = gather(RecordContext::ALL);

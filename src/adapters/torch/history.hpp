@@ -1,6 +1,6 @@
-/* What torch.cuda.memory._record_memory_history() records, and what NCCL listens to. While neither
- * is on, nothing here is called. Stacks are gathered before the lock is taken, since that needs
- * Python's. */
+/* The event history behind torch.cuda.memory._record_memory_history() and the trace trackers that
+ * NCCL attaches. Callers record nothing unless is_on() is true. Call stacks are gathered before the
+ * lock is taken, because gathering needs Python's GIL. */
 #ifndef MTP_TORCH_HISTORY_HPP
 #define MTP_TORCH_HISTORY_HPP
 
@@ -19,7 +19,7 @@ using c10::CachingDeviceAllocator::RecordContext;
 using c10::CachingDeviceAllocator::TraceEntry;
 using call_stack = std::shared_ptr<c10::GatheredContext>;
 
-/* The calling thread's labels for its entries. */
+/* The labels that the calling thread attaches to its entries. */
 inline thread_local std::vector<std::string> compile_contexts;
 inline thread_local std::string user_metadata;
 
@@ -56,11 +56,12 @@ class history
 
     void note_alloc(const event &what);
     void note_free(const event &what);
-    /* Any other action; `label` replaces the thread's metadata. */
+    /* Records any other action. `label`, if given, replaces the thread's metadata. */
     void note(TraceEntry::Action action, const event &what, const std::string *label = nullptr);
-    /* The same, for a caller that must not wait for Python. */
+    /* Like note(), but gathers no stack, for a caller that must not wait for the GIL. */
     void note_bare(TraceEntry::Action action, const event &what, const call_stack &stack = nullptr);
-    /* Null unless the settings ask for that many stacks. */
+    /* Returns the current call stack, or null if the settings do not record stacks at this
+     * level. */
     call_stack gather(RecordContext need);
     void annotate(const std::vector<std::pair<std::string, std::string>> &labels);
 

@@ -1,4 +1,4 @@
-/* PyTorch's allocator of pinned memory. */
+/* PyTorch's HostAllocator interface, which provides pinned memory. */
 #include "captures.hpp"
 #include "snapshot.hpp"
 
@@ -16,11 +16,12 @@ static void free_pinned(void *block)
 class host_allocator final : public at::HostAllocator
 {
   public:
-    explicit host_allocator(std::string options) : pinned_(place::pinned, std::move(options))
+    explicit host_allocator(std::string options)
+        : pinned_(memory_manager::pinned, std::move(options))
     {
     }
 
-    place &home()
+    memory_manager &manager()
     {
         return pinned_;
     }
@@ -45,12 +46,12 @@ class host_allocator final : public at::HostAllocator
         std::memcpy(to, from, size);
     }
 
-    /* `context` is the block, unless the tensor was made from a bare address. */
+    /* `context` is the start of the block, unless the tensor was made from a bare address. */
     bool record_event(void *address, void *context, c10::Stream stream) override
     {
         void *block = is_block(context) ? context : block_around(address);
         if (block && !(open_captures && graphs.note_use(block, stream)))
-            place::record_use(block, stream_key::of(c10::cuda::CUDAStream(stream)));
+            memory_manager::record_use(block, stream_key::of(c10::cuda::CUDAStream(stream)));
         return block != nullptr;
     }
 
@@ -81,7 +82,8 @@ class host_allocator final : public at::HostAllocator
         std::unique_lock locked(lock_);
         bool was_host_pool = host_pools_.erase(id);
         locked.unlock();
-        /* A graph may end at any moment, and its memory can wait for the next emptying. */
+        /* A graph's pool may be released at any moment, so its memory is left for the next
+         * empty_cache(). A HostMemPool gives its memory back now. */
         if (was_host_pool)
             pinned_.empty_cache(id);
     }
@@ -129,14 +131,14 @@ class host_allocator final : public at::HostAllocator
         return pinned_.privates.use_count(id);
     }
 
-    /* ---- Figures; here "allocated" means reserved ---- */
+    /* ---- Statistics. In PyTorch's host statistics, "allocated" means reserved. ---- */
 
     at::HostStats get_stats() override
     {
-        backing_figures backing = pinned_.backing();
+        backing_stats backing = pinned_.backing();
         at::HostStats stats;
-        stats.active_requests = pinned_.live.figures(tally::blocks)[any_size];
-        stats.active_bytes = pinned_.live.figures(tally::bytes)[any_size];
+        stats.active_requests = pinned_.live.stats(sharded_stats::blocks)[any_size];
+        stats.active_bytes = pinned_.live.stats(sharded_stats::bytes)[any_size];
         stats.allocations = backing.segments[any_size];
         stats.allocated_bytes = backing.bytes[any_size];
         stats.num_host_alloc = backing.allocs;
@@ -166,7 +168,7 @@ class host_allocator final : public at::HostAllocator
         return pinned_.events.is_on();
     }
 
-    /* PyTorch splits no pinned segment, so each block is one. */
+    /* PyTorch never splits a pinned segment, so each block is reported as a segment. */
     std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> get_segments() override
     {
         std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> result;
@@ -199,8 +201,10 @@ class host_allocator final : public at::HostAllocator
         return {block, block, free_pinned, c10::kCPU};
     }
 
-    /* Not every kernel that is given pinned memory records that. So a capture's blocks are in its
-     * graph's pool, where only its captures reuse them. Those of a HostMemPool count as used. */
+    /* Allocates while some capture is open. Not every kernel records its use of pinned memory. So
+     * blocks that a capture allocates come from its graph's pool, where only that graph's captures
+     * reuse them. A block that is routed to a HostMemPool is recorded as used by the capture
+     * instead. */
     c10::DataPtr allocate_beside_capture(std::size_t size)
     {
         c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
@@ -215,7 +219,7 @@ class host_allocator final : public at::HostAllocator
     bool is_block(const void *address)
     {
         const queue *used = queues[live_blocks.find(address).queue];
-        return used && &used->owner->home == &pinned_;
+        return used && &used->owner->manager == &pinned_;
     }
 
     void *block_around(void *address)
@@ -231,7 +235,7 @@ class host_allocator final : public at::HostAllocator
         return holds(pinned_.main_pool_if_made()) ? info.base : nullptr;
     }
 
-    place pinned_;
+    memory_manager pinned_;
     std::mutex lock_;
     std::set<MempoolId_t> host_pools_;
 };
@@ -243,9 +247,9 @@ at::HostAllocator *make_host_allocator(std::string options)
     return installed = new host_allocator(std::move(options));
 }
 
-place &pinned_place()
+memory_manager &pinned_manager()
 {
-    return installed->home();
+    return installed->manager();
 }
 
 } // namespace mtp::torch

@@ -1,8 +1,8 @@
-/* What mtpool/torch.py calls. */
-#include "faces.hpp"
-#include "place.hpp"
+/* The entry points that mtpool/torch.py calls through ctypes. */
+#include "allocators.hpp"
+#include "memory_manager.hpp"
 
-/* False if it is too late. */
+/* Installs both allocators. Returns false if PyTorch has already initialized its own. */
 extern "C" [[gnu::visibility("default")]] bool mtpool_torch_install(const char *pinned_options)
 {
     namespace native = c10::cuda::CUDACachingAllocator;
@@ -18,5 +18,5 @@ extern "C" [[gnu::visibility("default")]] bool mtpool_torch_install(const char *
 
 extern "C" [[gnu::visibility("default")]] void mtpool_torch_set_first_fraction(double fraction)
 {
-    mtp::torch::place::first_fraction = fraction;
+    mtp::torch::memory_manager::first_fraction = fraction;
 }

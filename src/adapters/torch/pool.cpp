@@ -1,6 +1,6 @@
 #include "pool.hpp"
 
-#include "place.hpp"
+#include "memory_manager.hpp"
 #include "thread_stream.hpp"
 
 #include <c10/cuda/CUDAGuard.h>
@@ -15,7 +15,8 @@ void check(mtpool_status status)
     TORCH_CHECK(status == MTPOOL_OK, mtpool_last_error());
 }
 
-/* An external stream's id is its handle. PyTorch's own have odd ones, or 0 for the default. */
+/* An external stream's id is its handle. PyTorch's own streams have odd ids, except for the default
+ * stream, whose id is 0. */
 stream_key stream_key::of(c10::cuda::CUDAStream stream)
 {
     if (stream.id() != 0 && stream.id() % 2 == 0)
@@ -29,7 +30,7 @@ stream_key stream_key::of(cudaStream_t native, c10::DeviceIndex device)
     return {native, device, !mtp_python_stream_lasts(native)};
 }
 
-/* ---- Making and ending ---- */
+/* ---- Construction and destruction ---- */
 
 void pool::adopt(mtpool *created)
 {
@@ -40,20 +41,20 @@ void pool::adopt(mtpool *created)
     is_virtual_ = stats.page_size != 0;
     auto on_backing = [](void *self, void *base, std::size_t size, int is_backed) noexcept {
         auto *changed = static_cast<pool *>(self);
-        changed->home.note_backing(*changed, base, size, is_backed);
+        changed->manager.note_backing(*changed, base, size, is_backed);
     };
     check(mtpool_on_backing(handle, on_backing, this));
 }
 
-pool::pool(place &where, mtpool *shared) : home(where)
+pool::pool(memory_manager &where, mtpool *shared) : manager(where)
 {
     adopt(shared);
     const void *last_chunk = nullptr;
     for (const mtpool_extent &held : walk()) {
         if (is_virtual_)
-            home.note_backing(*this, held.base, held.size, true);
+            manager.note_backing(*this, held.base, held.size, true);
         else if (std::exchange(last_chunk, held.chunk_base) != held.chunk_base)
-            home.note_backing(*this, held.chunk_base, held.chunk_size, true);
+            manager.note_backing(*this, held.chunk_base, held.chunk_size, true);
     }
 }
 
@@ -70,13 +71,14 @@ static bool is_cuda_malloc_replaced()
     return is_replaced;
 }
 
-/* No exception may pass through the library. */
+/* Gets a chunk from the MemPool's allocator or from cudaMalloc(). The C library calls this, so no
+ * exception may escape. */
 mtpool_status pool::take_chunk(void *self, std::size_t size, void **base) noexcept
 {
     const auto &taker = *static_cast<pool *>(self);
     *base = nullptr;
     try {
-        c10::cuda::CUDAGuard on(taker.home.device);
+        c10::cuda::CUDAGuard on(taker.manager.device);
         c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
         if (taker.allocator_) {
             *base = taker.allocator_->raw_alloc(size);
@@ -94,7 +96,7 @@ mtpool_status pool::return_chunk(void *self, void *base, std::size_t) noexcept
 {
     const auto &giver = *static_cast<pool *>(self);
     try {
-        c10::cuda::CUDAGuard on(giver.home.device);
+        c10::cuda::CUDAGuard on(giver.manager.device);
         if (giver.allocator_)
             giver.allocator_->raw_delete(base);
         else
@@ -108,12 +110,13 @@ mtpool_status pool::return_chunk(void *self, void *base, std::size_t) noexcept
 
 pool::pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
            const stream_key &its_stream, std::size_t size_of_chunks)
-    : home(parent.home), id(std::move(private_id)), only_stream(its_stream),
+    : manager(parent.manager), id(std::move(private_id)), only_stream(its_stream),
       chunk_size(size_of_chunks), allocator_(std::move(source))
 {
-    if (allocator_ || (!home.is_pinned() && is_cuda_malloc_replaced()))
+    if (allocator_ || (!manager.is_pinned() && is_cuda_malloc_replaced()))
         source_ = {sizeof source_, take_chunk, return_chunk};
-    /* A source promises only the driver's alignment, and more would cost each chunk a page. */
+    /* A source guarantees only the driver's alignment, and asking for more would cost an extra page
+     * in each chunk. */
     std::string options =
         c10::str("name=torch-private-", id.first, "-", id.second,
                  chunk_size ? ",growth=0" : ",virtual=on", source_.alloc ? ",alignment=256" : "");
@@ -129,8 +132,9 @@ pool::~pool()
 
 /* ---- Queues ---- */
 
-/* To a pool, the null handle means its own device's default stream. Another device's is fenced
- * through a blocking stream there, whose work comes after the default stream's. */
+/* To a pool, the null handle means the default stream of the pool's own device. The default stream
+ * of another device is fenced through a blocking stream on that device, because a blocking stream's
+ * work is ordered after the default stream's. */
 static cudaStream_t follower_of_default_stream(c10::DeviceIndex device)
 {
     static std::mutex lock;
@@ -145,17 +149,17 @@ static cudaStream_t follower_of_default_stream(c10::DeviceIndex device)
 
 mtpool_stream *pool::attach(const stream_key &key) const
 {
-    bool is_elsewhere = !home.is_pinned() && key.device != home.device;
+    bool is_elsewhere = !manager.is_pinned() && key.device != manager.device;
     if (key.device < 0 || (key.native == cudaStreamPerThread && !is_elsewhere))
         return nullptr;
-    /* The pool's fences for the whole device cover another once it has seen a stream of that one.
-     */
+    /* The pool's device-wide fences cover another device only after a stream of that device has
+     * been attached. */
     if (is_elsewhere)
         TORCH_CHECK(mtpool_stream_attach(handle, c10::cuda::getStreamFromPool(false, key.device)),
                     mtpool_last_error());
     if (!key.is_external)
         mtp_python_note_lasting_stream(key.native);
-    /* A private pool's stream may be capturing, and the driver will then not tell its device. */
+    /* A private pool's stream may be capturing, and the driver then refuses to name its device. */
     bool is_unnamed = (is_private() && key == only_stream) || key == stream_key::any();
     mtpool_stream *stream =
         is_unnamed        ? nullptr
@@ -163,7 +167,7 @@ mtpool_stream *pool::attach(const stream_key &key) const
         : is_elsewhere && !key.native
             ? mtpool_stream_attach(handle, follower_of_default_stream(key.device))
             : mtpool_stream_attach(handle, key.native);
-    /* An external stream may also be of a context that the pool cannot fence. */
+    /* An external stream may belong to a context that the pool cannot fence. */
     if (!stream && (is_unnamed || key.is_external))
         stream = mtpool_stream_attach_unnamed(handle);
     TORCH_CHECK(stream, mtpool_last_error());
@@ -194,7 +198,7 @@ mtpool_stream *pool::stream_of(const queue &which) const
                                                 : thread_stream(owned_, which.key.native);
 }
 
-/* ---- The rest ---- */
+/* ---- Walking and trimming ---- */
 
 std::vector<mtpool_extent> pool::walk() const
 {
@@ -214,12 +218,13 @@ void pool::trim(std::size_t keep) const
 
 /* ---- Captures ---- */
 
-/* Null unless waiting for this pool's memory may wait for the calling thread's stream. */
+/* Returns the calling thread's current stream if a synchronize by this pool could wait for it, and
+ * otherwise null. */
 static cudaStream_t current_stream_in_reach(const pool &main)
 {
     int device = mtp_python_current_device();
-    bool reaches_all = main.home.is_pinned() || main.is_virtual();
-    return device < 0 || (device != main.home.device && !reaches_all)
+    bool reaches_all = main.manager.is_pinned() || main.is_virtual();
+    return device < 0 || (device != main.manager.device && !reaches_all)
                ? nullptr
                : c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)).stream();
 }

@@ -1,9 +1,10 @@
-/* One of libmtpool's pools, with a queue for each of PyTorch's streams that has used it. */
+/* A wrapper around a libmtpool pool, with a queue for each PyTorch stream that has used the
+ * pool. */
 #ifndef MTP_TORCH_POOL_HPP
 #define MTP_TORCH_POOL_HPP
 
 #include "adapters/python/shared.h"
-#include "ledger.hpp"
+#include "block_table.hpp"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <mtpool/allocator.hpp>
@@ -18,21 +19,23 @@ namespace mtp::torch
 using c10::MempoolId_t;
 using c10::cuda::CUDACachingAllocator::CUDAAllocator;
 
-class place;
+class memory_manager;
 class pool;
 
-/* Pinned memory is allocated on no stream, which is the default here. */
+/* Identifies a stream. The default value means no stream, which is how pinned memory is
+ * allocated. */
 struct stream_key {
     cudaStream_t native = nullptr;
     c10::DeviceIndex device = -1;
-    bool is_external =
-        false; /* its owner may destroy it at any time; PyTorch's own live for ever */
+    /* The owner of an external stream may destroy it at any time. PyTorch's own never end. */
+    bool is_external = false;
 
     static stream_key of(c10::cuda::CUDAStream stream);
-    /* For a bare handle, which may be anybody's. */
+    /* For a bare handle, which may belong to PyTorch or to another library. */
     static stream_key of(cudaStream_t native, c10::DeviceIndex device);
 
-    /* An unnamed stream waits for all that is queued when its block is freed. */
+    /* Stands for every stream. It is attached as an unnamed stream, so a block that it has used
+     * waits for all work that is queued when the block is freed. */
     static stream_key any()
     {
         return {nullptr, 0, true};
@@ -41,17 +44,18 @@ struct stream_key {
     auto operator<=>(const stream_key &) const = default;
 };
 
+/* One stream's attachment to one pool. */
 struct queue {
     pool *owner;
     stream_key key;
-    mtpool_stream *stream; /* null for none, and for the per-thread default stream */
+    mtpool_stream *stream; /* null for no stream, and for the per-thread default stream */
     std::uint16_t number;
 };
 
-/* By number. A queue lasts as long as its pool, and so as long as its blocks. */
+/* All queues, by number. A queue lives as long as its pool, and therefore outlives its blocks. */
 inline constinit std::atomic<queue *> queues[1 << 16];
 
-/* On any device. */
+/* The number of PyTorch's captures that are open, on all devices. */
 inline constinit std::atomic<int> open_captures;
 
 /* Turns the failure of a C call into PyTorch's exception. */
@@ -60,20 +64,22 @@ void check(mtpool_status status);
 class pool
 {
   public:
-    /* A place's main pool, which lasts for ever. CuPy may have used it already. */
-    pool(place &where, mtpool *shared);
-    /* A private one for one stream, on the memory of `source` if there is one. */
+    /* Wraps a manager's main pool, which is never destroyed. CuPy may have used it already. */
+    pool(memory_manager &where, mtpool *shared);
+    /* Creates a private pool for one stream. Its chunks come from `source`, if that is not null. */
     pool(pool &parent, MempoolId_t private_id, std::shared_ptr<CUDAAllocator> source,
          const stream_key &its_stream, std::size_t size_of_chunks);
     ~pool();
 
+    /* Returns the stream's queue, and attaches the stream on first use. */
     const queue &queue_for(const stream_key &key);
-    /* For the calling thread. */
+    /* Returns the queue's stream. For the per-thread default stream, that is the calling
+     * thread's. */
     mtpool_stream *stream_of(const queue &which) const;
 
-    /* The extents in order of address. */
+    /* Returns the pool's extents in address order. */
     std::vector<mtpool_extent> walk() const;
-    /* It does nothing while a capture is open. */
+    /* Does nothing while a capture is open. */
     void trim(std::size_t keep) const;
 
     /* Whether it maps pages into reserved ranges. */
@@ -87,19 +93,19 @@ class pool
         return id != MempoolId_t{};
     }
 
-    /* Whether its memory is counted already, as blocks of the main pool. */
+    /* Whether its chunks are blocks of the main pool, and so are already counted there. */
     bool borrows() const
     {
         return is_private() && !source_.alloc && !is_virtual_;
     }
 
-    place &home;
+    memory_manager &manager;
     const MempoolId_t id{};
-    const stream_key only_stream;     /* that allocates from a private pool */
+    const stream_key only_stream;     /* the one stream that allocates from a private pool */
     const std::size_t chunk_size = 0; /* if not 0, every block takes a whole chunk of this size */
     mtpool *handle = nullptr;
-    /* Kept in a private pool alone, which may be destroyed when it is 0. It falls after the free.
-     */
+    /* The number of live blocks, counted only in a private pool. It is decremented after the free
+     * has finished, so the pool may be destroyed when it is 0. */
     std::atomic<std::size_t> live_count{};
 
   private:
@@ -109,15 +115,16 @@ class pool
     mtpool_stream *attach(const stream_key &key) const;
 
     mtpool_source source_{};
-    std::shared_ptr<CUDAAllocator> allocator_; /* of a MemPool; the source may call it */
+    std::shared_ptr<CUDAAllocator> allocator_; /* a MemPool's allocator, which source_ calls */
     bool is_virtual_ = false;
     std::shared_mutex lock_;
     std::map<stream_key, queue> queues_;
-    std::shared_ptr<mtpool> owned_; /* last, so that it ends first */
+    std::shared_ptr<mtpool> owned_; /* declared last, so that it is destroyed first */
 };
 
-/* A pool asks only the streams that it has by name whether they are capturing. While this exists
- * it does not wait for the device either, if the given stream is. */
+/* A pool can detect a capture only on streams that are attached by their handle. If the given
+ * stream is capturing, this guard keeps the capture gate closed, so that the pool does not wait for
+ * the device. */
 class capture_guard
 {
   public:
@@ -127,7 +134,7 @@ class capture_guard
     capture_guard(const capture_guard &) = delete;
     ~capture_guard();
 
-    const std::uint64_t capture; /* 0 for none */
+    const std::uint64_t capture; /* the capture's id, or 0 */
 
   private:
     mtpool *pool_;

@@ -73,7 +73,7 @@ void private_pools::begin_route(MempoolId_t id, filter accepts)
 void private_pools::end_route(MempoolId_t id)
 {
     std::lock_guard locked(lock_);
-    /* Several threads may be inside one MemPool. */
+    /* Several threads may be inside the same MemPool, so prefer this thread's route. */
     auto ended = routes_.end();
     for (auto route = routes_.begin(); route != routes_.end(); ++route)
         if (route->id == id &&
@@ -110,12 +110,12 @@ std::shared_ptr<pool> private_pools::pool_for(pool &main, MempoolId_t id, const 
     return wanted.members[index];
 }
 
-/* ---- Graphs that others capture ---- */
+/* ---- Graphs that other libraries capture ---- */
 
 std::shared_ptr<pool> private_pools::pool_for_capture(pool &main, std::uint64_t capture,
                                                       const stream_key &key)
 {
-    /* PyTorch's own ids have 0 in one half. */
+    /* These ids cannot collide with PyTorch's own, which have 0 in one half. */
     static std::atomic<c10::CaptureId_t> serial;
     std::lock_guard locked(lock_);
     foreign_graphs &graphs = foreign_graphs_[key];
@@ -182,10 +182,10 @@ bool private_pools::sweep(MempoolId_t id)
     });
     for (const auto &member : ended)
         member->trim(0);
-    if (open_captures) /* destroying waits for the device */
+    if (open_captures) /* destroying a pool would wait for the device */
         return !ended.empty();
 
-    std::vector<family> emptied; /* destroyed after the lock is gone */
+    std::vector<family> emptied; /* destroyed after the lock is released */
     std::lock_guard locked(lock_);
     for (auto next = families_.begin(); next != families_.end();) {
         bool is_empty = std::ranges::all_of(next->second.members, [](const auto &member) {

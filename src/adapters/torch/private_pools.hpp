@@ -1,10 +1,12 @@
-/* A place's private pools, for graphs and MemPools, and the routes that send requests to them.
+/* A manager's private pools, for graphs and MemPools. A "route" is a filter on streams that sends
+ * matching requests to one of these pools.
  *
- * A graph goes on using the blocks that its capture freed, and PyTorch keeps those from eager work
- * by never giving a block to another stream. So each stream has a pool of its own under an id.
+ * A graph keeps using the blocks that its capture freed. PyTorch protects those blocks from eager
+ * work by never giving a block to another stream. To match that, each of PyTorch's pool ids stands
+ * for a family of pools, with one pool for each stream.
  *
- * The lock is never held while a pool allocates or releases: that may call Python, and so wait for
- * a thread that is waiting here. */
+ * The lock is never held while a pool allocates or releases memory. Those calls may enter Python,
+ * and so may wait for a thread that is waiting for this lock. */
 #ifndef MTP_TORCH_PRIVATE_POOLS_HPP
 #define MTP_TORCH_PRIVATE_POOLS_HPP
 
@@ -17,12 +19,12 @@
 namespace mtp::torch
 {
 
-/* The tensors of each tag are under an id of their own. Those of graphs and MemPools are untagged.
- */
+/* Each sleep tag has its own pool id. The pools of graphs and MemPools count as untagged. */
 using tag_number = c10::CaptureId_t;
 constexpr tag_number untagged = 0;
 
-/* PyTorch's own ids have 0 in one half, and those of foreign graphs end in 1. */
+/* The second half is 2, because PyTorch's own ids have 0 in one half, and the ids of foreign graphs
+ * end in 1. */
 inline MempoolId_t id_of_tag(tag_number tag)
 {
     return {tag, 2};
@@ -39,35 +41,39 @@ class private_pools
     using filter = std::function<bool(cudaStream_t)>;
     using pool_list = std::vector<std::shared_ptr<pool>>;
 
-    /* An id is a counted reference. When the count is 0, its free memory may be released. */
+    /* Pool ids are reference-counted. At a count of 0, the id's free memory may be released. */
     void retain(MempoolId_t id, std::shared_ptr<CUDAAllocator> source = nullptr);
     void release(MempoolId_t id);
     int use_count(MempoolId_t id);
     void set_lends_on_oom(MempoolId_t id, bool lends);
     void set_never_splits(MempoolId_t id);
 
-    /* Beginning also retains. The newest route that accepts a stream gets its requests. */
+    /* Beginning a route also retains its id. The newest route that accepts a stream gets that
+     * stream's requests. */
     void begin_route(MempoolId_t id, filter accepts);
     void end_route(MempoolId_t id);
 
-    /* Null if no route accepts the stream. */
+    /* Returns the pool that a request is routed to, or null if no route accepts the stream. */
     std::shared_ptr<pool> route(pool &main, const stream_key &key, std::size_t size);
     std::shared_ptr<pool> pool_for(pool &main, MempoolId_t id, const stream_key &key,
                                    std::size_t size);
 
-    /* For a capture that PyTorch knows nothing of. All such graphs of a stream share a pool, as
-     * they would share the stream's memory, and it lasts as long as any of them. */
+    /* Returns the pool for a capture that PyTorch does not know about. All such graphs on one
+     * stream share a pool, just as they would share the stream's memory under PyTorch's allocator.
+     * The pool lasts as long as any of the graphs. */
     std::shared_ptr<pool> pool_for_capture(pool &main, std::uint64_t capture,
                                            const stream_key &key);
 
-    /* No pool is made for a tag that is asleep, since the new one would be awake. */
+    /* While a tag is asleep no pool is created for it, because the new pool would be awake. */
     void set_asleep(tag_number tag, bool is_asleep);
     pool_list pools_of_tag(tag_number tag);
 
-    /* Of one id, or of all. */
+    /* Returns the pools of one id, or of all ids by default. */
     pool_list pools(MempoolId_t id = {});
+    /* Returns the pools that may serve other requests when the main pool runs out. */
     pool_list lenders();
-    /* Gives back what ended pools and those of tags have free. False if there are none. */
+    /* Releases the free memory of pools that are unreferenced or belong to a tag, and destroys the
+     * unreferenced pools that are empty. Returns false if there was no pool to trim. */
     bool sweep(MempoolId_t id = {});
 
     bool has_routes() const
@@ -76,12 +82,13 @@ class private_pools
     }
 
   private:
+    /* All the pools of one id. */
     struct family {
         int uses = 0;
         bool lends_on_oom = false;
         bool never_splits = false;
         std::shared_ptr<CUDAAllocator> source;
-        /* By stream, and by size of chunk if it never splits. */
+        /* Indexed by stream and, with never_splits, by chunk size. */
         std::map<std::pair<stream_key, std::size_t>, std::shared_ptr<pool>> members;
     };
 
@@ -92,7 +99,7 @@ class private_pools
     };
 
     struct foreign_graphs {
-        MempoolId_t id; /* it holds a reference */
+        MempoolId_t id; /* retained while this record exists */
         std::uint64_t latest_capture = 0;
         std::vector<mtp_graph_watch *> watches;
 

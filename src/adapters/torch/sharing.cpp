@@ -7,7 +7,8 @@
 namespace mtp::torch
 {
 
-/* A handle is PyTorch's two bytes, version and kind, and then the kind's own. */
+/* A handle starts with PyTorch's two bytes, the version and the kind. The rest depends on the
+ * kind. */
 constexpr char handle_version = 1;
 constexpr char plain_kind = 'c';
 constexpr char virtual_kind = 'v';
@@ -28,7 +29,7 @@ static entry entry_of_block(const void *block)
 static pool &pool_with_chunk(entry tensor)
 {
     pool &owner = *queues[tensor.queue].load()->owner;
-    return owner.borrows() ? owner.home.main_pool() : owner;
+    return owner.borrows() ? owner.manager.main_pool() : owner;
 }
 
 mtpool_block_info outermost_chunk(const void *block)
@@ -52,7 +53,7 @@ c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
         return {static_cast<std::ptrdiff_t>(offset),
                 std::string{handle_version, virtual_kind} + bytes_of(&made, sizeof made)};
     }
-    c10::cuda::CUDAGuard on(owner.home.device);
+    c10::cuda::CUDAGuard on(owner.manager.device);
     auto *chunk = static_cast<char *>(outermost_chunk(block).chunk_base);
     cudaIpcMemHandle_t handle;
     C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, chunk));
@@ -60,9 +61,9 @@ c10::cuda::CUDACachingAllocator::ShareableHandle share(void *block)
             std::string{handle_version, plain_kind} + bytes_of(&handle, sizeof handle)};
 }
 
-/* ---- The other side ---- */
+/* ---- The receiving side ---- */
 
-/* The driver counts the openings of a handle. */
+/* The driver counts how often a handle has been opened, so no cache of handles is needed here. */
 static std::shared_ptr<void> open_plain(std::string_view bytes, c10::DeviceIndex device)
 {
     cudaIpcMemHandle_t handle;
@@ -75,7 +76,8 @@ static std::shared_ptr<void> open_plain(std::string_view bytes, c10::DeviceIndex
             }};
 }
 
-/* The device's main pool need not be virtual. This one never holds memory. */
+/* Importing needs a virtual pool, and the device's main pool may not be one. This pool is used only
+ * for imports, and never holds memory of its own. */
 static mtpool *importer_for(c10::DeviceIndex device)
 {
     static mtpool *importers[C10_COMPILE_TIME_MAX_GPUS];
@@ -110,7 +112,7 @@ static std::shared_ptr<void> open_virtual(std::string_view bytes, c10::DeviceInd
 std::shared_ptr<void> open_shared(const std::string &handle)
 {
     c10::DeviceIndex device = c10::cuda::current_device();
-    if (handle.size() == sizeof(cudaIpcMemHandle_t)) /* from before PyTorch had a prefix */
+    if (handle.size() == sizeof(cudaIpcMemHandle_t)) /* older PyTorch versions have no prefix */
         return open_plain(handle, device);
     char kind = handle.size() > prefix_size ? handle[1] : '\0';
     std::string_view bytes = std::string_view(handle).substr(kind ? prefix_size : 0);

@@ -1,5 +1,5 @@
-/* What mtpool/_sleep.py calls. Each call is for one tag, on all devices. */
-#include "faces.hpp"
+/* The entry points that mtpool/_sleep.py calls. Each call acts on one tag, on all devices. */
+#include "allocators.hpp"
 
 namespace mtp::torch
 {
@@ -10,8 +10,8 @@ namespace
 thread_local tag_number current_tag = untagged;
 thread_local std::string latest_failure;
 
-/* No exception may reach ctypes, and the calls that clean up would replace the library's message.
- */
+/* Runs an action and saves the message of any failure. No exception may reach ctypes, and the calls
+ * that clean up afterwards would overwrite the library's last error. */
 template <class Action> mtpool_status keeping_failure(Action action) noexcept
 {
     try {
@@ -27,49 +27,52 @@ template <class Action> mtpool_status keeping_failure(Action action) noexcept
     return MTPOOL_DRIVER_ERROR;
 }
 
-/* A graph's temporaries must not lie in a tag's pool, which would hand them out again. So a
- * capturing stream is left to the graph's route. */
+/* Routes this thread's requests to a tag's pools. A graph's temporaries must not be in a tag's
+ * pool, which would hand them out again, so the route does not accept a capturing stream. */
 void begin_route_to(tag_number tag)
 {
     auto accepts = [tag, thread = std::this_thread::get_id()](cudaStream_t stream) {
         return thread == std::this_thread::get_id() && current_tag == tag &&
                !mtp_python_capture_id(stream);
     };
-    for (place *each : all_places())
+    for (memory_manager *each : device_managers())
         each->privates.begin_route(id_of_tag(tag), accepts);
 }
 
 void end_route_to(tag_number tag)
 {
-    for (place *each : all_places()) {
+    for (memory_manager *each : device_managers()) {
         each->privates.end_route(id_of_tag(tag));
         each->privates.release(id_of_tag(tag));
     }
 }
 
-/* Untagged private pools of plain chunks sleep with the main pool, or have a MemPool's own
- * allocator, whose memory is not ours to give back. */
-mtpool_status for_each_pool(place &where, tag_number tag, mtpool_status (*call)(const pool &))
+/* Applies `call` to each pool of a tag. It skips untagged private pools of plain chunks. Those
+ * either sleep as part of the main pool, or use a MemPool's own allocator, whose memory we may not
+ * release. */
+mtpool_status for_each_pool(memory_manager &manager, tag_number tag,
+                            mtpool_status (*call)(const pool &))
 {
-    pool *main = where.main_pool_if_made();
+    pool *main = manager.main_pool_if_made();
     if (!main)
         return MTPOOL_OK;
     const capture_guard guard(*main);
-    where.privates.sweep(); /* what a tag has freed need not come back at the wake */
+    manager.privates.sweep(); /* so that the wake does not restore memory that is free */
     mtpool_status status = tag == untagged ? call(*main) : MTPOOL_OK;
-    for (const auto &member : where.privates.pools_of_tag(tag))
+    for (const auto &member : manager.privates.pools_of_tag(tag))
         if (status == MTPOOL_OK && (tag != untagged || member->is_virtual()))
             status = call(*member);
     return status;
 }
 
-/* After a replay, the outputs of cudagraph trees lie in blocks that the graph's pool takes for
- * free. So do those that vLLM keeps by weak references. */
+/* A graph's pool saves its free blocks too. After a replay, the outputs of cudagraph trees are in
+ * blocks that the pool considers free, and so are the outputs that vLLM holds by weak
+ * references. */
 mtpool_status save_pool(const pool &saved)
 {
     bool may_serve_graphs = saved.is_private() && tag_of(saved.id) == untagged;
     return mtpool_sleep(saved.handle, may_serve_graphs ? MTPOOL_SLEEP_SAVE_ALL : MTPOOL_SLEEP_SAVE,
-                        pinned_place().main_pool().handle);
+                        pinned_manager().main_pool().handle);
 }
 
 mtpool_status discard_pool(const pool &discarded)
@@ -84,7 +87,7 @@ mtpool_status wake_pool(const pool &woken)
 
 mtpool_status sleep_tag(tag_number tag, bool discards)
 {
-    for (place *each : all_places()) {
+    for (memory_manager *each : device_managers()) {
         each->privates.set_asleep(tag, true);
         if (mtpool_status status = for_each_pool(*each, tag, discards ? discard_pool : save_pool))
             return status;
@@ -94,7 +97,7 @@ mtpool_status sleep_tag(tag_number tag, bool discards)
 
 mtpool_status wake_tag(tag_number tag)
 {
-    for (place *each : all_places()) {
+    for (memory_manager *each : device_managers()) {
         if (mtpool_status status = for_each_pool(*each, tag, wake_pool))
             return status;
         each->privates.set_asleep(tag, false);
@@ -107,7 +110,7 @@ mtpool_status wake_tag(tag_number tag)
 #pragma GCC visibility push(default)
 extern "C" {
 
-/* Returns the tag that the thread had, for mtpool_torch_leave_tag(). */
+/* Returns the thread's previous tag, which must be passed to mtpool_torch_leave_tag(). */
 tag_number mtpool_torch_enter_tag(tag_number tag) noexcept
 {
     if (tag != untagged)

@@ -5,7 +5,8 @@
 namespace mtp::torch
 {
 
-/* The entry of an extent that is one of this pool's tensors. */
+/* If the extent is one of this pool's tensors, returns its entry and sets `key` to its stream.
+ * Otherwise returns an empty entry. */
 static entry entry_of(const pool &owner, const mtpool_extent &extent, stream_key &key)
 {
     entry found = extent.state == MTPOOL_EXTENT_ALLOCATED ? live_blocks.find(extent.base) : entry{};
@@ -24,7 +25,8 @@ static void append_free(SegmentInfo &segment, std::size_t size)
         segment.blocks.back().size += size;
 }
 
-/* A segment of PyTorch's has one stream. Ours has any, and is given that of its first tensor. */
+/* PyTorch expects a segment to have one stream. Ours can hold blocks of any stream, so each reports
+ * the stream of its first tensor. */
 static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent &extent)
 {
     stream_key key;
@@ -40,7 +42,7 @@ static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent
              .requested_size = tensor.requested,
              .allocated = true,
              .active = true,
-             .context_when_allocated = owner.home.events.stack_of(extent.base)});
+             .context_when_allocated = owner.manager.events.stack_of(extent.base)});
         segment.requested_size += tensor.requested;
         segment.active_size = segment.allocated_size += size;
     }
@@ -48,7 +50,8 @@ static void append_extent(SegmentInfo &segment, pool &owner, const mtpool_extent
     segment.total_size += extent.size;
 }
 
-/* A segment is a run of a chunk with memory behind it, less the chunks lent to private pools. */
+/* A segment is a contiguous part of a chunk that is backed by memory. Blocks that are lent to
+ * private pools are left out, because they are already in `segments`. */
 static void add_segments(pool &owner, std::vector<SegmentInfo> &segments)
 {
     std::unordered_set<std::size_t> lent;
@@ -61,9 +64,9 @@ static void add_segments(pool &owner, std::vector<SegmentInfo> &segments)
             continue;
         if (address != end || extent.base == extent.chunk_base) {
             SegmentInfo &added = segments.emplace_back();
-            added.device = owner.home.device;
+            added.device = owner.manager.device;
             added.address = address;
-            added.registration_counter = owner.home.number_of_private_chunk(extent.base);
+            added.registration_counter = owner.manager.number_of_private_chunk(extent.base);
             added.is_large = true;
             added.is_expandable = owner.is_virtual();
             added.owner_private_pool_id = owner.id;
@@ -73,22 +76,22 @@ static void add_segments(pool &owner, std::vector<SegmentInfo> &segments)
     }
 }
 
-std::vector<SegmentInfo> segments_of(place &where, MempoolId_t id)
+std::vector<SegmentInfo> segments_of(memory_manager &manager, MempoolId_t id)
 {
     std::vector<SegmentInfo> segments;
-    for (const auto &owner : where.privates.pools(id))
+    for (const auto &owner : manager.privates.pools(id))
         add_segments(*owner, segments);
-    if (id == MempoolId_t{} && where.main_pool_if_made())
-        add_segments(where.main_pool(), segments);
+    if (id == MempoolId_t{} && manager.main_pool_if_made())
+        add_segments(manager.main_pool(), segments);
     std::ranges::sort(segments, {}, &SegmentInfo::address);
     return segments;
 }
 
-checkpoint::checkpoint(place &where, MempoolId_t pool_id) : id(std::move(pool_id))
+checkpoint::checkpoint(memory_manager &manager, MempoolId_t pool_id) : id(std::move(pool_id))
 {
-    TORCH_CHECK(where.privates.use_count(id), "There is no memory pool (", id.first, ", ",
+    TORCH_CHECK(manager.privates.use_count(id), "There is no memory pool (", id.first, ", ",
                 id.second, ") to take a checkpoint of");
-    for (const auto &owner : where.privates.pools(id)) {
+    for (const auto &owner : manager.privates.pools(id)) {
         for (const mtpool_extent &extent : owner->walk()) {
             stream_key key;
             if (entry tensor = entry_of(*owner, extent, key); tensor.queue)

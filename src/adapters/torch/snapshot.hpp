@@ -1,16 +1,16 @@
-/* A place's memory as PyTorch's segments and blocks, and the checkpoints of its private pools. */
+/* Describes a manager's memory as PyTorch's segments and blocks, and checkpoints private pools. */
 #ifndef MTP_TORCH_SNAPSHOT_HPP
 #define MTP_TORCH_SNAPSHOT_HPP
 
-#include "place.hpp"
+#include "memory_manager.hpp"
 
 namespace mtp::torch
 {
 
 using c10::CachingDeviceAllocator::SegmentInfo;
 
-/* Of one private pool, or of all pools, in order of address. */
-std::vector<SegmentInfo> segments_of(place &where, MempoolId_t id);
+/* Returns the segments of one private pool, or of all pools for (0, 0), in address order. */
+std::vector<SegmentInfo> segments_of(memory_manager &manager, MempoolId_t id);
 
 struct checkpoint : c10::cuda::CUDACachingAllocator::AllocatorState {
     struct block {
@@ -19,8 +19,8 @@ struct checkpoint : c10::cuda::CUDACachingAllocator::AllocatorState {
         stream_key key;
     };
 
-    /* Of the blocks that are live now. */
-    checkpoint(place &where, MempoolId_t pool_id);
+    /* Records the blocks that are live in the pool now. */
+    checkpoint(memory_manager &manager, MempoolId_t pool_id);
 
     MempoolId_t id;
     std::vector<block> blocks;

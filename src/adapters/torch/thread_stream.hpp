@@ -1,4 +1,5 @@
-/* The per-thread default stream is another stream on each thread, so no table can hold it. */
+/* The per-thread default stream is a different stream on each thread, so each thread keeps its own
+ * attachments to it. */
 #ifndef MTP_TORCH_THREAD_STREAM_HPP
 #define MTP_TORCH_THREAD_STREAM_HPP
 
@@ -10,7 +11,8 @@
 namespace mtp
 {
 
-/* The calling thread's stream in a pool. It stays attached until the thread or the pool ends. */
+/* Returns the calling thread's stream in a pool, which stays attached until the thread or the pool
+ * ends. */
 inline mtpool_stream *thread_stream(const std::shared_ptr<mtpool> &pool, void *native)
 {
     struct attachments : std::vector<std::pair<std::weak_ptr<mtpool>, mtpool_stream *>> {

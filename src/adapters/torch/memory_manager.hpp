@@ -1,14 +1,16 @@
-/* The memory of one device, or all pinned memory: its pools, figures and history. PyTorch's two
- * allocators are faces of this. Places are never destroyed, as Python frees tensors after exit().
+/* A memory_manager owns the pools, statistics and history of one device, or of all pinned memory.
+ * Both of PyTorch's allocators are thin wrappers around it. Managers are never destroyed, because
+ * Python frees tensors after exit().
  *
- * A request on the thread's latest stream, with no route or capture open, takes no lock and writes
- * only to the thread's own memory and the block's entries. So does a free. */
-#ifndef MTP_TORCH_PLACE_HPP
-#define MTP_TORCH_PLACE_HPP
+ * An allocation takes no lock if it is on the stream that the thread used last, and no route or
+ * capture is open. It then writes only to the thread's own memory and to the block's entries. The
+ * same holds for a free. */
+#ifndef MTP_TORCH_MEMORY_MANAGER_HPP
+#define MTP_TORCH_MEMORY_MANAGER_HPP
 
 #include "history.hpp"
 #include "private_pools.hpp"
-#include "tally.hpp"
+#include "sharded_stats.hpp"
 
 #include <c10/core/impl/GPUTrace.h>
 
@@ -17,21 +19,21 @@ namespace mtp::torch
 
 using c10::cuda::CUDACachingAllocator::OutOfMemoryObserver;
 
-/* What a thread keeps for a place. */
+/* A thread's state for one manager. */
 struct thread_state {
-    tally::shard *shard;
-    /* Its latest queue in the main pool. */
+    sharded_stats::shard *shard;
+    /* The stream that the thread used last in the main pool, and its queue. */
     mtpool_stream *stream;
     c10::StreamId stream_id;
     cudaStream_t native;
     std::uint16_t queue;
 };
 
-/* By device, after the pinned place. */
+/* Index 0 is for pinned memory, and index 1 + n for device n. */
 inline constinit thread_local thread_state thread_states[1 + C10_COMPILE_TIME_MAX_GPUS]{};
 
-/* Of what has come from the driver. */
-struct backing_figures {
+/* Statistics of the memory that has been obtained from the driver. */
+struct backing_stats {
     StatArray segments;
     StatArray bytes;
     std::map<MempoolId_t, StatArray> bytes_by_pool;
@@ -41,13 +43,13 @@ struct backing_figures {
     std::int64_t failures = 0;
 };
 
-class place
+class memory_manager
 {
   public:
     static constexpr c10::DeviceIndex pinned = -1;
 
-    /* The options are the pinned place's. Those of devices are shared with CuPy. */
-    explicit place(c10::DeviceIndex index, std::string options = {})
+    /* `options` is only for pinned memory. A device's options are shared with CuPy. */
+    explicit memory_manager(c10::DeviceIndex index, std::string options = {})
         : device(index), events(is_pinned() ? c10::DeviceIndex{} : index),
           options_(std::move(options))
     {
@@ -58,14 +60,15 @@ class place
         return device == pinned;
     }
 
-    /* Making the main pool starts the device, so only allocating does that. */
+    /* Creates the main pool on first use. That initializes the device, so calls that only read
+     * statistics use main_pool_if_made(). */
     pool &main_pool();
     pool *main_pool_if_made() const
     {
         return main_;
     }
 
-    /* ---- Blocks; no size is 0 ---- */
+    /* ---- Blocks. Sizes must not be 0. ---- */
 
     void *allocate(std::size_t size, c10::cuda::CUDAStream stream)
     {
@@ -79,29 +82,30 @@ class place
                      : recover(main_pool(), size, stream_key::of(stream));
     }
 
-    /* In the pool of that id, or else where a route leads. */
+    /* Allocates from the private pool `id` if one is given, and otherwise follows the routes. */
     void *allocate(std::size_t size, const stream_key &key, MempoolId_t id = {});
-    /* The same. It throws if the address is not free. */
+    /* The same, at a given address. Throws if the address is not free. */
     void *allocate_at(void *address, std::size_t size, const stream_key &key, MempoolId_t id = {});
 
-    /* Both ignore an address where no block starts. */
+    /* Both functions ignore an address at which no block starts. */
     static void free(void *block);
     static void record_use(const void *block, const stream_key &key);
 
-    /* ---- Steering ---- */
+    /* ---- Control ---- */
 
     void empty_cache(MempoolId_t id = {});
-    /* Of the device, as the limit. Each starts with the first one. */
+    /* The memory limit, as a fraction of the device. Every device starts with first_fraction. */
     void set_fraction(double fraction);
     double fraction();
     static inline std::atomic<double> first_fraction{1};
     void attach(OutOfMemoryObserver observer);
 
-    /* ---- Figures ---- */
+    /* ---- Statistics ---- */
 
     void note_backing(const pool &changed, void *base, std::size_t size, bool is_backed);
-    backing_figures backing();
-    /* In order of creation, which NCCL needs to be the same on every rank; -1 for none. */
+    backing_stats backing();
+    /* Returns a chunk's number in order of creation, or -1. NCCL needs this order to be the same on
+     * every rank. */
     std::int32_t number_of_private_chunk(const void *base);
     void reset_peaks();
     void reset_totals();
@@ -109,7 +113,7 @@ class place
     const c10::DeviceIndex device;
     private_pools privates;
     history events;
-    tally live;
+    sharded_stats live;
 
   private:
     void *hand_out(thread_state &own, std::uint16_t queue, void *block, std::size_t size)
@@ -134,33 +138,34 @@ class place
     [[noreturn]] void give_up(std::size_t size, const stream_key &key, const std::string &cause);
     [[noreturn]] static void refuse_entry(std::uint16_t queue, void *block);
     void report(const queue &used, void *block, std::size_t size, bool is_allocated);
-    template <class Action> void for_each_figure(Action action);
+    template <class Action> void for_each_stat(Action action);
 
     std::mutex making_main_;
     const std::string options_;
     std::atomic<pool *> main_{};
     static constexpr std::size_t host_page = 4096;
-    static constexpr std::size_t largest_request = std::size_t{1} << 41; /* as the ledger holds */
+    /* fits in a block table entry */
+    static constexpr std::size_t largest_request = std::size_t{1} << 41;
 
-    std::mutex lock_; /* for the rest */
-    backing_figures backing_;
+    std::mutex lock_; /* protects the members below */
+    backing_stats backing_;
     std::map<const void *, std::int32_t> private_chunks_;
     std::int32_t private_chunks_ever_ = 0;
     std::vector<OutOfMemoryObserver> observers_;
 };
 
-inline void place::free(void *block)
+inline void memory_manager::free(void *block)
 {
     entry was = live_blocks.remove(block);
     if (!was.queue)
         return;
     const queue &used = *queues[was.queue].load(std::memory_order_relaxed);
     pool &owner = *used.owner;
-    place &home = owner.home;
-    tally::shard *shard = thread_states[1 + home.device].shard;
-    tally::subtract(shard ? *shard : *home.own_state().shard, was.requested);
-    if (home.is_observed()) [[unlikely]]
-        home.report(used, block, was.requested, false);
+    memory_manager &manager = owner.manager;
+    sharded_stats::shard *shard = thread_states[1 + manager.device].shard;
+    sharded_stats::subtract(shard ? *shard : *manager.own_state().shard, was.requested);
+    if (manager.is_observed()) [[unlikely]]
+        manager.report(used, block, was.requested, false);
     used.stream ? mtpool_free_async(used.stream, block) : mtpool_free(owner.handle, block);
     if (owner.is_private()) [[unlikely]]
         owner.live_count--;

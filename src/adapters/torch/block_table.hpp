@@ -1,12 +1,16 @@
-/* PyTorch frees a block by its address alone, yet wants its requested size counted. The ledger has
- * that size and the block's queue, in a sparse table by address.
+/* A sparse table from a block's address to its requested size and its queue. PyTorch frees a block
+ * by its address alone, but its statistics need the requested size.
  *
- * Blocks take at least one unit, so at most one starts in a unit, and at most one long block starts
- * in a page. Every block that a thread can cache is short. Their entries lie as far apart as the
- * blocks do, so threads that hit share no cache line here. An entry belongs to the block's owner,
- * and the pool orders one owner after the last; only snapshots read those of others. */
-#ifndef MTP_TORCH_LEDGER_HPP
-#define MTP_TORCH_LEDGER_HPP
+ * Every block takes at least one 512-byte unit, so at most one block starts in each unit. A "long"
+ * block is larger than a 1 MiB page, so at most one of those starts in each page. Short blocks have
+ * an entry for each unit, and long blocks have one for each page. Every block that a thread can
+ * cache is short. The entries are spread out like the blocks, so threads that hit in their caches
+ * do not share cache lines here.
+ *
+ * An entry belongs to the block's owner, and the pool orders successive owners, so relaxed accesses
+ * are enough. Only snapshots read the entries of other threads' blocks. */
+#ifndef MTP_TORCH_BLOCK_TABLE_HPP
+#define MTP_TORCH_BLOCK_TABLE_HPP
 
 #include <atomic>
 #include <cstdint>
@@ -28,10 +32,10 @@ struct entry {
     std::size_t requested;
 };
 
-class ledger
+class block_table
 {
   public:
-    /* False for lack of host memory. */
+    /* Records a new block. Returns false if host memory runs out. */
     bool enter(const void *block, entry details)
     {
         leaf *found = leaf_of(block);
@@ -66,7 +70,7 @@ class ledger
     static constexpr std::size_t leaf_bytes = std::size_t{1} << 30;
     static constexpr std::size_t leaf_count = (std::size_t{1} << 48) / leaf_bytes;
 
-    /* A word has the size above the queue. */
+    /* Covers 1 GiB of addresses. Each word holds the requested size above the queue's number. */
     struct leaf {
         struct {
             std::atomic<const void *> start;
@@ -92,7 +96,7 @@ class ledger
         return index < leaf_count ? leaves_[index].load(std::memory_order_acquire) : nullptr;
     }
 
-    /* calloc leaves the pages untouched. */
+    /* calloc() does not touch the pages, so only the parts that are used become resident. */
     [[gnu::noinline]] leaf *add_leaf(const void *block)
     {
         if (leaf_index(block) >= leaf_count)
@@ -122,7 +126,7 @@ class ledger
     std::atomic<leaf *> leaves_[leaf_count];
 };
 
-inline constinit ledger live_blocks;
+inline constinit block_table live_blocks;
 
 } // namespace mtp::torch
 

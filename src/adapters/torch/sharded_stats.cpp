@@ -1,12 +1,12 @@
-#include "tally.hpp"
+#include "sharded_stats.hpp"
 
 #include <algorithm>
 
 namespace mtp::torch
 {
 
-/* It takes no lock, since a forked child may come here to free a tensor. */
-tally::shard *tally::adopt_shard()
+/* This takes no lock, because a forked child may call it to free a tensor. */
+sharded_stats::shard *sharded_stats::adopt_shard()
 {
     for (shard *spare = shards_; spare; spare = spare->next)
         if (!spare->has_thread && !spare->has_thread.exchange(true))
@@ -18,24 +18,25 @@ tally::shard *tally::adopt_shard()
     return added;
 }
 
-std::int64_t tally::level(unsigned kind, unsigned measure) const
+std::int64_t sharded_stats::level(unsigned kind, unsigned measure) const
 {
     std::int64_t sum = 0;
     for (const shard *part = shards_; part; part = part->next)
         sum += read(part->levels[kind][measure]);
-    return std::max<std::int64_t>(sum, 0); /* it may see a free, yet not the allocation */
+    return std::max<std::int64_t>(sum, 0); /* a free may be seen before its allocation */
 }
 
-/* By measure. They cover the swings of a thread whose blocks come from its cache. */
+/* The allowance for each measure. These cover the usual swings of a thread that allocates from its
+ * cache. */
 constexpr std::int64_t allowances[] = {1024, 8 << 20, 8 << 20};
 
-/* The others keep half of their headroom, so that threads which all hover near the peak settle on
- * shares that suit them. */
-[[gnu::noinline]] void tally::raise_ceilings(shard &own)
+/* Updates the peaks and redistributes the ceilings. Other threads keep half of their headroom, so
+ * that threads that all stay near the peak converge on suitable shares. */
+[[gnu::noinline]] void sharded_stats::raise_ceilings(shard &own)
 {
-    bool meets_another = raising_.fetch_add(1) > 0;
+    bool is_contended = raising_.fetch_add(1) > 0;
     std::lock_guard locked(lock_);
-    threads_have_met_ |= meets_another;
+    has_contended_ |= is_contended;
     for (unsigned kind = 0; kind < size_kinds; kind++) {
         for (unsigned m = 0; m < measures; m++) {
             if (read(own.levels[kind][m]) <= read(own.ceilings[kind][m]))
@@ -43,7 +44,7 @@ constexpr std::int64_t allowances[] = {1024, 8 << 20, 8 << 20};
             std::int64_t sum = level(kind, m);
             peaks_[kind][m] = std::max(peaks_[kind][m], sum);
             std::int64_t headroom = peaks_[kind][m] - sum;
-            std::int64_t allowance = threads_have_met_ ? allowances[m] : 0;
+            std::int64_t allowance = has_contended_ ? allowances[m] : 0;
             for (shard *other = shards_; other; other = other->next) {
                 std::int64_t now = read(other->levels[kind][m]) + allowance;
                 std::int64_t kept = std::clamp<std::int64_t>(
@@ -57,20 +58,20 @@ constexpr std::int64_t allowances[] = {1024, 8 << 20, 8 << 20};
     raising_--;
 }
 
-Stat tally::since_start(unsigned kind, unsigned measure) const
+Stat sharded_stats::since_start(unsigned kind, unsigned measure) const
 {
-    Stat figure;
-    figure.current = level(kind, measure);
-    figure.peak = std::max(peaks_[kind][measure], figure.current);
+    Stat value;
+    value.current = level(kind, measure);
+    value.peak = std::max(peaks_[kind][measure], value.current);
     for (const shard *part = shards_; part; part = part->next)
         for (unsigned counted : {small_size, large_size})
             if (kind == counted || kind == any_size)
-                figure.allocated += read(part->totals[counted][measure]);
-    figure.freed = figure.allocated - figure.current;
-    return figure;
+                value.allocated += read(part->totals[counted][measure]);
+    value.freed = value.allocated - value.current;
+    return value;
 }
 
-StatArray tally::figures(measure which)
+StatArray sharded_stats::stats(measure which)
 {
     std::lock_guard locked(lock_);
     StatArray result;
@@ -82,10 +83,10 @@ StatArray tally::figures(measure which)
     return result;
 }
 
-void tally::reset_peaks()
+void sharded_stats::reset_peaks()
 {
     std::lock_guard locked(lock_);
-    threads_have_met_ = false;
+    has_contended_ = false;
     for (unsigned kind = 0; kind < size_kinds; kind++) {
         for (unsigned m = 0; m < measures; m++) {
             for (shard *part = shards_; part; part = part->next)
@@ -95,7 +96,7 @@ void tally::reset_peaks()
     }
 }
 
-void tally::reset_totals()
+void sharded_stats::reset_totals()
 {
     std::lock_guard locked(lock_);
     for (unsigned kind = 0; kind < size_kinds; kind++)

@@ -1,4 +1,4 @@
-#include "place.hpp"
+#include "memory_manager.hpp"
 
 #include <c10/core/impl/PyInterpreter.h>
 #include <c10/util/ScopeExit.h>
@@ -6,10 +6,11 @@
 namespace mtp::torch
 {
 
-/* The private pool for which this thread may be making the main one grow. */
+/* The private pool that this thread is allocating for, to which the history attributes any growth
+ * of the main pool. */
 static thread_local MempoolId_t borrower;
-/* Of the empty_cache() that it is in. The pool's callback must not wait for Python to gather one.
- */
+/* The call stack of the empty_cache() that this thread is running. It is gathered beforehand,
+ * because the pool's callback must not wait for the GIL. */
 static thread_local call_stack stack_of_release;
 
 static double capacity(c10::DeviceIndex device)
@@ -23,7 +24,7 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
     check(mtp_python_limit_tensors(device, static_cast<std::size_t>(fraction * capacity(device))));
 }
 
-[[gnu::noinline]] pool &place::main_pool()
+[[gnu::noinline]] pool &memory_manager::main_pool()
 {
     if (!main_) [[unlikely]] {
         std::lock_guard locked(making_main_);
@@ -38,19 +39,20 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
     return *main_;
 }
 
-[[gnu::noinline]] thread_state &place::own_state()
+/* Returns the calling thread's state, and gives the thread a statistics shard on first use. */
+[[gnu::noinline]] thread_state &memory_manager::own_state()
 {
-    struct farewell {
-        ~farewell()
+    struct shard_releaser {
+        ~shard_releaser()
         {
             for (thread_state &state : thread_states)
-                if (tally::shard *shard = std::exchange(state, {}).shard)
+                if (sharded_stats::shard *shard = std::exchange(state, {}).shard)
                     shard->has_thread = false;
         }
     };
     thread_state &own = thread_states[1 + device];
     if (!own.shard) {
-        thread_local farewell at_exit;
+        thread_local shard_releaser at_exit;
         own.shard = live.adopt_shard();
     }
     return own;
@@ -58,7 +60,8 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
 
 /* ---- Allocating ---- */
 
-[[gnu::cold, gnu::noinline]] void place::refuse_entry(std::uint16_t queue, void *block)
+/* Frees a block that could not be entered in the block table, and throws. */
+[[gnu::cold, gnu::noinline]] void memory_manager::refuse_entry(std::uint16_t queue, void *block)
 {
     pool &owner = *queues[queue].load()->owner;
     mtpool_free(owner.handle, block);
@@ -66,8 +69,10 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
     throw std::bad_alloc();
 }
 
-/* Null, with the cause in mtpool_last_error(), if there is no room. */
-void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpool_request request)
+/* Allocates from one pool. Returns null, with the cause in mtpool_last_error(), if there is no
+ * room. */
+void *memory_manager::try_in(pool &target, std::size_t size, const stream_key &key,
+                             mtpool_request request)
 {
     const queue &used = target.queue_for(key);
     request.struct_size = sizeof request;
@@ -88,7 +93,7 @@ void *place::try_in(pool &target, std::size_t size, const stream_key &key, mtpoo
     return block ? hand_out(own_state(), used.number, block, size) : nullptr;
 }
 
-void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
+void *memory_manager::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
 {
     if (size > largest_request)
         give_up(size, key, "No device has that much.");
@@ -97,7 +102,8 @@ void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
     std::shared_ptr<pool> routed = id != MempoolId_t{}     ? privates.pool_for(main, id, key, size)
                                    : privates.has_routes() ? privates.route(main, key, size)
                                                            : nullptr;
-    /* Such a graph may also use its stream's memory, as it would under PyTorch's allocator. */
+    /* A capture that another library began gets a private pool. If that pool has no room, the graph
+     * may use its stream's ordinary memory, as it would under PyTorch's allocator. */
     if (!routed && guard.capture)
         if (void *block =
                 try_in(*privates.pool_for_capture(main, guard.capture, key), size, key, {}))
@@ -107,8 +113,9 @@ void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
     return block ? block : recover(target, size, key);
 }
 
-[[gnu::noinline]] void *place::allocate_on_another_queue(std::size_t size,
-                                                         c10::cuda::CUDAStream stream)
+/* The slow path for a CUDAStream. It makes the stream the thread's latest one, if possible. */
+[[gnu::noinline]] void *memory_manager::allocate_on_another_queue(std::size_t size,
+                                                                  c10::cuda::CUDAStream stream)
 {
     stream_key key = stream_key::of(stream);
     if (privates.has_routes() || size > largest_request || mtp_python_capture_id(key.native))
@@ -119,7 +126,8 @@ void *place::allocate(std::size_t size, const stream_key &key, MempoolId_t id)
     return allocate(size, stream);
 }
 
-void *place::allocate_at(void *address, std::size_t size, const stream_key &key, MempoolId_t id)
+void *memory_manager::allocate_at(void *address, std::size_t size, const stream_key &key,
+                                  MempoolId_t id)
 {
     pool &main = main_pool();
     std::shared_ptr<pool> routed = id == MempoolId_t{} ? privates.route(main, key, size)
@@ -130,7 +138,7 @@ void *place::allocate_at(void *address, std::size_t size, const stream_key &key,
     request.preferred = address;
     void *block = try_in(target, size, key, request);
     if (!block) {
-        /* Its addresses may be waiting for another stream, or be cached in the main pool. */
+        /* The range may be waiting for another stream, or be cached in the main pool. */
         target.trim(SIZE_MAX);
         block = try_in(target, size, key, request);
     }
@@ -140,9 +148,11 @@ void *place::allocate_at(void *address, std::size_t size, const stream_key &key,
 
 /* ---- Running out ---- */
 
-/* The pool has done all that it can. What is left is PyTorch's: tensors that other processes have
- * finished with, ended private pools, and those that lend. */
-[[gnu::noinline]] void *place::recover(pool &target, std::size_t size, const stream_key &key)
+/* Handles a request that the pool has failed. It tries the memory that only PyTorch can free up:
+ * tensors that other processes have finished with, private pools that are no longer referenced, and
+ * MemPools with use_on_oom. It throws if none of that helps. */
+[[gnu::noinline]] void *memory_manager::recover(pool &target, std::size_t size,
+                                                const stream_key &key)
 {
     std::string cause = mtpool_last_error();
     mtpool_status status = mtpool_last_status();
@@ -169,7 +179,8 @@ void *place::allocate_at(void *address, std::size_t size, const stream_key &key,
     give_up(size, key, cause);
 }
 
-void place::give_up(std::size_t size, const stream_key &key, const std::string &cause)
+/* Notifies PyTorch's observers and throws OutOfMemoryError. */
+void memory_manager::give_up(std::size_t size, const stream_key &key, const std::string &cause)
 {
     std::unique_lock locked(lock_);
     backing_.failures++;
@@ -181,7 +192,7 @@ void place::give_up(std::size_t size, const stream_key &key, const std::string &
     std::string room;
     if (!is_pinned()) {
         auto [available, total] = c10::cuda::CUDACachingAllocator::get()->getMemoryInfo(device);
-        auto allocated = static_cast<std::size_t>(live.level(any_size, tally::bytes));
+        auto allocated = static_cast<std::size_t>(live.level(any_size, sharded_stats::bytes));
         if (events.is_on())
             events.note(TraceEntry::OOM,
                         {reinterpret_cast<void *>(available), size, key.native, {}});
@@ -193,12 +204,12 @@ void place::give_up(std::size_t size, const stream_key &key, const std::string &
                         " of which ", format_size(available), " is free. Of the allocated memory ",
                         format_size(allocated), " is allocated by PyTorch. ");
     }
-    /* Tools that retry with a smaller batch look for PyTorch's words. */
+    /* Tools that retry with a smaller batch match PyTorch's wording, so keep it. */
     TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
                      format_size(size), ". ", room, cause);
 }
 
-void place::attach(OutOfMemoryObserver observer)
+void memory_manager::attach(OutOfMemoryObserver observer)
 {
     std::lock_guard locked(lock_);
     observers_.push_back(std::move(observer));
@@ -206,15 +217,16 @@ void place::attach(OutOfMemoryObserver observer)
 
 /* ---- Live blocks ---- */
 
-void place::record_use(const void *block, const stream_key &key)
+void memory_manager::record_use(const void *block, const stream_key &key)
 {
     const queue *own = queues[live_blocks.find(block).queue];
     if (own && own->key != key)
         check(mtpool_record_use(own->owner->stream_of(own->owner->queue_for(key)), block));
 }
 
-[[gnu::noinline]] void place::report(const queue &used, void *block, std::size_t size,
-                                     bool is_allocated)
+/* Reports an allocation or a free to the history, the CUDA sanitizer and the profiler. */
+[[gnu::noinline]] void memory_manager::report(const queue &used, void *block, std::size_t size,
+                                              bool is_allocated)
 {
     if (events.is_on()) {
         const history::event what = {block, size, used.key.native, used.owner->id};
@@ -231,14 +243,15 @@ void place::record_use(const void *block, const stream_key &key)
     auto reserved = static_cast<std::size_t>(backing_.bytes[any_size].current);
     locked.unlock();
     auto change = static_cast<std::int64_t>(rounded(size));
-    c10::reportMemoryUsageToProfiler(block, is_allocated ? change : -change,
-                                     static_cast<std::size_t>(live.level(any_size, tally::bytes)),
-                                     reserved, {c10::kCUDA, device});
+    c10::reportMemoryUsageToProfiler(
+        block, is_allocated ? change : -change,
+        static_cast<std::size_t>(live.level(any_size, sharded_stats::bytes)), reserved,
+        {c10::kCUDA, device});
 }
 
-/* ---- Steering ---- */
+/* ---- Control ---- */
 
-void place::empty_cache(MempoolId_t id)
+void memory_manager::empty_cache(MempoolId_t id)
 {
     if (!main_)
         return;
@@ -253,28 +266,28 @@ void place::empty_cache(MempoolId_t id)
         check(mtp_python_refit_limit(device));
 }
 
-double place::fraction()
+double memory_manager::fraction()
 {
     main_pool();
     return std::min(1.0, static_cast<double>(mtp_python_tensor_limit(device)) / capacity(device));
 }
 
-void place::set_fraction(double fraction)
+void memory_manager::set_fraction(double fraction)
 {
     main_pool();
     limit_tensors(device, fraction);
 }
 
-/* ---- Figures ---- */
+/* ---- Statistics ---- */
 
 /* Chunks serve blocks of every size, so all of them count as large. */
-static void count(StatArray &figures, std::size_t amount, bool is_added)
+static void count(StatArray &stats, std::size_t amount, bool is_added)
 {
     for (size_kind kind : {any_size, large_size})
-        is_added ? figures[kind].increase(amount) : figures[kind].decrease(amount);
+        is_added ? stats[kind].increase(amount) : stats[kind].decrease(amount);
 }
 
-void place::note_backing(const pool &changed, void *base, std::size_t size, bool is_backed)
+void memory_manager::note_backing(const pool &changed, void *base, std::size_t size, bool is_backed)
 {
     std::unique_lock locked(lock_);
     if (changed.is_private()) {
@@ -289,7 +302,8 @@ void place::note_backing(const pool &changed, void *base, std::size_t size, bool
         return;
     count(backing_.bytes, size, is_backed);
     (is_backed ? backing_.allocs : backing_.frees)++;
-    /* Pages come and go in runs that do not match, so they make no segments. */
+    /* Pages are not released in the same runs in which they were committed, so they are not counted
+     * as segments. */
     bool is_mapped = changed.is_virtual();
     if (!is_mapped)
         count(backing_.segments, 1, is_backed);
@@ -304,39 +318,39 @@ void place::note_backing(const pool &changed, void *base, std::size_t size, bool
             stack_of_release);
 }
 
-std::int32_t place::number_of_private_chunk(const void *base)
+std::int32_t memory_manager::number_of_private_chunk(const void *base)
 {
     std::lock_guard locked(lock_);
     auto found = private_chunks_.find(base);
     return found == private_chunks_.end() ? -1 : found->second;
 }
 
-backing_figures place::backing()
+backing_stats memory_manager::backing()
 {
     std::lock_guard locked(lock_);
     return backing_;
 }
 
-template <class Action> void place::for_each_figure(Action action)
+template <class Action> void memory_manager::for_each_stat(Action action)
 {
     std::ranges::for_each(backing_.segments, action);
     std::ranges::for_each(backing_.bytes, action);
-    for (auto &[id, figures] : backing_.bytes_by_pool)
-        std::ranges::for_each(figures, action);
+    for (auto &[id, stats] : backing_.bytes_by_pool)
+        std::ranges::for_each(stats, action);
 }
 
-void place::reset_peaks()
+void memory_manager::reset_peaks()
 {
     live.reset_peaks();
     std::lock_guard locked(lock_);
-    for_each_figure(&Stat::reset_peak);
+    for_each_stat(&Stat::reset_peak);
 }
 
-void place::reset_totals()
+void memory_manager::reset_totals()
 {
     live.reset_totals();
     std::lock_guard locked(lock_);
-    for_each_figure(&Stat::reset_accumulated);
+    for_each_stat(&Stat::reset_accumulated);
     backing_.allocs = backing_.frees = backing_.retries = backing_.failures = 0;
 }
 

@@ -1,17 +1,20 @@
-/* PyTorch's running figures of live blocks, with their peaks, and no counter that threads share.
+/* PyTorch's statistics of live blocks, including their peaks, without any counter that threads
+ * share.
  *
- * Each thread counts in a shard of its own, which has a ceiling for each figure. The ceilings add
- * up to the peak, so a thread that stays under its own cannot have set a record. One that passes it
- * takes the lock, adds up the shards, and takes headroom from the others or raises the peak.
+ * Each thread counts in its own shard, which has a ceiling for each statistic. The ceilings add up
+ * to the peak, so a thread that stays under its ceiling cannot have set a new peak. A thread that
+ * exceeds its ceiling takes the lock and sums the shards. It then takes headroom from the other
+ * shards, or raises the peak.
  *
- * Threads that work at the same time would take that lock all the time, since their own peaks add
- * up to more than the common one. So once two have met there, each may pass its share by a fixed
- * allowance, and a peak may be that much too low for each thread. Threads that take turns, as the
- * forward and backward passes do, never meet, and their peak is exact. */
-#ifndef MTP_TORCH_TALLY_HPP
-#define MTP_TORCH_TALLY_HPP
+ * Threads that run concurrently would take that lock constantly, because their individual peaks add
+ * up to more than the common peak. So once two threads have contended for the lock, each may exceed
+ * its share by a fixed allowance, and the reported peak may be too low by that much for each
+ * thread. Threads that take turns, as the forward and backward passes do, never contend, and their
+ * peak is exact. */
+#ifndef MTP_TORCH_SHARDED_STATS_HPP
+#define MTP_TORCH_SHARDED_STATS_HPP
 
-#include "ledger.hpp"
+#include "block_table.hpp"
 
 #include <c10/core/Allocator.h>
 
@@ -36,7 +39,7 @@ constexpr size_kind kind_of(std::size_t size)
     return size <= 1 << 20 ? small_size : large_size;
 }
 
-class tally
+class sharded_stats
 {
   public:
     enum measure : unsigned {
@@ -48,21 +51,23 @@ class tally
 
     using counter = std::atomic<std::int64_t>;
 
-    /* It outlives its thread, and the next thread counts on from there. A level is negative if its
-     * thread frees the blocks of others. */
+    /* A shard outlives its thread, and a later thread continues from its counts. A level is
+     * negative if the thread has freed blocks that other threads allocated. */
     struct alignas(64) shard {
-        counter levels[size_kinds][measures];   /* the thread's */
-        counter totals[size_kinds][measures];   /* the thread's; not kept for any_size */
+        counter levels[size_kinds][measures];   /* written only by the shard's thread */
+        counter totals[size_kinds][measures];   /* likewise; unused for any_size */
         counter ceilings[size_kinds][measures]; /* written under the lock */
         std::atomic<bool> has_thread{true};
         shard *next;
     };
 
+    /* Returns a shard whose thread has ended, or a new shard, for the calling thread to own. */
     shard *adopt_shard();
 
     void add(shard &own, std::size_t requested)
     {
         size_kind kind = kind_of(requested);
+        /* The sign bit of `headroom` ends up set if any level exceeds its ceiling. */
         std::int64_t headroom = 0;
 #pragma GCC unroll 3
         for (unsigned m = 0; m < measures; m++) {
@@ -84,8 +89,9 @@ class tally
         }
     }
 
+    /* Returns the current value of one statistic, summed over all shards. */
     std::int64_t level(unsigned kind, unsigned measure) const;
-    StatArray figures(measure which);
+    StatArray stats(measure which);
     void reset_peaks();
     void reset_totals();
 
@@ -97,15 +103,15 @@ class tally
                                                             : requested);
     }
 
-    static std::int64_t read(const counter &figure)
+    static std::int64_t read(const counter &value)
     {
-        return figure.load(std::memory_order_relaxed);
+        return value.load(std::memory_order_relaxed);
     }
 
-    static std::int64_t bump(counter &figure, std::int64_t amount)
+    static std::int64_t bump(counter &value, std::int64_t amount)
     {
-        std::int64_t sum = read(figure) + amount;
-        figure.store(sum, std::memory_order_relaxed);
+        std::int64_t sum = read(value) + amount;
+        value.store(sum, std::memory_order_relaxed);
         return sum;
     }
 
@@ -115,7 +121,7 @@ class tally
     std::atomic<shard *> shards_{};
     std::atomic<unsigned> raising_{}; /* the threads in raise_ceilings() */
     std::mutex lock_;
-    bool threads_have_met_ = false;
+    bool has_contended_ = false;
     std::int64_t peaks_[size_kinds][measures]{};
     Stat at_reset_[size_kinds][measures];
 };
