@@ -1,4 +1,5 @@
-/* The calls that allocate: a hit, or else supply/serve.h. */
+/* The public calls that allocate. Each tries the thread's cache first. After a miss it checks its
+ * arguments and calls supply/serve.h. */
 #include "api/alloc.h"
 
 #include "api/arguments.h"
@@ -11,6 +12,7 @@
 #include "supply/request.h"
 #include "supply/serve.h"
 
+/* Picks the cheapest slow path that can serve the request. `options` may be NULL. */
 MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_queue *queue, size_t size,
                               const mtpool_request *options, struct mtp_range *fresh)
 {
@@ -20,11 +22,14 @@ MTP_ALWAYS_INLINE void *serve(mtpool *pool, struct mtp_queue *queue, size_t size
                                         : mtp_serve_on_stream(queue, size);
 }
 
-/* Every slow path of a pool with a trace, samples or a soft limit. `options` may be NULL. */
+/* The slow path of a pool that is observed, which means that it has a trace, samples or a soft
+ * limit. `options` may be NULL. */
 static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_queue *queue, size_t size,
                                          const mtpool_request *options, struct mtp_range *fresh)
 {
     uint64_t rate = load_acquire(&pool->sampling_rate);
+    /* While a pool samples, the ordinary fast path always misses. This second attempt at the cache
+     * also counts down to the thread's next sample. */
     void *block = rate && !options ? mtp_hit_alloc_counted(queue, mtp_slot_of(pool, queue),
                                                            MTP_HIT_EITHER, rate, size)
                                    : NULL;
@@ -37,7 +42,8 @@ static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_queue *queue, 
                                                 options ? options : &(mtpool_request){0}, fresh)
                       : serve(pool, queue, size, options, fresh);
     if (!block) {
-        /* Flags ask for an early failure, and max_alloc refuses with memory to spare. */
+        /* Save an out-of-memory profile only for a real shortage. A request with flags asks to fail
+         * early, and max_alloc refuses a request even when there is memory to spare. */
         if (!flags && mtp_is_shortage(mtpool_last_status()) &&
             size <= mtp_option(pool, MTP_MAX_ALLOC))
             mtp_profile_save_shortage(pool);
@@ -65,8 +71,9 @@ void *mtp_alloc_with_options(mtpool *pool, size_t size, const mtpool_request *op
     return alloc_slowly(pool, &pool->queues.plain, size, options, NULL);
 }
 
-static MTP_NOINLINE void *speculate(mtpool *pool, struct mtp_queue *queue, size_t size,
-                                    mtpool_request options)
+/* The slow path of mtp_try_alloc(). A failure leaves the thread's last error unchanged. */
+static MTP_NOINLINE void *alloc_speculatively(mtpool *pool, struct mtp_queue *queue, size_t size,
+                                              mtpool_request options)
 {
     struct mtp_last_error earlier;
     mtp_save_last_error(&earlier);
@@ -85,7 +92,7 @@ void *mtp_try_alloc(mtpool *pool, mtpool_stream *stream, size_t size)
     struct mtp_queue *queue = stream ? mtp_queue_of(stream) : &pool->queues.plain;
     void *block = stream ? mtp_hit_alloc(queue, MTP_SLOT_STREAM, MTP_HIT_TRACKED, size)
                          : mtp_hit_alloc(queue, MTP_SLOT_POOL, MTP_HIT_EITHER, size);
-    return likely(block) ? block : speculate(pool, queue, size, (mtpool_request){0});
+    return likely(block) ? block : alloc_speculatively(pool, queue, size, (mtpool_request){0});
 }
 
 void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping)
@@ -99,7 +106,8 @@ void *mtpool_private_try_alloc(mtpool *pool, size_t size, bool wants_own_mapping
 void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
     mtp_notice_fork();
-    /* Even a thread that asks only for large blocks must stop writing to mtp_no_cache. */
+    /* Give the thread a cache even if it only ever asks for large blocks. Otherwise its fast path
+     * would keep writing to mtp_no_cache, which all such threads share. */
     mtp_pool_switch_cache(pool, &pool->queues.plain);
     return alignment <= pool->alignment
                ? alloc_slowly(pool, &pool->queues.plain, size, NULL, fresh)
@@ -107,6 +115,8 @@ void *mtpool_private_alloc(mtpool *pool, size_t size, size_t alignment, struct m
                               &(mtpool_request){.alignment = alignment}, fresh);
 }
 
+/* The miss may only mean that the thread last used the cache of another pool. In that case, switch
+ * caches and try the fast path again. */
 static MTP_NOINLINE void *alloc_after_miss(mtpool *pool, size_t size)
 {
     if (mtp_check_pool(pool, "mtpool_alloc") != MTPOOL_OK)
@@ -141,6 +151,7 @@ void *mtpool_alloc_async(mtpool_stream *stream, size_t size)
     return likely(block) ? block : alloc_async_after_miss(stream, size);
 }
 
+/* Copies the caller's request and validates it. */
 static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
                                   mtpool_request *request)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    LARGEST_STRUCT = 4096
+    LARGEST_STRUCT = 4096 /* a larger struct_size is taken to be uninitialized */
 };
 
 mtpool_status mtp_refuse_pool(const mtpool *pool, const char *call)

@@ -14,7 +14,7 @@ struct member {
 #name, backend->name != 0                                                                  \
     }
 
-/* A group is given whole or, unless it is required, left zero. */
+/* Checks that a group of members is complete or, unless it is required, all zero. */
 static mtpool_status check_group(const struct member *members, size_t count, bool is_required)
 {
     const char *missing = NULL;

@@ -1,10 +1,10 @@
-/* What the drop-in malloc asks when it suspects a double free: see preload/bad_free.h. */
+/* The queries that the drop-in malloc makes when it suspects a bad free: see preload/bad_free.h. */
 #include "api/private.h"
 #include "api/process.h"
 #include "base/tuning.h"
 #include "supply/collect.h"
 
-/* A thread's cache can be searched only by emptying it. */
+/* The only way to search another thread's cache for a block is to empty the cache. */
 static void return_all_blocks_to_their_slabs(mtpool *pool)
 {
     struct mtp_watch watch = mtp_watch_changes(pool, mtp_deadline_in(MTP_REQUEST_TIMEOUT));
@@ -22,7 +22,8 @@ bool mtpool_private_is_freed(mtpool *pool, const void *address, bool searches_ca
     if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !block.slab ||
         mtp_slab_has_block(&block))
         return true;
-    /* Once a slab has handed out all of its purged blocks, its frees need no closer look. */
+    /* A purged block has lost the mark that detects a double free, so frees in its slab take the
+     * slow path. Once the slab has handed out all such blocks, restore the fast path. */
     if (!mtp_slab_free_blocks(block.slab))
         mtp_map_set_flat_class(&pool->store.map, block.address, block.size_class);
     return false;

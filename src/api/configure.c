@@ -1,4 +1,4 @@
-/* Applying options, and the other calls that steer a live pool. */
+/* Applying options, and the other public calls that control a live pool. */
 #include "api/configure.h"
 
 #include "api/arguments.h"
@@ -15,7 +15,7 @@
 #include "supply/pressure.h"
 #include "supply/reclaim.h"
 
-/* What a percentage is of. */
+/* Finds the amount of memory that 100% stands for. On the host, the cgroup's limit caps it. */
 static mtpool_status find_whole(mtpool *pool, enum mtp_option option, size_t *whole)
 {
     if (!pool->store.backend.memory_info)
@@ -38,6 +38,7 @@ mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
         if (status != MTPOOL_OK)
             return status;
         uint64_t *value = &options->values[option];
+        /* The value is in millionths. Multiplying in two parts avoids an overflow. */
         *value = whole / MTP_MILLION * *value + whole % MTP_MILLION * *value / MTP_MILLION;
     }
     const uint64_t *limit = &options->values[MTP_LIMIT];
@@ -48,7 +49,8 @@ mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
     return MTPOOL_OK;
 }
 
-/* A thread that stalls inside its cache hides all of it, and its blocks cut up the rest. */
+/* Returns the most that a thread may cache. Under a limit this is a small share of the limit,
+ * because the cache of a stalled thread cannot be reclaimed, and its blocks fragment the heap. */
 static size_t cache_budget(const struct mtp_options *options)
 {
     return min_size(
@@ -64,6 +66,8 @@ void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
     mtp_tabulate_classes(pool);
 }
 
+/* Needs the pool's `configuring` lock. Every step that can fail comes before the first change, so
+ * that either all options apply or none does. */
 static mtpool_status configure(mtpool *pool, const char *text)
 {
     struct mtp_options options = {0};

@@ -1,12 +1,13 @@
-/* Applying options. Failures note their cause. */
+/* The steps of applying options that creating a pool and mtpool_configure() share. */
 #ifndef MTP_API_CONFIGURE_H
 #define MTP_API_CONFIGURE_H
 
 #include "pool/pool.h"
 
-/* Turns limits in percent into bytes, and checks the limit against the reserve. */
+/* Converts limits in percent to bytes, and checks that the limit is not below the reserve. A
+ * failure notes its cause. */
 mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options);
-/* Makes the adjustable options the pool's, once mtp_set_limit() has accepted the limit. */
+/* Stores the adjustable options in the pool. mtp_set_limit() must have accepted the limit. */
 void mtp_adopt_options(mtpool *pool, const struct mtp_options *options);
 
 #endif

@@ -34,6 +34,7 @@ static void name_pool(mtpool *pool, const char *place, const char *name)
                  add_relaxed(&unnamed_pools, 1) + 1);
 }
 
+/* Chooses which blocks get a second heap, so that they do not share chunks with the rest. */
 static enum mtp_kept_apart choose_what_to_keep_apart(const mtpool *pool)
 {
     if (mtp_option(pool, MTP_RESERVE) || pool->store.is_private)
@@ -43,6 +44,7 @@ static enum mtp_kept_apart choose_what_to_keep_apart(const mtpool *pool)
     return pool->store.backend.alloc_granularity ? MTP_CACHEABLE_APART : MTP_NOTHING_APART;
 }
 
+/* Initializes the pool's parts and its fixed options. Returns false if metadata runs out. */
 static bool assemble(mtpool *pool, const struct mtp_place *place, const struct mtp_options *options)
 {
     const uint64_t *values = options->values;
@@ -70,10 +72,10 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
         .has_reserve = values[MTP_RESERVE],
         .is_on_nodes = pool->is_host_memory && pool->is_virtual && !values[MTP_RESERVE],
         .apart = choose_what_to_keep_apart(pool),
-        .tracked =
-            values[MTP_CHECK] || pool->has_device, /* a block's state also holds its stream */
+        /* A device pool always tracks its blocks, because a block's state names its stream. */
+        .tracked = values[MTP_CHECK] || pool->has_device,
     };
-    /* The tracked fast path knows a size only to 16 bytes. */
+    /* The tracked fast path rounds sizes to 16 bytes, so it cannot select the tiny class. */
     pool->has_tiny_class = pool->serves_libc && values[MTP_ALIGNMENT] == MTP_TINY &&
                            !values[MTP_PADDING] && !settings.tracked;
     if (pool->serves_libc && !settings.tracked)
@@ -88,6 +90,8 @@ static bool assemble(mtpool *pool, const struct mtp_place *place, const struct m
     return mtp_domain_init(&pool->domain, &pool->store, settings);
 }
 
+/* Applies the adjustable options, takes the reserve, and makes the pool visible to other
+ * threads. */
 static mtpool_status start(mtpool *pool, struct mtp_options options)
 {
     mtpool_status status = mtp_resolve_limits(pool, &options);
@@ -103,17 +107,20 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
         status = mtp_take_reserve(pool, options.values[MTP_RESERVE]);
     if (status == MTPOOL_OK && *options.trace)
         status = mtp_trace_open(options.trace, &pool->trace);
+    /* Adopt even after a failure, so that unmap_pool() releases the services that are now held. */
     mtp_observers_adopt(pool, &observers);
     if (status == MTPOOL_OK && !pool->store.table.is_of_graph_pool && !mtp_registry_add(pool))
         status = mtp_note_cause(MTPOOL_OUT_OF_MEMORY, "no host memory for metadata");
     if (status != MTPOOL_OK)
         return status;
     mtp_decay_restart(pool);
-    if (mtp_decay_is_on(pool) && !pool->serves_libc) /* which is made inside the first malloc() */
+    /* The malloc pool is created inside the first malloc(), where no thread can be started. */
+    if (mtp_decay_is_on(pool) && !pool->serves_libc)
         mtp_decay_update_thread();
     return MTPOOL_OK;
 }
 
+/* Frees the pool's metadata. `room` is the creator's storage for the pool, if it gave any. */
 static void unmap_pool(mtpool *pool, struct mtp_supply *room)
 {
     MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(&pool->store), mtp_memcheck_end(pool));
@@ -128,7 +135,7 @@ static void unmap_pool(mtpool *pool, struct mtp_supply *room)
         mtp_os_unmap(mtp_supply_of(pool), sizeof *room);
 }
 
-/* `kind` is NULL for a custom back end. */
+/* Creates a pool on an open place. `kind` is NULL for a custom back end or a private pool. */
 static mtpool_status create(const struct mtp_place *place, const struct mtp_options *options,
                             const struct mtp_pool_role *role, const struct mtp_place_kind *kind,
                             mtpool **created)
@@ -144,7 +151,8 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     mtpool *pool = &supply->pool;
     pool->slot = role->slot;
     pool->serves_libc = role->serves_libc;
-    if (role->serves_libc) /* only the threads that are running gain from a cache */
+    /* Only running threads gain from a cache, so allow one budget for each processor. */
+    if (role->serves_libc)
         pool->caches.budgets_in_all = mtp_os_processor_count();
     pool->is_host_memory = kind == &mtp_host_kind;
     pool->is_on_host = pool->is_host_memory || kind == &mtp_host_locked_kind;
@@ -157,7 +165,8 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
         *created = pool;
         return MTPOOL_OK;
     }
-    mtp_store_release_all(&pool->store); /* nothing has been handed out, so no work can touch it */
+    /* No block has been handed out, so there is no device work to wait for. */
+    mtp_store_release_all(&pool->store);
     unmap_pool(pool, role->room);
     return mtp_recall_failure(&failure);
 }
@@ -231,20 +240,23 @@ mtpool *mtpool_create_custom(const mtpool_backend *backend, void *context, const
 
 /* ---- Destroying ---- */
 
-static mtpool_status take_apart(mtpool *pool)
+/* Frees everything that the pool holds. The caller has waited for the device. A device pool that
+ * was inherited through a fork frees only its metadata, because the child cannot use the driver. */
+static mtpool_status tear_down(mtpool *pool)
 {
     if (!pool->is_lost_to_fork)
         mtp_domain_assert_sound(&pool->domain);
     mtp_observers_finish(pool);
     if (pool->registry_entry)
         mtp_registry_remove(pool);
-    if (mtp_decay_is_on(pool)) /* it may have been the last to want the background thread */
+    /* This may have been the last pool that needed the background thread. */
+    if (mtp_decay_is_on(pool))
         mtp_decay_update_thread();
     mtp_caches_unbind(&pool->caches);
     mtp_pool_end_attachments(pool);
     for (mtpool_graph_pool *graph = NULL; (graph = mtp_graph_next(&pool->queues, graph));) {
         graph->private_pool->is_lost_to_fork = pool->is_lost_to_fork;
-        take_apart(graph->private_pool);
+        tear_down(graph->private_pool);
     }
     mtpool_status status = MTPOOL_OK;
     if (!pool->is_lost_to_fork) {
@@ -279,8 +291,10 @@ mtpool_status mtpool_destroy(mtpool *pool)
                         __func__, pool->name);
     MTP_POSTPONE_CANCELLATION();
     if (!pool->has_device || pool->is_lost_to_fork)
-        return take_apart(pool);
+        return tear_down(pool);
 
+    /* Stay inside the capture gate until the end, so that no capture begins while the pool
+     * synchronizes and releases its memory. */
     struct mtp_gate *gate = mtp_store_capture_gate(&pool->store);
     bool synchronizes = mtp_release_waits_for_device(pool);
     if (synchronizes && !mtp_gate_try_enter(gate))
@@ -288,7 +302,7 @@ mtpool_status mtpool_destroy(mtpool *pool)
     mtpool_status status =
         mtp_set_last_error(pool, __func__, mtp_queues_wait_for_device(&pool->queues, MTP_NEVER));
     if (status == MTPOOL_OK)
-        status = take_apart(pool);
+        status = tear_down(pool);
     if (synchronizes)
         mtp_gate_leave(gate);
     return status;

@@ -1,6 +1,7 @@
-/* The four frees. They differ only in the queue that the block goes to. */
+/* The four public calls that free. They differ only in which queue receives the block. */
 #include "api/arguments.h"
 #include "api/private.h"
+#include "base/assert.h"
 #include "pool/classes.h"
 #include "pool/hit.h"
 #include "profile/samples.h"
@@ -10,49 +11,55 @@
 #include "supply/graph_pool.h"
 #include "supply/release.h"
 
-enum manner {
-    BY_TAG,
-    ON_QUEUE,
-    IDLE
+enum free_mode {
+    BY_TAG,   /* to the queue that the block's tag names, which is where it was allocated */
+    ON_QUEUE, /* to the queue that the caller names */
+    IDLE      /* to the plain queue, without any driver call */
 };
 
-/* Releasing takes a synchronize where there is one, and no free makes that. */
-static inline bool may_release(const mtpool *pool, enum manner manner)
+/* Whether this free may return memory to the back end. Releasing device memory needs a
+ * synchronize, which a free never makes. An idle free must not call the back end at all. */
+static inline bool may_release(const mtpool *pool, enum free_mode mode)
 {
-    return manner != IDLE && !mtp_release_waits_for_device(pool);
+    return mode != IDLE && !mtp_release_waits_for_device(pool);
 }
 
+/* Tells waiting requests, memory checkers and decay about a free. */
 MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_span *span, void *block,
-                                 enum manner manner)
+                                 enum free_mode mode)
 {
     mtp_changes_note_free(&pool->store.changes);
     MTP_IF_MEMCHECK(pool->store.red_zone,
                     mtp_memcheck_free(pool, (uintptr_t)block, load_relaxed(&span->block_size)));
     if (!mtp_decay_is_on(pool))
         return;
-    if (may_release(pool, manner))
+    if (may_release(pool, mode))
         mtp_decay_run_if_due(pool);
     else
         mtp_decay_note_activity(pool);
 }
 
-static void tell_observers(mtpool *pool, struct mtp_queue *queue, struct mtp_span *span,
-                           void *block)
+static void notify_observers(mtpool *pool, struct mtp_queue *queue, struct mtp_span *span,
+                             void *block)
 {
+    /* A sampled block never has a size class, so other blocks need no lookup. */
     if (!load_relaxed(&span->size_class))
         mtp_samples_remove(pool, block);
     if (pool->trace)
         mtp_trace_free(pool->trace, block, load_relaxed(&queue->serial));
 }
 
-static MTP_NOINLINE bool free_with_uses(struct mtp_queue *queue, void *address, enum manner manner)
+/* Frees a block that may have to wait for other streams, a graph or a drain. Returns false if the
+ * caller should free it in the ordinary way after all. */
+static MTP_NOINLINE bool free_with_uses(struct mtp_queue *queue, void *address, enum free_mode mode)
 {
     struct mtp_block block;
     mtp_block_find(queue->queues->slabs->map, (uintptr_t)address, &block);
-    return mtp_uses_free_block(queue, &block, manner == IDLE, mtp_queue_fence_waiters);
+    return mtp_uses_free_block(queue, &block, mode == IDLE, mtp_queue_fence_waiters);
 }
 
-/* These two return the bytes that have left the thread. */
+/* This function and give_to_heap() return the bytes that went from the thread to the shared
+ * pool. */
 static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_queue *queue, unsigned size_class,
                                          void *block, mtp_state *state)
 {
@@ -60,7 +67,8 @@ static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_queue *queue, 
     return mtp_cache_give(mtp_pool_cache(pool, queue), queue, size_class, entry);
 }
 
-/* A block that was staggered was asked for in the class below. */
+/* Counts a free that bypassed the cache, so that the size is cached if it keeps recurring. A block
+ * that was staggered is larger than its request, so the request's class is counted too. */
 static void note_uncached_free(mtpool *pool, struct mtp_queue *queue, size_t size)
 {
     struct mtp_cache *cache = mtp_pool_cache(pool, queue);
@@ -70,7 +78,7 @@ static void note_uncached_free(mtpool *pool, struct mtp_queue *queue, size_t siz
 }
 
 MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_queue *queue, struct mtp_span *span,
-                                      enum manner manner)
+                                      enum free_mode mode)
 {
     size_t size = load_stable(&span->block_size);
     bool is_direct = mtp_span_is_direct(span);
@@ -78,12 +86,13 @@ MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_queue *queue, str
         note_uncached_free(pool, queue, size);
     mtp_block_unpublish(&pool->store.map, span);
     mtp_heap_give(mtp_heap_of(span), span, queue == &pool->queues.plain ? NULL : &queue->owner);
-    if (unlikely(is_direct) && may_release(pool, manner))
+    if (unlikely(is_direct) && may_release(pool, mode))
         mtp_release_freed_direct(pool);
     return size;
 }
 
-/* For a block that is not in the first place to look, or is no live block. */
+/* Finds a block's span when the quick lookup has failed. If the address is not a live block, counts
+ * a bad free, sets the last error and returns NULL. */
 static MTP_NOINLINE struct mtp_span *find_slowly(mtpool *pool, void *address, const char *call)
 {
     struct mtp_block block;
@@ -93,17 +102,19 @@ static MTP_NOINLINE struct mtp_span *find_slowly(mtpool *pool, void *address, co
     return NULL;
 }
 
-/* NULL in a slab that keeps none. */
+/* Returns a block's state word, or NULL if its slab does not track states. */
 static inline mtp_state *state_in(struct mtp_span *span, size_t index)
 {
     mtp_state *states = load_relaxed(&span->states);
     return states ? states + index : NULL;
 }
 
-/* The caller owns a live block, so what its span has published cannot change. */
+/* The slow path of every free. `queue` is NULL for BY_TAG. Relaxed loads of the span are enough,
+ * because the caller owns a live block, and so the span's published fields cannot change. */
 MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, void *block,
-                                         enum manner manner, bool is_observed, const char *call)
+                                         enum free_mode mode, bool is_observed, const char *call)
 {
+    MTP_ASSERT((queue == NULL) == (mode == BY_TAG));
     if (unlikely(!block || pool->is_lost_to_fork))
         return MTPOOL_OK;
     size_t index;
@@ -119,11 +130,11 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, 
         tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
         is_in_graph = load_relaxed(&span->graph) != NULL;
     }
-    if (manner == BY_TAG)
+    if (mode == BY_TAG)
         queue = mtp_queue_of_tag(&pool->queues, mtp_state_tag(tag));
     if (is_observed)
-        tell_observers(pool, queue, span, block);
-    note_free(pool, span, block, manner);
+        notify_observers(pool, queue, span, block);
+    note_free(pool, span, block, mode);
     if (queue != &pool->queues.plain)
         mtp_queue_note_context(queue);
 
@@ -133,42 +144,44 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, 
     }
     if (unlikely(tag & MTP_STATE_HAS_USES || load_relaxed(&queue->capture) ||
                  mtp_queue_may_help_drain(queue)) &&
-        free_with_uses(queue, block, manner))
+        free_with_uses(queue, block, mode))
         return MTPOOL_OK;
     if (state)
         store_relaxed(state, MTP_STATE_FREE);
     unsigned size_class = load_relaxed(&span->size_class);
-    /* A stream is not likely to ask again for a block that it did not allocate. */
-    if (manner == ON_QUEUE && !queue->owner.counts_backlog && queue != &pool->queues.plain &&
+    /* A stream is unlikely to reuse a large block that it did not allocate, so count the block as
+     * backlog, which leads to an early fence. */
+    if (mode == ON_QUEUE && !queue->owner.counts_backlog && queue != &pool->queues.plain &&
         mtp_state_tag(tag) != load_relaxed(&queue->tag) && !mtp_class_is_small(size_class) &&
         !pool->queues.streams_keep_blocks)
         mtp_owner_add_backlog(&queue->owner, 1, load_stable(&span->block_size));
     size_t bytes = size_class ? give_to_cache(pool, queue, size_class, block, state)
-                              : give_to_heap(pool, queue, span, manner);
+                              : give_to_heap(pool, queue, span, mode);
     if (queue != &pool->queues.plain && (size_class || load_relaxed(&queue->owner.backlog_bytes)))
         mtp_queue_fence_if_due(queue, size_class);
     if ((is_observed || pool->serves_libc) && bytes)
-        mtp_demand_after_free(pool, bytes, may_release(pool, manner));
+        mtp_demand_after_free(pool, bytes, may_release(pool, mode));
     return MTPOOL_OK;
 }
 
 static MTP_NOINLINE mtpool_status free_observed(mtpool *pool, struct mtp_queue *queue, void *block,
-                                                enum manner manner, const char *call)
+                                                enum free_mode mode, const char *call)
 {
-    return free_any(pool, queue, block, manner, true, call);
+    return free_any(pool, queue, block, mode, true, call);
 }
 
 MTP_ALWAYS_INLINE mtpool_status free_block(mtpool *pool, struct mtp_queue *queue, void *block,
-                                           enum manner manner, const char *call)
+                                           enum free_mode mode, const char *call)
 {
     return unlikely(load_relaxed(&pool->is_observed))
-               ? free_observed(pool, queue, block, manner, call)
-               : free_any(pool, queue, block, manner, false, call);
+               ? free_observed(pool, queue, block, mode, call)
+               : free_any(pool, queue, block, mode, false, call);
 }
 
 /* ---- mtpool_free ---- */
 
-/* The block may be from the stream that this thread used last. */
+/* Tries to free the block into the cache of the stream that this thread used last, since the block
+ * may have been allocated there. */
 static inline bool hit_recent_stream(mtpool *pool, void *block)
 {
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_STREAM];
@@ -196,14 +209,14 @@ mtpool_status mtpool_free(mtpool *pool, void *block)
     return likely(hit) ? MTPOOL_OK : mtpool_private_free(pool, block);
 }
 
-/* ---- The others ---- */
+/* ---- mtpool_free_idle, mtpool_free_deferred and mtpool_free_async ---- */
 
 static MTP_NOINLINE mtpool_status free_to_queue(mtpool *pool, struct mtp_queue *queue, void *block,
-                                                enum manner manner, const char *call)
+                                                enum free_mode mode, const char *call)
 {
     mtp_notice_fork();
-    /* Spelled so that the compiler drops the code for BY_TAG. */
-    return free_block(pool, queue, block, manner == IDLE ? IDLE : ON_QUEUE, call);
+    /* The conditional shows the compiler that the code for BY_TAG is not needed here. */
+    return free_block(pool, queue, block, mode == IDLE ? IDLE : ON_QUEUE, call);
 }
 
 mtpool_status mtpool_free_idle(mtpool *pool, void *block)

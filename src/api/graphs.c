@@ -1,4 +1,4 @@
-/* The calls on graph pools and captures. */
+/* The public calls for graph pools and captures. */
 #include "api/arguments.h"
 #include "api/create.h"
 #include "api/streams.h"
@@ -14,6 +14,7 @@ static mtpool_status check_graph(const mtpool_graph_pool *graph)
                : mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "the graph pool has been destroyed");
 }
 
+/* Creates the private pool behind a new graph pool. Needs the parent's control lock. */
 static mtpool_status create_graph(mtpool *parent, mtpool_graph_pool **created)
 {
     mtpool_graph_pool *graph = mtp_meta_alloc(&parent->meta, sizeof *graph);
@@ -53,6 +54,8 @@ mtpool_graph_pool *mtpool_graph_pool_create(mtpool *pool)
     return graph;
 }
 
+/* Needs the pool's control lock. On success the capture gates stay closed until the capture
+ * ends. */
 static mtpool_status begin_capture(struct mtp_queue *queue, mtpool_graph_pool *graph)
 {
     if (!graph)
@@ -65,8 +68,8 @@ static mtpool_status begin_capture(struct mtp_queue *queue, mtpool_graph_pool *g
     if (status != MTPOOL_OK)
         return status;
 
-    /* Once the gate is closed, nobody may synchronize or fence a device's default stream. So this
-     * is the last chance to bring back the blocks that wait for either. */
+    /* Once the capture gate is closed, no thread may synchronize the device or fence its default
+     * stream. This is therefore the last chance to recover the blocks that wait for either. */
     if (mtp_option(mtp_pool_of(queue), MTP_OOM_WAIT) >= MTP_WAIT_DEVICE &&
         mtp_queues_backlog_is_due(&queue->queues->plain))
         mtp_queues_wait_for_device(queue->queues, MTP_NEVER);

@@ -1,4 +1,4 @@
-/* Questions about blocks, addresses and statistics. */
+/* The public calls that inspect blocks, addresses and statistics. */
 #include "api/arguments.h"
 #include "chunk/directory.h"
 #include "profile/samples.h"
@@ -19,7 +19,9 @@ size_t mtpool_usable_size(mtpool *pool, const void *block)
     return size;
 }
 
-/* A block that is live inside the read-side section has a chunk that is published then. */
+/* Returns false if the address is in no live block. Another thread may free the block and release
+ * its chunk at any time. But if the block was live inside the read-side section, its chunk was
+ * still published then, so the chunk's descriptor stays valid until the section ends. */
 static bool describe(mtpool *pool, const void *address, mtpool_block_info *info)
 {
     struct mtp_block block;
@@ -82,7 +84,8 @@ mtpool_status mtpool_adjacent_free(mtpool *pool, const void *block, size_t *befo
     if (status != MTPOOL_OK)
         return status;
 
-    /* A small block goes back to its slab, where nothing merges, and a graph pool's to that. */
+    /* Nothing merges with a small block, which returns to its slab, or with a block that returns to
+     * a graph pool. */
     *before = *after = 0;
     if (!found.slab && !mtp_graph_of_block(&found)) {
         struct mtp_queue *queue =
@@ -100,8 +103,8 @@ mtpool_status mtpool_get_stats(mtpool *pool, mtpool_stats *stats, size_t stats_s
         return status;
     if (!stats)
         return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: stats is NULL", __func__);
-    mtpool_stats figures = mtp_gather_stats_between_decays(pool);
-    mtp_write_struct(stats, stats_size, &figures, sizeof figures);
+    mtpool_stats gathered = mtp_gather_stats_between_decays(pool);
+    mtp_write_struct(stats, stats_size, &gathered, sizeof gathered);
     return MTPOOL_OK;
 }
 
@@ -126,7 +129,7 @@ mtpool_status mtpool_reset_peaks(mtpool *pool)
     struct mtp_store *store = &pool->store;
     atomic_store(&store->peak_reserved, 0);
     atomic_raise(&store->peak_reserved, atomic_load(&store->reserved));
-    mtp_flush_depots(pool); /* their blocks count as handed out */
+    mtp_flush_depots(pool); /* blocks in depots would count towards the peak */
     mtp_counter_reset_peak(&store->map.handed_out);
     mtp_samples_reset_peak(pool);
     return MTPOOL_OK;

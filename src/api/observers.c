@@ -10,6 +10,7 @@
 
 #include <sys/auxv.h>
 
+/* Sets `*file` to the destination for `path`, or to NULL if the path is empty. */
 static mtpool_status change_file(mtpool *pool, const char *option, const char *path,
                                  const struct mtp_destination **file)
 {
@@ -20,7 +21,7 @@ static mtpool_status change_file(mtpool *pool, const char *option, const char *p
 static unsigned services_for(const struct mtp_options *options,
                              const struct mtp_observers *observers)
 {
-    /* The user who started a set-user-ID program must not steer it. */
+    /* The user who started a set-user-ID program must not be able to control it. */
     if (options->values[MTP_CONTROL] && !getauxval(AT_SECURE))
         return MTP_SERVICE_THREAD | MTP_SERVICE_SOCKET;
     bool rewrites_profile =
@@ -64,7 +65,7 @@ void mtp_observers_drop(const struct mtp_observers *observers)
     mtp_services_release(observers->services);
 }
 
-/* The range stays when the option is turned off, since guarded blocks may still be live. */
+/* The range is kept when the option is turned off, because guarded blocks may still be live. */
 static void adopt_guard(mtpool *pool, struct mtp_range guarded)
 {
     if (guarded.end) {
@@ -83,8 +84,9 @@ void mtp_observers_adopt(mtpool *pool, const struct mtp_observers *observers)
     /* These pair with the loads in profile/pprof.c and control/report_file.c. */
     store_release(&pool->profile_file, observers->profile_file);
     store_release(&pool->report_file, observers->report_file);
-    /* The flag comes first, so that whoever frees a sample sees it. The rate's store pairs with the
-     * loads in alloc_observed() and resize(), which then find the table of samples. */
+    /* Set is_observed first, so that any thread that frees a sampled block sees it. The store of
+     * the rate pairs with the loads in alloc_observed() and note_new_size(), which makes the table
+     * of samples visible to them. */
     store_relaxed(&pool->is_observed, pool->trace || load_relaxed(&pool->samples) ||
                                           mtp_option(pool, MTP_SOFT_LIMIT) != MTP_NO_BOUND);
     store_release(&pool->sampling_rate, mtp_option(pool, MTP_PROFILE) == MTP_ON

@@ -25,7 +25,8 @@ static mtpool *find(const char *place)
     return NULL;
 }
 
-/* The variable may name a file to write, so a program with raised privileges ignores it. */
+/* Creates a permanent pool with the options in an environment variable. Options can name a file to
+ * write, so a program with raised privileges ignores the variable. */
 static mtpool_status create_from_environment(const struct mtp_place_id *id, const char *variable,
                                              struct mtp_options *options,
                                              const struct mtp_pool_role *role, mtpool **pool)
@@ -41,6 +42,7 @@ static mtpool_status create_from_environment(const struct mtp_place_id *id, cons
     return status;
 }
 
+/* Needs mtp_first_use_lock. The variable for "cuda-pinned", for example, is MTPOOL_CUDA_PINNED. */
 static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **pool)
 {
     char variable[sizeof "MTPOOL_" + MTP_PLACE_NAME_SIZE];
@@ -63,7 +65,8 @@ static mtpool_status create_for_place(const struct mtp_place_id *id, mtpool **po
     return status;
 }
 
-/* If the drop-in is there, its first allocation makes its pool. */
+/* The drop-in malloc creates its pool in its first allocation, so make one if there is no pool
+ * yet. */
 static mtpool *get_malloc_pool(void)
 {
     if (!load_relaxed(&malloc_pool)) {

@@ -1,5 +1,6 @@
-/* A private pool is an ordinary one on a back end that borrows from another pool: its streams and
- * fences always, and its memory unless the caller has a source of that. */
+/* Private pools. A private pool is an ordinary pool whose back end forwards to a parent pool. It
+ * always uses the parent's streams and fences, and it also uses the parent's memory unless the
+ * caller supplies a source. */
 #include "api/alloc.h"
 #include "api/arguments.h"
 #include "api/create.h"
@@ -8,11 +9,12 @@
 #include "stream/epoch.h"
 #include "supply/request.h"
 
+/* The context of a private pool's back end. */
 struct lender {
     mtpool *parent;
     mtpool_source source;
-    void *context;     /* of the source */
-    size_t piece_size; /* of its virtual memory; 0 for no pieces */
+    void *context;     /* passed to the functions of `source` */
+    size_t piece_size; /* for virtual memory; 0 if it is not divided into pieces */
 };
 
 static struct mtp_store *parent_store(void *context)
@@ -25,8 +27,10 @@ static struct mtp_store *parent_store(void *context)
 
 /* ---- The parent as a source ---- */
 
-/* A chunk inside one of the parent's would keep all of that in use, so it is the second choice. The
- * private pool may go on to ask for less, and reports the failure if there is one in the end. */
+/* Allocates a chunk as a block of the parent. A block that lies inside a larger chunk would keep
+ * all of that chunk in use, so the first choice is a chunk of its own. The requests are
+ * speculative, because the private pool may retry with a smaller size, and reports any final
+ * failure itself. */
 static mtpool_status borrow(void *parent, size_t size, void **base)
 {
     static const mtpool_request choices[] = {
@@ -38,14 +42,15 @@ static mtpool_status borrow(void *parent, size_t size, void **base)
     return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
 }
 
-/* The private pool has waited for the device. */
-static mtpool_status repay(void *parent, void *base, size_t size)
+/* The block is idle, because the private pool waits for the device before it frees a chunk. */
+static mtpool_status give_back(void *parent, void *base, size_t size)
 {
     (void)size;
     return mtpool_free_idle(parent, base);
 }
 
-/* ---- Virtual memory. It has addresses of its own, and pages that the parent pays for. ---- */
+/* ---- Virtual memory: the pool has its own addresses, and its pages are charged to the parent
+ * ---- */
 
 static mtpool_status reserve(void *context, size_t size, void **base)
 {
@@ -57,7 +62,8 @@ static mtpool_status unreserve(void *context, void *base, size_t size)
     return FORWARD(context, unreserve, base, size);
 }
 
-/* Under a limit its pieces are smaller than those that the parent's back end makes unasked. */
+/* Under a limit the pool uses smaller pieces than the parent's back end would make, so it commits
+ * them one at a time. A failure undoes the pieces that were already committed. */
 static mtpool_status commit_pieces(struct lender *lender, char *start, size_t size)
 {
     size_t piece = lender->piece_size;
@@ -148,8 +154,9 @@ static mtpool_status synchronize(void *context)
     return FORWARD(context, synchronize);
 }
 
-/* A capture may free a block of an earlier one, whose stream is idle now. A fence there would pass
- * at once, and another branch of the graph could get the block while this one still uses it. */
+/* Refuses to record a fence during a capture. A capture may free a block from an earlier capture,
+ * whose stream is now idle. A fence on that stream would pass at once, and another branch of the
+ * graph could then get the block while this branch still uses it. */
 static mtpool_status fence_record(void *context, void *native_stream, void **fence)
 {
     struct mtp_gate *gate = mtp_store_capture_gate(parent_store(context));
@@ -180,7 +187,8 @@ static int stream_is_per_thread(void *context, void *native_stream)
     return FORWARD(context, stream_is_per_thread, native_stream);
 }
 
-/* The parent may know of streams that this pool does not. */
+/* When asked about NULL, also checks the parent's streams, which this pool may not have
+ * attached. */
 static int stream_is_capturing(void *context, void *native_stream)
 {
     return native_stream ? FORWARD(context, stream_is_capturing, native_stream)
@@ -252,7 +260,8 @@ static mtpool_status create(struct lender wanted, const char *text, mtpool **poo
     *lender = wanted;
     atomic_fetch_add(&wanted.parent->store.borrowers, 1);
     struct mtp_place place = place_within(wanted.parent, lender);
-    /* A reserve is in the parent's own chunk, so only blocks of the parent can use it. */
+    /* A reserve is memory that the parent already holds, so a private pool can use it only by
+     * borrowing blocks, and not through addresses of its own. */
     if (options.values[MTP_VIRTUAL] == MTP_ON && wanted.source.alloc == borrow &&
         wanted.parent->is_virtual && !wanted.parent->is_host_memory &&
         !mtp_option(wanted.parent, MTP_RESERVE))
@@ -268,7 +277,8 @@ mtpool *mtpool_create_private(mtpool *parent, const mtpool_source *source, void 
 {
     if (mtp_check_pool(parent, __func__) != MTPOOL_OK)
         return NULL;
-    struct lender lender = {parent, {.alloc = borrow, .free = repay}, source ? context : parent, 0};
+    struct lender lender = {
+        parent, {.alloc = borrow, .free = give_back}, source ? context : parent, 0};
     mtpool *pool = NULL;
     mtpool_status status = source ? read_source(source, &lender.source) : MTPOOL_OK;
     mtp_set_last_error(parent, __func__,

@@ -19,6 +19,8 @@
 
 struct mtp_lock mtp_first_use_lock;
 
+/* Repairs a pool in the child of a fork. A device pool cannot be used there, and is marked as
+ * lost. */
 static void recover_pool(mtpool *pool)
 {
     bool needs_salvage = mtp_needs_salvage(pool);
@@ -41,7 +43,7 @@ static void recover_pool(mtpool *pool)
         mtp_salvage(pool);
 }
 
-/* Clears whatever a vanished thread held. */
+/* Resets every lock and state that a thread of the parent may have held at the fork. */
 static void recover_in_child(void)
 {
     mtp_first_use_lock = (struct mtp_lock){0};
@@ -64,13 +66,15 @@ void mtp_get_process_ready(void)
     int saved_errno = errno;
     MTP_POSTPONE_CANCELLATION();
     mtp_process_get_ready(mtp_daemons_prepare, recover_in_child);
-    /* The thread that forked is the child's first. If another gets here instead and no handler
-     * runs, the inherited caches just keep their owners. */
+    /* The thread that forked is the child's main thread, and only that thread can tell which caches
+     * are its own. If another thread gets here first and no fork handler runs, the inherited caches
+     * keep their old owners. */
     if (mtp_os_thread_id() == getpid())
         mtp_threads_keep_only_self();
     errno = saved_errno;
 }
 
+/* The fork handler. Unlike the lazy recovery in mtp_notice_fork(), it may start threads. */
 static void in_child_of_fork(void)
 {
     int saved_errno = errno;
@@ -81,7 +85,7 @@ static void in_child_of_fork(void)
     errno = saved_errno;
 }
 
-/* Early, while the process has one thread and registering for barriers is cheap. */
+/* Runs early, because registering for membarrier is cheap while the process has only one thread. */
 __attribute__((constructor(101))) static void on_load(void)
 {
     int saved_errno = errno;

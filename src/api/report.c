@@ -36,8 +36,8 @@ static mtpool_status check_profile_flags(uint64_t flags)
                : MTPOOL_OK;
 }
 
-/* Printing a profile pins pools and opens a file, so the caller's function gets the text
- * afterwards. */
+/* Prints the profile into a buffer. Printing pins pools and opens a file, so the caller's `write`
+ * function, which could do anything, runs only afterwards. */
 static mtpool_status print_profile(mtpool *pool, uint64_t flags, struct mtp_records *text)
 {
     MTP_POSTPONE_CANCELLATION();

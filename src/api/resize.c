@@ -1,4 +1,4 @@
-/* The calls that resize a block, and those for malloc's work on whole pages. */
+/* The calls that resize a block, and the drop-in malloc's calls that remap, zero or move pages. */
 #include "api/arguments.h"
 #include "api/private.h"
 #include "pool/sampling.h"
@@ -9,7 +9,9 @@
 #include "supply/placement.h"
 #include "supply/remap.h"
 
-/* To a profile, a block that has changed its size is a new one. It has no class by then. */
+/* A profile treats a resized block as a new allocation, which may be sampled. That is allowed
+ * because a block whose size has changed has no size class. `entry` is where the call stack
+ * starts. */
 static void note_new_size(mtpool *pool, void *block, size_t old_size, size_t new_size, size_t asked,
                           const void *entry)
 {
@@ -39,8 +41,8 @@ bool mtpool_private_has_own_mapping(mtpool *pool, void *block)
            mtp_can_remap(pool, &found);
 }
 
-/* Observers hear of the free first, since another thread may get the old address at once. So to
- * them the block is a new one even if it stays as it was. */
+/* The trace and the samples must record the free before the remap, because another thread may get
+ * the old address immediately. They therefore see a new block even if the remap fails. */
 void *mtpool_private_remap(mtpool *pool, void *block, size_t size)
 {
     struct mtp_block found;

@@ -1,5 +1,5 @@
-/* Sharing virtual memory with other processes. An import is no part of the importing pool, which
- * lends only its back end. */
+/* Sharing virtual memory with other processes. Imported memory does not become part of the
+ * importing pool, which only provides its back end. */
 #include "api/arguments.h"
 #include "stream/epoch.h"
 #include "stream/graph.h"
@@ -16,6 +16,7 @@ static mtpool_status check_sharing(const mtpool *pool)
 
 /* ---- Exporting ---- */
 
+/* Exports `count` pieces from `address` on. A failure closes the file descriptors made so far. */
 static mtpool_status export_pieces(struct mtp_store *store, const struct mtp_chunk *chunk,
                                    uintptr_t address, mtpool_piece *pieces, size_t count)
 {
@@ -34,8 +35,8 @@ static mtpool_status export_pieces(struct mtp_store *store, const struct mtp_chu
     return MTPOOL_OK;
 }
 
-/* A sleep leaves the pieces of a marked span alone. It looks for marks while the gate is closed,
- * and none is added after that. */
+/* Marks the block's span as exported, so that mtpool_sleep() keeps its pieces. A sleep looks for
+ * marks while the chunk gate is closed, and no mark can be added once the pool is asleep. */
 static mtpool_status mark_exported(struct mtp_store *store, const struct mtp_block *block)
 {
     mtp_gate_enter(&store->chunk_gate);
@@ -58,7 +59,8 @@ static mtpool_status export(mtpool *pool, uintptr_t address, size_t size, mtpool
     if (!mtp_chunk_is_virtual(block.chunk))
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "a reserve that is no whole number of pages "
                                                        "is not virtual memory");
-    if (mtp_graph_of_block(&block)) /* a sleep sees only the chunk that the block is in */
+    /* A sleep sees only the parent's block that contains a graph pool's block, so mark that. */
+    if (mtp_graph_of_block(&block))
         mtp_block_find(&pool->store.map, address, &block);
     mtpool_status status = mark_exported(&pool->store, &block);
     if (status != MTPOOL_OK)
@@ -110,6 +112,7 @@ static mtpool_status check_pieces(const mtpool *pool, const mtpool_piece *pieces
     return status;
 }
 
+/* Unmaps the first `count` pieces of an import, and then unreserves all `size` bytes. */
 static mtpool_status unmap(struct mtp_store *store, char *base, size_t size,
                            const mtpool_piece *mapped, size_t count)
 {

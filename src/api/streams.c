@@ -1,4 +1,5 @@
-/* Attaching and detaching streams, and recording their uses of blocks. */
+/* Attaching and detaching streams, and recording which blocks they use. The static functions here
+ * run under the pool's control lock. */
 #include "api/streams.h"
 
 #include "api/arguments.h"
@@ -8,9 +9,10 @@
 #include "supply/graph_pool.h"
 
 enum {
-    /* Without fences, only a synchronize retires a detached stream. */
+    /* A detached queue that cannot be fenced is retired only by a synchronize. An attach forces one
+     * when this many have accumulated. */
     MOST_DETACHED_UNFENCED = 64,
-    /* Handles that CUDA and HIP give a meaning. */
+    /* The special stream handles of CUDA and HIP. */
     LEGACY_STREAM = 1,
     PER_THREAD_STREAM = 2
 };
@@ -49,7 +51,8 @@ void mtp_stream_allow_caches(struct mtp_queue *queue)
 
 /* ---- Attaching ---- */
 
-/* `thread` is 0 for a handle that means the same on all. */
+/* Returns the queue of an attached stream, or NULL. `thread` is the owner's serial number for a
+ * per-thread handle, and 0 for any other handle. */
 static struct mtp_queue *find_attached(struct mtp_queues *queues, const void *native,
                                        uint64_t thread)
 {
@@ -60,7 +63,8 @@ static struct mtp_queue *find_attached(struct mtp_queues *queues, const void *na
     return NULL;
 }
 
-/* Polls until it has one queue to use again, so that the cost stays flat. */
+/* Polls detached queues so that one can be reused. It stops at the first retired queue, so that an
+ * attach does not get slower as queues accumulate. */
 static void retire_detached(struct mtp_queues *queues, bool is_unnamed)
 {
     size_t unfenced = 0;
@@ -79,6 +83,7 @@ static void retire_detached(struct mtp_queues *queues, bool is_unnamed)
         mtp_queues_wait_for_device(queues, MTP_NEVER);
 }
 
+/* Opens a queue whose blocks wait for the whole device, and not for a fence on `native`. */
 static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
                                   struct mtp_queue **queue)
 {
@@ -92,8 +97,10 @@ static mtpool_status open_unnamed(mtpool *pool, void *native, uint64_t thread,
     return status;
 }
 
-/* Where streams keep their blocks, the per-thread streams of all threads pass for one stream. So a
- * thread leaves its queue attached, behind a fence, and a later thread takes it over. */
+/* With cross_stream_reuse=off, the per-thread streams of successive threads count as one stream, so
+ * that the blocks of a thread that has ended are not lost. The departing thread records a fence and
+ * leaves its queue open for a later thread. Returns false if the queue must be detached
+ * normally. */
 static bool leave_for_next_thread(struct mtp_queue *queue)
 {
     struct mtp_store *store = queue->queues->store;
@@ -109,6 +116,7 @@ static bool leave_for_next_thread(struct mtp_queue *queue)
     return true;
 }
 
+/* Adopts a queue from leave_for_next_thread() whose fence has passed, or returns NULL. */
 static struct mtp_queue *take_over_from_earlier_thread(struct mtp_queues *queues, uint64_t thread)
 {
     for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));) {
@@ -147,7 +155,8 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_queue **queue
         (*queue)->attachments++;
         return MTPOOL_OK;
     }
-    /* Other threads fence a queue too, and have no way to name this thread's stream. */
+    /* Any thread may need to fence a queue, but no other thread can name this thread's stream. A
+     * per-thread stream is therefore treated as unnamed. */
     if (thread)
         return (*queue = take_over_from_earlier_thread(&pool->queues, thread))
                    ? MTPOOL_OK
@@ -157,7 +166,8 @@ static mtpool_status attach(mtpool *pool, void *native, struct mtp_queue **queue
         return status;
     retire_detached(&pool->queues, false);
     status = mtp_queue_open(&pool->queues, native, false, queue);
-    /* Where streams keep their blocks, no thread fences the work of another. */
+    /* A default stream belongs to the current context, so other threads must know that context to
+     * fence it. With cross_stream_reuse=off, no thread fences another's work. */
     if (status == MTPOOL_OK && (uintptr_t)native <= LEGACY_STREAM && store->devices &&
         store->devices->note_context && !mtp_queue_keeps_blocks(*queue))
         atomic_store(&(*queue)->tracks_context, true);
@@ -264,7 +274,8 @@ mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
     mtp_queue_note_context(queue);
-    /* Another thread may have freed what this one recorded earlier, and could not fence it. */
+    /* Another thread may have freed a block that this thread recorded earlier. That thread could
+     * not fence this thread's own stream, so do it now. */
     if (!mtp_mpsc_stack_is_empty(&queue->waiters) && mtp_queue_is_callers_own(queue))
         mtp_queue_fence_waiters(queue);
     bool is_recorded = mtp_graph_of_block(&block) ? mtp_graph_record_use(queue, block.span)

@@ -1,5 +1,6 @@
-/* The drop-in malloc's pthread_create(). It counts each of the program's threads from the start,
- * and it is where the background thread begins, since the caller is creating a thread anyway. */
+/* The drop-in malloc's pthread_create(). It counts each of the program's threads from the moment of
+ * its creation. It also starts the background thread, which is safe here, unlike in malloc(),
+ * because the caller is creating a thread anyway. */
 #include "api/private.h"
 #include "api/process.h"
 #include "base/daemon.h"
@@ -13,7 +14,8 @@ struct start {
     void *argument;
 };
 
-/* A thread that never allocates must also be seen to end, so it enrols here. */
+/* Enrols the new thread, so that its exit is noticed even if it never allocates. Enrolling counts
+ * the thread, which replaces the provisional count that its creator added. */
 static void *enrol_and_run(void *record)
 {
     struct start start = *(struct start *)record;
@@ -37,7 +39,7 @@ int mtpool_private_create_thread(mtp_thread_creator *create, pthread_t *thread,
     mtp_thread_enrol();
     mtp_threads_adjust_count(1);
     int error = create(thread, attributes, enrol_and_run, start);
-    /* Under a limit on threads, the program's come before ours. */
+    /* If the limit on threads has been reached, end the background thread to make room. */
     if (error == EAGAIN && mtp_background_end())
         error = create(thread, attributes, enrol_and_run, start);
     if (error) {

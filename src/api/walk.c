@@ -1,4 +1,4 @@
-/* The walk over a pool's chunks and blocks: a snapshot's regions, with each slab taken apart. */
+/* mtpool_walk(). It visits the regions of a snapshot, and splits each slab into its blocks. */
 #include "api/arguments.h"
 #include "chunk/purged.h"
 #include "report/snapshot.h"
@@ -29,7 +29,7 @@ static bool starts_live_block(mtpool *pool, struct mtp_range range)
            block.size == mtp_range_size(range) && mtp_block_is_live(&block);
 }
 
-/* Pages that have gone back to the kernel are left out. */
+/* Visits a run of free blocks in a slab, leaving out the pages that have been purged. */
 static void visit_free_run(const struct walk *walk, const struct mtp_region *slab,
                            struct mtp_range run)
 {
@@ -91,7 +91,7 @@ mtpool_status mtpool_walk(mtpool *pool, mtpool_extent_fn *visit, void *context)
     uintptr_t visited = 0;
     for (size_t i = 0; i < found->region_count; i++) {
         const struct mtp_region *region = mtp_snapshot_region(&snapshot, found, i);
-        /* Addresses that changed hands during the snapshot may be in it twice. */
+        /* Addresses that were freed or allocated during the snapshot may appear in it twice. */
         if (region->address >= visited) {
             visit_region(&walk, region);
             visited = region->address + region->size;

@@ -11,28 +11,29 @@
 
 /* ---- Choosing pools ---- */
 
-/* The drop-in malloc's pool answers to its default name too, whatever the option `name` says. */
+/* An empty name matches every pool. The drop-in malloc's pool always matches "malloc", even if the
+ * option `name` has renamed it. */
 static bool has_name(const mtpool *pool, const void *name)
 {
     return !*(const char *)name || strcmp(pool->name, name) == 0 ||
            (pool->serves_libc && strcmp(name, MALLOC_POOL) == 0);
 }
 
-/* All of them for "". */
+/* Selects the pools with this name, or all pools if the name is empty. */
 static struct mtp_selection named(const char *name)
 {
     return (struct mtp_selection){has_name, name};
 }
 
-/* Graphs may still use a private pool's free memory, so only its owner may release that. */
-static bool may_be_steered(const mtpool *pool, const void *name)
+/* Graphs may still use a private pool's free memory, so only the pool's owner may release it. */
+static bool is_controllable(const mtpool *pool, const void *name)
 {
     return !pool->store.is_private && has_name(pool, name);
 }
 
 static bool is_named_device_pool(const mtpool *pool, const void *name)
 {
-    return pool->has_device && may_be_steered(pool, name);
+    return pool->has_device && is_controllable(pool, name);
 }
 
 static bool exists(struct mtp_selection pools)
@@ -43,6 +44,7 @@ static bool exists(struct mtp_selection pools)
     return found;
 }
 
+/* Fails with a message that lists the pools that do exist. */
 static mtpool_status refuse_pool(const char *name)
 {
     char names[MTP_MESSAGE_SIZE / 2] = "";
@@ -57,7 +59,8 @@ static mtpool_status refuse_pool(const char *name)
                     used < sizeof names ? "" : "...");
 }
 
-static mtpool_status conclude(mtpool_status status)
+/* Turns a noted cause into the thread's last error. */
+static mtpool_status set_last_error(mtpool_status status)
 {
     return status == MTPOOL_OK ? status : mtp_fail(status, "%s", mtp_cause());
 }
@@ -71,7 +74,8 @@ static mtpool_status report(struct mtp_command command, struct mtp_output *out)
                                         [MTPOOL_FORMAT_PROMETHEUS] = "prometheus"};
     for (mtpool_format format = 0; format < countof(names); format++)
         if (strcmp(command.argument, names[format]) == 0)
-            return conclude(mtp_report(named(command.pool), format, out->write, out->context));
+            return set_last_error(
+                mtp_report(named(command.pool), format, out->write, out->context));
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "unknown format \"%.64s\"", command.argument);
 }
 
@@ -79,14 +83,15 @@ static mtpool_status profile(struct mtp_command command, struct mtp_output *out)
 {
     uint64_t flags = (strstr(command.argument, "peak") ? MTPOOL_PROFILE_PEAK : 0) |
                      (strstr(command.argument, "protobuf") ? MTPOOL_PROFILE_PROTOBUF : 0);
-    return conclude(mtp_profile_print(named(command.pool), flags, out->write, out->context));
+    return set_last_error(mtp_profile_print(named(command.pool), flags, out->write, out->context));
 }
 
-/* The pin keeps a pool from being destroyed meanwhile. */
+/* Applies `act` to each selected pool, and returns the last failure. The cursor pins the current
+ * pool, so the pool cannot be destroyed during the call. */
 static mtpool_status for_each_pool(struct mtp_command command,
                                    mtpool_status (*act)(mtpool *pool, const char *argument))
 {
-    const struct mtp_selection pools = {may_be_steered, command.pool};
+    const struct mtp_selection pools = {is_controllable, command.pool};
     if (*command.pool && !exists(pools))
         return mtp_fail(MTPOOL_INVALID_ARGUMENT,
                         "pool \"%.200s\" is private, and graphs may be using its free memory",
@@ -138,7 +143,8 @@ static void print_for_top(struct mtp_output *out, const struct mtp_pool_snapshot
     mtp_output_flush(out);
 }
 
-/* Of one pool: unless it is named, the drop-in malloc's or else the oldest. */
+/* Prints the statistics and the profile of one pool. If the command names none, it takes the
+ * drop-in malloc's pool, or else the oldest pool. */
 static mtpool_status top(struct mtp_command command, struct mtp_output *out)
 {
     struct mtp_pool_cursor cursor = {0};
@@ -162,14 +168,14 @@ static const struct verb {
     const char *name;
     const char *default_pool;
     mtpool_status (*run)(struct mtp_command command, struct mtp_output *out);
-    bool releases;
+    bool releases; /* whether it may release memory, which waits for the pool's device */
 } verbs[] = {
     {"report", "", report, false}, {"profile", MALLOC_POOL, profile, false},
     {"trim", "", trim, true},      {"set", MALLOC_POOL, set, true},
     {"top", "", top, false},
 };
 
-/* Also fills in the default pool. */
+/* Returns the command's verb, or NULL. Fills in the verb's default pool if the command has none. */
 static const struct verb *find_verb(struct mtp_command *command)
 {
     for (const struct verb *verb = verbs; verb < verbs + countof(verbs); verb++) {

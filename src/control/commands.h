@@ -1,4 +1,4 @@
-/* What a request on the control socket does. It steers pools by their public calls, as any program
+/* The commands of the control socket. They change pools only through public calls, as any program
  * could. */
 #ifndef MTP_CONTROL_COMMANDS_H
 #define MTP_CONTROL_COMMANDS_H
@@ -13,10 +13,10 @@ struct mtp_command {
     const char *argument;
 };
 
-/* Whether it may wait for a device, which can take any time. */
+/* Returns whether the command may wait for a device, which can take arbitrarily long. */
 bool mtp_command_may_wait(struct mtp_command command);
 
-/* A failure becomes the thread's latest. */
+/* Runs the command and passes its output to `write`. A failure sets the thread's last error. */
 mtpool_status mtp_command_run(struct mtp_command command, mtpool_write_fn *write, void *context);
 
 #endif

@@ -5,7 +5,8 @@
 
 #define SHORTEST_INTERVAL (10 * MTP_MILLISECOND)
 
-/* `*saved_at` is 0 if the file is due at once. Returns the time until it is next due. */
+/* Saves a file if its interval has passed, or if `*saved_at` is 0. Returns the nanoseconds until
+ * the file is next due. */
 static uint64_t save_if_due(mtpool *pool, void (*save)(mtpool *pool), enum mtp_option option,
                             uint64_t *saved_at)
 {

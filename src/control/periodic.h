@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-/* For one thread at a time: saves those that are due. Returns the nanoseconds until the next is. */
+/* Saves the files that are due, and returns the nanoseconds until the next one is. Only one thread
+ * at a time may call this. */
 uint64_t mtp_save_due_files(void);
 
 #endif

@@ -1,17 +1,21 @@
-/* What `mtpool ctl` and a process say to each other, on a stream socket.
+/* The protocol between `mtpool ctl` and a process, over a Unix stream socket.
  *
- * The socket's name is in the abstract namespace, so it needs no folder, and goes with the process
- * however that ends. Such a name has no permissions: each side checks the other's credentials.
+ * The socket's name is in the abstract namespace, so it needs no directory and disappears however
+ * the process ends. Such a name has no file permissions, so each side checks the other's
+ * credentials.
  *
- *   request   VERB \0 POOL \0 ARGUMENT \0      the last two may be empty
+ *   request   VERB \0 POOL \0 ARGUMENT \0      (POOL and ARGUMENT may be empty)
  *   reply     "ok\n" or "error\n", then text, then \0
  *
- *   report    the argument is "text", "json" or "prometheus"
- *   profile   the argument may have the words "peak" and "protobuf"; the second gives a binary
- *             answer, in which \0 can also come before the end
- *   trim
- *   set       the argument is options
- *   top       lines of "NAME NUMBER", "band POWER BLOCKS BYTES" and "pool TITLE"; a profile */
+ * The verbs are:
+ *
+ *   report    The argument is "text", "json" or "prometheus".
+ *   profile   The argument may contain the words "peak" and "protobuf". With "protobuf" the
+ *             reply is binary, and may contain \0 before its end.
+ *   trim      There is no argument.
+ *   set       The argument is a string of options.
+ *   top       The reply has lines of the forms "pool TITLE", "NAME NUMBER" and
+ *             "band POWER BLOCKS BYTES", followed by a profile. */
 #ifndef MTP_CONTROL_PROTOCOL_H
 #define MTP_CONTROL_PROTOCOL_H
 
@@ -25,12 +29,12 @@
 
 enum {
     MTP_LONGEST_REQUEST = 4096,
-    /* A process takes the first name that is free: containers may share a network namespace, and
-     * each have a process 1. */
+    /* A process binds the first free name of this many. One name for each process id is not enough,
+     * because containers may share a network namespace and each have a process 1. */
     MTP_SOCKET_NAMES = 16
 };
 
-/* Returns the length of the address. */
+/* Fills in the address of a process's socket number `name`, and returns the address's length. */
 static inline socklen_t mtp_socket_address(pid_t process, unsigned name,
                                            struct sockaddr_un *address)
 {

@@ -5,7 +5,7 @@
 
 struct contents {
     const struct mtp_destination *file;
-    bool takes_the_rest;
+    bool includes_pools_without_file; /* whether the file also lists the pools that have no file */
 };
 
 static bool has_file(const mtpool *pool, const void *unused)
@@ -20,7 +20,8 @@ static bool belongs(const mtpool *pool, const void *key)
 {
     const struct contents *contents = key;
     const struct mtp_destination *file = load_acquire(&pool->report_file);
-    return file ? mtp_destinations_are_equal(file, contents->file) : contents->takes_the_rest;
+    return file ? mtp_destinations_are_equal(file, contents->file)
+                : contents->includes_pools_without_file;
 }
 
 static bool print_contents(const void *contents, mtpool_write_fn *write, void *context)
@@ -38,7 +39,7 @@ void mtp_report_file_save(mtpool *pool)
         return;
     struct mtp_pool_cursor cursor = {0};
     mtpool *oldest = mtp_registry_next_of(&cursor, reporting_pools);
-    contents.takes_the_rest = oldest && belongs(oldest, &contents);
+    contents.includes_pools_without_file = oldest && belongs(oldest, &contents);
     mtp_registry_unpin(&cursor);
     mtp_destination_write(contents.file, "", print_contents, &contents);
 }

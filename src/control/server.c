@@ -1,5 +1,6 @@
 #include "control/server.h"
 
+#include "base/assert.h"
 #include "base/daemon.h"
 #include "cache/thread.h"
 #include "control/commands.h"
@@ -13,19 +14,20 @@
 
 enum {
     MOST_CLIENTS = 32,
-    MILLISECONDS_PER_CHECK = 5 /* at a command that runs aside */
+    MILLISECONDS_PER_CHECK = 5 /* how often to check on a worker thread */
 };
 
-#define REQUEST_TIMEOUT (5 * MTP_SECOND) /* for all of it */
+#define REQUEST_TIMEOUT (5 * MTP_SECOND) /* for the whole request */
 #define READER_TIMEOUT (30 * MTP_SECOND) /* for each part of a reply */
 
-/* It is sending its request until it has a reply. All zeroes is an empty seat. */
+/* A slot for one connection. A client is still sending its request while `reply` is empty. A slot
+ * whose deadline is 0 is free. */
 struct client {
-    _Atomic bool is_aside; /* meanwhile the rest is the command's thread's */
+    _Atomic bool has_worker; /* While this is set, a worker thread owns the other members. */
     struct mtp_fd socket;
     mtp_deadline deadline;
     uint64_t arrival;         /* 1 for the first client, and so on */
-    struct mtp_records reply; /* of bytes */
+    struct mtp_records reply; /* an array of bytes */
     size_t sent;
     size_t received;
     struct mtp_command command;
@@ -34,7 +36,9 @@ struct client {
 
 static struct client clients[MOST_CLIENTS];
 static uint64_t arrivals;
-static bool lacks_fds; /* so a waiting client would wake the thread at once, for ever */
+/* Set when accept() fails, usually for lack of file descriptors. The listener is then left out of
+ * poll(), which would otherwise return immediately every time. */
+static bool lacks_fds;
 
 mtpool_status mtp_server_listen(struct mtp_fd *listener)
 {
@@ -59,29 +63,30 @@ mtpool_status mtp_server_listen(struct mtp_fd *listener)
 
 /* ---- One client ---- */
 
-static void vacate(struct client *client)
+static void clear_slot(struct client *client)
 {
     mtp_fd_close(&client->socket);
     client->reply = (struct mtp_records){0};
     client->deadline = client->sent = client->received = 0;
 }
 
-/* The load pairs with the store in answer_aside(), as do the others of that flag. */
+/* Whether the slot has a client that the service thread may touch. This load, like the other
+ * acquiring loads of the flag, pairs with the store in answer_in_worker(). */
 static bool needs_attention(const struct client *client)
 {
-    return !load_acquire(&client->is_aside) && client->deadline;
+    return !load_acquire(&client->has_worker) && client->deadline;
 }
 
 static void hang_up(struct client *client)
 {
-    /* A child that has just been forked may still have a copy. */
+    /* Closing is not enough, because a newly forked child may still have a copy of the socket. */
     if (mtp_fd_is_ours(&client->socket))
         shutdown(client->socket.number, SHUT_RDWR);
     mtp_records_destroy(&client->reply);
-    vacate(client);
+    clear_slot(client);
 }
 
-/* A reply this short fits the socket's empty buffer. */
+/* An error reply always fits in the socket's empty buffer, so one send() is enough. */
 static void send_error(int socket, const char *reason)
 {
     char reply[sizeof MTP_REPLY_ERROR + MTP_MESSAGE_SIZE];
@@ -96,6 +101,8 @@ static void refuse(struct client *client, const char *reason)
     hang_up(client);
 }
 
+/* Runs the client's command and buffers the reply. After a failure it sends the error and hangs
+ * up. */
 static void answer(struct client *client)
 {
     client->reply.record_size = 1;
@@ -109,26 +116,27 @@ static void answer(struct client *client)
         refuse(client, "no host memory for the reply");
 }
 
-static void *answer_aside(void *client)
+static void *answer_in_worker(void *client)
 {
     mtp_thread_never_enrol();
     answer(client);
-    store_release(&((struct client *)client)->is_aside, false);
+    store_release(&((struct client *)client)->has_worker, false);
     return NULL;
 }
 
+/* A command that may wait gets a worker thread. If none can be started, the command runs here. */
 static void begin_answer(struct client *client)
 {
     if (mtp_command_may_wait(client->command)) {
-        store_relaxed(&client->is_aside, true);
-        if (mtp_start_daemon(answer_aside, client, NULL) == 0)
+        store_relaxed(&client->has_worker, true);
+        if (mtp_start_daemon(answer_in_worker, client, NULL) == 0)
             return;
-        store_relaxed(&client->is_aside, false);
+        store_relaxed(&client->has_worker, false);
     }
     answer(client);
 }
 
-/* False while a field has not ended. */
+/* Splits the request into its fields. Returns false if the request is not complete yet. */
 static bool split_request(struct client *client)
 {
     const char **fields[] = {&client->command.verb, &client->command.pool,
@@ -171,7 +179,9 @@ static void send_reply(struct client *client)
         hang_up(client);
 }
 
-static void attend(struct client *client)
+/* Makes whatever progress is possible without blocking. The program may have closed the socket and
+ * reused its number, so each step first checks that the socket is still ours. */
+static void serve_client(struct client *client)
 {
     if (!client->reply.count && mtp_fd_is_ours(&client->socket))
         receive(client);
@@ -183,9 +193,10 @@ static void attend(struct client *client)
         send_reply(client);
 }
 
-/* ---- All of them ---- */
+/* ---- All clients ---- */
 
-/* A process that can take other privileges back is not its present user's alone. */
+/* The peer must be root, or match the real, effective and saved user ids. A process that could
+ * regain other privileges must not be controlled by its current user. */
 static bool is_trusted(int socket)
 {
     struct ucred peer;
@@ -198,30 +209,32 @@ static bool is_trusted(int socket)
            (peer.uid == 0 || (peer.uid == real && peer.uid == effective && peer.uid == saved));
 }
 
-/* The clock is coarse, so a whole burst of clients can have one deadline. */
+/* The clock is coarse, so a burst of clients can share a deadline. The order of arrival breaks
+ * ties. */
 static bool is_due_before(const struct client *client, const struct client *other)
 {
     return client->deadline != other->deadline ? client->deadline < other->deadline
                                                : client->arrival < other->arrival;
 }
 
-/* An empty one, or else that of the client which is due to go first. NULL if all are aside. */
-static struct client *choose_seat(void)
+/* Returns a free slot, or else the slot of the client that will time out first, which is then
+ * evicted. Returns NULL if every slot belongs to a worker thread. */
+static struct client *choose_slot(void)
 {
-    struct client *seat = NULL;
+    struct client *slot = NULL;
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (!load_acquire(&client->is_aside) && (!seat || is_due_before(client, seat)))
-            seat = client;
-    return seat;
+        if (!load_acquire(&client->has_worker) && (!slot || is_due_before(client, slot)))
+            slot = client;
+    return slot;
 }
 
-static void admit(int listener)
+static void accept_client(int listener)
 {
     int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     lacks_fds = socket < 0 && errno != EAGAIN;
     if (socket < 0)
         return;
-    struct client *client = choose_seat();
+    struct client *client = choose_slot();
     if (!client || !is_trusted(socket)) {
         send_error(socket,
                    client ? "permission denied: only its own user and root may control the process"
@@ -246,11 +259,13 @@ void mtp_server_wait(const struct mtp_fd *listener, uint64_t nanoseconds)
             continue;
         watched[count++] = (struct pollfd){.fd = client->socket.number,
                                            .events = client->reply.count ? POLLOUT : POLLIN};
-        nanoseconds = min_size(nanoseconds, MTP_LONGEST_WAITING_SLEEP); /* it has a deadline */
+        /* Wake up in time to enforce the client's deadline. */
+        nanoseconds = min_size(nanoseconds, MTP_LONGEST_WAITING_SLEEP);
     }
     int milliseconds =
         mtp_server_is_busy() ? MILLISECONDS_PER_CHECK : (int)(nanoseconds / MTP_MILLISECOND) + 1;
-    /* It refuses more descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. */
+    /* poll() rejects more file descriptors than RLIMIT_NOFILE, which a sandbox may lower to 0. In
+     * that case, just sleep. */
     if (poll(watched, count, milliseconds) < 0)
         poll(NULL, 0, milliseconds);
 }
@@ -258,16 +273,16 @@ void mtp_server_wait(const struct mtp_fd *listener, uint64_t nanoseconds)
 void mtp_server_serve(const struct mtp_fd *listener)
 {
     if (mtp_fd_is_ours(listener))
-        admit(listener->number);
+        accept_client(listener->number);
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
         if (needs_attention(client))
-            attend(client);
+            serve_client(client);
 }
 
 bool mtp_server_is_busy(void)
 {
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++)
-        if (load_acquire(&client->is_aside))
+        if (load_acquire(&client->has_worker))
             return true;
     return false;
 }
@@ -277,15 +292,16 @@ void mtp_server_hang_up(void)
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
         if (client->reply.count && mtp_fd_is_ours(&client->socket))
             send_reply(client);
+        MTP_ASSERT(!load_relaxed(&client->has_worker));
         hang_up(client);
     }
 }
 
-/* A reply may have been half way through growing, so its memory is left. */
+/* The fork may have interrupted the growth of a reply's buffer, so the buffers are leaked. */
 void mtp_server_after_fork(void)
 {
     for (struct client *client = clients; client < clients + MOST_CLIENTS; client++) {
-        store_relaxed(&client->is_aside, false);
-        vacate(client);
+        store_relaxed(&client->has_worker, false);
+        clear_slot(client);
     }
 }

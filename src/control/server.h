@@ -1,6 +1,6 @@
-/* The control socket and its clients. One thread serves them all, and never waits for any: it reads
- * and writes only what is ready, and keeps each reply in memory from the kernel until it has gone.
- * A command that may wait for a device runs aside, on a thread of its own. */
+/* The control socket and its clients. The service thread serves all clients and never blocks on any
+ * of them: it reads and writes only what is ready, and buffers each reply in memory that it maps
+ * from the kernel. A command that may wait for a device runs on a worker thread of its own. */
 #ifndef MTP_CONTROL_SERVER_H
 #define MTP_CONTROL_SERVER_H
 
@@ -8,20 +8,22 @@
 
 #include <mtpool/mtpool.h>
 
-/* On failure the cause is noted. */
+/* Creates the process's listening socket. A failure notes its cause. */
 mtpool_status mtp_server_listen(struct mtp_fd *listener);
 
-/* ---- For that thread. `listener` may be none, or have been closed. ---- */
+/* ---- For the service thread. `listener` may be unset, or closed by the program. ---- */
 
-/* Returns when there is something to serve, or after the time. */
+/* Waits until a socket is ready or the time has passed. */
 void mtp_server_wait(const struct mtp_fd *listener, uint64_t nanoseconds);
+/* Accepts at most one new client, and then reads from or writes to every client that is ready. */
 void mtp_server_serve(const struct mtp_fd *listener);
-/* Whether a command is running aside. Any thread may ask. */
+/* Returns whether a worker thread is running a command. Any thread may call this. */
 bool mtp_server_is_busy(void);
-/* While none is. Sends what replies it can at once, and ends every connection. */
+/* Sends whatever replies can be sent without blocking, and closes every connection. No worker
+ * thread may be running a command. */
 void mtp_server_hang_up(void);
 
-/* Closes a child's copies of the connections, which go on in the parent. */
+/* In the child of a fork, closes the inherited connections, which the parent continues to serve. */
 void mtp_server_after_fork(void);
 
 #endif

@@ -1,5 +1,6 @@
 #include "control/service.h"
 
+#include "base/assert.h"
 #include "base/daemon.h"
 #include "base/error.h"
 #include "cache/thread.h"
@@ -10,7 +11,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-/* The thread looks for new options, and for a socket that the program has closed, this often. */
+/* The thread wakes at least this often, to notice new options or a socket that the program
+ * closed. */
 #define LONGEST_SLEEP (200 * MTP_MILLISECOND)
 #define FIRST_SLEEP (5 * MTP_MILLISECOND)
 #define TIMEOUT_AT_EXIT MTP_SECOND
@@ -21,12 +23,13 @@ static struct {
     size_t socket_holders;
     _Atomic bool is_running; /* also read without the lock, at exit */
     struct mtp_fd listener;
-    /* The listener that the thread uses outside the lock. Only the thread closes that one, since
-     * the program could be given its number at once. */
+    /* The listener that the thread is using outside the lock. Only that thread may close it,
+     * because the program could otherwise reuse its number while the thread still polls it. */
     struct mtp_fd watched;
 } state;
 
-static struct mtp_lock work_lock; /* comes before the other */
+/* Held while the thread serves clients or saves files. It is taken before state.lock. */
+static struct mtp_lock work_lock;
 
 static bool is_listener_watched(void)
 {
@@ -35,7 +38,7 @@ static bool is_listener_watched(void)
 
 static void close_listener(void)
 {
-    /* This refuses new clients, and ends the thread's poll(). */
+    /* The shutdown refuses new clients, and wakes the thread from poll(). */
     if (mtp_fd_is_ours(&state.listener))
         shutdown(state.listener.number, SHUT_RDWR);
     if (!is_listener_watched())
@@ -43,7 +46,8 @@ static void close_listener(void)
     state.listener = (struct mtp_fd){0};
 }
 
-/* A daemon closes every descriptor that it does not know, ours too. */
+/* Creates the listener if a pool wants one. It may have to be created again, because a program that
+ * daemonizes closes every file descriptor that it does not know. */
 static mtpool_status listen_if_wanted(void)
 {
     return state.socket_holders && !mtp_fd_is_ours(&state.listener)
@@ -51,8 +55,9 @@ static mtpool_status listen_if_wanted(void)
                : MTPOOL_OK;
 }
 
-/* After pthread_exit() in main(), a process ends with its last thread, which must not be ours. The
- * first thread stays behind as a zombie. */
+/* Returns whether the service thread is the only thread still running. After pthread_exit() in
+ * main(), a process lives until its last thread ends, so this thread must not keep it alive. The
+ * main thread remains as a zombie, and still counts as one of the threads in /proc. */
 static bool is_last_thread(void)
 {
     enum {
@@ -69,29 +74,29 @@ static bool is_last_thread(void)
     return field && strtol(field, NULL, 10) <= 2;
 }
 
-/* False if the thread is to end. */
-static bool go_on(void)
+/* Updates the listener for the next round. Returns false if the thread should exit. */
+static bool prepare_next_round(void)
 {
     bool is_last = is_last_thread();
     mtp_lock_until(&state.lock, MTP_NEVER);
-    bool goes_on = (state.thread_holders && !is_last) || mtp_server_is_busy();
-    state.is_running = goes_on;
+    bool continues = (state.thread_holders && !is_last) || mtp_server_is_busy();
+    state.is_running = continues;
     if (!is_listener_watched())
         mtp_fd_close(&state.watched);
-    if (goes_on)
+    if (continues)
         listen_if_wanted();
     else
-        mtp_server_hang_up(); /* under the lock, before the next thread can start */
-    state.watched = goes_on ? state.listener : (struct mtp_fd){0};
+        mtp_server_hang_up(); /* under the lock, so that a new thread cannot start yet */
+    state.watched = continues ? state.listener : (struct mtp_fd){0};
     mtp_unlock(&state.lock);
-    return goes_on;
+    return continues;
 }
 
 static void *run(void *unused)
 {
     mtp_thread_never_enrol();
     pthread_setname_np(pthread_self(), "mtpool-control");
-    for (uint64_t sleep = FIRST_SLEEP; go_on();) {
+    for (uint64_t sleep = FIRST_SLEEP; prepare_next_round();) {
         mtp_server_wait(&state.watched, sleep);
         mtp_lock_until(&work_lock, MTP_NEVER);
         mtp_server_serve(&state.watched);
@@ -103,7 +108,7 @@ static void *run(void *unused)
     return unused;
 }
 
-/* Under the lock, like the next. */
+/* Starts the socket and the thread if they are wanted and missing. Needs state.lock. */
 static mtpool_status start_what_is_held(void)
 {
     mtpool_status status = listen_if_wanted();
@@ -118,10 +123,12 @@ static mtpool_status start_what_is_held(void)
                : MTPOOL_OK;
 }
 
+/* Adds `change` to the reference counts of the services. Needs state.lock. */
 static void count_holder(unsigned services, int change)
 {
     state.thread_holders += services & MTP_SERVICE_THREAD ? (size_t)change : 0;
     state.socket_holders += services & MTP_SERVICE_SOCKET ? (size_t)change : 0;
+    MTP_ASSERT(services & MTP_SERVICE_THREAD);
     if (!state.socket_holders)
         close_listener();
 }
@@ -171,6 +178,7 @@ void mtp_services_stop(void)
     if (!state.is_running)
         return;
     mtp_deadline deadline = mtp_deadline_in(TIMEOUT_AT_EXIT);
+    /* The lock is never released, which keeps the thread from starting more work. */
     mtp_lock_until(&work_lock, deadline);
     for (unsigned round = 0; mtp_server_is_busy() && mtp_back_off_until(&round, deadline);)
         continue;

@@ -12,12 +12,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* The capacity comes in units. One unit's live pages and records, which take 0.55 MiB, stay under 4
- * MiB. At least 384 of its slots are free, so a freed block stays inaccessible for a while.
+/* The capacity is a whole number of units. The live pages of one unit, with its 0.55 MiB of
+ * records, stay under 4 MiB. At least 384 of a unit's slots are always free, so a freed block stays
+ * inaccessible for a while.
  *
- * A program has more live guarded blocks at a short period, so that gets more units. Each live
- * block costs two of the 65,530 mappings that the kernel allows a process by default, hence the
- * bound. */
+ * A shorter sampling period means more live guarded blocks, so it gets more units. The number of
+ * units is bounded because each live block costs two of the 65,530 mappings that the kernel allows
+ * a process by default. */
 enum {
     LIVE_BYTES_PER_UNIT = 5 << 19,
     SLOTS_PER_UNIT = 1024,
@@ -36,11 +37,11 @@ enum state {
 
 struct records {
     _Atomic uint8_t states[MOST_SLOTS];
-    _Atomic uint32_t sites[MOST_SLOTS]; /* a hash of a live block's stack, or 0 */
+    _Atomic uint32_t sites[MOST_SLOTS]; /* a hash of a live block's allocation stack, or 0 */
     struct mtp_guarded_block blocks[MOST_SLOTS];
 };
 
-/* These are set before the pool's options let any block be guarded. */
+/* These are set once, before the pool's options allow any block to be guarded. */
 static struct mtp_range range;
 static struct records *records;
 static size_t page_size;
@@ -108,9 +109,10 @@ static uint32_t site_of(const struct mtp_guard_event *allocation)
     return (uint32_t)(hash >> 32) | 1;
 }
 
-/* A site that fills a cache or leaks would in time hold all the pages, and no other block would be
- * guarded again. So the second half of them is for sites that have no guarded block yet. */
-static bool has_had_its_share(uint32_t site)
+/* A call site that fills a cache or leaks would eventually hold all the guarded pages, and no other
+ * block would be guarded again. So the second half of the pages is reserved for call sites that
+ * have no guarded block yet. */
+static bool site_has_its_share(uint32_t site)
 {
     if (load_relaxed(&live_bytes) < most_live_bytes / 2)
         return false;
@@ -120,14 +122,14 @@ static bool has_had_its_share(uint32_t site)
     return false;
 }
 
-/* Slots are taken in turn, which puts off the reuse of each. `slot_count` means that none is free.
- */
+/* Takes slots in rotation, which delays the reuse of each for as long as possible. Returns
+ * `slot_count` if no slot is free. */
 static size_t claim_slot(void)
 {
     for (size_t tries = 0; tries < slot_count; tries++) {
         size_t slot = add_relaxed(&next_slot, 1) % slot_count;
         uint8_t state = load_relaxed(&records->states[slot]);
-        /* Pairs with the store that ended the last owner's work. */
+        /* The compare-and-swap pairs with the previous owner's releasing store of the state. */
         if ((state == UNUSED || state == FREED) &&
             atomic_compare_exchange_strong(&records->states[slot], &state, BUSY))
             return slot;
@@ -163,12 +165,13 @@ static void *fill_slot(size_t size, size_t alignment, const struct mtp_guard_eve
 void *mtpool_private_guard_alloc(size_t size, size_t alignment, const void *caller)
 {
     MTP_ASSERT(size && size <= MTP_MAX_SMALL && alignment <= page_size);
-    /* The unwinder frees its blocks under its own lock, where we could not record a stack. */
+    /* The unwinder frees its blocks while it holds its own lock, so recording the stack of such a
+     * free would deadlock. */
     if (mtp_is_unwinder(caller))
         return NULL;
     struct mtp_guard_event allocation;
     record_event(&allocation, caller);
-    if (has_had_its_share(site_of(&allocation)))
+    if (site_has_its_share(site_of(&allocation)))
         return NULL;
     size_t bytes = align_up(size, page_size);
     void *block = add_relaxed(&live_bytes, bytes) + bytes <= most_live_bytes
@@ -190,6 +193,7 @@ size_t mtpool_private_guard_size(const void *block)
 
 /* ---- Freeing ---- */
 
+/* Reports a bug and aborts if any byte in [from, until) has been overwritten. */
 static void check_canary(const struct mtp_guarded_block *block, uintptr_t from, uintptr_t until,
                          const char *kind, const struct mtp_guard_event *detection)
 {
@@ -226,8 +230,9 @@ void mtpool_private_guard_free(void *block)
 
 /* ---- Faults ---- */
 
-/* The stack of a handler goes on with the signal's trampoline, and then the faulting instruction.
- * That is no return address, so it gets the byte that a report takes off. */
+/* Records the stack of a fault from inside its signal handler. The first frame is the signal
+ * trampoline, which is dropped. The next is the faulting instruction itself. A report subtracts 1
+ * from each frame because it expects return addresses, so add 1 here. */
 static void record_fault(struct mtp_guard_event *event, const void *signal_return)
 {
     record_event(event, signal_return);
@@ -241,7 +246,7 @@ void mtpool_private_guard_fault(const void *address, const void *signal_return)
     uint8_t state = load_acquire(&records->states[slot]);
     const struct mtp_guarded_block *block = &records->blocks[slot];
     struct mtp_range pages = pages_of(block);
-    /* A fault within a live block's pages comes from a protection that the program has set. */
+    /* A fault inside a live block's pages is caused by a protection that the program has set. */
     if (state == UNUSED ||
         (state == LIVE && (uintptr_t)address - pages.start < mtp_range_size(pages)))
         return;

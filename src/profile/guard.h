@@ -1,40 +1,44 @@
 /* Guarded blocks for the drop-in malloc, in the manner of GWP-ASan.
  *
- * They lie outside the pool, in one range of inaccessible addresses that is cut into equal slots:
+ * Guarded blocks lie outside the pool, in one inaccessible range of addresses that is divided into
+ * equal slots:
  *
  *   | guard page | inaccessible ... | canary bytes, BLOCK, canary bytes | guard page |
  *                                   '--- accessible while it is live ---'
  *
- * A block ends as near to the second guard page as its alignment allows, so an overrun faults, as
- * does any access after the free. A write to the canary bytes is noticed at the free.
+ * A block ends as close to the second guard page as its alignment allows, so an overrun faults. Any
+ * access after the free also faults. A write to the canary bytes is detected when the block is
+ * freed.
  *
- * Nothing here takes a lock. A thread owns a slot from the compare-and-swap that makes it BUSY
- * until it stores the next state. A slot that is BUSY at a fork stays so in the child, which merely
- * has one slot fewer. */
+ * Nothing here takes a lock. A thread owns a slot from the compare-and-swap that makes the slot
+ * BUSY until it stores the next state. A slot that is BUSY at a fork stays BUSY in the child, which
+ * simply has one slot fewer. */
 #ifndef MTP_PROFILE_GUARD_H
 #define MTP_PROFILE_GUARD_H
 
 #include "chunk/chunk.h"
 
-/* Reserves the slots, once for the process, under the malloc pool's lock for configuring. Their
- * number suits one guarded block in `period`. On failure the result is empty and the cause is
- * noted. */
+/* Reserves the slots on the first call, sized for guarding one block in every `period`, and returns
+ * their addresses. Needs the malloc pool's `configuring` lock. A failure returns an empty range and
+ * notes its cause. */
 struct mtp_range mtp_guard_prepare(uint64_t period);
 
 /* ---- Exported for the drop-in malloc. These may change errno. ---- */
 
-/* For 1 to MTP_MAX_SMALL bytes, and an alignment of at most a page. NULL means that the block is to
- * be an ordinary one. `caller` is the return address of the program's call. */
+/* Allocates a guarded block of 1 to MTP_MAX_SMALL bytes, with an alignment of at most a page.
+ * Returns NULL if the caller should allocate an ordinary block instead. `caller` is the return
+ * address of the program's call. */
 void *mtpool_private_guard_alloc(size_t size, size_t alignment, const void *caller);
 
-/* The rest take any address in the range. This one gives 0 unless a live block starts there. */
+/* Returns the size of the live block that starts at `block`, or 0. This function and the two below
+ * accept any address in the guarded range. */
 size_t mtpool_private_guard_size(const void *block);
 
-/* Unless it is an undamaged live block, this ends the process with a report. */
+/* Frees a guarded block. If the block is not live or is damaged, prints a report and aborts. */
 void mtpool_private_guard_free(void *block);
 
-/* For the handler of SIGSEGV, which passes its own return address. If the fault is a bug in the use
- * of a guarded block, this ends the process with a report. */
+/* Called by the SIGSEGV handler, which passes its own return address. If the fault is a misuse of a
+ * guarded block, prints a report and aborts. Otherwise it returns. */
 void mtpool_private_guard_fault(const void *address, const void *signal_return);
 
 #endif

@@ -10,7 +10,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* For another thread's report, which never ends if a fork has left that thread behind. */
+/* How long to wait for another thread's report. In the child of a fork that thread may not
+ * exist. */
 #define TIMEOUT (5 * MTP_SECOND)
 
 static void write_to_standard_error(void *unused, const char *text, size_t length)
@@ -43,7 +44,8 @@ static void print_heading(const char *kind, uintptr_t address)
               kind, address, (int)getpid(), distance, side, victim.size, victim.address);
 }
 
-/* A frame shows an address inside its call, in the form that addr2line takes. */
+/* Each frame is printed as an address inside the call instruction, in the form that addr2line
+ * takes. */
 static void print_event(const char *verb, const struct mtp_guard_event *event)
 {
     mtp_print(&out, "%s by thread %d:\n", verb, (int)event->thread);
@@ -64,7 +66,7 @@ void mtp_guard_report(const char *kind, uintptr_t address, const struct mtp_guar
 {
     MTP_POSTPONE_CANCELLATION();
     bool is_locked = mtp_lock_until(&lock, mtp_deadline_in(TIMEOUT));
-    victim = *block; /* before another thread takes its slot */
+    victim = *block; /* copy it before another thread reuses the slot */
     print_heading(kind, address);
     mtp_output_flush(&out);
     mtp_modules_read(&modules);
@@ -74,7 +76,7 @@ void mtp_guard_report(const char *kind, uintptr_t address, const struct mtp_guar
     print_event("Allocated", &victim.allocation);
     mtp_output_flush(&out);
     mtp_modules_destroy(&modules);
-    /* The program's handler of SIGABRT may run into the same bug. */
+    /* Unlock first, because the program's SIGABRT handler may run into the same bug. */
     if (is_locked)
         mtp_unlock(&lock);
     abort();

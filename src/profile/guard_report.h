@@ -10,7 +10,7 @@ enum {
     MTP_GUARD_FRAMES = 32
 };
 
-/* A thread, and its stack at some moment. */
+/* The thread and the call stack of an allocation, a free or a fault. */
 struct mtp_guard_event {
     pid_t thread;
     uint32_t depth;
@@ -24,7 +24,7 @@ struct mtp_guarded_block {
     struct mtp_guard_event release; /* its thread is 0 while the block is live */
 };
 
-/* Prints to standard error, and aborts. It is safe in a signal handler. */
+/* Prints a report to standard error, and aborts. It is safe to call from a signal handler. */
 __attribute__((noreturn)) void mtp_guard_report(const char *kind, uintptr_t address,
                                                 const struct mtp_guarded_block *block,
                                                 const struct mtp_guard_event *detection);

@@ -6,7 +6,7 @@
 #define CRC_POLYNOMIAL UINT32_C(0xedb88320)
 
 enum {
-    BLOCK_HEADER_SIZE = 5 /* the buffer keeps room for it */
+    BLOCK_HEADER_SIZE = 5 /* the buffer starts with room for this header */
 };
 
 void mtp_gzip_begin(struct mtp_gzip *gzip, mtpool_write_fn *write, void *context)
@@ -18,7 +18,8 @@ void mtp_gzip_begin(struct mtp_gzip *gzip, mtpool_write_fn *write, void *context
     write(context, (const char *)header, sizeof header);
 }
 
-/* A stored block of RFC 1951 starts with its length, and then the complement of that. */
+/* Writes a stored block of RFC 1951, whose header has a flag for the last block, the length, and
+ * the complement of the length. */
 static void write_block(struct mtp_gzip *gzip, bool is_last)
 {
     size_t length = gzip->buffered - BLOCK_HEADER_SIZE;

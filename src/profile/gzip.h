@@ -1,5 +1,6 @@
-/* The gzip container (RFC 1952), which pprof's format asks for. The data is stored and not
- * compressed, since zlib would allocate, and would have to be loaded into every program. */
+/* A writer for the gzip container (RFC 1952), which pprof's format requires. The data is stored
+ * without compression, because zlib would allocate, and would have to be loaded into every
+ * program. */
 #ifndef MTP_PROFILE_GZIP_H
 #define MTP_PROFILE_GZIP_H
 
@@ -9,7 +10,7 @@ struct mtp_gzip {
     mtpool_write_fn *write;
     void *context;
     uint32_t checksum;
-    uint32_t total_size; /* modulo 2^32, as the format has it */
+    uint32_t total_size; /* modulo 2^32, as the format specifies */
     size_t buffered;
     unsigned char buffer[2048];
 };

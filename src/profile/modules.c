@@ -12,7 +12,7 @@
 
 #define DELETED " (deleted)"
 
-/* Through the thread, since the process's own file is empty once its first thread has ended. */
+/* Reads the thread's file, because /proc/self/maps is empty once the main thread has ended. */
 void mtp_copy_maps(mtpool_write_fn *write, void *context)
 {
     int opened = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
@@ -28,7 +28,8 @@ void mtp_copy_maps(mtpool_write_fn *write, void *context)
 
 /* ---- ELF headers in memory ---- */
 
-/* The kernel makes the copy, because another thread may unload the library at any moment. */
+/* Copies memory through the kernel, so that a library that another thread unloads causes a failure
+ * and not a fault. */
 static bool peek(uint64_t address, void *copy, size_t size)
 {
     return process_vm_readv(mtp_os_thread_id(), &(struct iovec){copy, size}, 1,
@@ -62,8 +63,9 @@ static void find_build_id(struct mtp_module *module, const Elf64_Phdr *notes)
     }
 }
 
-/* `image` is where the start of the file is mapped. ELF lists the lowest segment first, and linkers
- * put notes after the segments. */
+/* Finds the module's load bias and build id. `image` is the address at which the start of the file
+ * is mapped. One pass is enough, because ELF lists the lowest loadable segment first, and linkers
+ * list the notes after the loadable segments. */
 static void read_headers(struct mtp_module *module, uint64_t image)
 {
     Elf64_Ehdr file;
@@ -124,7 +126,8 @@ bool mtp_modules_read(struct mtp_modules *modules)
         bool is_executable = parse_mapping(line, &mapping);
         if (*mapping.path != '/')
             continue;
-        /* Segments that share the file's first page all have the offset 0. */
+        /* Several segments can share the file's first page and so have the offset 0. Use the
+         * first. */
         if (!mapping.file_offset && strcmp(mapping.path, image_path) != 0) {
             image = mapping.start;
             image_path = mapping.path;

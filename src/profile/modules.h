@@ -1,9 +1,9 @@
-/* The program and its libraries, as they are mapped now.
+/* The list of the program and the libraries that are currently mapped.
  *
- * dl_iterate_phdr() would give the same under the loader's lock. But this runs in signal handlers,
- * and on a thread of ours while the program may fork, which would leave that lock held in the
- * child. So the list comes from the kernel, and the build ids come from memory, which is still
- * right after a file has been replaced. */
+ * dl_iterate_phdr() would provide the same list, but it takes the loader's lock. This code runs in
+ * signal handlers, and on the service thread while the program may fork, which would leave that
+ * lock held in the child. So the list comes from the kernel. The build ids are read from memory,
+ * which stays correct after a file has been replaced on disk. */
 #ifndef MTP_PROFILE_MODULES_H
 #define MTP_PROFILE_MODULES_H
 
@@ -20,7 +20,7 @@ struct mtp_module {
     uint64_t start;
     uint64_t end;
     uint64_t file_offset;
-    uint64_t load_bias; /* an address here, less this, is the address that addr2line takes */
+    uint64_t load_bias; /* subtract this from an address to get the one that addr2line takes */
     const char *path;
     char build_id[2 * MTP_LONGEST_BUILD_ID + 1]; /* in hexadecimal, or empty */
 };
@@ -30,14 +30,15 @@ struct mtp_modules {
     struct mtp_records maps; /* the text that the paths point into */
 };
 
-/* The list is empty if /proc is not mounted. False for lack of memory. Destroy it either way. */
+/* Reads the list, which is empty if /proc is not mounted. Returns false if memory runs out. Call
+ * mtp_modules_destroy() in either case. */
 bool mtp_modules_read(struct mtp_modules *modules);
 void mtp_modules_destroy(struct mtp_modules *modules);
 
-/* NULL if the address is in none. */
+/* Returns the module that contains the address, or NULL. */
 const struct mtp_module *mtp_module_at(const struct mtp_modules *modules, uintptr_t address);
 
-/* Passes on the text of /proc/self/maps, with no memory but stack. */
+/* Passes the text of /proc/self/maps to `write`, using only the stack. */
 void mtp_copy_maps(mtpool_write_fn *write, void *context);
 
 #endif

@@ -3,8 +3,9 @@
 #include "profile/formats.h"
 #include "record/destination.h"
 
-/* 1 - exp(-x), without loading libm into every program. Twice the size is missed only if both of
- * its halves are. */
+/* Computes 1 - exp(-x) without libm, which would have to be loaded into every program. It halves x
+ * until a short series is accurate, and then doubles back: a block of twice the size is missed only
+ * if both of its halves are missed. */
 double mtp_chance_of_sampling(size_t size, uint64_t interval)
 {
     double x = (double)size / (double)interval;
@@ -17,7 +18,7 @@ double mtp_chance_of_sampling(size_t size, uint64_t interval)
     return chance;
 }
 
-/* 0 if no pool has been sampling. */
+/* Returns the shortest sampling interval of the pools, or 0 if none of them has ever sampled. */
 static uint64_t shortest_interval(struct mtp_selection pools)
 {
     uint64_t shortest = 0;

@@ -6,17 +6,19 @@
 
 #include <mtpool/profile.h>
 
-/* One profile of all the selected pools, with the flags of mtpool_write_profile_with(). Fails, with
- * the cause noted, unless one of them has been sampling. It never calls malloc. */
+/* Writes one profile of all selected pools, with the flags of mtpool_write_profile_with(). It fails
+ * and notes the cause if none of the pools has ever sampled. It never calls malloc(). */
 mtpool_status mtp_profile_print(struct mtp_selection pools, uint64_t flags, mtpool_write_fn *write,
                                 void *context);
 
-/* To the pool's `profile` file, if it has one, together with any other pool that names the same. */
+/* Rewrites the pool's `profile` file, if it has one. The profile includes every pool that names the
+ * same file. */
 void mtp_profile_save(mtpool *pool);
-/* The same, the first time only. A copy ending in ".oom" outlasts the profile at exit. */
+/* Saves the profile the first time that the pool runs out of memory. It also writes a copy with the
+ * suffix ".oom", which the profile at exit does not overwrite. */
 void mtp_profile_save_shortage(mtpool *pool);
 
-/* The chance that a block is sampled. */
+/* Returns the probability that a block of this size is sampled. */
 double mtp_chance_of_sampling(size_t size, uint64_t interval);
 
 #endif

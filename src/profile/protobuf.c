@@ -1,8 +1,8 @@
-/* pprof's own format, which its profile.proto defines.
+/* The writer for pprof's binary format, which is defined by its profile.proto.
  *
- * A message's fields may come in any order, so samples are written as they are found, and the
- * tables that they refer to come afterwards. A location's id is its return address. The statistics
- * are estimates for the whole heap, since readers of this format do not scale them. */
+ * The fields of a message may come in any order, so samples are written as they are found, and the
+ * tables that they refer to follow. A location's id is its return address. The values are estimates
+ * for the whole heap, because readers of this format do not scale them. */
 #include "base/assert.h"
 #include "profile/formats.h"
 #include "profile/gzip.h"
@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #include <time.h>
 
-/* The numbers of the fields, as MESSAGE_FIELD. */
+/* The field numbers, named MESSAGE_FIELD. */
 enum field {
     PROFILE_SAMPLE_TYPE = 1,
     PROFILE_SAMPLE = 2,
@@ -58,7 +58,7 @@ enum {
     MOST_FIELDS = MTP_MOST_FRAMES + 8 /* a sample is the longest message */
 };
 
-/* Some encoded fields. */
+/* A buffer of encoded fields. */
 struct message {
     size_t size;
     unsigned char bytes[MOST_FIELDS * LONGEST_NUMBER_FIELD];
@@ -84,7 +84,7 @@ static void add_number(struct message *message, enum field field, uint64_t value
     add_varint(message, value);
 }
 
-/* Writes the fields as those of the profile itself. */
+/* Writes the buffered fields at the top level of the profile, and empties the buffer. */
 static void write_fields(struct writer *writer, struct message *message)
 {
     mtp_gzip_add(&writer->gzip, message->bytes, message->size);
@@ -108,7 +108,7 @@ static void write_message(struct writer *writer, enum field field)
     writer->message.size = 0;
 }
 
-/* Returns its index in the table of strings. */
+/* Adds a string to the profile's string table, and returns its index. */
 static uint64_t write_string(struct writer *writer, const char *text)
 {
     write_bytes(writer, PROFILE_STRING_TABLE, text, strlen(text));
@@ -125,7 +125,7 @@ static void write_value_type(struct writer *writer, enum field field, const char
     write_message(writer, field);
 }
 
-/* The names are those of Go's heap profiles, which pprof's flags and other viewers know. */
+/* The names match those of Go's heap profiles, which pprof's flags and other viewers recognize. */
 static void write_heading(struct writer *writer, uint64_t interval)
 {
     write_string(writer, ""); /* the format reserves the index 0 for this */
@@ -150,7 +150,7 @@ static void add_label(struct message *message, uint64_t key, uint64_t number)
     message->bytes[start - 1] = (unsigned char)(message->size - start);
 }
 
-/* Adds the address of every frame to `addresses`. */
+/* Writes the samples, and collects the address of every frame in `addresses`. */
 static void write_samples(struct writer *writer, struct mtp_sample_walk walk,
                           struct mtp_records *addresses)
 {
@@ -161,14 +161,14 @@ static void write_samples(struct writer *writer, struct mtp_sample_walk walk,
             mtp_records_add(addresses, &sample.frames[i]);
         }
         double blocks = 1 / mtp_chance_of_sampling(max_size(sample.size, 1), sample.interval);
-        add_number(&writer->message, SAMPLE_VALUE, (uint64_t)(blocks + sample.luck / 0x1p32));
+        add_number(&writer->message, SAMPLE_VALUE, (uint64_t)(blocks + sample.dither / 0x1p32));
         add_number(&writer->message, SAMPLE_VALUE, (uint64_t)(blocks * (double)sample.size));
         add_label(&writer->message, size_key, sample.size);
         write_message(writer, PROFILE_SAMPLE);
     }
 }
 
-/* 0 stands for no mapping. */
+/* Returns a module's mapping id. The id 0 means no mapping. */
 static uint64_t id_of(const struct mtp_modules *modules, const struct mtp_module *module)
 {
     return module ? (uint64_t)(module - (const struct mtp_module *)modules->list.items) + 1 : 0;
@@ -186,7 +186,7 @@ static void write_mapping(struct writer *writer, const struct mtp_modules *modul
     write_message(writer, PROFILE_MAPPING);
 }
 
-/* Readers take the first mapping for the program's. */
+/* Readers assume that the first mapping is the main program, so write that one first. */
 static void write_mappings(struct writer *writer, const struct mtp_modules *modules)
 {
     const struct mtp_module *all = modules->list.items;

@@ -3,7 +3,8 @@
 #include "pool/sampling.h"
 
 enum {
-    /* A bucket's first line holds 7 samples, so chains stay short up to 56 GiB by default. */
+    /* A bucket's first cache line holds 7 samples. At the default interval, that keeps chains short
+     * for heaps of up to 56 GiB. */
     BUCKET_BITS = 14
 };
 
@@ -26,11 +27,12 @@ static struct mtp_append_list *bucket_of(struct mtp_samples *samples, const void
 
 /* ---- The peak ----
  *
- * Its size and its time are raised one after the other, and never wait for each other. So a sample
- * that comes or goes while another thread sets a peak may be on either side of it. */
+ * The size and the time of the peak are updated separately, without a lock. A sample that is added
+ * or removed while another thread sets a new peak may therefore be counted on either side of that
+ * peak. */
 
-/* The bytes that a sample stands for: size / (1 - exp(-size / interval)), to within 6%. That is
- * enough to tell when the heap peaks, and it needs no floating point inside malloc. */
+/* Returns the bytes that a sample stands for, which is size / (1 - exp(-size / interval)), to
+ * within 6%. That is accurate enough to find the peak, and avoids floating point inside malloc. */
 static size_t weight_of(const struct mtp_sample *sample)
 {
     size_t size = sample->size;
@@ -40,6 +42,7 @@ static size_t weight_of(const struct mtp_sample *sample)
            (size_t)((unsigned __int128)size * size / (12 * sample->interval));
 }
 
+/* Advances the logical clock, and returns the new time, which is never 0. */
 static size_t tick(struct mtp_samples *samples)
 {
     return atomic_fetch_add(&samples->clock, 1) + 1;
@@ -51,7 +54,9 @@ static bool was_live_at(const struct mtp_sample *sample, size_t time)
     return sample->allocated_at <= time && (!freed_at || freed_at > time);
 }
 
-/* For a freed sample. The catalog has no use for its spare link until it is removed. */
+/* Keeps a freed sample if its block was live at the peak, and otherwise deletes it. The catalog
+ * does not use an entry's spare link until the entry is removed, so the link can be borrowed
+ * here. */
 static void keep_if_in_peak(struct mtp_samples *samples, struct mtp_sample *sample)
 {
     if (was_live_at(sample, atomic_load(&samples->peak_at)))
@@ -60,6 +65,7 @@ static void keep_if_in_peak(struct mtp_samples *samples, struct mtp_sample *samp
         mtp_catalog_remove(&samples->catalog, &sample->entry);
 }
 
+/* Sets a new time for the peak, and deletes the freed samples that only the old peak needed. */
 static void move_peak_to(struct mtp_samples *samples, size_t time)
 {
     atomic_raise(&samples->peak_at, time);
@@ -80,6 +86,7 @@ static void count_allocation(struct mtp_samples *samples, const struct mtp_sampl
 
 static void count_free(struct mtp_samples *samples, struct mtp_sample *sample)
 {
+    MTP_ASSERT(!load_relaxed(&sample->freed_at));
     atomic_fetch_sub(&samples->live_bytes, weight_of(sample));
     store_relaxed(&sample->freed_at, tick(samples));
     keep_if_in_peak(samples, sample);
@@ -114,7 +121,7 @@ void mtp_samples_add(mtpool *pool, const void *block, size_t size, const void *e
                                .size = size,
                                .interval = mtp_option(pool, MTP_SAMPLE),
                                .allocated_at = tick(samples),
-                               .luck = (uint32_t)mtp_sampler_random()};
+                               .dither = (uint32_t)mtp_sampler_random()};
     draft.depth = (uint32_t)mtp_unwind(entry, draft.frames);
     struct mtp_sample *sample =
         mtp_catalog_add(&samples->catalog, &pool->meta, &draft, sizeof draft);
@@ -126,7 +133,8 @@ void mtp_samples_add(mtpool *pool, const void *block, size_t size, const void *e
         mtp_catalog_remove(&samples->catalog, &sample->entry);
 }
 
-/* Other samples in the bucket may be reused as we look, but never for this block, which is ours. */
+/* Other samples in the bucket may be recycled during the search. None of them can be recycled for
+ * this block, because the caller still owns it. */
 void mtp_samples_remove(mtpool *pool, const void *block)
 {
     struct mtp_samples *samples = load_acquire(&pool->samples);
@@ -145,8 +153,8 @@ void mtp_samples_remove(mtpool *pool, const void *block)
 
 /* ---- Walking ---- */
 
-/* The time of the peak is read for each sample, because a new peak during the walk removes samples
- * of the old one. Those of the new one then take their place. */
+/* The time of the peak is read again for each sample. A new peak during the walk deletes samples of
+ * the old peak, and the samples of the new peak then stand in for them. */
 static bool is_wanted(const struct mtp_sample_walk *walk, const struct mtp_sample *sample)
 {
     return sample->allocated_at > atomic_load(&walk->samples->reset_at) &&
@@ -157,7 +165,7 @@ bool mtp_samples_next(struct mtp_sample_walk *walk, struct mtp_sample *sample)
 {
     for (;;) {
         while (walk->samples &&
-               mtp_catalog_next(&walk->samples->catalog, &walk->place, sample, sizeof *sample))
+               mtp_catalog_next(&walk->samples->catalog, &walk->position, sample, sizeof *sample))
             if (is_wanted(walk, sample))
                 return true;
         mtpool *pool = mtp_registry_next_of(&walk->pool_cursor, walk->pools);

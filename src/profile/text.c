@@ -1,9 +1,9 @@
-/* The two text formats. That of gperftools is read by google-pprof, jeprof and Go's pprof:
+/* The two text formats. The gperftools format is read by google-pprof, jeprof and Go's pprof:
  *
  *   heap profile: BLOCKS: BYTES [BLOCKS: BYTES] @ heap_v2/INTERVAL
  *   BLOCKS: BYTES [BLOCKS: BYTES] @ ADDRESS ADDRESS ...
  *
- * That of jemalloc is for the services that parse their own dumps:
+ * The jemalloc format is for services that parse their own dumps:
  *
  *   heap_v2/INTERVAL
  *     t*: BLOCKS: BYTES [0: 0]
@@ -12,10 +12,10 @@
  *
  * Both end with an empty line, "MAPPED_LIBRARIES:" and a copy of /proc/self/maps.
  *
- * A reader divides each entry by the chance that a block of its mean size is sampled. That is
- * biased if an entry mixes sizes, so each sample has its own. The statistics in brackets are meant
- * for all that was ever allocated. tcmalloc repeats the live ones there, and jemalloc writes
- * zeroes. */
+ * A reader divides each entry by the probability that a block of the entry's mean size is sampled.
+ * That estimate is biased if an entry mixes sizes, so each sample gets its own entry. The numbers
+ * in brackets are meant to cover everything that was ever allocated. tcmalloc repeats the live
+ * numbers there, and jemalloc writes zeroes, and each format here does the same. */
 #include "profile/formats.h"
 #include "profile/modules.h"
 #include "profile/pprof.h"
@@ -28,15 +28,15 @@ struct totals {
     size_t bytes;
 };
 
-/* A profile states one interval. A sample from before a change counts as the samples that the
- * stated one would have given, rounded at random. */
+/* A profile can state only one interval. A sample that was taken at another interval counts as the
+ * number of samples that the stated interval would have produced, rounded randomly. */
 static struct totals weigh(const struct mtp_sample *sample, uint64_t interval)
 {
     size_t blocks = 1;
     if (interval != sample->interval)
         blocks = (size_t)(mtp_chance_of_sampling(sample->size, interval) /
                               mtp_chance_of_sampling(sample->size, sample->interval) +
-                          sample->luck / 0x1p32);
+                          sample->dither / 0x1p32);
     return (struct totals){blocks, blocks * sample->size};
 }
 

@@ -1,4 +1,4 @@
-/* The report for programs. Keys may be added; any other change raises the version. */
+/* The JSON report. Keys may be added freely; any other change must increase FORMAT_VERSION. */
 #include "report/formats.h"
 
 #include <inttypes.h>
@@ -7,13 +7,14 @@ enum {
     FORMAT_VERSION = 1
 };
 
-/* As text, since many readers round numbers to 53 bits. */
+/* Addresses are printed as strings, because many JSON readers round numbers to 53 bits. */
 static void print_address(struct mtp_output *out, const char *key, uintptr_t address)
 {
     mtp_json_key(out, key);
     mtp_print(out, "\"0x%" PRIxPTR "\"", address);
 }
 
+/* Prints the number, or null if it equals `none`. */
 static void print_unless(struct mtp_output *out, const char *key, uint64_t number, uint64_t none)
 {
     if (number == none)
@@ -112,7 +113,7 @@ static void print_region(struct mtp_output *out, const struct mtp_region *region
     mtp_json_close(out, '}');
 }
 
-/* Returns the end of the regions that lie in the same chunk as the first. */
+/* Prints the regions that lie in the same chunk as `first`, and returns the region after them. */
 static const struct mtp_region *print_chunk(struct mtp_output *out, const struct mtp_region *first,
                                             const struct mtp_region *end)
 {

@@ -4,15 +4,15 @@
 
 #include <stdio.h>
 
-/* Names are told apart by their hashes. Two that collide only get a number they do not need. */
-struct tally {
+/* Names are compared by their hashes. If two hashes collide, a name only gets a needless number. */
+struct name_count {
     uint64_t hash;
     uint64_t uses;
 };
 
 struct entry {
     const char *name;
-    uint64_t scope; /* a hash of what else is in its labels */
+    uint64_t scope; /* a hash of its other labels */
     unsigned *namesake;
 };
 
@@ -23,7 +23,7 @@ struct mtp_label mtp_label_of(const char *name, unsigned namesake)
     return label;
 }
 
-/* FNV-1a, of the text as it prints. */
+/* Hashes the text as it will be printed, with invalid UTF-8 replaced. The hash is FNV-1a. */
 static uint64_t hash_of(const char *text, uint64_t scope)
 {
     uint64_t hash = (scope + 1) * UINT64_C(0xcbf29ce484222325);
@@ -36,36 +36,37 @@ static uint64_t hash_of(const char *text, uint64_t scope)
     return hash;
 }
 
-static struct tally *find(const struct mtp_records *tallies, const char *name, uint64_t scope)
+static struct name_count *find(const struct mtp_records *counts, const char *name, uint64_t scope)
 {
     uint64_t hash = hash_of(name, scope);
-    struct tally *tally = mtp_records_floor(tallies, 0, hash);
-    return tally && tally->hash == hash ? tally : NULL;
+    struct name_count *found = mtp_records_floor(counts, 0, hash);
+    return found && found->hash == hash ? found : NULL;
 }
 
 typedef struct entry entry_getter(const struct mtp_snapshot *snapshot, size_t index);
 
+/* Numbers the duplicates among `count` entries. Returns false if host memory runs out. */
 static bool number(const struct mtp_snapshot *snapshot, size_t count, entry_getter *get)
 {
-    struct tally room[16];
-    struct mtp_records tallies = {
+    struct name_count room[16];
+    struct mtp_records counts = {
         .record_size = sizeof *room, .items = room, .capacity = countof(room)};
     for (size_t i = 0; i < count; i++) {
         struct entry entry = get(snapshot, i);
-        mtp_records_add(&tallies, &(struct tally){.hash = hash_of(entry.name, entry.scope)});
+        mtp_records_add(&counts, &(struct name_count){.hash = hash_of(entry.name, entry.scope)});
     }
-    mtp_records_sort(&tallies, 0);
-    for (size_t i = 0; i < count && !tallies.is_incomplete; i++) {
+    mtp_records_sort(&counts, 0);
+    for (size_t i = 0; i < count && !counts.is_incomplete; i++) {
         struct entry entry = get(snapshot, i);
-        struct tally *tally = find(&tallies, entry.name, entry.scope);
-        if (++tally->uses == 1)
+        struct name_count *found = find(&counts, entry.name, entry.scope);
+        if (++found->uses == 1)
             continue;
-        while (find(&tallies, mtp_label_of(entry.name, (unsigned)tally->uses).text, entry.scope))
-            tally->uses++;
-        *entry.namesake = (unsigned)tally->uses;
+        while (find(&counts, mtp_label_of(entry.name, (unsigned)found->uses).text, entry.scope))
+            found->uses++;
+        *entry.namesake = (unsigned)found->uses;
     }
-    mtp_records_destroy(&tallies);
-    return !tallies.is_incomplete;
+    mtp_records_destroy(&counts);
+    return !counts.is_incomplete;
 }
 
 static struct entry get_pool(const struct mtp_snapshot *snapshot, size_t index)

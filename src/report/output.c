@@ -1,5 +1,7 @@
 #include "report/output.h"
 
+#include "base/assert.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,6 +17,7 @@ void mtp_print(struct mtp_output *out, const char *format, ...)
 {
     if (sizeof out->buffer - out->length <= MTP_OUTPUT_LONGEST_PRINT)
         mtp_output_flush(out);
+    MTP_ASSERT(out->length + MTP_OUTPUT_LONGEST_PRINT < sizeof out->buffer);
     va_list arguments;
     va_start(arguments, format);
     int length =
@@ -56,7 +59,7 @@ void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format fo
             mtp_print(out, "\\%c", *next);
         else if (*next == '\n')
             mtp_print(out, "\\n");
-        else if (*next < ' ' && format != MTPOOL_FORMAT_PROMETHEUS) /* which has no such escape */
+        else if (*next < ' ' && format != MTPOOL_FORMAT_PROMETHEUS) /* Prometheus lacks \u */
             mtp_print(out, "\\u%04x", *next);
         else
             mtp_print(out, "%.*s", length, (const char *)next);

@@ -1,4 +1,4 @@
-/* Text on its way to an mtpool_write_fn, as it is or as JSON. Nothing here allocates. */
+/* Buffered output of plain text or JSON to an mtpool_write_fn. Nothing here allocates. */
 #ifndef MTP_REPORT_OUTPUT_H
 #define MTP_REPORT_OUTPUT_H
 
@@ -15,23 +15,24 @@ enum {
 struct mtp_output {
     mtpool_write_fn *write;
     void *context;
-    bool after_value; /* JSON: a comma must come before the next one */
+    bool after_value; /* in JSON, whether the next value needs a comma first */
     size_t length;
     char buffer[2 * MTP_OUTPUT_LONGEST_PRINT];
 };
 
+/* Appends formatted text. One call's output is cut off at MTP_OUTPUT_LONGEST_PRINT bytes. */
 __attribute__((format(printf, 2, 3))) void mtp_print(struct mtp_output *out, const char *format,
                                                      ...);
 void mtp_output_flush(struct mtp_output *out);
 
-/* The bytes in a UTF-8 character, or 0 if it is not one. */
+/* Returns the length in bytes of the UTF-8 character at this address, or 0 if it is invalid. */
 int mtp_utf8_length(const char *character);
 
-/* Prints valid UTF-8 between double quotes, whatever `text` holds, with the format's escapes. */
+/* Prints `text` in double quotes, with the escapes of the format. Invalid UTF-8 is replaced. */
 void mtp_print_quoted(struct mtp_output *out, const char *text, mtpool_format format);
 
-/* In all of these, `key` is NULL for an element of an array and for the outermost value.
- * A bracket is one of {, [, } and ]. */
+/* In these functions, `key` is NULL for an array element and for the outermost value. `bracket` is
+ * one of {, [, } and ]. */
 void mtp_json_key(struct mtp_output *out, const char *key); /* the caller prints the value */
 void mtp_json_open(struct mtp_output *out, const char *key, char bracket);
 void mtp_json_close(struct mtp_output *out, char bracket);

@@ -1,5 +1,5 @@
-/* The report in Prometheus's text exposition format, which wants all samples of a metric together.
- */
+/* The report in Prometheus's text exposition format, which requires all samples of a metric to be
+ * adjacent. */
 #include "report/formats.h"
 #include "report/namesakes.h"
 
@@ -7,12 +7,12 @@
 #include <string.h>
 
 struct metric {
-    const char *name; /* a counter's ends in _total */
+    const char *name; /* ends in _total for a counter */
     size_t offset;
     const char *help;
 };
 
-_Static_assert(sizeof(size_t) == sizeof(uint64_t), "every figure is read in the same way");
+_Static_assert(sizeof(size_t) == sizeof(uint64_t), "every statistic is read in the same way");
 #define AT(member) offsetof(struct mtp_pool_snapshot, member)
 
 static const struct metric pool_metrics[] = {
@@ -58,7 +58,7 @@ static void print_heading(struct mtp_output *out, const struct metric *metric)
               metric->name, strstr(metric->name, "_total") ? "counter" : "gauge");
 }
 
-/* Of the account, or without one of the pool. */
+/* Prints one sample of the account, or of the pool if `account` is NULL. */
 static void print_sample(struct mtp_output *out, const struct metric *metric, const char *file,
                          const struct mtp_pool_snapshot *pool,
                          const struct mtp_account_snapshot *account)

@@ -1,5 +1,6 @@
 #include "report/records.h"
 
+#include "base/assert.h"
 #include "base/os.h"
 
 #include <string.h>
@@ -88,6 +89,7 @@ static void sift_down(const struct mtp_records *heap, size_t parent)
 /* A heapsort, since qsort() calls malloc(). */
 void mtp_records_sort(struct mtp_records *records, size_t first)
 {
+    MTP_ASSERT(first <= records->count && records->record_size % sizeof(uint64_t) == 0);
     if (records->count - first < 2)
         return;
     struct mtp_records heap = {.record_size = records->record_size,

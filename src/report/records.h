@@ -1,11 +1,12 @@
-/* A growing array for reports, which may run inside the drop-in malloc and so take their memory
- * from the kernel. A record that is to be sorted starts with a uint64_t, its key. */
+/* A growable array for reports. Reports may run inside the drop-in malloc, so the array maps its
+ * memory from the kernel. Records that are sorted or searched must start with a uint64_t key. */
 #ifndef MTP_REPORT_RECORDS_H
 #define MTP_REPORT_RECORDS_H
 
 #include "base/compiler.h"
 
-/* It may start with room of its owner's: set `items` and `capacity`. */
+/* Set `record_size` and zero the rest. To start with the caller's own storage, also set `items` and
+ * `capacity`. */
 struct mtp_records {
     size_t record_size;
     void *items;
@@ -15,16 +16,18 @@ struct mtp_records {
     bool is_incomplete; /* a record was dropped for lack of memory */
 };
 
-/* Copies one record in. The others may move. */
+/* Appends a copy of a record, which may move the existing records. If memory runs out, it sets
+ * `is_incomplete` instead. */
 void mtp_records_add(struct mtp_records *records, const void *record);
 void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count);
-/* An mtpool_write_fn, for records of one byte. */
+/* An mtpool_write_fn that appends text to an array of one-byte records. */
 void mtp_records_add_text(void *records, const char *text, size_t length);
 void mtp_records_destroy(struct mtp_records *records);
 
-/* Both work on the records from index `first` on. */
+/* Sorts the records from index `first` on by their keys. */
 void mtp_records_sort(struct mtp_records *records, size_t first);
-/* Of sorted records, the last whose key is at most `key`, or NULL. */
+/* Searches the sorted records from index `first` on. Returns the last record whose key is at most
+ * `key`, or NULL. */
 void *mtp_records_floor(const struct mtp_records *records, size_t first, uint64_t key);
 
 #endif

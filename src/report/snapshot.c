@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-/* One pool's turn. Meanwhile a stream's key is the address of its queue. */
+/* The state of taking one pool's snapshot. Until the end, each stream's key is the address of its
+ * queue, so that blocks and extents can be matched to their streams. */
 struct survey {
     struct mtp_snapshot *snapshot;
     struct mtp_queues *queues;
@@ -27,7 +28,8 @@ static void note_stream(struct survey *survey, mtpool *pool, struct mtp_queue *q
                                                  : "attached",
     };
     stream.native = (uintptr_t)atomic_load(&queue->native);
-    /* It may have passed to another stream meanwhile. */
+    /* Skip a queue that has been retired, or was reused for another stream while it was being
+     * read. */
     if (life == MTP_QUEUE_RETIRED || life != atomic_load(&queue->life) ||
         stream.id != atomic_load(&queue->serial))
         return;
@@ -53,7 +55,8 @@ static bool is_part_of_queue(const void *part, uintptr_t queue)
     return (uintptr_t)part - queue < sizeof(struct mtp_queue);
 }
 
-/* `part` may be a queue or one of its owners. */
+/* Returns the stream whose queue contains the address `part`, or NULL. `part` may point to the
+ * queue itself or to one of its owner records. */
 static struct mtp_stream_snapshot *stream_around(const struct survey *survey, const void *part)
 {
     struct mtp_stream_snapshot *stream =
@@ -73,7 +76,7 @@ static void order_streams_by_id(struct survey *survey)
 
 /* ---- Spans ---- */
 
-/* Returns its bytes. */
+/* Completes the region from the span, adds it to the map if one is wanted, and returns its size. */
 static size_t note_region(struct survey *survey, const struct mtp_heap_entry *span,
                           struct mtp_region region)
 {
@@ -98,14 +101,16 @@ static void note_pending(struct survey *survey, const struct mtp_heap_entry *spa
         survey->found.pending_deferred += bytes;
 }
 
-/* Counts a span's live blocks for their streams. `stream_id` gets the last one's. */
+/* Returns the number of live blocks in a span, and adds their bytes to their streams. `stream_id`
+ * receives the stream of the last block that has one. */
 static size_t count_live(struct survey *survey, const struct mtp_block *first, uint64_t *stream_id)
 {
-    if (!first->state) /* then those in caches pass for live */
+    if (!first->state) /* without states, cached blocks count as live */
         return subtract_or_zero(first->count, mtp_slab_free_blocks(first->slab));
     size_t live = 0;
     for (size_t i = 0; i < first->count; i++) {
-        /* States are stored relaxed. The acquire only keeps the look-up of the tag after this. */
+        /* States are stored relaxed. The acquire only orders the look-up of the tag after this
+         * load. */
         unsigned tag = mtp_state_tag(load_acquire(&first->state[i]));
         if (!mtp_state_is_tag(tag))
             continue;
@@ -150,7 +155,8 @@ struct graph_chunk_survey {
     const struct mtp_heap_entry *chunk; /* in the parent's heap */
 };
 
-/* A graph pool's blocks are shown as the parent's, and all the rest of its chunks as pending. */
+/* A graph pool's blocks are reported as blocks of the parent, and the rest of its chunks as
+ * pending. */
 static void note_span_of_graph(void *context, const struct mtp_heap_entry *entry)
 {
     const struct graph_chunk_survey *outer = context;
@@ -199,7 +205,7 @@ static void note_accounts(struct survey *survey, mtpool *pool)
         if (!*copy.name)
             continue;
         struct mtp_account_snapshot account = {
-            .key = ~accounts->count, /* the walk is from the newest */
+            .key = ~accounts->count, /* reverses the walk, which is newest first */
             .pool = survey->snapshot->pools.count,
             .live = copy.live,
             .peak = max_size(copy.peak, copy.live),
@@ -220,7 +226,7 @@ static void note_pool(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_deta
     memcpy(found->name, pool->name, sizeof found->name);
     memcpy(found->place, pool->place, sizeof found->place);
     found->stats = mtp_gather_stats(pool);
-    found->cached_pass_for_live = !pool->domain.slabs.tracked;
+    found->live_includes_cached = !pool->domain.slabs.tracked;
     for (size_t step = 0; step < MTP_SUPPLY_STEPS; step++)
         found->step_runs[step] = load_relaxed(&mtp_supply_of(pool)->steps.runs[step]);
     found->first_stream = snapshot->streams.count;

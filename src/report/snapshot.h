@@ -1,5 +1,6 @@
-/* A copy of what reports tell, so that they can be written with nothing held. While other threads
- * work, its parts are from slightly different moments. */
+/* A snapshot is a copy of everything that a report shows, so that the report can be written with
+ * nothing locked or pinned. While other threads use the pool, the parts of a snapshot come from
+ * slightly different moments. */
 #ifndef MTP_REPORT_SNAPSHOT_H
 #define MTP_REPORT_SNAPSHOT_H
 
@@ -8,9 +9,9 @@
 #include "supply/state.h"
 
 enum mtp_detail {
-    MTP_DETAIL_STATS, /* `stats`, accounts, the count of streams; it looks at no small block */
-    MTP_DETAIL_USERS, /* and who has the bytes: sizes, streams, graph pools */
-    MTP_DETAIL_MAP    /* and the regions */
+    MTP_DETAIL_STATS, /* statistics, accounts and the number of streams; visits no blocks */
+    MTP_DETAIL_USERS, /* also the bytes by size, stream and graph pool */
+    MTP_DETAIL_MAP    /* also the regions */
 };
 
 enum mtp_region_state {
@@ -21,14 +22,14 @@ enum mtp_region_state {
     MTP_REGION_FREE
 };
 
-/* Addresses with memory behind them. */
+/* A range of addresses that is backed by memory and has one state. */
 struct mtp_region {
     uint64_t address;
     size_t size;
     uintptr_t chunk_base;
     size_t chunk_size;
-    uint64_t stream;     /* 0 for none */
-    uint32_t block_size; /* these two are a slab's */
+    uint64_t stream;     /* the stream's id, or 0 */
+    uint32_t block_size; /* this and the next two are only for slabs */
     uint32_t live_blocks;
     uint64_t purged_pages;
     enum mtp_region_state state;
@@ -36,7 +37,7 @@ struct mtp_region {
 
 struct mtp_stream_snapshot {
     uint64_t key;
-    uint64_t id; /* as in traces; 0 once detached */
+    uint64_t id; /* the id that traces use; 0 once the stream is detached */
     uintptr_t native;
     const char *state;
     size_t allocated;
@@ -45,7 +46,7 @@ struct mtp_stream_snapshot {
 
 struct mtp_account_snapshot {
     uint64_t key;
-    size_t pool; /* its index in the snapshot */
+    size_t pool; /* the pool's index in the snapshot */
     size_t live;
     size_t peak;
     size_t limit;
@@ -73,17 +74,19 @@ struct mtp_pool_snapshot {
     size_t attached_streams;
     size_t pending_deferred;
     size_t pending_in_graphs;
-    bool cached_pass_for_live; /* small blocks keep no state */
+    bool live_includes_cached; /* small blocks have no state, so cached ones count as live */
     struct mtp_size_band bands[MTP_SIZE_BANDS];
-    size_t first_stream; /* its streams by id, and its regions by address */
+    /* The pool's ranges in the snapshot's arrays. Streams are sorted by id, and regions by
+     * address. Only named accounts are listed, with the oldest record first. */
+    size_t first_stream;
     size_t stream_count;
     size_t first_region;
     size_t region_count;
-    size_t first_account; /* those with a name, the oldest record first */
+    size_t first_account;
     size_t account_count;
 };
 
-/* It must not be moved. */
+/* A snapshot points into itself, so it must not be moved or copied. */
 struct mtp_snapshot {
     const char *file; /* the report file that it is for, or NULL */
     struct mtp_records pools;
@@ -91,13 +94,14 @@ struct mtp_snapshot {
     struct mtp_records regions;
     struct mtp_records accounts;
 
-    /* A process that has run out of memory can still get the text report of a pool. */
+    /* Initial storage, so that a process that is out of memory can still report on one pool. */
     struct mtp_pool_snapshot first_pool;
     struct mtp_stream_snapshot first_streams[16];
     struct mtp_account_snapshot first_accounts[4];
 };
 
-/* Of one pool, or of all for NULL. False, with nothing to release, for lack of host memory. */
+/* Takes a snapshot of one pool, or of all pools if `pool` is NULL. Returns false if host memory
+ * runs out, in which case there is nothing to destroy. */
 bool mtp_snapshot_take(struct mtp_snapshot *snapshot, mtpool *pool, enum mtp_detail detail);
 bool mtp_snapshot_take_of(struct mtp_snapshot *snapshot, struct mtp_selection pools,
                           enum mtp_detail detail);

@@ -1,4 +1,4 @@
-/* The report for people: where the bytes are, then who has them. */
+/* The text report, which shows the state of a pool's memory and then what is using it. */
 #include "base/size_text.h"
 #include "report/formats.h"
 
@@ -57,7 +57,7 @@ static void print_sizes(struct mtp_output *out, const struct mtp_pool_snapshot *
             continue;
         if (!has_heading)
             mtp_print(out, "  %-18s %10s %12s\n",
-                      pool->cached_pass_for_live ? "live or cached" : "live blocks", "count",
+                      pool->live_includes_cached ? "live or cached" : "live blocks", "count",
                       "bytes");
         has_heading = true;
         mtp_print(out, "    up to %10s %10zu %12s\n", SIZE((size_t)1 << i), band->blocks,

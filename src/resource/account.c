@@ -1,8 +1,8 @@
-/* Accounts: a count of live bytes, and a limit, over a pool's own blocks.
+/* Accounts, which count and limit the live bytes that one tenant has in a pool.
  *
- * A block is charged after it is allocated, since only then is its usable size known, and by one
- * compare-and-swap. So the count never holds bytes that may yet be refused, and no request is
- * refused for another's sake. */
+ * A block is charged after it has been allocated, because only then is its usable size known. The
+ * charge is a single compare-and-swap that also checks the limit. The count therefore never
+ * includes bytes that may still be refused, and one request's attempt never makes another fail. */
 #include "resource/account.h"
 
 #include "api/alloc.h"
@@ -18,7 +18,7 @@ static MTP_NOINLINE mtpool_status refuse_null(const char *call)
     return mtp_fail(MTPOOL_INVALID_ARGUMENT, "%s: the account is NULL", call);
 }
 
-/* On failure the cause is noted. */
+/* A failure notes its cause. */
 static mtpool_status parse_options(const char *text, struct mtp_options *parsed)
 {
     *parsed = mtp_default_options;
@@ -88,7 +88,7 @@ size_t mtpool_account_peak(const mtpool_account *account)
 
 /* ---- Blocks ---- */
 
-/* 0 if it is surely no live block. */
+/* Returns 0 if the pointer is known not to be a live block. */
 MTP_ALWAYS_INLINE size_t usable_size(mtpool *pool, const void *block)
 {
     size_t size = mtp_hit_small_size(pool, block);
@@ -128,7 +128,8 @@ static MTP_NOINLINE void *refuse(mtpool_account *account, size_t size)
     return NULL;
 }
 
-/* A request that is surely above the limit must not make the pool grow, or press on it. */
+/* Checks the request before allocating. A request that is certain to exceed the limit must not make
+ * the pool grow or run its pressure callback. */
 MTP_ALWAYS_INLINE bool admit(mtpool_account *account, size_t size, const char *call)
 {
     if (unlikely(!account)) {
@@ -142,7 +143,8 @@ MTP_ALWAYS_INLINE bool admit(mtpool_account *account, size_t size, const char *c
     return true;
 }
 
-/* A large block may have been rounded up for a cache, which is no reason to refuse it. */
+/* Handles a block that is over the limit. A large block may only be over because it was rounded up
+ * to a size class, so try to shrink it before refusing it. */
 static MTP_NOINLINE void *shrink_or_refuse(mtpool_account *account, void *block, size_t size)
 {
     mtpool *pool = account->pool;
@@ -153,7 +155,7 @@ static MTP_NOINLINE void *shrink_or_refuse(mtpool_account *account, void *block,
     return refuse(account, size);
 }
 
-/* `block` is what the pool gave for `size` bytes, and may be NULL. */
+/* `block` is the pool's result for a request of `size` bytes, and may be NULL. */
 MTP_ALWAYS_INLINE void *charge_or_refuse(mtpool_account *account, void *block, size_t size)
 {
     return likely(!block || charge(account, block)) ? block
@@ -167,7 +169,8 @@ void *mtpool_account_alloc(mtpool_account *account, size_t size)
                : NULL;
 }
 
-/* The size that a block must keep if it is shrunk. The pool has accepted the request. */
+/* Returns the size below which the block must not be shrunk. The pool has already validated the
+ * request. */
 static size_t size_with_padding(const mtpool *pool, size_t size, const mtpool_request *given)
 {
     mtpool_request request = {0};
@@ -185,7 +188,7 @@ void *mtpool_account_alloc_with(mtpool_account *account, size_t size, const mtpo
                  : NULL;
 }
 
-/* `block` may be NULL. */
+/* Returns the block if it could be charged, and otherwise frees it. `block` may be NULL. */
 static void *charge_or_free(mtpool_account *account, void *block)
 {
     if (!block || charge(account, block))

@@ -1,8 +1,9 @@
 /* Slices of each place's random sequence.
  *
- * The global seed and each place's offset carry the number of the seeding that they belong to, and
- * change together with it in one double-word CAS. Reseeding only starts a new seeding: a place
- * restarts when it next sees one. So no two slices of a seeding overlap, and nobody waits. */
+ * Each call of mtpool_random_seed() starts a new generation. The global seed and each place's
+ * offset are stored together with their generation, and each pair changes in one double-word
+ * compare-and-swap. Reseeding does not touch the offsets: a place restarts at 0 when it next sees a
+ * newer generation. So the slices of one generation never overlap, and no thread waits. */
 #include "base/atomic.h"
 #include "base/error.h"
 #include "base/meta.h"
@@ -16,12 +17,12 @@
 #include <string.h>
 
 enum {
-    /* Philox makes four draws from one counter value, and a slice starts on a fresh one. */
+    /* Philox produces four draws from one counter value, and each slice starts at a new value. */
     DRAWS_PER_COUNTER = 4
 };
 
 struct stamped {
-    alignas(16) uint64_t seeding; /* never goes down */
+    alignas(16) uint64_t generation; /* never decreases */
     uint64_t value;
 };
 
@@ -34,22 +35,23 @@ struct sequence {
 static struct stamped global_seed;
 static struct sequence *_Atomic sequences;
 
-/* A seeding never comes back, so a value read between two equal ones is that seeding's. The
- * acquires only keep the three loads in order: replace() writes both words at once. */
+/* Reads a consistent pair. Generations never repeat, so a value that is read between two equal
+ * generations belongs to that generation. The acquires only keep the three loads in order, since
+ * replace() writes both words at once. */
 static struct stamped load(const struct stamped *pair)
 {
     struct stamped seen;
     do {
-        seen.seeding = __atomic_load_n(&pair->seeding, __ATOMIC_ACQUIRE);
+        seen.generation = __atomic_load_n(&pair->generation, __ATOMIC_ACQUIRE);
         seen.value = __atomic_load_n(&pair->value, __ATOMIC_ACQUIRE);
-    } while (seen.seeding != __atomic_load_n(&pair->seeding, __ATOMIC_RELAXED));
+    } while (seen.generation != __atomic_load_n(&pair->generation, __ATOMIC_RELAXED));
     return seen;
 }
 
 static bool replace(struct stamped *pair, struct stamped seen, struct stamped next)
 {
-    uint64_t expected[] = {seen.seeding, seen.value};
-    uint64_t wanted[] = {next.seeding, next.value};
+    uint64_t expected[] = {seen.generation, seen.value};
+    uint64_t wanted[] = {next.generation, next.value};
     return ck_pr_cas_64_2((uint64_t *)pair, expected, wanted);
 }
 
@@ -60,6 +62,7 @@ static struct sequence *find(struct sequence *sequence, const char *place)
     return sequence;
 }
 
+/* Returns the place's sequence, and adds it on first use. Returns NULL if metadata runs out. */
 static struct sequence *sequence_of(const char *place)
 {
     struct sequence *first = sequences;
@@ -82,8 +85,8 @@ static struct sequence *sequence_of(const char *place)
     return known;
 }
 
-/* Users' results depend on this, so it never changes: the seed XOR the name's FNV-1a hash, put
- * through the finalizer of SplitMix64. */
+/* XORs the seed with the FNV-1a hash of the name, and applies the finalizer of SplitMix64. Users'
+ * results depend on this function, so it must never change. */
 static uint64_t seed_of_place(uint64_t seed, const char *place)
 {
     uint64_t hash = 0xcbf29ce484222325U;
@@ -101,7 +104,7 @@ void mtpool_random_seed(uint64_t seed)
     struct stamped seen;
     do
         seen = load(&global_seed);
-    while (!replace(&global_seed, seen, (struct stamped){seen.seeding + 1, seed}));
+    while (!replace(&global_seed, seen, (struct stamped){seen.generation + 1, seed}));
 }
 
 mtpool_status mtpool_random_reserve(mtpool *pool, uint64_t count, mtpool_random_slice *slice)
@@ -116,10 +119,10 @@ mtpool_status mtpool_random_reserve(mtpool *pool, uint64_t count, mtpool_random_
     for (;;) {
         struct stamped seed = load(&global_seed);
         struct stamped offset = load(&sequence->offset);
-        if (offset.seeding > seed.seeding)
+        if (offset.generation > seed.generation)
             continue; /* reseeded between the two loads */
 
-        uint64_t start = offset.seeding == seed.seeding ? offset.value : 0;
+        uint64_t start = offset.generation == seed.generation ? offset.value : 0;
         uint64_t end;
         if (__builtin_add_overflow(start, count, &end) ||
             __builtin_add_overflow(end, -end % DRAWS_PER_COUNTER, &end))
@@ -128,7 +131,7 @@ mtpool_status mtpool_random_reserve(mtpool *pool, uint64_t count, mtpool_random_
                             " pass the end of %s's random sequence",
                             count, start, place);
 
-        if (replace(&sequence->offset, offset, (struct stamped){seed.seeding, end})) {
+        if (replace(&sequence->offset, offset, (struct stamped){seed.generation, end})) {
             *slice = (mtpool_random_slice){seed_of_place(seed.value, place), start};
             return MTPOOL_OK;
         }

@@ -1,14 +1,17 @@
-/* Regions: blocks are cut, one after another, from pieces that come from the pool.
+/* Regions are bump allocators. Blocks are cut one after another from "pieces", which are ordinary
+ * blocks of the pool.
  *
- * The list of pieces is kept apart from them, as it is for any memory that may be a device's. A
- * reset frees them all, so an idle region holds nothing, and the thread's cache makes the next ones
- * cheap.
+ * The list of pieces is stored outside them, because the CPU may be unable to access the memory. A
+ * reset frees every piece, so an idle region holds nothing. The thread's cache makes the next
+ * pieces cheap to get.
  *
- * An account is charged for whole pieces, and two bounds leave over 90% of its limit to the blocks.
- * A piece is at most a 32nd of the limit, which bounds what the newest one has unused. And the
- * bytes that are lost for good, in the ends of older pieces and in rounding up to size classes,
- * stay within a 32nd of the limit plus a 32nd of what the region holds. A block that would pass the
- * second bound gets a piece of exactly its size. */
+ * An account is charged for whole pieces. Two bounds ensure that blocks can still fill over 90% of
+ * its limit:
+ *
+ * - A piece is at most 1/32 of the limit, which bounds the unused part of the newest piece.
+ * - The bytes that are permanently lost, at the ends of older pieces and by rounding up to size
+ *   classes, stay within 1/32 of the limit plus 1/32 of what the region holds. A block that would
+ *   break this bound gets a piece of exactly its own size. */
 #include "api/alloc.h"
 #include "api/arguments.h"
 #include "base/assert.h"
@@ -18,26 +21,25 @@
 #include <string.h>
 
 enum {
-    /* Pieces double from the first to the largest, so a short request wastes little and a long one
-     * takes few. */
+    /* Pieces double in size, so that a small region wastes little and a large one needs few. */
     FIRST_PIECE = 4 << 10,
     LARGEST_PIECE = 256 << 10,
-    LARGEST_CUT = LARGEST_PIECE / 8, /* a larger block is a piece of its own */
+    LARGEST_CUT = LARGEST_PIECE / 8, /* a larger block gets a piece of its own */
     FIRST_CAPACITY = 8,
     WASTE_DIVISOR = 32
 };
 
 struct mtpool_region {
-    uintptr_t next; /* what is left of the newest piece; both are aligned for the pool */
+    uintptr_t next; /* the unused part of the newest piece; both ends have the pool's alignment */
     uintptr_t end;
     size_t granule;      /* the pool's alignment */
-    size_t simple_below; /* such sizes need only rounding to that; 0 if the pool pads them */
+    size_t simple_below; /* the fast path's bound on sizes; 0 if the pool pads its blocks */
     mtpool *pool;
     mtpool_account *account;  /* NULL for none */
-    uint64_t account_version; /* its record outlives it, and then has another: see base/catalog.h */
-    size_t charged;           /* to the account */
-    size_t lost;              /* the part of that which no block can use */
-    size_t piece_size;        /* of the next one */
+    uint64_t account_version; /* detects that the account was destroyed: see base/catalog.h */
+    size_t charged;           /* the bytes charged to the account */
+    size_t lost;              /* the part of `charged` that no block can use */
+    size_t piece_size;        /* the size of the next piece */
     size_t count;
     size_t capacity;
     void **pieces;
@@ -89,7 +91,7 @@ static size_t share_of_limit(const mtpool_region *region)
     return region->account ? load_relaxed(&region->account->limit) / WASTE_DIVISOR : SIZE_MAX;
 }
 
-/* A power of two, since no size class rounds those up. */
+/* The result is a power of two, because no size class rounds such a size up. */
 static size_t largest_piece(const mtpool_region *region)
 {
     return (size_t)1 << highest_bit(min_size(share_of_limit(region), LARGEST_PIECE) | 1);
@@ -124,7 +126,7 @@ static bool make_room_in_list(mtpool_region *region)
     return true;
 }
 
-/* `useful` is how many of its bytes can serve blocks. */
+/* Appends a piece to the list. `useful` is the number of its bytes that blocks can use. */
 static void add_piece(mtpool_region *region, void *piece, size_t useful)
 {
     MTP_ASSERT(region->count < region->capacity);
@@ -153,7 +155,7 @@ static void *alloc_own_piece(mtpool_region *region, size_t size, size_t alignmen
     return exact ? exact : mtpool_account_alloc_with(region->account, size, &request);
 }
 
-/* A piece that is all one block. */
+/* Allocates a block as a piece of its own. */
 static void *take_piece(mtpool_region *region, size_t size, size_t alignment)
 {
     if (!make_room_in_list(region)) {
@@ -166,7 +168,8 @@ static void *take_piece(mtpool_region *region, size_t size, size_t alignment)
     return piece;
 }
 
-/* A failure is not the caller's, since its block alone may still fit. */
+/* Starts a new piece of at least `least` bytes. A failure sets no error, because the caller's block
+ * may still fit as a piece of its own. */
 static bool start_piece(mtpool_region *region, size_t least)
 {
     size_t largest = largest_piece(region);
@@ -192,7 +195,8 @@ static bool start_piece(mtpool_region *region, size_t least)
 
 /* ---- Blocks ---- */
 
-/* Both are at most LARGEST_CUT, and `size` is padded. NULL if the piece has no room. */
+/* Cuts a block from the newest piece, or returns NULL if there is no room. `size` includes padding.
+ * Both arguments are at most LARGEST_CUT, so the arithmetic cannot overflow. */
 MTP_ALWAYS_INLINE void *cut(mtpool_region *region, size_t size, size_t alignment)
 {
     uintptr_t block = align_up(region->next, alignment ? alignment : 1);
@@ -213,7 +217,7 @@ static MTP_NOINLINE void *alloc_slowly(mtpool_region *region, size_t size, size_
                  "mtpool_region_alloc: alignment %zu is not a power of two up to 1T", alignment);
         return NULL;
     }
-    /* Only an empty region can outlive its account, and that always comes here. */
+    /* Only an empty region can outlive its account, and an empty region always takes this path. */
     if (region->account &&
         load_relaxed(&region->account->entry.version) != region->account_version) {
         mtp_fail(MTPOOL_INVALID_ARGUMENT,

@@ -1,11 +1,15 @@
-/* Workspaces: a ring of scratch buffers that stay allocated between uses.
+/* A workspace is a ring of scratch buffers that stay allocated between uses.
  *
- * A kept buffer goes only to the stream that it was allocated on, where stream order makes reuse
- * safe. To serve another stream, a slot frees its buffer and takes a new one, which leaves all
- * fencing to the pool. A thread owns a slot from the CAS that makes it BUSY until its next store to
- * `state`. Others pass a busy slot by, so nobody waits. */
+ * A retained buffer is handed out only to the stream that allocated it, where stream order makes
+ * reuse safe. To serve another stream, a slot frees its buffer and allocates a new one, which
+ * leaves all fencing to the pool. When the ring cannot serve a request, the caller gets an ordinary
+ * block, which a "loan" slot tracks until it is released.
+ *
+ * A thread owns a slot from the compare-and-swap that makes the slot BUSY until its next store to
+ * `state`. Other threads skip a busy slot, so no thread waits. */
 #include "api/alloc.h"
 #include "api/process.h"
+#include "base/assert.h"
 #include "base/atomic.h"
 #include "base/error.h"
 #include "base/meta.h"
@@ -17,21 +21,22 @@ enum {
     MAX_COPIES = 1024
 };
 
-/* A slot's state is one of these, or the address of its buffer while a caller holds that. */
+/* A slot's state is one of these values or, while a caller holds the buffer, the buffer's
+ * address. */
 #define IDLE ((uintptr_t)0)
 #define BUSY UINTPTR_MAX
 
-/* A slot's user is one of these, or the serial of a stream. */
+/* A slot's user is one of these values, or the serial number of a stream. */
 #define NO_STREAM ((uint64_t)0)
 #define NOBODY UINT64_MAX
 
 struct slot {
     MTP_OWN_LINE _Atomic uintptr_t state;
     _Atomic uint64_t user; /* the owner writes it; others read it as a hint */
-    mtpool_stream *stream; /* the owner's, like the next two */
+    mtpool_stream *stream; /* only the owner accesses this and the next two */
     void *buffer;
     size_t capacity;
-    bool is_loan; /* keeps nothing: it only remembers an ordinary block until the release */
+    bool is_loan; /* a loan frees its block at the release */
     struct slot *_Atomic next;
 };
 
@@ -40,7 +45,7 @@ struct mtpool_workspace {
     mtpool *pool;
     unsigned copies;
     atomic_uint turn;
-    /* `next` links these in order, and then the loans. The list only grows. */
+    /* `next` links the ring's slots in order, and then the loans. The list only grows. */
     struct slot ring[];
 };
 
@@ -62,7 +67,7 @@ static struct slot *_Atomic *loans_of(mtpool_workspace *workspace)
     return &workspace->ring[workspace->copies - 1].next;
 }
 
-/* The swap pairs with the release in leave(). */
+/* The compare-and-swap pairs with the releasing store in leave(). */
 static bool try_take(struct slot *slot, uintptr_t state)
 {
     return load_relaxed(&slot->state) == state && compare_swap(&slot->state, &state, BUSY);
@@ -70,6 +75,7 @@ static bool try_take(struct slot *slot, uintptr_t state)
 
 static void leave(struct slot *slot, uintptr_t state)
 {
+    MTP_ASSERT(load_relaxed(&slot->state) == BUSY);
     store_release(&slot->state, state);
 }
 
@@ -109,8 +115,9 @@ static bool fill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_
     return buffer != NULL;
 }
 
-/* The old buffer goes first, so that a full pool can use its room for the new one. If that is
- * refused, the slot takes the room back and stays warm. */
+/* Replaces a slot's buffer. The old buffer is freed first, so that a full pool can reuse its
+ * memory. If the new buffer is refused, a slot that already served this stream allocates its old
+ * size again. */
 static bool refill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint64_t user,
                    size_t size)
 {
@@ -123,6 +130,8 @@ static bool refill(mtpool *pool, struct slot *slot, mtpool_stream *stream, uint6
     return false;
 }
 
+/* Takes an idle slot, preferring one that is empty or already serves `user`. Returns NULL if there
+ * is none. */
 static struct slot *take_from_ring(mtpool_workspace *workspace, uint64_t user)
 {
     unsigned copies = workspace->copies;
@@ -133,8 +142,8 @@ static struct slot *take_from_ring(mtpool_workspace *workspace, uint64_t user)
         if ((user_of(slot) == user || user_of(slot) == NOBODY) && try_take(slot, IDLE))
             return slot;
     }
-    /* Taking over another stream's slot costs what a loan would, and the next use is warm. A
-     * capturing stream keeps its buffer, which a free would give to the graph pool. */
+    /* Taking over another stream's slot costs no more than a loan, and makes the next use fast. A
+     * capturing stream keeps its buffer, because freeing it would move it to the graph pool. */
     for (unsigned i = 0; i < copies; i++) {
         struct slot *slot = &workspace->ring[(turn + i) % copies];
         if (!try_take(slot, IDLE))
@@ -166,8 +175,8 @@ static struct slot *take_loan(mtpool_workspace *workspace)
     return loan;
 }
 
-/* The last try, which reports its failure. It holds no slot, since the pressure callback may never
- * return. */
+/* Allocates an ordinary block as the last resort, and reports any failure. No slot is held during
+ * the allocation, because the pressure callback may never return. */
 static void *lend(mtpool_workspace *workspace, mtpool_stream *stream, uint64_t user, size_t size)
 {
     void *buffer = stream ? mtpool_alloc_async(stream, size) : mtpool_alloc(workspace->pool, size);
@@ -181,7 +190,8 @@ static void *lend(mtpool_workspace *workspace, mtpool_stream *stream, uint64_t u
     return buffer;
 }
 
-/* A graph keeps the addresses that it captured, and the CPU writes ahead of stream order. */
+/* A retained buffer is unsafe on a capturing stream, because the graph would keep its address. It
+ * is also unsafe in memory that the CPU writes, because the CPU ignores stream order. */
 static bool may_reuse_on(const mtpool *pool, const mtpool_stream *stream)
 {
     return !stream || !(mtp_stream_is_capturing(stream) || mtp_pool_has_cpu_access(pool));
