@@ -3,21 +3,6 @@
 #include "profile/formats.h"
 #include "record/destination.h"
 
-/* Computes 1 - exp(-x) without libm, which would have to be loaded into every program. It halves x
- * until a short series is accurate, and then doubles back: a block of twice the size is missed only
- * if both of its halves are missed. */
-double mtp_chance_of_sampling(size_t size, uint64_t interval)
-{
-    double x = (double)size / (double)interval;
-    unsigned halvings = 0;
-    for (; x > 1e-4; halvings++)
-        x /= 2;
-    double chance = x * (1 - x / 2);
-    while (halvings--)
-        chance *= 2 - chance;
-    return chance;
-}
-
 /* Returns the shortest sampling interval of the pools, or 0 if none of them has ever sampled. */
 static uint64_t shortest_interval(struct mtp_selection pools)
 {

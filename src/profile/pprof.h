@@ -18,7 +18,4 @@ void mtp_profile_save(mtpool *pool);
  * suffix ".oom", which the profile at exit does not overwrite. */
 void mtp_profile_save_shortage(mtpool *pool);
 
-/* Returns the probability that a block of this size is sampled. */
-double mtp_chance_of_sampling(size_t size, uint64_t interval);
-
 #endif

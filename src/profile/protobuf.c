@@ -7,7 +7,6 @@
 #include "profile/formats.h"
 #include "profile/gzip.h"
 #include "profile/modules.h"
-#include "profile/pprof.h"
 
 #include <string.h>
 #include <sys/auxv.h>

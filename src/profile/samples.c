@@ -1,5 +1,6 @@
 #include "profile/samples.h"
 
+#include "base/assert.h"
 #include "pool/sampling.h"
 
 enum {
@@ -23,6 +24,21 @@ bool mtp_samples_prepare(mtpool *pool)
 static struct mtp_append_list *bucket_of(struct mtp_samples *samples, const void *block)
 {
     return &samples->buckets[(uintptr_t)block * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
+}
+
+/* Computes 1 - exp(-x) without libm, which would have to be loaded into every program. It halves x
+ * until a short series is accurate, and then doubles back: a block of twice the size is missed only
+ * if both of its halves are missed. */
+double mtp_chance_of_sampling(size_t size, uint64_t interval)
+{
+    double x = (double)size / (double)interval;
+    unsigned halvings = 0;
+    for (; x > 1e-4; halvings++)
+        x /= 2;
+    double chance = x * (1 - x / 2);
+    while (halvings--)
+        chance *= 2 - chance;
+    return chance;
 }
 
 /* ---- The peak ----

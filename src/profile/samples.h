@@ -37,6 +37,9 @@ struct mtp_samples {
     _Atomic bool has_run_out; /* whether the out-of-memory profile has been written */
 };
 
+/* Returns the probability that a block of this size is sampled. */
+double mtp_chance_of_sampling(size_t size, uint64_t interval);
+
 /* Creates the pool's table of samples if it has none. Needs the `configuring` lock. Returns false
  * if metadata runs out. */
 bool mtp_samples_prepare(mtpool *pool);

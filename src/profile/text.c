@@ -18,7 +18,6 @@
  * numbers there, and jemalloc writes zeroes, and each format here does the same. */
 #include "profile/formats.h"
 #include "profile/modules.h"
-#include "profile/pprof.h"
 #include "report/output.h"
 
 #include <inttypes.h>

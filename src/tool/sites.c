@@ -1,6 +1,6 @@
 #include "tool/sites.h"
 
-#include "profile/pprof.h"
+#include "profile/samples.h"
 #include "tool/command.h"
 
 #include <math.h>
