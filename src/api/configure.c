@@ -66,6 +66,8 @@ void mtp_adopt_options(mtpool *pool, const struct mtp_options *options)
     mtp_tabulate_classes(pool);
 }
 
+const struct mtp_pool_calls mtp_public_calls = {.configure = mtpool_configure, .trim = mtpool_trim};
+
 /* Needs the pool's `configuring` lock. Every step that can fail comes before the first change, so
  * that either all options apply or none does. */
 static mtpool_status configure(mtpool *pool, const char *text)
@@ -79,7 +81,7 @@ static mtpool_status configure(mtpool *pool, const char *text)
         status = mtp_resolve_limits(pool, &options);
     struct mtp_observers observers = {0};
     if (status == MTPOOL_OK)
-        status = mtp_observers_prepare(pool, &options, false, &observers);
+        status = mtp_observers_prepare(pool, &options, &mtp_public_calls, false, &observers);
     if (status == MTPOOL_OK && values[MTP_LIMIT] != mtp_option(pool, MTP_LIMIT))
         status = mtp_set_limit(pool, values[MTP_LIMIT]);
     if (status != MTPOOL_OK) {

@@ -2,7 +2,11 @@
 #ifndef MTP_API_CONFIGURE_H
 #define MTP_API_CONFIGURE_H
 
+#include "control/commands.h"
 #include "pool/pool.h"
+
+/* The table to pass to mtp_observers_prepare(). */
+extern const struct mtp_pool_calls mtp_public_calls;
 
 /* Converts limits in percent to bytes, and checks that the limit is not below the reserve. A
  * failure notes its cause. */

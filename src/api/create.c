@@ -99,7 +99,8 @@ static mtpool_status start(mtpool *pool, struct mtp_options options)
         status = mtp_set_limit(pool, options.values[MTP_LIMIT]);
     struct mtp_observers observers = {0};
     if (status == MTPOOL_OK)
-        status = mtp_observers_prepare(pool, &options, pool->serves_libc, &observers);
+        status =
+            mtp_observers_prepare(pool, &options, &mtp_public_calls, pool->serves_libc, &observers);
     if (status != MTPOOL_OK)
         return status;
     mtp_adopt_options(pool, &options);

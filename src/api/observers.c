@@ -30,7 +30,8 @@ static unsigned services_for(const struct mtp_options *options,
 }
 
 mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *options,
-                                    bool is_inside_malloc, struct mtp_observers *observers)
+                                    const struct mtp_pool_calls *calls, bool is_inside_malloc,
+                                    struct mtp_observers *observers)
 {
     *observers = (struct mtp_observers){.profile_file = load_relaxed(&pool->profile_file),
                                         .report_file = load_relaxed(&pool->report_file)};
@@ -55,6 +56,8 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
     if (options->values[MTP_PROFILE] || options->values[MTP_GUARD])
         mtp_unwinder_load();
     unsigned services = services_for(options, observers);
+    if (services & MTP_SERVICE_SOCKET)
+        mtp_commands_set_calls(calls);
     status = mtp_services_hold(services);
     observers->services = status == MTPOOL_OK ? services : 0;
     return status;

@@ -4,6 +4,7 @@
 #ifndef MTP_API_OBSERVERS_H
 #define MTP_API_OBSERVERS_H
 
+#include "control/commands.h"
 #include "pool/pool.h"
 
 struct mtp_observers {
@@ -15,9 +16,11 @@ struct mtp_observers {
 
 /* Acquires what the options need, without changing the pool's behaviour. A failure holds nothing
  * and notes its cause. Inside malloc it is not safe to load a library or start a thread, so with
- * `is_inside_malloc` those steps are left to the next change of options. */
+ * `is_inside_malloc` those steps are left to the next change of options.
+ * `calls` is for the commands of the control socket. */
 mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *options,
-                                    bool is_inside_malloc, struct mtp_observers *observers);
+                                    const struct mtp_pool_calls *calls, bool is_inside_malloc,
+                                    struct mtp_observers *observers);
 /* Releases what was prepared, when the change of options has failed. */
 void mtp_observers_drop(const struct mtp_observers *observers);
 /* Puts what was prepared into effect. Call this after mtp_adopt_options(). */

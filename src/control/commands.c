@@ -9,6 +9,14 @@
 
 #define MALLOC_POOL "malloc"
 
+/* Atomic, because each pool that asks for the socket stores the same table again. */
+static const struct mtp_pool_calls *_Atomic pool_calls;
+
+void mtp_commands_set_calls(const struct mtp_pool_calls *calls)
+{
+    atomic_store(&pool_calls, calls);
+}
+
 /* ---- Choosing pools ---- */
 
 /* An empty name matches every pool. The drop-in malloc's pool always matches "malloc", even if the
@@ -109,7 +117,7 @@ static mtpool_status for_each_pool(struct mtp_command command,
 static mtpool_status trim_pool(mtpool *pool, const char *argument)
 {
     (void)argument;
-    return mtpool_trim(pool, 0);
+    return atomic_load(&pool_calls)->trim(pool, 0);
 }
 
 static mtpool_status trim(struct mtp_command command, struct mtp_output *out)
@@ -121,7 +129,7 @@ static mtpool_status trim(struct mtp_command command, struct mtp_output *out)
 static mtpool_status set(struct mtp_command command, struct mtp_output *out)
 {
     (void)out;
-    return for_each_pool(command, mtpool_configure);
+    return for_each_pool(command, atomic_load(&pool_calls)->configure);
 }
 
 static void print_for_top(struct mtp_output *out, const struct mtp_pool_snapshot *pool)

@@ -7,6 +7,16 @@
 
 #include <stdbool.h>
 
+/* The public calls that commands need. They are in api/, which is above this layer, so api/ passes
+ * them down. */
+struct mtp_pool_calls {
+    mtpool_status (*configure)(mtpool *pool, const char *options);
+    mtpool_status (*trim)(mtpool *pool, size_t keep);
+};
+
+/* Must be called before the control socket is first opened. The table must live forever. */
+void mtp_commands_set_calls(const struct mtp_pool_calls *calls);
+
 struct mtp_command {
     const char *verb;
     const char *pool;
