@@ -13,7 +13,7 @@ from mtpool._library import Error
 
 class _Inheritance:
     """An object that installs mtpool when it is unpickled.
-    
+
     A spawned child is a fresh interpreter, which unpickles its parent's process settings.
     """
 

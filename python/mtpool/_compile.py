@@ -23,7 +23,7 @@ def _package_folders(name: str) -> list[Path]:
 
 def _cuda_headers() -> list[Path]:
     """Finds the CUDA headers in PyTorch's dependencies, so that no toolkit is needed.
-    
+
     The folder crt/ comes from Triton.
     """
     major = str(torch.version.cuda).split(".")[0]

@@ -84,7 +84,7 @@ def _history(snapshot: dict[str, Any], device: int) -> list[dict[str, Any]]:
 
 def _recorded_events(history: list[dict[str, Any]]) -> Iterator[Event]:
     """Yields the allocations and frees in a history.
-    
+
     A block that other streams used is free only at free_completed, so that action is preferred.
     It may be missing, because skip_actions can filter it out.
     """
@@ -113,7 +113,7 @@ def choose_device(snapshot: dict[str, Any], wanted: int | None) -> int:
 
 def events_of(snapshot: dict[str, Any], device: int) -> list[Event]:
     """Returns a device's events, preceded by allocations for blocks that predate the history.
-    
+
     Recording may have started late or dropped its oldest entries. The earlier blocks are those
     that the history frees without allocating, and the live blocks that it never mentions.
     """

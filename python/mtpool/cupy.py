@@ -119,7 +119,7 @@ class _Device:
 
     def attachment(self, native: int) -> _Attachment:
         """Returns a stream's attachment, and creates it on first use.
-        
+
         CuPy destroys streams without notice, so most are attached as unnamed streams.
         """
         is_per_thread = native == _PER_THREAD
@@ -158,7 +158,7 @@ class _Device:
     @contextlib.contextmanager
     def sparing_capture(self, native: int) -> Iterator[int]:
         """Yields the id of the stream's capture or 0, and closes the capture gate during a capture.
-        
+
         The pool cannot detect a capture on an unnamed stream by itself.
         """
         capture = c.mtp_python_capture_id(native)
@@ -316,7 +316,7 @@ def _follow_captures(pool: _MemoryPool, kind: type) -> None:
 
 def _order_reused_handles() -> None:
     """Makes a new stream wait for the work of a destroyed stream that had the same handle.
-    
+
     The driver may reuse a handle while the old stream still has work, and the new stream then
     inherits the old stream's freed blocks.
     """
