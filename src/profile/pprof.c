@@ -3,21 +3,7 @@
 #include "profile/formats.h"
 #include "record/destination.h"
 
-/* 1 - exp(-x), without loading libm into every program. Twice the size is missed only if both of
- * its halves are. */
-double mtp_chance_of_sampling(size_t size, uint64_t interval)
-{
-    double x = (double)size / (double)interval;
-    unsigned halvings = 0;
-    for (; x > 1e-4; halvings++)
-        x /= 2;
-    double chance = x * (1 - x / 2);
-    while (halvings--)
-        chance *= 2 - chance;
-    return chance;
-}
-
-/* 0 if no pool has been sampling. */
+/* Returns the shortest sampling interval of the pools, or 0 if none of them has ever sampled. */
 static uint64_t shortest_interval(struct mtp_selection pools)
 {
     uint64_t shortest = 0;
