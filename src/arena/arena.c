@@ -237,6 +237,7 @@ void mtp_arena_after_fork(struct mtp_arena *arena)
 {
     uint64_t word = load_relaxed(&arena->word);
     struct mtp_space *space = mtp_arena_space(arena, word);
+    store_relaxed(&arena->visitors, 0);
     store_relaxed(&arena->thieves, 0);
     store_relaxed(&arena->sleepers, 0);
     for (size_t number = 0; number < MTP_MOST_COPIES; number++)

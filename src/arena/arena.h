@@ -78,6 +78,7 @@ struct mtp_arena {
     _Atomic uint8_t group;  /* the group of processors whose home it is, or last was */
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last word that a thread gave up on */
+    _Atomic unsigned visitors; /* threads that are listing its extents, as for a report */
     _Atomic unsigned thieves;                   /* threads that are building a copy */
     _Atomic unsigned sleepers; /* threads that are waiting for the holder of a large arena */
     /* Used by copies.c. */

@@ -99,6 +99,7 @@ static struct mtp_heap_entry entry_for(const struct mtp_arena *arena,
 void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
 {
     struct mtp_heap_entry entries[ENTRIES_PER_BATCH];
+    add_relaxed(&arena->visitors, 1);
     for (size_t from = 0, slot, used = 1; from < used; from = slot) {
         size_t count;
         struct mtp_hold hold;
@@ -114,6 +115,7 @@ void mtp_arena_visit(struct mtp_arena *arena, mtp_visitor *visit, void *context)
         for (size_t i = 0; i < count; i++)
             visit(context, &entries[i]);
     }
+    sub_relaxed(&arena->visitors, 1);
 }
 
 void mtp_heap_visit_extents(struct mtp_heap *heap, mtp_visitor *visit, void *context)

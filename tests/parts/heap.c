@@ -15,7 +15,7 @@ enum {
     CHUNK_SIZE = UNITS * UNIT,
     SLOTS = 192,
     STEPS = 40000,
-    CLAIMANTS = 2,
+    OWNERS = 2,
     EPOCHS_IN_FLIGHT = 2
 };
 
@@ -23,7 +23,7 @@ static struct mtp_meta meta;
 static struct mtp_store store = {.meta = &meta};
 static struct mtp_heap heap;
 static struct mtp_chunk chunk = {.usable = {BASE, BASE + CHUNK_SIZE}};
-static struct mtp_owner claimants[CLAIMANTS] = {{.reuses = true}, {.reuses = false}};
+static struct mtp_owner owners[OWNERS] = {{.reuses = true}, {.reuses = false}};
 static struct mtp_arena *arenas[2];
 
 /* The model: what has become of each unit. */
@@ -137,8 +137,8 @@ static void two_arenas_follow_a_brute_force_model(void)
     open_heap();
     for (size_t step = 1; step <= STEPS; step++) {
         mtp_chosen_group = arenas[random_below(&random, 2)]->number;
-        size_t choice = random_below(&random, CLAIMANTS + 1);
-        struct mtp_owner *owner = choice < CLAIMANTS ? &claimants[choice] : NULL;
+        size_t choice = random_below(&random, OWNERS + 1);
+        struct mtp_owner *owner = choice < OWNERS ? &owners[choice] : NULL;
         struct mtp_owner *taker = owner && owner->reuses ? owner : NULL;
 
         struct mtp_span **slot = &slots[random_below(&random, SLOTS)];
@@ -151,8 +151,8 @@ static void two_arenas_follow_a_brute_force_model(void)
         /* For others the model is too hopeful: a pending extent that merges, or moves to another
          * arena, may wait for a later epoch. */
         if (step % 400 == 0) {
-            finish_open_epoch(&claimants[1]);
-            check_longest_run(&claimants[0]);
+            finish_open_epoch(&owners[1]);
+            check_longest_run(&owners[0]);
         }
         if (step % 16 == 0)
             check_invariants();
@@ -163,8 +163,8 @@ static void two_arenas_follow_a_brute_force_model(void)
     for (size_t i = 0; i < SLOTS; i++)
         if (slots[i])
             give(slots[i], NULL);
-    for (size_t i = 0; i < CLAIMANTS; i++)
-        finish_open_epoch(&claimants[i]);
+    for (size_t i = 0; i < OWNERS; i++)
+        finish_open_epoch(&owners[i]);
     CHECK_EQ(longest_run(NULL), UNITS);
     check_longest_run(NULL);
     CHECK_EQ(mtp_heap_taken_bytes(&heap), 0);
@@ -267,12 +267,12 @@ static void threads_leave_a_large_arena_that_stalls_and_take_what_they_need(void
     CHECK(mtp_end_hold(arenas[0], stalled));
 }
 
-static void claims_in_a_stalled_arena_pass_on_when_they_are_needed(void)
+static void pending_extents_in_a_stalled_arena_pass_on_when_they_are_needed(void)
 {
     open_heap_of_many_holes();
-    mtp_heap_give(&heap, between_holes[7], &claimants[0]);
+    mtp_heap_give(&heap, between_holes[7], &owners[0]);
     struct mtp_hold stalled = stall_after_cutting(arenas[0]);
-    finish_open_epoch(&claimants[0]);
+    finish_open_epoch(&owners[0]);
     CHECK_EQ(arenas[0]->word, stalled.word);
     CHECK(take_units(3));
 }
@@ -466,12 +466,34 @@ static void arenas_in_turn_do_not_each_keep_their_descriptors(void)
     CHECK_LE(heap.descriptors.spare_count, countof(spans) + (size_t)2 * MTP_SPARES_TO_SWEEP);
 }
 
-TAP_MAIN(TAP_CASE(arenas_soon_share_no_page_of_descriptors),
+static void collide_often(void *context, const struct mtp_heap_entry *entry)
+{
+    (void)entry;
+    static uint64_t version;
+    for (int i = 0; i < MTP_COLLISIONS_TO_MOVE; i++)
+        mtp_home_note_collision(context, ++version);
+}
+
+static void a_thread_does_not_leave_its_arena_because_of_a_report(void)
+{
+    open_heap();
+    struct mtp_span *span = take(1, NULL, MTP_LOCAL);
+    span->arena = arenas[1]->number + 1;
+    give(span, NULL);
+    mtp_chosen_group = arenas[1]->number;
+    mtp_arena_visit(arenas[1], collide_often, arenas[1]);
+    CHECK_EQ(mtp_chosen_group, arenas[1]->number);
+    collide_often(arenas[1], NULL);
+    CHECK_NE(mtp_chosen_group, arenas[1]->number);
+}
+
+TAP_MAIN(TAP_CASE(a_thread_does_not_leave_its_arena_because_of_a_report),
+TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores),
          TAP_CASE(a_large_arena_is_stolen_only_when_no_other_will_do),
          TAP_CASE(threads_leave_a_large_arena_that_stalls_and_take_what_they_need),
-         TAP_CASE(claims_in_a_stalled_arena_pass_on_when_they_are_needed),
+         TAP_CASE(pending_extents_in_a_stalled_arena_pass_on_when_they_are_needed),
          TAP_CASE(copies_that_are_abandoned_or_too_large_go_back),
          TAP_CASE(an_arena_can_grow_and_be_stolen_however_many_copies_it_has_had),
          TAP_CASE(a_span_freed_in_a_window_is_quarantined_at_once),
