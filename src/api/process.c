@@ -48,6 +48,7 @@ static void recover_in_child(void)
     mtp_capture_gates_after_fork();
     mtp_drivers_after_fork();
     mtp_registry_after_fork();
+    mtp_threads_after_fork();
     mtp_caches_after_fork();
     mtp_readers_after_fork();
     mtp_unwinder_after_fork();
