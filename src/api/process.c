@@ -6,6 +6,7 @@
 #include "base/cancellation.h"
 #include "base/daemon.h"
 #include "base/os.h"
+#include "cache/fork.h"
 #include "control/service.h"
 #include "pool/registry.h"
 #include "pool/sampling.h"

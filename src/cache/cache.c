@@ -1,7 +1,9 @@
 /* What a thread does when a bin of its own is empty or full. */
 #include "base/tuning.h"
 #include "cache/bin.h"
+#include "cache/budget.h"
 #include "cache/reclaim.h"
+#include "cache/registry.h"
 #include "chunk/in_flight.h"
 
 #include <string.h>

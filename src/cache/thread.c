@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 #include "base/process.h"
+#include "cache/fork.h"
 
 #include <string.h>
 
@@ -269,7 +270,7 @@ static struct mtp_cache *add_cache(struct mtp_caches *caches, struct mtp_queue *
     } else {
         return NULL;
     }
-    bool is_bound = mtp_cache_bind(cache, caches, queue, sibling);
+    bool is_bound = mtp_cache_bind(cache, caches, queue, sibling, self);
     file(cache);
     /* If this thread leaves its record behind, whoever ends that must see the new cache. Pairs with
      * the swap in probe(). */

@@ -11,7 +11,7 @@
 #ifndef MTP_CACHE_THREAD_H
 #define MTP_CACHE_THREAD_H
 
-#include "cache/reclaim.h"
+#include "cache/registry.h"
 
 /* The fast paths look in one of these, so that a thread which uses malloc, a pool and a stream in
  * turn keeps hitting all three. */

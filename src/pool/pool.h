@@ -8,6 +8,7 @@
 
 #include "backend/place.h"
 #include "base/catalog.h"
+#include "cache/reclaim.h"
 #include "cache/thread.h"
 #include "pool/options.h"
 

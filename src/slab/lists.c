@@ -50,7 +50,9 @@ static size_t quarantine_from(struct mtp_slabs *slabs, struct mtp_stack *list)
     for (struct mtp_link *link; (link = mtp_list_pop(&living));) {
         struct mtp_slab *slab = container_of(link, struct mtp_slab, link);
         bool is_inside = mtp_slab_is_in_window(slabs, slab);
-        bytes += is_inside ? mtp_slab_free_blocks(slab) * mtp_class_size(slab->size_class) : 0;
+        if (is_inside)
+            bytes += (load_relaxed(&slab->status) & MTP_SLAB_COUNT_MASK) *
+                     mtp_class_size(slab->size_class);
         mtp_stack_push(is_inside ? &slabs->quarantined : list, link);
     }
     return bytes;

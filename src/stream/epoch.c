@@ -4,8 +4,8 @@
 #include "base/os.h"
 #include "base/tuning.h"
 #include "chunk/in_flight.h"
+#include "stream/all_streams.h"
 #include "stream/stranded.h"
-#include "stream/uses.h"
 
 struct mtp_epoch {
     struct mtp_epoch *next;

@@ -1,7 +1,6 @@
 #include "stream/queue.h"
 
 #include "base/error.h"
-#include "stream/stranded.h"
 
 void mtp_queues_init(struct mtp_queues *queues, struct mtp_store *store, struct mtp_domain *domain)
 {
@@ -202,6 +201,12 @@ bool mtp_queue_take_block(struct mtp_queue *queue, const struct mtp_block *block
     }
     mtp_changes_note_move(&queue->queues->store->changes);
     return found;
+}
+
+void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size)
+{
+    atomic_fetch_add(&queues->stranded_bytes, size);
+    atomic_store(state, MTP_STATE_STRANDED);
 }
 
 static MTP_NOINLINE void give_to_stream(struct mtp_queue *queue, unsigned size_class,

@@ -185,6 +185,8 @@ static inline void mtp_queue_give_span(struct mtp_queue *queue, struct mtp_span 
     mtp_heap_give(mtp_heap_of(span), span, mtp_queue_owner(queue));
 }
 
+void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size);
+
 /* The bytes of a queue's small blocks that are in a depot or an epoch. */
 size_t mtp_queue_small_bytes(struct mtp_queue *queue);
 

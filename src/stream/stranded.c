@@ -1,11 +1,5 @@
 #include "stream/stranded.h"
 
-void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size)
-{
-    atomic_fetch_add(&queues->stranded_bytes, size);
-    atomic_store(state, MTP_STATE_STRANDED);
-}
-
 static void mark_seen(void *context, const struct mtp_heap_entry *span)
 {
     (void)context;

@@ -6,8 +6,6 @@
 
 #include "stream/queue.h"
 
-void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size);
-
 /* Before the wait. If it answers true, call mtp_stranded_end_recovery() afterwards. */
 bool mtp_stranded_begin_recovery(struct mtp_queues *queues);
 void mtp_stranded_end_recovery(struct mtp_queues *queues, bool device_was_idle);

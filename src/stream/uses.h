@@ -6,9 +6,7 @@
 #ifndef MTP_STREAM_USES_H
 #define MTP_STREAM_USES_H
 
-#include "stream/queue.h"
-
-struct mtp_use_list;
+#include "stream/use_list.h"
 
 /* Notes that a stream, or the graph that it is capturing, uses a live block. False for lack of
  * metadata. */
@@ -33,16 +31,5 @@ typedef void mtp_waiter_notice(struct mtp_queue *queue);
  * usual. `notice` is called for each other queue that has got a waiter. */
 bool mtp_uses_free_block(struct mtp_queue *queue, const struct mtp_block *block, bool idle,
                          mtp_waiter_notice *notice);
-
-void mtp_waiters_wake(struct mtp_queues *queues, struct mtp_link *waiters);
-/* Takes the blocks that wait only for a drain's sake out of a list of the queue's waiters, and
- * frees them on the queue as usual. False if there are none. */
-bool mtp_waiters_recall(struct mtp_queue *queue, struct mtp_link **waiters);
-
-/* Stands in for a fence on the whole device, where the back end has none: a use list without a
- * block, with a waiter in every stream. NULL for lack of metadata. */
-struct mtp_use_list *mtp_all_streams_wait_create(struct mtp_queues *queues);
-bool mtp_all_streams_wait_is_over(struct mtp_use_list *use_list);
-void mtp_use_list_drop(struct mtp_queues *queues, struct mtp_use_list *use_list);
 
 #endif

@@ -1,0 +1,20 @@
+#include "cache/budget.h"
+
+static size_t bound_of(struct mtp_caches *caches)
+{
+    size_t bytes;
+    return !caches->budgets_in_all || __builtin_mul_overflow(load_relaxed(&caches->budget),
+                                                             caches->budgets_in_all, &bytes)
+               ? SIZE_MAX
+               : bytes;
+}
+
+size_t mtp_caches_room(struct mtp_caches *caches)
+{
+    return subtract_or_zero(bound_of(caches), load_relaxed(&caches->capacity_bytes));
+}
+
+size_t mtp_caches_share(struct mtp_caches *caches)
+{
+    return bound_of(caches) / max_size(load_relaxed(&caches->bound_count), 1);
+}

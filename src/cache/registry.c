@@ -1,0 +1,171 @@
+#include "cache/registry.h"
+
+#include "base/os.h"
+#include "cache/bin.h"
+
+#include <string.h>
+
+struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = MTP_CACHE_LOCKED};
+
+static struct mtp_append_list all_caches;
+static struct mtp_stack spare_caches;
+
+struct mtp_cache *mtp_cache_next(struct mtp_cache *cache)
+{
+    struct mtp_link *link = cache ? cache->link.next : mtp_append_list_first(&all_caches);
+    return link ? container_of(link, struct mtp_cache, link) : NULL;
+}
+
+/* ---- The guard ---- */
+
+bool mtp_cache_try_lock(struct mtp_cache *cache)
+{
+    return !(load_relaxed(&cache->guard) & MTP_CACHE_LOCKED) &&
+           !(atomic_fetch_or(&cache->guard, MTP_CACHE_LOCKED) & MTP_CACHE_LOCKED);
+}
+
+static void unbind(struct mtp_cache *cache)
+{
+    struct mtp_spending *spending = cache->spending;
+    cache->spending = NULL;
+    store_relaxed(&cache->key, MTP_KEY_CLOSED);
+    store_relaxed(&cache->emptied, true);
+    if (spending) {
+        struct mtp_caches *caches = load_relaxed(&cache->caches);
+        sub_relaxed(&caches->bound_count, 1);
+        if (atomic_fetch_sub(&spending->caches, 1) == 1)
+            mtp_meta_free(caches->slabs->meta, spending, sizeof *spending);
+    }
+}
+
+/* It is among the spares before the guard is let go, since only the guard keeps its pool alive. */
+static void retire_orphan(struct mtp_cache *cache)
+{
+    /* If its owner vanished in a call, nobody knows which blocks are still in it. The load pairs
+     * with the store in mtp_cache_leave(), since we may not have seen the owner end. */
+    if (load_acquire(&cache->activity) == MTP_BUSY || !mtp_cache_serves(cache, NULL))
+        mtp_bins_reset(cache);
+    else
+        mtp_bins_empty(cache, MTP_EVERY_CLASS);
+    store_relaxed(&cache->activity, MTP_RESTING);
+    store_relaxed(&cache->is_inherited, false);
+    unbind(cache);
+    atomic_store(&cache->queue, NULL);
+    store_relaxed(&cache->owner, NULL);
+    atomic_store(&cache->guard, MTP_CACHE_LOCKED);
+    struct mtp_caches *caches = load_relaxed(&cache->caches);
+    mtp_stack_push(caches ? &caches->spares : &spare_caches, &cache->spare_link);
+}
+
+/* An orphan's next owner may have come and gone before the second try. */
+void mtp_cache_unlock(struct mtp_cache *cache)
+{
+    mtp_race_point();
+    for (unsigned held = MTP_CACHE_LOCKED; !compare_swap(&cache->guard, &held, 0);
+         held = MTP_CACHE_LOCKED)
+        retire_orphan(cache);
+}
+
+/* ---- Owners ---- */
+
+struct mtp_cache *mtp_cache_create(struct mtp_caches *caches, struct mtp_thread *owner)
+{
+    struct mtp_link *spare = mtp_stack_pop(&caches->spares);
+    if (!spare)
+        spare = mtp_stack_pop(&spare_caches);
+    struct mtp_cache *cache = spare ? container_of(spare, struct mtp_cache, spare_link)
+                                    : mtp_meta_alloc(&mtp_process_meta, sizeof *cache);
+    if (!cache)
+        return NULL;
+    if (!spare) {
+        mtp_bins_reset(cache);
+        unbind(cache);
+        mtp_append_list_add(&all_caches, &cache->link);
+    }
+    store_release(&cache->owner, owner); /* pairs with the load in mtp_caches_keep_only() */
+    return cache;
+}
+
+bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct mtp_queue *queue,
+                    const struct mtp_cache *sibling, struct mtp_thread *owner)
+{
+    MTP_ASSERT(!mtp_cache_serves(cache, NULL));
+    struct mtp_spending *spending =
+        sibling ? sibling->spending : mtp_meta_alloc(caches->slabs->meta, sizeof *spending);
+    if (!spending)
+        return false;
+    struct mtp_thread *first = NULL;
+    if (!compare_swap(&caches->first_owner, &first, owner) && first != owner)
+        store_relaxed(&caches->slabs->is_shared, true);
+    if (!load_relaxed(&cache->caches)) {
+        atomic_store(&cache->caches, caches);
+        mtp_append_list_add(&caches->members, &cache->member_link);
+    }
+    MTP_ASSERT(load_relaxed(&cache->caches) == caches);
+    atomic_fetch_add(&spending->caches, 1);
+    add_relaxed(&caches->bound_count, 1);
+    cache->spending = spending;
+    cache->refusals = 0;
+    atomic_store(&cache->queue, queue);
+    mtp_cache_reopen(cache);
+    return true;
+}
+
+/* Whoever makes a queue uncacheable then takes the guard of each of its caches. So either that
+ * thread closes this one, or this one sees the flag. */
+bool mtp_cache_reopen(struct mtp_cache *cache)
+{
+    struct mtp_queue *queue = load_relaxed(&cache->queue);
+    if (!queue || !load_relaxed(&queue->cacheable) || !mtp_cache_try_lock(cache))
+        return false;
+    bool allowed = atomic_load(&queue->cacheable);
+    if (allowed) {
+        memset(cache->demand, 0, sizeof cache->demand);
+        cache->tag = load_relaxed(&queue->tag);
+        store_relaxed(&cache->emptied, false);
+        store_relaxed(&cache->key, (uintptr_t)queue + load_relaxed(&cache->caches)->mode);
+    }
+    mtp_cache_unlock(cache);
+    return allowed;
+}
+
+void mtp_cache_disown(struct mtp_cache *cache)
+{
+    if (!(atomic_fetch_or(&cache->guard, MTP_CACHE_LOCKED | MTP_CACHE_ORPHAN) & MTP_CACHE_LOCKED))
+        mtp_cache_unlock(cache);
+}
+
+/* ---- Pools ---- */
+
+void mtp_caches_unbind(struct mtp_caches *caches)
+{
+    struct mtp_link *members = mtp_append_list_take_all(&caches->members);
+    for (struct mtp_link *link; (link = mtp_list_pop(&members));) {
+        struct mtp_cache *cache = container_of(link, struct mtp_cache, member_link);
+        for (unsigned round = 0; !mtp_cache_try_lock(cache);)
+            mtp_os_back_off(&round);
+        bool was_bound = mtp_cache_serves(cache, NULL);
+        if (!was_bound && !load_relaxed(&cache->owner))
+            atomic_fetch_or(&cache->guard, MTP_CACHE_ORPHAN); /* a spare, now for any pool */
+        mtp_bins_reset(cache);
+        unbind(cache);
+        atomic_store(&cache->caches, NULL);
+        if (was_bound)
+            atomic_store(&cache->queue, NULL); /* from here on the owner may bind it again */
+        mtp_cache_unlock(cache);
+    }
+}
+
+size_t mtp_caches_bytes(struct mtp_caches *caches, const struct mtp_queue *queue)
+{
+    size_t bytes = 0;
+    for (struct mtp_cache *cache = NULL; (cache = mtp_caches_next_member(caches, cache));)
+        if (mtp_cache_serves(cache, queue))
+            bytes += mtp_bins_bytes(cache, caches->slabs);
+    return bytes;
+}
+
+size_t mtp_caches_metadata(struct mtp_caches *caches)
+{
+    return load_relaxed(&caches->bound_count) * sizeof(struct mtp_cache);
+}
