@@ -1,4 +1,7 @@
-/* The bins of a cache that the caller has entered, or has closed and guards. */
+/* The storage and capacity of a cache's bins.
+ *
+ * Unless its comment says otherwise, a function here needs exclusive access: the caller is the
+ * owner and has entered the cache, or it has locked and closed the cache and seen it not busy. */
 #ifndef MTP_CACHE_BIN_H
 #define MTP_CACHE_BIN_H
 
@@ -7,28 +10,35 @@
 #define MTP_EVERY_CLASS (~(mtp_class_set)0)
 #define MTP_LARGE_CLASSES (MTP_EVERY_CLASS << (MTP_LAST_SMALL_CLASS + 1))
 
-/* Gives every bin no room, forgetting what it held. */
+/* Sets the capacity of every bin to 0. Any blocks in the bins, and the bins' storage, are
+ * abandoned. */
 void mtp_bins_reset(struct mtp_cache *cache);
-/* The same for some classes, giving the blocks to the queue first. Returns their bytes. */
+/* Frees the blocks of these classes to the cache's queue, and sets the capacity of their bins to 0.
+ * Returns the bytes of those blocks. */
 size_t mtp_bins_empty(struct mtp_cache *cache, mtp_class_set classes);
 
-/* Anyone may ask these; they are exact while the owner makes no call. */
+/* Returns the bytes in all the bins. Any thread may call this, but the result is exact only while
+ * the owner makes no call. */
 size_t mtp_bins_bytes(struct mtp_cache *cache, const struct mtp_slabs *slabs);
 
-static inline mtp_class_set mtp_bins_with_room(const struct mtp_cache *cache)
+/* Returns the classes whose bins have a capacity above 0. Any thread may call this. */
+static inline mtp_class_set mtp_bins_with_capacity(const struct mtp_cache *cache)
 {
-    return (mtp_class_set)load_relaxed(&cache->with_room[1]) << 64 |
-           load_relaxed(&cache->with_room[0]);
+    return (mtp_class_set)load_relaxed(&cache->with_capacity[1]) << 64 |
+           load_relaxed(&cache->with_capacity[0]);
 }
 
-/* For each tick of decay. Gives the bins that seem to be out of use. */
+/* Ages the bins by one tick of decay, and returns the classes that appear to be out of use. It does
+ * not need exclusive access. */
 mtp_class_set mtp_bins_age(struct mtp_cache *cache, const struct mtp_slabs *slabs);
 
+/* Returns the number of words in each entry of a bin, which the next two functions take. */
 static inline size_t mtp_bin_words(const struct mtp_cache *cache, unsigned size_class)
 {
     return mtp_entry_words(load_relaxed(&cache->caches)->slabs, size_class);
 }
 
+/* Returns the number of blocks in a bin. As `words` is 1 or 2, the shift divides by it. */
 static inline size_t mtp_bin_count(const struct mtp_cache *cache, unsigned size_class, size_t words)
 {
     return (size_t)(load_relaxed(&cache->tops[size_class]) -
@@ -36,6 +46,7 @@ static inline size_t mtp_bin_count(const struct mtp_cache *cache, unsigned size_
            (words - 1);
 }
 
+/* Returns the number of blocks that a bin can hold. */
 static inline size_t mtp_bin_capacity(const struct mtp_cache *cache, unsigned size_class,
                                       size_t words)
 {
@@ -43,7 +54,8 @@ static inline size_t mtp_bin_capacity(const struct mtp_cache *cache, unsigned si
            (words - 1);
 }
 
-/* False for lack of metadata. */
+/* Moves a bin to new storage for `capacity` blocks, which must be more than it can hold now.
+ * Returns false, and changes nothing, if metadata runs out. */
 bool mtp_bin_enlarge(struct mtp_cache *cache, unsigned size_class, size_t capacity);
 
 #endif

@@ -1,5 +1,7 @@
+/* Dividing the bound on a pool's total cache capacity. */
 #include "cache/budget.h"
 
+/* Returns the bound in bytes, or SIZE_MAX if there is none. */
 static size_t bound_of(struct mtp_caches *caches)
 {
     size_t bytes;
@@ -9,7 +11,7 @@ static size_t bound_of(struct mtp_caches *caches)
                : bytes;
 }
 
-size_t mtp_caches_room(struct mtp_caches *caches)
+size_t mtp_caches_unused_capacity(struct mtp_caches *caches)
 {
     return subtract_or_zero(bound_of(caches), load_relaxed(&caches->capacity_bytes));
 }

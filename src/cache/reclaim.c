@@ -1,3 +1,4 @@
+/* Choosing the caches to empty, and taking their blocks safely. */
 #include "cache/reclaim.h"
 
 #include "base/os.h"
@@ -11,26 +12,28 @@ static bool is_own(struct mtp_cache *cache)
     return load_relaxed(&cache->owner) == mtp_thread_self();
 }
 
-/* Leaves a mark that the owner's next call wipes. */
+/* Whether the owner has made no call for `duration`. The first look marks the cache as idle, and
+ * the owner's next call overwrites that mark. */
 static bool has_been_idle(struct mtp_cache *cache, uint64_t duration)
 {
     uint64_t now = mtp_os_coarse_time();
-    uint8_t activity = MTP_RESTING;
-    if (compare_swap(&cache->activity, &activity, MTP_IDLE))
+    uint8_t activity = MTP_CACHE_INACTIVE;
+    if (compare_swap(&cache->activity, &activity, MTP_CACHE_IDLE))
         store_relaxed(&cache->idle_since, now);
-    return activity == MTP_IDLE && now - load_relaxed(&cache->idle_since) >= duration;
+    return activity == MTP_CACHE_IDLE && now - load_relaxed(&cache->idle_since) >= duration;
 }
 
 static bool is_above_share(struct mtp_caches *caches, struct mtp_cache *cache)
 {
-    return !mtp_caches_room(caches) &&
+    return !mtp_caches_unused_capacity(caches) &&
            load_relaxed(&cache->capacity_bytes) > 2 * mtp_caches_share(caches);
 }
 
+/* Returns the classes to empty in this cache: see enum mtp_victims. */
 static mtp_class_set classes_to_take(struct mtp_caches *caches, struct mtp_cache *cache,
                                      enum mtp_victims victims)
 {
-    if (victims == MTP_ALL_CACHES || load_relaxed(&cache->guard) == MTP_CACHE_ORPHAN)
+    if (victims == MTP_ALL_CACHES || load_relaxed(&cache->lock) == MTP_CACHE_ORPHAN)
         return MTP_EVERY_CLASS;
     if (!load_relaxed(&cache->capacity_bytes))
         return 0;
@@ -43,12 +46,14 @@ static mtp_class_set classes_to_take(struct mtp_caches *caches, struct mtp_cache
     if (is_own(cache) ? !load_relaxed(&caches->slabs->is_shared)
                       : has_been_idle(cache, MTP_LONG_IDLE))
         return MTP_EVERY_CLASS;
-    return mtp_bins_with_room(cache) & MTP_LARGE_CLASSES;
+    return mtp_bins_with_capacity(cache) & MTP_LARGE_CLASSES;
 }
 
-/* Guards are taken in the order of the list, so two reclaimers that wait cannot deadlock. */
-static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_queue *queue,
-                             mtp_deadline deadline)
+/* Locks a cache if it serves `queue`. Returns false if it does not, or if the deadline passes.
+ * Reclaimers that wait take the locks in the order of the members' list, so they cannot
+ * deadlock. */
+static bool lock_if_serving(struct mtp_cache *cache, const struct mtp_queue *queue,
+                            mtp_deadline deadline)
 {
     for (unsigned round = 0; mtp_cache_serves(cache, queue);) {
         if (mtp_cache_try_lock(cache)) {
@@ -62,17 +67,20 @@ static bool guard_if_serving(struct mtp_cache *cache, const struct mtp_queue *qu
     return false;
 }
 
-static bool await_rest(struct mtp_cache *cache, mtp_deadline deadline)
+/* Waits until the owner has left the cache. Returns false at the deadline, or at once for a busy
+ * cache that was inherited through a fork, since its owner may not exist. */
+static bool wait_until_not_busy(struct mtp_cache *cache, mtp_deadline deadline)
 {
     /* Pairs with the store in mtp_cache_leave(). */
-    for (unsigned round = 0; load_acquire(&cache->activity) == MTP_BUSY;)
+    for (unsigned round = 0; load_acquire(&cache->activity) == MTP_CACHE_BUSY;)
         if (load_relaxed(&cache->is_inherited) || !mtp_back_off_until(&round, deadline))
             return false;
     return true;
 }
 
-/* A request pays for a scavenging, so that takes a few caches at a time. It waits for no guard, and
- * therefore need not start at the head of the list. */
+/* A position in a pool's list of caches. An allocation pays for scavenging, so a scavenge visits
+ * only a limited number of caches, and the next one resumes from there. A scavenge never waits for
+ * a lock, so it cannot deadlock by starting in the middle of the list. */
 struct walk {
     struct mtp_cache *last;
     size_t left;
@@ -102,6 +110,7 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
     struct mtp_reclaimed_caches reclaimed = {0};
     if (victims <= MTP_ONLY_DEPOTS)
         return reclaimed;
+    /* First lock and close all the victims, so that one barrier is enough for all of them. */
     bool has_other_owners = false;
     struct mtp_cache *closed = NULL;
     struct walk walk = begin_walk(caches, victims);
@@ -111,10 +120,10 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
         reclaimed.has_more |= load_relaxed(&cache->capacity_bytes) != 0;
         if (!classes)
             continue;
-        if (!guard_if_serving(cache, queue, deadline)) {
+        if (!lock_if_serving(cache, queue, deadline)) {
             reclaimed.incomplete |= mtp_deadline_has_passed(deadline);
-        } else if (load_relaxed(&cache->emptied) ||
-                   load_relaxed(&cache->guard) & MTP_CACHE_ORPHAN) {
+        } else if (load_relaxed(&cache->is_emptied) ||
+                   load_relaxed(&cache->lock) & MTP_CACHE_ORPHAN) {
             mtp_cache_unlock(cache);
         } else {
             atomic_store(&cache->key, MTP_KEY_CLOSED);
@@ -126,12 +135,13 @@ struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct
     }
 
     /* Pairs with the compiler barrier in mtp_cache_enter(). */
-    bool owners_know = !has_other_owners || mtp_os_barrier_all_threads(victims == MTP_ALL_CACHES);
+    bool owners_see_closed =
+        !has_other_owners || mtp_os_barrier_all_threads(victims == MTP_ALL_CACHES);
     for (struct mtp_cache *cache; (cache = closed);) {
         closed = cache->next_victim;
-        if ((owners_know || is_own(cache)) && await_rest(cache, deadline)) {
+        if ((owners_see_closed || is_own(cache)) && wait_until_not_busy(cache, deadline)) {
             reclaimed.bytes += mtp_bins_empty(cache, cache->classes_to_take);
-            store_relaxed(&cache->emptied, cache->classes_to_take == MTP_EVERY_CLASS);
+            store_relaxed(&cache->is_emptied, cache->classes_to_take == MTP_EVERY_CLASS);
         } else {
             reclaimed.incomplete = true;
         }

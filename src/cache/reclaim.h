@@ -1,31 +1,34 @@
-/* Taking blocks out of caches, including those of other threads. */
+/* Reclaiming the blocks in thread caches, including the caches of other threads. cache.h describes
+ * how a reclaimer synchronizes with a cache's owner. */
 #ifndef MTP_CACHE_RECLAIM_H
 #define MTP_CACHE_RECLAIM_H
 
 #include "cache/cache.h"
 
+/* Which caches and bins to empty. */
 enum mtp_victims {
     MTP_NO_CACHES,
-    MTP_ONLY_DEPOTS, /* the same here; callers flush the depots */
-    MTP_OWN_CACHES,
-    /* For a tick of decay: caches unused since the last, old bins, and caches above their share of
-     * a pool that is past its bound. */
+    MTP_ONLY_DEPOTS, /* no caches either, but callers flush the depots */
+    MTP_OWN_CACHES,  /* those of the calling thread */
+    /* For a tick of decay: caches that have not been used since the previous tick, bins that appear
+     * to be out of use, and caches far above their share while the pool is at its bound. */
     MTP_IDLE_CACHES,
-    /* Large blocks from all, and small ones from those long idle or alone. Small blocks that
-     * changed hands between working threads would have them write to each other's cache lines for
-     * good. */
+    /* For scavenging before the pool grows. This takes large blocks from any cache. It takes small
+     * blocks only from threads that have long been idle, or from the pool's only thread, because
+     * moving small blocks between working threads would cause lasting false sharing. */
     MTP_SPARE_BLOCKS,
     MTP_ALL_CACHES
 };
 
 struct mtp_reclaimed_caches {
-    size_t bytes;
-    bool has_more;   /* some bin still has room */
+    size_t bytes;    /* of the blocks that were reclaimed */
+    bool has_more;   /* some cache had capacity when it was visited */
     bool incomplete; /* the time ran out, or the kernel offers no way to stop the owners */
 };
 
-/* Closes a pool's caches, or one queue's, and gives their blocks to their queues. Until the
- * deadline it waits for busy owners and other reclaimers. */
+/* Closes the chosen caches of a pool, and frees their blocks to their queues. Unless `queue` is
+ * NULL, only that queue's caches are considered. It waits for busy owners and other reclaimers
+ * until the deadline. The caller must not have entered a cache. */
 struct mtp_reclaimed_caches mtp_caches_reclaim(struct mtp_caches *caches, struct mtp_queue *queue,
                                                enum mtp_victims victims, mtp_deadline deadline);
 

@@ -1,3 +1,4 @@
+/* Creating, binding, locking and retiring caches. */
 #include "cache/registry.h"
 
 #include "base/os.h"
@@ -5,10 +6,10 @@
 
 #include <string.h>
 
-struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .guard = MTP_CACHE_LOCKED};
+struct mtp_cache mtp_no_cache = {.key = MTP_KEY_CLOSED, .lock = MTP_CACHE_LOCKED};
 
 static struct mtp_append_list all_caches;
-static struct mtp_stack spare_caches;
+static struct mtp_stack spare_caches; /* unused caches that are members of no pool */
 
 struct mtp_cache *mtp_cache_next(struct mtp_cache *cache)
 {
@@ -16,52 +17,57 @@ struct mtp_cache *mtp_cache_next(struct mtp_cache *cache)
     return link ? container_of(link, struct mtp_cache, link) : NULL;
 }
 
-/* ---- The guard ---- */
+/* ---- The lock ---- */
 
 bool mtp_cache_try_lock(struct mtp_cache *cache)
 {
-    return !(load_relaxed(&cache->guard) & MTP_CACHE_LOCKED) &&
-           !(atomic_fetch_or(&cache->guard, MTP_CACHE_LOCKED) & MTP_CACHE_LOCKED);
+    return !(load_relaxed(&cache->lock) & MTP_CACHE_LOCKED) &&
+           !(atomic_fetch_or(&cache->lock, MTP_CACHE_LOCKED) & MTP_CACHE_LOCKED);
 }
 
+/* Closes a cache, and drops its share of the thread's budget. The caller clears `queue`. */
 static void unbind(struct mtp_cache *cache)
 {
-    struct mtp_spending *spending = cache->spending;
-    cache->spending = NULL;
+    struct mtp_budget_usage *usage = cache->usage;
+    cache->usage = NULL;
     store_relaxed(&cache->key, MTP_KEY_CLOSED);
-    store_relaxed(&cache->emptied, true);
-    if (spending) {
+    store_relaxed(&cache->is_emptied, true);
+    if (usage) {
         struct mtp_caches *caches = load_relaxed(&cache->caches);
         sub_relaxed(&caches->bound_count, 1);
-        if (atomic_fetch_sub(&spending->caches, 1) == 1)
-            mtp_meta_free(caches->slabs->meta, spending, sizeof *spending);
+        if (atomic_fetch_sub(&usage->caches, 1) == 1)
+            mtp_meta_free(caches->slabs->meta, usage, sizeof *usage);
     }
 }
 
-/* It is among the spares before the guard is let go, since only the guard keeps its pool alive. */
+/* Empties a locked cache whose owner has ended, and makes it a spare. This must all happen before
+ * the lock is released, because only the lock keeps the pool's list of spares alive. */
 static void retire_orphan(struct mtp_cache *cache)
 {
-    /* If its owner vanished in a call, nobody knows which blocks are still in it. The load pairs
-     * with the store in mtp_cache_leave(), since we may not have seen the owner end. */
-    if (load_acquire(&cache->activity) == MTP_BUSY || !mtp_cache_serves(cache, NULL))
+    /* If the owner disappeared in the middle of a call, as at a fork, the bins cannot be trusted
+     * and their blocks are abandoned. The load pairs with the store in mtp_cache_leave(), because
+     * this thread may not have synchronized with the owner's end. */
+    if (load_acquire(&cache->activity) == MTP_CACHE_BUSY || !mtp_cache_serves(cache, NULL))
         mtp_bins_reset(cache);
     else
         mtp_bins_empty(cache, MTP_EVERY_CLASS);
-    store_relaxed(&cache->activity, MTP_RESTING);
+    store_relaxed(&cache->activity, MTP_CACHE_INACTIVE);
     store_relaxed(&cache->is_inherited, false);
     unbind(cache);
     atomic_store(&cache->queue, NULL);
     store_relaxed(&cache->owner, NULL);
-    atomic_store(&cache->guard, MTP_CACHE_LOCKED);
+    atomic_store(&cache->lock, MTP_CACHE_LOCKED);
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     mtp_stack_push(caches ? &caches->spares : &spare_caches, &cache->spare_link);
 }
 
-/* An orphan's next owner may have come and gone before the second try. */
+/* This is a loop because a retired cache is a spare while it is still locked. Another thread can
+ * take it, end, and make it an orphan again before the next attempt to unlock. */
 void mtp_cache_unlock(struct mtp_cache *cache)
 {
+    MTP_ASSERT(load_relaxed(&cache->lock) & MTP_CACHE_LOCKED);
     mtp_race_point();
-    for (unsigned held = MTP_CACHE_LOCKED; !compare_swap(&cache->guard, &held, 0);
+    for (unsigned held = MTP_CACHE_LOCKED; !compare_swap(&cache->lock, &held, 0);
          held = MTP_CACHE_LOCKED)
         retire_orphan(cache);
 }
@@ -90,9 +96,9 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
                     const struct mtp_cache *sibling, struct mtp_thread *owner)
 {
     MTP_ASSERT(!mtp_cache_serves(cache, NULL));
-    struct mtp_spending *spending =
-        sibling ? sibling->spending : mtp_meta_alloc(caches->slabs->meta, sizeof *spending);
-    if (!spending)
+    struct mtp_budget_usage *usage =
+        sibling ? sibling->usage : mtp_meta_alloc(caches->slabs->meta, sizeof *usage);
+    if (!usage)
         return false;
     struct mtp_thread *first = NULL;
     if (!compare_swap(&caches->first_owner, &first, owner) && first != owner)
@@ -102,17 +108,19 @@ bool mtp_cache_bind(struct mtp_cache *cache, struct mtp_caches *caches, struct m
         mtp_append_list_add(&caches->members, &cache->member_link);
     }
     MTP_ASSERT(load_relaxed(&cache->caches) == caches);
-    atomic_fetch_add(&spending->caches, 1);
+    atomic_fetch_add(&usage->caches, 1);
     add_relaxed(&caches->bound_count, 1);
-    cache->spending = spending;
-    cache->refusals = 0;
+    cache->usage = usage;
+    cache->growth_refusals = 0;
     atomic_store(&cache->queue, queue);
     mtp_cache_reopen(cache);
     return true;
 }
 
-/* Whoever makes a queue uncacheable then takes the guard of each of its caches. So either that
- * thread closes this one, or this one sees the flag. */
+/* A cache must not reopen after its queue has been made uncacheable. The thread that clears
+ * `cacheable` then locks each of the queue's caches, and this function rechecks the flag under the
+ * lock. So either that thread closes the cache afterwards, or this function sees the cleared
+ * flag. */
 bool mtp_cache_reopen(struct mtp_cache *cache)
 {
     struct mtp_queue *queue = load_relaxed(&cache->queue);
@@ -122,7 +130,7 @@ bool mtp_cache_reopen(struct mtp_cache *cache)
     if (allowed) {
         memset(cache->demand, 0, sizeof cache->demand);
         cache->tag = load_relaxed(&queue->tag);
-        store_relaxed(&cache->emptied, false);
+        store_relaxed(&cache->is_emptied, false);
         store_relaxed(&cache->key, (uintptr_t)queue + load_relaxed(&cache->caches)->mode);
     }
     mtp_cache_unlock(cache);
@@ -131,7 +139,7 @@ bool mtp_cache_reopen(struct mtp_cache *cache)
 
 void mtp_cache_disown(struct mtp_cache *cache)
 {
-    if (!(atomic_fetch_or(&cache->guard, MTP_CACHE_LOCKED | MTP_CACHE_ORPHAN) & MTP_CACHE_LOCKED))
+    if (!(atomic_fetch_or(&cache->lock, MTP_CACHE_LOCKED | MTP_CACHE_ORPHAN) & MTP_CACHE_LOCKED))
         mtp_cache_unlock(cache);
 }
 
@@ -146,7 +154,8 @@ void mtp_caches_unbind(struct mtp_caches *caches)
             mtp_os_back_off(&round);
         bool was_bound = mtp_cache_serves(cache, NULL);
         if (!was_bound && !load_relaxed(&cache->owner))
-            atomic_fetch_or(&cache->guard, MTP_CACHE_ORPHAN); /* a spare, now for any pool */
+            /* Unlocking will move this spare to the list that serves all pools. */
+            atomic_fetch_or(&cache->lock, MTP_CACHE_ORPHAN);
         mtp_bins_reset(cache);
         unbind(cache);
         atomic_store(&cache->caches, NULL);

@@ -1,20 +1,21 @@
-/* A thread's life, and how it finds its caches.
+/* The record that the library keeps for each thread, and how a thread finds its caches.
  *
  *   new --enrolled, or first slow path--> living --key destructor--> ended
  *
- * An ended thread may still allocate and free, from later destructors; it goes around the caches.
- * A thread whose first call comes too late for the destructor leaves its record behind, so threads
- * that are born look for records whose thread no longer exists.
+ * An ended thread may still allocate and free, from destructors that run later. It then bypasses
+ * the caches. If a thread's first call comes too late for the destructor to run, its record is
+ * leaked. New threads therefore look for records whose thread no longer exists, and release them.
  *
- * Records are type-stable, so anyone may read their ids. The rest of one belongs to its thread, and
- * once the kernel says that the thread is gone, to whoever swaps its id for 0. */
+ * Records are type-stable, so any thread may read a record's `id`. The other fields belong to the
+ * record's thread. Once the kernel reports that this thread is gone, they belong to the thread that
+ * swaps the `id` for 0. */
 #ifndef MTP_CACHE_THREAD_H
 #define MTP_CACHE_THREAD_H
 
 #include "cache/registry.h"
 
-/* The fast paths look in one of these, so that a thread which uses malloc, a pool and a stream in
- * turn keeps hitting all three. */
+/* Each fast path looks for its cache in one of these thread-local slots. There are several so that
+ * a thread which alternates between malloc, a pool and a stream keeps hitting in all three. */
 enum mtp_slot {
     MTP_SLOT_POOL,
     MTP_SLOT_STREAM,
@@ -22,13 +23,16 @@ enum mtp_slot {
     MTP_SLOTS
 };
 
-/* The cache last used through each slot; never NULL. Exported for the drop-in malloc. */
+/* The cache that was last used through each slot, which is never NULL. The symbol is exported for
+ * the drop-in malloc. */
 extern MTP_THREAD_LOCAL struct mtp_cache *mtpool_private_recent[MTP_SLOTS];
 
+/* The slow path of mtp_thread_cache(). It also stores the cache in the slot. */
 struct mtp_cache *mtp_thread_find_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                         enum mtp_slot slot);
 
-/* The calling thread's cache for a queue, made on first use; &mtp_no_cache if it can have none. */
+/* Returns the calling thread's cache for a queue, and creates it on first use. Returns
+ * &mtp_no_cache if the thread cannot have one. */
 static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, struct mtp_queue *queue,
                                                  enum mtp_slot slot)
 {
@@ -38,27 +42,31 @@ static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, stru
                : mtp_thread_find_cache(caches, queue, slot);
 }
 
-/* NULL unless the calling thread is living. */
+/* Returns the calling thread's record, or NULL unless the thread is in the living state. */
 struct mtp_thread *mtp_thread_self(void);
-/* Makes it so, if it can. */
+/* Gives the calling thread a record, unless it has one, has ended, or metadata runs out. */
 void mtp_thread_enrol(void);
-/* For a new thread of the library's own, which must not count as one of the program's. */
+/* Keeps the calling thread from ever getting a record. The library's own threads call this first,
+ * because they must not be counted among the program's threads. */
 void mtp_thread_never_enrol(void);
 
-/* Living threads, and any that have left their records behind. */
+/* Returns the number of living threads. Leaked records are counted until they are released. */
 size_t mtp_threads_count(void);
-/* Ends such records, until the count is right or is surely above 1. True if it ended any. */
+/* Releases leaked records, until the count is exact or two living threads have been found. Returns
+ * true if it released any. */
 bool mtp_threads_verify_count(void);
-/* For counting a thread from before it is created until it has enrolled. */
+/* Adds to the count, so that a thread can be counted from before its creation until it enrols. */
 void mtp_threads_adjust_count(int change);
 
-/* Each thread calls this as it ends, once it is no longer counted. The process has one. */
+/* Sets the function that each thread calls as it ends, after it has stopped being counted. The
+ * process has only one such hook. */
 typedef void mtp_thread_end_hook(void);
 void mtp_threads_set_end_hook(mtp_thread_end_hook *hook);
 
-/* In the child of a fork, by any thread. */
+/* Resets the count in the child of a fork. Any thread may call this. */
 void mtp_threads_after_fork(void);
-/* By the thread that forked, in the child: ends the records of all the others. Once is enough. */
+/* Releases the inherited records and caches of all other threads. The thread that forked calls this
+ * in the child, and one call is enough. */
 void mtp_threads_keep_only_self(void);
 
 #endif

@@ -1,15 +1,17 @@
+/* The less frequent operations on depots and magazines. */
 #include "slab/depot.h"
 
-void mtp_magazine_dissolve(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
+void mtp_magazine_flush(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
 {
     mtp_slabs_give(slabs, magazine->size_class, magazine->entries, magazine->count);
     mtp_magazine_destroy(magazine);
 }
 
-/* Later ones may bury it, and a magazine stack is bounded only in blocks. So a small rest moves
- * house. */
-void mtp_depot_push_rest(struct mtp_depot *depot, struct mtp_slabs *slabs,
-                         struct mtp_magazine *magazine)
+/* A depot limits its blocks, but not its metadata, and a nearly empty magazine may stay under newer
+ * ones for a long time. So a magazine that is at most a quarter full is copied into a smaller
+ * one. */
+void mtp_depot_push_remainder(struct mtp_depot *depot, struct mtp_slabs *slabs,
+                              struct mtp_magazine *magazine)
 {
     size_t words = magazine->count * mtp_entry_words(slabs, magazine->size_class);
     if (words <= (size_t)1 << magazine->layout >> 2 &&

@@ -1,3 +1,4 @@
+/* Setting up a domain, and the operations that apply to each of its heaps. */
 #include "slab/domain.h"
 
 #include "slab/lists.h"
@@ -7,13 +8,13 @@
 bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                      struct mtp_domain_settings settings)
 {
-    domain->largest_apart = settings.apart == MTP_CACHEABLE_APART ? MTP_MAX_CACHED : 0;
+    domain->second_heap_max_size = settings.apart == MTP_CACHEABLE_APART ? MTP_MAX_CACHED : 0;
     domain->slabs.heap = &domain->heaps[settings.apart != MTP_NOTHING_APART];
     domain->slabs.other_heap = mtp_domain_heap_for(domain, MTP_MAX_SMALL);
     domain->slabs.map = &store->map;
     domain->slabs.meta = store->meta;
     domain->slabs.tracked = settings.tracked;
-    domain->slabs.keeps_order = store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS;
+    domain->slabs.sorts_batches = store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS;
     MTP_FOR_EACH_HEAP (heap, domain)
         if (!mtp_heap_init(
                 heap, store,

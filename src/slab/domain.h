@@ -1,7 +1,8 @@
-/* A domain is the shared memory of a pool: its heaps, and the slabs cut from them.
+/* A domain is the part of a pool's memory that all threads share: its heaps, and the slabs that are
+ * cut from them.
  *
- * Small blocks may have a second heap to themselves. On the host that keeps huge pages dense. On a
- * GPU it stops a scalar from keeping a large chunk in use. */
+ * Small blocks may have a second heap to themselves. On the host, that keeps huge pages densely
+ * used. On a GPU, it prevents one small block from keeping a large chunk allocated. */
 #ifndef MTP_SLAB_DOMAIN_H
 #define MTP_SLAB_DOMAIN_H
 
@@ -11,13 +12,14 @@
 struct mtp_domain {
     struct mtp_heap heaps[MTP_MOST_HEAPS];
     struct mtp_slabs slabs;
-    size_t largest_apart; /* of the spans, other than slabs, that the second heap serves */
+    size_t
+        second_heap_max_size; /* the largest span, other than a slab, that the second heap serves */
 };
 
-/* What the second heap has. */
+/* Which blocks come from the second heap. */
 enum mtp_kept_apart {
-    MTP_NOTHING_APART,
-    MTP_SLABS_APART,    /* those whose blocks fit a page */
+    MTP_NOTHING_APART,  /* there is no second heap */
+    MTP_SLABS_APART,    /* slabs whose blocks fit in a page */
     MTP_CACHEABLE_APART /* all blocks of up to MTP_MAX_CACHED */
 };
 
@@ -26,39 +28,42 @@ struct mtp_domain_settings {
     bool has_reserve;
     bool is_on_nodes;
     enum mtp_kept_apart apart;
-    bool tracked; /* small blocks keep states */
+    bool tracked; /* small blocks have states: see entry.h */
 };
 
-/* `domain` is zeroed. False for lack of metadata. */
+/* Initializes a domain that the caller has zeroed. Returns false if metadata runs out. */
 bool mtp_domain_init(struct mtp_domain *domain, struct mtp_store *store,
                      struct mtp_domain_settings settings);
 
-/* The first heap, which has all the large blocks. */
+/* Returns the first heap, which serves every block that is not kept apart. */
 static inline struct mtp_heap *mtp_domain_heap(struct mtp_domain *domain)
 {
     return domain->heaps;
 }
 
-/* For a span that is no slab. */
+/* Returns the heap that serves a span of this size, unless the span is for a slab. */
 static inline struct mtp_heap *mtp_domain_heap_for(struct mtp_domain *domain, size_t size)
 {
-    return &domain->heaps[size <= domain->largest_apart];
+    return &domain->heaps[size <= domain->second_heap_max_size];
 }
 
+/* Whether the second heap holds nothing but slabs. */
 static inline bool mtp_domain_has_slabs_apart(const struct mtp_domain *domain)
 {
     return domain->slabs.heap != domain->slabs.other_heap;
 }
 
+/* Visits the heaps in use. The last of them is always `slabs.heap`. */
 #define MTP_FOR_EACH_HEAP(each, domain)                                                            \
     for (struct mtp_heap * (each) = (domain)->heaps; (each) <= (domain)->slabs.heap; (each)++)
 
-/* Merges holes across arenas. */
+/* Calls mtp_heap_gather() for each heap, so that holes in different arenas merge. */
 void mtp_domain_gather(struct mtp_domain *domain);
-/* Offers again the holes and slabs that a drain has set aside. */
+/* Makes the holes and slabs that a drain has quarantined available again. */
 void mtp_domain_end_quarantine(struct mtp_domain *domain);
-/* As mtp_heap_finish_epoch(). */
+/* Calls mtp_heap_finish_epoch() for each heap. */
 void mtp_domain_finish_epoch(struct mtp_domain *domain, struct mtp_owner *owner, uint32_t epoch);
+/* Returns the sum of mtp_heap_taken_bytes() over the heaps. */
 size_t mtp_domain_taken_bytes(struct mtp_domain *domain);
 
 /* With --enable-debug, aborts unless every heap passes its check. */

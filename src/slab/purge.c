@@ -1,8 +1,10 @@
+/* Finding the pages of a slab that have only free blocks, and discarding them. */
 #include "slab/purge.h"
 
 #include "slab/descriptor.h"
 
-/* Gives the pages that have now gone back. */
+/* Discards the pages that lie wholly within the free blocks from `first` up to `end`. Returns them
+ * as the bits of a page set, or 0 if they were all purged already or the kernel refuses. */
 static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab, size_t first,
                             size_t end, mtp_discarder *discard)
 {
@@ -16,12 +18,14 @@ static uint64_t discard_run(struct mtp_slabs *slabs, const struct mtp_slab *slab
     uint64_t pages = mtp_page_set_bits(none, run);
     if (!(pages & ~load_relaxed(&slab->span->purged_pages)) || !discard(slab->span->chunk, run))
         return 0;
-    /* The blocks have lost the marks by which free() would know them: see preload/bad_free.h. */
+    /* Discarding erases the marks by which the drop-in free() detects a double free, so frees in
+     * these pages must take its slow path. See preload/bad_free.h. */
     for (uintptr_t at = align_down(run.start, MTP_PAGE); at < run.end; at += MTP_PAGE)
         mtp_map_set_flat_class(slabs->map, at, MTP_NO_CLASS);
     return pages;
 }
 
+/* Calls discard_run() for each run of set bits in `held`, and returns all the discarded pages. */
 static uint64_t discard_runs(struct mtp_slabs *slabs, const struct mtp_slab *slab,
                              const uint64_t *held, mtp_discarder *discard)
 {
@@ -39,7 +43,8 @@ static uint64_t discard_runs(struct mtp_slabs *slabs, const struct mtp_slab *sla
 size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_stale,
                       mtp_discarder *discard)
 {
-    /* The slab's descriptor may be another slab's by now, which will do as well. */
+    /* The descriptor may be reused for another slab at any moment. That is harmless, because any
+     * slab may be purged. */
     struct mtp_block block;
     struct mtp_slab *slab = mtp_span_view(span, &block) ? block.slab : NULL;
     uint32_t status = slab ? load_relaxed(&slab->status) : 0;
@@ -49,14 +54,14 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
         compare_swap(&slab->status, &status, status | MTP_SLAB_SEEN);
         return 0;
     }
-    uint64_t held[MTP_SLAB_MOST_WORDS] = {0};
-    if (!mtp_slab_hold_free_blocks(slab, status, held))
+    uint64_t held[MTP_SLAB_MAX_WORDS] = {0};
+    if (!mtp_slab_take_free_blocks(slab, status, held))
         return 0;
 
     struct mtp_page_set purged =
         mtp_page_set_of(mtp_span_range(slab->span), discard_runs(slabs, slab, held, discard));
     if (purged.pages) {
-        store_relaxed(&slab->was_purged, true); /* before any of those blocks can be taken */
+        store_relaxed(&slab->was_purged, true); /* before the blocks can be taken again */
         purged.pages &= ~atomic_fetch_or(&slab->span->purged_pages, purged.pages);
         mtp_store_count_purged(slabs->heap->store, purged);
     }

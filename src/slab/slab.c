@@ -1,3 +1,4 @@
+/* Creating slabs, and taking and freeing their blocks. slab.h has the protocol. */
 #include "slab/slab.h"
 
 #include "base/tuning.h"
@@ -25,25 +26,29 @@ size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs)
     size_t bytes = 0;
     MTP_FOR_EACH_SHARD (shard, slabs)
         bytes += load_relaxed(&shard->idle_bytes);
-    return bytes <= PTRDIFF_MAX ? bytes : 0;
+    return bytes <= PTRDIFF_MAX ? bytes : 0; /* a sum that races with updates can be negative */
 }
 
-/* `ended` bytes of slabs have gone back to the heap. */
-static void count_given(struct mtp_slabs *slabs, size_t given, size_t ended)
+/* Updates the counters after `given` bytes of blocks were freed to slabs, and `dead_slab_bytes` of
+ * slabs returned to the heap. */
+static void count_given(struct mtp_slabs *slabs, size_t given, size_t dead_slab_bytes)
 {
     struct mtp_shard *own = mtp_shard_here(slabs);
-    add_relaxed(&own->idle_bytes, given - ended);
+    add_relaxed(&own->idle_bytes, given - dead_slab_bytes);
     mtp_counter_subtract(&slabs->map->handed_out, own->group, given);
 }
 
-/* `begun` bytes of slabs have come from the heap. */
-static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t taken, size_t begun)
+/* Updates the counters after `taken` bytes of blocks were taken from slabs, and `new_slab_bytes` of
+ * slabs came from the heap. */
+static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t taken,
+                        size_t new_slab_bytes)
 {
-    add_relaxed(&own->idle_bytes, begun - taken);
+    add_relaxed(&own->idle_bytes, new_slab_bytes - taken);
     mtp_counter_add(&slabs->map->handed_out, own->group, taken);
 }
 
-/* A slab passes to the shard that uses it, but stays on the node of the group that it is `from`. */
+/* Assigns a slab to the shard `own`, which is using it. If the group `from` is on another NUMA
+ * node, the slab is assigned to that group instead, so that it stays on its node. */
 static void adopt(struct mtp_slabs *slabs, struct mtp_slab *slab, struct mtp_shard *own,
                   unsigned from)
 {
@@ -64,12 +69,14 @@ static size_t words_for(size_t blocks)
     return (blocks + WORD_BITS - 1) / WORD_BITS;
 }
 
+/* Returns a descriptor with room for this many blocks, or NULL if metadata runs out. */
 static struct mtp_slab *new_descriptor(struct mtp_slabs *slabs, struct mtp_shard *own,
                                        size_t blocks)
 {
     unsigned layout = 0;
     while (layout_capacity(layout) < blocks)
         layout++;
+    MTP_ASSERT(layout < MTP_SLAB_LAYOUTS);
     size_t capacity = layout_capacity(layout);
     size_t head =
         align_up(sizeof(struct mtp_slab) + words_for(capacity) * sizeof(uint64_t), MTP_CACHE_LINE);
@@ -105,8 +112,8 @@ _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block 
 
 /* ---- Giving ---- */
 
-/* The heap counts a hole as wholly there, so the rest of the slab's pages follow the purged ones.
- */
+/* Returns the span of a dead slab that has purged pages to the heap. The heap cannot represent a
+ * hole that lacks some of its pages, so the remaining pages are decommitted too. */
 static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
 {
     struct mtp_heap *heap = mtp_heap_of(span);
@@ -118,8 +125,9 @@ static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
     mtp_in_flight_end(&in_flight);
 }
 
-/* The bits of these blocks are already set. Returns the size of the slab if that ends it, or 0.
- * It clears all hints but the `kept` ones. */
+/* Adds `blocks`, whose bits are already set, to the slab's free count, and clears all hints except
+ * those in `kept`. A slab that was full is listed. If all its blocks are now free, the slab returns
+ * to the heap and the result is its size. Otherwise the result is 0. */
 static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks,
                           uint32_t kept)
 {
@@ -152,6 +160,7 @@ static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32
     return size;
 }
 
+/* Returns the slab that contains a block which the caller owns. */
 static struct mtp_slab *slab_at(struct mtp_slabs *slabs, uintptr_t address)
 {
     struct mtp_leaf *leaf = mtp_map_leaf(slabs->map, address);
@@ -163,8 +172,9 @@ unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address)
     return load_acquire(&slab_at(slabs, address)->group); /* as in mtp_slab_list() */
 }
 
-/* Gives the leading entries that lie in one slab, which share its atomic operations, and returns
- * how many. Those in one word of the bitmap are gathered in a register. */
+/* Sets the free bits of the leading entries that lie in `slab`, and returns their number. The bits
+ * are first gathered locally, so that each word of the bitmap needs only one atomic update. A
+ * multiplication by `reciprocal` replaces the division by the block size. */
 MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint64_t reciprocal,
                                   const union mtp_word *entries, const union mtp_word *end,
                                   size_t words)
@@ -172,7 +182,7 @@ MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint
     const uintptr_t base = slab->base;
     const size_t extent = slab->blocks * block_size;
     const size_t word_extent = WORD_BITS * block_size;
-    uint64_t bits[MTP_SLAB_MOST_WORDS];
+    uint64_t bits[MTP_SLAB_MAX_WORDS];
     uint64_t words_touched = 0;
     const union mtp_word *entry = entries;
     for (size_t offset; entry < end && (offset = (uintptr_t)entry->block - base) < extent;) {
@@ -197,19 +207,20 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
     const size_t words = mtp_entry_words(slabs, size_class);
     const size_t block_size = slabs->map->block_sizes[size_class];
     const uint64_t reciprocal = slabs->map->reciprocals[size_class];
-    size_t ended_bytes = 0;
+    size_t dead_slab_bytes = 0;
     for (const union mtp_word *end = entries + count * words; entries < end;) {
         struct mtp_slab *slab = slab_at(slabs, (uintptr_t)entries->block);
         size_t blocks = set_bits(slab, block_size, reciprocal, entries, end, words);
+        MTP_ASSERT(blocks);
         entries += blocks * words;
-        ended_bytes += raise_count(slabs, slab, (uint32_t)blocks, 0);
+        dead_slab_bytes += raise_count(slabs, slab, (uint32_t)blocks, 0);
     }
-    count_given(slabs, count * block_size, ended_bytes);
+    count_given(slabs, count * block_size, dead_slab_bytes);
 }
 
 /* ---- Taking ---- */
 
-/* Entries are written from the last, so that a bin hands out the lowest address first. */
+/* Writes the entry of the block with this index at `position`. */
 static inline void write_tracked(const struct mtp_slab *slab, size_t block_size, size_t index,
                                  union mtp_word *entries, size_t position)
 {
@@ -217,6 +228,8 @@ static inline void write_tracked(const struct mtp_slab *slab, size_t block_size,
     entries[position * MTP_TRACKED_WORDS + 1].state = &slab->states[index];
 }
 
+/* Writes the entries of `count` consecutive blocks. They are written in descending order, because a
+ * bin is a stack and should hand out the lowest address first. */
 static void write_run(const struct mtp_slab *slab, size_t block_size, size_t first, size_t count,
                       union mtp_word *entries)
 {
@@ -229,6 +242,7 @@ static void write_run(const struct mtp_slab *slab, size_t block_size, size_t fir
             entries[position].block = (void *)(address -= block_size);
 }
 
+/* Returns the lowest `count` set bits of `bits`. */
 static uint64_t lowest_bits(uint64_t bits, size_t count)
 {
     if (count >= WORD_BITS)
@@ -239,7 +253,8 @@ static uint64_t lowest_bits(uint64_t bits, size_t count)
     return bits ^ rest;
 }
 
-/* Clears up to `most` bits of one word, and gives those that it got. */
+/* Clears up to `most` bits in one word of the bitmap, and returns the bits that this thread
+ * cleared. */
 static inline uint64_t take_bits(struct mtp_slab *slab, size_t word, size_t most)
 {
     uint64_t bits = lowest_bits(load_relaxed(&slab->free_bits[word]), most);
@@ -249,30 +264,32 @@ static inline uint64_t take_bits(struct mtp_slab *slab, size_t word, size_t most
     return bits & atomic_fetch_and(&slab->free_bits[word], ~bits);
 }
 
-/* Takers go round the slab, so that a block which has just come back rests for a while. Its
- * neighbours in the cache line may be another thread's. */
-static void collect_promised(struct mtp_slab *slab, union mtp_word *entries, size_t promised)
+/* Takes the blocks that the caller has reserved by lowering the count, and writes their entries.
+ * Each search starts where the previous one ended, so that a block which has just been freed is not
+ * reused at once. Other blocks in its cache line may still be in use by another thread. */
+static void take_reserved(struct mtp_slab *slab, union mtp_word *entries, size_t reserved)
 {
     const size_t block_size = mtp_class_size(slab->size_class);
     const size_t words = words_for(slab->blocks);
     size_t word = load_relaxed(&slab->next_word);
-    for (; promised; word++) {
+    for (; reserved; word++) {
         word = word < words ? word : 0;
-        uint64_t bits = take_bits(slab, word, promised);
+        uint64_t bits = take_bits(slab, word, reserved);
         uintptr_t first = slab->base + word * WORD_BITS * block_size;
         if (slab->states)
             for (; bits; bits &= bits - 1)
                 write_tracked(slab, block_size, word * WORD_BITS + lowest_bit(bits), entries,
-                              --promised);
+                              --reserved);
         else
             for (; bits; bits &= bits - 1)
-                entries[--promised].block = (void *)(first + lowest_bit(bits) * block_size);
+                entries[--reserved].block = (void *)(first + lowest_bit(bits) * block_size);
     }
     store_relaxed(&slab->next_word, (uint8_t)word);
 }
 
-/* For one who has just taken blocks, which may lie in any of the purged pages. False if there is no
- * room for those. The child of a fork counts them anew if it finds a thread in flight. */
+/* Counts the slab's purged pages as reserved again, because the blocks that the caller has just
+ * taken may lie in any of them. Returns false if the limit leaves no room. The thread is in flight
+ * meanwhile, so that the child of a fork knows that it must recount the purged pages. */
 static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
     if (!atomic_load(&slab->span->purged_pages))
@@ -296,8 +313,9 @@ static MTP_NOINLINE void undo_take(struct mtp_slabs *slabs, struct mtp_slab *sla
     count_given(slabs, 0, raise_count(slabs, slab, taken, 0));
 }
 
-/* Takes from a slab that the caller has popped, and lists it again if it has more. If the limit is
- * in the way it goes to `refused` instead, so that it does not hide the slabs below it. */
+/* Takes up to `wanted` blocks from a slab that the caller has popped, and lists the slab again if
+ * it has more. If the limit leaves no room for the slab's purged pages, nothing is taken and the
+ * slab goes on the private list `refused`, so that the caller can reach the slabs below it. */
 static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
                                union mtp_word *entries, size_t wanted, struct mtp_link **refused)
 {
@@ -305,19 +323,21 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
     uint32_t next;
     uint32_t taken;
     do {
+        MTP_ASSERT(old & MTP_SLAB_LISTED);
         if (old & MTP_SLAB_DYING) {
             mtp_slab_clear_flag(slabs, slab, MTP_SLAB_LISTED);
             return 0;
         }
         taken = (uint32_t)min_size(old & MTP_SLAB_COUNT_MASK, wanted);
         next = (old & ~(uint32_t)MTP_SLAB_HINTS) - taken;
+        /* A full slab leaves its list. A purged slab keeps the flag, as the take may be undone. */
         if (!(next & MTP_SLAB_COUNT_MASK) && !(taken && load_relaxed(&slab->was_purged)))
             next &= ~(uint32_t)MTP_SLAB_LISTED;
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, next));
 
     if (taken)
-        collect_promised(slab, entries, taken);
+        take_reserved(slab, entries, taken);
     bool is_refused = taken && unlikely(load_relaxed(&slab->was_purged)) && !unpurge(slabs, slab);
     if (is_refused)
         undo_take(slabs, slab, entries, taken);
@@ -348,15 +368,17 @@ size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp
     return taken;
 }
 
-/* The bits for the blocks below `end`, in the word that begins with block `first`. */
+/* Returns the mask of the blocks below `end`, in the word of the bitmap that starts at block
+ * `first`. */
 static uint64_t bits_below(size_t end, size_t first)
 {
     size_t count = subtract_or_zero(end, first);
     return count < WORD_BITS ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
 }
 
-/* A bin reuses its first few blocks most. Were those at the start of the slab for every class, they
- * would all fall into the same sets of the processor's cache and TLB. */
+/* Returns the index of the block that a new slab hands out first. This is cache colouring. A bin
+ * reuses its first few blocks most often, and if they were at the start of the slab for every
+ * class, they would all map to the same sets of the CPU's cache and TLB. */
 static size_t first_to_hand_out(unsigned size_class)
 {
     return size_class * (size_t)MTP_COLOUR_STEP % MTP_PAGE / mtp_class_size(size_class);
@@ -369,6 +391,7 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     const size_t blocks = span->size / block_size;
     const size_t taken = min_size(wanted, blocks);
     struct mtp_shard *own = mtp_shard_here(slabs);
+    MTP_ASSERT(taken && blocks <= (size_t)MTP_SLAB_MAX_WORDS * WORD_BITS);
     struct mtp_slab *slab = new_descriptor(slabs, own, blocks);
     if (!slab)
         return 0;
@@ -380,11 +403,13 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     slab->base = span->base;
     slab->chunk_birth = span->chunk->birth;
 
+    /* Take a run of blocks that starts on a cache line of states if it can, and order the entries
+     * so that `hottest` is handed out first. */
     size_t hottest = first_to_hand_out(size_class);
     size_t start = min_size(align_down(hottest, MTP_STATES_PER_LINE), blocks - taken);
     for (size_t first = 0; first < blocks; first += WORD_BITS) {
-        uint64_t gone = bits_below(start + taken, first) & ~bits_below(start, first);
-        store_relaxed(&slab->free_bits[first / WORD_BITS], bits_below(blocks, first) & ~gone);
+        uint64_t taken_bits = bits_below(start + taken, first) & ~bits_below(start, first);
+        store_relaxed(&slab->free_bits[first / WORD_BITS], bits_below(blocks, first) & ~taken_bits);
     }
     size_t below = min_size(hottest - start, taken - 1);
     write_run(slab, block_size, start, below, entries);
@@ -394,7 +419,8 @@ size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct
     store_relaxed(&slab->next_word, (uint8_t)words_for(start + taken));
     count_taken(slabs, own, taken * block_size, span->size);
     uint32_t left = (uint32_t)(blocks - taken);
-    /* Pairs with the swap in mtp_slabs_take_block(), which may come by a stale pointer. */
+    /* Pairs with the swap in mtp_slabs_take_block(), which may reach this descriptor through a
+     * stale pointer. */
     store_release(&slab->status, MTP_SLAB_ALIVE | left | (left ? MTP_SLAB_LISTED : 0));
     mtp_slab_publish(slabs->map, span, size_class, (uint32_t)blocks, slab->states, slab);
     if (left)
@@ -411,7 +437,8 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
             return false;
     } while (!compare_swap(&slab->status, &old, (old & ~(uint32_t)MTP_SLAB_HINTS) - 1));
 
-    /* The promise keeps the slab alive, but the descriptor may by now be another slab's. */
+    /* The reservation keeps the slab alive, but the descriptor may have been reused for another
+     * slab since the caller looked the block up. */
     uint64_t bit = UINT64_C(1) << block->index % WORD_BITS;
     if (mtp_block_is_current(block) &&
         atomic_fetch_and(&slab->free_bits[block->index / WORD_BITS], ~bit) & bit) {
@@ -421,23 +448,23 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
         }
         atomic_fetch_or(&slab->free_bits[block->index / WORD_BITS], bit);
     }
-    count_given(slabs, 0, raise_count(slabs, slab, 1, 0));
+    count_given(slabs, 0, raise_count(slabs, slab, 1, 0)); /* cancels the reservation */
     return false;
 }
 
 /* ---- For purging ---- */
 
-bool mtp_slab_hold_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held)
+bool mtp_slab_take_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held)
 {
     if (!compare_swap(&slab->status, &status,
                       (status & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_PURGED))
         return false;
     const size_t words = words_for(slab->blocks);
-    for (size_t word = 0, promised = status & MTP_SLAB_COUNT_MASK; promised;
+    for (size_t word = 0, reserved = status & MTP_SLAB_COUNT_MASK; reserved;
          word = (word + 1) % words) {
-        uint64_t bits = take_bits(slab, word, promised);
+        uint64_t bits = take_bits(slab, word, reserved);
         held[word] |= bits;
-        promised -= (size_t)__builtin_popcountll(bits);
+        reserved -= (size_t)__builtin_popcountll(bits);
     }
     return true;
 }

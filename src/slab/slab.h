@@ -1,17 +1,20 @@
-/* Slabs: spans cut into equal small blocks, with a bitmap of the free ones.
+/* A slab is a span that is cut into equal small blocks, with a bitmap of the free ones.
  *
- * One status word orders everything: a count of free blocks, and three flags.
- *  - A thread returns blocks by setting their bits and then raising the count.
- *  - A thread takes blocks by lowering the count and then clearing that many bits. There are always
- *    at least as many bits as the count and all such promises together, so it finds them.
- *  - Whoever raises the count to all blocks sets DYING in the same step, and gives the span back.
- *    No promise can be outstanding then, and none is made afterwards.
- *  - LISTED means that the slab is on its shard's stack, or quarantined, or in the hands of one who
- *    will put it there. A stack cannot drop a node from its middle, so a dead slab stays until
- *    it is popped.
- *  - Whoever clears the last of ALIVE and LISTED recycles the descriptor.
+ * The slab's status word, which holds a count of free blocks and three flags, orders all access:
+ *  - A thread frees blocks by setting their bits and then raising the count.
+ *  - A thread takes blocks by lowering the count, which reserves that many, and then clearing that
+ *    many bits. The set bits always number at least the count plus all outstanding reservations, so
+ *    the thread is sure to find enough.
+ *  - The thread that raises the count to the slab's total sets DYING in the same atomic step, and
+ *    returns the span to the heap. No reservation can be outstanding at that point, and none is
+ *    made afterwards.
+ *  - ALIVE is set from the slab's creation until its span has been returned.
+ *  - LISTED means that the slab is on its shard's list, or is quarantined, or is held by a thread
+ *    that will push it. That thread is said to own the flag. The lists are lock-free stacks, which
+ *    cannot unlink a node from the middle, so a dead slab stays listed until it is popped.
+ *  - The thread that clears the last of ALIVE and LISTED recycles the descriptor.
  *
- * Two more flags are only hints, for purge.c. */
+ * Two further flags are only hints for purge.c. tests/models/slab.pml is a model of these rules. */
 #ifndef MTP_SLAB_SLAB_H
 #define MTP_SLAB_SLAB_H
 
@@ -25,13 +28,14 @@ enum {
 
 struct mtp_slab;
 
+/* Returns the heap that supplies the slabs of a class. */
 static inline struct mtp_heap *mtp_slabs_heap(const struct mtp_slabs *slabs, unsigned size_class)
 {
     return mtp_class_size(size_class) <= MTP_SMALLEST_PAGE ? slabs->heap : slabs->other_heap;
 }
 
-/* The sharded counter's shard that this thread's giving of a block will lower. `span` matters only
- * for a large one. */
+/* Returns the shard of the `handed_out` counter that is lowered when the calling thread frees such
+ * a block. `span` is used only for a large block. */
 static inline size_t mtp_counter_shard_for_block(struct mtp_slabs *slabs, unsigned size_class,
                                                  const struct mtp_span *span)
 {
@@ -39,7 +43,8 @@ static inline size_t mtp_counter_shard_for_block(struct mtp_slabs *slabs, unsign
                                           : mtp_counter_shard_for(span);
 }
 
-/* The size of a class's slabs, which start on a page, and the blocks in each. */
+/* Returns the size of a class's slabs: the fewest whole pages that hold enough blocks without
+ * wasting much at the end. A slab starts on a page boundary. */
 static inline size_t mtp_slab_size(unsigned size_class)
 {
     size_t block_size = mtp_class_size(size_class);
@@ -49,37 +54,43 @@ static inline size_t mtp_slab_size(unsigned size_class)
     return size;
 }
 
+/* Returns the number of blocks in each slab of a class. */
 static inline size_t mtp_slab_blocks(unsigned size_class)
 {
     return mtp_slab_size(size_class) / mtp_class_size(size_class);
 }
 
-/* Makes a slab of a span and takes between 1 and `wanted` of its blocks. For lack of metadata it
- * gives 0, and the span is still the caller's. */
+/* Turns `span` into a slab, takes between 1 and `wanted` of its blocks, and returns their number.
+ * If metadata runs out it returns 0, and the caller still owns the span. */
 size_t mtp_slabs_take_fresh(struct mtp_slabs *slabs, unsigned size_class, struct mtp_span *span,
                             union mtp_word *entries, size_t wanted);
 
-/* Takes up to `wanted` blocks from the slabs that `from` lists. Those of the taker's node pass to
- * its own shard. */
+/* Takes up to `wanted` blocks from the slabs on the list of `from`, and returns their number. Those
+ * slabs move to the caller's shard, `own`, if it is on the same NUMA node. */
 size_t mtp_slabs_take(struct mtp_slabs *slabs, struct mtp_shard *own, struct mtp_shard *from,
                       unsigned size_class, union mtp_word *entries, size_t wanted);
 
-/* Takes one particular block, if it is free in its slab. */
+/* Takes one particular block. Returns false if the block is not free in its slab, or if the limit
+ * leaves no room for the slab's purged pages. */
 bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block);
 
+/* Frees blocks of one class to their slabs. A slab that becomes empty returns to the heap. */
 void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
                     size_t count);
 
-/* The group of the shard that has the slab around a block which the caller holds. */
+/* Returns the group of the slab that contains `address`. The caller must own the block there, which
+ * keeps the slab alive. */
 unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address);
 
-/* In free blocks, whether purged or not. */
+/* Returns the bytes of the free blocks in all slabs, including purged ones. The result is exact
+ * only while the pool is at rest. */
 size_t mtp_slabs_idle_bytes(struct mtp_slabs *slabs);
+/* Returns the number of free blocks in one slab. */
 size_t mtp_slab_free_blocks(const struct mtp_slab *slab);
 /* Whether a small block is free in its slab, rather than live or in a cache or depot. */
 bool mtp_slab_has_block(const struct mtp_block *block);
 
-/* Where a live block's list of uses is kept. NULL for lack of metadata. */
+/* Returns the slot that points to a live block's use list, or NULL if metadata runs out. */
 _Atomic(void *) *mtp_block_uses(struct mtp_slabs *slabs, const struct mtp_block *block);
 
 #endif

@@ -1,3 +1,4 @@
+/* Closing, fencing and finishing the epochs of queues, and waiting for the whole device. */
 #include "stream/epoch.h"
 
 #include "base/error.h"
@@ -7,17 +8,18 @@
 #include "stream/all_streams.h"
 #include "stream/stranded.h"
 
+/* A closed epoch. Each queue keeps a list of these, from the oldest to the newest. */
 struct mtp_epoch {
     struct mtp_epoch *next;
-    uint32_t number;  /* among the queue's pending extents */
-    bool has_frees;   /* and not only waiters */
-    bool fenced;      /* by `fence` or `all_streams` */
-    uint64_t closing; /* among the whole pool's epochs */
+    uint32_t number;  /* the number that the epoch's pending extents carry */
+    bool has_frees;   /* false if the epoch has only waiters */
+    bool fenced;      /* `fence` or `all_streams` is valid */
+    uint64_t closing; /* the epoch's number in the whole pool: see `closings` */
     void *fence;
-    struct mtp_use_list *all_streams; /* stands in for a fence on the whole device */
+    struct mtp_use_list *all_streams; /* replaces a fence on the whole device */
     struct mtp_link *magazines;
     struct mtp_link *waiters;
-    struct mtp_queue *bypassed; /* the queue, if the epoch is not in its queue */
+    struct mtp_queue *bypassed; /* the queue, for an epoch that bypass() made */
 };
 
 static bool is_synchronized(struct mtp_queues *queues, const struct mtp_epoch *epoch)
@@ -25,9 +27,10 @@ static bool is_synchronized(struct mtp_queues *queues, const struct mtp_epoch *e
     return epoch->closing <= atomic_load(&queues->synchronized);
 }
 
-/* ---- Finishing; the queue is held, or the epoch is not in its queue ---- */
+/* ---- Finishing. The caller holds the queue's lock, unless bypass() made the epoch. ---- */
 
-static void pass_on(struct mtp_queue *queue, struct mtp_epoch *epoch)
+/* Releases the small blocks, waiters and pending extents of an epoch that is done. */
+static void release_contents(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     struct mtp_queues *queues = queue->queues;
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
@@ -47,14 +50,15 @@ static void finish_oldest(struct mtp_queue *queue)
     queue->oldest = epoch->next;
     if (!queue->oldest)
         queue->newest = NULL;
-    pass_on(queue, epoch);
+    release_contents(queue, epoch);
     if (epoch->all_streams)
-        mtp_use_list_drop(queue->queues, epoch->all_streams);
+        mtp_use_list_unref(queue->queues, epoch->all_streams);
     else if (epoch->fenced)
         MTP_BACKEND_CALL(store, fence_destroy, epoch->fence);
     mtp_meta_free(store->meta, epoch, sizeof *epoch);
 }
 
+/* Returns MTPOOL_OK if the epoch's fence has finished, MTPOOL_NOT_READY if not, or an error. */
 static mtpool_status query(struct mtp_store *store, const struct mtp_epoch *epoch)
 {
     if (epoch->all_streams)
@@ -72,28 +76,31 @@ static void note_awaited(struct mtp_poll_result *poll, const struct mtp_epoch *e
     poll->awaits_fence = true;
 }
 
+/* Whether a fence is not enough to finish the epoch, because the stream keeps its blocks. */
 static bool needs_synchronize(const struct mtp_queue *queue, const struct mtp_epoch *epoch)
 {
     return epoch->has_frees && mtp_queue_keeps_blocks(queue);
 }
 
+/* Finishes the queue's epochs that are done, oldest first. An epoch without a fence is judged by
+ * the next epoch that has one. A detached queue is retired after its last epoch. */
 static void collect(struct mtp_queue *queue, struct mtp_poll_result *poll)
 {
-    for (struct mtp_epoch *proof; (proof = queue->oldest); poll->finished = true) {
-        if (!is_synchronized(queue->queues, proof)) {
-            while (proof && !proof->fenced)
-                proof = proof->next;
-            if (!proof || needs_synchronize(queue, queue->oldest)) {
+    for (struct mtp_epoch *covering; (covering = queue->oldest); poll->finished = true) {
+        if (!is_synchronized(queue->queues, covering)) {
+            while (covering && !covering->fenced)
+                covering = covering->next;
+            if (!covering || needs_synchronize(queue, queue->oldest)) {
                 poll->awaits_device = true;
                 return;
             }
-            mtpool_status status = query(queue->queues->store, proof);
-            if (status == MTPOOL_NOT_READY && !proof->all_streams)
+            mtpool_status status = query(queue->queues->store, covering);
+            if (status == MTPOOL_NOT_READY && !covering->all_streams)
                 note_awaited(poll, queue->oldest);
             else if (status != MTPOOL_OK && status != MTPOOL_NOT_READY)
                 poll->error = status;
             if (status != MTPOOL_OK) {
-                poll->awaits_device |= !queue->newest->fenced || proof->all_streams;
+                poll->awaits_device |= !queue->newest->fenced || covering->all_streams;
                 return;
             }
         }
@@ -103,7 +110,7 @@ static void collect(struct mtp_queue *queue, struct mtp_poll_result *poll)
         mtp_queue_retire(queue);
 }
 
-/* ---- Closing; the queue is held ---- */
+/* ---- Closing. The caller holds the queue's lock. ---- */
 
 static void collect_waiters(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
@@ -112,7 +119,8 @@ static void collect_waiters(struct mtp_queue *queue, struct mtp_epoch *epoch)
         mtp_list_push(&epoch->waiters, link);
 }
 
-/* This much needs no lock, so bypass() can do it too. */
+/* Moves the contents of the queue's open epoch to `epoch`. This step needs no lock, so bypass() can
+ * use it too. */
 static void collect_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
@@ -127,7 +135,8 @@ static void collect_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
     mtp_race_point();
 }
 
-/* The flag is cleared first, so whatever this misses finds it clear and sets it again. */
+/* Like collect_frees(), but also marks the queue as fenced. The flag is cleared before the blocks
+ * are taken, so a concurrent free that is missed here finds the flag clear and sets it again. */
 static void take_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     atomic_store(&queue->owner.unfenced, false); /* pairs with mtp_owner_mark_unfenced() */
@@ -137,7 +146,9 @@ static void take_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
     collect_frees(queue, epoch);
 }
 
-/* An epoch without a fence takes in later frees, unless a synchronize is about to finish it. */
+/* Returns the epoch that should receive the open epoch's contents, or NULL if metadata runs out.
+ * The newest epoch is reused if it has no fence yet, unless a synchronize covers it or may be about
+ * to. */
 static struct mtp_epoch *epoch_to_close(struct mtp_queue *queue)
 {
     struct mtp_queues *queues = queue->queues;
@@ -153,15 +164,18 @@ static struct mtp_epoch *epoch_to_close(struct mtp_queue *queue)
     return epoch;
 }
 
+/* Closes the open epoch, unless it is empty or the stream is capturing. It records no fence. */
 static mtpool_status close_epoch(struct mtp_queue *queue)
 {
     if (!atomic_load(&queue->owner.unfenced) || load_relaxed(&queue->capture))
         return MTPOOL_OK;
     if (load_relaxed(&queue->life) != MTP_QUEUE_ATTACHED) {
+        /* The stream has been detached, so its final epoch covers these late frees. If that epoch
+         * is already done, they are released at once. */
         struct mtp_epoch done = {0};
         take_frees(queue, queue->newest ? queue->newest : &done);
         if (!queue->newest)
-            pass_on(queue, &done);
+            release_contents(queue, &done);
         return MTPOOL_OK;
     }
     struct mtp_epoch *epoch = epoch_to_close(queue);
@@ -172,7 +186,7 @@ static mtpool_status close_epoch(struct mtp_queue *queue)
     return MTPOOL_OK;
 }
 
-/* For a queue that keeps its blocks: closes an epoch of waiters alone. */
+/* Closes an epoch that has only the waiters, for a queue that keeps its blocks. */
 static mtpool_status close_for_waiters(struct mtp_queue *queue)
 {
     if (mtp_mpsc_stack_is_empty(&queue->waiters) || load_relaxed(&queue->capture) ||
@@ -186,7 +200,8 @@ static mtpool_status close_for_waiters(struct mtp_queue *queue)
     return MTPOOL_OK;
 }
 
-/* A stream cannot be detached, and so destroyed, while its queue is held. */
+/* Asks the back end whether the queue's stream is capturing. The lock keeps the stream from being
+ * detached, and so from being destroyed, during the call. */
 static bool is_capturing(struct mtp_queue *queue)
 {
     if (queue->is_unnamed || !mtp_lock_until(&queue->lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)))
@@ -208,6 +223,8 @@ bool mtp_queues_see_capture(struct mtp_queues *queues)
     return MTP_BACKEND_CALL(queues->store, stream_is_capturing, NULL);
 }
 
+/* Fences an epoch against all work on the device. That would invalidate an open capture, so the
+ * result is then MTPOOL_NOT_READY. */
 static mtpool_status fence_device(struct mtp_queues *queues, struct mtp_epoch *epoch)
 {
     struct mtp_store *store = queues->store;
@@ -225,6 +242,7 @@ static mtpool_status fence_device(struct mtp_queues *queues, struct mtp_epoch *e
     return status;
 }
 
+/* Whether the newest epoch needs a fence, and the stream is in a state to record one. */
 static bool newest_lacks_fence(struct mtp_queue *queue)
 {
     const struct mtp_epoch *epoch = queue->newest;
@@ -233,12 +251,14 @@ static bool newest_lacks_fence(struct mtp_queue *queue)
            load_relaxed(&queue->life) == MTP_QUEUE_ATTACHED && !load_relaxed(&queue->capture);
 }
 
-static mtpool_status fence_newest(struct mtp_queue *queue, bool by_name)
+/* Records the newest epoch's fence, either on the queue's stream or for the whole device. */
+static mtpool_status fence_newest(struct mtp_queue *queue, bool on_stream)
 {
     struct mtp_epoch *epoch = queue->newest;
-    mtpool_status status = by_name ? MTP_STORE_CALL(queue->queues->store, fence_record,
-                                                    load_relaxed(&queue->native), &epoch->fence)
-                                   : fence_device(queue->queues, epoch);
+    MTP_ASSERT(epoch && !epoch->fenced);
+    mtpool_status status = on_stream ? MTP_STORE_CALL(queue->queues->store, fence_record,
+                                                      load_relaxed(&queue->native), &epoch->fence)
+                                     : fence_device(queue->queues, epoch);
     epoch->fenced = status == MTPOOL_OK;
     return status;
 }
@@ -288,12 +308,14 @@ void mtp_queue_fence_waiters(struct mtp_queue *queue)
     mtp_unlock(&queue->lock);
 }
 
+/* Advances every queue. The epoch of `left_open`, which may be NULL, is closed only if it has
+ * waiters. */
 static struct mtp_poll_result advance_all(struct mtp_queues *queues,
                                           const struct mtp_queue *left_open,
                                           enum mtp_advance advance, mtp_deadline deadline)
 {
-    /* A wait for all streams leaves waiters in the streams, so the deferred queue closes before
-     * them and is judged after them. */
+    /* Fencing the deferred queue may leave waiters in the streams' queues (all_streams.h). So the
+     * deferred queue is closed before the streams, and what it awaits is determined after them. */
     struct mtp_poll_result poll = {0};
     if (advance == MTP_CLOSE_AND_COLLECT)
         mtp_queue_advance(&queues->deferred, advance, deadline, &poll);
@@ -336,7 +358,8 @@ bool mtp_queues_may_have_more_for(struct mtp_queue *own)
 bool mtp_queues_backlog_is_due(struct mtp_queue *own)
 {
     struct mtp_queues *queues = own->queues;
-    /* A queue has the use of its own backlog, apart from the blocks with use lists. */
+    /* The requesting queue can reuse its own backlog, so that does not count, unless some blocks
+     * are waiting with use lists. */
     const struct mtp_queue *exempt = load_relaxed(&queues->bytes_awaiting_uses) ? NULL : own;
     size_t blocks = 0;
     size_t bytes = 0;
@@ -356,7 +379,7 @@ void mtp_queue_fence_if_due(struct mtp_queue *queue, unsigned size_class)
     size_t reserved = load_relaxed(&queue->queues->store->reserved);
     bool is_due =
         mtp_class_is_small(size_class)
-            ? mtp_depot_is_crowded(&queue->depot, queue->queues->slabs, size_class)
+            ? mtp_depot_is_full(&queue->depot, queue->queues->slabs, size_class)
             : load_relaxed(&queue->owner.backlog_bytes) > reserved / MTP_BACKLOG_DIVISOR &&
                   load_relaxed(&queue->owner.backlog_blocks) >= MTP_FEWEST_BLOCKS_PER_FENCE;
     if (is_due && mtp_queue_can_fence(queue))
@@ -377,13 +400,15 @@ bool mtp_queue_recall_from_drain(struct mtp_queue *queue, mtp_deadline deadline)
 mtpool_status mtp_queue_detach(struct mtp_queue *queue)
 {
     mtp_lock_until(&queue->lock, MTP_NEVER);
-    /* Even with nothing freed, live blocks may name this stream. */
+    /* A final fence is needed even if nothing was freed, because live blocks may carry this
+     * stream's tag. */
     mtp_owner_mark_unfenced(&queue->owner);
     mtpool_status status = close_and_fence(queue);
     if (status == MTPOOL_OK && mtp_queue_keeps_blocks(queue))
         status = close_epoch(queue);
-    /* The program will destroy a broken stream whatever we answer, and an unnamed one is not needed
-     * for its fence. A synchronize does as well. */
+    /* Two failures do not prevent the detach, if a later synchronize can replace the fence. The
+     * program will destroy a broken stream whatever the result is, and an unnamed queue does not
+     * need its stream in order to be fenced. */
     if ((status == MTPOOL_DRIVER_ERROR || (status == MTPOOL_NOT_READY && queue->is_unnamed)) &&
         queue->queues->store->backend.synchronize)
         status = MTPOOL_OK;
@@ -403,8 +428,9 @@ mtpool_status mtp_refuse_during_capture(void)
                           "a graph capture is open, and waiting for the device would ruin it");
 }
 
-/* A synchronize needs no fence, so it can serve a queue whose holder is stalled. It takes what has
- * been freed there as an epoch of its own, and leaves the queue unfenced for the holder. */
+/* Lets a synchronize serve a queue whose lock is held by a stalled thread. A synchronize needs no
+ * fence, so the open epoch's contents can move to a private epoch, which is added to `bypasses`.
+ * The queue stays marked as unfenced, because only the lock's holder may clear that flag. */
 static void bypass(struct mtp_queue *queue, struct mtp_epoch **bypasses)
 {
     struct mtp_epoch *epoch = mtp_meta_alloc(queue->queues->store->meta, sizeof *epoch);
@@ -415,6 +441,7 @@ static void bypass(struct mtp_queue *queue, struct mtp_epoch **bypasses)
     }
 }
 
+/* Returns the small blocks and waiters of a bypass to the queue, after a failed synchronize. */
 static void put_back(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
@@ -424,7 +451,7 @@ static void put_back(struct mtp_queue *queue, struct mtp_epoch *epoch)
     }
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->waiters));)
         mtp_mpsc_stack_push(&queue->waiters, link);
-    ck_pr_fence_atomic_load(); /* as in note_shelved() */
+    ck_pr_fence_atomic_load(); /* as in note_put_in_depot() */
     mtp_owner_mark_unfenced(&queue->owner);
 }
 
@@ -432,11 +459,12 @@ static void end_bypasses(struct mtp_queues *queues, struct mtp_epoch *bypasses, 
 {
     for (struct mtp_epoch *epoch; (epoch = bypasses);) {
         bypasses = epoch->next;
-        (are_done ? pass_on : put_back)(epoch->bypassed, epoch);
+        (are_done ? release_contents : put_back)(epoch->bypassed, epoch);
         mtp_meta_free(queues->store->meta, epoch, sizeof *epoch);
     }
 }
 
+/* Closes every queue's epoch, synchronizes the device, and finishes those epochs. */
 static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadline)
 {
     struct mtp_gate *gate = mtp_store_capture_gate(queues->store);
@@ -452,12 +480,13 @@ static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadlin
     for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {
         if (mtp_lock_until(&queue->lock, deadline)) {
             mtp_owner_clear_backlog(&queue->owner);
-            close_epoch(queue); /* without metadata, its blocks wait for the next time */
+            close_epoch(queue); /* if metadata runs out, the blocks wait for the next time */
             mtp_unlock(&queue->lock);
         } else if (deadline != MTP_AT_ONCE) {
             bypass(queue, &bypasses);
         }
     }
+    /* This is read before the synchronize, which does not cover epochs that close during it. */
     uint64_t covered = atomic_load(&queues->closings);
     mtpool_status status = mtp_store_synchronize(queues->store);
     if (status == MTPOOL_OK)
@@ -471,6 +500,7 @@ static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadlin
     return status;
 }
 
+/* Whether any epoch whose pool-wide number is at most `closing` is unfinished. */
 static bool has_epoch_up_to(struct mtp_queues *queues, uint64_t closing)
 {
     bool found = false;
@@ -482,6 +512,7 @@ static bool has_epoch_up_to(struct mtp_queues *queues, uint64_t closing)
     return found;
 }
 
+/* Replaces a synchronize if the back end has none: fences every queue, and polls those fences. */
 static mtpool_status wait_for_every_stream(struct mtp_queues *queues)
 {
     for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {

@@ -1,8 +1,11 @@
-/* Epochs move a queue's freed blocks on to everyone, with one fence for many frees.
+/* Epochs make a queue's freed blocks available to everyone, with one fence for many frees.
  *
- * Closing an epoch first takes what the queue holds and only then records the fence, so the fence
- * covers all work that was queued before any of those blocks was freed. An epoch is done when its
- * own fence or a later one has finished, or when a synchronize that began after it has. */
+ * Frees collect in the queue's open epoch. Closing the epoch first takes what the queue holds, and
+ * only then records the fence. The fence therefore covers all the work that was queued before any
+ * of those blocks was freed. An epoch is done when its own fence or a later fence of the queue has
+ * finished, or when a synchronize that began after the epoch closed has returned.
+ *
+ * tests/models/epoch.pml is a model of this protocol. */
 #ifndef MTP_STREAM_EPOCH_H
 #define MTP_STREAM_EPOCH_H
 
@@ -10,14 +13,16 @@
 
 /* What a round of polling found. */
 struct mtp_poll_result {
-    bool finished;           /* some epoch */
-    bool awaits_fence;       /* something will come free if the caller polls on */
-    bool awaits_device;      /* something has no fence, and needs a synchronize */
-    bool awaits_capture;     /* something cannot move while a capture is open */
-    uint64_t oldest_awaited; /* with `awaits_fence`: the first such epoch, as `closings` counts */
-    mtpool_status error;     /* of a fence call, with the cause noted */
+    bool finished;       /* at least one epoch was finished */
+    bool awaits_fence;   /* an epoch waits for a fence, so further polling will finish it */
+    bool awaits_device;  /* some blocks have no fence, and need a synchronize */
+    bool awaits_capture; /* some blocks cannot be fenced until a capture ends */
+    /* with `awaits_fence`: the lowest `closings` number of such an epoch */
+    uint64_t oldest_awaited;
+    mtpool_status error; /* the error of a fence call, whose cause has been noted */
 };
 
+/* Whether any blocks are still waiting. */
 static inline bool mtp_poll_result_is_pending(const struct mtp_poll_result *poll)
 {
     return poll->awaits_fence || poll->awaits_device || poll->awaits_capture;
@@ -25,53 +30,61 @@ static inline bool mtp_poll_result_is_pending(const struct mtp_poll_result *poll
 
 enum mtp_advance {
     MTP_COLLECT,          /* finish the epochs that are done */
-    MTP_CLOSE_AND_COLLECT /* first close the open one, and fence it */
+    MTP_CLOSE_AND_COLLECT /* first close the open epoch and fence it */
 };
 
-/* These skip a queue that is still locked at the deadline. None waits for the device. */
+/* Advances one queue, and adds what it finds to `poll`. It skips the queue if another thread still
+ * holds the lock at the deadline. It never waits for the device. */
 void mtp_queue_advance(struct mtp_queue *queue, enum mtp_advance advance, mtp_deadline deadline,
                        struct mtp_poll_result *poll);
+/* Advances all the queues of a pool in the same way. */
 struct mtp_poll_result mtp_queues_advance(struct mtp_queues *queues, enum mtp_advance advance,
                                           mtp_deadline deadline);
-/* Closes and collects for a request on `own`, without waiting. That queue can reuse its blocks as
- * they are, so its epoch stays open unless use lists wait in it. */
+/* Closes and collects the epochs of all queues, without waiting, on behalf of a request on `own`.
+ * That queue can reuse its own blocks without a fence, so its epoch stays open unless it has
+ * waiters. */
 struct mtp_poll_result mtp_queues_advance_for(struct mtp_queue *own);
 
-/* False if that would find nothing to do. It takes no lock. */
+/* Returns false if mtp_queues_advance_for() would find nothing to do. It takes no lock. */
 bool mtp_queues_may_have_more_for(struct mtp_queue *own);
 
-/* Whether enough waits where no fence can reach it to be worth a synchronize, for a request on
- * `own`. */
+/* Whether so much memory waits in queues that cannot be fenced that a request on `own` should
+ * synchronize the device. */
 bool mtp_queues_backlog_is_due(struct mtp_queue *own);
 
-/* For after a free. Were a queue fenced only when a request misses, all of the pool could be behind
- * that one new fence, and it would grow again and again. */
+/* Fences the queue if its backlog is large. Call this after a free of a block of `size_class`. If
+ * queues were fenced only when a request misses, all the pool's free memory could be waiting for
+ * that one new fence, and the pool would grow again and again. */
 void mtp_queue_fence_if_due(struct mtp_queue *queue, unsigned size_class);
 
-/* For after a free has left a waiter in the queue. Where streams keep their blocks, nothing else
- * would fence it soon. A weak stream can be named only now, and a per-thread one only by its
- * thread. */
+/* Fences the waiters of a queue, if its lock is free. Call this after a free has left a waiter
+ * there. It acts only where streams keep their blocks, because nothing else would then fence the
+ * queue soon. This is also the only time at which a weak stream's handle is known to be valid, and
+ * a per-thread stream can be fenced only by its own thread. */
 void mtp_queue_fence_waiters(struct mtp_queue *queue);
 
-/* Lets a stream reuse the blocks in its closed epochs that wait only for a drain's sake. The caller
- * is in flight. False if it found none. */
+/* Lets a stream reuse the blocks in its closed epochs that wait only to help a drain. The caller
+ * must be in flight. Returns false if there are none, or the queue is still locked at the
+ * deadline. */
 bool mtp_queue_recall_from_drain(struct mtp_queue *queue, mtp_deadline deadline);
 
-/* Records a stream's final fence, and never uses the stream again. On failure it stays attached. */
+/* Records a stream's final fence, after which the pool never uses the stream's handle. If that
+ * fails, the stream stays attached. */
 mtpool_status mtp_queue_detach(struct mtp_queue *queue);
 
-/* Waits for all work queued so far and finishes the epochs that it covers: with a synchronize, or
- * else by polling fences. While a capture is in the way it answers MTPOOL_NOT_READY. The
- * deadline is for other threads, not for the device. */
+/* Waits for all the work queued so far, and finishes the epochs that this covers. It synchronizes
+ * the device if the back end can, and otherwise polls fences. Returns MTPOOL_NOT_READY if a capture
+ * is open. The deadline limits waits for other threads, but not the wait for the device. */
 mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline deadline);
 
-/* Asks the back end for a capture that nobody has declared. The caller holds no named queue. */
+/* Asks the back end whether any known stream is capturing, which finds captures that the program
+ * has not declared. The caller must not hold the lock of a named queue. */
 bool mtp_queues_see_capture(struct mtp_queues *queues);
 
-/* Notes the cause of that answer. */
+/* Notes that an open capture forbids waiting for the device, and returns MTPOOL_NOT_READY. */
 mtpool_status mtp_refuse_during_capture(void);
 
-/* For a pool that is ending. */
+/* Destroys all the remaining fences of a pool that is being destroyed. */
 void mtp_queues_destroy_fences(struct mtp_queues *queues);
 
 #endif

@@ -1,3 +1,4 @@
+/* Referring to graph pools without a lock, and finding the blocks inside them. */
 #include "stream/graph.h"
 
 struct mtp_graph_ref mtp_graph_capturing(struct mtp_queue *queue)
@@ -5,14 +6,15 @@ struct mtp_graph_ref mtp_graph_capturing(struct mtp_queue *queue)
     struct mtp_capture *capture = atomic_load(&queue->capture);
     if (!capture)
         return (struct mtp_graph_ref){0};
-    /* This rounds down to an odd number. So if the graph pool has been destroyed just now, the
-     * reference is to the destroyed one, and matches no later generation. */
+    /* Round the generation down to an odd number. If the graph pool has just been destroyed, the
+     * reference then names the destroyed pool, and matches no later generation. */
     uint64_t generation = (atomic_load(&capture->graph->generation) - 1) | 1;
     return (struct mtp_graph_ref){capture->graph, generation};
 }
 
 bool mtp_graph_add_waiter(struct mtp_graph_ref ref, struct mtp_link *waiter)
 {
+    MTP_ASSERT(ref.generation % 2);
     unsigned side = mtp_grace_enter(&ref.graph->frees);
     bool is_alive = atomic_load(&ref.graph->generation) == ref.generation;
     if (is_alive)

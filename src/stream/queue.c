@@ -1,3 +1,4 @@
+/* Attaching streams to queues, and moving free blocks into and out of a queue. */
 #include "stream/queue.h"
 
 #include "base/error.h"
@@ -35,7 +36,8 @@ uint64_t mtp_thread_serial(void)
     return own ? own : (own = add_relaxed(&last, 1) + 1);
 }
 
-/* Tags go round, so that a block which outlives its stream seldom meets the tag's next owner. */
+/* Advances `last_tag` to an unused tag. Tags are assigned round-robin, so that a block which
+ * outlives its stream is seldom attributed to a later stream with the same tag. */
 static mtpool_status choose_tag(struct mtp_queues *queues)
 {
     _Atomic(struct mtp_queue *) *by_tag = load_relaxed(&queues->by_tag);
@@ -56,7 +58,8 @@ static mtpool_status choose_tag(struct mtp_queues *queues)
                           MTP_TAG_LAST - MTP_TAG_PLAIN);
 }
 
-static struct mtp_queue *find_retired_queue(struct mtp_queues *queues, bool is_unnamed)
+/* Returns a retired queue of this kind, or else a new one. Returns NULL if metadata runs out. */
+static struct mtp_queue *reuse_or_create_queue(struct mtp_queues *queues, bool is_unnamed)
 {
     for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));)
         if (atomic_load(&queue->life) == MTP_QUEUE_RETIRED && queue->is_unnamed == is_unnamed)
@@ -66,7 +69,8 @@ static struct mtp_queue *find_retired_queue(struct mtp_queues *queues, bool is_u
     if (queue) {
         queue->queues = queues;
         queue->is_unnamed = is_unnamed;
-        /* The CPU writes at once, so stream order protects nothing that it can reach. */
+        /* The CPU does not follow stream order, so a stream may not reuse CPU-accessible memory
+         * early. */
         queue->owner.reuses = !(queues->store->backend.flags & MTPOOL_BACKEND_CPU_ACCESS);
         queue->owner.counts_backlog =
             !queue->owner.reuses || (!mtp_queue_can_fence(queue) && !queues->streams_keep_blocks);
@@ -81,7 +85,7 @@ mtpool_status mtp_queue_open(struct mtp_queues *queues, void *native, bool is_un
     mtpool_status status = choose_tag(queues);
     if (status != MTPOOL_OK)
         return status;
-    struct mtp_queue *queue = find_retired_queue(queues, is_unnamed);
+    struct mtp_queue *queue = reuse_or_create_queue(queues, is_unnamed);
     if (!queue)
         return MTPOOL_OUT_OF_MEMORY;
 
@@ -105,21 +109,24 @@ mtpool_status mtp_queue_open(struct mtp_queues *queues, void *native, bool is_un
 void mtp_queue_retire(struct mtp_queue *queue)
 {
     /* The load and the store pair with those in choose_tag(), which may then reuse the tag. */
+    MTP_ASSERT(load_relaxed(&queue->life) == MTP_QUEUE_DETACHED && !queue->oldest);
     store_release(&load_acquire(&queue->queues->by_tag)[load_relaxed(&queue->tag)], NULL);
     atomic_store(&queue->life, MTP_QUEUE_RETIRED);
 }
 
 /* ---- Free blocks ---- */
 
-/* For after a push to a stream's depot. `blocks` are those that were not in it before. */
+/* Marks the queue as unfenced after a push to its depot. `blocks` is the number of blocks that add
+ * to the backlog, which excludes any that were only put back. */
 static void note_put_in_depot(struct mtp_queue *queue, unsigned size_class, size_t blocks)
 {
-    /* Orders the push before the look at `unfenced`; pairs with the store in take_frees(). */
+    /* Orders the push before the load of `unfenced`. Pairs with the store in take_frees(). */
     ck_pr_fence_atomic_load();
     mtp_owner_note_given(&queue->owner, blocks, blocks * mtp_class_size(size_class));
 }
 
-/* Any amount may wait for a stalled stream, so that does not count as handed out. */
+/* Blocks that wait for a stream do not count as handed out. A stalled stream can hold up any number
+ * of them, and they would inflate the peak. */
 static void count_waiting(struct mtp_slabs *slabs, const struct mtp_shard *own, unsigned size_class,
                           size_t blocks)
 {
@@ -147,7 +154,8 @@ static MTP_NOINLINE size_t take_from_stream(struct mtp_queue *queue, unsigned si
         mtp_depot_take(&queue->depot, slabs, &queue->depot.stacks[size_class], entries, wanted);
     if (!taken)
         return 0;
-    /* An epoch may have closed while the rest of the magazine was in our hands. */
+    /* An epoch may have closed while this thread held the remainder of the magazine, so the queue
+     * must be marked as unfenced again. */
     note_put_in_depot(queue, size_class, 0);
     count_no_longer_waiting(slabs, size_class, taken);
     return taken;
@@ -170,14 +178,16 @@ size_t mtp_queue_take_fresh(struct mtp_queue *queue, unsigned size_class, struct
     if (!span->owner)
         return note_taken(queue, mtp_slabs_take_fresh(slabs, size_class, span, entries, wanted));
 
-    /* The stream's work may still touch the span, so none of it may be left for others. */
+    /* The span was a pending extent, which the stream's work may still access. No block may stay
+     * free in the slab, where others could take it, so the surplus goes to the stream's depot. */
     size_t blocks = mtp_slab_blocks(size_class);
     struct mtp_shard *own = mtp_shard_here(slabs);
     struct mtp_magazine *magazine = mtp_magazine_create(slabs, own, size_class, blocks);
     if (!magazine)
         return 0;
     size_t waiting = subtract_or_zero(blocks, wanted);
-    count_waiting(slabs, own, size_class, waiting); /* first, or the slab could set a record */
+    /* Subtract the surplus first, or taking the whole slab could raise the peak. */
+    count_waiting(slabs, own, size_class, waiting);
     if (!mtp_slabs_take_fresh(slabs, size_class, span, magazine->entries, blocks)) {
         count_no_longer_waiting(slabs, size_class, waiting);
         mtp_magazine_destroy(magazine);
@@ -214,6 +224,7 @@ static MTP_NOINLINE void give_to_stream(struct mtp_queue *queue, unsigned size_c
 {
     struct mtp_slabs *slabs = queue->queues->slabs;
     struct mtp_shard *own = mtp_shard_here(slabs);
+    MTP_ASSERT(slabs->tracked);
     count_waiting(slabs, own, size_class, count);
     if (mtp_depot_put(&queue->depot, slabs, own, size_class, entries, count)) {
         note_put_in_depot(queue, size_class, count);
@@ -234,6 +245,7 @@ static MTP_NOINLINE void give_spans(struct mtp_queue *queue, const union mtp_wor
 void mtp_queue_give(struct mtp_queue *queue, unsigned size_class, union mtp_word *entries,
                     size_t count)
 {
+    MTP_ASSERT(count);
     if (!mtp_class_is_small(size_class))
         give_spans(queue, entries, count);
     else if (mtp_queue_is_plain(queue))

@@ -1,18 +1,21 @@
-/* A queue is where freed blocks go, by what their next owner has to wait for:
+/* A queue holds freed blocks until they are safe to reuse. There are three kinds, which differ in
+ * what the next user of a block has to wait for:
  *
- *   the plain queue      nothing; its small blocks go to the shards
- *   a stream's queue     that stream's work, unless the next owner is the same stream
+ *   the plain queue      nothing; its small blocks go straight to the shards
+ *   a stream's queue     that stream's work, unless the next user is the same stream
  *   the deferred queue   all work on the device
  *
- * Small blocks wait in a queue's depot, large ones in the heap under the queue's pending extent,
- * and blocks that wait for several queues leave a waiter in each. Whoever adds any of these marks
- * the queue unfenced afterwards; epoch.h moves them on.
+ * Small blocks wait in the queue's depot. Large blocks wait in the heap, as pending extents that
+ * the queue owns. A block that must wait for several queues leaves a waiter in each (use_list.h).
+ * After adding any of these, a thread marks the queue as unfenced. epoch.h describes how they are
+ * then fenced and released.
  *
- * With cross_stream_reuse=off a stream *keeps* its blocks: they leave only after a synchronize,
- * and its fences serve the waiters alone.
+ * With cross_stream_reuse=off, a stream *keeps* its blocks: others get them only after a
+ * synchronize, and the stream's fences serve only the waiters.
  *
- * Queues are type-stable. One is attached to another stream only after the last stream's work has
- * finished, so a free that races with all that merely waits for the wrong stream. */
+ * Queues are type-stable, and a queue is attached to a new stream only after the previous stream's
+ * work has finished. A free that races with this reuse is harmless: its block merely waits for the
+ * wrong stream. */
 #ifndef MTP_STREAM_QUEUE_H
 #define MTP_STREAM_QUEUE_H
 
@@ -21,43 +24,51 @@
 #include "slab/exchange.h"
 
 enum mtp_queue_life {
-    MTP_QUEUE_RETIRED, /* its last epoch is done: free for another stream */
-    MTP_QUEUE_ATTACHED,
-    MTP_QUEUE_DETACHED /* its newest epoch covers all that the stream will ever do */
+    MTP_QUEUE_RETIRED,  /* its last epoch is done, so another stream may have the queue */
+    MTP_QUEUE_ATTACHED, /* it serves a stream */
+    MTP_QUEUE_DETACHED  /* its newest epoch covers all the work that the stream will ever do */
 };
 
 struct mtp_capture;
 struct mtp_epoch;
 
-/* The public calls know a stream's queue as an mtpool_stream. */
+/* The public interface calls a stream's queue an mtpool_stream. */
 struct mtp_queue {
     struct mtp_queues *queues;
     struct mtp_link link;
-    bool is_unnamed; /* there is no stream to fence, so it takes a fence for the whole device */
+    /* The queue has no stream handle that any thread may use at any time, so it is normally fenced
+     * with a fence on the whole device. */
+    bool is_unnamed;
 
-    /* Written under the pool's control lock, except that epoch.c retires a queue. */
-    _Atomic uint16_t tag;
-    _Atomic uint8_t life;
-    _Atomic bool cacheable;  /* threads may open caches on it */
-    _Atomic uint64_t serial; /* of this attachment; 0 for none */
-    _Atomic(struct mtp_capture *) capture;
-    _Atomic(void *) native;
-    _Atomic bool
-        is_weak; /* unnamed, but `native` is valid during the free of a block that it used */
-    _Atomic bool tracks_context; /* it is a default stream: see mtp_queue_note_context() */
-    size_t attachments;
-    _Atomic uint64_t thread; /* whose default stream it is, or 0 */
-    bool has_parting_fence;  /* that thread has left, and the queue waits for the next */
+    /* These are written under the pool's control lock, except when epoch.c retires the queue. */
+    _Atomic uint16_t tag;    /* identifies the queue in the state of a block */
+    _Atomic uint8_t life;    /* an enum mtp_queue_life */
+    _Atomic bool cacheable;  /* threads may open caches for this queue */
+    _Atomic uint64_t serial; /* unique to this attachment of a stream; 0 if detached */
+    _Atomic(struct mtp_capture *) capture; /* NULL unless the stream is capturing a graph */
+    _Atomic(void *) native;                /* the driver's handle of the stream */
+    /* The queue is unnamed, but `native` is valid while a block that the stream used is being
+     * freed. */
+    _Atomic bool is_weak;
+    _Atomic bool tracks_context; /* set for a default stream: see mtp_queue_note_context() */
+    size_t attachments;          /* how often the program has attached this stream */
+    _Atomic uint64_t thread; /* the serial of the thread whose per-thread stream this is, or 0 */
+    /* That thread has left. Another thread may take the queue over once this fence has finished. */
+    bool has_parting_fence;
     void *parting_fence;
-    mtp_device_set gates_closed; /* by its capture */
+    /* the devices whose capture gates this stream's capture has closed */
+    mtp_device_set gates_closed;
 
-    /* Locking the queue owns its epochs, and keeps `life` and `capture` still. Allocating and
-     * freeing only try, so a stalled holder delays this queue's memory alone. */
+    /* The lock protects the list of epochs, and keeps `life` and `capture` from changing.
+     * Allocating and freeing only try the lock, so a stalled holder delays nothing but this queue's
+     * memory. */
     struct mtp_lock lock MTP_OWN_LINE;
     struct mtp_epoch *oldest;
     struct mtp_epoch *newest;
-    _Atomic size_t epoch_bytes; /* of the magazines in those; anyone may read it */
+    _Atomic size_t epoch_bytes; /* the bytes in the epochs' magazines; read without the lock */
 
+    /* The open epoch: the waiters, large blocks and small blocks added since the last one
+     * closed. */
     struct mtp_mpsc_stack waiters MTP_OWN_LINE;
     struct mtp_owner owner MTP_OWN_LINE;
     struct mtp_depot depot;
@@ -75,29 +86,32 @@ struct mtp_queues {
     struct mtp_store *store;
     struct mtp_domain *domain;
     struct mtp_slabs *slabs;
-    bool streams_keep_blocks;
-    struct mtp_append_list streams;
-    _Atomic(_Atomic(struct mtp_queue *) *) by_tag;
+    bool streams_keep_blocks;       /* cross_stream_reuse=off */
+    struct mtp_append_list streams; /* every stream's queue, including retired ones */
+    _Atomic(_Atomic(struct mtp_queue *) *) by_tag; /* allocated when the first stream is attached */
 
-    /* Under the pool's control lock. */
+    /* These are written under the pool's control lock. */
     unsigned last_tag;
     uint64_t last_serial;
     struct mtp_append_list graphs;
     _Atomic size_t live_graphs;
-    size_t gate_closings; /* by mtpool_capture_gate_close() */
+    size_t gate_closings; /* calls of mtpool_capture_gate_close() not yet undone */
 
-    /* Epochs are numbered as they close, and a synchronize finishes all that closed before it. */
+    /* Epochs are numbered across the pool as they close, and `closings` is the latest number. A
+     * synchronize completes all epochs that closed before it began, and raises `synchronized` to
+     * the last of their numbers. */
     _Atomic uint64_t closings MTP_OWN_LINE;
     _Atomic uint64_t synchronized;
-    _Atomic unsigned synchronizers;
+    _Atomic unsigned synchronizers; /* threads that are waiting for the device */
 
-    _Atomic size_t bytes_awaiting_uses MTP_OWN_LINE;
-    _Atomic size_t blocks_awaiting_drain; /* see mtp_queue_recall_from_drain() */
-    _Atomic size_t stranded_bytes;
+    _Atomic size_t bytes_awaiting_uses MTP_OWN_LINE; /* in freed blocks that still have waiters */
+    _Atomic size_t blocks_awaiting_drain;            /* see mtp_queue_recall_from_drain() */
+    _Atomic size_t stranded_bytes;                   /* see stranded.h */
     _Atomic size_t free_bytes_in_graphs;
-    struct mtp_lock recovery; /* one thread at a time looks for stranded blocks */
+    struct mtp_lock recovery; /* held by the thread that looks for stranded blocks */
 };
 
+/* Initializes a zeroed `queues`, with its plain and deferred queues. */
 void mtp_queues_init(struct mtp_queues *queues, struct mtp_store *store, struct mtp_domain *domain);
 
 static inline bool mtp_queue_is_plain(const struct mtp_queue *queue)
@@ -105,12 +119,14 @@ static inline bool mtp_queue_is_plain(const struct mtp_queue *queue)
     return queue == &queue->queues->plain;
 }
 
+/* Returns the owner of the queue's pending extents, or NULL for the plain queue, which has none. */
 static inline struct mtp_owner *mtp_queue_owner(struct mtp_queue *queue)
 {
     return mtp_queue_is_plain(queue) ? NULL : &queue->owner;
 }
 
-/* A tag whose queue has been retired has nothing left to wait for. */
+/* Returns the queue that has this tag. If that queue has been retired, there is nothing left to
+ * wait for, so the result is the plain queue. */
 static inline struct mtp_queue *mtp_queue_of_tag(struct mtp_queues *queues, unsigned tag)
 {
     struct mtp_queue *queue =
@@ -118,11 +134,13 @@ static inline struct mtp_queue *mtp_queue_of_tag(struct mtp_queues *queues, unsi
     return queue ? queue : &queues->plain;
 }
 
-/* Walks the queues that have epochs, from the deferred one. NULL starts and ends the walk. */
+/* Walks the queues that can have epochs: the deferred queue, and then those of the streams. Pass
+ * NULL to get the first; NULL also marks the end. */
 struct mtp_queue *mtp_queue_next(struct mtp_queues *queues, struct mtp_queue *queue);
 
-/* A stream never reuses memory that the CPU can write, so it has no reason to keep that, unless
- * the only way to pass it on is a fence on the whole device. */
+/* Whether the queue's blocks pass to others only after a synchronize. A stream cannot reuse
+ * CPU-accessible memory early, so it has no reason to keep such blocks, unless passing them on
+ * would need a fence on the whole device. */
 static inline bool mtp_queue_keeps_blocks(const struct mtp_queue *queue)
 {
     const struct mtp_queues *queues = queue->queues;
@@ -130,7 +148,7 @@ static inline bool mtp_queue_keeps_blocks(const struct mtp_queue *queue)
            (queue->owner.reuses || queue->is_unnamed);
 }
 
-/* Whether any thread can fence it at any time. */
+/* Whether any thread can record a fence for this queue at any time. */
 static inline bool mtp_queue_can_fence(const struct mtp_queue *queue)
 {
     const mtpool_backend *backend = &queue->queues->store->backend;
@@ -140,54 +158,67 @@ static inline bool mtp_queue_can_fence(const struct mtp_queue *queue)
            (backend->fence_record_device || !backend->synchronize);
 }
 
-/* Thread ids and addresses are used again, and a dead thread's stream may still have work. */
+/* Returns a nonzero number that no other thread of the process will ever have. A thread's id or
+ * address would not do: those are reused, while an ended thread's stream may still have work. */
 uint64_t mtp_thread_serial(void);
 
+/* Whether this is the queue of the calling thread's per-thread stream. */
 static inline bool mtp_queue_is_callers_own(const struct mtp_queue *queue)
 {
     return load_relaxed(&queue->thread) == mtp_thread_serial();
 }
 
-/* What the default stream means depends on the context of the thread that uses it, and another
- * thread may be the one to fence it. So slow paths show the back end their thread. */
+/* Tells the back end which driver context the calling thread has, if the queue is that of a default
+ * stream. Slow paths call this because the meaning of the default stream depends on the context of
+ * the thread that uses it, and a different thread may have to record the fence. */
 static inline void mtp_queue_note_context(const struct mtp_queue *queue)
 {
     if (unlikely(load_relaxed(&queue->tracks_context)))
         queue->queues->store->devices->note_context(queue->queues->store->devices);
 }
 
-/* Under the control lock: attaches a retired queue or a new one. Failure notes its cause. */
+/* Attaches a stream to a retired queue or a new one, and stores that queue in `opened`. The caller
+ * holds the pool's control lock. It fails if tags or metadata run out. */
 mtpool_status mtp_queue_open(struct mtp_queues *queues, void *native, bool is_unnamed,
                              struct mtp_queue **opened);
-/* By its holder. */
+/* Makes a detached queue, whose epochs are all done, available to another stream. The caller holds
+ * the queue's lock. */
 void mtp_queue_retire(struct mtp_queue *queue);
 
-/* ---- Free blocks; none of these calls the back end or waits. Takers hide more blocks for a moment
- * than they take, so they are inside their cache, or in flight. ---- */
+/* ---- Free blocks ----
+ *
+ * None of these calls the back end or waits. A thread that takes blocks briefly hides more of them
+ * than it keeps, so it must have entered its cache or be in flight. */
 
-/* Takes up to `wanted` small blocks that this queue may use now. */
+/* Takes up to `wanted` small blocks that this queue's stream may use now, and returns their number.
+ * The queue's own blocks are preferred to those of the shards. */
 size_t mtp_queue_take(struct mtp_queue *queue, unsigned size_class, union mtp_word *entries,
                       size_t wanted, enum mtp_effort effort);
-/* The same, from a new slab made of `span`. For lack of metadata it gives 0, and the span is
- * still the caller's. */
+/* Turns `span` into a slab, takes up to `wanted` of its blocks, and returns their number. If
+ * metadata runs out it returns 0, and the caller still owns the span. */
 size_t mtp_queue_take_fresh(struct mtp_queue *queue, unsigned size_class, struct mtp_span *span,
                             union mtp_word *entries, size_t wanted);
-/* Takes one particular small block that waits in this very queue. */
+/* Takes one particular small block. Returns false unless the block is in this queue's depot or, for
+ * the plain queue, in a shard. */
 bool mtp_queue_take_block(struct mtp_queue *queue, const struct mtp_block *block);
 
-/* For blocks of any class. It cannot fail, and may reorder the entries. */
+/* Frees one or more blocks of a class, small or large, to the queue. It cannot fail, and may
+ * reorder the entries. */
 void mtp_queue_give(struct mtp_queue *queue, unsigned size_class, union mtp_word *entries,
                     size_t count);
 
+/* Frees a large block to the queue. */
 static inline void mtp_queue_give_span(struct mtp_queue *queue, struct mtp_span *span)
 {
     mtp_block_unpublish(queue->queues->slabs->map, span);
     mtp_heap_give(mtp_heap_of(span), span, mtp_queue_owner(queue));
 }
 
+/* Marks a freed block of `size` bytes as stranded, because there is no metadata to queue it with.
+ * See stranded.h. */
 void mtp_strand(struct mtp_queues *queues, mtp_state *state, size_t size);
 
-/* The bytes of a queue's small blocks that are in a depot or an epoch. */
+/* Returns the bytes of the queue's small blocks that are in a depot or an epoch. */
 size_t mtp_queue_small_bytes(struct mtp_queue *queue);
 
 #endif

@@ -1,3 +1,4 @@
+/* The two passes over the heaps that recover stranded blocks: see stranded.h. */
 #include "stream/stranded.h"
 
 static void mark_seen(void *context, const struct mtp_heap_entry *span)
@@ -35,7 +36,7 @@ static void free_seen(void *context, const struct mtp_heap_entry *span)
 
 bool mtp_stranded_begin_recovery(struct mtp_queues *queues)
 {
-    /* A stranded block no longer says which graph it belongs to, so all of them must be gone. */
+    /* A stranded block does not record which graphs use it, so no graph pool may exist. */
     if (!atomic_load(&queues->stranded_bytes) || atomic_load(&queues->live_graphs) ||
         !mtp_try_lock(&queues->recovery))
         return false;
