@@ -1,31 +1,34 @@
-/* Emptying another thread's cache: src/cache/cache.h, cache.c and reclaim.c.
+/* A model of emptying another thread's cache: cache.h, cache.c, registry.c and reclaim.c in
+ * src/cache.
  *
- * An owner makes any number of calls and then ends, against one reclaimer that never waits and one
- * that does. No block may be lost or doubled, and a stream's cache stays empty once it is closed.
+ * An owner makes any number of calls and then ends. It races with two reclaimers, of which one
+ * never waits and the other does. The model checks that no block is lost or duplicated, and that a
+ * stream's cache stays empty once it has been closed for good.
  *
- * The owner's plain stores wait in a buffer for each variable, and reach memory in any order that
- * release stores allow. Loads are not reordered. */
+ * The owner's plain stores wait in a separate buffer for each variable, and reach memory in any
+ * order that release stores allow. Loads are not reordered. A full barrier is modelled by waiting
+ * until the buffers have drained. */
 
 #define BLOCKS 2
 #define ALL ((1 << BLOCKS) - 1)
-#define HELD 1
+#define LOCKED 1
 #define ORPHAN 2
 
-mtype = { RESTING, BUSY, IDLE };
+mtype = { INACTIVE, BUSY, IDLE };
 
-mtype activity = RESTING;
-byte guard;
+mtype activity = INACTIVE;
+byte lock;
 bool open = true;
-bool emptied;
+bool is_emptied;
 bool bound = true;
 bool cacheable = true;
 
-/* Sets of blocks. */
+/* Where the blocks are. Each of these is a set, with a bit for each block. */
 byte bin = ALL;
-byte lane;
+byte queue;
 byte live;
 
-bool sealed; /* close_caches() has returned */
+bool sealed; /* close_caches() has returned, so the cache must stay empty */
 byte running = 3;
 
 /* ---- The owner's store buffers ---- */
@@ -53,39 +56,40 @@ inline load_own_bin(result)
     }
 }
 
-/* ---- Bins and the guard ---- */
+/* ---- The bin and the cache's lock ---- */
 
-inline give_to_lane(blocks)
+inline give_to_queue(blocks)
 {
-    assert(!(blocks & (lane | live)));
-    lane = lane | blocks
+    assert(!(blocks & (queue | live)));
+    queue = queue | blocks
 }
 
 inline empty_bins()
 {
     seen = bin;
-    atomic { give_to_lane(seen); seen = 0 };
+    atomic { give_to_queue(seen); seen = 0 };
     bin = 0
 }
 
-inline try_guard()
+inline try_lock()
 {
-    atomic { ok = !(guard & HELD); guard = guard | HELD }
+    atomic { ok = !(lock & LOCKED); lock = lock | LOCKED }
 }
 
-inline release_guard()
+/* Unlocking an orphan first retires it, as mtp_cache_unlock() does. */
+inline unlock()
 {
     if
-    :: atomic { guard == HELD -> guard = 0 }
-    :: guard == (HELD | ORPHAN) ->
+    :: atomic { lock == LOCKED -> lock = 0 }
+    :: lock == (LOCKED | ORPHAN) ->
         if
         :: bound -> empty_bins()
         :: else
         fi;
         open = false;
-        emptied = true;
+        is_emptied = true;
         bound = false;
-        guard = 0
+        lock = 0
     fi
 }
 
@@ -102,31 +106,32 @@ inline leave()
 #ifndef MISTAKE_leave_without_release
     empty(bin_stores);
 #endif
-    activity_stores!RESTING
+    activity_stores!INACTIVE
 }
 
 inline reopen()
 {
-    DRAINED; /* by the atomic update that follows */
-#ifdef MISTAKE_reopen_checks_before_the_guard
+    DRAINED; /* the atomic update that follows is a full barrier */
+#ifdef MISTAKE_reopen_checks_before_the_lock
     allowed = cacheable;
-    try_guard();
+    try_lock();
 #else
-    try_guard();
+    try_lock();
     allowed = cacheable;
 #endif
     if
     :: ok ->
         if
-        :: allowed -> emptied = false; open = true
+        :: allowed -> is_emptied = false; open = true
         :: else
         fi;
-        release_guard()
+        unlock()
     :: else
     fi;
     atomic { ok = false; allowed = false }
 }
 
+/* Allocates the block from the bin, frees it to the bin, or refills the bin with it. */
 inline use_bin()
 {
     load_own_bin(seen);
@@ -134,23 +139,24 @@ inline use_bin()
         assert(!sealed);
         if
         :: seen & block ->
-            assert(!(block & (lane | live)));
+            assert(!(block & (queue | live)));
             live = live | block;
             seen = seen & ~block
         :: live & block -> live = live & ~block; seen = seen | block
-        :: lane & block -> lane = lane & ~block; seen = seen | block
+        :: queue & block -> queue = queue & ~block; seen = seen | block
         :: else
         fi
     };
     atomic { bin_stores!seen; seen = 0 }
 }
 
-inline go_around()
+/* Allocates or frees the block without the cache. */
+inline bypass_cache()
 {
     atomic {
         if
-        :: live & block -> live = live & ~block; give_to_lane(block)
-        :: lane & block -> lane = lane & ~block; live = live | block
+        :: live & block -> live = live & ~block; give_to_queue(block)
+        :: queue & block -> queue = queue & ~block; live = live | block
         :: else
         fi
     }
@@ -172,7 +178,7 @@ active proctype owner()
            leave();
            if
            :: reopen()
-           :: go_around()
+           :: bypass_cache()
            fi
        fi;
        atomic { block = 0; entered = false }
@@ -180,41 +186,42 @@ active proctype owner()
     od;
 
     /* mtp_cache_disown() */
-    atomic { ok = !(guard & HELD); guard = HELD | ORPHAN };
+    atomic { ok = !(lock & LOCKED); lock = LOCKED | ORPHAN };
     if
-    :: ok -> release_guard()
+    :: ok -> unlock()
     :: else
     fi;
     running--
 }
 
-/* ---- Reclaimers: mtp_caches_reclaim(), from the guard on ---- */
+/* ---- Reclaimers: mtp_caches_reclaim(), from taking the lock onwards ---- */
 
 inline close_and_empty(waits)
 {
     if
-    :: bound && !emptied ->
+    :: bound && !is_emptied ->
         open = false;
 #ifndef MISTAKE_no_membarrier
         DRAINED;
 #endif
         if
-        :: activity != BUSY -> empty_bins(); emptied = true
+        :: activity != BUSY -> empty_bins(); is_emptied = true
         :: activity == BUSY && !waits
         fi
     :: else
     fi;
-    release_guard()
+    unlock()
 }
 
-active proctype passing_reclaimer()
+/* A tick of decay or a scavenge, which skips a cache that is locked or busy. */
+active proctype nonblocking_reclaimer()
 {
     byte seen;
     bool ok;
     do
-    :: atomic { activity == RESTING -> activity = IDLE }
+    :: atomic { activity == INACTIVE -> activity = IDLE }
     :: bound ->
-        try_guard();
+        try_lock();
         if
         :: ok -> ok = false; close_and_empty(false)
         :: else
@@ -224,22 +231,23 @@ active proctype passing_reclaimer()
     running--
 }
 
-/* close_caches(), for a detach or a capture. */
+/* close_caches(), which empties a stream's caches before a detach or a capture. */
 active proctype waiting_reclaimer()
 {
     byte seen;
     cacheable = false;
     if
-    :: atomic { bound && !(guard & HELD) -> guard = guard | HELD };
+    :: atomic { bound && !(lock & LOCKED) -> lock = lock | LOCKED };
         close_and_empty(true)
     :: !bound
     fi;
     atomic { assert(bin == 0 && len(bin_stores) == 0); sealed = true; running-- }
 }
 
+/* At the end, every block must be either live or in the queue. */
 active proctype audit()
 {
     running == 0;
-    assert(!bound && guard == 0 && bin == 0);
-    assert((lane ^ live) == ALL)
+    assert(!bound && lock == 0 && bin == 0);
+    assert((queue ^ live) == ALL)
 }

@@ -1,29 +1,31 @@
-/* Closing an epoch against frees, detach and capture: src/stream/epoch.c, lane.c and graph.c,
- * stamp() in src/heap/holes.c, and src/pool/streams.c.
+/* A model of closing an epoch while other threads free, capture and detach: epoch.c, queue.c and
+ * graph.c in src/stream, the epoch numbers of pending extents in src/heap, and src/api/streams.c.
  *
- * A small and a large block are used on one stream and freed at any moment, while one thread
- * advances the lane or synchronizes, and another captures and then detaches. No block may reach
- * everyone before its work has finished, and none may be left behind. The stream must not be fenced
- * while it captures or once it is destroyed, nor the device synchronized during a capture.
+ * A small block and a large block are used on one stream, and freed at any moment. Meanwhile one
+ * thread advances the queue or synchronizes, and another captures a graph and then detaches the
+ * stream. The model checks that no block becomes available to everyone before its work has
+ * finished, and that none is left in the queue for good. It also checks that the stream is not
+ * fenced while it is capturing or after it is destroyed, and that the device is not synchronized
+ * during a capture.
  *
- * A step in a thread cache is atomic here, as cache.pml shows it to be. */
+ * An operation on a thread cache is one atomic step here, which cache.pml justifies. */
 
 #define SMALL 0
 #define LARGE 1
 #define MOST_EPOCHS 4
 
-mtype = { LIVE, IN_BIN, IN_DEPOT, IN_EPOCH, CLAIMED, IN_GRAPH, SHARED };
+mtype = { LIVE, IN_BIN, IN_DEPOT, IN_EPOCH, PENDING, IN_GRAPH, SHARED };
 mtype = { ATTACHED, DETACHED, RETIRED };
 mtype = { RUNNING, CAPTURING, DESTROYED };
 
-/* The device. Work is numbered as it is queued. */
+/* The device. Work items are numbered in the order in which they are queued. */
 mtype native = RUNNING;
 byte queued, finished;
 bool may_launch = true;
 
-mtype place[2] = LIVE;
+mtype location[2] = LIVE;
 byte last_work[2];
-byte stamp; /* of the large block */
+byte large_epoch; /* the epoch in which the large block was freed */
 
 typedef epoch {
     byte number;
@@ -33,37 +35,39 @@ typedef epoch {
     bool has_small
 };
 
-/* The lane. */
+/* The queue. */
 epoch epochs[MOST_EPOCHS];
 byte epoch_count;
 #define OLDEST epochs[0]
 #define NEWEST epochs[epoch_count - 1]
 mtype life = ATTACHED;
-bool held, capture, unfenced, cacheable = true;
+bool locked, capture, unfenced, cacheable = true;
 byte open_epoch, first_undone_epoch;
 
 byte closings, synchronized, synchronizers;
 bool gate_closed, in_gate;
 byte running = 4;
 
+/* Makes a block available to everyone. */
 inline share(block)
 {
     assert(finished >= last_work[block]);
-    place[block] = SHARED
+    location[block] = SHARED
 }
 
-/* An arena passes on a ripe span when it is next used, and the earliest moment is the worst. */
-inline ripen()
+/* An arena releases a pending extent at its next use after the extent's epoch is done. The model
+ * releases it at once, which is the most dangerous case. */
+inline release_large_if_done()
 {
     if
-    :: place[LARGE] == CLAIMED && stamp < first_undone_epoch -> share(LARGE); stamp = 0
+    :: location[LARGE] == PENDING && large_epoch < first_undone_epoch -> share(LARGE); large_epoch = 0
     :: else
     fi
 }
 
-inline hold()
+inline lock()
 {
-    atomic { !held -> held = true }
+    atomic { !locked -> locked = true }
 }
 
 inline mark_unfenced()
@@ -74,7 +78,7 @@ inline mark_unfenced()
     fi
 }
 
-/* ---- Finishing; the lane is held ---- */
+/* ---- Finishing. The caller holds the queue's lock. ---- */
 
 inline finish_oldest()
 {
@@ -84,9 +88,9 @@ inline finish_oldest()
         :: else
         fi;
         first_undone_epoch = OLDEST.number + 1;
-        ripen();
+        release_large_if_done();
         epoch_count--;
-        for (i : 0 .. MOST_EPOCHS - 2) { /* the last one is always blank */
+        for (i : 0 .. MOST_EPOCHS - 2) { /* the last element is always unused */
             epochs[i].number = epochs[i + 1].number;
             epochs[i].closing = epochs[i + 1].closing;
             epochs[i].fence = epochs[i + 1].fence;
@@ -97,19 +101,21 @@ inline finish_oldest()
     }
 }
 
-#define PROOF (epochs[0].fenced -> 0 : (epochs[1].fenced -> 1 : 2))
+/* The index of the oldest epoch that has a fence, or else of the last that can be in use. */
+#define COVERING (epochs[0].fenced -> 0 : (epochs[1].fenced -> 1 : 2))
 
-/* The device runs only when somebody looks, as far as it likes. */
+/* The device makes progress only when a thread queries a fence, which may or may not have
+ * finished. */
 inline collect()
 {
     do
     :: epoch_count && OLDEST.closing <= synchronized -> finish_oldest()
     :: atomic {
-           epoch_count && OLDEST.closing > synchronized && epochs[PROOF].fenced ->
-           finished = (finished > epochs[PROOF].fence -> finished : epochs[PROOF].fence)
+           epoch_count && OLDEST.closing > synchronized && epochs[COVERING].fenced ->
+           finished = (finished > epochs[COVERING].fence -> finished : epochs[COVERING].fence)
        };
        finish_oldest()
-    :: epoch_count && OLDEST.closing > synchronized && (running || !epochs[PROOF].fenced) -> break
+    :: epoch_count && OLDEST.closing > synchronized && (running || !epochs[COVERING].fenced) -> break
     :: !epoch_count ->
        if
        :: atomic { life == DETACHED -> assert(finished == queued); life = RETIRED }
@@ -119,7 +125,7 @@ inline collect()
     od
 }
 
-/* ---- Closing; the lane is held ---- */
+/* ---- Closing. The caller holds the queue's lock. ---- */
 
 inline add_epoch()
 {
@@ -134,7 +140,7 @@ inline take_frees()
 #endif
     atomic {
         if
-        :: place[SMALL] == IN_DEPOT -> place[SMALL] = IN_EPOCH; NEWEST.has_small = true
+        :: location[SMALL] == IN_DEPOT -> location[SMALL] = IN_EPOCH; NEWEST.has_small = true
         :: else
         fi
     };
@@ -193,13 +199,13 @@ inline launch(block)
     fi
 }
 
-inline give_small_to_lane()
+inline give_small_to_queue()
 {
 #ifdef MISTAKE_marked_before_the_push
     mark_unfenced();
-    place[SMALL] = IN_DEPOT
+    location[SMALL] = IN_DEPOT
 #else
-    place[SMALL] = IN_DEPOT;
+    location[SMALL] = IN_DEPOT;
     mark_unfenced()
 #endif
 }
@@ -207,26 +213,26 @@ inline give_small_to_lane()
 inline give_small()
 {
     if
-    :: atomic { cacheable -> place[SMALL] = IN_BIN }
-    :: give_small_to_lane()
+    :: atomic { cacheable -> location[SMALL] = IN_BIN }
+    :: give_small_to_queue()
     fi
 }
 
 inline give_large()
 {
-    stamp = open_epoch;
+    large_epoch = open_epoch;
     mark_unfenced();
-    atomic { place[LARGE] = CLAIMED; ripen() }
+    atomic { location[LARGE] = PENDING; release_large_if_done() }
 }
 
 active [2] proctype user()
 {
     launch(_pid);
     if
-    :: life == RETIRED -> atomic { share(_pid) } /* mtp_lane_of_tag() gives the plain lane */
+    :: life == RETIRED -> atomic { share(_pid) } /* mtp_queue_of_tag() gives the plain queue */
     :: else ->
         if
-        :: capture -> place[_pid] = IN_GRAPH
+        :: capture -> location[_pid] = IN_GRAPH
         :: !capture && _pid == SMALL -> give_small()
         :: !capture && _pid == LARGE -> give_large()
         fi
@@ -240,15 +246,15 @@ inline advance()
 {
     close_and_fence();
     collect();
-    atomic { refused = false; held = false }
+    atomic { refused = false; locked = false }
 }
 
 inline synchronize()
 {
     synchronizers++;
     if
-    :: hold(); close_epoch(); held = false
-    :: held
+    :: lock(); close_epoch(); locked = false
+    :: locked
     fi;
 #ifndef MISTAKE_synchronize_covers_later_epochs
     covered = closings;
@@ -260,8 +266,8 @@ inline synchronize()
     atomic { synchronized = covered; covered = 0 };
     atomic { synchronizers--; in_gate = false };
     if
-    :: hold(); collect(); held = false
-    :: held
+    :: lock(); collect(); locked = false
+    :: locked
     fi
 }
 
@@ -270,7 +276,7 @@ active proctype allocator()
     byte i, covered;
     bool refused;
     if
-    :: hold(); advance()
+    :: lock(); advance()
     :: atomic { !gate_closed -> in_gate = true }; synchronize()
     :: skip
     fi;
@@ -283,7 +289,7 @@ inline close_caches()
 {
     cacheable = false;
     if
-    :: place[SMALL] == IN_BIN -> give_small_to_lane()
+    :: location[SMALL] == IN_BIN -> give_small_to_queue()
     :: else
     fi
 }
@@ -293,19 +299,19 @@ inline capture_a_graph()
     atomic { may_launch = false; gate_closed = true };
     !in_gate;
     close_caches();
-    hold();
+    lock();
     advance();
-#ifdef MISTAKE_capture_without_holding_the_lane
+#ifdef MISTAKE_capture_without_locking_the_queue
     capture = true;
 #else
-    hold();
+    lock();
     capture = true;
-    held = false;
+    locked = false;
 #endif
     native = CAPTURING;
     native = RUNNING;
-    hold();
-    atomic { capture = false; held = false };
+    lock();
+    atomic { capture = false; locked = false };
     cacheable = true;
     atomic { gate_closed = false; may_launch = true }
 }
@@ -321,29 +327,29 @@ active proctype controller()
 
     may_launch = false;
     close_caches();
-    hold();
+    lock();
 #ifndef MISTAKE_detach_fences_only_frees
     mark_unfenced();
 #endif
     close_and_fence();
     if
-    :: refused -> refused = false; held = false /* MTPOOL_NOT_READY */
-    :: refused = false; /* fenced, or left to a synchronize after a driver error */
+    :: refused -> refused = false; locked = false /* MTPOOL_NOT_READY */
+    :: refused = false; /* the stream is fenced or, after a driver error, needs a synchronize */
        life = DETACHED;
-       held = false;
+       locked = false;
        native = DESTROYED
     fi;
     running--;
 
-    /* A trim, once all is quiet. */
+    /* Once all threads have finished, a trim must release every block. */
     running == 0;
     atomic {
         close_epoch();
         finished = queued;
         synchronized = closings;
         collect();
-        assert(place[SMALL] == SHARED || place[SMALL] == IN_GRAPH);
-        assert(place[LARGE] == SHARED || place[LARGE] == IN_GRAPH);
+        assert(location[SMALL] == SHARED || location[SMALL] == IN_GRAPH);
+        assert(location[LARGE] == SHARED || location[LARGE] == IN_GRAPH);
         assert(life != DETACHED)
     }
 }

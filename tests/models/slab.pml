@@ -1,10 +1,11 @@
-/* A slab's bitmap and its return to the heap: src/slab/slab.c.
+/* A model of a slab's bitmap and status word: src/slab/slab.h and slab.c.
  *
- * Threads take and give blocks, ask for particular ones and sweep, in any order and any number of
- * times, through two lives of one descriptor. No block may have two owners; the span must go back
- * once, with every block free; and the descriptor must be recycled once, when it is on no stack.
+ * Threads take and free blocks, ask for a particular block and sweep the list, in any order, while
+ * one descriptor serves two slabs in turn. The model checks three things. No block has two owners.
+ * The span returns to the heap exactly once, with every block free. The descriptor is recycled
+ * exactly once, and only when it is on no stack.
  *
- * A compare-and-swap loop is one step, since only its last turn has an effect. */
+ * A compare-and-swap loop is a single step, since only its last iteration has an effect. */
 
 #define THREADS 2
 #define LIVES 2
@@ -25,9 +26,9 @@ bool on_class_stack;
 bool on_spare_stack = true;
 bool in_heap = true;
 
-/* For the checks alone. */
+/* These exist only for the assertions. */
 byte owned;
-byte promises;
+byte reservations;
 byte running = THREADS + 1;
 
 inline own(blocks)
@@ -37,11 +38,12 @@ inline own(blocks)
     mine = mine | blocks
 }
 
-inline promise(blocks)
+/* Reserves blocks by lowering the count. The bitmap must have a bit for every reservation. */
+inline reserve(blocks)
 {
     count = count - blocks;
-    promises = promises + blocks;
-    assert(SIZE(free_bits) >= count + promises)
+    reservations = reservations + blocks;
+    assert(SIZE(free_bits) >= count + reservations)
 }
 
 inline push(stack)
@@ -49,6 +51,7 @@ inline push(stack)
     atomic { assert(!on_class_stack && !on_spare_stack); stack = true }
 }
 
+/* Clears ALIVE or LISTED, and recycles the descriptor if the other flag is already clear. */
 inline clear_flag(flag, other)
 {
     atomic { assert(flag); flag = false; must_push = !other };
@@ -63,12 +66,12 @@ inline clear_flag(flag, other)
 
 /* ---- Giving ---- */
 
-inline raise_count(blocks, promised)
+inline raise_count(blocks, reserved)
 {
     atomic {
         assert(alive && !dying);
         count = count + blocks;
-        promises = promises - promised;
+        reservations = reservations - reserved;
         was_last = count == BLOCKS;
         must_push = !was_last && !listed;
         listed = listed || !was_last;
@@ -79,7 +82,7 @@ inline raise_count(blocks, promised)
     if
     :: was_last ->
         atomic { was_last = false; dying = true; published = false; generation++ };
-        atomic { assert(!in_heap && !owned && !promises && free_bits == ALL); in_heap = true };
+        atomic { assert(!in_heap && !owned && !reservations && free_bits == ALL); in_heap = true };
         clear_flag(alive, listed)
     :: must_push -> must_push = false; push(on_class_stack)
     :: else
@@ -113,7 +116,8 @@ inline give()
 
 /* ---- Taking ---- */
 
-inline collect_promised()
+/* Clears bits, one word at a time, until the thread has all `n` blocks that it reserved. */
+inline take_reserved()
 {
     word = WORD(1);
     do
@@ -126,7 +130,7 @@ inline collect_promised()
            free_bits = free_bits & ~bits;
            own(bits);
            n = n - SIZE(bits);
-           promises = promises - SIZE(bits);
+           reservations = reservations - SIZE(bits);
            bits = 0;
            word = ALL & ~word
        }
@@ -144,11 +148,11 @@ inline take_from_popped()
            :: n = (count > 0)
            :: count >= 2 -> n = 2
            fi;
-           promise(n);
+           reserve(n);
            listed = count > 0;
            must_push = listed
        };
-       collect_promised();
+       take_reserved();
        if
        :: must_push -> must_push = false; push(on_class_stack)
        :: else
@@ -200,7 +204,7 @@ active [THREADS] proctype user()
     running--
 }
 
-/* mtp_slabs_take_block(), with a view of the slab that may be of any age. */
+/* mtp_slabs_take_block(). Its lookup of the block may be arbitrarily stale. */
 active proctype picker()
 {
     byte mine, bits, n, viewed;
@@ -208,10 +212,10 @@ active proctype picker()
     if
     :: atomic { published -> viewed = generation };
        if
-       :: atomic { !dying && count -> promise(1) };
-#ifndef MISTAKE_no_look_at_the_generation
+       :: atomic { !dying && count -> reserve(1) };
+#ifndef MISTAKE_generation_not_checked
           if
-          :: viewed != generation -> goto refund
+          :: viewed != generation -> goto cancel
           :: else
           fi;
 #endif
@@ -219,13 +223,13 @@ active proctype picker()
           :: atomic {
                  free_bits & 2 -> assert(viewed == generation);
                  free_bits = free_bits & ~2;
-                 promises--;
+                 reservations--;
                  own(2);
                  bits = 2
              };
              give()
           :: !(free_bits & 2) ->
-refund:      raise_count(1, 1)
+cancel:      raise_count(1, 1)
           fi
        :: dying || !count
        fi
@@ -246,6 +250,7 @@ inline sweep()
     fi
 }
 
+/* Sweeps once at any time, and again at the end, when everything must have been returned. */
 active proctype sweeper()
 {
     bool must_push;
