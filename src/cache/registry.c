@@ -153,8 +153,8 @@ void mtp_caches_unbind(struct mtp_caches *caches)
         for (unsigned round = 0; !mtp_cache_try_lock(cache);)
             mtp_os_back_off(&round);
         bool was_bound = mtp_cache_serves(cache, NULL);
+        /* Unlocking will move a spare that is marked like this to the list for all pools. */
         if (!was_bound && !load_relaxed(&cache->owner))
-            /* Unlocking will move this spare to the list that serves all pools. */
             atomic_fetch_or(&cache->lock, MTP_CACHE_ORPHAN);
         mtp_bins_reset(cache);
         unbind(cache);

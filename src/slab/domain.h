@@ -12,8 +12,8 @@
 struct mtp_domain {
     struct mtp_heap heaps[MTP_MOST_HEAPS];
     struct mtp_slabs slabs;
-    size_t
-        second_heap_max_size; /* the largest span, other than a slab, that the second heap serves */
+    /* The size of the largest span, other than a slab, that the second heap serves. */
+    size_t second_heap_max_size;
 };
 
 /* Which blocks come from the second heap. */

@@ -218,7 +218,7 @@ void mtp_exchange_give(struct mtp_slabs *slabs, unsigned size_class, union mtp_w
 
 void mtp_exchange_give_magazine(struct mtp_slabs *slabs, struct mtp_magazine *magazine)
 {
-    /* only host pools keep to nodes, and they have no streams */
+    /* Only host pools keep to NUMA nodes, and they have no streams. */
     MTP_ASSERT(!mtp_slabs_keep_to_nodes(slabs));
     struct mtp_shard *own = mtp_shard_here(slabs);
     /* Blocks in a shard's depot count as handed out. Blocks that go to their slabs are subtracted

@@ -10,7 +10,8 @@ struct mtp_shard *mtp_shard_open(struct mtp_slabs *slabs, unsigned group)
     for (unsigned size_class = 0; size_class < MTP_SMALL_CLASSES; size_class++)
         store_relaxed(&shard->last_victims[size_class], shard->group);
     struct mtp_shard *earlier = NULL;
-    /* first, so that no walk misses a shard in use */
+    /* The bit is set before the shard is published, so that no walk misses a shard that is in
+     * use. */
     atomic_fetch_or(&slabs->open_shards, UINT64_C(1) << group);
     mtp_race_point();
     if (!compare_swap(&slabs->shards[group], &earlier, shard))

@@ -17,7 +17,7 @@ struct mtp_poll_result {
     bool awaits_fence;   /* an epoch waits for a fence, so further polling will finish it */
     bool awaits_device;  /* some blocks have no fence, and need a synchronize */
     bool awaits_capture; /* some blocks cannot be fenced until a capture ends */
-    /* with `awaits_fence`: the lowest `closings` number of such an epoch */
+    /* With `awaits_fence`, the pool-wide number of the oldest such epoch. */
     uint64_t oldest_awaited;
     mtpool_status error; /* the error of a fence call, whose cause has been noted */
 };

@@ -56,7 +56,7 @@ struct mtp_queue {
     /* That thread has left. Another thread may take the queue over once this fence has finished. */
     bool has_parting_fence;
     void *parting_fence;
-    /* the devices whose capture gates this stream's capture has closed */
+    /* The devices whose capture gates this stream's capture has closed. */
     mtp_device_set gates_closed;
 
     /* The lock protects the list of epochs, and keeps `life` and `capture` from changing.

@@ -60,7 +60,8 @@ inline share(block)
 inline release_large_if_done()
 {
     if
-    :: location[LARGE] == PENDING && large_epoch < first_undone_epoch -> share(LARGE); large_epoch = 0
+    :: location[LARGE] == PENDING && large_epoch < first_undone_epoch ->
+       share(LARGE); large_epoch = 0
     :: else
     fi
 }
@@ -115,7 +116,8 @@ inline collect()
            finished = (finished > epochs[COVERING].fence -> finished : epochs[COVERING].fence)
        };
        finish_oldest()
-    :: epoch_count && OLDEST.closing > synchronized && (running || !epochs[COVERING].fenced) -> break
+    :: epoch_count && OLDEST.closing > synchronized && (running || !epochs[COVERING].fenced) ->
+       break
     :: !epoch_count ->
        if
        :: atomic { life == DETACHED -> assert(finished == queued); life = RETIRED }
