@@ -6,6 +6,7 @@
 #include "base/cancellation.h"
 #include "base/daemon.h"
 #include "base/os.h"
+#include "cache/fork.h"
 #include "control/service.h"
 #include "pool/registry.h"
 #include "pool/sampling.h"
@@ -50,6 +51,7 @@ static void recover_in_child(void)
     mtp_capture_gates_after_fork();
     mtp_drivers_after_fork();
     mtp_registry_after_fork();
+    mtp_threads_after_fork();
     mtp_caches_after_fork();
     mtp_readers_after_fork();
     mtp_unwinder_after_fork();
