@@ -5,7 +5,7 @@
  *
  *   1. `configuring` or `control`
  *   2. the lock for sweeping the caches
- *   3. a cache's guard
+ *   3. a cache's lock
  *   4. a queue's lock */
 #ifndef MTP_POOL_POOL_H
 #define MTP_POOL_POOL_H

@@ -21,13 +21,15 @@ static uintptr_t chunks[MOST_CHUNKS];
 static unsigned nodes[MOST_CHUNKS];
 static size_t chunk_count;
 
-/* The kernel may give a chunk's addresses to another. */
+/* The kernel may give a released chunk's addresses to a new one. There is no call for the release
+ * itself if the chunk's first page has gone back earlier, but there is one when that page is
+ * committed again. */
 static void forget_released(void *context, void *base, size_t size, int is_backed)
 {
-    (void)context;
+    (void)context, (void)is_backed;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < chunk_count; i++)
-        if (!is_backed && chunks[i] - (uintptr_t)base < size)
+        if (chunks[i] - (uintptr_t)base < size)
             chunks[i] = 0;
     pthread_mutex_unlock(&lock);
 }
