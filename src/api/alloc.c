@@ -38,7 +38,7 @@ static MTP_NOINLINE void *alloc_observed(mtpool *pool, struct mtp_queue *queue, 
                       : serve(pool, queue, size, options, fresh);
     if (!block) {
         /* Flags ask for an early failure, and max_alloc refuses with memory to spare. */
-        if (!flags && mtp_is_shortage(mtpool_last_status()) &&
+        if (!(flags & ~(uint64_t)MTPOOL_WHOLE_CHUNK) && mtp_is_shortage(mtpool_last_status()) &&
             size <= mtp_option(pool, MTP_MAX_ALLOC))
             mtp_profile_save_shortage(pool);
         return NULL;
@@ -147,9 +147,12 @@ static mtpool_status read_request(mtpool *pool, const mtpool_request *given,
     mtpool_status status = mtp_read_struct(request, sizeof *request, given, "mtpool_request");
     if (status != MTPOOL_OK)
         return status;
-    uint64_t unknown = request->flags & ~(uint64_t)(MTPOOL_NO_WAIT | MTPOOL_NO_GROW);
+    uint64_t unknown =
+        request->flags & ~(uint64_t)(MTPOOL_NO_WAIT | MTPOOL_NO_GROW | MTPOOL_WHOLE_CHUNK);
     if (unknown)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "unknown flags %#zx", (size_t)unknown);
+    if (request->flags & MTPOOL_WHOLE_CHUNK && pool->is_virtual)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "MTPOOL_WHOLE_CHUNK needs virtual=off");
     if (request->alignment & (request->alignment - 1) || request->alignment > MTP_LARGEST_UNIT)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "alignment %zu is not a power of two up to 1T", request->alignment);

@@ -132,8 +132,9 @@ static mtpool_status begin_commit_in_new_chunk(struct mtp_request *request, enum
     if (!mtp_heap_prepare_for_chunk(request->heap, &spares))
         return MTPOOL_OUT_OF_MEMORY;
     struct mtp_chunk *chunk;
+    enum mtp_chunk_use use = request->is_whole_chunk ? MTP_CHUNK_SHARED : MTP_CHUNK_DIRECT;
     mtpool_status status = request->is_direct || needs_own_mapping(request)
-                               ? take_whole_chunk(pool, shape, MTP_CHUNK_DIRECT, &chunk)
+                               ? take_whole_chunk(pool, shape, use, &chunk)
                            : pool->is_virtual ? reserve_range(pool, shape, &chunk)
                                               : alloc_plain_chunk(request, appetite, &chunk);
     if (status != MTPOOL_OK) {

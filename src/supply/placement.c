@@ -60,16 +60,23 @@ static bool take_kept_block(struct mtp_request *request, const struct mtp_block 
 static bool take_preferred(struct mtp_request *request, uintptr_t address)
 {
     struct mtp_block block;
-    if (request->is_direct || address % request->exact.alignment)
+    if ((request->is_direct && !request->is_whole_chunk) || address % request->exact.alignment)
         return false;
     if (mtp_block_find(&request->pool->store.map, address, &block))
-        return block.address == address && block.size_class && block.size >= request->exact.size &&
-               take_kept_block(request, &block);
+        return !request->is_whole_chunk && block.address == address && block.size_class &&
+               block.size >= request->exact.size && take_kept_block(request, &block);
 
     struct mtp_span *span;
-    if (take_at(request->pool, mtp_domain_heap_for(&request->pool->domain, request->exact.size),
-                &request->exact, address, NULL, mtp_request_may_grow(request), &span) != MTPOOL_OK)
+    struct mtp_heap *heap = request->is_whole_chunk
+                                ? request->heap
+                                : mtp_domain_heap_for(&request->pool->domain, request->exact.size);
+    if (take_at(request->pool, heap, &request->exact, address, NULL, mtp_request_may_grow(request),
+                &span) != MTPOOL_OK)
         return false;
+    if (request->is_whole_chunk && span->size != mtp_range_size(span->chunk->usable)) {
+        mtp_heap_give(heap, span, span->owner);
+        return false;
+    }
     request->span = span;
     request->size_class = MTP_NO_CLASS;
     return true;

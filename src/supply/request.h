@@ -25,7 +25,7 @@
 /* Any other flag keeps a request from doing the pool's maintenance, which may wait. */
 static inline bool mtp_flags_allow_maintenance(uint64_t flags)
 {
-    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE));
+    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE | MTPOOL_WHOLE_CHUNK));
 }
 
 struct mtp_request {
@@ -35,6 +35,7 @@ struct mtp_request {
     uint64_t flags;
     bool is_captured; /* it is for a chunk of a graph pool */
     bool is_direct;
+    bool is_whole_chunk; /* like a direct request, except that its chunk can be reused */
 
     /* With a class, `shape` is that of a whole slab or of a block rounded up for the caches, and a
      * pool that has run out settles for `exact`. Without one they are the same. */

@@ -50,8 +50,10 @@ static inline struct mtp_request make_request(mtpool *pool, struct mtp_queue *us
         .pool = pool,
         .source = source,
         .asked = size,
-        .flags = options->flags,
-        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) || options->flags & MTP_OWN_CHUNK,
+        .flags = options->flags & ~(uint64_t)MTPOOL_WHOLE_CHUNK,
+        .is_whole_chunk = options->flags & MTPOOL_WHOLE_CHUNK,
+        .is_direct = size > mtp_option(pool, MTP_DIRECT_ABOVE) ||
+                     options->flags & (MTP_OWN_CHUNK | MTPOOL_WHOLE_CHUNK),
         .heap = mtp_pool_heap(pool),
         .exact = {.size = mtp_padded_size(pool, size, padding),
                   .alignment = max_size(options->alignment, pool->alignment),
@@ -63,6 +65,9 @@ static inline struct mtp_request make_request(mtpool *pool, struct mtp_queue *us
     request.size_class = choose_class(&request, options);
     request.exact.size = request.shape.size =
         mtp_exact_size(pool, size, padding, options->alignment);
+    if (request.is_whole_chunk)
+        request.exact.size = request.shape.size =
+            mtp_store_rounded(&pool->store, request.exact.size);
     return request;
 }
 
@@ -254,7 +259,8 @@ void *mtp_serve_without_class(mtpool *pool, struct mtp_queue *user, size_t size,
     if (is_small) /* the caller may count on the room that its class gives */
         request.shape.size = align_up(mtp_class_size(request.size_class), pool->alignment);
     request.size_class = MTP_NO_CLASS;
-    if (is_small ? !take_span_at_little_cost(&request) : !find_memory(&request, &no_options))
+    if (is_small ? !take_span_at_little_cost(&request)
+                 : !find_memory(&request, request.is_whole_chunk ? options : &no_options))
         return is_small ? mtp_serve(pool, user, size, options, fresh) : NULL;
     if (fresh)
         *fresh = request.fresh;

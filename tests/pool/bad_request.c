@@ -37,7 +37,7 @@ static void bad_alignments_and_flags(void)
     for (size_t i = 0; i < COUNT_OF(alignments); i++)
         CHECK_NULL(mtpool_alloc_with(rig.pool, 1, REQUEST(.alignment = alignments[i])),
                    MTPOOL_INVALID_ARGUMENT, "alignment");
-    for (unsigned bit = 2; bit < 64; bit++)
+    for (unsigned bit = 3; bit < 64; bit++)
         CHECK_NULL(mtpool_alloc_with(rig.pool, 1, REQUEST(.flags = (uint64_t)1 << bit)),
                    MTPOOL_INVALID_ARGUMENT, "flag");
     CHECK_EQ(stats_of(rig.pool).reserved, 0);

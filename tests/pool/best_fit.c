@@ -143,6 +143,38 @@ static void the_best_hole_may_be_in_any_chunk(void)
     rig_close(&rig);
 }
 
+static void *alloc_whole_chunk(const struct rig *rig, size_t size, void *preferred)
+{
+    void *block = MUST(mtpool_alloc_with(
+        rig->pool, size, REQUEST(.flags = MTPOOL_WHOLE_CHUNK, .preferred = preferred)));
+    mtpool_block_info info;
+    CHECK_OK(mtpool_query(rig->pool, block, &info, sizeof info));
+    CHECK(info.chunk_base == block && info.chunk_size == size);
+    return block;
+}
+
+static void a_whole_chunk_is_reused_only_at_its_own_size(void)
+{
+    struct rig rig = rig_open(NULL);
+    for (SMALL_AND_LARGE(size)) {
+        void *first = alloc_whole_chunk(&rig, 2 * size, NULL);
+        CHECK_OK(mtpool_free(rig.pool, first));
+        CHECK(alloc_whole_chunk(&rig, size, first) != first);
+        CHECK(alloc_whole_chunk(&rig, 4 * size, first) != first);
+        CHECK(alloc_whole_chunk(&rig, 2 * size, first) == first);
+        CHECK(alloc_whole_chunk(&rig, 2 * size, first) != first);
+    }
+    rig_close(&rig);
+}
+
+static void whole_chunks_need_plain_memory(void)
+{
+    struct rig rig = rig_open(NULL);
+    CHECK_NULL(mtpool_alloc_with(rig.pool, MIB, REQUEST(.flags = MTPOOL_WHOLE_CHUNK)),
+               MTPOOL_INVALID_ARGUMENT, "virtual=off");
+    rig_close(&rig);
+}
+
 static void emptied_slabs_merge_too(void)
 {
     struct rig rig = rig_open("reserve=8M,limit=8M");
@@ -154,5 +186,7 @@ static void emptied_slabs_merge_too(void)
 
 TAP_MAIN(ON_MEMORIES(neighbours_merge_from_both_sides), ON_PLAIN(chunks_that_touch_stay_apart),
          ON_PLAIN(a_block_never_grows_into_a_chunk_that_touches_its_own),
+         ON_PLAIN(a_whole_chunk_is_reused_only_at_its_own_size),
+         ON_VIRTUAL(whole_chunks_need_plain_memory),
          ON_MEMORIES(placement_follows_a_brute_force_model),
          ON_PLAIN(the_best_hole_may_be_in_any_chunk), ON_MEMORIES(emptied_slabs_merge_too))
