@@ -31,21 +31,24 @@ thrust_requests() {
     }'
 }
 
+# replay PRELOAD OPTIONS: prints the peak in MiB, and the number of calls to the driver.
 replay() {
-    LD_PRELOAD=$1 tests/interposer/scripted 81920 <"$requests" |
+    LD_PRELOAD=$1 MTPOOL_CUDA=$2 tests/interposer/scripted 81920 <"$requests" |
         awk '/^error/ { exit 1 } /^peak|^driver/ { printf "%s ", $NF }'
 }
 
 compare() {
-    local plain pooled
-    plain=$(replay '')
-    pooled=$(replay "$PWD/.libs/libmtpool-cuda.so")
-    awk -v name="$1" '{ printf "%-32s %7d %7d %6s  %7d %7d\n", name, $1, $3,
-                               $1 ? sprintf("%.2f", $3 / $1) : "-", $2, $4 }' <<<"$plain $pooled"
+    local library=$PWD/.libs/libmtpool-cuda.so plain pooled limited
+    plain=$(replay '' '')
+    pooled=$(replay "$library" '')
+    limited=$(replay "$library" limit=50%)
+    awk -v name="$1" '{ printf "%-34s %7d %7d  %7d %6s %7d  %7d %7d\n", name, $1, $2,
+                               $3, $1 ? sprintf("%.2f", $3 / $1) : "-", $4, $5, $6 }' \
+        <<<"$plain $pooled $limited"
 }
 
-printf '%-32s %22s  %15s\n' '' 'MiB at the peak' 'driver calls'
-printf '%-32s %7s %7s %6s  %7s %7s\n' '' driver pooled ratio driver pooled
+printf '%-34s %15s  %22s  %15s\n' '' driver pooled limit=50%
+printf '%-34s %7s %7s  %7s %6s %7s  %7s %7s\n' '' MiB calls MiB ratio calls MiB calls
 for items in 10000 1000000 16000000; do
     for threads in 1 8; do
         thrust_requests "$items" "$threads" >"$requests"

@@ -1,154 +1,91 @@
-/* The chunks are in a search tree, and each has a tree of its allocations. */
+/* Every record is in a search tree that is ordered by address. The idle allocations that can be
+ * reused are also in a second tree, which is ordered by pool and size. */
 #include "interposer/allocations.h"
 
 #include "base/assert.h"
-#include "base/compiler.h"
-#include "interposer/contexts.h"
 #include "interposer/lock.h"
 
 #include <search.h>
 #include <stdlib.h>
 
-enum {
-    MOST_IDLE_CHUNKS_SEEN = 64
-};
-
-struct mtp_chunk_record {
-    struct mtp_bounds bounds;
-    struct mtp_holdings *holdings;
-    void *allocations;
-    LIST_ENTRY(mtp_chunk_record) idle_link;
-};
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *chunks;
+static void *by_address;
+static void *idle_by_size;
 
-/* The nodes of both trees begin with their bounds. Those that overlap compare as equal. */
-static int compare(const void *left, const void *right)
+/* The driver counts its own buffer ids from 1, so ours begin far above them. */
+static uint64_t latest_buffer_id = (uint64_t)1 << 62;
+
+/* Ranges that overlap compare as equal. */
+static int compare_ranges(const void *left, const void *right)
 {
-    const struct mtp_bounds *a = left;
-    const struct mtp_bounds *b = right;
+    const struct mtp_allocation *a = left;
+    const struct mtp_allocation *b = right;
     return (a->start > b->start + (b->size - 1)) - (a->start + (a->size - 1) < b->start);
 }
 
-static void *find_overlap(void *const *tree, struct mtp_bounds bounds)
+/* A key whose start is 0 matches any allocation of its pool and size. */
+static int compare_sizes(const void *left, const void *right)
 {
-    void **node = tfind(&bounds, tree, compare);
+    const struct mtp_allocation *a = left;
+    const struct mtp_allocation *b = right;
+    if (a->context != b->context)
+        return COMPARE((uintptr_t)a->context, (uintptr_t)b->context);
+    if (a->kind != b->kind)
+        return COMPARE(a->kind, b->kind);
+    if (a->size != b->size)
+        return COMPARE(a->size, b->size);
+    return a->start && b->start ? COMPARE(a->start, b->start) : 0;
+}
+
+static struct mtp_allocation *find_overlap(uintptr_t start, size_t size)
+{
+    const struct mtp_allocation key = {.start = start, .size = size};
+    void **node = tfind(&key, &by_address, compare_ranges);
     return node ? *node : NULL;
 }
 
-static void *find(void *const *tree, uintptr_t address)
+static struct mtp_allocation *find(uintptr_t address)
 {
-    return find_overlap(tree, (struct mtp_bounds){address, 1});
+    return find_overlap(address, 1);
 }
 
-/* When a context ends, the driver may hand its addresses to another thread before we have removed
- * its chunks. So a chunk is believed only while nobody may be ending its context. */
-static void await_stale_chunks(struct mtp_bounds bounds)
+/* When a context ends, the driver may give its addresses to another thread before its records have
+ * been removed. So this waits for any thread that may be ending the context of a record here. */
+static void await_stale_records(uintptr_t start, size_t size)
 {
-    const struct mtp_chunk_record *chunk;
+    const struct mtp_allocation *record;
     do
-        chunk = find_overlap(&chunks, bounds);
-    while (chunk && mtp_await_writer(chunk->holdings->context_lock, &lock));
+        record = find_overlap(start, size);
+    while (record && mtp_await_writer(&record->context->lock, &lock));
 }
 
-static bool insert(void **tree, void *item)
+bool mtp_allocations_add(uintptr_t start, size_t size, struct mtp_context *context,
+                         enum mtp_memory_kind kind)
 {
-    void **node = tsearch(item, tree, compare);
-    MTP_ASSERT(!node || *node == item);
+    struct mtp_allocation *record = malloc(sizeof *record);
+    if (!record)
+        return false;
+    *record = (struct mtp_allocation){
+        .start = start, .size = size, .context = context, .kind = kind, .is_reusable = true};
+    MTP_HOLD(&lock);
+    await_stale_records(start, size);
+    void **node = tsearch(record, &by_address, compare_ranges);
+    MTP_ASSERT(!node || *node == record);
+    if (!node)
+        free(record);
     return node != NULL;
 }
 
-static void begin_idling(struct mtp_chunk_record *chunk)
-{
-    chunk->holdings->idle += chunk->bounds.size;
-    LIST_INSERT_HEAD(&chunk->holdings->idle_chunks, chunk, idle_link);
-}
-
-static void end_idling(struct mtp_chunk_record *chunk)
-{
-    chunk->holdings->idle -= chunk->bounds.size;
-    LIST_REMOVE(chunk, idle_link);
-}
-
-bool mtp_chunks_add(struct mtp_bounds bounds, struct mtp_holdings *holdings)
-{
-    struct mtp_chunk_record *chunk = malloc(sizeof *chunk);
-    if (!chunk)
-        return false;
-    *chunk = (struct mtp_chunk_record){.bounds = bounds, .holdings = holdings};
-    MTP_HOLD(&lock);
-    await_stale_chunks(bounds);
-    if (!insert(&chunks, chunk)) {
-        free(chunk);
-        return false;
-    }
-    holdings->held += bounds.size;
-    begin_idling(chunk);
-    return true;
-}
-
-void mtp_chunks_remove(uintptr_t start)
+void mtp_allocations_remove(uintptr_t start)
 {
     MTP_HOLD(&lock);
-    struct mtp_chunk_record *chunk = find(&chunks, start);
-    if (!chunk)
-        return;
-    tdelete(chunk, &chunks, compare);
-    if (!chunk->allocations)
-        end_idling(chunk);
-    chunk->holdings->held -= chunk->bounds.size;
-    tdestroy(chunk->allocations, free);
-    free(chunk);
-}
-
-struct mtp_nearest_sizes mtp_chunks_nearest_idle(const struct mtp_holdings *holdings, size_t size)
-{
-    MTP_HOLD(&lock);
-    struct mtp_nearest_sizes nearest = {0};
-    const struct mtp_chunk_record *chunk = LIST_FIRST(&holdings->idle_chunks);
-    for (size_t seen = 0; chunk && seen < MOST_IDLE_CHUNKS_SEEN; seen++) {
-        if (chunk->bounds.size < size)
-            nearest.smaller = max_size(nearest.smaller, chunk->bounds.size);
-        else if (!nearest.sufficient || chunk->bounds.size < nearest.sufficient)
-            nearest.sufficient = chunk->bounds.size;
-        chunk = LIST_NEXT(chunk, idle_link);
-    }
-    return nearest;
-}
-
-/* The driver counts its own from 1. */
-uint64_t mtp_new_buffer_id(void)
-{
-    static _Atomic uint64_t latest = (uint64_t)1 << 62;
-    return ++latest;
-}
-
-bool mtp_allocations_add(struct mtp_allocation *allocation)
-{
-    MTP_HOLD(&lock);
-    struct mtp_chunk_record *chunk = find(&chunks, allocation->bounds.start);
-    MTP_ASSERT(chunk);
-    bool was_idle = !chunk->allocations;
-    allocation->chunk_start = chunk->bounds.start;
-    if (!insert(&chunk->allocations, allocation))
-        return false;
-    if (was_idle)
-        end_idling(chunk);
-    return true;
-}
-
-struct mtp_allocation *mtp_allocations_take(uintptr_t start)
-{
-    MTP_HOLD(&lock);
-    struct mtp_chunk_record *chunk = find(&chunks, start);
-    struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, start) : NULL;
-    if (!allocation || allocation->bounds.start != start)
-        return NULL;
-    tdelete(allocation, &chunk->allocations, compare);
-    if (!chunk->allocations)
-        begin_idling(chunk);
-    return allocation;
+    struct mtp_allocation *record = find(start);
+    MTP_ASSERT(record && record->start == start);
+    tdelete(record, &idle_by_size, compare_sizes);
+    tdelete(record, &by_address, compare_ranges);
+    free(record);
 }
 
 enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation *copy)
@@ -156,20 +93,79 @@ enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation
     if (mtp_is_forked_child())
         return MTP_NOT_OURS;
     MTP_HOLD(&lock);
-    await_stale_chunks((struct mtp_bounds){address, 1});
-    const struct mtp_chunk_record *chunk = find(&chunks, address);
-    const struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, address) : NULL;
-    if (!allocation)
-        return chunk ? MTP_UNALLOCATED : MTP_NOT_OURS;
-    *copy = *allocation;
+    await_stale_records(address, 1);
+    const struct mtp_allocation *record = find(address);
+    if (!record)
+        return MTP_NOT_OURS;
+    if (!record->is_live || address - record->start >= record->block_size)
+        return MTP_UNALLOCATED;
+    *copy = *record;
     return MTP_ALLOCATED;
 }
 
-void mtp_allocations_set_synchronous(uintptr_t address, bool is_synchronous)
+uintptr_t mtp_allocations_take_idle(struct mtp_context *context, enum mtp_memory_kind kind,
+                                    size_t size)
+{
+    const struct mtp_allocation key = {.size = size, .context = context, .kind = kind};
+    MTP_HOLD(&lock);
+    void **node = tfind(&key, &idle_by_size, compare_sizes);
+    if (!node)
+        return 0;
+    const struct mtp_allocation *record = *node;
+    tdelete(record, &idle_by_size, compare_sizes);
+    return record->start;
+}
+
+size_t mtp_allocations_hand_out(uintptr_t start, size_t block_size, unsigned host_flags)
 {
     MTP_HOLD(&lock);
-    const struct mtp_chunk_record *chunk = find(&chunks, address);
-    struct mtp_allocation *allocation = chunk ? find(&chunk->allocations, address) : NULL;
-    if (allocation)
-        allocation->synchronizes_memory_operations = is_synchronous;
+    struct mtp_allocation *record = find(start);
+    MTP_ASSERT(record && record->start == start && record->size >= block_size && !record->is_live);
+    if (!record->is_reusable)
+        return 0;
+    /* If the caller's hint was out of date, this is a newer allocation that may be in the index. */
+    tdelete(record, &idle_by_size, compare_sizes);
+    record->is_live = true;
+    record->block_size = block_size;
+    record->buffer_id = ++latest_buffer_id;
+    record->host_flags = host_flags;
+    return record->size;
+}
+
+bool mtp_allocations_begin_free(uintptr_t start, enum mtp_memory_kind kind,
+                                struct mtp_allocation *copy)
+{
+    MTP_HOLD(&lock);
+    struct mtp_allocation *record = find(start);
+    if (!record || !record->is_live || record->start != start || record->kind != kind)
+        return false;
+    record->is_live = false;
+    *copy = *record;
+    return true;
+}
+
+void mtp_allocations_cancel_free(uintptr_t start)
+{
+    MTP_HOLD(&lock);
+    struct mtp_allocation *record = find(start);
+    if (record)
+        record->is_live = true;
+}
+
+/* The pool may have released the allocation already, and another may have its address. The buffer
+ * id tells the two apart. If the tree cannot grow, the allocation is only not reused. */
+void mtp_allocations_end_free(const struct mtp_allocation *freed)
+{
+    MTP_HOLD(&lock);
+    struct mtp_allocation *record = find(freed->start);
+    if (record && record->buffer_id == freed->buffer_id && record->is_reusable)
+        tsearch(record, &idle_by_size, compare_sizes);
+}
+
+void mtp_allocations_forbid_reuse(uintptr_t address)
+{
+    MTP_HOLD(&lock);
+    struct mtp_allocation *record = find(address);
+    if (record)
+        record->is_reusable = false;
 }

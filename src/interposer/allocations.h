@@ -1,68 +1,65 @@
-/* What the driver would know about each allocation, had it made it: its exact size, its identity
- * and its flags. The driver itself knows only the chunks. One lock guards all of this. */
+/* The records of the allocations that the pools have made from the driver.
+ *
+ * An allocation holds one block at a time. Its record says what the driver would know about that
+ * block if the program had allocated it directly: its exact size, its buffer id and its flags. One
+ * mutex guards all of the records. */
 #ifndef MTP_INTERPOSER_ALLOCATIONS_H
 #define MTP_INTERPOSER_ALLOCATIONS_H
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
+#include "interposer/contexts.h"
+
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/queue.h>
-
-struct mtp_context_pool;
-
-struct mtp_bounds {
-    uintptr_t start;
-    size_t size;
-};
-
-/* One pool's chunks. An idle one holds no allocation. */
-struct mtp_holdings {
-    pthread_rwlock_t *context_lock;
-    _Atomic size_t held; /* bytes */
-    _Atomic size_t idle;
-    LIST_HEAD(, mtp_chunk_record) idle_chunks; /* the latest first */
-};
 
 struct mtp_allocation {
-    struct mtp_bounds bounds; /* as the program asked for it */
-    uintptr_t chunk_start;
-    struct mtp_context_pool *pool; /* NULL for another process's */
-    uint64_t id;
+    uintptr_t start;
+    size_t size; /* as taken from the driver */
+    struct mtp_context *context;
+    enum mtp_memory_kind kind;
+
+    bool is_live;      /* The program has the block, and has not begun to free it. */
+    bool is_reusable;  /* See mtp_allocations_forbid_reuse(). */
+    size_t block_size; /* as the program asked for it */
+    uint64_t buffer_id;
     unsigned host_flags;
-    bool synchronizes_memory_operations;
-    struct mtp_allocation *next; /* for whoever has taken it out */
 };
 
 enum mtp_ownership {
     MTP_NOT_OURS,
-    MTP_UNALLOCATED, /* in one of our chunks, but in no allocation */
+    MTP_UNALLOCATED, /* in one of our allocations, but not in a live block */
     MTP_ALLOCATED
 };
 
-/* Returns false if the host is out of memory. */
-bool mtp_chunks_add(struct mtp_bounds bounds, struct mtp_holdings *holdings);
-/* Any allocations in the chunk go with it. */
-void mtp_chunks_remove(uintptr_t start);
+/* Records a new allocation. Returns false if the host is out of memory. */
+bool mtp_allocations_add(uintptr_t start, size_t size, struct mtp_context *context,
+                         enum mtp_memory_kind kind);
+/* Deletes the record of an allocation, whether or not its block is live. */
+void mtp_allocations_remove(uintptr_t start);
 
-/* The sizes of the idle chunks that are nearest to a size, or 0 where there is none. Only those
- * that have become idle most recently are looked at. */
-struct mtp_nearest_sizes {
-    size_t smaller;
-    size_t sufficient;
-};
-struct mtp_nearest_sizes mtp_chunks_nearest_idle(const struct mtp_holdings *holdings, size_t size);
-
-/* An identity that no allocation has had, neither ours nor the driver's. */
-uint64_t mtp_new_buffer_id(void);
-
-/* Takes over a record from malloc(), and fills in its chunk. It fails like mtp_chunks_add(). */
-bool mtp_allocations_add(struct mtp_allocation *allocation);
-/* Takes out the allocation that starts at the address. Returns NULL if there is none. */
-struct mtp_allocation *mtp_allocations_take(uintptr_t start);
-/* Copies the record of the allocation around the address, if there is one. */
+/* Says whose the address is. For MTP_ALLOCATED, it also copies the record. */
 enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation *copy);
-void mtp_allocations_set_synchronous(uintptr_t address, bool is_synchronous);
+
+/* Takes an allocation of exactly this size out of the index of idle ones. Returns its address, or 0
+ * if there is none. The address is only a hint, since the pool may release it at any time. */
+uintptr_t mtp_allocations_take_idle(struct mtp_context *context, enum mtp_memory_kind kind,
+                                    size_t size);
+
+/* Makes the block that the caller has got from the pool live, under a new buffer id. Returns the
+ * allocation's size, or 0 if the allocation must not be reused. */
+size_t mtp_allocations_hand_out(uintptr_t start, size_t block_size, unsigned host_flags);
+
+/* Ends the life of the block that starts at the address, and copies its record. Returns false if
+ * there is no such live block of this kind. */
+bool mtp_allocations_begin_free(uintptr_t start, enum mtp_memory_kind kind,
+                                struct mtp_allocation *copy);
+/* Makes the block live again, after a free that failed. */
+void mtp_allocations_cancel_free(uintptr_t start);
+/* Adds a freed allocation to the index of idle ones. Call it once the pool has the block back. */
+void mtp_allocations_end_free(const struct mtp_allocation *freed);
+
+/* Keeps the allocation around the address from ever holding another block. This is for one that the
+ * device may still be using, or for which the driver has state that a new block must not inherit.
+ * Once its block is freed, it stays in the pool only until the pool is trimmed. */
+void mtp_allocations_forbid_reuse(uintptr_t address);
 
 #endif

@@ -1,5 +1,6 @@
-/* A thread counts itself in and then reads `closings`. A capture counts itself there and then reads
- * `inside`. Both are sequentially consistent, so at least one of the two sees the other. */
+/* A thread that enters the gate increments `inside` and then reads `closings`. A thread that begins
+ * a capture increments `closings` and then reads `inside`. All four accesses are sequentially
+ * consistent, so at least one of the two threads sees the other. */
 #include "interposer/captures.h"
 
 #include "interposer/contexts.h"
@@ -11,8 +12,8 @@
 #include <unistd.h>
 
 enum {
-    NAP_MICROSECONDS = 100,
-    MOST_NAPS = 10000
+    POLL_INTERVAL_MICROSECONDS = 100,
+    MOST_POLLS = 10000
 };
 
 struct capture {
@@ -41,24 +42,26 @@ void mtp_capture_gate_leave(void)
     inside--;
 }
 
-/* The wait is bounded, since a thread inside may be waiting for a kernel that only this one can
- * end. By then that thread has long passed the driver's check for captures. */
+/* Closes the gate, and waits for the threads that are inside. The wait is bounded, because one of
+ * them may be waiting for a kernel that only the calling thread can end. After a second, such a
+ * thread has long since passed the driver's check for captures. */
 static void close_gate(void)
 {
     closings++;
-    for (unsigned naps = 0; inside && !mtp_is_forked_child() && naps < MOST_NAPS; naps++)
-        usleep(NAP_MICROSECONDS);
+    for (unsigned polls = 0; inside && !mtp_is_forked_child() && polls < MOST_POLLS; polls++)
+        usleep(POLL_INTERVAL_MICROSECONDS);
 }
 
 void mtp_capture_gate_close_at_exit(void)
 {
     static atomic_flag is_registered = ATOMIC_FLAG_INIT;
-    /* Handlers run last first, and the driver has registered its own by now. */
+    /* Exit handlers run in reverse order. The driver has registered its own by now, so ours runs
+     * first. */
     if (!atomic_flag_test_and_set(&is_registered))
         atexit(close_gate);
 }
 
-static void drop(struct capture **link)
+static void drop_capture(struct capture **link)
 {
     struct capture *capture = *link;
     *link = capture->next;
@@ -71,7 +74,7 @@ void mtp_captures_forget(CUcontext context)
     MTP_HOLD(&lock);
     for (struct capture **link = &captures; *link;)
         if ((*link)->context == context)
-            drop(link);
+            drop_capture(link);
         else
             link = &(*link)->next;
 }
@@ -84,7 +87,7 @@ static void forget_stream(CUstream stream)
     for (struct capture **link = &captures; *link; link = &(*link)->next)
         if ((*link)->stream == stream && (stream != MTP_CU_STREAM_PER_THREAD ||
                                           pthread_equal((*link)->thread, pthread_self()))) {
-            drop(link);
+            drop_capture(link);
             return;
         }
 }
@@ -96,23 +99,23 @@ static bool is_not_capturing(CUstream stream)
            status == MTP_CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static struct capture *prepare(CUstream stream)
+static struct capture *before_begin(CUstream stream)
 {
     struct capture *capture = malloc(sizeof *capture);
     if (!capture)
         return NULL;
     *capture = (struct capture){.stream = stream, .thread = pthread_self()};
-    /* Asking a capturing stream for its context would ruin its capture. */
+    /* Asking a capturing stream for its context would invalidate its capture. */
     if (is_not_capturing(stream))
         MTP_DRIVER(cuStreamGetCtx, stream, &capture->context);
     close_gate();
     return capture;
 }
 
-static CUresult conclude(struct capture *capture, CUresult result)
+static CUresult after_begin(struct capture *capture, CUresult result)
 {
     if (result != MTP_CUDA_SUCCESS) {
-        drop(&capture);
+        drop_capture(&capture);
         return result;
     }
     MTP_HOLD(&lock);
@@ -121,11 +124,12 @@ static CUresult conclude(struct capture *capture, CUresult result)
     return result;
 }
 
-/* `named` is the stream under a handle that means the same in every variant of a call. */
+/* Calls one of the driver's functions that begin a capture. In a _ptsz variant the null handle
+ * means another stream, so `named` is a handle for the stream that is the same in every variant. */
 #define BEGIN(named, ...)                                                                          \
     ({                                                                                             \
-        struct capture *capture = prepare(named);                                                  \
-        capture ? conclude(capture, MTP_DRIVER(__VA_ARGS__))                                       \
+        struct capture *capture = before_begin(named);                                             \
+        capture ? after_begin(capture, MTP_DRIVER(__VA_ARGS__))                                    \
                 : (CUresult)MTP_CUDA_ERROR_OUT_OF_MEMORY;                                          \
     })
 
@@ -162,8 +166,8 @@ CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const 
                  nodes, edges, count, mode);
 }
 
-/* Some errors end the capture and others leave it open, so the stream is asked. */
-static CUresult note_end(CUstream stream, CUresult result)
+/* Some errors end the capture and others leave it open, so after an error we ask the stream. */
+static CUresult after_end(CUstream stream, CUresult result)
 {
     if (result == MTP_CUDA_SUCCESS || is_not_capturing(stream))
         forget_stream(stream);
@@ -172,17 +176,17 @@ static CUresult note_end(CUstream stream, CUresult result)
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
-    return note_end(stream, MTP_DRIVER(cuStreamEndCapture, stream, graph));
+    return after_end(stream, MTP_DRIVER(cuStreamEndCapture, stream, graph));
 }
 
 CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
 {
-    return note_end(mtp_per_thread_stream(stream),
-                    MTP_DRIVER(cuStreamEndCapture_ptsz, stream, graph));
+    return after_end(mtp_per_thread_stream(stream),
+                     MTP_DRIVER(cuStreamEndCapture_ptsz, stream, graph));
 }
 
-/* Once the stream is gone, another thread may begin a capture under the same handle. So only the
- * capture of a stream that had one is forgotten. */
+/* Destroying a stream ends its capture. But another thread may get the same handle at once and
+ * begin a capture on it, so a capture is forgotten only if the stream was capturing beforehand. */
 static CUresult destroy_stream(CUstream stream, enum mtp_call call)
 {
     __typeof__(cuStreamDestroy) *destroy = mtp_driver_function(call);

@@ -1,3 +1,4 @@
+/* The list of context records, and the ways to wait for the contexts that can use a block. */
 #include "interposer/contexts.h"
 
 #include "interposer/driver.h"
@@ -7,9 +8,11 @@
 #include <unistd.h>
 
 enum {
-    FIRST_WITH_CONTEXT_EVENTS = 12050,
-    NAP_MICROSECONDS = 50,
-    MOST_NAPS = 200
+    FIRST_DRIVER_WITH_CONTEXT_EVENTS = 12050,
+    POLL_INTERVAL_MICROSECONDS = 50,
+    POLLS_IN_A_WAIT = 200,
+    /* Even an idle device takes a few microseconds to complete an event. */
+    POLLS_IN_A_CHECK = 4
 };
 
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
@@ -81,7 +84,8 @@ bool mtp_context_add(CUcontext handle, CUdevice device, bool is_primary)
     context->device = device;
     context->number = is_primary ? 0 : created + 1;
     context->handle = handle;
-    pthread_rwlock_init(&context->lock, NULL); /* By default glibc prefers readers. */
+    pthread_rwlock_init(&context->lock,
+                        NULL); /* We rely on glibc's default, which prefers readers. */
     contexts = context;
     return true;
 }
@@ -96,6 +100,7 @@ bool mtp_primary_context_is_active(CUdevice device)
 
 /* ---- Waiting ---- */
 
+/* Waits in some way for the work of the context that is current. */
 typedef CUresult wait_fn(CUcontext current);
 
 static CUresult wait_in(CUcontext handle, CUcontext current, wait_fn *wait)
@@ -110,8 +115,8 @@ static CUresult wait_in(CUcontext handle, CUcontext current, wait_fn *wait)
     return result;
 }
 
-/* Another thread may end the context meanwhile. The handle of a primary context stays valid then,
- * so only the others need their lock. */
+/* Waits for a context that another thread may end meanwhile. The handle of a primary context stays
+ * valid even then, so only a created context needs to be locked. */
 static CUresult wait_in_other(struct mtp_context *context, CUcontext current, wait_fn *wait)
 {
     if (context->number == 0)
@@ -123,9 +128,9 @@ static CUresult wait_in_other(struct mtp_context *context, CUcontext current, wa
     return handle ? wait_in(handle, current, wait) : MTP_CUDA_SUCCESS;
 }
 
-/* Every context can reach pinned memory. The current one may have no record. Only the owner's
- * errors are returned: any other context that fails has ended or crashed, and so has no work left.
- */
+/* Waits for the owner, for the current context even if it has no record, and for the owner's
+ * possible peers. Pinned memory can be used by every context. An error from any context but the
+ * owner is ignored, because a context that has ended or crashed has no work left. */
 static CUresult wait_for_users(struct mtp_context *owner, enum mtp_memory_kind kind, wait_fn *wait)
 {
     CUcontext current = current_handle();
@@ -153,28 +158,46 @@ CUresult mtp_contexts_synchronize(struct mtp_context *owner, enum mtp_memory_kin
     return wait_for_users(owner, kind, synchronize);
 }
 
-static CUresult poll_briefly(CUcontext current)
+/* Records an event behind all of the current context's work, and queries it a number of times.
+ * Returns MTP_CUDA_ERROR_NOT_READY if the work is unfinished, or if there is no way to tell. */
+static CUresult poll_context(CUcontext current, unsigned most_polls)
 {
+    int version = 0;
+    MTP_DRIVER(cuDriverGetVersion, &version);
+    if (version < FIRST_DRIVER_WITH_CONTEXT_EVENTS)
+        return MTP_CUDA_ERROR_NOT_READY;
     CUevent event;
     CUresult result = MTP_DRIVER(cuEventCreate, &event, MTP_CU_EVENT_DISABLE_TIMING);
     if (result != MTP_CUDA_SUCCESS)
         return MTP_CUDA_ERROR_NOT_READY;
     bool is_recorded = MTP_DRIVER(cuCtxRecordEvent, current, event) == MTP_CUDA_SUCCESS;
     result = MTP_CUDA_ERROR_NOT_READY;
-    for (unsigned naps = 0; is_recorded && naps < MOST_NAPS; naps++) {
+    for (unsigned polls = 0; is_recorded && polls < most_polls; polls++) {
         result = MTP_DRIVER(cuEventQuery, event);
         if (result != MTP_CUDA_ERROR_NOT_READY)
             break;
-        usleep(NAP_MICROSECONDS);
+        usleep(POLL_INTERVAL_MICROSECONDS);
     }
     MTP_DRIVER(cuEventDestroy_v2, event);
     return result;
 }
 
+static CUresult wait_briefly(CUcontext current)
+{
+    return poll_context(current, POLLS_IN_A_WAIT);
+}
+
+static CUresult check_if_idle(CUcontext current)
+{
+    return poll_context(current, POLLS_IN_A_CHECK);
+}
+
 bool mtp_contexts_become_idle(struct mtp_context *owner, enum mtp_memory_kind kind)
 {
-    int version = 0;
-    MTP_DRIVER(cuDriverGetVersion, &version);
-    return version >= FIRST_WITH_CONTEXT_EVENTS &&
-           wait_for_users(owner, kind, poll_briefly) == MTP_CUDA_SUCCESS;
+    return wait_for_users(owner, kind, wait_briefly) == MTP_CUDA_SUCCESS;
+}
+
+bool mtp_contexts_are_idle(struct mtp_context *owner, enum mtp_memory_kind kind)
+{
+    return wait_for_users(owner, kind, check_if_idle) == MTP_CUDA_SUCCESS;
 }

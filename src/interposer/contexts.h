@@ -1,4 +1,5 @@
-/* The contexts that the program has made, and waiting for their work. */
+/* The drop-in's records of the CUDA contexts that the program has made, and the calls that wait for
+ * their work. */
 #ifndef MTP_INTERPOSER_CONTEXTS_H
 #define MTP_INTERPOSER_CONTEXTS_H
 
@@ -14,30 +15,30 @@ enum mtp_memory_kind {
     MTP_MEMORY_KINDS
 };
 
-/* A record is never freed, so the list can be read without a lock. When a created context ends, its
- * record waits for the next one on that device. */
+/* Records are never freed, so the list can be read without a lock. When a created context ends, its
+ * record is kept for the next context that is created on that device. */
 struct mtp_context {
     struct mtp_context *next;
     CUdevice device;
     unsigned number; /* 0 for the device's primary context */
 
-    /* Whoever uses the pools holds this for reading. Whoever may end the context holds it for
-     * writing. A thread may read several of these locks in any order, and one of them repeatedly,
-     * because a writer that waits keeps no reader out. */
+    /* A thread holds this for reading while it uses the pools, and for writing during a call that
+     * may end the context. A waiting writer does not block readers, so a thread may take several of
+     * these locks for reading in any order, and the same one repeatedly. */
     pthread_rwlock_t lock;
-    _Atomic(CUcontext) handle; /* NULL while the record is vacant */
+    _Atomic(CUcontext) handle; /* NULL while the record is unused */
     _Atomic(struct mtp_context_pool *) pools[MTP_MEMORY_KINDS];
 
-    atomic_uint attachments; /* by cuCtxAttach() */
+    atomic_uint attachments; /* the calls of cuCtxAttach() that have not been undone */
     atomic_bool reaches_peers;
     atomic_bool is_reached_by_peers;
 };
 
-/* The driver refuses every call in a child that was forked after it started. Our locks may have
- * been taken at the fork, so there every call is only forwarded. */
+/* The driver refuses every call in a child that was forked after the driver started. Another thread
+ * may have held one of our locks at the fork, so in such a child every call is only forwarded. */
 bool mtp_is_forked_child(void);
 
-/* The head of the list. It is empty in a forked child. */
+/* Returns the head of the list of records. The list is empty in a forked child. */
 struct mtp_context *mtp_contexts(void);
 
 /* These return NULL for a context that has no record, such as a green one. */
@@ -48,11 +49,15 @@ struct mtp_context *mtp_context_find_primary(CUdevice device);
 /* Records a context, unless it has a record. Returns false if the host is out of memory. */
 bool mtp_context_add(CUcontext handle, CUdevice device, bool is_primary);
 
+/* Asks the driver whether the device's primary context exists at present. */
 bool mtp_primary_context_is_active(CUdevice device);
 
-/* Both are for the work of every context that can reach memory of this owner and kind, and must be
- * called inside the capture gate. The second gives up soon, or if the driver cannot tell. */
+/* These three cover the work of every context that can use memory of this owner and kind. They must
+ * be called inside the capture gate. The first waits until that work is done. The second waits for
+ * about 10 ms at most, and the third hardly at all. Both return false with a driver before CUDA
+ * 12.5, which has no way to ask without waiting. */
 CUresult mtp_contexts_synchronize(struct mtp_context *owner, enum mtp_memory_kind kind);
 bool mtp_contexts_become_idle(struct mtp_context *owner, enum mtp_memory_kind kind);
+bool mtp_contexts_are_idle(struct mtp_context *owner, enum mtp_memory_kind kind);
 
 #endif

@@ -37,7 +37,6 @@ enum {
     MTP_CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
     MTP_CU_MEMHOSTALLOC_PORTABLE = 1,
     MTP_CU_MEMHOSTALLOC_DEVICEMAP = 2,
-    MTP_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
     MTP_CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
     MTP_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     MTP_CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
@@ -71,7 +70,6 @@ enum {
     X(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, )                                                \
     X(cuIpcOpenMemHandle, cuIpcOpenMemHandle, 4010, )                                              \
     X(cuIpcOpenMemHandle_v2, cuIpcOpenMemHandle, 11000, )                                          \
-    X(cuIpcCloseMemHandle, cuIpcCloseMemHandle, 4010, )                                            \
     X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, )                                  \
     X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, )                                \
     X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, )                            \
@@ -96,8 +94,9 @@ enum {
     X(cuStreamDestroy, cuStreamDestroy, 2000, )                                                    \
     X(cuStreamDestroy_v2, cuStreamDestroy, 4000, )
 
-/* The functions for which the driver takes memory itself. They are forwarded, and repeated if that
- * ran out. The last column is the number of parameters, all of which are integers or pointers. */
+/* The functions for which the driver takes memory itself. They are forwarded, and repeated if the
+ * driver ran out of memory. The last column is the number of parameters, all of which are integers
+ * or pointers. */
 #define MTP_RETRIED_CALLS(X)                                                                       \
     X(cuMemAllocPitch_v2, cuMemAllocPitch, 3020, , 5)                                              \
     X(cuMemAllocManaged, cuMemAllocManaged, 6000, , 3)                                             \
@@ -187,7 +186,6 @@ CUresult cuPointerSetAttribute(const void *value, unsigned attribute, CUdevicept
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
 CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
-CUresult cuIpcCloseMemHandle(CUdeviceptr address);
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device);
 CUresult cuDevicePrimaryCtxRelease(CUdevice device);

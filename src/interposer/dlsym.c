@@ -1,8 +1,9 @@
 /* The replacement for dlsym().
  *
- * The C library reads its return address to learn who asks, since RTLD_NEXT and RTLD_DEFAULT mean
- * something different to each library. So the chosen function must be entered by a jump, with the
- * caller's return address in place. C cannot promise that, which is why this is assembly. */
+ * RTLD_NEXT and RTLD_DEFAULT mean something different to each library, so the C library's dlsym()
+ * reads its return address to learn who is asking. So the chosen function must be entered by a
+ * jump, with the caller's return address in place. C cannot promise that, which is why this is
+ * assembly. */
 #include "interposer/lookup.h"
 
 #if defined(__x86_64__)

@@ -1,6 +1,6 @@
-/* Nothing here takes a lock. A library's constructor may call CUDA with the loader's lock held, so
- * a thread that waited for the loader under a lock of ours could deadlock with it. Threads that
- * race to fill a variable all store the same value. */
+/* Finds the driver's functions. Nothing here takes a lock. A library's constructor may call CUDA
+ * with the loader's lock held, so a thread that waited for the loader under a lock of ours could
+ * deadlock with it. Threads that race to fill a variable all store the same value. */
 #include "interposer/driver.h"
 
 #include <dlfcn.h>
@@ -30,7 +30,7 @@ mtp_dlsym_fn *mtp_next_dlsym(void)
     return next;
 }
 
-/* The library is never closed, so that its functions stay valid. */
+/* Opens the driver and fills the table. The driver is never closed, so its functions stay valid. */
 static bool bind_driver(int flags)
 {
     int saved_errno = errno;

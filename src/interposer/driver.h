@@ -20,7 +20,7 @@ enum mtp_call {
 
 typedef void *mtp_dlsym_fn(void *library, const char *symbol);
 
-/* The dlsym() that ours replaces. */
+/* Returns the dlsym() that ours replaces. */
 mtp_dlsym_fn *mtp_next_dlsym(void);
 
 /* Whether the process has loaded the driver. This never loads it. */
@@ -29,6 +29,7 @@ bool mtp_driver_is_loaded(void);
 /* Returns NULL if the driver lacks the function, or if there is no driver. */
 void *mtp_driver_function(enum mtp_call call);
 
+/* Calls the driver's function of that name, or gives "not supported" if there is none. */
 #define MTP_DRIVER(symbol, ...)                                                                    \
     ({                                                                                             \
         __typeof__(symbol) *driver_function = mtp_driver_function(MTP_CALL_##symbol);              \

@@ -1,13 +1,13 @@
-/* The calls that begin, connect and end contexts. When a context ends, the driver frees all of its
- * memory, so its pools must go too. */
+/* The replacements for the calls that create, connect and end contexts. When a context ends, the
+ * driver frees all of its memory, so its pools must be destroyed too. */
 #include "interposer/captures.h"
 #include "interposer/driver.h"
-#include "interposer/ipc.h"
 #include "interposer/lock.h"
 #include "interposer/memory.h"
 #include "interposer/pool.h"
 
-/* A free cannot wait for a context that it does not know. */
+/* Records a context that the driver has just returned. A free cannot wait for a context that has no
+ * record, so pooling stops if there is no memory for one. */
 static CUresult note_context(CUresult result, const CUcontext *handle, CUdevice device,
                              bool is_primary)
 {
@@ -16,17 +16,17 @@ static CUresult note_context(CUresult result, const CUcontext *handle, CUdevice 
     return result;
 }
 
-/* Takes the lock for writing. That fails in a callback of a context that this thread is ending. */
+/* Takes the context's lock for writing. Returns false if there is no record, or if this thread
+ * holds the lock already because the driver has called back while it ends the context. */
 static bool begin_ending(struct mtp_context *context)
 {
     return context && pthread_rwlock_wrlock(&context->lock) == 0;
 }
 
-/* The caller holds the context's lock for writing. */
+/* Drops all that we keep for a context that has ended. The caller holds its lock for writing. */
 static void forget(struct mtp_context *context)
 {
     mtp_pools_discard(context);
-    mtp_imports_forget(context->handle);
     mtp_captures_forget(context->handle);
     context->reaches_peers = false;
     context->is_reached_by_peers = false;
@@ -34,8 +34,8 @@ static void forget(struct mtp_context *context)
 
 /* ---- Primary contexts ---- */
 
-/* The lock keeps a retain from coming between another thread's last release and its look at the
- * context, which would then seem never to have ended. */
+/* After a release, we ask the driver whether the context is still active. If another thread
+ * retained it again in between, we would not notice that it had ended. The lock prevents that. */
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device)
 {
     struct mtp_context *context = mtp_context_find_primary(device);
@@ -102,7 +102,8 @@ CUresult cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsign
     return note_context(result, handle, device, false);
 }
 
-/* A detach ends a context only if it undoes no attach. */
+/* cuCtxDetach() undoes a cuCtxAttach() if there has been one, and otherwise destroys the context.
+ */
 static CUresult destroy_or_detach(CUcontext handle, enum mtp_call call)
 {
     __typeof__(cuCtxDestroy) *function = mtp_driver_function(call);
@@ -151,8 +152,8 @@ CUresult cuCtxAttach(CUcontext *handle, unsigned flags)
 
 /* ---- Peers ---- */
 
-/* The driver gives the peer access to every chunk, present and future. From now on a free must also
- * wait for the peer's work. A green context's is covered by a wait for its primary context. */
+/* The current context can now use all of the peer's memory, so a free there must wait for its work
+ * too. A green context has no record, but waiting for its primary context covers its work. */
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
 {
     CUresult result = MTP_WITH_RETRY(MTP_DRIVER(cuCtxEnablePeerAccess, peer, flags));

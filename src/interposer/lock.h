@@ -1,4 +1,4 @@
-/* Holding a lock until the end of the scope. */
+/* Macros that take a lock and release it at the end of the enclosing scope. */
 #ifndef MTP_INTERPOSER_LOCK_H
 #define MTP_INTERPOSER_LOCK_H
 
@@ -20,8 +20,9 @@ static inline void mtp_scope_unlock(pthread_mutex_t *const *mutex)
     __attribute__((cleanup(mtp_scope_unlock), unused)) pthread_mutex_t *held_mutex =               \
         mtp_scope_lock(mutex)
 
-/* While a context ends, the driver calls back into libraries, and they may free its memory. The
- * thread then holds the lock for writing already, which makes this fail and is just as good. */
+/* While a context ends, the driver calls back into libraries, which may free the context's memory.
+ * The thread then holds the lock for writing already. Taking it for reading fails, which is
+ * harmless, since the thread has exclusive access. */
 static inline pthread_rwlock_t *mtp_scope_read(pthread_rwlock_t *lock)
 {
     return lock && pthread_rwlock_rdlock(lock) == 0 ? lock : NULL;

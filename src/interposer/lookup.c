@@ -1,7 +1,7 @@
 /* A program finds the driver's functions in three ways. If it links the driver, the loader binds it
  * to our exported symbols. Otherwise it calls dlsym(), and may go on with cuGetProcAddress(), as
- * the runtime and NVIDIA's libraries do. Both ask the real resolver first, and replace only an
- * answer that it gave. */
+ * the runtime and NVIDIA's libraries do. Our versions of those two ask the real resolver
+ * first, and substitute our function only if the resolver has found the driver's. */
 #include "interposer/lookup.h"
 
 #include "base/compiler.h"
@@ -45,7 +45,8 @@ static void *in_loaded_driver(const struct replacement *ours)
     return mtp_driver_is_loaded() ? mtp_driver_function(ours->call) : NULL;
 }
 
-/* The volatile result prevents a tail call, which would make the search start from our caller. */
+/* Searches the libraries that were loaded after this one. The volatile result prevents a tail call,
+ * which would make the search start after our caller instead. */
 static void *find_after_us(void *library, const char *symbol)
 {
     (void)library;
@@ -53,7 +54,9 @@ static void *find_after_us(void *library, const char *symbol)
     return found;
 }
 
-/* The program's own look-up comes last, so that dlerror() reports on that one. */
+/* Gives our function in place of the driver's, and hides our export if there is no driver behind
+ * it. The program's own look-up is made last, so that dlerror() describes it and not one of ours.
+ */
 static void *answer_program(void *library, const char *symbol)
 {
     const struct replacement *ours = find_by_symbol(symbol);
@@ -81,7 +84,8 @@ static bool is_in_libmtpool(const void *address)
            asking.dli_fbase == core.dli_fbase;
 }
 
-/* Only assembly calls this, which link-time optimization does not see. */
+/* The only caller is in assembly, so without the attribute, link-time optimization would drop this.
+ */
 __attribute__((used)) mtp_dlsym_fn *mtp_route_dlsym(void *library, const char *symbol,
                                                     const void *caller)
 {
@@ -97,8 +101,8 @@ __attribute__((used)) mtp_dlsym_fn *mtp_route_dlsym(void *library, const char *s
 
 /* ---- cuGetProcAddress() ---- */
 
-/* The driver gives the latest variant that is no later than the version. It gives the one for the
- * legacy stream if a function has none for per-thread streams. */
+/* Chooses a variant as the driver does: the latest that is no later than the version. If a function
+ * has no variant for per-thread default streams, the one for the legacy stream serves. */
 static const struct replacement *find_by_name(const char *name, int version, uint64_t flags)
 {
     bool wants_per_thread = flags & MTP_CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
@@ -111,6 +115,7 @@ static const struct replacement *find_by_name(const char *name, int version, uin
     return best;
 }
 
+/* Whether the driver gives the same function for the latest version that we know. */
 static bool has_known_signature(const char *name, const void *function, uint64_t flags)
 {
     void *known = NULL;
@@ -126,7 +131,8 @@ static void replace(const char *name, void **function, int version, uint64_t fla
     if (version <= MTP_KNOWN_CUDA_VERSION || has_known_signature(name, *function, flags)) {
         *function = ours->function;
     } else if (ours->call < MTP_FIRST_RETRIED_CALL) {
-        /* The program could give this function a pooled block, or end a context behind our back. */
+        /* The program could give this function a pooled block, or end a context without our
+         * knowing. */
         mtp_stop_pooling();
         MTP_SAY_ONCE("the program uses a newer %s than this library knows, so its memory is left "
                      "to the driver; upgrade libmtpool",

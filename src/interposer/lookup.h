@@ -1,4 +1,4 @@
-/* How a program's look-ups of the driver's functions come to find ours. */
+/* Makes a program find our functions when it looks up the driver's. */
 #ifndef MTP_INTERPOSER_LOOKUP_H
 #define MTP_INTERPOSER_LOOKUP_H
 

@@ -1,5 +1,5 @@
-/* A request that no pool can take goes to the driver. That includes the invalid ones, so that the
- * program gets the driver's own error. */
+/* The replacements for the calls that allocate and free. A request that no pool can take is
+ * forwarded. That includes invalid requests, so that the program gets the driver's own error. */
 #include "interposer/memory.h"
 
 #include "base/compiler.h"
@@ -7,8 +7,6 @@
 #include "interposer/lock.h"
 #include "interposer/message.h"
 #include "interposer/pool.h"
-
-#include <stdlib.h>
 
 enum outcome {
     SERVED,
@@ -25,61 +23,26 @@ void mtp_stop_pooling(void)
 
 /* ---- Allocating ---- */
 
-/* A program that fills the device on purpose is told nothing, as without the library. */
-static void explain_shortage(struct mtp_context_pool *pool, mtpool_status status, size_t size)
-{
-    if (status == MTPOOL_LIMIT_EXCEEDED) {
-        MTP_SAY_ONCE("%s", mtpool_last_error());
-        return;
-    }
-    size_t available;
-    size_t total;
-    size_t stranded = subtract_or_zero(pool->holdings.held, pool->demand);
-    if (pool->kind == MTP_DEVICE_MEMORY &&
-        MTP_DRIVER(cuMemGetInfo_v2, &available, &total) == MTP_CUDA_SUCCESS && available < size &&
-        available + stranded >= size)
-        MTP_SAY_ONCE("no room for %zu bytes, though %zu are free in chunks that cannot go back to "
-                     "the driver; MTPOOL_CUDA=direct_above=1M keeps large blocks apart",
-                     size, stranded);
-}
-
-static enum outcome take_block(struct mtp_context_pool *pool, struct mtp_allocation *allocation)
-{
-    void *block = mtp_pool_alloc(pool, allocation->bounds.size);
-    allocation->bounds.start = (uintptr_t)block;
-    allocation->pool = pool;
-    if (block)
-        return SERVED;
-    mtpool_status status = mtpool_last_status();
-    if (status != MTPOOL_OUT_OF_MEMORY && status != MTPOOL_LIMIT_EXCEEDED)
-        return LEFT_TO_DRIVER;
-    explain_shortage(pool, status, allocation->bounds.size);
-    return OUT_OF_MEMORY;
-}
-
 static enum outcome allocate(enum mtp_memory_kind kind, size_t size, unsigned host_flags,
                              uintptr_t *address)
 {
-    struct mtp_context *context = size && !has_stopped ? mtp_context_current() : NULL;
+    /* The upper bound keeps sums of sizes from overflowing. No machine has that much memory. */
+    bool is_poolable = size > 0 && size <= SIZE_MAX / 4 && !has_stopped;
+    struct mtp_context *context = is_poolable ? mtp_context_current() : NULL;
     if (!context)
         return LEFT_TO_DRIVER;
-    struct mtp_allocation *allocation = malloc(sizeof *allocation);
-    if (!allocation)
-        return OUT_OF_MEMORY;
-    *allocation = (struct mtp_allocation){
-        .bounds.size = size, .id = mtp_new_buffer_id(), .host_flags = host_flags};
-
     MTP_HOLD_FOR_READING(&context->lock);
     struct mtp_context_pool *pool = mtp_pool_of_context(context, kind);
-    enum outcome outcome = pool ? take_block(pool, allocation) : LEFT_TO_DRIVER;
-    *address = allocation->bounds.start;
-    if (outcome != SERVED) {
-        free(allocation);
-    } else if (!mtp_allocations_add(allocation)) {
-        mtp_pool_free_later(allocation);
-        outcome = OUT_OF_MEMORY;
-    }
-    return outcome;
+    if (!pool)
+        return LEFT_TO_DRIVER;
+    *address = (uintptr_t)mtp_pool_alloc(pool, size, host_flags);
+    if (*address)
+        return SERVED;
+    /* A full device needs no message, since the program would find it full without us too. */
+    mtpool_status status = mtpool_last_status();
+    if (status == MTPOOL_LIMIT_EXCEEDED)
+        MTP_SAY_ONCE("%s", mtpool_last_error());
+    return status == MTPOOL_DRIVER_ERROR ? LEFT_TO_DRIVER : OUT_OF_MEMORY;
 }
 
 CUresult mtp_alloc_unpooled(CUdeviceptr *address, size_t size)
@@ -125,39 +88,19 @@ CUresult cuMemAllocHost_v2(void **address, size_t size)
 
 /* ---- Freeing ---- */
 
-/* An address in one of our chunks never reaches the driver's free, not even a bad one. If it were
- * the chunk's first, the driver would free all of the chunk. */
+/* An address in one of our allocations is never forwarded to the driver's free, even if its block
+ * is not live. After a double free, the driver would release memory that a pool still holds. */
 static bool is_ours(uintptr_t address)
 {
     struct mtp_allocation copy;
     return mtp_allocations_find(address, &copy) != MTP_NOT_OURS;
 }
 
-/* If the host has no memory for the record, the block stays allocated until its context ends. */
-static void put_back(struct mtp_allocation *allocation)
-{
-    if (!mtp_allocations_add(allocation))
-        free(allocation);
-}
-
-static struct mtp_allocation *take(uintptr_t address, enum mtp_memory_kind kind)
-{
-    struct mtp_allocation *allocation = mtp_allocations_take(address);
-    if (!allocation || allocation->pool->kind == kind)
-        return allocation;
-    put_back(allocation);
-    return NULL;
-}
-
 static CUresult free_block(uintptr_t address, enum mtp_memory_kind kind)
 {
-    struct mtp_allocation *allocation = take(address, kind);
-    if (!allocation)
-        return MTP_CUDA_ERROR_INVALID_VALUE;
-    CUresult result = mtp_pool_free(allocation);
-    if (result != MTP_CUDA_SUCCESS)
-        put_back(allocation);
-    return result;
+    struct mtp_allocation allocation;
+    return mtp_allocations_begin_free(address, kind, &allocation) ? mtp_pool_free(&allocation)
+                                                                  : MTP_CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address)
@@ -172,18 +115,19 @@ CUresult cuMemFreeHost(void *address)
                                        : MTP_DRIVER(cuMemFreeHost, address);
 }
 
-/* cudaFreeAsync() also takes what cudaMalloc() gave, except in a capture, and must not wait. */
+/* cudaFreeAsync() accepts a block from cudaMalloc(), unless its stream is capturing. It must not
+ * wait for the device. */
 static CUresult free_block_in_stream_order(uintptr_t address, CUstream stream)
 {
     unsigned capture;
     CUresult result = MTP_DRIVER(cuStreamIsCapturing, stream, &capture);
     if (result != MTP_CUDA_SUCCESS)
         return result;
-    struct mtp_allocation *allocation =
-        capture == MTP_CU_STREAM_CAPTURE_STATUS_NONE ? take(address, MTP_DEVICE_MEMORY) : NULL;
-    if (!allocation)
+    struct mtp_allocation allocation;
+    if (capture != MTP_CU_STREAM_CAPTURE_STATUS_NONE ||
+        !mtp_allocations_begin_free(address, MTP_DEVICE_MEMORY, &allocation))
         return MTP_CUDA_ERROR_INVALID_VALUE;
-    mtp_pool_free_later(allocation);
+    mtp_pool_free_without_waiting(&allocation);
     return MTP_CUDA_SUCCESS;
 }
 
@@ -199,7 +143,7 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
                             : MTP_DRIVER(cuMemFreeAsync_ptsz, address, stream);
 }
 
-/* ---- What is left ---- */
+/* ---- Reporting the free memory ---- */
 
 static size_t idle_bytes_on(CUdevice device)
 {
@@ -209,7 +153,7 @@ static size_t idle_bytes_on(CUdevice device)
             continue;
         MTP_HOLD_FOR_READING(&context->lock);
         struct mtp_context_pool *pool = context->pools[MTP_DEVICE_MEMORY];
-        idle += pool ? pool->holdings.idle : 0;
+        idle += pool ? subtract_or_zero(pool->held, pool->live) : 0;
     }
     return idle;
 }
@@ -218,17 +162,11 @@ static size_t within_limit(struct mtp_context *context, size_t available)
 {
     MTP_HOLD_FOR_READING(&context->lock);
     struct mtp_context_pool *pool = mtp_pool_of_context(context, MTP_DEVICE_MEMORY);
-    mtpool_stats stats;
-    if (pool && mtpool_get_stats(pool->core, &stats, sizeof stats) == MTPOOL_OK) {
-        size_t in_use = subtract_or_zero(pool->holdings.held, pool->holdings.idle);
-        available = min_size(available, subtract_or_zero(stats.limit, in_use));
-        available = max_size(available, stats.largest_free);
-    }
-    return available;
+    return pool ? min_size(available, subtract_or_zero(mtp_pool_limit(pool), pool->live))
+                : available;
 }
 
-/* Programs size one large buffer by this figure. So it counts the idle chunks, which can go back to
- * the driver, but does not add up the holes in the others. */
+/* All of the pools' idle memory can go back to the driver, so it counts as free. */
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
 {
     CUresult result = MTP_DRIVER(cuMemGetInfo_v2, available, total);
@@ -237,6 +175,9 @@ CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
         MTP_DRIVER(cuCtxGetDevice, &device) != MTP_CUDA_SUCCESS)
         return result;
     *available += idle_bytes_on(device);
+    /* Another thread may have allocated and freed since the driver answered. */
+    if (total)
+        *available = min_size(*available, *total);
     struct mtp_context *context = has_stopped ? NULL : mtp_context_current();
     if (context)
         *available = within_limit(context, *available);

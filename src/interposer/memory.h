@@ -4,7 +4,8 @@
 
 #include "interposer/cuda_api.h"
 
-/* The driver's cuMemAlloc() and cuMemHostAlloc(), for which the pools make room if need be. */
+/* These call the driver's cuMemAlloc() and cuMemHostAlloc(). If the driver runs out, the pools give
+ * their idle memory back and the call is repeated. */
 CUresult mtp_alloc_unpooled(CUdeviceptr *address, size_t size);
 CUresult mtp_host_alloc_unpooled(void **address, size_t size, unsigned flags);
 

@@ -7,7 +7,7 @@
 
 #define MTP_SAY(format, ...) fprintf(stderr, "libmtpool-cuda: " format "\n", ##__VA_ARGS__)
 
-/* For what a program may cause over and over. */
+/* Prints only the first time that this line runs, for errors that a program may repeat. */
 #define MTP_SAY_ONCE(...)                                                                          \
     do {                                                                                           \
         static atomic_flag was_said = ATOMIC_FLAG_INIT;                                            \

@@ -1,18 +1,12 @@
-/* Questions about an address. The driver answers for the chunk, and whatever differs for the block
- * is then put right. */
+/* The replacements for the calls that ask about an address or share it. The driver answers for the
+ * allocation, and we correct whatever differs for the block that the allocation holds now. */
+#include "interposer/allocations.h"
 #include "interposer/driver.h"
-#include "interposer/ipc.h"
 
 #include <string.h>
 
-static enum mtp_ownership find(uintptr_t address, struct mtp_allocation *block)
-{
-    enum mtp_ownership ownership = mtp_allocations_find(address, block);
-    return ownership == MTP_NOT_OURS && mtp_imports_find(address, block) ? MTP_ALLOCATED
-                                                                         : ownership;
-}
-
-/* Freed memory must look like any address that the driver does not know. */
+/* A freed block must look like any address that the driver does not know, so the driver is asked
+ * about address 0 instead. */
 static CUdeviceptr address_for_driver(CUdeviceptr address, enum mtp_ownership ownership)
 {
     return ownership == MTP_UNALLOCATED ? 0 : address;
@@ -21,16 +15,16 @@ static CUdeviceptr address_for_driver(CUdeviceptr address, enum mtp_ownership ow
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 {
     struct mtp_allocation block;
-    enum mtp_ownership ownership = find(address, &block);
+    enum mtp_ownership ownership = mtp_allocations_find(address, &block);
     if (ownership == MTP_UNALLOCATED)
         return MTP_CUDA_ERROR_NOT_FOUND;
     CUresult result = MTP_DRIVER(cuMemGetAddressRange_v2, base, size, address);
     if (result != MTP_CUDA_SUCCESS || ownership == MTP_NOT_OURS)
         return result;
     if (base)
-        *base = block.bounds.start;
+        *base = block.start;
     if (size)
-        *size = block.bounds.size;
+        *size = block.block_size;
     return result;
 }
 
@@ -46,28 +40,24 @@ CUresult cuMemHostGetFlags(unsigned *flags, void *address)
     return result;
 }
 
-static void correct(void *value, unsigned attribute, const struct mtp_allocation *block)
+static void correct_attribute(void *value, unsigned attribute, const struct mtp_allocation *block)
 {
     if (attribute == MTP_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
-        memcpy(value, &block->bounds.start, sizeof block->bounds.start);
+        memcpy(value, &block->start, sizeof block->start);
     else if (attribute == MTP_CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        memcpy(value, &block->bounds.size, sizeof block->bounds.size);
+        memcpy(value, &block->block_size, sizeof block->block_size);
     else if (attribute == MTP_CU_POINTER_ATTRIBUTE_BUFFER_ID)
-        memcpy(value, &block->id, sizeof block->id);
-    /* cuda.h calls this a boolean without giving its width. Its first byte holds it at any width.
-     */
-    else if (attribute == MTP_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && block->pool)
-        *(unsigned char *)value = block->synchronizes_memory_operations;
+        memcpy(value, &block->buffer_id, sizeof block->buffer_id);
 }
 
 CUresult cuPointerGetAttribute(void *value, unsigned attribute, CUdeviceptr address)
 {
     struct mtp_allocation block;
-    enum mtp_ownership ownership = find(address, &block);
+    enum mtp_ownership ownership = mtp_allocations_find(address, &block);
     CUresult result =
         MTP_DRIVER(cuPointerGetAttribute, value, attribute, address_for_driver(address, ownership));
     if (result == MTP_CUDA_SUCCESS && ownership == MTP_ALLOCATED)
-        correct(value, attribute, &block);
+        correct_attribute(value, attribute, &block);
     return result;
 }
 
@@ -75,27 +65,33 @@ CUresult cuPointerGetAttributes(unsigned count, unsigned *attributes, void **val
                                 CUdeviceptr address)
 {
     struct mtp_allocation block;
-    enum mtp_ownership ownership = find(address, &block);
+    enum mtp_ownership ownership = mtp_allocations_find(address, &block);
     CUresult result = MTP_DRIVER(cuPointerGetAttributes, count, attributes, values,
                                  address_for_driver(address, ownership));
     for (unsigned i = 0; i < count && result == MTP_CUDA_SUCCESS && ownership == MTP_ALLOCATED; i++)
-        correct(values[i], attributes[i], &block);
+        correct_attribute(values[i], attributes[i], &block);
     return result;
 }
 
-/* The driver keeps the setting for the whole chunk. It only makes copies wait more, so the chunk
- * keeps it once any of its blocks has asked for it. */
-CUresult cuPointerSetAttribute(const void *value, unsigned attribute, CUdeviceptr address)
+/* For a call that makes the driver remember something about an allocation, which a later block must
+ * not inherit. Returns the address to give to the driver. */
+static CUdeviceptr keep_from_reuse(CUdeviceptr address)
 {
     struct mtp_allocation block;
     enum mtp_ownership ownership = mtp_allocations_find(address, &block);
-    if (ownership != MTP_ALLOCATED || attribute != MTP_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !value)
-        return MTP_DRIVER(cuPointerSetAttribute, value, attribute,
-                          address_for_driver(address, ownership));
-    bool is_set = *(const unsigned char *)value != 0;
-    CUresult result =
-        is_set ? MTP_DRIVER(cuPointerSetAttribute, value, attribute, address) : MTP_CUDA_SUCCESS;
-    if (result == MTP_CUDA_SUCCESS)
-        mtp_allocations_set_synchronous(address, is_set);
-    return result;
+    if (ownership == MTP_ALLOCATED)
+        mtp_allocations_forbid_reuse(address);
+    return address_for_driver(address, ownership);
+}
+
+CUresult cuPointerSetAttribute(const void *value, unsigned attribute, CUdeviceptr address)
+{
+    return MTP_DRIVER(cuPointerSetAttribute, value, attribute, keep_from_reuse(address));
+}
+
+/* The handle is the driver's own, so any process can open it. The driver promises that a new
+ * allocation gets a new handle, and importers that cache their mappings rely on that. */
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    return MTP_DRIVER(cuIpcGetMemHandle, handle, keep_from_reuse(address));
 }

@@ -1,10 +1,11 @@
-/* A block goes back to the core only when the device is done with it, so the back end needs neither
- * fences nor a synchronize.
+/* A program that fits the device without this library must fit with it. Any byte beside a live
+ * block in the same allocation cannot go back to the driver, and the program may need that byte
+ * later. So every block has an allocation to itself, of no more than the driver would take for it,
+ * and a freed allocation is reused only for a block of the same rounded size. Everything that a
+ * pool holds beyond the program's own needs is then idle, and goes back when memory runs out.
  *
- * Left alone, a pool would keep every idle chunk until the device was full. So when a new chunk
- * would take it a tenth past what the driver would have needed at its peak, the back end refuses.
- * The core then releases its idle chunks, and if it still needs the new one, its pressure callback
- * lifts the refusal. */
+ * A block is reused only after a free has waited for the device, and the driver's own free waits
+ * too. So the back end needs neither fences nor a synchronize. */
 #include "interposer/pool.h"
 
 #include "base/assert.h"
@@ -19,31 +20,35 @@
 #include <unistd.h>
 
 enum {
-    /* The driver promises this alignment. In practice it gives the next, which textures need. */
-    PROMISED_ALIGNMENT = 256,
-    USUAL_ALIGNMENT = 512,
-    /* It gives whole pages of this size to a request of more than half of one. */
+    /* The driver aligns every allocation to at least this. */
+    ALIGNMENT = 256,
+    /* It gives whole pages of this size to a request for more than half of one. */
     DEVICE_PAGE = 2 << 20,
 
-    SLACK_FRACTION = 10,
-    LEAST_SLACK = 8 << 20
+    /* A pool may hold this much more than the program's peak: a fraction of it, or a minimum. */
+    SLACK_DIVISOR = 10,
+    LEAST_SLACK = 32 << 20,
+
+    MOST_ATTEMPTS = 16
 };
 
-/* The calling thread's allocation, as far as the back end and the pressure callback must know. */
-static _Thread_local struct request {
-    size_t demand; /* of the pool, with this allocation; 0 once the pool may grow freely */
-    bool was_refused;
-} request;
+/* Counts the allocations that any pool has given back to the driver. */
+static _Atomic uint64_t releases;
 
-static size_t demand_of(size_t size)
+/* Set while this thread releases memory for a call that would otherwise fail. */
+static _Thread_local bool is_out_of_memory;
+
+/* How the driver rounds pinned memory is not known, so none of its rounding is counted on. */
+static size_t page_size_of(enum mtp_memory_kind kind)
 {
-    return align_up(size, size > DEVICE_PAGE / 2 ? DEVICE_PAGE : USUAL_ALIGNMENT);
+    return kind == MTP_DEVICE_MEMORY ? DEVICE_PAGE : 0;
 }
 
-/* How much more than the driver a pool may hold. */
-static size_t slack_for(size_t demand)
+/* The size of the allocation that the core makes for a block. */
+static size_t allocation_size(enum mtp_memory_kind kind, size_t size)
 {
-    return max_size(demand / SLACK_FRACTION, LEAST_SLACK);
+    size_t page = page_size_of(kind);
+    return align_up(size, page && size > page / 2 ? page : ALIGNMENT);
 }
 
 static void raise_peak(_Atomic size_t *peak, size_t value)
@@ -72,6 +77,7 @@ static CUresult driver_free(enum mtp_memory_kind kind, void *base)
                                      : MTP_DRIVER(cuMemFree_v2, (uintptr_t)base);
 }
 
+/* Evaluates a call to the driver while the pool's context is current. */
 #define IN_CONTEXT(pool, call)                                                                     \
     ({                                                                                             \
         CUcontext pushed = (pool)->context->handle;                                                \
@@ -90,68 +96,55 @@ static mtpool_status status_of(CUresult result)
     return result == MTP_CUDA_ERROR_OUT_OF_MEMORY ? MTPOOL_OUT_OF_MEMORY : MTPOOL_DRIVER_ERROR;
 }
 
-/* Releasing a chunk waits for the device, which the driver's allocation does not. A kernel may be
- * waiting for this very thread, so a busy device keeps its chunks. */
-static bool may_release_unasked(struct mtp_context_pool *pool)
-{
-    if (!mtp_capture_gate_enter())
-        return false;
-    bool is_idle = mtp_contexts_become_idle(pool->context, pool->kind);
-    mtp_capture_gate_leave();
-    return is_idle;
-}
-
-static bool should_release_first(struct mtp_context_pool *pool, size_t size)
-{
-    size_t peak = max_size(pool->peak_demand, request.demand);
-    size_t budget = max_size(peak + slack_for(peak), pool->peak_held);
-    if (!request.demand || pool->holdings.held + size <= budget)
-        return false;
-    if (!request.was_refused && pool->holdings.idle)
-        request.was_refused = may_release_unasked(pool);
-    return request.was_refused;
-}
-
 static mtpool_status alloc_chunk(void *backend_context, size_t size, void **base)
 {
     struct mtp_context_pool *pool = backend_context;
-    if (should_release_first(pool, size))
-        return MTPOOL_OUT_OF_MEMORY;
     CUresult result = IN_CONTEXT(pool, driver_alloc(pool->kind, size, base));
     if (result != MTP_CUDA_SUCCESS)
         return status_of(result);
-    if (!mtp_chunks_add((struct mtp_bounds){(uintptr_t)*base, size}, &pool->holdings)) {
+    if (!mtp_allocations_add((uintptr_t)*base, size, pool->context, pool->kind)) {
         IN_CONTEXT(pool, driver_free(pool->kind, *base));
         return MTPOOL_OUT_OF_MEMORY;
     }
-    raise_peak(&pool->peak_held, pool->holdings.held);
+    pool->held += size;
     return MTPOOL_OK;
 }
 
-/* The record goes first, since the driver may give the addresses to another thread at once. A free
- * that fails is not repeated: the context has crashed, and its memory goes when it ends. */
+/* The record is removed first, since the driver may give the addresses to another thread at once.
+ * A free that fails is not repeated: the context has crashed, and its memory goes when it ends. */
+static void release_chunk(struct mtp_context_pool *pool, void *base, size_t size)
+{
+    mtp_allocations_remove((uintptr_t)base);
+    if (!pool->has_ended)
+        IN_CONTEXT(pool, driver_free(pool->kind, base));
+    pool->held -= size;
+    releases++;
+}
+
+/* The core calls this again later if the answer is MTPOOL_NOT_READY. */
 static mtpool_status free_chunk(void *backend_context, void *base, size_t size)
 {
-    (void)size;
     struct mtp_context_pool *pool = backend_context;
     if (mtp_is_forked_child())
         return MTPOOL_OK;
     if (pool->has_ended) {
-        mtp_chunks_remove((uintptr_t)base);
+        release_chunk(pool, base, size);
         return MTPOOL_OK;
     }
-    /* The core's own threads come here without the lock, and whoever ends the context waits for
-     * them while holding it. */
+    /* The core's own threads must not wait for this lock, because a thread that ends the context
+     * holds it while it waits for them. */
     if (pthread_rwlock_tryrdlock(&pool->context->lock) != 0)
         return MTPOOL_NOT_READY;
-    bool may_wait = mtp_capture_gate_enter();
-    if (may_wait) {
-        mtp_chunks_remove((uintptr_t)base);
-        IN_CONTEXT(pool, driver_free(pool->kind, base));
+    bool has_entered = mtp_capture_gate_enter();
+    /* A capture that lets this thread allocate also lets it free, so a shortage need not wait for
+     * the capture to end. */
+    bool may_release = has_entered || is_out_of_memory;
+    if (may_release)
+        release_chunk(pool, base, size);
+    if (has_entered)
         mtp_capture_gate_leave();
-    }
     pthread_rwlock_unlock(&pool->context->lock);
-    return may_wait ? MTPOOL_OK : MTPOOL_NOT_READY;
+    return may_release ? MTPOOL_OK : MTPOOL_NOT_READY;
 }
 
 static mtpool_status memory_info(void *backend_context, size_t *available, size_t *total)
@@ -169,50 +162,106 @@ static mtpool_status memory_info(void *backend_context, size_t *available, size_
     return status_of(result);
 }
 
+/* ---- Giving idle memory back ---- */
+
+size_t mtp_pool_limit(const struct mtp_context_pool *pool)
+{
+    mtpool_stats stats;
+    return mtpool_get_stats(pool->core, &stats, sizeof stats) == MTPOOL_OK ? stats.limit : SIZE_MAX;
+}
+
+/* Returns how many idle bytes the pool may keep if it allocates `growth` more. A user who sets a
+ * limit has said how much the pool may hold, so the limit then takes the place of the slack. */
+static size_t idle_bytes_allowed(const struct mtp_context_pool *pool, size_t growth)
+{
+    size_t live = pool->live + growth;
+    size_t peak = max_size(pool->peak_live, live);
+    size_t most = mtp_pool_limit(pool);
+    if (most == SIZE_MAX)
+        most = peak + max_size(peak / SLACK_DIVISOR, LEAST_SLACK);
+    return subtract_or_zero(most, live);
+}
+
+static void trim(struct mtp_context_pool *pool, size_t idle_bytes_kept)
+{
+    pool->is_trim_due = false;
+    mtpool_trim(pool->core, idle_bytes_kept);
+}
+
+/* Releasing memory waits for the device, which the driver's allocation does not do. A kernel may
+ * even be waiting for this thread. So if the device stays busy, the trim is put off until the next
+ * free, or until an allocation finds the device idle at once. */
+static void make_room_for(struct mtp_context_pool *pool, size_t growth)
+{
+    size_t allowed = idle_bytes_allowed(pool, growth);
+    if (subtract_or_zero(pool->held, pool->live) <= allowed)
+        return;
+    bool is_idle = false;
+    if (mtp_capture_gate_enter()) {
+        is_idle = pool->is_trim_due ? mtp_contexts_are_idle(pool->context, pool->kind)
+                                    : mtp_contexts_become_idle(pool->context, pool->kind);
+        mtp_capture_gate_leave();
+    }
+    if (is_idle)
+        trim(pool, allowed);
+    else
+        pool->is_trim_due = true;
+}
+
+static void trim_all_pools(void)
+{
+    is_out_of_memory = true;
+    for (struct mtp_context *context = mtp_contexts(); context; context = context->next) {
+        if (pthread_rwlock_tryrdlock(&context->lock) != 0)
+            continue;
+        for (size_t kind = 0; kind < MTP_MEMORY_KINDS; kind++) {
+            struct mtp_context_pool *pool = context->pools[kind];
+            if (pool)
+                mtpool_trim(pool->core, 0);
+        }
+        pthread_rwlock_unlock(&context->lock);
+    }
+    is_out_of_memory = false;
+}
+
+struct mtp_retry mtp_retry_begin(void)
+{
+    return (struct mtp_retry){.releases_seen = releases};
+}
+
+/* One more attempt is not always enough, since other threads may leave new idle memory between the
+ * trim and the attempt. They could do so for ever, so the number of attempts is bounded. */
+bool mtp_retry_make_room(struct mtp_retry *retry)
+{
+    trim_all_pools();
+    uint64_t before = retry->releases_seen;
+    retry->releases_seen = releases;
+    return retry->releases_seen != before && ++retry->attempts < MOST_ATTEMPTS;
+}
+
 /* ---- Freeing ---- */
 
-static void add_pending(struct mtp_allocation *allocation)
+static void return_to_core(struct mtp_context_pool *pool, const struct mtp_allocation *allocation)
 {
-    struct mtp_context_pool *pool = allocation->pool;
-    allocation->next = pool->pending;
-    while (!atomic_compare_exchange_weak(&pool->pending, &allocation->next, allocation))
-        continue;
-}
-
-static void return_to_core(struct mtp_allocation *allocation)
-{
-    struct mtp_context_pool *pool = allocation->pool;
     MTP_HOLD_FOR_READING(&pool->context->lock);
-    mtpool_free_idle(pool->core, (void *)allocation->bounds.start);
-    free(allocation);
+    mtpool_free_idle(pool->core, (void *)allocation->start);
+    pool->live -= allocation->size;
+    mtp_allocations_end_free(allocation);
 }
 
-/* Waits for the device, inside the capture gate, and frees the blocks that were pending before. */
-static CUresult synchronize(struct mtp_context_pool *pool)
+static struct mtp_context_pool *pool_of(const struct mtp_allocation *allocation)
 {
-    struct mtp_allocation *next = atomic_exchange(&pool->pending, NULL);
-    CUresult result = mtp_contexts_synchronize(pool->context, pool->kind);
-    for (struct mtp_allocation *allocation = next; allocation; allocation = next) {
-        next = allocation->next;
-        if (result == MTP_CUDA_SUCCESS)
-            return_to_core(allocation);
-        else
-            add_pending(allocation);
-    }
-    return result;
+    return allocation->context->pools[allocation->kind];
 }
 
-static bool free_pending(struct mtp_context_pool *pool)
+void mtp_pool_free_without_waiting(const struct mtp_allocation *allocation)
 {
-    if (!pool->pending || !mtp_capture_gate_enter())
-        return false;
-    CUresult result = synchronize(pool);
-    mtp_capture_gate_leave();
-    return result == MTP_CUDA_SUCCESS;
+    mtp_allocations_forbid_reuse(allocation->start);
+    return_to_core(pool_of(allocation), allocation);
 }
 
-/* Only the driver knows whether an open capture allows a free, and how to wait without ruining it.
- * So it is given an allocation of its own to free. */
+/* Only the driver knows whether an open capture allows a free, and how to wait without invalidating
+ * the capture. So this makes a temporary allocation, and has the driver free it. */
 static CUresult wait_as_the_driver_would(enum mtp_memory_kind kind)
 {
     void *base;
@@ -224,100 +273,66 @@ static CUresult wait_as_the_driver_would(enum mtp_memory_kind kind)
     return result == MTP_CUDA_SUCCESS ? driver_free(kind, base) : result;
 }
 
-void mtp_pool_free_later(struct mtp_allocation *allocation)
+CUresult mtp_pool_free(const struct mtp_allocation *allocation)
 {
-    allocation->pool->demand -= demand_of(allocation->bounds.size);
-    add_pending(allocation);
-}
-
-CUresult mtp_pool_free(struct mtp_allocation *allocation)
-{
-    struct mtp_context_pool *pool = allocation->pool;
-    if (!mtp_capture_gate_enter()) {
-        CUresult result = IN_CONTEXT(pool, wait_as_the_driver_would(pool->kind));
-        if (result == MTP_CUDA_SUCCESS)
-            mtp_pool_free_later(allocation);
-        return result;
+    struct mtp_context_pool *pool = pool_of(allocation);
+    bool is_capturing = !mtp_capture_gate_enter();
+    CUresult result;
+    if (is_capturing) {
+        result = IN_CONTEXT(pool, wait_as_the_driver_would(pool->kind));
+    } else {
+        result = mtp_contexts_synchronize(pool->context, pool->kind);
+        mtp_capture_gate_leave();
     }
-    CUresult result = synchronize(pool);
-    mtp_capture_gate_leave();
-    if (result == MTP_CUDA_SUCCESS) {
-        pool->demand -= demand_of(allocation->bounds.size);
-        return_to_core(allocation);
+
+    if (result != MTP_CUDA_SUCCESS) {
+        mtp_allocations_cancel_free(allocation->start);
+    } else if (is_capturing) {
+        /* The driver has not waited for the peers that may be using this block. */
+        mtp_pool_free_without_waiting(allocation);
+    } else {
+        return_to_core(pool, allocation);
+        if (pool->is_trim_due)
+            trim(pool, idle_bytes_allowed(pool, 0));
     }
     return result;
 }
 
-bool mtp_pools_give_back(void)
-{
-    bool has_pools = false;
-    for (struct mtp_context *context = mtp_contexts(); context; context = context->next) {
-        if (pthread_rwlock_tryrdlock(&context->lock) != 0)
-            continue;
-        for (size_t kind = 0; kind < MTP_MEMORY_KINDS; kind++) {
-            struct mtp_context_pool *pool = context->pools[kind];
-            has_pools |= pool != NULL;
-            if (pool && pool->holdings.idle) {
-                free_pending(pool);
-                mtpool_trim(pool->core, 0);
-            }
-        }
-        pthread_rwlock_unlock(&context->lock);
-    }
-    return has_pools;
-}
-
 /* ---- Allocating ---- */
 
-static int relieve_pressure(void *callback_context, const mtpool_pressure *pressure)
+static void *take_from_core(struct mtp_context_pool *pool, size_t size)
 {
-    struct mtp_context_pool *pool = callback_context;
-    if (free_pending(pool))
-        return true;
-    if (request.was_refused) {
-        request = (struct request){0};
-        return true;
-    }
-    /* The other contexts on the device may have idle chunks or pending blocks. */
-    return pressure->cause == MTPOOL_OUT_OF_MEMORY && pressure->attempt < 3 &&
-           mtp_pools_give_back();
-}
-
-/* Programs rely on more alignment than is promised: for textures, for direct I/O from pinned
- * memory, and to register large blocks with a NIC. */
-static size_t alignment_for(enum mtp_memory_kind kind, size_t size)
-{
-    size_t page = kind == MTP_PINNED_MEMORY ? (size_t)getpagesize() : DEVICE_PAGE;
-    return size > page / 2 ? page : USUAL_ALIGNMENT;
-}
-
-/* When a program's buffers grow, each misses the chunk that it had, and the best fit is then the
- * chunk of a much larger buffer. It would strand the rest of that, and the larger one would need a
- * new chunk. Unless the slack allows for that, it is better to start again with exact chunks. */
-static bool has_outgrown_its_chunk(struct mtp_context_pool *pool, size_t size)
-{
-    size_t in_use = subtract_or_zero(pool->holdings.held, pool->holdings.idle);
-    size_t stranded = subtract_or_zero(in_use, pool->demand);
-    size_t tolerated = max_size(subtract_or_zero(slack_for(pool->peak_demand), stranded), size / 4);
-    struct mtp_nearest_sizes nearest = mtp_chunks_nearest_idle(&pool->holdings, size);
-    return nearest.smaller >= size / 2 && nearest.sufficient > size + tolerated;
-}
-
-void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size)
-{
-    if (size > DEVICE_PAGE / 2 && has_outgrown_its_chunk(pool, demand_of(size)) &&
-        may_release_unasked(pool))
-        mtpool_trim(pool->core, 0);
-    const mtpool_request wishes = {.struct_size = sizeof wishes,
-                                   .alignment = alignment_for(pool->kind, size)};
-    request = (struct request){.demand = pool->demand + demand_of(size)};
-    void *block = mtpool_alloc_with(pool->core, size, &wishes);
-    request = (struct request){0};
-    if (block) {
-        size_t before = atomic_fetch_add(&pool->demand, demand_of(size));
-        raise_peak(&pool->peak_demand, before + demand_of(size));
-    }
+    size_t rounded = allocation_size(pool->kind, size);
+    const mtpool_request request = {
+        .struct_size = sizeof request,
+        .flags = MTPOOL_WHOLE_CHUNK,
+        .preferred = (void *)mtp_allocations_take_idle(pool->context, pool->kind, rounded)};
+    if (!request.preferred)
+        make_room_for(pool, rounded);
+    /* The core releases this pool's idle memory itself, but not during a capture, and it does not
+     * know of the other contexts on the device. */
+    struct mtp_retry retry = mtp_retry_begin();
+    void *block;
+    do
+        block = mtpool_alloc_with(pool->core, size, &request);
+    while (!block && mtpool_last_status() != MTPOOL_DRIVER_ERROR && mtp_retry_make_room(&retry));
     return block;
+}
+
+void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size, unsigned host_flags)
+{
+    for (void *block; (block = take_from_core(pool, size));) {
+        size_t taken = mtp_allocations_hand_out((uintptr_t)block, size, host_flags);
+        if (taken) {
+            MTP_ASSERT(taken == allocation_size(pool->kind, size));
+            raise_peak(&pool->peak_live, atomic_fetch_add(&pool->live, taken) + taken);
+            return block;
+        }
+        /* The idle allocation was released after we chose it, and its address has passed to one
+         * that must not be reused. */
+        mtpool_free_idle(pool->core, block);
+    }
+    return NULL;
 }
 
 /* ---- Creating and discarding ---- */
@@ -329,28 +344,23 @@ static struct mtp_context_pool *create(struct mtp_context *context, enum mtp_mem
         return NULL;
     pool->context = context;
     pool->kind = kind;
-    pool->holdings.context_lock = &context->lock;
     char place[32] = "cuda-pinned";
     if (kind == MTP_DEVICE_MEMORY)
         snprintf(place, sizeof place, "cuda:%d", context->device);
     const mtpool_backend backend = {
         .struct_size = sizeof backend,
         .name = place,
-        .alignment = PROMISED_ALIGNMENT,
+        .alignment = ALIGNMENT,
         .alloc = alloc_chunk,
         .free = free_chunk,
         .memory_info = memory_info,
-        .alloc_granularity = DEVICE_PAGE,
+        .alloc_granularity = page_size_of(kind),
     };
-    size_t available;
-    size_t total;
-    if (memory_info(pool, &available, &total) == MTPOOL_OK)
-        pool->core = mtp_create_with_settings(&backend, pool, context, kind, total);
+    pool->core = mtp_create_with_settings(&backend, pool, context, kind);
     if (!pool->core) {
         free(pool);
         return NULL;
     }
-    mtpool_on_pressure(pool->core, relieve_pressure, pool);
     mtp_capture_gate_close_at_exit();
     return pool;
 }
@@ -373,13 +383,8 @@ void mtp_pools_discard(struct mtp_context *context)
         if (!pool)
             continue;
         pool->has_ended = true;
-        for (struct mtp_allocation *it = pool->pending, *next; it; it = next) {
-            next = it->next;
-            mtpool_free_idle(pool->core, (void *)it->bounds.start);
-            free(it);
-        }
         mtpool_destroy(pool->core);
-        MTP_ASSERT(pool->holdings.held == 0);
+        MTP_ASSERT(pool->held == 0);
         free(pool);
     }
 }

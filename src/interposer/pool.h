@@ -1,7 +1,7 @@
-/* The pool of one context for one kind of memory, and its back end.
+/* The pool of one context for one kind of memory.
  *
- * The pools of mtpool_get() cannot serve here. They keep the primary context retained, know no
- * other, and live until the process exits, whereas this memory must end with its context. */
+ * The drop-in cannot use the pools of mtpool_get(). Those know only the primary context, keep it
+ * retained, and live until the process exits, whereas this memory must end with its context. */
 #ifndef MTP_INTERPOSER_POOL_H
 #define MTP_INTERPOSER_POOL_H
 
@@ -14,41 +14,56 @@ struct mtp_context_pool {
     struct mtp_context *context;
     enum mtp_memory_kind kind;
     mtpool *core;
-    atomic_bool has_ended; /* The driver has taken the chunks back itself. */
+    atomic_bool has_ended;   /* The context has ended, so the driver has freed the memory itself. */
+    atomic_bool is_trim_due; /* A trim was put off because the device was busy. */
 
-    struct mtp_holdings holdings;
-    _Atomic size_t peak_held;
-    /* What the driver would hold for the same allocations. */
-    _Atomic size_t demand;
-    _Atomic size_t peak_demand;
-
-    /* Blocks that the program has freed, but whose work nobody has waited for yet. */
-    _Atomic(struct mtp_allocation *) pending;
+    /* The bytes of all allocations from the driver, and of those that hold a block. The latter is
+     * what the program would hold without this library. */
+    _Atomic size_t held;
+    _Atomic size_t live;
+    _Atomic size_t peak_live;
 };
 
-/* The context's pool, which is made on first use, or NULL. The caller holds the context's lock. */
+/* Returns the context's pool, which is created on first use, or NULL if that fails. The caller
+ * holds the context's lock. */
 struct mtp_context_pool *mtp_pool_of_context(struct mtp_context *context,
                                              enum mtp_memory_kind kind);
-/* For a context that has ended. The caller holds its lock for writing. */
+/* Destroys the pools of a context that has ended. The caller holds its lock for writing. */
 void mtp_pools_discard(struct mtp_context *context);
 
-/* Returns NULL with the core's last error set. The caller holds the context's lock. */
-void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size);
+/* Returns a live block, or NULL with the core's last error set. The caller holds the context's
+ * lock. */
+void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size, unsigned host_flags);
 
-/* Each of these frees an allocation that has been taken out of the records. The first waits for the
- * device as the driver's free would, and leaves the allocation to the caller if that fails. */
-CUresult mtp_pool_free(struct mtp_allocation *allocation);
-void mtp_pool_free_later(struct mtp_allocation *allocation);
+/* These two complete a free that mtp_allocations_begin_free() has begun. The first waits for the
+ * device as the driver's free would, and leaves the block live if that fails. */
+CUresult mtp_pool_free(const struct mtp_allocation *allocation);
+void mtp_pool_free_without_waiting(const struct mtp_allocation *allocation);
 
-/* Returns every pool's unused chunks to the driver. False means that there are no pools. */
-bool mtp_pools_give_back(void);
+/* Returns the pool's `limit` option, or SIZE_MAX if it has none. */
+size_t mtp_pool_limit(const struct mtp_context_pool *pool);
 
-/* Evaluates a call of the driver, and does so again if the pools may have been in its way. */
+/* The progress of a call that is repeated while it runs out of memory. */
+struct mtp_retry {
+    unsigned attempts;
+    uint64_t releases_seen;
+};
+
+/* Call this before the first attempt. */
+struct mtp_retry mtp_retry_begin(void);
+/* Gives every pool's idle memory back to the driver. Returns true if any memory has gone back since
+ * the last attempt began, so that another attempt may succeed. */
+bool mtp_retry_make_room(struct mtp_retry *retry);
+
+/* Evaluates a call to the driver, and repeats it if the pools' idle memory was in its way. */
 #define MTP_WITH_RETRY(call)                                                                       \
     ({                                                                                             \
-        CUresult first_result = (call);                                                            \
-        first_result == MTP_CUDA_ERROR_OUT_OF_MEMORY &&mtp_pools_give_back() ? (call)              \
-                                                                             : first_result;       \
+        struct mtp_retry retry = mtp_retry_begin();                                                \
+        CUresult last_result;                                                                      \
+        do                                                                                         \
+            last_result = (call);                                                                  \
+        while (last_result == MTP_CUDA_ERROR_OUT_OF_MEMORY && mtp_retry_make_room(&retry));        \
+        last_result;                                                                               \
     })
 
 #endif

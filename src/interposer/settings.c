@@ -6,18 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A small block that is cut from a large idle chunk keeps all of it from the driver. So only
- * chunks of up to this fraction of the memory are reused. */
-enum {
-    LARGEST_REUSED_FRACTION = 128
-};
+/* With other values for these, a block would not fill its allocation from the driver. */
+#define FIXED_OPTIONS "alignment=256,padding=0,reserve=0"
 
 struct text {
     const char *start;
     int length;
 };
 
-/* Quotes may surround the whole of a variable, but not a part of the text that we build from it. */
+/* Strips spaces, surrounding quotes and a trailing comma. The core accepts those around the whole
+ * of its options, but the variable's value is only a part of the text that we give it. */
 static struct text unquoted(const char *value)
 {
     const char *end = value + strlen(value);
@@ -36,8 +34,8 @@ static mtpool *create(const mtpool_backend *backend, void *backend_context, cons
                       struct text given, const char *overrides)
 {
     char *options;
-    if (asprintf(&options, "%s%s%.*s%s", defaults, given.length ? "," : "", given.length,
-                 given.start, overrides) < 0)
+    if (asprintf(&options, "%s%s%.*s%s," FIXED_OPTIONS, defaults, given.length ? "," : "",
+                 given.length, given.start, overrides) < 0)
         return NULL;
     mtpool *pool = mtpool_create_custom(backend, backend_context, options);
     free(options);
@@ -45,18 +43,14 @@ static mtpool *create(const mtpool_backend *backend, void *backend_context, cons
 }
 
 mtpool *mtp_create_with_settings(const mtpool_backend *backend, void *backend_context,
-                                 const struct mtp_context *context, enum mtp_memory_kind kind,
-                                 size_t total)
+                                 const struct mtp_context *context, enum mtp_memory_kind kind)
 {
     bool is_pinned = kind == MTP_PINNED_MEMORY;
     char name[48];
     snprintf(name, sizeof name, context->number ? "%s:%d.%u" : "%s:%d",
              is_pinned ? "cuda-pinned" : "cuda", context->device, context->number);
-    /* With no growth ahead of need, a large block gets the same memory as from the driver. Thread
-     * caches would only hide memory, since every free calls the driver anyway. */
-    char defaults[160];
-    snprintf(defaults, sizeof defaults, "name=%s,growth=0,cache=0,max_alloc=none,direct_above=%zu",
-             name, total / LARGEST_REUSED_FRACTION);
+    char defaults[80];
+    snprintf(defaults, sizeof defaults, "name=%s,max_alloc=none", name);
 
     const char *variable = is_pinned ? "MTPOOL_CUDA_PINNED" : "MTPOOL_CUDA";
     const char *value = secure_getenv(variable);
@@ -65,7 +59,8 @@ mtpool *mtp_create_with_settings(const mtpool_backend *backend, void *backend_co
     if (pool || !given.length)
         return pool;
 
-    /* A trace file takes only one pool, and the others should keep their limit. */
+    /* Only one pool can write to a trace file. A later pool must still get the other options, such
+     * as the limit, so try without the trace before dropping them all. */
     char reason[512];
     snprintf(reason, sizeof reason, "%s", mtpool_last_error());
     pool = create(backend, backend_context, defaults, given, ",trace=off");

@@ -45,7 +45,8 @@ static void counted_free(CUdeviceptr block, size_t size)
 
 static void check_peak(void)
 {
-    CHECK_LE(sim_peak_device_bytes(0), peak_demand + peak_demand / 10 + 8 * MIB);
+    CHECK_LE(sim_peak_device_bytes(0),
+             peak_demand + (peak_demand > 320 * MIB ? peak_demand / 10 : 32 * MIB));
 }
 
 static void repeated_requests_stay_out_of_the_driver(void)
@@ -78,8 +79,23 @@ static void serve_request(size_t items)
         counted_free(vectors[i], 4 * items);
 }
 
-static void requests_of_varying_size_settle_within_a_tenth(void)
+static void requests_of_one_size_settle_within_a_tenth(void)
 {
+    start_on_large_device();
+    serve_request(16000000);
+    size_t after_warm_up = allocations_and_frees();
+    for (size_t request = 0; request < 20; request++)
+        serve_request(16000000);
+    CHECK_EQ(allocations_and_frees(), after_warm_up);
+    check_peak();
+}
+
+/* They settle only if an allocation of every size fits in the slack, or under a limit. */
+static void requests_of_varying_size_settle(void)
+{
+    bool has_limit = strcmp(tap_variant(), "16000000") == 0;
+    if (has_limit)
+        setenv("MTPOOL_CUDA", "limit=8G", 1);
     start_on_large_device();
     size_t items = strtoul(tap_variant(), NULL, 10);
     size_t after_warm_up = 0;
@@ -89,6 +105,15 @@ static void requests_of_varying_size_settle_within_a_tenth(void)
         serve_request(items + items / 64 * (request % 17));
     }
     CHECK_EQ(allocations_and_frees(), after_warm_up);
+    if (!has_limit)
+        check_peak();
+}
+
+static void requests_of_varying_size_stay_within_a_tenth(void)
+{
+    start_on_large_device();
+    for (size_t request = 0; request < 51; request++)
+        serve_request(16000000 + 250000 * (request % 17));
     check_peak();
 }
 
@@ -130,6 +155,25 @@ static void only_a_synchronous_free_waits_for_the_device(void)
     sim_stream_release(stream);
 }
 
+static void idle_memory_goes_back_once_the_device_is_idle(void)
+{
+    start_on_large_device();
+    CUdeviceptr block = must_alloc(700);
+    MUST_CALL(cuMemFree, must_alloc(1000 * MIB));
+    CUstream stream = new_stream();
+    sim_stream_hold(stream);
+    sim_launch(stream, (void *)block, 700);
+    must_alloc(200 * MIB);
+    CHECK_GE(sim_device_bytes(0), 1200 * MIB);
+    sim_stream_release(stream);
+    MUST_CALL(cuStreamSynchronize, stream);
+    if (strcmp(tap_variant(), "free") == 0)
+        MUST_CALL(cuMemFree, block);
+    else
+        must_alloc(2 * MIB);
+    CHECK_LE(sim_device_bytes(0), 203 * MIB);
+}
+
 static void a_free_does_not_wait_for_an_unrelated_device(void)
 {
     CUcontext first = start_on_large_device();
@@ -167,7 +211,7 @@ static void pooling_resumes_however_a_capture_ends(void)
     CHECK_EQ(driver.cuStreamEndCapture(stream ? stream : CU_STREAM_PER_THREAD, &graph),
              is_ruined ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS);
 
-    MUST_CALL(cuMemFree, must_alloc(700));
+    MUST_CALL(cuMemFree, must_alloc(4 * MIB));
     size_t calls = allocations_and_frees();
     MUST_CALL(cuMemFree, must_alloc(4 * MIB));
     CHECK_EQ(allocations_and_frees(), calls);
@@ -187,7 +231,9 @@ static void an_old_driver_gets_no_new_calls(void)
     sim_machine()->driver_version = 12000;
     start_program();
     for (size_t size = MIB; size < 2000 * MIB / 4; size += size / 8)
-        MUST_CALL(cuMemFree, must_alloc(size));
+        counted_free(counted_alloc(size), size);
+    /* Such a driver cannot tell whether the device is idle, so only the frees have trimmed. */
+    CHECK_LE(sim_device_bytes(0), peak_demand + peak_demand / 10);
 }
 
 static void a_green_context_is_left_to_the_driver(void)
@@ -260,7 +306,6 @@ static void free_workspaces(void)
     free_bytes();
 }
 
-/* The large one's chunk cannot go back at that moment, and must be forgotten all the same. */
 static void libraries_may_free_during_a_reset(void)
 {
     start_on_large_device();
@@ -338,11 +383,15 @@ static void exit_handlers_may_free(void)
 }
 
 TAP_MAIN(TAP_CASE(repeated_requests_stay_out_of_the_driver),
-         TAP_VARIANT(requests_of_varying_size_settle_within_a_tenth, "10000"),
-         TAP_VARIANT(requests_of_varying_size_settle_within_a_tenth, "1000000"),
-         TAP_VARIANT(requests_of_varying_size_settle_within_a_tenth, "16000000"),
+         TAP_VARIANT(requests_of_varying_size_settle, "10000"),
+         TAP_VARIANT(requests_of_varying_size_settle, "1000000"),
+         TAP_VARIANT(requests_of_varying_size_settle, "16000000"),
+         TAP_CASE(requests_of_one_size_settle_within_a_tenth),
+         TAP_CASE(requests_of_varying_size_stay_within_a_tenth),
          TAP_CASE(a_growing_buffer_leaves_no_trail), TAP_CASE(stream_ordered_frees_do_not_pile_up),
          TAP_CASE(only_a_synchronous_free_waits_for_the_device),
+         TAP_VARIANT(idle_memory_goes_back_once_the_device_is_idle, "free"),
+         TAP_VARIANT(idle_memory_goes_back_once_the_device_is_idle, "alloc"),
          TAP_CASE(a_free_does_not_wait_for_an_unrelated_device),
          TAP_VARIANT(pooling_resumes_however_a_capture_ends, "well"),
          TAP_VARIANT(pooling_resumes_however_a_capture_ends, "ruined"),

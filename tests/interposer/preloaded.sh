@@ -48,10 +48,12 @@ the_rules_hold_without_the_library() { passes_alone rules; }
 the_rules_hold_with_the_library() { passes_preloaded rules; }
 look_ups_work_without_the_library() { passes_alone lookups; }
 look_ups_work_with_the_library() { passes_preloaded lookups; }
+programs_fit_without_the_library() { passes_alone fitting; }
+the_same_programs_fit_with_the_library() { passes_preloaded fitting; }
 memory_is_pooled() { passes_preloaded pooling; }
 
 the_rules_hold_with_other_options() {
-    MTPOOL_CUDA=direct_above=1M passes_preloaded rules
+    MTPOOL_CUDA=direct_above=1M,alignment=4K,padding=32,reserve=64M,limit=100% passes_preloaded rules
     MTPOOL_CUDA=profile=on,sample=1,cache=32M,decay=1ms,background=on passes_preloaded rules
 }
 
@@ -116,18 +118,19 @@ bad_options_are_reported_and_the_program_runs() {
     check "$(figure 'driver calls') == 1"
 }
 
-a_shortage_that_the_pool_causes_names_the_way_out() {
-    local commands=() i
-    # Each chunk of 128 MiB is left with one small block.
-    for ((i = 1; i <= 128; i++)); do commands+=("a $i $((128 * MIB))"); done
-    for ((i = 1; i <= 128; i++)); do
-        commands+=("f $i" "a $i $((2 * MIB))" "a $((200 + i)) $((126 * MIB))")
-    done
-    for ((i = 1; i <= 128; i++)); do commands+=("f $((200 + i))"); done
-    scripted '' "${commands[@]}" "a 999 $((1000 * MIB))"
-    says err direct_above=1M
-    scripted direct_above=1M "${commands[@]}" "a 999 $((1000 * MIB))"
-    if grep error out; then fail 'the way out is none'; fi
+a_limit_holds_during_a_capture() {
+    scripted limit=100M "a 1 $((80 * MIB))" 'f 1' c "a 1 $((60 * MIB))" "a 2 $((50 * MIB))" e
+    check "$(grep -c '^error 2' out) == 1 && $(figure 'peak MiB') == 80"
+    says out "for $((50 * MIB)) bytes"
+}
+
+a_limit_is_room_for_idle_memory() {
+    local commands=() size
+    for size in 100 200 300 100 200 300; do commands+=("a 1 $((size * MIB))" 'f 1'); done
+    scripted '' "${commands[@]}"
+    check "$(figure 'peak MiB') == 300"
+    scripted limit=1G "${commands[@]}"
+    check "$(figure 'driver calls') == 3"
 }
 
 a_trace_replays() {
@@ -156,7 +159,7 @@ top_and_ctl_reach_the_program() {
     check "$free == 16384 - 100"
     run 0 mtpool top "$pid"
     says out 'pool "cuda:0" on "cuda:0"'
-    says out 'reserved 150.00 MiB'
+    says out 'reserved 150.0 MiB'
 
     tell c
     mtpool ctl "$pid" trim >out 2>err || true
@@ -173,10 +176,11 @@ top_and_ctl_reach_the_program() {
 run_cases the_rules_hold_without_the_library the_rules_hold_with_the_library \
     the_rules_hold_with_other_options the_rules_hold_beside_the_drop_in_malloc \
     look_ups_work_without_the_library look_ups_work_with_the_library memory_is_pooled \
+    programs_fit_without_the_library the_same_programs_fit_with_the_library \
     the_static_runtime_finds_the_library the_shared_runtime_finds_the_library \
     a_process_without_cuda_is_unaffected only_the_drivers_names_and_dlsym_are_exported \
     a_limit_fails_requests_and_says_why pinned_memory_has_its_own_limit \
     bad_options_are_reported_and_the_program_runs \
-    a_shortage_that_the_pool_causes_names_the_way_out a_trace_replays \
+    a_limit_holds_during_a_capture a_limit_is_room_for_idle_memory a_trace_replays \
     a_second_device_keeps_its_limit_without_the_trace a_profile_names_the_call_site \
     top_and_ctl_reach_the_program

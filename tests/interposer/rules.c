@@ -47,8 +47,7 @@ static void blocks_are_apart_and_aligned(void)
     for (size_t i = 0; i < 3 * SIZE_COUNT; i++) {
         size_t size = sizes[i % SIZE_COUNT];
         blocks[i] = must_alloc(size);
-        size_t least_alignment = is_preloaded() ? 512 : 256;
-        CHECK_EQ(blocks[i] % (size > MIB ? 2 * MIB : least_alignment), 0);
+        CHECK_EQ(blocks[i] % (size > MIB ? 2 * MIB : 256), 0);
         fill(blocks[i], size, (unsigned char)(i + 1));
     }
     for (size_t i = 0; i < 3 * SIZE_COUNT; i++) {
@@ -72,7 +71,7 @@ static void bad_requests_get_the_drivers_errors(void)
     MUST_CALL(cuMemFree, must_alloc(100));
 }
 
-/* A pool's first block is also the start of a chunk, which the driver would gladly free. */
+/* A freed block is still an allocation to the driver, which would accept a second free of it. */
 static void a_bad_free_is_refused_and_harms_nothing(void)
 {
     start_program();
@@ -199,6 +198,8 @@ static uint64_t attribute_of(CUdeviceptr address, CUpointer_attribute attribute)
     return value;
 }
 
+static bool is_importer;
+
 /* Returns the block's identity. */
 static uint64_t check_range(CUdeviceptr block, size_t size)
 {
@@ -208,8 +209,8 @@ static uint64_t check_range(CUdeviceptr block, size_t size)
     MUST_CALL(cuMemGetAddressRange, &base, NULL, last);
     MUST_CALL(cuMemGetAddressRange, NULL, &length, last);
     CHECK_EQ(base, block);
-    /* A real driver may round the size of an opened handle up. */
-    CHECK(length >= size && (length == size || !is_preloaded()));
+    /* The size of an opened handle may be rounded up, and a real driver may round any size. */
+    CHECK(length >= size && (length == size || !is_preloaded() || is_importer));
 
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                                         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
@@ -270,6 +271,8 @@ static void each_block_has_its_own_setting_for_synchronous_copies(void)
     CHECK_EQ(attribute_of(second, setting), 0);
     MUST_CALL(cuPointerSetAttribute, &(unsigned){0}, setting, second);
     CHECK_EQ(attribute_of(first, setting), 1);
+    MUST_CALL(cuMemFree, first);
+    CHECK_EQ(attribute_of(must_alloc(700), setting), 0);
 }
 
 /* ---- Other processes ---- */
@@ -283,6 +286,7 @@ struct offer {
 /* The other process. It opens all that is offered, checks it, and writes the next byte over it. */
 static int import_offers(void)
 {
+    is_importer = true;
     start_program();
     struct offer offers[8];
     CUdeviceptr blocks[8];
@@ -346,7 +350,7 @@ static void another_process_opens_exactly_the_block(void)
         blocks[i] = must_alloc(shared[i]);
         offers[i] = offer_of(blocks[i], shared[i], (unsigned char)(10 * i));
     }
-    CHECK_EQ(send_offers(offers, 6, true), 0);
+    CHECK_EQ(send_offers(offers, 6, strcmp(tap_variant(), "alike") == 0), 0);
     for (size_t i = 0; i < 6; i++)
         check_filled(blocks[i], shared[i], (unsigned char)(10 * i + 1));
 }
@@ -359,14 +363,6 @@ static void a_reused_address_gets_a_new_handle(void)
     MUST_CALL(cuMemFree, block);
     struct offer second = offer_of(must_alloc(4 * MIB), 4 * MIB, 1);
     CHECK(memcmp(&first.handle, &second.handle, sizeof first.handle) != 0);
-}
-
-static void a_process_without_the_library_never_opens_the_wrong_bytes(void)
-{
-    start_program();
-    must_alloc(100 * KIB);
-    struct offer offer = offer_of(must_alloc(100 * KIB), 100 * KIB, 5);
-    CHECK_EQ(send_offers(&offer, 1, false), is_preloaded() ? 3 : 0);
 }
 
 static void a_forked_child_gets_errors(void)
@@ -630,9 +626,9 @@ int main(int argc, char **argv)
         TAP_CASE(ranges_and_attributes_describe_the_block),
         TAP_CASE(a_freed_block_is_unknown),
         TAP_CASE(each_block_has_its_own_setting_for_synchronous_copies),
-        TAP_CASE(another_process_opens_exactly_the_block),
+        TAP_VARIANT(another_process_opens_exactly_the_block, "alike"),
+        TAP_VARIANT(another_process_opens_exactly_the_block, "without-the-library"),
         TAP_CASE(a_reused_address_gets_a_new_handle),
-        TAP_CASE(a_process_without_the_library_never_opens_the_wrong_bytes),
         TAP_CASE(a_forked_child_gets_errors),
         TAP_CASE(a_block_belongs_to_the_current_device),
         TAP_CASE(a_free_waits_for_a_peer_that_writes_the_block),

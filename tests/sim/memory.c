@@ -286,6 +286,7 @@ enum sim_result model_memory_info(size_t *available, size_t *total)
 {
     DRIVER_CALL(SIM_QUERY);
     TRY(model_check_context());
+    model_finish_async_frees();
     *available = available_on(model_device());
     *total = sim_machine()->device_memory;
     return SIM_OK;
