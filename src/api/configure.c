@@ -14,6 +14,7 @@
 #include "supply/limit.h"
 #include "supply/pressure.h"
 #include "supply/reclaim.h"
+#include "supply/release.h"
 
 /* What a percentage is of. */
 static mtpool_status find_whole(mtpool *pool, enum mtp_option option, size_t *whole)
@@ -162,4 +163,25 @@ mtpool_status mtpool_trim(mtpool *pool, size_t keep)
     mtp_table_reclaim(&pool->store.table);
     mtp_domain_assert_sound(&pool->domain);
     return status;
+}
+
+static mtpool_status trim_chunk(mtpool *pool, uintptr_t base, size_t size)
+{
+    size_t found = 0;
+    const struct mtp_release release = {.chunk = {base, base + size}, .found = &found};
+    bool may_be_chunk =
+        !pool->is_virtual && base && base + size > base && (base | size) % pool->alignment == 0;
+    mtpool_status status = may_be_chunk ? mtp_release(pool, release) : MTPOOL_OK;
+    if (status != MTPOOL_OK || found)
+        return status;
+    return mtp_note_cause(MTPOOL_BAD_POINTER, "no free chunk of %zu bytes starts at %p", size,
+                          (void *)base);
+}
+
+mtpool_status mtpool_trim_chunk(mtpool *pool, void *base, size_t size)
+{
+    mtpool_status status = mtp_check_pool(pool, __func__);
+    if (status != MTPOOL_OK)
+        return status;
+    return mtp_set_last_error(pool, __func__, trim_chunk(pool, (uintptr_t)base, size));
 }

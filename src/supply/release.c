@@ -33,6 +33,23 @@ static mtp_deadline deadline_of(const struct batch *batch)
     return batch->release.watch ? batch->release.watch->deadline : MTP_AT_ONCE;
 }
 
+/* Takes the plain chunk with these bounds out of the heap, if all of it is free. */
+static void take_chunk_at(struct mtp_heap *heap, struct mtp_range bounds, struct mtp_unused *unused)
+{
+    const struct mtp_shape shape = {.size = mtp_range_size(bounds), .alignment = 1};
+    struct mtp_commit commit;
+    if (mtp_heap_begin_commit_at(heap, &shape, bounds.start, NULL, 0, &commit) != MTP_COMMIT_BEGUN)
+        return;
+    struct mtp_span *span = commit.span;
+    if (span->chunk->use == MTP_CHUNK_SHARED && span->size == mtp_range_size(span->chunk->usable)) {
+        mtp_list_push(&unused->chunks, &span->link);
+        unused->found = span->size;
+    } else {
+        mtp_heap_end_commit(heap, &commit, true);
+        mtp_heap_give(heap, span, span->owner);
+    }
+}
+
 static bool take(struct batch *batch, enum mtp_unused_choice choice)
 {
     bool found = false;
@@ -41,8 +58,12 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
         *unused =
             (struct mtp_unused){.marks = batch->release.marks,
                                 .wanted = subtract_or_zero(batch->release.wanted, batch->bytes)};
-        if (!batch->release.heap || heap == batch->release.heap)
+        if (mtp_range_size(batch->release.chunk)) {
+            if (!found)
+                take_chunk_at(heap, batch->release.chunk, unused);
+        } else if (!batch->release.heap || heap == batch->release.heap) {
             mtp_heap_take_unused(heap, choice, unused);
+        }
         batch->bytes += unused->found;
         found |= unused->chunks || unused->spans;
     }

@@ -7,10 +7,11 @@
 
 struct mtp_release {
     enum mtp_unused_choice choice;
-    bool marks;            /* see struct mtp_unused */
-    size_t *found;         /* gets the bytes that it took out of the heaps, unless it is NULL */
-    size_t wanted;         /* at least so many bytes, if it finds them */
-    struct mtp_heap *heap; /* NULL for all */
+    bool marks;             /* see struct mtp_unused */
+    size_t *found;          /* gets the bytes that it took out of the heaps, unless it is NULL */
+    size_t wanted;          /* at least so many bytes, if it finds them */
+    struct mtp_heap *heap;  /* NULL for all */
+    struct mtp_range chunk; /* unless this is empty, only the chunk with these bounds is released */
     const struct mtp_watch *watch; /* may save the synchronize; with NULL no thread is waited for */
     bool ignores_old_refusals;     /* a chunk that the back end refuses once more is no failure */
 };

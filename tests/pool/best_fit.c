@@ -167,6 +167,25 @@ static void a_whole_chunk_is_reused_only_at_its_own_size(void)
     rig_close(&rig);
 }
 
+static void one_free_chunk_can_be_trimmed(void)
+{
+    struct rig rig = rig_open(NULL);
+    char *kept = alloc_whole_chunk(&rig, 2 * MIB, NULL);
+    char *trimmed = alloc_whole_chunk(&rig, 4 * MIB, NULL);
+    CHECK_FAILS(mtpool_trim_chunk(rig.pool, trimmed, 4 * MIB), MTPOOL_BAD_POINTER, "no free chunk");
+    CHECK_OK(mtpool_free(rig.pool, kept));
+    CHECK_OK(mtpool_free(rig.pool, trimmed));
+    static const size_t wrong_sizes[] = {0, 1, MIB, 6 * MIB, SIZE_MAX};
+    for (size_t i = 0; i < COUNT_OF(wrong_sizes); i++)
+        CHECK_EQ(mtpool_trim_chunk(rig.pool, trimmed, wrong_sizes[i]), MTPOOL_BAD_POINTER);
+    CHECK_EQ(mtpool_trim_chunk(rig.pool, trimmed + MIB, 3 * MIB), MTPOOL_BAD_POINTER);
+    CHECK_EQ(mtpool_trim_chunk(rig.pool, NULL, 4 * MIB), MTPOOL_BAD_POINTER);
+    CHECK_OK(mtpool_trim_chunk(rig.pool, trimmed, 4 * MIB));
+    CHECK_EQ(STATS_AT_REST(rig.pool).reserved, 2 * MIB);
+    CHECK(alloc_whole_chunk(&rig, 2 * MIB, kept) == kept);
+    rig_close(&rig);
+}
+
 static void whole_chunks_need_plain_memory(void)
 {
     struct rig rig = rig_open(NULL);
@@ -187,6 +206,7 @@ static void emptied_slabs_merge_too(void)
 TAP_MAIN(ON_MEMORIES(neighbours_merge_from_both_sides), ON_PLAIN(chunks_that_touch_stay_apart),
          ON_PLAIN(a_block_never_grows_into_a_chunk_that_touches_its_own),
          ON_PLAIN(a_whole_chunk_is_reused_only_at_its_own_size),
+         ON_PLAIN(one_free_chunk_can_be_trimmed), TAP_VARIANT(one_free_chunk_can_be_trimmed, "gpu"),
          ON_VIRTUAL(whole_chunks_need_plain_memory),
          ON_MEMORIES(placement_follows_a_brute_force_model),
          ON_PLAIN(the_best_hole_may_be_in_any_chunk), ON_MEMORIES(emptied_slabs_merge_too))
