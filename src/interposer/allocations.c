@@ -1,5 +1,4 @@
-/* Every record is in a search tree that is ordered by address. The idle allocations that can be
- * reused are also in a second tree, which is ordered by pool and size. */
+/* Every record is in one search tree, which is ordered by address. */
 #include "interposer/allocations.h"
 
 #include "base/assert.h"
@@ -12,7 +11,6 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *by_address;
-static void *idle_by_size;
 
 /* The driver counts its own buffer ids from 1, so ours begin far above them. */
 static uint64_t latest_buffer_id = (uint64_t)1 << 62;
@@ -25,15 +23,11 @@ static int compare_ranges(const void *left, const void *right)
     return (a->start > b->start + (b->size - 1)) - (a->start + (a->size - 1) < b->start);
 }
 
-/* A key whose start is 0 matches any allocation of its pool and size. */
+/* A key whose start is 0 matches any allocation of its size. */
 static int compare_sizes(const void *left, const void *right)
 {
     const struct mtp_allocation *a = left;
     const struct mtp_allocation *b = right;
-    if (a->context != b->context)
-        return COMPARE((uintptr_t)a->context, (uintptr_t)b->context);
-    if (a->kind != b->kind)
-        return COMPARE(a->kind, b->kind);
     if (a->size != b->size)
         return COMPARE(a->size, b->size);
     return a->start && b->start ? COMPARE(a->start, b->start) : 0;
@@ -61,6 +55,15 @@ static void await_stale_records(uintptr_t start, size_t size)
     while (record && mtp_await_writer(&record->context->lock, &lock));
 }
 
+static void leave_idle_set(struct mtp_allocation *record)
+{
+    if (!record->idle)
+        return;
+    tdelete(record, &record->idle->by_size, compare_sizes);
+    TAILQ_REMOVE(&record->idle->by_age, record, idle_link);
+    record->idle = NULL;
+}
+
 bool mtp_allocations_add(uintptr_t start, size_t size, struct mtp_context *context,
                          enum mtp_memory_kind kind)
 {
@@ -83,7 +86,7 @@ void mtp_allocations_remove(uintptr_t start)
     MTP_HOLD(&lock);
     struct mtp_allocation *record = find(start);
     MTP_ASSERT(record && record->start == start);
-    tdelete(record, &idle_by_size, compare_sizes);
+    leave_idle_set(record);
     tdelete(record, &by_address, compare_ranges);
     free(record);
 }
@@ -103,16 +106,32 @@ enum mtp_ownership mtp_allocations_find(uintptr_t address, struct mtp_allocation
     return MTP_ALLOCATED;
 }
 
-uintptr_t mtp_allocations_take_idle(struct mtp_context *context, enum mtp_memory_kind kind,
-                                    size_t size)
+void mtp_idle_allocations_init(struct mtp_idle_allocations *idle)
 {
-    const struct mtp_allocation key = {.size = size, .context = context, .kind = kind};
+    idle->by_size = NULL;
+    TAILQ_INIT(&idle->by_age);
+}
+
+uintptr_t mtp_idle_allocations_take_sized(struct mtp_idle_allocations *idle, size_t size)
+{
+    const struct mtp_allocation key = {.size = size};
     MTP_HOLD(&lock);
-    void **node = tfind(&key, &idle_by_size, compare_sizes);
+    void **node = tfind(&key, &idle->by_size, compare_sizes);
     if (!node)
         return 0;
-    const struct mtp_allocation *record = *node;
-    tdelete(record, &idle_by_size, compare_sizes);
+    struct mtp_allocation *record = *node;
+    leave_idle_set(record);
+    return record->start;
+}
+
+uintptr_t mtp_idle_allocations_take_oldest(struct mtp_idle_allocations *idle, size_t *size)
+{
+    MTP_HOLD(&lock);
+    struct mtp_allocation *record = TAILQ_FIRST(&idle->by_age);
+    if (!record)
+        return 0;
+    leave_idle_set(record);
+    *size = record->size;
     return record->start;
 }
 
@@ -123,8 +142,9 @@ size_t mtp_allocations_hand_out(uintptr_t start, size_t block_size, unsigned hos
     MTP_ASSERT(record && record->start == start && record->size >= block_size && !record->is_live);
     if (!record->is_reusable)
         return 0;
-    /* If the caller's hint was out of date, this is a newer allocation that may be in the index. */
-    tdelete(record, &idle_by_size, compare_sizes);
+    /* If the caller's hint was out of date, this is a newer allocation that may be in the idle set.
+     */
+    leave_idle_set(record);
     record->is_live = true;
     record->block_size = block_size;
     record->buffer_id = ++latest_buffer_id;
@@ -153,13 +173,19 @@ void mtp_allocations_cancel_free(uintptr_t start)
 }
 
 /* The pool may have released the allocation already, and another may have its address. The buffer
- * id tells the two apart. If the tree cannot grow, the allocation is only not reused. */
-void mtp_allocations_end_free(const struct mtp_allocation *freed)
+ * id tells the two apart. If the tree cannot grow, the allocation is simply not reused. */
+void mtp_allocations_end_free(const struct mtp_allocation *freed, struct mtp_idle_allocations *idle)
 {
     MTP_HOLD(&lock);
     struct mtp_allocation *record = find(freed->start);
-    if (record && record->buffer_id == freed->buffer_id && record->is_reusable)
-        tsearch(record, &idle_by_size, compare_sizes);
+    if (!record || record->buffer_id != freed->buffer_id)
+        return;
+    MTP_ASSERT(!record->is_live && !record->idle);
+    record->idle = idle;
+    if (record->is_reusable && tsearch(record, &idle->by_size, compare_sizes))
+        TAILQ_INSERT_TAIL(&idle->by_age, record, idle_link);
+    else
+        TAILQ_INSERT_HEAD(&idle->by_age, record, idle_link);
 }
 
 void mtp_allocations_forbid_reuse(uintptr_t address)

@@ -182,10 +182,23 @@ static size_t idle_bytes_allowed(const struct mtp_context_pool *pool, size_t gro
     return subtract_or_zero(most, live);
 }
 
+/* Releases the allocations that have been idle for longest. The core's own trim knows no such
+ * order, and could keep those of an earlier phase for ever while it releases those that are in
+ * demand. */
 static void trim(struct mtp_context_pool *pool, size_t idle_bytes_kept)
 {
     pool->is_trim_due = false;
-    mtpool_trim(pool->core, idle_bytes_kept);
+    while (subtract_or_zero(pool->held, pool->live) > idle_bytes_kept) {
+        size_t size;
+        uintptr_t start = mtp_idle_allocations_take_oldest(&pool->idle, &size);
+        if (!start) {
+            /* What remains was not released at an earlier attempt, such as during a capture. */
+            mtpool_trim(pool->core, idle_bytes_kept);
+            return;
+        }
+        if (mtpool_trim_chunk(pool->core, (void *)start, size) == MTPOOL_NOT_READY)
+            return;
+    }
 }
 
 /* Releasing memory waits for the device, which the driver's allocation does not do. A kernel may
@@ -246,7 +259,7 @@ static void return_to_core(struct mtp_context_pool *pool, const struct mtp_alloc
     MTP_HOLD_FOR_READING(&pool->context->lock);
     mtpool_free_idle(pool->core, (void *)allocation->start);
     pool->live -= allocation->size;
-    mtp_allocations_end_free(allocation);
+    mtp_allocations_end_free(allocation, &pool->idle);
 }
 
 static struct mtp_context_pool *pool_of(const struct mtp_allocation *allocation)
@@ -292,8 +305,10 @@ CUresult mtp_pool_free(const struct mtp_allocation *allocation)
         mtp_pool_free_without_waiting(allocation);
     } else {
         return_to_core(pool, allocation);
-        if (pool->is_trim_due)
+        if (pool->is_trim_due) {
+            MTP_HOLD_FOR_READING(&pool->context->lock);
             trim(pool, idle_bytes_allowed(pool, 0));
+        }
     }
     return result;
 }
@@ -306,7 +321,7 @@ static void *take_from_core(struct mtp_context_pool *pool, size_t size)
     const mtpool_request request = {
         .struct_size = sizeof request,
         .flags = MTPOOL_WHOLE_CHUNK,
-        .preferred = (void *)mtp_allocations_take_idle(pool->context, pool->kind, rounded)};
+        .preferred = (void *)mtp_idle_allocations_take_sized(&pool->idle, rounded)};
     if (!request.preferred)
         make_room_for(pool, rounded);
     /* The core releases this pool's idle memory itself, but not during a capture, and it does not
@@ -344,6 +359,7 @@ static struct mtp_context_pool *create(struct mtp_context *context, enum mtp_mem
         return NULL;
     pool->context = context;
     pool->kind = kind;
+    mtp_idle_allocations_init(&pool->idle);
     char place[32] = "cuda-pinned";
     if (kind == MTP_DEVICE_MEMORY)
         snprintf(place, sizeof place, "cuda:%d", context->device);

@@ -14,6 +14,7 @@ struct mtp_context_pool {
     struct mtp_context *context;
     enum mtp_memory_kind kind;
     mtpool *core;
+    struct mtp_idle_allocations idle;
     atomic_bool has_ended;   /* The context has ended, so the driver has freed the memory itself. */
     atomic_bool is_trim_due; /* A trim was put off because the device was busy. */
 

@@ -117,6 +117,20 @@ static void requests_of_varying_size_stay_within_a_tenth(void)
     check_peak();
 }
 
+static void sizes_of_an_earlier_phase_make_way_for_new_ones(void)
+{
+    start_on_large_device();
+    CUdeviceptr blocks[100];
+    for (size_t i = 0; i < 100; i++)
+        blocks[i] = must_alloc(10 * MIB);
+    for (size_t i = 0; i < 100; i++)
+        MUST_CALL(cuMemFree, blocks[i]);
+    for (int round = 0; round < 10; round++)
+        for (size_t size = 100 * MIB; size <= 300 * MIB; size += 100 * MIB)
+            MUST_CALL(cuMemFree, must_alloc(size));
+    CHECK_EQ(sim_calls(SIM_ALLOC), 103);
+}
+
 static void a_growing_buffer_leaves_no_trail(void)
 {
     start_on_large_device();
@@ -388,6 +402,7 @@ TAP_MAIN(TAP_CASE(repeated_requests_stay_out_of_the_driver),
          TAP_VARIANT(requests_of_varying_size_settle, "16000000"),
          TAP_CASE(requests_of_one_size_settle_within_a_tenth),
          TAP_CASE(requests_of_varying_size_stay_within_a_tenth),
+         TAP_CASE(sizes_of_an_earlier_phase_make_way_for_new_ones),
          TAP_CASE(a_growing_buffer_leaves_no_trail), TAP_CASE(stream_ordered_frees_do_not_pile_up),
          TAP_CASE(only_a_synchronous_free_waits_for_the_device),
          TAP_VARIANT(idle_memory_goes_back_once_the_device_is_idle, "free"),
