@@ -8,10 +8,11 @@
 /* The arguments of mtp_release(). */
 struct mtp_release {
     enum mtp_unused_choice choice;
-    bool marks;            /* mark what stays as unused: see struct mtp_unused */
-    size_t *found;         /* unless NULL, is set to the bytes taken out of the heaps */
-    size_t wanted;         /* stop after finding this many bytes */
-    struct mtp_heap *heap; /* the heap to release from, or NULL for all */
+    bool marks;             /* mark what stays as unused: see struct mtp_unused */
+    size_t *found;          /* unless NULL, is set to the bytes taken out of the heaps */
+    size_t wanted;          /* stop after finding this many bytes */
+    struct mtp_heap *heap;  /* the heap to release from, or NULL for all */
+    struct mtp_range chunk; /* unless this is empty, only the chunk with these bounds is released */
     /* A watch may make the synchronize unnecessary. With NULL, no other thread is waited for. */
     const struct mtp_watch *watch;
     /* Chunks that the back end refused to take back are retried. With this, a repeated refusal does

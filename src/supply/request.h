@@ -64,7 +64,7 @@
  * call the back end, which MTPOOL_NO_WAIT and MTPOOL_NO_GROW forbid. */
 static inline bool mtp_flags_allow_maintenance(uint64_t flags)
 {
-    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE));
+    return !(flags & ~(MTP_SPECULATIVE | MTP_SILENT | MTP_EXACT_SIZE | MTPOOL_WHOLE_CHUNK));
 }
 
 struct mtp_request {
@@ -72,8 +72,9 @@ struct mtp_request {
     struct mtp_queue *source; /* the queue whose freed blocks the request may reuse */
     size_t asked;             /* the size that the program asked for */
     uint64_t flags;
-    bool is_captured; /* the request is for a chunk of a graph pool */
-    bool is_direct;   /* the block gets a chunk of its own */
+    bool is_captured;    /* the request is for a chunk of a graph pool */
+    bool is_direct;      /* the block gets a chunk of its own */
+    bool is_whole_chunk; /* like a direct request, except that its chunk can be reused */
 
     /* `exact` describes the smallest span that would serve the request, and `shape` the span to
      * look for first. With a size class, `shape` is a whole slab or a block that is rounded up to
