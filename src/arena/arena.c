@@ -48,9 +48,9 @@ static bool finish_copy(struct mtp_arena *arena, struct mtp_space *space, uint64
     }
 }
 
-/* Returns a private copy of the arena as it was before the hold `word` began, with a free slot.
- * Extents keep their slot numbers. Returns NULL for lack of metadata, or if the word has
- * changed. */
+/* Returns a private copy of the arena as it was before the hold with this `word` began. The copy
+ * has room for at least one more extent, and extents keep their slot numbers. Returns NULL for
+ * lack of metadata, or if the word has changed. */
 static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
 {
     const struct mtp_space *old = mtp_arena_space(arena, word);
@@ -62,8 +62,10 @@ static struct mtp_space *rebuild(struct mtp_arena *arena, uint64_t word)
     return finish_copy(arena, space, word) ? space : NULL;
 }
 
-/* Replaces the caller's copy with one of another capacity, by stealing the arena from itself with
- * an empty operation. This ends the hold. `old` is obsolete even if another thief wins. */
+/* Ends the caller's hold on `old`, and makes `space`, a copy of another capacity, the current
+ * one. In effect the caller steals the arena from itself, with an empty operation. If another
+ * thread has stolen the arena first, `space` is retired. Either way `old` is no longer current,
+ * so it is discarded. */
 static void switch_to_copy(struct mtp_arena *arena, struct mtp_space *old, struct mtp_space *space,
                            uint64_t word)
 {

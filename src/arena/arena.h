@@ -1,5 +1,6 @@
-/* An arena lets threads share a space without a lock, so that a thread which is preempted in the
- * middle of an operation does not block the others. Every operation has this form:
+/* An arena lets threads share a *space*, a single-threaded set of free extents (space.h), without
+ * a lock, so that a thread which is preempted in the middle of an operation does not block the
+ * others. Every operation has this form:
  *
  *     struct mtp_hold hold;
  *     do {
@@ -21,8 +22,9 @@
  * An operation takes effect when its final compare-and-swap succeeds. A thread whose swap fails
  * retires the copy that it was writing, and starts again. This is correct because:
  *
- *  1. A copy has one writer. A holder whose arena is stolen keeps its copy until its own swap
- *     fails, so it may resume at any time, and its stores affect no other thread.
+ *  1. A copy has one writer at a time. A holder whose arena is stolen keeps its copy until its own
+ *     swap fails, and only then can that copy be reused. So the holder may resume at any time. The
+ *     word no longer names its copy, and a thief that is still reading it will fail (2 and 3).
  *  2. Each successful swap increments the version, so only one swap from a given word succeeds.
  *     Callers must do nothing outside the copy that would be wrong to repeat, and must not act
  *     on an operation's result until mtp_end_hold() has returned true.
@@ -34,8 +36,8 @@
  *     copy is the slot of an undo record, which is either NULL or a slot of that copy.
  *
  * An attempt fails only because another has succeeded, so the arena is lock-free, provided that a
- * thief can get metadata and a number for its copy. Otherwise it has to wait for the holder.
- * tests/models/arena.pml is a model of the protocol. */
+ * thief can get memory for its copy, and fewer than MTP_MOST_COPIES are in use. Otherwise it has to
+ * wait for the holder. tests/models/arena.pml is a model of the protocol. */
 #ifndef MTP_ARENA_ARENA_H
 #define MTP_ARENA_ARENA_H
 
@@ -79,7 +81,7 @@ struct mtp_arena {
 
     _Atomic uint64_t stalled_word MTP_OWN_LINE; /* the last word that a thread gave up on */
     _Atomic unsigned visitors; /* threads that are listing its extents, as for a report */
-    _Atomic unsigned thieves;                   /* threads that are building a copy */
+    _Atomic unsigned thieves;  /* threads that are building a copy */
     _Atomic unsigned sleepers; /* threads that are waiting for the holder of a large arena */
     /* Used by copies.c. */
     _Atomic bool is_in_use[MTP_MOST_COPIES];           /* for each number */

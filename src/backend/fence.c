@@ -1,13 +1,20 @@
-/* An event belongs to one device, so a fence is a list of events. It has one event for most
- * streams, and several if it stands for work on several devices.
+/* A fence tells the pool when the work that was queued before it has finished. It is made of the
+ * driver's events. An event belongs to one device, so a fence is a list of *parts*, each with one
+ * event. It has one part for most streams, and several if it stands for work on several devices.
+ *
+ * A fence does not keep its stream's handle, so the program may destroy the stream once the fence
+ * has been recorded. The fence still finishes with the stream's work. HIP's events do refer to
+ * their stream, so there the event that we query is recorded on a *relay*, a stream of our own that
+ * waits for the program's (relay.c). Only a driver that needs relays has `stream_create`.
  *
  * Creating events from many threads is slow, so finished events are kept as spares. A thread takes
  * a spare by an atomic exchange on its slot, so each spare gets only one owner. An event that was
  * not seen to finish is never kept, because HIP forbids recording it again.
  *
- * CUDA's green contexts are parts of the primary context, whose device fence covers them. We never
- * create an event in a green context, because such a context may be current on only one thread, and
- * the program may destroy it while a fence still exists. */
+ * A CUDA green context is a share of a device's processors within the primary context, so a
+ * fence on the whole device covers its work. We never create an event in a green context,
+ * because such a context may be current on only one thread, and the program may destroy it while
+ * a fence still exists. */
 #include "backend/fence.h"
 
 #include "backend/relay.h"
@@ -24,7 +31,8 @@ struct mtp_fence {
     atomic_bool finished;
 };
 
-/* Records `part->event` after some of the work of the device being visited. */
+/* Records `part->event` on the device that `visit` has made current, after the work of `stream`
+ * or of the whole device. */
 typedef mtpool_status record_fn(struct mtp_device_place *place, const struct mtp_visit *visit,
                                 struct mtp_fence *part, void *stream);
 

@@ -6,7 +6,7 @@
 #include "backend/device.h"
 
 /* Records one fence after the work of `stream` on each of `devices`. NULL means the default stream,
- * for which the caller must be inside the capture gate. */
+ * for which the caller must be inside the capture gate (base/capture_gate.h). */
 mtpool_status mtp_fence_record_on(struct mtp_device_place *place, mtp_device_set devices,
                                   void *stream, void **fence);
 

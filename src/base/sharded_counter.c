@@ -84,8 +84,9 @@ static bool ceilings_exceed_peak(struct mtp_sharded_counter *counter)
     return atomic_load(&counter->all_ceilings) > (int64_t)atomic_load(&counter->peak);
 }
 
-/* Shards soon exceed lowered ceilings, which causes more recounts. So a thread lowers them only if
- * their total is still above the peak after it has raised the peak. */
+/* Raises the peak to the current sum, if the ceilings add up to more than the peak. If they
+ * still do afterwards, it lowers them too. It avoids lowering them otherwise, because shards
+ * soon exceed low ceilings, which causes more recounts. */
 static void recount_if_needed(struct mtp_sharded_counter *counter)
 {
     for (int recounts = 0; recounts < MOST_RECOUNTS && ceilings_exceed_peak(counter); recounts++) {

@@ -7,7 +7,12 @@
  * if necessary, and lowers each ceiling to its shard's value. Shards that rise and fall within
  * steady bounds therefore soon stop writing to shared memory.
  *
- * The peak is approximate under concurrency: it can miss additions that race with a recount. */
+ * With one thread the peak is exact. With several it can be too low, in two ways:
+ *  - A recount follows the addition that caused it, and reads the shards one by one. If any amount
+ *    is subtracted before its shard has been read, the recount can miss the highest sum.
+ *  - A thread stops after three recounts, even if the ceilings still add up to more than the peak.
+ *    Until the next recount, an addition under a ceiling can then pass the peak unnoticed.
+ * Rarely it is too high: see add_up() and mtp_counter_restore(). */
 #ifndef MTP_BASE_SHARDED_COUNTER_H
 #define MTP_BASE_SHARDED_COUNTER_H
 
@@ -66,8 +71,9 @@ static inline void mtp_counter_subtract(struct mtp_sharded_counter *counter, siz
     sub_relaxed(&mtp_counter_shard(counter, number)->value, (int64_t)amount);
 }
 
-/* Adds an amount without affecting the peak. It is for bytes that have already been subtracted, and
- * that the caller's next step will subtract from this shard again. */
+/* Adds back an amount that was subtracted early, just before the caller runs code that will
+ * subtract it from this shard again. It never starts a recount, but another thread's recount may
+ * see the amount in between. */
 static inline void mtp_counter_restore(struct mtp_sharded_counter *counter, size_t number,
                                        size_t amount)
 {

@@ -29,7 +29,8 @@ static bool is_above_share(struct mtp_caches *caches, struct mtp_cache *cache)
            load_relaxed(&cache->capacity_bytes) > 2 * mtp_caches_share(caches);
 }
 
-/* Returns the classes to empty in this cache: see enum mtp_victims. */
+/* Returns the classes to empty in this cache: see enum mtp_victims. An orphan, whose thread has
+ * ended, is always chosen, because locking and unlocking it retires it (registry.h). */
 static mtp_class_set classes_to_take(struct mtp_caches *caches, struct mtp_cache *cache,
                                      enum mtp_victims victims)
 {

@@ -59,6 +59,7 @@ static size_t bitmaps_size(const struct mtp_chunk *chunk)
     return MTP_CHUNK_BITMAPS * align_up(chunk->size >> chunk->granule_bits, 64) / CHAR_BIT;
 }
 
+/* Returns the bytes at the ends of a plain chunk that are lost to alignment. */
 static size_t slack_of(const struct mtp_chunk *chunk)
 {
     return mtp_chunk_is_virtual(chunk) ? 0 : chunk->size - mtp_range_size(chunk->usable);
@@ -275,8 +276,13 @@ static void forget_refused_overlapping(struct mtp_store *store, const struct mtp
     }
 }
 
-/* Publishes a chunk that has just come from the back end. If `status` is a failure, or publishing
- * fails, it gives the chunk back instead. */
+/* Publishes a chunk that has just come from the back end, after adding it to the directory and
+ * registering it with the program's hooks. `status` is the result of the caller's own preparations.
+ *
+ * If any of that has failed, the chunk is taken out of the directory again and given back.
+ * Giving it back tells the backing callback, refunds the bytes and retires the descriptor. If
+ * the back end refuses the chunk, it goes on the `refused` list and stays charged. Leaves that
+ * the caller has added to the address map remain. The result is the first failure. */
 static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_chunk *chunk,
                                           mtpool_status status)
 {
@@ -314,7 +320,8 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
 {
     if (store->is_private && !store->table.is_of_graph_pool)
         size = align_up(size, MTP_PRIVATE_PAGE);
-    /* A reserve is not rounded up, because it must fit under a limit of the same size. */
+    /* The chunk for the option `reserve` is not rounded up, because it must fit under a limit of
+     * the same size. */
     else if (use != MTP_CHUNK_KEPT)
         size = mtp_store_rounded(store, size);
     if (!mtp_store_charge(store, size))

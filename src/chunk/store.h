@@ -2,6 +2,9 @@
  * limit and keeps the statistics. It has no policy: src/supply decides when memory comes and goes.
  * It must not be called with an arena held.
  *
+ * A *plain* chunk gets all its memory at once. A *virtual* chunk is a range of addresses, whose
+ * granules are committed later. A chunk is *published* while it is in the store's table.
+ *
  * Functions that fail note the cause (base/error.h). */
 #ifndef MTP_CHUNK_STORE_H
 #define MTP_CHUNK_STORE_H
@@ -55,7 +58,7 @@ struct mtp_store {
     _Atomic size_t ceiling;
     _Atomic bool is_changing_limit; /* a request that runs out meanwhile waits for the outcome */
     _Atomic size_t capacity;        /* cached by mtp_store_capacity(); 0 until known */
-    _Atomic size_t charged;         /* `reserved`, plus the calls that are under way */
+    _Atomic size_t charged;         /* `reserved`, plus bytes that are being requested */
     _Atomic size_t reserved;        /* bytes that are really held from the back end */
     _Atomic size_t lent;            /* the part of `reserved` that private pools have committed */
     _Atomic size_t purged;          /* committed, but returned to the kernel from inside slabs */
@@ -192,8 +195,9 @@ bool mtp_store_move_piece(struct mtp_store *store, struct mtp_chunk *from, struc
 /* Waits for all work on the pool's devices, which is needed before memory goes back to a driver.
  * The caller must be inside the capture gate. */
 mtpool_status mtp_store_synchronize(struct mtp_store *store);
-/* Decommits the committed granules of `range`. `purged` bytes of the first committed run have
- * already been counted as returned. */
+/* Decommits the committed granules of `range`. If some of their pages were purged earlier, and
+ * so have already been subtracted from `reserved`, `purged` is the size of those pages. They
+ * must lie in the first run of committed granules. */
 mtpool_status mtp_store_decommit_but_for(struct mtp_store *store, struct mtp_chunk *chunk,
                                          struct mtp_range range, size_t purged);
 

@@ -1,4 +1,16 @@
-/* Taking blocks that still have to be committed, and adding chunks. See struct mtp_commit. */
+/* Taking blocks that still have to be committed, and adding chunks.
+ *
+ * Committing calls the back end, which must not happen while an arena is held. So it takes three
+ * steps (struct mtp_commit in heap.h has a picture):
+ *
+ *  1. mtp_heap_begin_commit() takes one span out of an arena. The span covers the block and its
+ *     *margins*: the rest of the decommitted granules that the block touches, and any granules to
+ *     commit ahead of need. An end of the block that lies in committed memory has no margin.
+ *  2. The caller commits the span's decommitted granules (supply/grow.c).
+ *  3. mtp_heap_end_commit() gives the margins back. After a failure it gives the whole span back
+ *     instead, as committed and decommitted extents.
+ *
+ * Step 3 must not fail, so step 1 allocates *spares*: the descriptors needed to split the span. */
 #include "heap/arenas.h"
 #include "heap/block.h"
 
@@ -81,7 +93,7 @@ void mtp_heap_end_commit(struct mtp_heap *heap, struct mtp_commit *commit, bool 
 }
 
 /* Returns how many bytes at the start of the decommitted range `beyond` to commit ahead of need.
- * `decommitted_bytes` of the room are already spoken for. */
+ * The block itself needs `decommitted_bytes`, and the two together must fit in `options->room`. */
 static size_t bytes_ahead(const struct mtp_commit_options *options, uintptr_t block_end,
                           struct mtp_range beyond, size_t decommitted_bytes, size_t granule)
 {
@@ -106,8 +118,10 @@ struct commit_search {
     size_t spare_count;
 };
 
-/* Chooses a site for the block. It widens the site to whole granules wherever an end is
- * decommitted, and adds the bytes to commit ahead. */
+/* Chooses a site, the free addresses to take, for the block. It widens the site to whole
+ * granules wherever an end is decommitted, and adds the bytes to commit ahead. It runs inside a
+ * hold, so it is repeated if the arena is stolen, and then reuses the spares that it has
+ * allocated. */
 static bool plan_commit(struct mtp_space *space, void *context, struct mtp_site *site)
 {
     struct commit_search *search = context;

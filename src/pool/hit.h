@@ -1,12 +1,17 @@
 /* The fast paths, which allocate from and free to the calling thread's cache. The public calls and
  * the drop-in malloc inline mtp_hit_alloc() and mtp_hit_free() with constant arguments, so unused
- * branches disappear. On a miss these return NULL or false, having changed nothing, and the caller
- * takes the slow path.
+ * branches disappear. On a miss these return NULL or false, having changed no bin, and the caller
+ * takes the slow path. The drop-in malloc first tries shorter paths of its own (preload/heap.h).
  *
  * A bin has one of two kinds of entry. A "tracked" entry holds a block's address and a pointer to
- * its state, which says whether the block is live and on which stream. An "untracked" entry holds
- * only the address. A cache in untracked mode uses those for small blocks, and still tracks large
- * ones. */
+ * its state. The state of a live block is the *tag* of its queue, a number that tells its stream.
+ * An "untracked" entry holds only the address. A cache in untracked mode uses those for small
+ * blocks, and still tracks large ones.
+ *
+ * An untracked allocation makes five loads: the cache from the thread-local `slot`
+ * (cache/thread.h), its key (cache/cache.h), the size class, the top of the bin, and the block.
+ * A tracked one also loads the state's address and the tag, and on a stream the pool's address.
+ * A free makes more, since it must look the block up in the address map. */
 #ifndef MTP_POOL_HIT_H
 #define MTP_POOL_HIT_H
 
@@ -60,8 +65,9 @@ MTP_ALWAYS_INLINE void *mtp_hit_alloc_untracked(const struct mtp_class_tables *c
                                          : mtp_hit_alloc_tracked(classes, cache, size);
 }
 
-/* Returns the span of the block that starts at an address, and sets the block's index in the span.
- * Returns NULL if the map's first lookup does not find such a block. */
+/* Returns the span of the block that starts at an address, and sets the block's index in the
+ * span. Returns NULL if there is no such block, but also if its leaf of the address map is not
+ * the first in its hash chain. Only slow paths search the rest of the chain. */
 MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block, size_t *index)
 {
     struct mtp_map *map = &pool->store.map;
@@ -75,8 +81,8 @@ MTP_ALWAYS_INLINE struct mtp_span *mtp_hit_span(mtpool *pool, const void *block,
     return likely(span) && mtp_block_index(span, reciprocal, (uintptr_t)block, index) ? span : NULL;
 }
 
-/* Returns the block size of the slab that contains an address, or 0 if the map's first lookup finds
- * no slab there. */
+/* Returns the block size of the slab that contains an address, or 0 if there is none. Like
+ * mtp_hit_span(), it looks only in the first leaf of a chain. */
 MTP_ALWAYS_INLINE size_t mtp_hit_small_size(mtpool *pool, const void *block)
 {
     struct mtp_map *map = &pool->store.map;
@@ -157,6 +163,8 @@ static inline struct mtp_queue *mtp_plain_queue(mtpool *pool)
     return (struct mtp_queue *)pool;
 }
 
+/* Returns the tables that give a size its class. `is_counted` chooses those for
+ * mtp_hit_alloc_counted(), which still work while the pool is sampling for a heap profile. */
 MTP_ALWAYS_INLINE const struct mtp_class_tables *
 mtp_hit_classes(struct mtp_queue *queue, enum mtp_slot slot, bool is_counted)
 {

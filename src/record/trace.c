@@ -1,11 +1,18 @@
-/* Threads push events onto one lock-free MPSC stack, and the order of the pushes is the order of
- * the trace. A block's id is its address. An allocation is pushed before any thread can free the
- * block, and a free is pushed before any thread can get the address again, so the trace can be
- * replayed in that order.
+/* Threads push events onto one lock-free stack, which one thread at a time empties. The order of
+ * the pushes is the order of the trace. A block's id is its address. An allocation is pushed before
+ * any thread can free the block, and a free is pushed before any thread can get the address again,
+ * so the trace can be replayed in that order.
  *
- * Events are allocated from pages. The thread that takes the last event of a page empties the stack
- * and writes the events out, unless another thread is already writing. A stalled writer does not
- * block the other threads: their events accumulate in further pages. */
+ * Events are allocated from pages, each a mapping with room for PAGE_EVENTS of them. The thread
+ * that takes the last event of a page becomes the writer, unless there already is one: it empties
+ * the stack and writes the events out. If the writer stalls, the other threads' events accumulate
+ * in further pages. Beyond MAX_UNWRITTEN_PAGES those threads nap after each event, and once exit
+ * has begun they wait for the writer.
+ *
+ * Each event becomes one line of text, in the format of docs/inspecting.md. format_line() writes
+ * it and tool/trace_line.c parses it, so a new kind of event needs a change to both. The parser
+ * refuses unknown kinds, and versions later than its own in the heading that mtp_trace_open()
+ * writes. */
 #include "record/trace.h"
 
 #include "base/assert.h"
@@ -33,7 +40,7 @@ struct event {
     uint64_t size;
     uint64_t stream;
     uint32_t thread;
-    char kind; /* 'a' or 'f' */
+    char kind; /* 'a' for an allocation, 'f' for a free */
 };
 
 struct event_page {
@@ -44,7 +51,8 @@ struct event_page {
 };
 
 struct mtp_trace {
-    /* The address of the current page, plus the number of its events that have been taken. */
+    /* The address of the current page, plus the number of its events that have been taken. The
+     * address is a multiple of MTP_SMALLEST_PAGE, so the number fits in its low bits. */
     _Atomic uintptr_t cursor;
     struct mtp_mpsc_stack events;
     atomic_size_t pages;
@@ -175,7 +183,8 @@ static void release_event(struct mtp_trace *trace, struct event *event)
     }
 }
 
-/* Writes out all the pushed events. Returns false if another thread is writing. */
+/* Writes out all the pushed events. Returns false if another thread is writing. `may_be_cut`
+ * means that the process may end during the write: see keep_within_page(). */
 static bool try_write_out(struct mtp_trace *trace, bool may_be_cut)
 {
     uint32_t writer = 0;

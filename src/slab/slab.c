@@ -1,4 +1,5 @@
-/* Creating slabs, and taking and freeing their blocks. slab.h has the protocol. */
+/* Creating slabs, and taking and freeing their blocks. slab.h has the protocol, and entry.h the
+ * format of the `entries` in which blocks are passed. */
 #include "slab/slab.h"
 
 #include "base/tuning.h"
@@ -47,8 +48,9 @@ static void count_taken(struct mtp_slabs *slabs, struct mtp_shard *own, size_t t
     mtp_counter_add(&slabs->map->handed_out, own->group, taken);
 }
 
-/* Assigns a slab to the shard `own`, which is using it. If the group `from` is on another NUMA
- * node, the slab is assigned to that group instead, so that it stays on its node. */
+/* Chooses the shard on whose list a slab goes from now on. `from` is the group that the slab or
+ * its span came from. The slab moves to the caller's shard, `own`, unless `from` is on another
+ * NUMA node, in which case it goes to the shard of `from`. */
 static void adopt(struct mtp_slabs *slabs, struct mtp_slab *slab, struct mtp_shard *own,
                   unsigned from)
 {
@@ -59,6 +61,8 @@ static void adopt(struct mtp_slabs *slabs, struct mtp_slab *slab, struct mtp_sha
 
 /* ---- Descriptors ---- */
 
+/* Descriptors come in a few sizes, called layouts. This returns the most blocks that one can
+ * describe. */
 static size_t layout_capacity(size_t layout)
 {
     return (size_t)MTP_STATES_PER_LINE << layout;
@@ -125,9 +129,10 @@ static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
     mtp_in_flight_end(&in_flight);
 }
 
-/* Adds `blocks`, whose bits are already set, to the slab's free count, and clears all hints except
- * those in `kept`. A slab that was full is listed. If all its blocks are now free, the slab returns
- * to the heap and the result is its size. Otherwise the result is 0. */
+/* Adds `blocks`, whose bits are already set, to the slab's free count, and clears the hint flags
+ * except those in `kept`. A slab that was on no list, because it had no free block, is listed
+ * again. If all its blocks are now free, its span returns to the heap and the result is its
+ * size. Otherwise the result is 0. */
 static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks,
                           uint32_t kept)
 {

@@ -1,5 +1,9 @@
 /* A slab is a span that is cut into equal small blocks, with a bitmap of the free ones.
  *
+ * No thread owns a slab. Whichever thread returns its last block also returns its span to the heap.
+ * A block in a bin, a depot or an epoch has not been returned yet, and so keeps its slab alive. The
+ * slab's descriptor may outlive the span, as the last two rules below explain.
+ *
  * The slab's status word, which holds a count of free blocks and three flags, orders all access:
  *  - A thread frees blocks by setting their bits and then raising the count.
  *  - A thread takes blocks by lowering the count, which reserves that many, and then clearing that
@@ -9,9 +13,10 @@
  *    returns the span to the heap. No reservation can be outstanding at that point, and none is
  *    made afterwards.
  *  - ALIVE is set from the slab's creation until its span has been returned.
- *  - LISTED means that the slab is on its shard's list, or is quarantined, or is held by a thread
- *    that will push it. That thread is said to own the flag. The lists are lock-free stacks, which
- *    cannot unlink a node from the middle, so a dead slab stays listed until it is popped.
+ *  - LISTED means that the slab is on its shard's list, or is quarantined (lists.h), or is held
+ *    by a thread that will push it. That thread is said to own the flag. The lists are lock-free
+ *    stacks, which cannot unlink a node from the middle, so a slab whose span has been returned (a
+ *    *dead* slab) stays listed until it is popped.
  *  - The thread that clears the last of ALIVE and LISTED recycles the descriptor.
  *
  * Two further flags are only hints for purge.c. tests/models/slab.pml is a model of these rules. */

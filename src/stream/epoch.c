@@ -110,7 +110,7 @@ static void collect(struct mtp_queue *queue, struct mtp_poll_result *poll)
         mtp_queue_retire(queue);
 }
 
-/* ---- Closing. The caller holds the queue's lock. ---- */
+/* ---- Closing. The caller holds the queue's lock, except where a comment says otherwise. ---- */
 
 static void collect_waiters(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
@@ -135,8 +135,9 @@ static void collect_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
     mtp_race_point();
 }
 
-/* Like collect_frees(), but also marks the queue as fenced. The flag is cleared before the blocks
- * are taken, so a concurrent free that is missed here finds the flag clear and sets it again. */
+/* Like collect_frees(), but also clears the queue's `unfenced` flag, which says that the open
+ * epoch has something in it. The flag is cleared before the blocks are taken, so a concurrent
+ * free that is missed here finds the flag clear and sets it again. */
 static void take_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     atomic_store(&queue->owner.unfenced, false); /* pairs with mtp_owner_mark_unfenced() */
@@ -200,8 +201,9 @@ static mtpool_status close_for_waiters(struct mtp_queue *queue)
     return MTPOOL_OK;
 }
 
-/* Asks the back end whether the queue's stream is capturing. The lock keeps the stream from being
- * detached, and so from being destroyed, during the call. */
+/* Asks the back end whether the queue's stream is capturing. It takes the queue's lock itself,
+ * which keeps the stream from being detached, and so from being destroyed, during the call. If
+ * it cannot get the lock in time, the answer is false. */
 static bool is_capturing(struct mtp_queue *queue)
 {
     if (queue->is_unnamed || !mtp_lock_until(&queue->lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)))

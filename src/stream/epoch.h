@@ -3,7 +3,18 @@
  * Frees collect in the queue's open epoch. Closing the epoch first takes what the queue holds, and
  * only then records the fence. The fence therefore covers all the work that was queued before any
  * of those blocks was freed. An epoch is done when its own fence or a later fence of the queue has
- * finished, or when a synchronize that began after the epoch closed has returned.
+ * finished, or when a synchronize that began after the epoch closed has returned. If the stream
+ * keeps its blocks (queue.h), only a synchronize will do for an epoch that has any.
+ *
+ * A block that is freed on one stream reaches another in these steps:
+ *  1. It leaves the thread's cache, if it entered it, for the stream's open epoch: a small block
+ *     goes to the queue's depot, and a large one becomes a pending extent.
+ *  2. Some thread *closes* the epoch and fences it, usually in a request that has found no room
+ *     (mtp_queues_advance_for()) or after a free (mtp_queue_fence_if_due()).
+ *  3. That call or a later one *collects*: it polls the fences, and *finishes* each epoch that is
+ *     done. Small blocks go to a shard, and pending extents become holes, where any stream finds
+ *     them.
+ * To *advance* a queue is to take step 3, with or without step 2 before it.
  *
  * tests/models/epoch.pml is a model of this protocol. */
 #ifndef MTP_STREAM_EPOCH_H
@@ -58,13 +69,17 @@ bool mtp_queues_backlog_is_due(struct mtp_queue *own);
 void mtp_queue_fence_if_due(struct mtp_queue *queue, unsigned size_class);
 
 /* Fences the waiters of a queue, if its lock is free. Call this after a free has left a waiter
- * there. It acts only where streams keep their blocks, because nothing else would then fence the
- * queue soon. This is also the only time at which a weak stream's handle is known to be valid, and
- * a per-thread stream can be fenced only by its own thread. */
+ * there. It acts only with cross_stream_reuse=off, because nothing else would then fence the queue
+ * soon.
+ *
+ * It can also use the stream's own handle in two cases where other calls cannot. The handle of a
+ * queue with `is_weak` is known to be valid only during such a free, and a per-thread stream can
+ * be fenced only by its own thread. */
 void mtp_queue_fence_waiters(struct mtp_queue *queue);
 
-/* Lets a stream reuse the blocks in its closed epochs that wait only to help a drain. The caller
- * must be in flight. Returns false if there are none, or the queue is still locked at the
+/* While a limit is being lowered (supply/drain.c), some freed blocks wait in an epoch only so
+ * that their memory can be released. This lets the stream reuse those in its closed epochs. The
+ * caller must be in flight. Returns false if there are none, or the queue is still locked at the
  * deadline. */
 bool mtp_queue_recall_from_drain(struct mtp_queue *queue, mtp_deadline deadline);
 
@@ -78,7 +93,8 @@ mtpool_status mtp_queue_detach(struct mtp_queue *queue);
 mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline deadline);
 
 /* Asks the back end whether any known stream is capturing, which finds captures that the program
- * has not declared. The caller must not hold the lock of a named queue. */
+ * has not declared. The caller must not hold the lock of any queue, except one with `is_unnamed`.
+ */
 bool mtp_queues_see_capture(struct mtp_queues *queues);
 
 /* Notes that an open capture forbids waiting for the device, and returns MTPOOL_NOT_READY. */

@@ -9,13 +9,14 @@ static struct mtp_demand *demand_of(mtpool *pool)
     return &mtp_supply_of(pool)->demand;
 }
 
+/* Returns the reserved bytes above the soft limit. */
 static size_t excess(mtpool *pool)
 {
     return subtract_or_zero(load_relaxed(&pool->store.reserved), mtp_option(pool, MTP_SOFT_LIMIT));
 }
 
-/* Above the soft limit this leaves out the caches, which are small then, and of which there may be
- * thousands to add up. */
+/* Returns the idle bytes. Above the soft limit it leaves out the blocks in caches, because each
+ * cache is small then, and there may be thousands to add up. */
 static size_t measure_idle(mtpool *pool)
 {
     return excess(pool) ? mtp_unused_bytes(pool) + mtp_idle_bytes_in_slabs(pool)
@@ -51,6 +52,8 @@ static void age_allowance(struct mtp_demand *demand, unsigned periods)
     demand->periods = periods;
 }
 
+/* Updates the history behind the allowance. Memory that the pool has added since the last check
+ * counts as refaulted, up to the amount that it gave back earlier. */
 static void measure_demand(mtpool *pool, struct mtp_demand *demand, size_t idle)
 {
     age_allowance(demand, load_relaxed(&mtp_supply_of(pool)->decay.periods));
@@ -90,9 +93,10 @@ static void reclaim_excess(mtpool *pool)
     note_reclaim(pool, demand_of(pool));
 }
 
-/* Releases what is idle beyond the allowance. When blocks are freed in random order, a cache ends
- * up with a block from every slab, and so keeps all the slabs alive. So once little is live,
- * caching is paused until the program allocates again. */
+/* Releases what is idle beyond the allowance. When blocks are freed in random order, a cache
+ * ends up with a block from every slab, and so keeps all the slabs alive. So once little is
+ * live, this also empties the thread's caches and *pauses* caching: no bin grows until an
+ * allocation misses. */
 static void reclaim_surplus(mtpool *pool, size_t live, size_t idle)
 {
     struct mtp_demand *demand = demand_of(pool);

@@ -1,9 +1,10 @@
 /* Deciding when the program's own calls give memory back, and how much they leave.
  *
- * Releasing memory that the program is about to need again just causes page faults. So a pool keeps
- * an allowance of idle memory, which it derives from its refaults: the bytes that it gave back and
- * then had to get again. One round of refaults may be chance, such as a second job or a buffer that
- * doubles, so only further rounds raise the allowance.
+ * *Idle* memory is reserved but in no live block. Releasing it when the program is about to need
+ * it again just causes page faults. So a pool keeps an *allowance* of idle memory, which it derives
+ * from its *refaults*: the bytes that it gave back and then had to get again. One round of refaults
+ * may be chance, such as a second job or a buffer that doubles, so the allowance is twice the
+ * refaults beyond the first round.
  *
  *   live bytes    /\    /\    /\    /\    /\
  *                /  \  /  \  /  \  /  \  /  \
@@ -14,7 +15,10 @@
  *
  *  - A free in the drop-in malloc releases what is idle beyond the allowance, if there is no
  *    background thread. Decay cannot be relied on there, since after any call the program may block
- *    forever, or make only cache hits.
+ *    forever, or make only cache hits. Turning `decay` or `background` off turns this off too.
+ *    The pool checks each time that 256 KiB have been freed past the cache. It reclaims if the idle
+ *    bytes have risen from their lowest point by 256 KiB and by an eighth of the live bytes, and
+ *    exceed the allowance by more than 256 KiB.
  *  - A free or an allocation above the soft limit releases the excess. There is no allowance then,
  *    and caches stay small.
  *  - Growth on the host first releases free pages that could not serve the request. */
