@@ -2,6 +2,7 @@
 #ifndef MTP_BASE_COMPILER_H
 #define MTP_BASE_COMPILER_H
 
+#include <features.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,7 +14,19 @@
 #define MTP_NOINLINE __attribute__((noinline))
 
 /* A late dlopen has about 1.5 KiB of initial-exec TLS for all libraries, so keep these few. */
+#ifdef __GLIBC__
 #define MTP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+#else
+/* musl's dlopen() refuses any library that has initial-exec TLS. The default model is safe there,
+ * because musl, unlike glibc, never calls malloc() on an access to a thread-local variable. */
+#define MTP_THREAD_LOCAL __thread
+#endif
+
+#ifdef __GLIBC__
+#define MTP_HAS_GLIBC(major, minor) __GLIBC_PREREQ(major, minor)
+#else
+#define MTP_HAS_GLIBC(major, minor) 0
+#endif
 
 #if defined(__SANITIZE_THREAD__)
 #define MTP_THREAD_SANITIZER 1

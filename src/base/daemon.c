@@ -5,6 +5,8 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     STACK_SIZE = 256 << 10
@@ -31,7 +33,7 @@ static bool has_filter(void)
 
 static bool is_real_time(void)
 {
-    int policy = sched_getscheduler(0);
+    long policy = syscall(SYS_sched_getscheduler, 0); /* musl's wrapper always fails */
     return policy == SCHED_FIFO || policy == SCHED_RR;
 }
 
@@ -52,10 +54,26 @@ static void ask_for_ordinary_scheduling(pthread_attr_t *attributes)
         pthread_attr_setschedpolicy(attributes, SCHED_OTHER);
         pthread_attr_setschedparam(attributes, &(struct sched_param){0});
     }
+#ifdef __GLIBC__
     cpu_set_t own;
     if (sched_getaffinity(0, sizeof own, &own) == 0 && !CPU_EQUAL(&own, &at_start.processors))
         pthread_attr_setaffinity_np(attributes, sizeof own, &at_start.processors);
+#endif
 }
+
+#ifndef __GLIBC__
+/* musl has no attribute for the affinity, so it is set once the thread exists. If the thread has
+ * already ended, musl changes the caller's affinity instead, which the last call undoes. */
+static void restore_affinity_of(pthread_t thread)
+{
+    cpu_set_t own;
+    if (has_filter() != at_start.has_filter || sched_getaffinity(0, sizeof own, &own) != 0 ||
+        CPU_EQUAL(&own, &at_start.processors))
+        return;
+    pthread_setaffinity_np(thread, sizeof own, &at_start.processors);
+    sched_setaffinity(0, sizeof own, &own);
+}
+#endif
 
 /* ---- Starting ---- */
 
@@ -69,8 +87,6 @@ static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread
     pthread_attr_t attributes;
     pthread_t detached;
     pthread_attr_init(&attributes);
-    if (!thread)
-        pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     if (options & SMALL_STACK)
         pthread_attr_setstacksize(&attributes, STACK_SIZE);
     if (options & ORDINARY_SCHEDULING)
@@ -79,6 +95,12 @@ static int create_thread(void *(*run)(void *), void *argument, pthread_t *thread
     int error = pthread_create(thread ? thread : &detached, &attributes, run, argument);
     is_starting = false;
     pthread_attr_destroy(&attributes);
+#ifndef __GLIBC__
+    if (!error && options & ORDINARY_SCHEDULING)
+        restore_affinity_of(thread ? *thread : detached);
+#endif
+    if (!error && !thread)
+        pthread_detach(detached);
     return error;
 }
 

@@ -12,12 +12,18 @@ static _Atomic(__typeof__(_Unwind_GetCFA) *) address_of;
 
 void mtp_frames_prepare(void)
 {
+#ifdef MTP_LINKS_UNWINDER
+    atomic_store(&return_address_of, _Unwind_GetIP);
+    atomic_store(&address_of, _Unwind_GetCFA);
+    atomic_store(&walk_stack, _Unwind_Backtrace);
+#else
     void *library = atomic_load(&walk_stack) ? NULL : dlopen("libgcc_s.so.1", RTLD_NOW);
     if (!library)
         return;
     atomic_store(&return_address_of, dlsym(library, "_Unwind_GetIP"));
     atomic_store(&address_of, dlsym(library, "_Unwind_GetCFA"));
     atomic_store(&walk_stack, dlsym(library, "_Unwind_Backtrace"));
+#endif
 }
 
 struct search {

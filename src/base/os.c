@@ -194,7 +194,7 @@ struct mtp_whereabouts mtp_os_whereabouts(void)
 {
     int saved_errno = errno;
     struct mtp_whereabouts here;
-#if __GLIBC_PREREQ(2, 29)
+#if MTP_HAS_GLIBC(2, 29)
     long failed = getcpu(&here.processor, &here.node); /* on x86-64 no sandbox even sees this */
 #else
     long failed = syscall(SYS_getcpu, &here.processor, &here.node, NULL);
@@ -240,7 +240,7 @@ void mtp_os_await_end_of_thread(pid_t thread)
 
 const char *mtp_os_describe_error(int error)
 {
-#if __GLIBC_PREREQ(2, 32)
+#if MTP_HAS_GLIBC(2, 32)
     const char *text = strerrordesc_np(error);
 #else
     /* The C locale has nothing to translate, and glibc does not allocate it. */
