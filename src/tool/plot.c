@@ -138,8 +138,9 @@ void plot_replay(FILE *file, const struct trace_source *source,
     }
 
     svg_begin(file, PLOT_LEFT + PLOT_WIDTH + RIGHT_MARGIN, MAP_TOP + MAP_HEIGHT);
-    svg_text(file, PLOT_LEFT, TITLE_BASELINE, "heading", "%.80s on %s", basename(source->name),
-             settings->place);
+    const char *slash = strrchr(source->name, '/');
+    svg_text(file, PLOT_LEFT, TITLE_BASELINE, "heading", "%.80s on %s",
+             slash ? slash + 1 : source->name, settings->place);
     draw_timeline(file, timeline, pass.events);
     if (pass.failed_line)
         svg_text(file, PLOT_LEFT, MAP_TOP, "heading",
