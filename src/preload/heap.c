@@ -3,7 +3,6 @@
 #include "api/private.h"
 #include "base/tuning.h"
 #include "preload/early.h"
-#include "preload/glibc.h"
 #include "profile/guard.h"
 
 #include <errno.h>
@@ -46,13 +45,29 @@ static void complain_of_options(void)
     mtp_malloc_complain(line, options ? options : "any options");
 }
 
+/* Returns the environment that the process started with. musl sets `environ` before it runs any
+ * code but its own, so only glibc needs this. */
+static char **initial_environment(void)
+{
+#ifdef __GLIBC__
+    /* This points at argc. The arguments follow, then a NULL, and then the environment. */
+    extern void *__libc_stack_end;
+    char **word = (char **)__libc_stack_end + 1;
+    while (*word)
+        word++;
+    return word + 1;
+#else
+    return NULL;
+#endif
+}
+
 /* The loader and .preinit_array call malloc before libc has set `environ`, and before any second
  * thread could see it change. */
 static mtpool *create_from_environment(void)
 {
     bool is_early = !environ;
     if (is_early)
-        environ = mtp_initial_environment();
+        environ = initial_environment();
     mtpool *pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, VARIABLE);
     if (!pool)
         complain_of_options();
@@ -63,9 +78,12 @@ static mtpool *create_from_environment(void)
 
 static MTP_NOINLINE mtpool *create_pool(void)
 {
-    static pthread_mutex_t first_use = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-    if (pthread_mutex_lock(&first_use) != 0)
+    static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
+    static MTP_THREAD_LOCAL bool is_creating;
+    if (is_creating)
         return NULL;
+    is_creating = true;
+    pthread_mutex_lock(&first_use);
     mtpool *pool = load_relaxed(&mtp_the_malloc_pool);
     if (!pool)
         mtp_choose_free_secret();
@@ -73,6 +91,7 @@ static MTP_NOINLINE mtpool *create_pool(void)
         pool = mtpool_private_create_malloc_pool(&role, DEFAULTS, NULL);
     store_release(&mtp_the_malloc_pool, pool); /* pairs with each load outside the lock */
     pthread_mutex_unlock(&first_use);
+    is_creating = false;
     return pool;
 }
 

@@ -12,8 +12,11 @@
 
 #define MTP_EXPORT __attribute__((visibility("default")))
 
-/* Programs that wrap malloc reach the real one by these names. */
-#if __has_attribute(copy)
+/* Under glibc, a program that wraps malloc() calls the real one as __libc_malloc(). musl uses those
+ * names for the allocator of its own internals, which a static link must not replace in part. */
+#ifndef __GLIBC__
+#define MTP_LIBC_ALIAS(name) _Static_assert(true, "")
+#elif __has_attribute(copy)
 #define MTP_LIBC_ALIAS(name)                                                                       \
     MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name), copy(name)))
 #else

@@ -165,9 +165,15 @@ static MTP_NOINLINE void *enlarge_small(void *block, size_t old_size, size_t siz
 
 static MTP_NOINLINE void *realloc_slowly(void *block, size_t size)
 {
+    /* Programs rely on what their own libc does with a size of 0. glibc frees the block and returns
+     * NULL, while musl returns a block, so that NULL always means failure. */
     if (unlikely(!size)) {
+#ifdef __GLIBC__
         mtp_free(block);
         return NULL;
+#else
+        size = 1;
+#endif
     }
     size_t old_size = mtp_size_of_live_block(block);
     /* A guarded block moves if it can, which exposes stale pointers to it. */

@@ -1,18 +1,11 @@
 /* glibc's calls for looking at the heap and trimming it. */
+#include "preload/glibc.h"
 #include "preload/heap.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <malloc.h>
 #include <stdio.h>
-
-#if !__GLIBC_PREREQ(2, 33)
-/* A library that is built here may run under a newer glibc. */
-struct mallinfo2 {
-    size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
-};
-#endif
 
 static mtpool_stats current_stats(void)
 {

@@ -4,9 +4,43 @@
 #include "pool/sampling.h"
 
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <link.h>
 #include <string.h>
+#include <unwind.h>
+
+#ifdef __GLIBC__
+#include <execinfo.h>
+#elif defined MTP_LINKS_UNWINDER
+struct walk {
+    void **frames;
+    int depth, capacity;
+};
+
+static _Unwind_Reason_Code note_frame(struct _Unwind_Context *frame, void *context)
+{
+    struct walk *walk = context;
+    void *address = (void *)_Unwind_GetIP(frame);
+    if (!address || walk->depth == walk->capacity)
+        return _URC_END_OF_STACK;
+    walk->frames[walk->depth++] = address;
+    return _URC_NO_REASON;
+}
+
+/* musl has no backtrace(). */
+static int backtrace(void **frames, int capacity)
+{
+    struct walk walk = {frames, 0, capacity};
+    _Unwind_Backtrace(note_frame, &walk);
+    return walk.depth;
+}
+#else
+/* There is no unwinder, so mtp_unwind() reports only the caller. */
+static int backtrace(void **frames, int capacity)
+{
+    (void)frames, (void)capacity;
+    return 0;
+}
+#endif
 
 enum {
     MOST_OWN_FRAMES = 12
@@ -34,7 +68,8 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *context)
 {
     (void)size;
     struct code *code = context;
-    if (strncmp(basename(object->dlpi_name), code->prefix, strlen(code->prefix)) != 0)
+    const char *slash = strrchr(object->dlpi_name, '/');
+    if (strncmp(slash ? slash + 1 : object->dlpi_name, code->prefix, strlen(code->prefix)) != 0)
         return 0;
     for (size_t i = 0; i < object->dlpi_phnum && code->count < countof(code->segments); i++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
