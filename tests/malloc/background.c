@@ -31,6 +31,7 @@ static void *churn_and_count_threads(void *count)
 /* The thread is made as libc makes its own helpers, so only malloc and free could start ours. */
 static void malloc_and_free_create_no_thread(void)
 {
+    skip_if_static();
     void *libc = dlopen("libpthread.so.0", RTLD_NOW);
     thread_creator *create = libc ? (thread_creator *)dlsym(libc, "pthread_create") : NULL;
     CHECK(create && create != pthread_create);
@@ -136,9 +137,10 @@ static void it_inherits_no_affinity(void)
 
 static void it_inherits_no_real_time_policy(void)
 {
-    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0)
+    /* musl's wrappers for these calls always fail. */
+    if (syscall(SYS_sched_setscheduler, 0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}))
         tap_skip("a real-time policy is not allowed here");
-    CHECK_EQ(sched_getscheduler((pid_t)provoke_background_thread()), SCHED_OTHER);
+    CHECK_EQ(syscall(SYS_sched_getscheduler, provoke_background_thread()), SCHED_OTHER);
 }
 
 /* ---- Ending ---- */
@@ -198,12 +200,16 @@ static void memory_goes_back_after_many_short_lived_threads(void)
 static void check_ordinary_thread(void)
 {
     pthread_attr_t attributes;
+    size_t usual_size;
     size_t stack_size;
     sigset_t blocked;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &usual_size);
     pthread_getattr_np(pthread_self(), &attributes);
     pthread_attr_getstacksize(&attributes, &stack_size);
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    _exit(stack_size < MIB || sigismember(&blocked, SIGTERM) ? EXIT_FAILURE : EXIT_SUCCESS);
+    bool is_ordinary = stack_size >= usual_size / 2 && !sigismember(&blocked, SIGTERM);
+    _exit(is_ordinary ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void *outlive(void *first_thread)
@@ -231,7 +237,6 @@ static void exit_handlers_run_on_an_ordinary_thread(void)
 
 static bool exchange_background_thread(bool wanted)
 {
-    int (*mallctl)(const char *, void *, size_t *, void *, size_t) = dlsym(RTLD_DEFAULT, "mallctl");
     bool was_on;
     CHECK_EQ(mallctl("background_thread", &was_on, &(size_t){1}, &wanted, 1), 0);
     return was_on;

@@ -1,7 +1,6 @@
 /* realloc of huge blocks, and requests near a limit. */
 #include "suite.h"
 
-#include <dlfcn.h>
 #include <malloc.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -140,8 +139,6 @@ static int count_call(void *calls, const mtpool_pressure *pressure)
     return 0;
 }
 
-#define LOOK_UP(function) ((__typeof__(&(function)))dlsym(RTLD_DEFAULT, #function))
-
 static void a_realloc_that_succeeds_reports_no_failure(void)
 {
     struct fresh fresh = {.options = "limit=32M"};
@@ -149,9 +146,9 @@ static void a_realloc_that_succeeds_reports_no_failure(void)
         CHECK_EQ(fresh.status, 0);
         return;
     }
-    mtpool *pool = LOOK_UP(mtpool_get)("malloc");
+    mtpool *pool = mtpool_get("malloc");
     unsigned calls = 0;
-    LOOK_UP(mtpool_on_pressure)(pool, count_call, &calls);
+    mtpool_on_pressure(pool, count_call, &calls);
     void *small = malloc(20000);
     struct buffer buffer = {0};
     while (resize(&buffer, buffer.size + 64 * KIB))
@@ -162,7 +159,7 @@ static void a_realloc_that_succeeds_reports_no_failure(void)
             continue;
     CHECK(realloc(small, 3000));
     mtpool_stats stats;
-    LOOK_UP(mtpool_get_stats)(pool, &stats, sizeof stats);
+    mtpool_get_stats(pool, &stats, sizeof stats);
     CHECK_EQ(stats.failed_allocs, failures);
     CHECK_EQ(calls, failures);
 }
@@ -178,8 +175,6 @@ static void no_block_is_smaller_than_nallocx_said(void)
             CHECK_EQ(fresh.status, 0);
             continue;
         }
-        void *(*mallocx)(size_t, int) = dlsym(RTLD_DEFAULT, "mallocx");
-        size_t (*nallocx)(size_t, int) = dlsym(RTLD_DEFAULT, "nallocx");
         void *large[128];
         for (size_t j = 0; j < COUNT_OF(large); j++)
             CHECK(large[j] = malloc(40000));

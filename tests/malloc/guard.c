@@ -1,7 +1,6 @@
 /* The option `guard`. tests/operators/debugging.sh has the stacks in its reports, and a JVM. */
 #include "suite.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
 #include <setjmp.h>
@@ -142,16 +141,16 @@ REPORTED(freeing_the_middle_is_reported, 101, "invalid free", "16 bytes inside",
 
 static void use_the_whole_family(size_t size)
 {
-    void (*free_with_size)(void *, size_t) = dlsym(RTLD_DEFAULT, "free_sized");
     char *block = filled_block(size, 1);
     CHECK_EQ(is_guarded(block, size), size <= LARGEST_GUARDED);
     CHECK(holds_only(block = realloc(block, 3 * size), size, 1));
     memset(block, 2, malloc_usable_size(block));
     CHECK(holds_only(block = realloc(block, size), size, 2));
     errno = EDOM;
-    free_with_size(block, size);
+    free_sized(block, size);
     CHECK(holds_only(block = calloc(size, 1), size, 0));
-    CHECK(!realloc(block, 0) && errno == EDOM);
+    free(realloc(block, 0)); /* which returns a block only under musl */
+    CHECK_EQ(errno, EDOM);
     for (size_t alignment = 8; alignment <= 64 * KIB; alignment *= 2) {
         block = aligned_alloc(alignment, size);
         CHECK_EQ((uintptr_t)opaque(block) % alignment, 0);
@@ -265,9 +264,7 @@ static __attribute__((noinline)) void *allocate_by_path(size_t levels, size_t pa
 /* In a process that began with guard=on. That first rate has decided the capacity. */
 static void guard_every_block(void)
 {
-    void *(*get_pool)(const char *) = dlsym(RTLD_DEFAULT, "mtpool_get");
-    int (*configure)(void *, const char *) = dlsym(RTLD_DEFAULT, "mtpool_configure");
-    CHECK_EQ(configure(get_pool("malloc"), "guard=1"), 0);
+    CHECK_EQ(mtpool_configure(mtpool_get("malloc"), "guard=1"), 0);
     for (size_t i = 0; i < 10000000; i++) /* to the end of the first rate's countdown */
         if (is_guarded_when_allocated(101))
             break;

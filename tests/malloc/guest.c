@@ -4,11 +4,11 @@
 #include "support/seccomp.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
@@ -235,26 +235,33 @@ static void churn_with_growth_and_release(void)
     }
 }
 
+static volatile uintptr_t top_of_fiber;
+
+/* A signal's alternate stack stands in for a fiber's, because musl has no makecontext(). */
+static void churn_on_fiber(int number)
+{
+    (void)number;
+    top_of_fiber = (uintptr_t)__builtin_dwarf_cfa();
+    churn_with_growth_and_release();
+}
+
 /* The first round binds the program's own symbols, which takes far more stack. */
 static void a_fibers_small_stack_is_enough(void)
 {
     static char stack[256 * KIB];
     churn_with_growth_and_release();
-    ucontext_t caller;
-    ucontext_t fiber;
-    CHECK(!getcontext(&fiber));
-    fiber.uc_stack = (stack_t){.ss_sp = memset(stack, 1, sizeof stack), .ss_size = sizeof stack};
-    fiber.uc_link = &caller;
-    makecontext(&fiber, churn_with_growth_and_release, 0);
-    CHECK(!swapcontext(&caller, &fiber));
+    stack_t fiber = {.ss_sp = memset(stack, 1, sizeof stack), .ss_size = sizeof stack};
+    struct sigaction action = {.sa_handler = churn_on_fiber, .sa_flags = SA_ONSTACK};
+    CHECK(!sigaltstack(&fiber, NULL) && !sigaction(SIGUSR1, &action, NULL) && !raise(SIGUSR1));
     size_t untouched = 0;
     while (stack[untouched] == 1)
         untouched++;
-    printf("# %zu bytes of stack\n", sizeof stack - untouched);
+    size_t used = top_of_fiber - (uintptr_t)&stack[untouched];
+    printf("# %zu bytes of stack\n", used);
 #if defined __OPTIMIZE__ && !defined MTP_DEBUG
-    CHECK_LE(sizeof stack - untouched, 4 * KIB + 512);
+    CHECK_LE(used, 4 * KIB + 512);
 #else
-    CHECK_LE(sizeof stack - untouched, 16 * KIB);
+    CHECK_LE(used, 16 * KIB);
 #endif
 }
 

@@ -43,11 +43,15 @@ static void check_and_free(void *block, size_t size, size_t alignment)
 
 static void the_whole_family_is_replaced(void)
 {
+    skip_if_static();
     char names[] = "malloc free calloc realloc reallocarray aligned_alloc posix_memalign memalign "
                    "valloc pvalloc malloc_usable_size free_sized free_aligned_sized malloc_trim "
-                   "mallinfo2 mallopt malloc_info malloc_stats __libc_malloc __libc_free "
-                   "__libc_calloc __libc_realloc "
-                   "__libc_memalign __libc_valloc __libc_pvalloc";
+                   "mallinfo2 mallopt malloc_info malloc_stats"
+#ifdef __GLIBC__
+                   " __libc_malloc __libc_free __libc_calloc __libc_realloc __libc_memalign"
+                   " __libc_valloc __libc_pvalloc"
+#endif
+        ;
     for (char *rest = names, *name; (name = strsep(&rest, " "));)
         if (!is_ours(name))
             tap_fail(__FILE__, __LINE__, "%s is not ours", name);
@@ -89,12 +93,17 @@ static void size_zero_gives_distinct_blocks(void)
         free(blocks[i]);
 }
 
-static void realloc_to_zero_frees(void)
+static void realloc_to_zero_does_as_libc_does(void)
 {
     size_t before = mallinfo2().uordblks;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+#ifdef __GLIBC__
         CHECK(realloc(malloc(sizes[i]), 0) == NULL);
         CHECK(reallocarray(malloc(sizes[i]), 0, 8) == NULL);
+#else
+        check_and_free(realloc(malloc(sizes[i]), 0), 0, 16);
+        check_and_free(reallocarray(malloc(sizes[i]), 0, 8), 0, 16);
+#endif
     }
     CHECK_EQ(mallinfo2().uordblks, before);
 }
@@ -213,8 +222,6 @@ static void page_functions_use_the_systems_page_size(void)
 
 static void sized_frees_free(void)
 {
-    void (*free_sized)(void *, size_t) = dlsym(RTLD_DEFAULT, "free_sized");
-    void (*free_aligned_sized)(void *, size_t, size_t) = dlsym(RTLD_DEFAULT, "free_aligned_sized");
     CHECK(free_sized && free_aligned_sized);
     size_t before = mallinfo2().uordblks;
     free_sized(NULL, 0);
@@ -230,6 +237,9 @@ static void sized_frees_free(void)
 
 static void libc_aliases_share_the_heap(void)
 {
+#ifndef __GLIBC__
+    tap_skip("these names are glibc's");
+#endif
     void *(*libc_malloc)(size_t) = dlsym(RTLD_DEFAULT, "__libc_malloc");
     void *(*libc_realloc)(void *, size_t) = dlsym(RTLD_DEFAULT, "__libc_realloc");
     void (*libc_free)(void *) = dlsym(RTLD_DEFAULT, "__libc_free");
@@ -358,7 +368,7 @@ const struct tap_case interface_cases[] = {
     TAP_CASE(a_c_program_loads_no_libstdcxx),
     TAP_CASE(every_usable_byte_is_the_callers),
     TAP_CASE(size_zero_gives_distinct_blocks),
-    TAP_CASE(realloc_to_zero_frees),
+    TAP_CASE(realloc_to_zero_does_as_libc_does),
     TAP_CASE(impossible_sizes_set_enomem),
     TAP_CASE(products_that_overflow_set_enomem),
     TAP_CASE(a_failed_realloc_keeps_the_block),

@@ -97,6 +97,7 @@ static void load_or_use_plugins(void *context, size_t index)
 
 static void the_loader_may_allocate(void)
 {
+    skip_if_static();
     struct plugins plugins;
     pthread_barrier_init(&plugins.loaded, NULL, 1 + PLUGIN_USERS);
     for (int round = 0; round < 3; round++)

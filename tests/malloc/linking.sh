@@ -87,8 +87,10 @@ check a_linked_program_gets_the_library cc
 check a_static_program_gets_the_library cc "$top_builddir/.libs/libmtpool-malloc.a"
 check a_static_program_gets_reports_of_guarded_blocks cc "$top_builddir/.libs/libmtpool-malloc.a"
 check a_trivial_program_gains_under_a_mebibyte cc
-check new_works_with_a_static_runtime cc c++ "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
-check new_throws_from_a_static_runtime_without_bad_alloc cc c++ \
-    "$(c++ -print-file-name=libstdc++.a 2>/dev/null)"
-check new_works_in_a_plugin_of_a_c_program cc c++
+# This program exists only if configure found a C++ compiler for the same libc as the C compiler's.
+built_with_cxx=$top_builddir/tests/malloc/operators.test
+static_runtime=$(c++ -print-file-name=libstdc++.a 2>/dev/null)
+check new_works_with_a_static_runtime cc c++ "$built_with_cxx" "$static_runtime"
+check new_throws_from_a_static_runtime_without_bad_alloc cc c++ "$built_with_cxx" "$static_runtime"
+check new_works_in_a_plugin_of_a_c_program cc c++ "$built_with_cxx"
 echo "1..$number"

@@ -1,6 +1,7 @@
 /* A simulated kernel with 64 KiB pages: this program answers the library's calls in libc's place.
  */
 #include "ours.h"
+#include "preload/glibc.h"
 #include "support/checks.h"
 #include "support/random.h"
 

@@ -2,6 +2,7 @@
 
 #include "ours.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -48,6 +49,26 @@ bool in_fresh_process(const char *case_name, struct fresh *fresh)
 bool is_fresh_run_of(const char *case_name, int argc, char **argv)
 {
     return argc == 3 && strcmp(argv[1], FRESH_FLAG) == 0 && strcmp(argv[2], case_name) == 0;
+}
+
+void call_with_arguments(void (*function)(int, char **))
+{
+    char line[4096] = "";
+    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(file, line, sizeof line - 1);
+    CHECK(length > 0 && !close(file));
+    char *argv[8] = {0};
+    size_t argc = 0;
+    for (char *word = line; word < line + length && argc < COUNT_OF(argv) - 1;
+         word += strlen(word) + 1)
+        argv[argc++] = word;
+    function((int)argc, argv);
+}
+
+void skip_if_static(void)
+{
+    if (is_static())
+        tap_skip("a static program has no dynamic loader");
 }
 
 int main(int argc, char **argv)

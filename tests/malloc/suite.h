@@ -3,6 +3,7 @@
 #ifndef TESTS_MALLOC_SUITE_H
 #define TESTS_MALLOC_SUITE_H
 
+#include "extensions.h"
 #include "support/checks.h"
 #include "support/random.h"
 #include "support/threads.h"
@@ -30,10 +31,25 @@ bool in_fresh_process(const char *case_name, struct fresh *fresh);
 /* For code that runs before main(): whether this is the new run of the case. */
 bool is_fresh_run_of(const char *case_name, int argc, char **argv);
 
+#ifdef __GLIBC__
 /* Runs before any library's constructor, libc's and the allocator's too. */
 #define RUN_FIRST(function)                                                                        \
     __attribute__((used, section(".preinit_array"))) static void (*const run_##function)(          \
         int, char **) = function
+#else
+/* musl ignores .preinit_array, and passes no arguments to constructors. So this runs before the
+ * program's other constructors, which include the allocator's only in a static program. */
+#define RUN_FIRST(function)                                                                        \
+    __attribute__((constructor(101))) static void run_##function(void)                             \
+    {                                                                                              \
+        call_with_arguments(function);                                                             \
+    }                                                                                              \
+    _Static_assert(true, "")
+#endif
+/* Calls the function with the program's argc and argv, without allocating. */
+void call_with_arguments(void (*function)(int, char **));
+
+void skip_if_static(void);
 
 size_t resident_bytes(void);
 size_t mapping_count(void);

@@ -97,7 +97,11 @@ static void be_the_victim(uint64_t *random)
 {
     timer_t timer;
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGUSR1};
+#ifdef sigev_notify_thread_id
+    event.sigev_notify_thread_id = gettid();
+#else
     event._sigev_un._tid = gettid();
+#endif
     CHECK_EQ(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = park}, NULL), 0);
     CHECK_EQ(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
     while (parkings < PARKINGS) {
