@@ -59,6 +59,34 @@ cmake_finds_the_package() {
     says err 'considered but not accepted'
 }
 
+# sample LANGUAGE: prints the code block in that language from docs/installing.md.
+sample() {
+    awk -v start='```'"$1" '/^```/ { inside = $0 == start; next } inside' \
+        "$top_srcdir/docs/installing.md"
+}
+
+the_manuals_cmake_project_builds() {
+    need cmake
+    need_library libmtpool.so
+    sample cmake >CMakeLists.txt
+    cp "$hello" hello.c
+    cmake -B build -DCMAKE_PREFIX_PATH="$libdir/cmake"
+    cmake --build build
+    says_hello build/hello
+    MTPOOL_MALLOC=colour=blue run 0 build/hello
+    says err libmtpool-malloc
+}
+
+the_manuals_rust_program_builds() {
+    need cargo
+    need rustc
+    need_library libmtpool.so
+    cargo init --offline --vcs none --name hello
+    sample rust >src/main.rs
+    RUSTFLAGS="-D warnings -L $libdir" cargo build --offline --target-dir target
+    LD_LIBRARY_PATH=$libdir says_hello target/debug/hello
+}
+
 each_header_stands_alone() {
     need c++
     local header strict=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -fsyntax-only)
@@ -106,7 +134,6 @@ the_drop_in_malloc_links() {
     LD_LIBRARY_PATH=$libdir uses_our_malloc ./by-pkg-config
 }
 
-# As docs/frameworks.md does. No machine has a device of that number.
 a_static_program_gets_the_background_thread() {
     need_library libmtpool-malloc.a
     local flags
@@ -119,4 +146,5 @@ a_static_program_gets_the_background_thread() {
 run_cases pkg_config_links_the_shared_library pkg_config_links_a_static_program \
     cmake_finds_the_package each_header_stands_alone the_manual_has_every_exported_name \
     the_command_runs the_drop_in_malloc_preloads the_drop_in_malloc_links \
-    a_static_program_gets_the_background_thread
+    a_static_program_gets_the_background_thread the_manuals_cmake_project_builds \
+    the_manuals_rust_program_builds
