@@ -53,9 +53,14 @@ make_compiler() {
         "$sysroot/include"
     musl-gcc -O2 -fPIC -c "$build/../tests/install/musl_find_object.c"
     ar rcs "$sysroot/lib/libfind_object.a" musl_find_object.o
-    printf '*libgcc:\n+ -lfind_object\n' >"$sysroot/lib/unwinder.specs"
-    printf '\n*link:\n+ --eh-frame-hdr %%{!static:-rpath %s}\n' "$sysroot/lib" \
-        >>"$sysroot/lib/unwinder.specs"
+    # Debian's unwinder refers to pthread_once() weakly, but calls it without checking.
+    cat >"$sysroot/lib/unwinder.specs" <<END
+*libgcc:
++ -lfind_object
+
+*link:
++ --eh-frame-hdr %{static:-u pthread_once} %{!static:-rpath $sysroot/lib}
+END
     cat >"$sysroot/bin/cc" <<END
 #!/bin/sh
 exec gcc "\$@" -isystem "$sysroot/include" -L"$sysroot/lib" \\
@@ -71,8 +76,7 @@ make_sysroot() (
     download_sources
     make_compiler
     export CC=cc CFLAGS=-O1
-    (cd ck && quietly ./configure --prefix="$sysroot" && quietly make -j"$JOBS" -C src &&
-        quietly make install-headers install-lib install-so)
+    (cd ck && quietly ./configure --prefix="$sysroot" && quietly make install-headers)
     install -D -m 644 ck/build/ck.pc "$PKG_CONFIG_LIBDIR/ck.pc"
     (cd zlib && quietly ./configure --prefix="$sysroot" && quietly make -j"$JOBS" install)
     (cd liburcu && quietly ./configure --prefix="$sysroot" && quietly make -C include install &&

@@ -18,7 +18,7 @@ a_linked_program_gets_the_library() {
 
 a_static_program_gets_the_library() {
     cc -static -o trivial "$tests/malloc/trivial.c" -L"$top_builddir/.libs" -lmtpool-malloc \
-        -lmtpool -lurcu-bp -lurcu-common -lck -ldl -pthread
+        -lmtpool -lurcu-bp -lurcu-common -ldl -pthread
     ./trivial
     MTPOOL_MALLOC=colour=blue ./trivial 2>&1 | grep 'libmtpool-malloc.*colour'
 }
