@@ -55,7 +55,7 @@ static struct field candidates = {
     5,
     {
         {"mtpool", ".libs/libmtpool-malloc.so", OURS},
-        {"glibc", NULL, DEBIAN},
+        {LIBC, NULL, DEBIAN},
         {"mimalloc", "libmimalloc.so.2", DEBIAN},
         {"jemalloc", "libjemalloc.so.2", DEBIAN},
         {"tcmalloc", "libtcmalloc_minimal.so.4", DEBIAN},
@@ -72,7 +72,7 @@ static void print_help(void)
 {
     puts("Usage: race [OPTION]... [[NAME=]LIBRARY]...\n"
          "  -w, --workloads=LIST   of those below (all)\n"
-         "  -a, --allocators=LIST  of mtpool, glibc, mimalloc, jemalloc, tcmalloc and the\n"
+         "  -a, --allocators=LIST  of mtpool, " LIBC ", mimalloc, jemalloc, tcmalloc and the\n"
          "                         libraries named (all)\n"
          "  -t, --threads=LIST     (1,2,16)\n"
          "  -r, --repetitions=N    figures are the median of N (5)\n"
@@ -82,11 +82,17 @@ static void print_help(void)
     printf("  %-10s %s\n", trivial.name, trivial.description);
 }
 
+static const char *file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 static void add_library(char *argument)
 {
     if (candidates.count == MAX_ALLOCATORS)
         give_up("more than %d allocators", MAX_ALLOCATORS);
-    struct allocator library = {basename(argument), argument, NAMED};
+    struct allocator library = {file_name(argument), argument, NAMED};
     char *equals = strchr(argument, '=');
     if (equals) {
         *equals = '\0';
@@ -149,8 +155,11 @@ static bool is_allocator(const char *name)
 static bool provides_malloc(const struct allocator *allocator)
 {
     struct process asked = run_process((char *[]){SERVE, "whose-malloc", NULL}, allocator->library);
-    return asked.succeeded &&
-           strstr(asked.output, allocator->library ? basename(allocator->library) : "libc.so");
+    if (!asked.succeeded)
+        return false;
+    if (allocator->library)
+        return strstr(asked.output, file_name(allocator->library));
+    return strstr(asked.output, "libc.so") || strstr(asked.output, "ld-musl");
 }
 
 static struct field choose_field(void)
@@ -204,6 +213,13 @@ static struct score race(const struct field *field, const struct workload *workl
     return score;
 }
 
+/* A library that is built for musl cannot be preloaded into a program that is built for glibc. */
+static bool uses_our_libc(char *program)
+{
+    struct process libraries = run_process((char *[]){"/usr/bin/ldd", program, NULL}, NULL);
+    return (strstr(libraries.output, "musl") != NULL) == (strcmp(LIBC, "musl") == 0);
+}
+
 static void race_workloads(const struct field *field, const struct thread_counts *threads)
 {
     static struct score scores[COUNT_OF(workloads) * MAX_THREAD_COUNTS];
@@ -214,6 +230,11 @@ static void race_workloads(const struct field *field, const struct thread_counts
             continue;
         if (workload->command[0] && access(workload->command[0], X_OK) != 0) {
             printf("Leaving out %s: there is no %s.\n", workload->name, workload->command[0]);
+            continue;
+        }
+        if (workload->command[0] && !uses_our_libc(workload->command[0])) {
+            printf("Leaving out %s: %s is built for another libc.\n", workload->name,
+                   workload->command[0]);
             continue;
         }
         for (size_t j = 0; j < threads->count; j++) {

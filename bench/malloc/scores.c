@@ -105,16 +105,16 @@ void print_summary(const struct field *field, const struct score *scores, size_t
 void print_overhead(const struct field *field, const struct score *trivial)
 {
     static const char *const units[FIGURE_COUNT] = {"ms", "peak MiB"};
-    print_heading(field, "A trivial program, and what ours adds to glibc's", "added");
+    print_heading(field, "A trivial program, and what ours adds to " LIBC "'s", "added");
     for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
         const double *figures = trivial->figures[figure];
-        double glibc = NAN;
+        double libc = NAN;
         for (size_t i = 0; i < field->count; i++)
             if (!field->allocators[i].library)
-                glibc = figures[i];
+                libc = figures[i];
         printf("%-*s", LABEL, units[figure]);
         print_figures(field, figures, 2);
-        print_figure(COLUMN, 2, best_of(field, figures, OURS) - glibc);
+        print_figure(COLUMN, 2, best_of(field, figures, OURS) - libc);
         putchar('\n');
     }
 }

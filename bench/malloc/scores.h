@@ -4,6 +4,12 @@
 
 #include "common/common.h"
 
+#ifdef __GLIBC__
+#define LIBC "glibc"
+#else
+#define LIBC "musl"
+#endif
+
 enum {
     MAX_ALLOCATORS = 16
 };
@@ -16,7 +22,7 @@ enum origin {
 
 struct allocator {
     const char *name;
-    const char *library; /* NULL for glibc */
+    const char *library; /* NULL for libc */
     enum origin origin;
 };
 
