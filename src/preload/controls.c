@@ -1,5 +1,6 @@
-/* To jemalloc's callers the whole heap is arena 0. Further arenas and explicit thread caches are
- * only numbers: the flags that name them are ignored, and their statistics are zero. */
+/* Programs that use jemalloc's interface see the whole heap as arena 0. They may create more arenas
+ * and explicit thread caches, but those are only numbers: the flags that name them are ignored, and
+ * their statistics are zero. */
 #include "preload/controls.h"
 
 #include "api/private.h"
@@ -11,12 +12,12 @@
 #include <unistd.h>
 
 enum {
-    MOST_NUMBERS = 4093, /* mallocx()'s flags have room for so many caches */
+    MOST_NUMBERS = 4093, /* the most caches that mallocx()'s flags can encode */
     ALL_ARENAS = 4096,
     EXTENT_HOOKS = 9
 };
 
-/* ---- Numbers for arenas and caches. Neither has 0, which is the default one. ---- */
+/* ---- Numbers for arenas and caches, from 1 up, because 0 is the default one ---- */
 
 struct numbers {
     _Atomic bool is_taken[MOST_NUMBERS];
@@ -47,8 +48,8 @@ static size_t arena_count(void)
     return atomic_load(&arenas.highest) + 1;
 }
 
-/* Older callers name all arenas by their count. */
-static bool means_the_heap(size_t arena)
+/* Older programs pass the number of arenas, rather than ALL_ARENAS, to mean all of them. */
+static bool is_whole_heap(size_t arena)
 {
     return arena == 0 || arena == ALL_ARENAS || arena == arena_count();
 }
@@ -56,7 +57,7 @@ static bool means_the_heap(size_t arena)
 bool mtp_control_takes_number(const char *word, size_t number)
 {
     if (strcmp(word, "<arena>") == 0)
-        return number < arena_count() || means_the_heap(number);
+        return number < arena_count() || is_whole_heap(number);
     return strcmp(word, "<bin>") == 0 && number < MTP_LAST_SMALL_CLASS;
 }
 
@@ -78,8 +79,9 @@ static int yes(struct mtp_control_call *call)
 
 /* ---- Extent hooks ----
  *
- * No hook is ever called. That is harmless for a caller that only wraps the default `alloc`, as
- * RocksDB does to keep its cache out of core dumps. One that brings its own memory is refused. */
+ * Hooks are never called. That is harmless if a program only wraps the default `alloc` hook, as
+ * RocksDB does to keep its cache out of core dumps. A program that replaces any other hook is
+ * supplying its own memory, and its hooks are refused. */
 
 static void *allocate_nothing(void)
 {
@@ -122,7 +124,7 @@ static int destroy_cache(struct mtp_control_call *call)
     return call->has_input ? return_number(&caches, call->input) : EINVAL;
 }
 
-/* ---- Statistics: those of the last epoch, so that they agree with each other ---- */
+/* ---- Statistics, read from the last snapshot so that they agree with each other ---- */
 
 static _Atomic uint64_t epoch;
 static _Atomic size_t allocated;
@@ -142,7 +144,7 @@ void mtp_controls_advance_epoch(void)
     atomic_fetch_add(&epoch, 1);
 }
 
-static size_t figure(_Atomic size_t *bytes)
+static size_t read_stat(_Atomic size_t *bytes)
 {
     if (!atomic_load(&epoch))
         mtp_controls_advance_epoch();
@@ -158,22 +160,23 @@ static int use_epoch(struct mtp_control_call *call)
 
 static int read_allocated(struct mtp_control_call *call)
 {
-    return answer(call, figure(&allocated));
+    return answer(call, read_stat(&allocated));
 }
 
 static int read_active(struct mtp_control_call *call)
 {
-    return answer(call, figure(&active));
+    return answer(call, read_stat(&active));
 }
 
 static int read_metadata(struct mtp_control_call *call)
 {
-    return answer(call, figure(&metadata));
+    return answer(call, read_stat(&metadata));
 }
 
 static size_t resident_bytes(void)
 {
-    return align_up(figure(&active) + figure(&unused) + figure(&metadata), (size_t)getpagesize());
+    return align_up(read_stat(&active) + read_stat(&unused) + read_stat(&metadata),
+                    (size_t)getpagesize());
 }
 
 static int read_resident(struct mtp_control_call *call)
@@ -183,12 +186,12 @@ static int read_resident(struct mtp_control_call *call)
 
 static int answer_for_arena(struct mtp_control_call *call, uint64_t output)
 {
-    return answer(call, means_the_heap(call->mib[2]) ? output : 0);
+    return answer(call, is_whole_heap(call->mib[2]) ? output : 0);
 }
 
 static int read_arena_allocated(struct mtp_control_call *call)
 {
-    return answer_for_arena(call, figure(&allocated));
+    return answer_for_arena(call, read_stat(&allocated));
 }
 
 static int read_arena_resident(struct mtp_control_call *call)
@@ -198,20 +201,20 @@ static int read_arena_resident(struct mtp_control_call *call)
 
 static int read_active_pages(struct mtp_control_call *call)
 {
-    return answer_for_arena(call, figure(&active) / (size_t)getpagesize());
+    return answer_for_arena(call, read_stat(&active) / (size_t)getpagesize());
 }
 
 static int read_dirty_pages(struct mtp_control_call *call)
 {
-    return answer_for_arena(call, figure(&unused) / (size_t)getpagesize());
+    return answer_for_arena(call, read_stat(&unused) / (size_t)getpagesize());
 }
 
-/* ---- The rest ---- */
+/* ---- Other controls ---- */
 
 static int read_version(struct mtp_control_call *call)
 {
-    return answer(call,
-                  (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION); /* whose interface this is */
+    return answer(call, (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION); /* the jemalloc release
+                                                                              that we imitate */
 }
 
 static int read_arena_count(struct mtp_control_call *call)
@@ -234,16 +237,17 @@ static int read_bin_blocks(struct mtp_control_call *call)
     return answer(call, mtp_slab_blocks((unsigned)call->mib[2] + 1));
 }
 
-/* A new time is ignored, since it is meant for one arena and would apply to the whole heap. */
+/* Writing a new decay time has no effect, because the caller means it for one arena, and here it
+ * would apply to the whole heap. */
 static int read_decay(struct mtp_control_call *call)
 {
-    uint64_t decay = mtp_option(&mtp_malloc_room.pool, MTP_DECAY);
+    uint64_t decay = mtp_option(&mtp_malloc_supply.pool, MTP_DECAY);
     return answer(call, decay == MTP_NO_BOUND ? (uint64_t)-1 : decay / MTP_MILLISECOND);
 }
 
 static int use_background_thread(struct mtp_control_call *call)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     call->output =
         mtp_option(pool, MTP_BACKGROUND) == MTP_ON || mtpool_private_decays_in_background(pool);
     return !call->has_input || mtpool_configure(pool, call->input ? "background=on"
@@ -258,7 +262,7 @@ static int purge(struct mtp_control_call *call)
     return mtpool_trim(mtp_malloc_pool(), 0) == MTPOOL_OK ? 0 : EFAULT;
 }
 
-/* A trim that keeps everything only empties the caches. */
+/* A trim that may keep all of the memory does nothing but empty the thread caches. */
 static int flush_caches(struct mtp_control_call *call)
 {
     (void)call;
@@ -270,8 +274,8 @@ static int flush_caches(struct mtp_control_call *call)
 #define READ_WRITE(type) sizeof(type), sizeof(type)
 #define ACTION 0, 0
 
-/* Counting the blocks of each size would take a walk, and Redis asks ten times a second. So there
- * are no bins to list, and every byte counts as large. */
+/* Counting the blocks of each size would need a walk of the heap, and Redis asks ten times a
+ * second. So "arenas.nbins" is 0, and all allocated bytes are reported as large. */
 const struct mtp_control mtp_controls[] = {
     {{"version"}, READ(const char *), read_version},
     {{"epoch"}, READ_WRITE(uint64_t), use_epoch},

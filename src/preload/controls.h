@@ -1,4 +1,4 @@
-/* The names that mallctl() knows, and what each one does. */
+/* The table of the names that mallctl() accepts, with the function that implements each one. */
 #ifndef MTP_PRELOAD_CONTROLS_H
 #define MTP_PRELOAD_CONTROLS_H
 
@@ -10,9 +10,9 @@ enum {
     MTP_LONGEST_PATH = 6
 };
 
-/* One use of a name. */
+/* The arguments and the result of one mallctl() call. */
 struct mtp_control_call {
-    const size_t *mib; /* has the numbers in the name, each at its own place */
+    const size_t *mib; /* numeric parts of the name are at their own positions */
     bool has_input;
     uint64_t input;
     uint64_t output;
@@ -25,13 +25,13 @@ struct mtp_control {
     int (*run)(struct mtp_control_call *call); /* returns 0 or an error number */
 };
 
-/* It ends with an empty one. */
+/* The table ends with an entry whose `run` is NULL. */
 extern const struct mtp_control mtp_controls[];
 
-/* Whether a word of a path stands for a number, and that number is in range. */
+/* Returns whether `word` is a placeholder such as "<arena>", and `number` is valid in its place. */
 bool mtp_control_takes_number(const char *word, size_t number);
 
-/* Takes the statistics anew. */
+/* Takes a new snapshot of the statistics that the "stats.*" names return. */
 void mtp_controls_advance_epoch(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* The runtime is looked up only when an allocation fails, so C programs never load one. */
+/* The C++ runtime is looked up only when an allocation fails, so C programs never load one. */
 #include "preload/cxx_runtime.h"
 
 #include "preload/heap.h"
@@ -10,9 +10,9 @@
 
 typedef void any_function(void);
 
-static MTP_THREAD_LOCAL jmp_buf *innermost_catch; /* of mtp_null_if_throws() */
+static MTP_THREAD_LOCAL jmp_buf *innermost_catch; /* set by mtp_null_if_throws() */
 
-/* ---- Finding its functions ---- */
+/* ---- Finding the runtime's functions ---- */
 
 static void *find_in_library(const char *library, const char *symbol)
 {
@@ -23,8 +23,8 @@ static void *find_in_library(const char *library, const char *symbol)
     return found;
 }
 
-/* A runtime that came in with a plug-in is not in the global scope. It is in the plug-in itself, or
- * in a library of its own. */
+/* A C++ runtime that was loaded for a plug-in is not in the global scope. It is either linked into
+ * the plug-in that called us, or in one of the usual libraries. */
 static void *find_in_plugins(const char *symbol, const void *caller)
 {
     Dl_info home;
@@ -36,7 +36,7 @@ static void *find_in_plugins(const char *symbol, const void *caller)
     return found;
 }
 
-/* Weak references need no memory to look up, which the loader's calls may. */
+/* FIND() tries a weak reference first, because memory has run out and dlsym() may allocate. */
 #define WEAK __attribute__((weak, visibility("default")))
 #define FIND(symbol, caller)                                                                       \
     (&(symbol) ? &(symbol) : (__typeof__(&(symbol)))find_in_plugins(#symbol, caller))
@@ -47,15 +47,15 @@ WEAK void *__cxa_allocate_exception(size_t size);
 WEAK void __cxa_throw(void *exception, const void *type, void (*destroy)(void *));
 WEAK void *__cxa_begin_catch(void *exception);
 WEAK void __cxa_end_catch(void);
-WEAK extern const void *const _ZTISt9exception; /* typeid(std::exception) */
-WEAK extern const void
-    *const _ZTVN10__cxxabiv120__si_class_type_infoE; /* a table of virtual functions */
+WEAK extern const void *const _ZTISt9exception;                         /* typeid(std::exception) */
+WEAK extern const void *const _ZTVN10__cxxabiv120__si_class_type_infoE; /* a vtable */
 
 /* ---- Throwing ----
  *
- * A runtime that is linked statically has only the parts that the program names, and those may not
- * include bad_alloc. But any program that catches something has the means to throw. So we describe
- * the class ourselves, as the Itanium C++ ABI lays it out. libstdc++ compares types by name. */
+ * A statically linked runtime contains only the parts that the program uses, which may not include
+ * std::bad_alloc. Any program that catches exceptions does contain the functions that throw them.
+ * So we build the class's type_info and vtable ourselves, as the Itanium C++ ABI lays them out. A
+ * catch clause matches our type, because libstdc++ compares types by name. */
 
 enum {
     WORDS_BEFORE_VIRTUAL_FUNCTIONS = 2
@@ -104,16 +104,17 @@ void mtp_run_new_handler_or_throw(const void *caller)
     throw_own_bad_alloc(caller);
     if (innermost_catch)
         longjmp(*innermost_catch, 1);
-    mtp_malloc_complain("operator new failed, and nothing can catch bad_alloc: ",
-                        mtpool_last_error());
+    mtp_malloc_print_error("operator new failed, and nothing can catch bad_alloc: ",
+                           mtpool_last_error());
     abort();
 }
 
 /* ---- Catching ----
  *
- * C has no catch, and the runtime's own nothrow forms are out of reach when it is linked
- * statically. But the unwinder asks each frame's "personality" function whether it stops an
- * exception, and a frame may name any function for that. */
+ * The nothrow forms of new must catch exceptions, but C has no catch, and the runtime's own nothrow
+ * forms cannot be found when it is linked statically. However, the unwinder asks each frame's
+ * personality function whether the frame handles an exception. mtp_null_if_throws() names
+ * mtp_catch_all() as its personality function, which handles every exception with a longjmp(). */
 
 __attribute__((used)) _Unwind_Reason_Code mtp_catch_all(int version, _Unwind_Action actions,
                                                         _Unwind_Exception_Class language,
@@ -121,12 +122,13 @@ __attribute__((used)) _Unwind_Reason_Code mtp_catch_all(int version, _Unwind_Act
                                                         struct _Unwind_Context *frame)
 {
     (void)version, (void)language, (void)frame;
-    if (actions & _UA_FORCE_UNWIND) /* the thread is being cancelled */
+    if (actions & _UA_FORCE_UNWIND) /* a cancellation must not be caught */
         return _URC_CONTINUE_UNWIND;
     if (actions & _UA_SEARCH_PHASE)
         return _URC_HANDLER_FOUND;
 
-    /* The frames below have run their destructors. These two destroy the exception. */
+    /* The frames that were unwound have run their destructors. Beginning and ending a catch block
+     * destroys the exception object. */
     void *(*begin_catch)(void *) = FIND(__cxa_begin_catch, NULL);
     any_function *end_catch = FIND(__cxa_end_catch, NULL);
     if (begin_catch && end_catch) {
@@ -139,7 +141,7 @@ __attribute__((used)) _Unwind_Reason_Code mtp_catch_all(int version, _Unwind_Act
 MTP_NOINLINE void *mtp_null_if_throws(void *(*allocate)(size_t, size_t), size_t size,
                                       size_t alignment)
 {
-    __asm__(".cfi_personality 0x1b, mtp_catch_all"); /* 0x1b: as a 32-bit offset */
+    __asm__(".cfi_personality 0x1b, mtp_catch_all"); /* 0x1b encodes a 32-bit relative address */
     jmp_buf here;
     jmp_buf *outer = innermost_catch;
     void *volatile block = NULL;

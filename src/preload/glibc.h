@@ -1,5 +1,6 @@
 /* glibc's extensions to <malloc.h>. The drop-in malloc provides them under every libc, because a
- * program may declare them itself or look them up. This header declares those that libc does not. */
+ * program may declare them itself or look them up. This header declares those that libc does not.
+ */
 #ifndef MTP_PRELOAD_GLIBC_H
 #define MTP_PRELOAD_GLIBC_H
 

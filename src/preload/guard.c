@@ -35,14 +35,15 @@ void *mtp_guard_try_alloc(mtpool *pool, size_t size, size_t alignment, const voi
         sampler->has_guard_countdown = false;
         return NULL;
     }
-    /* A thread's first block must be no likelier to be guarded than any other. */
+    /* A new thread starts with a random countdown, so that its first block is no more likely to be
+     * guarded than any other. */
     if (!sampler->has_guard_countdown) {
         sampler->has_guard_countdown = true;
         sampler->blocks_to_guard = mtpool_private_draw_guard_gap(period) - 1;
         if (sampler->blocks_to_guard >= 0)
             return NULL;
     }
-    sampler->blocks_to_guard = INT64_MAX; /* for any malloc that is called on the way */
+    sampler->blocks_to_guard = INT64_MAX; /* so that a nested malloc() is not guarded */
     void *block = allocate(pool, size, alignment, caller);
     sampler->blocks_to_guard = mtpool_private_draw_guard_gap(period);
     return block;

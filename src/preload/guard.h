@@ -1,29 +1,34 @@
-/* The option `guard`: which of malloc's blocks are guarded. profile/guard.h has the blocks.
+/* Chooses which of malloc's blocks are guarded, for the option `guard`. The guarded blocks
+ * themselves are implemented in profile/guard.h.
  *
- * Each thread counts its small allocations down to the next guarded one. The fast path has to test
- * for a small size anyway, so it compares the size with a variable, which is 0 while the option is
- * on. Only then does it get to the countdown. */
+ * Each thread counts its small allocations down to the next guarded one. The countdown must cost
+ * nothing while the option is off. The fast path has to test for a small size anyway, so it
+ * compares the size with the variable `uncounted_below`, which is 0 while the option is on. The
+ * countdown is reached only when that comparison fails. */
 #ifndef MTP_PRELOAD_GUARD_H
 #define MTP_PRELOAD_GUARD_H
 
 #include "pool/sampling.h"
 
-/* Whether the fast path may serve this request. If it is small, it has been counted. */
+/* Returns whether the fast path may serve this request. While the option is on, this also counts a
+ * small request towards the next guarded block. */
 MTP_ALWAYS_INLINE bool mtp_is_small_and_unguarded(const mtpool *pool, size_t size)
 {
     return likely(size < load_to_test(&pool->uncounted_below)) ||
            (size <= MTP_MAX_SMALL && likely(--mtpool_private_sampler.blocks_to_guard >= 0));
 }
 
+/* Returns whether the thread's countdown has run out and a block of this size can be guarded. */
 static inline bool mtp_guard_is_due(size_t size)
 {
     return mtpool_private_sampler.blocks_to_guard < 0 && size <= MTP_MAX_SMALL;
 }
 
-/* Once that is true. It starts the next countdown. NULL means that the block is an ordinary one. */
+/* Allocates a guarded block when mtp_guard_is_due() is true, and starts the next countdown. Returns
+ * NULL if the caller should allocate an ordinary block instead. */
 void *mtp_guard_try_alloc(mtpool *pool, size_t size, size_t alignment, const void *caller);
 
-/* For any pointer. It is also true of blocks that have been freed. */
+/* Returns whether the pointer is in the region of guarded blocks, whether live or freed. */
 static inline bool mtp_is_guarded(const mtpool *pool, const void *pointer)
 {
     /* Pairs with the store in mtp_observers_adopt(). */
@@ -31,8 +36,8 @@ static inline bool mtp_is_guarded(const mtpool *pool, const void *pointer)
     return unlikely(size) && (uintptr_t)pointer - load_relaxed(&pool->guarded_start) < size;
 }
 
-/* A program that has called nallocx() may use as many bytes as that promises. From then on guarded
- * blocks are rounded up like others. */
+/* A program that has called nallocx() may use as many bytes as nallocx() returned. After this call,
+ * guarded blocks are rounded up to that size like ordinary ones. */
 void mtp_guard_keep_promised_sizes(void);
 
 #endif

@@ -1,12 +1,12 @@
-/* The drop-in malloc's view of its pool: the core's fast paths, inlined, and libc's conventions
- * around the slow ones. */
+/* The fast paths of malloc() and free(), which every entry point of the drop-in malloc inlines, and
+ * the slow paths that they fall back on. A "hit" is a call that the thread's cache can serve. */
 #ifndef MTP_PRELOAD_HEAP_H
 #define MTP_PRELOAD_HEAP_H
 
 #include "pool/hit.h"
 #include "preload/bad_free.h"
 #include "preload/guard.h"
-#include "supply/state.h"
+#include "preload/pool.h"
 
 #include <errno.h>
 
@@ -23,49 +23,39 @@
 #define MTP_LIBC_ALIAS(name) MTP_EXPORT __typeof__(name) __libc_##name __attribute__((alias(#name)))
 #endif
 
-/* Made on first use. NULL only while that fails, or is under way in the calling thread. */
-mtpool *mtp_malloc_pool(void);
-
-extern _Atomic(mtpool *) mtp_the_malloc_pool __attribute__((visibility("hidden")));
-
-static inline bool mtp_malloc_pool_exists(void)
-{
-    return load_acquire(&mtp_the_malloc_pool) != NULL; /* pairs with the store in create_pool() */
-}
-
-/* These leave errno alone, except that a failure to allocate sets ENOMEM. A profile puts a block
- * down to the return address where it cannot unwind the stack. */
+/* Allocates a block, or returns NULL and sets errno to ENOMEM. On success errno is unchanged.
+ * `alignment` is a power of two, or 0 for the default. If `fresh` is not NULL, it may receive a
+ * range of addresses that is known to be zero. A heap profile attributes the block to
+ * `return_address` if it cannot unwind the stack. */
 void *mtp_malloc_slowly(size_t size, size_t alignment, struct mtp_range *fresh,
                         const void *return_address);
-/* mtp_malloc_slowly(), for malloc() itself. */
+/* The same as mtp_malloc_slowly() with the default alignment, in a form that is cheaper to call. */
 void *mtp_malloc_after_miss(size_t size, const void *return_address);
+/* Frees a block that mtp_free_hit() did not take. The block must not be NULL. Preserves errno. */
 void mtp_free_after_miss(void *block);
-/* For a caller that has another way to go: a failure changes neither errno nor the statistics. */
+/* Allocates for a caller that has a fallback. A failure returns NULL, and changes neither errno nor
+ * the pool's statistics. */
 void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *return_address);
 
-static inline void *mtp_refuse_overflow(void)
+static inline void *mtp_fail_with_enomem(void)
 {
     errno = ENOMEM;
     return NULL;
 }
 
-/* For resizing. It aborts unless the pointer is a live block. */
+/* Returns the usable size of a block that is about to be resized. Aborts if the pointer is not a
+ * live block. */
 size_t mtp_size_of_live_block(void *block);
 
-/* Part of a block, leaving alone the pages that are zero already. */
+/* Zeroes the bytes of a block between the offsets `from` and `until`. Pages that are already zero
+ * are not written, so they do not become resident. */
 void mtp_malloc_zero(char *block, size_t from, size_t until);
 
-/* Prints one line to standard error, without stdio's buffers. */
-void mtp_malloc_complain(const char *text, const char *more);
-
-/* At a fixed address, so that the fast paths read its tables without first finding the cache. */
-extern struct mtp_supply mtp_malloc_room __attribute__((visibility("hidden")));
-
-/* For any pointer: the class of its slab, if that has marks in place of states, or else no class.
- */
+/* Returns the size class of the slab that holds the pointer, if the slab's blocks use free marks
+ * (see bad_free.h). Returns MTP_NO_CLASS for any other pointer, and always with check=on. */
 MTP_ALWAYS_INLINE size_t mtp_marked_class(const void *pointer)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     struct mtp_leaf *leaf;
     return mtp_malloc_pool_exists() && !pool->domain.slabs.tracked &&
                    mtp_map_first_leaf(&pool->store.map, (uintptr_t)pointer, &leaf)
@@ -73,26 +63,28 @@ MTP_ALWAYS_INLINE size_t mtp_marked_class(const void *pointer)
                : MTP_NO_CLASS;
 }
 
-/* ---- The commonest hits: of a small block, with checks off, in the map's window ---- */
+/* ---- Hits for small blocks, with check=off ---- */
 
+/* Returns a block from the thread's cache, or NULL if the slow path is needed. */
 MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
 {
-    if (unlikely(!mtp_is_small_and_unguarded(&mtp_malloc_room.pool, size)))
+    if (unlikely(!mtp_is_small_and_unguarded(&mtp_malloc_supply.pool, size)))
         return NULL;
-    size_t size_class = mtp_hit_class_for(&mtp_malloc_room.pool.classes, size);
+    size_t size_class = mtp_hit_class_for(&mtp_malloc_supply.pool.classes, size);
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     void *block =
         likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED) ? mtp_hit_pop(cache, size_class) : NULL;
     mtp_cache_leave(cache);
     if (likely(block))
-        *mtp_place_of_mark(block, size_class) = 0;
+        *mtp_mark_address(block, size_class) = 0;
     return block;
 }
 
-/* Only a pool that exists, and checks no pointers, has a window. */
+/* Looks up a pointer's size class in the map's flat table, and returns false if the table does not
+ * cover the pointer. The table is empty until the pool exists, and stays empty with check=on. */
 MTP_ALWAYS_INLINE bool mtp_class_in_flat_table(const void *block, size_t *size_class)
 {
-    struct mtp_map *map = &mtp_malloc_room.pool.store.map;
+    struct mtp_map *map = &mtp_malloc_supply.pool.store.map;
     size_t index;
     if (unlikely(!mtp_map_flat_table_has(map, (uintptr_t)block, &index)))
         return false;
@@ -100,6 +92,8 @@ MTP_ALWAYS_INLINE bool mtp_class_in_flat_table(const void *block, size_t *size_c
     return true;
 }
 
+/* Puts a block in the thread's cache. Returns false if the slow path is needed, which includes a
+ * block that already has a free mark. */
 MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
 {
     size_t size_class;
@@ -108,13 +102,14 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     bool hit = false;
     if (likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED)) {
-        /* The bin of no class never has room, so only a slab's memory is read. */
+        /* The bin for MTP_NO_CLASS is always full, so the mark is read only if the block is in a
+         * slab. */
         union mtp_word *top = load_stable(&cache->tops[size_class]);
-        volatile mtp_mark *place = mtp_place_of_mark(block, size_class);
+        volatile mtp_mark *slot = mtp_mark_address(block, size_class);
         mtp_mark mark = mtp_mark_for(block);
-        hit = likely(top != cache->limits[size_class]) && likely(*place != mark);
+        hit = likely(top != cache->limits[size_class]) && likely(*slot != mark);
         if (hit) {
-            *place = mark;
+            *slot = mark;
             top->block = block;
             store_relaxed(&cache->tops[size_class], top + MTP_UNTRACKED_WORDS);
         }
@@ -123,14 +118,14 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
     return hit;
 }
 
-/* ---- Whole calls ---- */
+/* ---- A fast path together with its fallback ---- */
 
 MTP_ALWAYS_INLINE void *mtp_malloc(size_t size)
 {
     void *block = mtp_malloc_hit(size);
     if (unlikely(!block))
         return mtp_malloc_after_miss(size, __builtin_return_address(0));
-    __asm__("" : "+r"(block)); /* so that gcc loads it straight into the result's register */
+    __asm__("" : "+r"(block)); /* makes gcc load the block directly into the return register */
     return block;
 }
 
@@ -140,12 +135,13 @@ MTP_ALWAYS_INLINE void mtp_free(void *block)
         mtp_free_after_miss(block);
 }
 
-/* `alignment` is a power of two. A size class keeps any alignment that divides its size. */
+/* `alignment` must be a power of two. The blocks of a size class are aligned to every power of two
+ * that divides their size, so rounding the size up is usually enough. */
 MTP_ALWAYS_INLINE void *mtp_malloc_aligned(size_t size, size_t alignment)
 {
     if (likely(size <= MTP_MAX_SMALL && alignment <= MTP_MAX_SMALL)) {
         void *block = mtp_malloc_hit(align_up(size + !size, alignment));
-        /* Unless the pool adds padding. */
+        /* The block can be misaligned if the option `padding` has changed its size class. */
         if (likely(block && (uintptr_t)block % alignment == 0))
             return block;
         mtp_free(block);

@@ -1,5 +1,5 @@
-/* jemalloc's own interface. A program that was linked with jemalloc mixes these calls with malloc()
- * and free(), so they must all be on one heap. */
+/* jemalloc's non-standard interface. A program that was built for jemalloc mixes these calls with
+ * malloc() and free(), so all of them must use the same heap. */
 #ifndef MTP_PRELOAD_JEMALLOC_H
 #define MTP_PRELOAD_JEMALLOC_H
 

@@ -1,4 +1,9 @@
-/* jemalloc's calls for statistics and settings: finding a name, and passing its values. */
+/* jemalloc's mallctl() interface for statistics and settings. This file looks up names and converts
+ * values, and controls.c implements each name.
+ *
+ * A MIB is jemalloc's numeric form of a dotted name, with one number for each part. Here a numeric
+ * part stands for itself, and a word is the index of the first control that has that word at the
+ * same position. */
 #include "preload/controls.h"
 #include "preload/jemalloc.h"
 
@@ -7,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* ---- Names. In a MIB, a word is the index of the first control that has it in that place. ---- */
+/* ---- Names ---- */
 
 static bool is_placeholder(const char *word)
 {
@@ -23,7 +28,8 @@ static size_t number_of_word(const struct mtp_control *control, size_t depth)
     return first;
 }
 
-/* The parts of `name`, if the control's own name begins with them all; else 0. */
+/* If `name` is the control's name or a prefix of it, writes its MIB and returns the number of
+ * parts. Otherwise returns 0. */
 static size_t translate(const struct mtp_control *control, const char *name,
                         size_t mib[MTP_LONGEST_PATH])
 {
@@ -93,6 +99,7 @@ static union value narrow(uint64_t word, size_t size)
                                     : (union value){.word = word};
 }
 
+/* Runs a control, and checks the sizes of its input and output as jemalloc does. */
 static int use(const struct mtp_control *control, const size_t *mib, void *old, size_t *old_size,
                const void *new, size_t new_size)
 {
@@ -135,6 +142,7 @@ struct printer {
     void *context;
 };
 
+/* jemalloc's callback takes NUL-terminated strings, so the report is passed on in copied pieces. */
 static void print_as_strings(void *context, const char *text, size_t length)
 {
     const struct printer *printer = context;

@@ -1,4 +1,4 @@
-/* The C library's allocation calls, with glibc's behaviour at the edges. */
+/* The C library's allocation functions, except for realloc(). Edge cases behave as in glibc. */
 #include "preload/heap.h"
 
 #include <errno.h>
@@ -19,7 +19,8 @@ MTP_EXPORT void free(void *block)
     mtp_free(block);
 }
 
-/* The size would save one lookup, but a block that realloc kept in place has another class. */
+/* The size is ignored. It could save a lookup, but a block that realloc() resized in place belongs
+ * to a different size class than the size implies. */
 MTP_EXPORT void free_sized(void *block, size_t size)
 {
     (void)size;
@@ -43,6 +44,7 @@ static MTP_NOINLINE void *calloc_slowly(size_t size, const void *return_address)
         return NULL;
     if (size <= MTP_SMALLEST_PAGE)
         return memset(block, 0, size);
+    /* Memory that has just come from the kernel is already zero, so only the rest is cleared. */
     size_t zero_from = min_size(subtract_or_zero(fresh.start, (uintptr_t)block), size);
     size_t zero_until = min_size(subtract_or_zero(fresh.end, (uintptr_t)block), size);
     mtp_malloc_zero(block, 0, zero_from);
@@ -53,7 +55,7 @@ static MTP_NOINLINE void *calloc_slowly(size_t size, const void *return_address)
 MTP_EXPORT void *calloc(size_t count, size_t size)
 {
     if (unlikely(__builtin_mul_overflow(count, size, &size)))
-        return mtp_refuse_overflow();
+        return mtp_fail_with_enomem();
     void *block = likely(size <= MTP_SMALLEST_PAGE) ? mtp_malloc_hit(size) : NULL;
     return likely(block) ? memset(block, 0, size)
                          : calloc_slowly(size, __builtin_return_address(0));
@@ -100,13 +102,13 @@ MTP_EXPORT void *valloc(size_t size)
 MTP_EXPORT void *pvalloc(size_t size)
 {
     size_t page = (size_t)getpagesize();
-    return size > SIZE_MAX - page ? mtp_refuse_overflow() : valloc(align_up(size + !size, page));
+    return size > SIZE_MAX - page ? mtp_fail_with_enomem() : valloc(align_up(size + !size, page));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-/* A static link must take realloc() along with these, or it would take libc's, and all of its
- * malloc. */
+/* This reference makes a static link include our realloc() whenever it includes our malloc().
+ * Otherwise the linker could take realloc() from libc, and the rest of libc's malloc with it. */
 __attribute__((used)) static size_t (*const needs_realloc)(void *) = mtp_size_of_live_block;
 
 MTP_LIBC_ALIAS(malloc);

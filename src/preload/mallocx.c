@@ -1,4 +1,5 @@
-/* jemalloc's calls on blocks. Flags that choose a cache or an arena mean nothing here. */
+/* jemalloc's functions for allocating, resizing and freeing blocks. The flags that choose a thread
+ * cache or an arena are ignored. */
 #include "api/private.h"
 #include "pool/classes.h"
 #include "preload/early.h"
@@ -19,7 +20,7 @@ static size_t alignment_in(int flags)
     return (size_t)1 << (flags & LOG_ALIGNMENT_MASK);
 }
 
-/* A plain malloc() of the size gives at least as much. */
+/* Returns the usable size that mallocx() would give. malloc() gives at least as much. */
 size_t nallocx(size_t size, int flags)
 {
     mtpool *pool = mtp_malloc_pool();
@@ -40,16 +41,18 @@ static void zero_from(void *block, size_t from)
 
 MTP_ALWAYS_INLINE void *allocate(size_t size, size_t alignment)
 {
-    /* A thread's cache would round a larger block up, beyond what nallocx() says. It keeps no
-     * blocks for more than the pool's alignment. */
+    /* The thread's cache would round a large block up to more than nallocx() returns. The cache
+     * serves no request for more than the pool's alignment, so asking for twice as much bypasses
+     * it. */
     if (unlikely(size > MTP_MAX_SMALL))
         return mtp_malloc_slowly(
-            size, max_size(alignment, 2 * max_size(mtp_malloc_room.pool.alignment, MTP_QUANTUM)),
+            size, max_size(alignment, 2 * max_size(mtp_malloc_supply.pool.alignment, MTP_QUANTUM)),
             NULL, __builtin_return_address(0));
     if (alignment <= MTP_QUANTUM)
         return mtp_malloc(max_size(size, alignment));
-    /* The fast path would align the size before it is padded, and nallocx() does so after. */
-    return mtp_option(&mtp_malloc_room.pool, MTP_PADDING)
+    /* With the option `padding`, the fast path would align the size and then pad it, while
+     * nallocx() pads first. The slow path agrees with nallocx(). */
+    return mtp_option(&mtp_malloc_supply.pool, MTP_PADDING)
                ? mtp_malloc_slowly(size, alignment, NULL, __builtin_return_address(0))
                : mtp_malloc_aligned(size, alignment);
 }
@@ -69,11 +72,11 @@ static void *reallocate(void *block, size_t old_size, size_t size, int flags)
         size_t promised = nallocx(size, flags);
         if (old_size == promised)
             return block;
-        /* For its room ahead, and its moving of pages. */
+        /* realloc() adds headroom, and can move a huge block without copying it. */
         if (size > MTP_MAX_SMALL && promised && alignment <= MTP_QUANTUM)
             return realloc(block, promised > old_size ? max_size(size, old_size + 1) : size);
         if (size > MTP_MAX_SMALL && promised &&
-            !mtpool_private_has_own_mapping(&mtp_malloc_room.pool, block) &&
+            !mtpool_private_has_own_mapping(&mtp_malloc_supply.pool, block) &&
             xallocx(block, size, 0, 0) >= promised)
             return block;
     }
@@ -96,7 +99,7 @@ void *rallocx(void *block, size_t size, int flags)
 
 size_t xallocx(void *block, size_t size, size_t extra, int flags)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     size_t old_size = malloc_usable_size(block);
     size_t most = size + min_size(extra, SIZE_MAX - size);
     if (old_size <= MTP_MAX_SMALL || mtp_early_size(block))

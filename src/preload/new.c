@@ -1,11 +1,13 @@
-/* C++'s new and delete under their mangled names, so that C programs need not load a C++ runtime.
+/* C++'s operators new and delete. They are written in C under their mangled names, so that C
+ * programs do not have to load a C++ runtime.
  *
- * A program may replace just the four basic forms and expect the others to call those. So the
- * others jump through the symbol table, which costs a cycle. */
+ * A program may replace only the four basic forms, and the standard requires the other forms to
+ * call its replacements. So the other forms call the basic ones through the symbol table, which
+ * costs about one cycle. */
 #include "preload/cxx_runtime.h"
 #include "preload/heap.h"
 
-/* Weak, or clang would inline one form into another. */
+/* The symbols are weak because clang would otherwise inline one form into another. */
 #define NAMED(symbol) __asm__(#symbol) MTP_EXPORT __attribute__((weak))
 
 void *new_plain(size_t size) NAMED(_Znwm);
@@ -99,7 +101,8 @@ FORWARD_DELETE(_ZdaPvSt11align_val_tRKSt9nothrow_t, (void *block, size_t alignme
 
 /* ---- The forms that give NULL instead of throwing ---- */
 
-/* These keep our definitions' addresses when a program replaces the names. */
+/* These aliases keep the addresses of our definitions, so that IS_OURS() can tell whether the
+ * program has replaced a form. The nothrow forms may use the fast path only if it has not. */
 #define OURS(form, symbol) static __typeof__(form) our_##form __attribute__((alias(#symbol)))
 #define IS_OURS(form) ((form) == our_##form)
 

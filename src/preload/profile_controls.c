@@ -12,7 +12,7 @@
 
 #define PREFIX "jeprof" /* jemalloc's default */
 
-static mtpool *const pool = &mtp_malloc_room.pool;
+static mtpool *const pool = &mtp_malloc_supply.pool;
 
 static bool is_enabled(void)
 {
@@ -37,7 +37,7 @@ int mtp_prof_read_lg_sample(struct mtp_control_call *call)
     return 0;
 }
 
-/* Unlike jemalloc, we can begin to sample in a process that was not started for it. */
+/* Unlike jemalloc, this can start sampling in a process that was started without profiling. */
 int mtp_prof_use_active(struct mtp_control_call *call)
 {
     call->output = mtp_option(pool, MTP_PROFILE) == MTP_ON;
@@ -68,8 +68,9 @@ struct dump {
     bool is_written;
 };
 
-/* It gets the whole profile at once. The file is written in place rather than renamed, because a
- * service often creates it first, and reads it back through the descriptor that it has kept. */
+/* This is called once, with the whole profile. The file is written in place, not replaced by a
+ * rename, because a service often creates the file first and reads it back through the file
+ * descriptor that it has kept open. */
 static void write_dump(void *context, const char *text, size_t length)
 {
     struct dump *dump = context;

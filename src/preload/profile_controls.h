@@ -1,4 +1,5 @@
-/* jemalloc's controls for heap profiles, which the table in controls.c names. */
+/* The mallctl() names for heap profiles ("prof.*" and "opt.prof*"). The table in controls.c refers
+ * to these functions. Each returns 0 or an error number. */
 #ifndef MTP_PRELOAD_PROFILE_CONTROLS_H
 #define MTP_PRELOAD_PROFILE_CONTROLS_H
 

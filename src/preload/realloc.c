@@ -1,5 +1,6 @@
-/* The calls that measure and resize a block. */
+/* realloc(), reallocarray() and malloc_usable_size(). */
 #include "api/private.h"
+#include "base/assert.h"
 #include "base/tuning.h"
 #include "preload/early.h"
 #include "preload/heap.h"
@@ -14,12 +15,12 @@
 
 /* ---- Sizes ---- */
 
-/* 0 for a pointer that is no live block. */
+/* Returns 0 if the pointer is not a live block. */
 static MTP_NOINLINE size_t usable_size_slowly(void *block)
 {
     if (unlikely(mtp_early_size(block)))
         return mtp_early_size(block);
-    if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+    if (mtp_is_guarded(&mtp_malloc_supply.pool, block))
         return mtpool_private_guard_size(block);
     mtpool *pool = mtp_malloc_pool();
     size_t index;
@@ -30,12 +31,12 @@ static MTP_NOINLINE size_t usable_size_slowly(void *block)
                : mtpool_usable_size(pool, block);
 }
 
-/* 0 if it takes a closer look. */
+/* Returns the size of a small block, or 0 if the flat table does not give it. */
 MTP_ALWAYS_INLINE size_t small_size(const void *block)
 {
     size_t size_class;
     return likely(mtp_class_in_flat_table(block, &size_class))
-               ? mtp_malloc_room.pool.store.map.block_sizes[size_class]
+               ? mtp_malloc_supply.pool.store.map.block_sizes[size_class]
                : 0;
 }
 
@@ -49,9 +50,9 @@ size_t mtp_size_of_live_block(void *block)
 {
     size_t size = malloc_usable_size(block);
     if (unlikely(!size)) {
-        if (mtp_is_guarded(&mtp_malloc_room.pool, block))
-            mtpool_private_guard_free(block); /* for its report */
-        mtp_malloc_complain("realloc: ", mtpool_last_error());
+        if (mtp_is_guarded(&mtp_malloc_supply.pool, block))
+            mtpool_private_guard_free(block); /* which reports the error and aborts */
+        mtp_malloc_print_error("realloc: ", mtpool_last_error());
         abort();
     }
     size_t size_class = mtp_marked_class(block);
@@ -62,6 +63,7 @@ size_t mtp_size_of_live_block(void *block)
 
 /* ---- Moving ---- */
 
+/* Copies `kept` bytes to the new block `moved` and frees the old block, unless `moved` is NULL. */
 MTP_ALWAYS_INLINE void *move(void *block, void *moved, size_t kept)
 {
     if (likely(moved)) {
@@ -71,26 +73,29 @@ MTP_ALWAYS_INLINE void *move(void *block, void *moved, size_t kept)
     return moved;
 }
 
+/* The same as move(), but a huge block is copied without touching the pages that it never used. */
 static void *move_large(void *block, void *moved, size_t kept)
 {
-    if (!moved || kept < MTP_SMALLEST_REMAP || !mtp_malloc_room.pool.is_virtual)
+    if (!moved || kept < MTP_SMALLEST_REMAP || !mtp_malloc_supply.pool.is_virtual)
         return move(block, moved, kept);
-    mtpool_private_move(&mtp_malloc_room.pool, moved, block, kept);
+    mtpool_private_move(&mtp_malloc_supply.pool, moved, block, kept);
     mtp_free(block);
     return moved;
 }
 
-/* A block that grows by small steps gets room ahead, so that its moves add up to a multiple of its
- * size. Pages that it never touches cost nothing. */
-static size_t room_ahead(size_t size)
+/* Returns the extra bytes that a growing block is given. With them, a block that grows in small
+ * steps moves so rarely that the total copying is linear in its size. Extra pages that are never
+ * touched use no memory. */
+static size_t headroom(size_t size)
 {
     return size / (size < MTP_SMALLEST_REMAP ? 4 : 8);
 }
 
-/* A huge block is copied once, to a mapping of its own. From then on the kernel moves its pages. */
+/* Moves a block to a larger one, or returns NULL without reporting a failure. A huge block is
+ * copied once, to a mapping of its own. After that mremap() can resize it without copying. */
 static void *try_to_relocate(void *block, size_t old_size, size_t size, const void *caller)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     void *moved = NULL;
     if (old_size >= MTP_SMALLEST_REMAP && pool->is_virtual && !mtp_option(pool, MTP_RESERVE) &&
         !load_relaxed(&pool->keeps_pages)) {
@@ -104,25 +109,27 @@ static void *try_to_relocate(void *block, size_t old_size, size_t size, const vo
     return move_large(block, moved, old_size);
 }
 
-/* Near a limit the room ahead is halved until it fits. Going straight to the exact size would move
- * the block at every step from then on. Only the last attempt reports a failure. */
+/* Grows a large block, in place if possible. Near a limit the headroom may not fit, and it is
+ * halved until it does. Dropping it entirely would make the block move at every later step. Only
+ * the last attempt reports a failure. */
 static void *enlarge(void *block, size_t old_size, size_t size)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     const void *caller = __builtin_return_address(0);
-    for (size_t ahead = room_ahead(old_size), roomy = 0; roomy != size; ahead /= 2) {
-        roomy = max_size(size, old_size + ahead);
-        if (mtpool_private_try_resize(pool, block, roomy) ||
-            (roomy > size && mtpool_private_try_resize(pool, block, size)))
+    MTP_ASSERT(size > old_size);
+    for (size_t extra = headroom(old_size), padded = 0; padded != size; extra /= 2) {
+        padded = max_size(size, old_size + extra);
+        if (mtpool_private_try_resize(pool, block, padded) ||
+            (padded > size && mtpool_private_try_resize(pool, block, size)))
             return block;
-        void *moved = try_to_relocate(block, old_size, roomy, caller);
+        void *moved = try_to_relocate(block, old_size, padded, caller);
         if (moved)
             return moved;
     }
     return move_large(block, mtp_malloc_slowly(size, 0, NULL, caller), old_size);
 }
 
-/* Shrinking cannot fail: at worst the block keeps its room. */
+/* Shrinking never fails. If no smaller block is available, the old block is kept. */
 static void *shrink_by_moving(void *block, size_t size)
 {
     void *moved = mtp_malloc_hit(size);
@@ -131,10 +138,11 @@ static void *shrink_by_moving(void *block, size_t size)
     return moved ? move(block, moved, size) : block;
 }
 
-/* A process may have only so many mappings, so a block that is no longer huge gives its own up. */
+/* The kernel limits the number of a process's mappings, so a block that is no longer huge is moved
+ * out of its own mapping. */
 static void *shrink(void *block, size_t size)
 {
-    mtpool *pool = &mtp_malloc_room.pool;
+    mtpool *pool = &mtp_malloc_supply.pool;
     if (!mtpool_private_has_own_mapping(pool, block)) {
         mtpool_private_try_resize(pool, block, size);
         return block;
@@ -152,7 +160,7 @@ static MTP_NOINLINE void *realloc_large(void *block, size_t old_size, size_t siz
     int saved_errno = errno;
     if (size > old_size)
         block = enlarge(block, old_size, size);
-    else if (old_size - size > room_ahead(size))
+    else if (old_size - size > headroom(size))
         block = shrink(block, size);
     errno = block ? saved_errno : ENOMEM;
     return block;
@@ -176,8 +184,8 @@ static MTP_NOINLINE void *realloc_slowly(void *block, size_t size)
 #endif
     }
     size_t old_size = mtp_size_of_live_block(block);
-    /* A guarded block moves if it can, which exposes stale pointers to it. */
-    if (mtp_is_guarded(&mtp_malloc_room.pool, block))
+    /* A guarded block is moved whenever possible, so that stale pointers to it are caught. */
+    if (mtp_is_guarded(&mtp_malloc_supply.pool, block))
         return size > old_size ? enlarge_small(block, old_size, size)
                                : shrink_by_moving(block, size);
     if (size <= old_size && size >= old_size / 2 && likely(old_size <= MTP_LARGEST_KEPT_WHOLE))
@@ -197,7 +205,7 @@ MTP_EXPORT void *realloc(void *block, size_t size)
     if (unlikely(!mtp_class_in_flat_table(block, &size_class) || !size_class ||
                  mtp_is_marked(block, size_class)))
         return realloc_slowly(block, size);
-    size_t old_size = mtp_malloc_room.pool.store.map.block_sizes[size_class];
+    size_t old_size = mtp_malloc_supply.pool.store.map.block_sizes[size_class];
     if (size > old_size)
         return enlarge_small(block, old_size, size);
     return likely(size > old_size / 2) ? block : realloc_slowly(block, size);
@@ -205,7 +213,7 @@ MTP_EXPORT void *realloc(void *block, size_t size)
 
 MTP_EXPORT void *reallocarray(void *block, size_t count, size_t size)
 {
-    return __builtin_mul_overflow(count, size, &size) ? mtp_refuse_overflow()
+    return __builtin_mul_overflow(count, size, &size) ? mtp_fail_with_enomem()
                                                       : realloc(block, size);
 }
 

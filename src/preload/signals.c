@@ -1,5 +1,5 @@
 /* The wrappers have the names that the linker's --wrap option expects, as in threads.c. Nothing
- * here takes a lock, since handlers call sigaction() too. */
+ * here takes a lock, because signal handlers may call sigaction() too. */
 #include "preload/signals.h"
 
 #include "api/private.h"
@@ -19,43 +19,45 @@ typedef sighandler_t handler_setter(int number, sighandler_t handler);
 __attribute__((weak)) action_setter __real_sigaction;
 __attribute__((weak)) handler_setter __real_signal;
 
-static _Atomic(action_setter *) libcs_sigaction;
-static _Atomic(handler_setter *) libcs_signal;
-static _Atomic(handler_setter *) libcs_sysv_signal; /* glibc's signal() in a strict ISO C program */
+static _Atomic(action_setter *) libc_sigaction;
+static _Atomic(handler_setter *) libc_signal;
+static _Atomic(handler_setter *) libc_sysv_signal; /* signal() in strict ISO C under glibc */
 
-/* dlsym() is not safe in a signal handler, so this runs early. */
+/* Looks up libc's functions. This is also a constructor, because the first wrapper to be called
+ * might be in a signal handler, where dlsym() is not safe. */
 __attribute__((constructor(101))) static void find_libc(void)
 {
-    if (load_acquire(&libcs_sigaction))
+    if (load_acquire(&libc_sigaction))
         return;
     int saved_errno = errno;
     action_setter *found = __real_sigaction;
     handler_setter *found_signal = __real_signal;
     if (!found) {
-        store_relaxed(&libcs_sysv_signal, (handler_setter *)dlsym(RTLD_NEXT, "__sysv_signal"));
+        store_relaxed(&libc_sysv_signal, (handler_setter *)dlsym(RTLD_NEXT, "__sysv_signal"));
         found_signal = (handler_setter *)dlsym(RTLD_NEXT, "signal");
         found = (action_setter *)dlsym(RTLD_NEXT, "sigaction");
-        dlerror(); /* so that the program does not find a failure of ours there */
+        dlerror(); /* clears any error, which the program would take for its own */
     }
     /* In a static program that was linked without --wrap, the plain name is libc's. */
     if (!found)
         found = sigaction;
-    store_relaxed(&libcs_signal, found_signal);
-    store_release(&libcs_sigaction, found); /* pairs with the load above */
+    store_relaxed(&libc_signal, found_signal);
+    store_release(&libc_sigaction, found); /* pairs with the load above */
     errno = saved_errno;
 }
 
-static int set_kernels_action(const struct sigaction *action, struct sigaction *old)
+static int set_kernel_action(const struct sigaction *action, struct sigaction *old)
 {
-    return load_relaxed(&libcs_sigaction)(SIGSEGV, action, old);
+    return load_relaxed(&libc_sigaction)(SIGSEGV, action, old);
 }
 
 /* ---- The program's handler ---- */
 
-/* One word has both the address and this flag, so that they change together. */
+/* `program_handler` holds the handler's address and its SA_SIGINFO flag in one word, so that both
+ * change atomically. */
 #define TAKES_INFO (UINT64_C(1) << 63)
 
-static _Atomic uint64_t programs_handler;
+static _Atomic uint64_t program_handler;
 static _Atomic bool is_catching;
 
 static uint64_t handler_of(const struct sigaction *action)
@@ -68,29 +70,30 @@ static sighandler_t address_of(uint64_t handler)
     return (sighandler_t)(handler & ~TAKES_INFO);
 }
 
-/* A fault happens again when the handler returns, and then ends the process in the usual way. */
+/* Ends the process as if no handler were installed. After a real fault it is enough to return,
+ * because the instruction then faults again. */
 static void act_by_default(bool is_fault)
 {
-    set_kernels_action(&(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    set_kernel_action(&(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     if (!is_fault)
         raise(SIGSEGV);
 }
 
 static void on_signal(int number, siginfo_t *info, void *context)
 {
-    bool is_fault = info->si_code > 0; /* or else a process has sent the signal */
-    if (is_fault && mtp_is_guarded(&mtp_malloc_room.pool, info->si_addr))
+    bool is_fault = info->si_code > 0; /* otherwise a process sent the signal */
+    if (is_fault && mtp_is_guarded(&mtp_malloc_supply.pool, info->si_addr))
         mtpool_private_guard_fault(info->si_addr, __builtin_return_address(0));
-    uint64_t handler = atomic_load(&programs_handler);
-    struct sigaction programs = {.sa_handler = address_of(handler)};
-    if (programs.sa_handler == SIG_IGN && !is_fault)
+    uint64_t handler = atomic_load(&program_handler);
+    struct sigaction previous = {.sa_handler = address_of(handler)};
+    if (previous.sa_handler == SIG_IGN && !is_fault)
         return;
-    if (programs.sa_handler == SIG_DFL || programs.sa_handler == SIG_IGN)
+    if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN)
         act_by_default(is_fault);
     else if (handler & TAKES_INFO)
-        programs.sa_sigaction(number, info, context);
+        previous.sa_sigaction(number, info, context);
     else
-        programs.sa_handler(number);
+        previous.sa_handler(number);
 }
 
 static bool is_ours(sighandler_t handler)
@@ -98,38 +101,40 @@ static bool is_ours(sighandler_t handler)
     return (uintptr_t)handler == (uintptr_t)on_signal;
 }
 
-/* Puts our handler in front of the one that the kernel has. If another thread sets one meanwhile,
- * our call displaces that, and so it goes round again. */
-static void go_in_front(void)
+/* Installs our handler, and records the one that it replaces as the program's. If another thread
+ * installs a handler between our read and our write, the write returns that newer handler, and the
+ * loop repeats with it. */
+static void chain_handler(void)
 {
-    struct sigaction programs;
-    if (set_kernels_action(NULL, &programs) != 0)
+    struct sigaction previous;
+    if (set_kernel_action(NULL, &previous) != 0)
         return;
-    while (!is_ours(programs.sa_handler)) {
-        uint64_t handler = handler_of(&programs);
-        struct sigaction ours = programs;
+    while (!is_ours(previous.sa_handler)) {
+        uint64_t handler = handler_of(&previous);
+        struct sigaction ours = previous;
         ours.sa_sigaction = on_signal;
         ours.sa_flags |= SA_SIGINFO;
-        atomic_store(&programs_handler, handler);
-        if (set_kernels_action(&ours, &programs) != 0 || handler_of(&programs) == handler)
+        atomic_store(&program_handler, handler);
+        if (set_kernel_action(&ours, &previous) != 0 || handler_of(&previous) == handler)
             return;
     }
 }
 
-/* The child of vfork() has handlers of its own, but shares our variables with its parent. */
+/* The child of vfork() has its own signal handlers, but shares our variables with its parent, so it
+ * must not change them. */
 void mtp_catch_guard_faults(void)
 {
     if (atomic_load(&is_catching) || !mtpool_private_owns_its_memory())
         return;
     find_libc();
     if (!atomic_exchange(&is_catching, true))
-        go_in_front();
+        chain_handler();
 }
 
 static void after_change(int number)
 {
     if (number == SIGSEGV && atomic_load(&is_catching) && mtpool_private_owns_its_memory())
-        go_in_front();
+        chain_handler();
 }
 
 /* ---- The wrappers ---- */
@@ -137,11 +142,11 @@ static void after_change(int number)
 MTP_EXPORT int __wrap_sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
     find_libc();
-    int result = load_relaxed(&libcs_sigaction)(number, action, old);
+    int result = load_relaxed(&libc_sigaction)(number, action, old);
     if (result != 0)
         return result;
     if (old && is_ours(old->sa_handler)) {
-        uint64_t handler = atomic_load(&programs_handler);
+        uint64_t handler = atomic_load(&program_handler);
         old->sa_handler = address_of(handler);
         old->sa_flags &= handler & TAKES_INFO ? ~0 : ~SA_SIGINFO;
     }
@@ -155,19 +160,19 @@ static sighandler_t set_handler(_Atomic(handler_setter *) *set, int number, sigh
     find_libc();
     sighandler_t old = load_relaxed(set)(number, handler);
     if (is_ours(old))
-        old = address_of(atomic_load(&programs_handler));
+        old = address_of(atomic_load(&program_handler));
     after_change(number);
     return old;
 }
 
 MTP_EXPORT sighandler_t __wrap_signal(int number, sighandler_t handler)
 {
-    return set_handler(&libcs_signal, number, handler);
+    return set_handler(&libc_signal, number, handler);
 }
 
 MTP_EXPORT sighandler_t __wrap___sysv_signal(int number, sighandler_t handler)
 {
-    return set_handler(&libcs_sysv_signal, number, handler);
+    return set_handler(&libc_sysv_signal, number, handler);
 }
 
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -1,16 +1,18 @@
-/* Sharing SIGSEGV with the program, for the option `guard`.
+/* Shares SIGSEGV with the program, for the option `guard`.
  *
- * From the first guarded block on, the kernel calls our handler, with the mask and the flags that
- * the program chose for its own. Ours calls the program's for any fault that is not about a guarded
- * block. sigaction() and signal() are wrapped, so that a handler which is installed later goes
- * behind ours too, and so that the program never sees ours. A JVM, for one, would otherwise pass a
- * real crash to our handler and write no crash report.
+ * When the first guarded block is allocated, we install our own handler, with the signal mask and
+ * flags that the program chose for its handler. Our handler reports faults in guarded blocks, and
+ * passes every other fault to the program's handler.
  *
- * Until that first block, and for other signals, the wrappers only call libc. */
+ * sigaction() and signal() are wrapped for two reasons. A handler that the program installs later
+ * must be chained behind ours too. And the program must never see our handler as the previous one:
+ * a JVM, for example, would pass a real crash on to it and write no crash report.
+ *
+ * Before the first guarded block, and for other signals, the wrappers only call libc. */
 #ifndef MTP_PRELOAD_SIGNALS_H
 #define MTP_PRELOAD_SIGNALS_H
 
-/* Before each guarded block is handed out. */
+/* Installs our handler if it is not installed yet. Call this before handing out a guarded block. */
 void mtp_catch_guard_faults(void);
 
 #endif

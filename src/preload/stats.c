@@ -1,4 +1,4 @@
-/* glibc's calls for looking at the heap and trimming it. */
+/* glibc's functions for inspecting, trimming and tuning the heap. */
 #include "preload/glibc.h"
 #include "preload/heap.h"
 
@@ -14,10 +14,11 @@ static mtpool_stats current_stats(void)
     return stats;
 }
 
+/* Counts the times that the pool has returned memory to the kernel. */
 static uint64_t times_given_back(void)
 {
-    return load_relaxed(&mtp_malloc_room.pool.store.frees) +
-           load_relaxed(&mtp_malloc_room.pool.store.purges);
+    return load_relaxed(&mtp_malloc_supply.pool.store.frees) +
+           load_relaxed(&mtp_malloc_supply.pool.store.purges);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved names */
@@ -73,7 +74,7 @@ MTP_EXPORT void malloc_stats(void)
     mtpool_report(mtp_malloc_pool(), MTPOOL_FORMAT_TEXT, write_to_file, stderr);
 }
 
-/* The totals of glibc's document, for one heap with no mapped blocks. */
+/* Writes the totals of glibc's XML document, as for a single heap with no mmap()ed blocks. */
 MTP_EXPORT int malloc_info(int options, FILE *file)
 {
     if (options) {
@@ -94,7 +95,8 @@ MTP_EXPORT int malloc_info(int options, FILE *file)
     return written < 0 ? -1 : 0;
 }
 
-/* Turning trimming on again brings back the decay that the pool had. */
+/* Turns the release of free pages off or on. Turning it on again restores the pool's earlier value
+ * of the option `decay`. */
 static bool keep_pages(mtpool *pool, bool keeps)
 {
     static _Atomic uint64_t usual_decay;
@@ -108,8 +110,9 @@ static bool keep_pages(mtpool *pool, bool keeps)
     return mtpool_configure(pool, option) == MTPOOL_OK;
 }
 
-/* Programs turn trimming off with -1 or a huge threshold. The other parameters tune glibc's own
- * heap. glibc accepts any that it does not know, and some programs exit if one is refused. */
+/* Programs turn trimming off by setting M_TRIM_THRESHOLD to -1 or to a huge value. The other
+ * parameters apply only to glibc's heap. They are accepted and ignored, because glibc accepts
+ * parameters that it does not know, and some programs exit if one is refused. */
 MTP_EXPORT int mallopt(int parameter, int value)
 {
     mtpool *pool = mtp_malloc_pool();

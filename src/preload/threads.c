@@ -1,6 +1,8 @@
-/* The calls that create threads. Their names are those that the linker's --wrap option expects,
- * which is how a static program gets them. The shared library exports them under libc's names as
- * well. */
+/* Wraps the functions that create threads, so that the background thread runs only while the
+ * program has several threads. It also wraps the calls that need a single-threaded process.
+ *
+ * The wrappers have the names that the linker's --wrap option expects, which is how a static
+ * program gets them. The shared library also exports them under libc's names. */
 #include "api/private.h"
 #include "preload/heap.h"
 
@@ -15,8 +17,9 @@
 
 __attribute__((weak)) mtp_thread_creator __real_pthread_create;
 
-/* The lookup takes the loader's lock, but the first call comes while there is only one thread. */
-static mtp_thread_creator *libcs_pthread_create(void)
+/* dlsym() takes the loader's lock. That cannot deadlock, because the first call comes while the
+ * process has only one thread. */
+static mtp_thread_creator *libc_pthread_create(void)
 {
     static _Atomic(mtp_thread_creator *) found;
     if (!load_relaxed(&found))
@@ -29,13 +32,15 @@ static mtp_thread_creator *libcs_pthread_create(void)
 MTP_EXPORT int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                                      void *(*run)(void *), void *argument)
 {
-    /* The pool must exist if it is to ask for the background thread. */
+    /* This creates the pool if necessary, because only an existing pool asks for the background
+     * thread. */
     mtp_free(mtp_malloc(1));
-    return mtpool_private_create_thread(libcs_pthread_create(), thread, attributes, run, argument);
+    return mtpool_private_create_thread(libc_pthread_create(), thread, attributes, run, argument);
 }
 
-/* libc's own does not go through pthread_create()'s name. The function's int is returned in the
- * same register as a pointer, and thrd_join() reads only that part. */
+/* libc's thrd_create() does not call pthread_create() through its public name, so it needs its own
+ * wrapper. The cast is safe because an int is returned in the same register as a pointer, and
+ * thrd_join() reads only the int's part of it. */
 MTP_EXPORT int __wrap_thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 {
     int error =

@@ -1,3 +1,5 @@
+/* Records call stacks for heap profiles and guarded blocks. The difficulty is that this runs inside
+ * malloc(), while the unwinder and the dynamic loader themselves call malloc() and take locks. */
 #include "profile/unwind.h"
 
 #include "base/wait.h"
@@ -46,23 +48,23 @@ enum {
     MOST_OWN_FRAMES = 12
 };
 
-/* Executable segments of some libraries. */
+/* The executable segments of the libraries whose file names start with `prefix`. */
 struct code {
-    const char *prefix; /* of their names */
+    const char *prefix;
     size_t count;
     struct mtp_range segments[8];
 };
 
-/* Written once, before `is_usable`. */
+/* These three are written once, before `is_usable` is set. */
 static struct code our_code = {.prefix = "libmtpool"};
 static struct code unwinder_code = {.prefix = "libgcc_s"};
 static bool takes_loader_lock;
 
 static struct mtp_lock load_lock;
-static bool has_begun_loading; /* under that */
+static bool has_begun_loading; /* protected by load_lock */
 static _Atomic bool is_usable;
-static _Atomic size_t threads_inside; /* counted only if it takes that lock */
-static MTP_THREAD_LOCAL bool is_inside;
+static _Atomic size_t threads_unwinding; /* counted only if takes_loader_lock */
+static MTP_THREAD_LOCAL bool is_unwinding;
 
 static int note_code(struct dl_phdr_info *object, size_t size, void *context)
 {
@@ -80,7 +82,7 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *context)
     return 0;
 }
 
-static bool holds(const struct code *code, const void *address)
+static bool contains(const struct code *code, const void *address)
 {
     for (size_t i = 0; i < code->count; i++)
         if ((uintptr_t)address - code->segments[i].start < mtp_range_size(code->segments[i]))
@@ -94,12 +96,15 @@ static void load(void)
     bool is_loaded = backtrace(&frame, 1) > 0;
     dl_iterate_phdr(note_code, &our_code);
     dl_iterate_phdr(note_code, &unwinder_code);
-    /* Since glibc 2.35 the unwinder finds a frame's table without a lock. */
+    /* libgcc finds a frame's unwind table with _dl_find_object() if libc has it, as glibc does
+     * since 2.35. Otherwise it uses dl_iterate_phdr(), which takes the loader's lock. Calling
+     * dlerror() clears the error, so that the program does not see it. */
     takes_loader_lock = !dlsym(RTLD_DEFAULT, "_dl_find_object") && dlerror();
     store_release(&is_usable, is_loaded); /* pairs with the load in mtp_unwind() */
 }
 
-/* The child of a raw clone would wait for ever in a pthread_once() that a vanished thread began. */
+/* This does not use pthread_once(). If another thread were inside it during a raw clone(), the
+ * child would wait forever for that thread. */
 void mtp_unwinder_load(void)
 {
     mtp_lock_until(&load_lock, MTP_NEVER);
@@ -112,19 +117,19 @@ void mtp_unwinder_load(void)
 
 static size_t trace_back(void **frames, int most)
 {
-    is_inside = true;
+    is_unwinding = true;
     if (takes_loader_lock)
-        atomic_fetch_add(&threads_inside, 1);
+        atomic_fetch_add(&threads_unwinding, 1);
     int depth = backtrace(frames, most);
     if (takes_loader_lock)
-        atomic_fetch_sub(&threads_inside, 1);
-    is_inside = false;
+        atomic_fetch_sub(&threads_unwinding, 1);
+    is_unwinding = false;
     return (size_t)depth;
 }
 
 bool mtp_is_unwinder(const void *caller)
 {
-    return is_inside || (load_acquire(&is_usable) && holds(&unwinder_code, caller));
+    return is_unwinding || (load_acquire(&is_usable) && contains(&unwinder_code, caller));
 }
 
 size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
@@ -133,14 +138,16 @@ size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
     if (caller)
         entry = caller;
     void *found[MOST_OWN_FRAMES + MTP_MOST_FRAMES];
-    /* The unwinder calls malloc under its own lock, for code that a JIT has registered. */
+    /* The unwinder calls malloc() while it holds its own lock, when it sorts the tables that a JIT
+     * has registered. Unwinding from that call would deadlock. */
     size_t depth = load_acquire(&is_usable) && !mtp_is_unwinder(caller)
                        ? trace_back(found, countof(found))
                        : 0;
+    /* Skip the frames up to `entry`, and then any more that belong to our libraries. */
     size_t first = 0;
     while (first < depth && found[first] != entry)
         first++;
-    while (first < depth && holds(&our_code, found[first]))
+    while (first < depth && contains(&our_code, found[first]))
         first++;
     frames[0] = (uintptr_t)entry;
     size_t count = min_size(depth - first, MTP_MOST_FRAMES);
@@ -149,11 +156,11 @@ size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES])
     return max_size(count, 1);
 }
 
-/* A thread that vanished while loading or unwinding may have left the loader's lock taken, so the
- * child then does neither. */
+/* A thread that was loading or unwinding during the fork does not exist in the child, and may have
+ * left the loader's lock held. In that case the child neither loads nor unwinds. */
 void mtp_unwinder_after_fork(void)
 {
     load_lock = (struct mtp_lock){0};
-    if (atomic_exchange(&threads_inside, 0))
+    if (atomic_exchange(&threads_unwinding, 0))
         store_relaxed(&is_usable, false);
 }
