@@ -125,6 +125,7 @@ fi
 
 # shellcheck disable=SC2016 # make expands these
 read -ra pool_tests < <(expand '$(part_tests) $(pool_tests) $(stream_tests) $(pool_stall_tests)')
+pool_tests+=(tests/operators/profile.test) # for the unwinder
 malloc_tests=(tests/malloc/{suite,together,page_size,tracer}.test tests/proofs/malloc_stalls.test)
 
 echo 'musl, dynamically linked'
