@@ -33,6 +33,14 @@ mtpool_status mtp_set_last_error(const mtpool *pool, const char *call, mtpool_st
                : mtp_fail(status, "%s: pool \"%s\": %s", call, pool->name, mtp_cause());
 }
 
+mtpool_status mtp_refuse_lent_block(const mtpool *pool, const void *address, const char *call)
+{
+    return mtp_fail(MTPOOL_BAD_POINTER,
+                    "%s: %p is in a private pool of pool \"%s\": use that private pool, and the "
+                    "streams that are attached to it",
+                    call, address, pool->name);
+}
+
 mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char *call,
                                   struct mtp_block *block)
 {
@@ -40,6 +48,8 @@ mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char 
         return mtp_fail(MTPOOL_BAD_POINTER,
                         "%s: %p is not a block of pool \"%s\": it is foreign, or already freed",
                         call, address, pool->name);
+    if (load_relaxed(&block->span->is_lent))
+        return mtp_refuse_lent_block(pool, address, call);
     if (block->address != (uintptr_t)address)
         return mtp_fail(MTPOOL_BAD_POINTER,
                         "%s: %p is an interior pointer, %zu bytes inside the block at %p of pool "

@@ -30,6 +30,9 @@ static inline mtpool_status mtp_check_stream(const struct mtp_queue *queue, cons
  * call and the pool's name. Returns `status`. */
 mtpool_status mtp_set_last_error(const mtpool *pool, const char *call, mtpool_status status);
 
+/* Fails a call on a pool whose address lies in a chunk of one of its private pools. */
+mtpool_status mtp_refuse_lent_block(const mtpool *pool, const void *address, const char *call);
+
 /* Finds the live block that starts at `address`, or fails with MTPOOL_BAD_POINTER. */
 mtpool_status mtp_find_live_block(mtpool *pool, const void *address, const char *call,
                                   struct mtp_block *block);

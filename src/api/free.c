@@ -122,7 +122,7 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, 
     mtp_state *state = span ? state_in(span, index) : NULL;
     unsigned tag = state ? load_relaxed(state) : MTP_TAG_PLAIN;
     bool is_in_graph = false;
-    if (unlikely(!span || !mtp_state_is_tag(mtp_state_tag(tag)))) {
+    if (unlikely(!span || !mtp_state_is_tag(tag))) {
         if (!(span = find_slowly(pool, block, call)))
             return MTPOOL_BAD_POINTER;
         index = ((uintptr_t)block - load_relaxed(&span->address)) / load_relaxed(&span->block_size);

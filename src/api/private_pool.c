@@ -27,6 +27,18 @@ static struct mtp_store *parent_store(void *context)
 
 /* ---- The parent as a source ---- */
 
+/* A program may pass a block of the private pool to the parent by mistake, and the parent would
+ * take it for the chunk around it. So the chunk is marked, and the parent refuses it. The flag in
+ * the state sends a free to the slow path, where the mark is checked. */
+static void mark_as_lent(mtpool *parent, void *base, bool is_lent)
+{
+    struct mtp_block block;
+    if (!mtp_block_find(&parent->store.map, (uintptr_t)base, &block))
+        return;
+    store_relaxed(&block.span->is_lent, is_lent);
+    atomic_fetch_or(block.state, MTP_STATE_HAS_USES);
+}
+
 /* Allocates a chunk as a block of the parent. A block that lies inside a larger chunk would keep
  * all of that chunk in use, so the first choice is a chunk of its own. The requests are
  * speculative, because the private pool may retry with a smaller size, and reports any final
@@ -36,9 +48,12 @@ static mtpool_status borrow(void *parent, size_t size, void **base)
     static const mtpool_request choices[] = {
         {.flags = MTP_OWN_CHUNK | MTP_SPECULATIVE},
         {.flags = MTP_SPECULATIVE, .alignment = MTP_PRIVATE_PAGE}};
-    for (size_t i = 0; i < countof(choices); i++)
-        if ((*base = mtp_alloc_with_options(parent, size, &choices[i])))
+    for (size_t i = 0; i < countof(choices); i++) {
+        if ((*base = mtp_alloc_with_options(parent, size, &choices[i]))) {
+            mark_as_lent(parent, *base, true);
             return MTPOOL_OK;
+        }
+    }
     return mtp_note_cause(mtpool_last_status(), "%s", mtpool_last_error());
 }
 
@@ -46,6 +61,7 @@ static mtpool_status borrow(void *parent, size_t size, void **base)
 static mtpool_status give_back(void *parent, void *base, size_t size)
 {
     (void)size;
+    mark_as_lent(parent, base, false);
     return mtpool_free_idle(parent, base);
 }
 

@@ -273,6 +273,8 @@ mtpool_status mtpool_record_use(mtpool_stream *stream, const void *address)
         !mtp_block_is_live(&block))
         return mtp_fail(MTPOOL_BAD_POINTER, "%s: %p is in no live block of pool \"%s\"", __func__,
                         address, pool->name);
+    if (load_relaxed(&block.span->is_lent))
+        return mtp_refuse_lent_block(pool, address, __func__);
     mtp_queue_note_context(queue);
     /* Another thread may have freed a block that this thread recorded earlier. That thread could
      * not fence this thread's own stream, so do it now. */

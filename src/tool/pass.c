@@ -61,7 +61,7 @@ void pass_begin(struct pass *pass, const struct trace_source *source,
                 const struct subject_settings *settings, const char *activity)
 {
     if (!pass_try_begin(pass, source, settings, activity))
-        give_up("%s", mtpool_last_error());
+        subject_give_up(settings);
 }
 
 static void count_events(struct pass *pass, const struct event *events, size_t count)

@@ -47,6 +47,8 @@ static void check_options(const struct mtp_options *options)
     if (!(options->shares & mtp_option_bit(MTP_LIMIT)) && values[MTP_LIMIT] < values[MTP_RESERVE])
         give_up("the limit, %zu bytes, is below the reserve, %zu bytes", (size_t)values[MTP_LIMIT],
                 (size_t)values[MTP_RESERVE]);
+    if (values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND && !*options->profile)
+        give_up("option profile_interval needs a file to write: add profile=FILE");
     check_file("profile", options->profile);
     check_file("report", options->report);
     /* A trace is written in place, so the folder of one that exists need not be writable. */

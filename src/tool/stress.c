@@ -210,7 +210,7 @@ static int run_stress(int argc, char **argv)
     const struct flag flags[] = {
         {"threads", "N", "threads at a time (default: 4)", .count = &stress.work.threads,
          .least = 1, .most = MOST_THREADS},
-        {"seconds", "TIME", "how long to run (default: 2)", .seconds = &stress.seconds},
+        {"seconds", "SECONDS", "how long to run (default: 2)", .seconds = &stress.seconds},
         {"sizes", "MIN-MAX", "sizes are log-uniform in this range (default: 16-1M)",
          .sizes = &stress.work.sizes},
         {"blocks", "N", "blocks that each thread holds (default: 64)", .count = &stress.work.blocks,

@@ -50,10 +50,17 @@ bool subject_try_open(struct subject *subject, const struct subject_settings *se
     return true;
 }
 
+void subject_give_up(const struct subject_settings *settings)
+{
+    if (strcasecmp(settings->place, SIMULATED_PLACE) == 0 && strstr(mtpool_last_error(), "percent"))
+        give_up("a limit in percent needs the size of the simulated device: give it with --memory");
+    give_up("%s", mtpool_last_error());
+}
+
 void subject_open(struct subject *subject, const struct subject_settings *settings)
 {
     if (!subject_try_open(subject, settings))
-        give_up("%s", mtpool_last_error());
+        subject_give_up(settings);
 }
 
 void subject_close(struct subject *subject)

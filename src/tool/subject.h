@@ -31,6 +31,8 @@ struct subject {
 
 /* On failure, mtpool_last_error() says why. */
 bool subject_try_open(struct subject *subject, const struct subject_settings *settings);
+/* Exits with the reason why subject_try_open() has just failed. */
+__attribute__((noreturn)) void subject_give_up(const struct subject_settings *settings);
 void subject_open(struct subject *subject, const struct subject_settings *settings);
 void subject_close(struct subject *subject);
 

@@ -186,7 +186,24 @@ static void unnamed_streams_need_a_wait_for_the_device(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_GPUS(its_chunks_are_blocks_of_the_parent),
+static void the_parent_refuses_its_blocks(void)
+{
+    struct rig parent = rig_open(NULL);
+    struct rig rig = private_within(&parent);
+    struct queue queue = queue_open(&parent);
+    char *block = rig_alloc(&rig, 2 * PAGE);
+    CHECK_FAILS(mtpool_free(parent.pool, block), MTPOOL_BAD_POINTER, "private pool");
+    CHECK_FAILS(mtpool_free_async(queue.stream, block), MTPOOL_BAD_POINTER, "private pool");
+    CHECK_FAILS(mtpool_resize(parent.pool, block, 3 * PAGE), MTPOOL_BAD_POINTER, "private pool");
+    CHECK_FAILS(mtpool_record_use(queue.stream, block + 1), MTPOOL_BAD_POINTER, "private pool");
+    CHECK_OK(mtpool_free(rig.pool, block));
+    CHECK_OK(mtpool_destroy(rig.pool));
+    CHECK_EQ(STATS_AT_REST(parent.pool).allocated, 0);
+    CHECK_OK(mtpool_free(parent.pool, rig_alloc(&parent, 2 * PAGE)));
+    rig_close(&parent);
+}
+
+TAP_MAIN(ON_GPUS(the_parent_refuses_its_blocks), ON_GPUS(its_chunks_are_blocks_of_the_parent),
          ON_GPUS(it_keeps_no_chunk_of_the_parents_in_use),
          ON_GPUS(it_takes_a_hole_of_a_full_parent),
          ON_GPUS(only_its_own_trim_takes_its_free_memory),

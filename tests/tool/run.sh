@@ -54,6 +54,7 @@ bad_options_start_nothing() {
     refused 'option decay cannot be "soon"' mtpool run --cuda --options decay=soon touch ran
     MTPOOL_MALLOC=limit=lots refused 'MTPOOL_MALLOC: option limit' mtpool run touch ran
     refused 'below the reserve' mtpool run --options limit=1M,reserve=2M touch ran
+    refused 'add profile=FILE' mtpool run --options limit=10M,profile_interval=1s touch ran
     local option
     for option in profile report trace; do
         refused "cannot write the $option" mtpool run --options $option=no/file touch ran
