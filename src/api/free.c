@@ -1,4 +1,15 @@
-/* The four public calls that free. They differ only in which queue receives the block. */
+/* The four public calls that free. They differ mainly in which queue receives the block, and so in
+ * what the block's next user must wait for. A live block's state holds a "tag", which is the number
+ * of the queue that it was allocated on.
+ *
+ * All but mtpool_free_deferred() first try to push the block into the thread's cache (pool/hit.h).
+ * If that fails, free_any() checks the pointer and sends the block to one of these:
+ *
+ * - its graph pool, if it came from one;
+ * - stream/uses.h, if it must wait for more than its own queue;
+ * - the thread's cache, if it has a size class;
+ * - otherwise the heap. There it becomes a hole if the queue is the plain one, and a pending extent
+ *   that the queue owns if not. */
 #include "api/arguments.h"
 #include "api/private.h"
 #include "base/assert.h"
@@ -12,7 +23,7 @@
 #include "supply/release.h"
 
 enum free_mode {
-    BY_TAG,   /* to the queue that the block's tag names, which is where it was allocated */
+    BY_TAG,   /* to the queue that the block was allocated on */
     ON_QUEUE, /* to the queue that the caller names */
     IDLE      /* to the plain queue, without any driver call */
 };
@@ -39,6 +50,7 @@ MTP_ALWAYS_INLINE void note_free(mtpool *pool, struct mtp_span *span, void *bloc
         mtp_decay_note_activity(pool);
 }
 
+/* Tells the heap profile and the trace about a free. */
 static void notify_observers(mtpool *pool, struct mtp_queue *queue, struct mtp_span *span,
                              void *block)
 {
@@ -49,8 +61,9 @@ static void notify_observers(mtpool *pool, struct mtp_queue *queue, struct mtp_s
         mtp_trace_free(pool->trace, block, load_relaxed(&queue->serial));
 }
 
-/* Frees a block that may have to wait for other streams, a graph or a drain. Returns false if the
- * caller should free it in the ordinary way after all. */
+/* Frees a block that other streams or a graph may still use, or that lies in addresses which are
+ * being emptied to meet a lower limit (supply/drain.h). Returns false if the caller should free it
+ * in the ordinary way after all. */
 static MTP_NOINLINE bool free_with_uses(struct mtp_queue *queue, void *address, enum free_mode mode)
 {
     struct mtp_block block;
@@ -67,8 +80,9 @@ static MTP_NOINLINE size_t give_to_cache(mtpool *pool, struct mtp_queue *queue, 
     return mtp_cache_give(mtp_pool_cache(pool, queue), queue, size_class, entry);
 }
 
-/* Counts a free that bypassed the cache, so that the size is cached if it keeps recurring. A block
- * that was staggered is larger than its request, so the request's class is counted too. */
+/* Counts a free that bypassed the cache, so that the size is cached if it keeps recurring. The
+ * drop-in malloc adds MTP_STAGGER bytes to some requests (see mtp_staggered_size()). If this may be
+ * such a block, the class of the original request is counted too. */
 static void note_uncached_free(mtpool *pool, struct mtp_queue *queue, size_t size)
 {
     struct mtp_cache *cache = mtp_pool_cache(pool, queue);
@@ -77,6 +91,8 @@ static void note_uncached_free(mtpool *pool, struct mtp_queue *queue, size_t siz
         mtp_cache_note_uncached_free(cache, mtp_class_of(size - MTP_STAGGER));
 }
 
+/* Frees a block that has no size class. A "direct" block has a chunk of its own that is never
+ * reused (see the option `direct_above`), so that chunk is released now if this free may do so. */
 MTP_ALWAYS_INLINE size_t give_to_heap(mtpool *pool, struct mtp_queue *queue, struct mtp_span *span,
                                       enum free_mode mode)
 {
@@ -109,8 +125,10 @@ static inline mtp_state *state_in(struct mtp_span *span, size_t index)
     return states ? states + index : NULL;
 }
 
-/* The slow path of every free. `queue` is NULL for BY_TAG. Relaxed loads of the span are enough,
- * because the caller owns a live block, and so the span's published fields cannot change. */
+/* The slow path of every free. `queue` is NULL for BY_TAG. `is_observed` says that the pool has a
+ * trace, a profile or a soft limit; it is a constant, so that other pools get a copy without that
+ * code. Relaxed loads of the span are enough, because the caller owns a live block, and so the
+ * span's published fields cannot change. */
 MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, void *block,
                                          enum free_mode mode, bool is_observed, const char *call)
 {
@@ -149,8 +167,10 @@ MTP_ALWAYS_INLINE mtpool_status free_any(mtpool *pool, struct mtp_queue *queue, 
     if (state)
         store_relaxed(state, MTP_STATE_FREE);
     unsigned size_class = load_relaxed(&span->size_class);
-    /* A stream is unlikely to reuse a large block that it did not allocate, so count the block as
-     * backlog, which leads to an early fence. */
+    /* A stream is unlikely to reuse a large block that it did not allocate. So count the block in
+     * the queue's backlog, the bytes that are only waiting for a fence. A large backlog makes
+     * mtp_queue_fence_if_due() record that fence. An owner with `counts_backlog` already counts
+     * every span that it is given. */
     if (mode == ON_QUEUE && !queue->owner.counts_backlog && queue != &pool->queues.plain &&
         mtp_state_tag(tag) != load_relaxed(&queue->tag) && !mtp_class_is_small(size_class) &&
         !pool->queues.streams_keep_blocks)

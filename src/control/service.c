@@ -57,7 +57,8 @@ static mtpool_status listen_if_wanted(void)
 
 /* Returns whether the service thread is the only thread still running. After pthread_exit() in
  * main(), a process lives until its last thread ends, so this thread must not keep it alive. The
- * main thread remains as a zombie, and still counts as one of the threads in /proc. */
+ * main thread remains as a zombie, and still counts as one of the threads in /proc. So the test is
+ * for the state Z and at most two threads. */
 static bool is_last_thread(void)
 {
     enum {
@@ -74,7 +75,8 @@ static bool is_last_thread(void)
     return field && strtol(field, NULL, 10) <= 2;
 }
 
-/* Updates the listener for the next round. Returns false if the thread should exit. */
+/* Decides whether the thread goes round its loop again, and which listener it then polls. Returns
+ * false if the thread should exit. */
 static bool prepare_next_round(void)
 {
     bool is_last = is_last_thread();

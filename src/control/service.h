@@ -1,6 +1,14 @@
 /* The service thread, which serves the control socket and periodically rewrites reports and
- * profiles. The thread and the socket are shared by the process and reference-counted: each exists
- * while some pool holds that service. By default no pool does. */
+ * profiles. The thread and the socket are the two "services". The process has at most one of each,
+ * and each has a count of the pools that hold it. By default no pool does.
+ *
+ * The thread starts when a pool is created or configured with `control`, with `report`, or with a
+ * profile file and `profile_interval` (api/observers.c). Only `control` needs the socket. The child
+ * of a fork starts its own thread from the fork handler.
+ *
+ * The thread ends once no pool holds it, or once all the program's threads have ended, but not
+ * while the server is busy with a command. It checks this after each sleep, which lasts 200 ms at
+ * most. exit() does not end the thread, and only keeps it from starting more work. */
 #ifndef MTP_CONTROL_SERVICE_H
 #define MTP_CONTROL_SERVICE_H
 

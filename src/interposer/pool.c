@@ -1,8 +1,15 @@
-/* A program that fits the device without this library must fit with it. Any byte beside a live
- * block in the same allocation cannot go back to the driver, and the program may need that byte
- * later. So every block has an allocation to itself, of no more than the driver would take for it,
- * and a freed allocation is reused only for a block of the same rounded size. Everything that a
- * pool holds beyond the program's own needs is then idle, and goes back when memory runs out.
+/* A program that fits the device without this library must fit with it. Here an "allocation" is
+ * what one call to the driver returned, and it is "idle" while it holds no live block.
+ *
+ * The driver frees only whole allocations, so spare bytes beside a live block could not go back
+ * when the program needs them. Every block therefore has an allocation to itself, of no more than
+ * the driver would take for it, and a freed allocation is reused only for a block of the same
+ * rounded size. All that a pool holds beyond the program's own needs is then idle. It goes back:
+ *
+ * - when a request needs a new allocation that would take the pool over its bound (see
+ *   idle_bytes_allowed()). If the device is busy, this is put off until the next free.
+ * - when the driver runs out of memory or a pool reaches its limit (see mtp_retry_make_room()).
+ * - when the core releases it, by decay or a trim, and when the context ends.
  *
  * A block is reused only after a free has waited for the device, and the driver's own free waits
  * too. So the back end needs neither fences nor a synchronize. */
@@ -38,7 +45,8 @@ static _Atomic uint64_t releases;
 /* Set while this thread releases memory for a call that would otherwise fail. */
 static _Thread_local bool is_out_of_memory;
 
-/* How the driver rounds pinned memory is not known, so none of its rounding is counted on. */
+/* Returns the page size that the driver rounds large requests up to, or 0 for no rounding. The
+ * driver's rounding of pinned memory is not known, so we assume that there is none. */
 static size_t page_size_of(enum mtp_memory_kind kind)
 {
     return kind == MTP_DEVICE_MEMORY ? DEVICE_PAGE : 0;
@@ -170,8 +178,9 @@ size_t mtp_pool_limit(const struct mtp_context_pool *pool)
     return mtpool_get_stats(pool->core, &stats, sizeof stats) == MTPOOL_OK ? stats.limit : SIZE_MAX;
 }
 
-/* Returns how many idle bytes the pool may keep if it allocates `growth` more. A user who sets a
- * limit has said how much the pool may hold, so the limit then takes the place of the slack. */
+/* Returns how many idle bytes the pool may keep if its live bytes grow by `growth`. In all, a pool
+ * may hold the peak of its live bytes plus some slack. A user who sets a limit has said how much
+ * the pool may hold, so the limit is then the bound instead. */
 static size_t idle_bytes_allowed(const struct mtp_context_pool *pool, size_t growth)
 {
     size_t live = pool->live + growth;
@@ -182,9 +191,9 @@ static size_t idle_bytes_allowed(const struct mtp_context_pool *pool, size_t gro
     return subtract_or_zero(most, live);
 }
 
-/* Releases the allocations that have been idle for longest. The core's own trim knows no such
- * order, and could keep those of an earlier phase for ever while it releases those that are in
- * demand. */
+/* Releases the allocations that have been idle for longest, until at most `idle_bytes_kept` remain.
+ * mtpool_trim() ignores age, so it could keep sizes that the program no longer asks for, and
+ * release those that are about to be reused. */
 static void trim(struct mtp_context_pool *pool, size_t idle_bytes_kept)
 {
     pool->is_trim_due = false;
@@ -201,9 +210,11 @@ static void trim(struct mtp_context_pool *pool, size_t idle_bytes_kept)
     }
 }
 
-/* Releasing memory waits for the device, which the driver's allocation does not do. A kernel may
- * even be waiting for this thread. So if the device stays busy, the trim is put off until the next
- * free, or until an allocation finds the device idle at once. */
+/* Trims the pool so that a new allocation of `growth` bytes leaves it within its bound.
+ *
+ * Releasing memory waits for the device, but a program does not expect cudaMalloc to wait, and a
+ * running kernel may even be waiting for this thread. So if the device stays busy, the trim is put
+ * off until the next free, or until a later request finds the device already idle. */
 static void make_room_for(struct mtp_context_pool *pool, size_t growth)
 {
     size_t allowed = idle_bytes_allowed(pool, growth);

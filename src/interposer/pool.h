@@ -1,4 +1,5 @@
-/* The pool of one context for one kind of memory.
+/* The pool of one CUDA context for one kind of memory, device or pinned. It wraps an ordinary
+ * mtpool, called the "core", whose back end is the driver's own allocation calls.
  *
  * The drop-in cannot use the pools of mtpool_get(). Those know only the primary context, keep it
  * retained, and live until the process exits, whereas this memory must end with its context. */
@@ -37,7 +38,8 @@ void mtp_pools_discard(struct mtp_context *context);
 void *mtp_pool_alloc(struct mtp_context_pool *pool, size_t size, unsigned host_flags);
 
 /* These two complete a free that mtp_allocations_begin_free() has begun. The first waits for the
- * device as the driver's free would, and leaves the block live if that fails. */
+ * device as the driver's free would, and leaves the block live if that fails. After the second, the
+ * device may still be using the block, so its allocation is never reused. */
 CUresult mtp_pool_free(const struct mtp_allocation *allocation);
 void mtp_pool_free_without_waiting(const struct mtp_allocation *allocation);
 

@@ -12,13 +12,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* The capacity is a whole number of units. The live pages of one unit, with its 0.55 MiB of
- * records, stay under 4 MiB. At least 384 of a unit's slots are always free, so a freed block stays
- * inaccessible for a while.
+/* The room for guarded blocks is fixed when the option is first turned on, as a whole number of
+ * "units". A unit has 1,024 slots, and allows 2.5 MiB of live pages. With its 0.55 MiB of records,
+ * it stays under 4 MiB. Each live block takes at least a page, so at least 384 of a unit's slots
+ * are always free, and a freed block stays inaccessible for a while.
  *
- * A shorter sampling period means more live guarded blocks, so it gets more units. The number of
- * units is bounded because each live block costs two of the 65,530 mappings that the kernel allows
- * a process by default. */
+ * One block in every `period` is guarded. A shorter period means more live guarded blocks, so it
+ * gets more units. The number of units is bounded because each live block costs two of the 65,530
+ * mappings that the kernel allows a process by default. */
 enum {
     LIVE_BYTES_PER_UNIT = 5 << 19,
     SLOTS_PER_UNIT = 1024,
@@ -30,7 +31,7 @@ enum {
 
 enum state {
     UNUSED,
-    BUSY,
+    BUSY, /* a thread is allocating or freeing the slot's block */
     LIVE,
     FREED
 };
@@ -91,6 +92,7 @@ static struct mtp_range pages_of(const struct mtp_guarded_block *block)
                               align_up(block->address + block->size, page_size)};
 }
 
+/* Records the calling thread and its stack, starting at the return address `entry`. */
 static void record_event(struct mtp_guard_event *event, const void *entry)
 {
     uintptr_t frames[MTP_MOST_FRAMES];
@@ -109,9 +111,9 @@ static uint32_t site_of(const struct mtp_guard_event *allocation)
     return (uint32_t)(hash >> 32) | 1;
 }
 
-/* A call site that fills a cache or leaks would eventually hold all the guarded pages, and no other
- * block would be guarded again. So the second half of the pages is reserved for call sites that
- * have no guarded block yet. */
+/* A call site whose blocks are long-lived or leaked would eventually hold all the guarded pages,
+ * and no other block would be guarded again. So once half of the allowed pages are live, a call
+ * site that already has a live guarded block gets no more. */
 static bool site_has_its_share(uint32_t site)
 {
     if (load_relaxed(&live_bytes) < most_live_bytes / 2)

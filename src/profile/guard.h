@@ -1,14 +1,21 @@
 /* Guarded blocks for the drop-in malloc, in the manner of GWP-ASan.
  *
+ * With the option `guard`, a few randomly chosen blocks get pages of their own, so that an overflow
+ * or a use after free faults at once. preload/guard.h chooses the blocks.
+ *
  * Guarded blocks lie outside the pool, in one inaccessible range of addresses that is divided into
  * equal slots:
  *
  *   | guard page | inaccessible ... | canary bytes, BLOCK, canary bytes | guard page |
  *                                   '--- accessible while it is live ---'
  *
- * A block ends as close to the second guard page as its alignment allows, so an overrun faults. Any
- * access after the free also faults. A write to the canary bytes is detected when the block is
- * freed.
+ * A block ends as close to the second guard page as its alignment allows, so an overrun faults. A
+ * write to the canary bytes is detected when the block is freed.
+ *
+ * A free records its call stack and makes the pages inaccessible again, so a later access faults
+ * until the slot is reused. The SIGSEGV handler in preload/signals.c passes the address to
+ * mtpool_private_guard_fault(), which finds the slot's record. guard_report.c then prints the
+ * stacks of the access, the free and the allocation, and aborts.
  *
  * Nothing here takes a lock. A thread owns a slot from the compare-and-swap that makes the slot
  * BUSY until it stores the next state. A slot that is BUSY at a fork stays BUSY in the child, which

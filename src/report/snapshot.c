@@ -76,7 +76,8 @@ static void order_streams_by_id(struct survey *survey)
 
 /* ---- Spans ---- */
 
-/* Completes the region from the span, adds it to the map if one is wanted, and returns its size. */
+/* Fills in the region's addresses from the span, and returns its size. The region is added to the
+ * snapshot only for MTP_DETAIL_MAP. */
 static size_t note_region(struct survey *survey, const struct mtp_heap_entry *span,
                           struct mtp_region region)
 {
@@ -144,6 +145,8 @@ static void note_blocks(struct survey *survey, const struct mtp_heap_entry *span
     note_region(survey, span, region);
 }
 
+/* Describes the first block of a span in `first`. Returns false if the span holds no blocks, or no
+ * longer matches the heap's entry because another thread has changed it. */
 static bool view_blocks(const struct mtp_heap_entry *span, struct mtp_block *first)
 {
     return span->span && mtp_span_view(span->span, first) && first->address == span->range.start &&

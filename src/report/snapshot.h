@@ -1,6 +1,11 @@
-/* A snapshot is a copy of everything that a report shows, so that the report can be written with
- * nothing locked or pinned. While other threads use the pool, the parts of a snapshot come from
- * slightly different moments. */
+/* A snapshot is a copy of everything that a report shows, so that the report can be written without
+ * holding a lock or a reference to a pool. While other threads use the pool, the parts of a
+ * snapshot come from slightly different moments.
+ *
+ * To add a figure to the reports, give it a member in struct mtp_pool_snapshot, and fill that in
+ * note_pool() or one of its helpers. Then print it in text.c, json.c and prometheus.c, and describe
+ * it in docs/inspecting.md. A new member of mtpool_stats is copied here already. A Prometheus
+ * report uses MTP_DETAIL_STATS, so it cannot show a figure that needs a walk of the heap. */
 #ifndef MTP_REPORT_SNAPSHOT_H
 #define MTP_REPORT_SNAPSHOT_H
 
@@ -8,10 +13,12 @@
 #include "report/records.h"
 #include "supply/state.h"
 
+/* How much a snapshot gathers. The Prometheus, text and JSON reports use these levels, in that
+ * order. */
 enum mtp_detail {
     MTP_DETAIL_STATS, /* statistics, accounts and the number of streams; visits no blocks */
     MTP_DETAIL_USERS, /* also the bytes by size, stream and graph pool */
-    MTP_DETAIL_MAP    /* also the regions */
+    MTP_DETAIL_MAP    /* also a struct mtp_region for each span and extent */
 };
 
 enum mtp_region_state {
@@ -22,7 +29,8 @@ enum mtp_region_state {
     MTP_REGION_FREE
 };
 
-/* A range of addresses that is backed by memory and has one state. */
+/* A range of addresses that is backed by memory and has one state. It has nothing to do with
+ * mtpool_region, the bump allocator. */
 struct mtp_region {
     uint64_t address;
     size_t size;
@@ -36,8 +44,8 @@ struct mtp_region {
 };
 
 struct mtp_stream_snapshot {
-    uint64_t key;
-    uint64_t id; /* the id that traces use; 0 once the stream is detached */
+    uint64_t key; /* for sorting; equal to `id` once the snapshot is complete */
+    uint64_t id;  /* the id that traces use; 0 once the stream is detached */
     uintptr_t native;
     const char *state;
     size_t allocated;
@@ -45,13 +53,13 @@ struct mtp_stream_snapshot {
 };
 
 struct mtp_account_snapshot {
-    uint64_t key;
-    size_t pool; /* the pool's index in the snapshot */
+    uint64_t key; /* only for sorting */
+    size_t pool;  /* the pool's index in the snapshot */
     size_t live;
     size_t peak;
     size_t limit;
     uint64_t refusals;
-    unsigned namesake;
+    unsigned namesake; /* numbers accounts that have the same name: see report/namesakes.h */
     char name[MTP_NAME_SIZE];
 };
 
@@ -68,9 +76,9 @@ struct mtp_size_band {
 struct mtp_pool_snapshot {
     char name[sizeof((mtpool *)NULL)->name];
     char place[MTP_NAME_SIZE];
-    unsigned namesake; /* see report/namesakes.h */
+    unsigned namesake; /* numbers pools that have the same name: see report/namesakes.h */
     mtpool_stats stats;
-    uint64_t step_runs[MTP_SUPPLY_STEPS];
+    uint64_t step_runs[MTP_SUPPLY_STEPS]; /* how often each step of supply/steps.c has run */
     size_t attached_streams;
     size_t pending_deferred;
     size_t pending_in_graphs;

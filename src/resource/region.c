@@ -1,17 +1,23 @@
 /* Regions are bump allocators. Blocks are cut one after another from "pieces", which are ordinary
- * blocks of the pool.
+ * blocks of the pool. They have nothing to do with the pieces of a GPU driver's virtual memory.
  *
  * The list of pieces is stored outside them, because the CPU may be unable to access the memory. A
  * reset frees every piece, so an idle region holds nothing. The thread's cache makes the next
  * pieces cheap to get.
  *
- * An account is charged for whole pieces. Two bounds ensure that blocks can still fill over 90% of
- * its limit:
+ * A region may belong to an account, which limits the memory of one tenant. The account is charged
+ * for whole pieces, so their unused bytes could make it refuse a block long before the blocks reach
+ * its limit. Two bounds keep that waste within 3/32 of the limit:
  *
- * - A piece is at most 1/32 of the limit, which bounds the unused part of the newest piece.
- * - The bytes that are permanently lost, at the ends of older pieces and by rounding up to size
- *   classes, stay within 1/32 of the limit plus 1/32 of what the region holds. A block that would
- *   break this bound gets a piece of exactly its own size. */
+ * - A piece that blocks share is at most 1/32 of the limit, which bounds the unused part of the
+ *   newest piece.
+ * - The bytes that are lost until the next reset, at the ends of older pieces and by rounding up to
+ *   size classes, stay within 1/32 of the limit plus 1/32 of what the region is charged. A block
+ *   that would break this bound gets a piece of exactly its own size.
+ *
+ * A block also gets a piece of its own if the account has no room for another shared one. So a
+ * region that is its account's only user can fill over 90% of the limit with blocks. Here a block's
+ * size includes any gap that an alignment larger than the pool's leaves before it. */
 #include "api/alloc.h"
 #include "api/arguments.h"
 #include "base/assert.h"
@@ -86,17 +92,20 @@ mtpool_region *mtpool_account_region_create(mtpool_account *account)
 
 /* ---- The bounds on what an account pays for ---- */
 
+/* Returns 1/32 of the account's limit, which both bounds are built from. */
 static size_t share_of_limit(const mtpool_region *region)
 {
     return region->account ? load_relaxed(&region->account->limit) / WASTE_DIVISOR : SIZE_MAX;
 }
 
-/* The result is a power of two, because no size class rounds such a size up. */
+/* Returns the largest size for a shared piece. It is a power of two, because no size class rounds
+ * such a size up. */
 static size_t largest_piece(const mtpool_region *region)
 {
     return (size_t)1 << highest_bit(min_size(share_of_limit(region), LARGEST_PIECE) | 1);
 }
 
+/* Whether the lost bytes would stay within their bound if there were `bytes` more of them. */
 static bool may_lose(const mtpool_region *region, size_t bytes)
 {
     return !region->account ||
@@ -143,6 +152,8 @@ static size_t padded_size(const mtpool_region *region, size_t size)
     return mtp_padded_size(region->pool, size, mtp_option(region->pool, MTP_PADDING));
 }
 
+/* An ordinary block may be rounded up to a size class, but is faster to get than one of the exact
+ * size. So the exact size is asked for only if the rounding could lose too much. */
 static void *alloc_own_piece(mtpool_region *region, size_t size, size_t alignment)
 {
     const mtpool_request request = {.struct_size = sizeof request, .alignment = alignment};

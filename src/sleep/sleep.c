@@ -2,15 +2,26 @@
  * and mtpool_wake() maps memory there again. plan.c lists what to unmap and what to save, backup.c
  * gets host memory for the contents, and transfer.c does the copying and mapping.
  *
+ * A sleep that fails leaves the pool in one of two states:
+ *
+ * - If no piece has been unmapped and no copy can still be running, the sleep is cancelled. The
+ *   pool is awake and its blocks are intact, though it may have released its unused memory.
+ * - Otherwise the pool is partly asleep, and refuses allocations. mtpool_wake() restores it.
+ *   Another mtpool_sleep() finishes the job, with the mode and backup pool of the first call.
+ *
+ * A wake that fails leaves the pool asleep and keeps the saved contents, so it can be repeated.
+ *
  * The heap does not know that its pool sleeps. Blocks are freed as usual, and only the store knows
  * which pieces lack their memory, so trimming, decay and destroying need no special case. The
  * operations that would interfere are kept out as follows:
  *
  *   allocating            Slow paths refuse while `store.sleep` is set. There are no cache hits,
- *                         since the caches are emptied and stay empty while the pool is watched.
+ *                         since the caches are emptied, and they stay empty because the sleep
+ *                         watches the pool's change counter (base/changes.h).
  *   growing               The store refuses too, and the sleep waits for the threads that were
  *                         already in flight.
- *   moving pieces         As for growing. A trim then unmaps the aliases.
+ *   moving pieces         The same holds as for growing. The sleep's trim then unmaps the old
+ *                         addresses of the pieces that were moved (supply/alias.h).
  *   exporting             It is refused, unless the block was exported before and so is mapped.
  *   releasing             It waits at the store's `chunk_gate` while pieces are transferred.
  *   beginning a capture   It waits at the capture gate.
@@ -29,6 +40,9 @@
 #include "supply/neighbours.h"
 #include "supply/reclaim.h"
 
+/* The record of one sleep, which lasts until the wake or until the sleep is cancelled. It is
+ * attached to the pool so that destroying a sleeping pool frees it too. It counts among the backup
+ * pool's `borrowers`, which keeps that pool from being destroyed. */
 struct mtp_sleep {
     struct mtp_attachment attachment;
     mtpool *pool;
@@ -114,6 +128,8 @@ static mtpool_status stop_allocations(struct mtp_sleep *sleep)
     return MTPOOL_OK;
 }
 
+/* Makes the plan and allocates the host memory for the copies. A pool that is partly asleep keeps
+ * its plan, less the pieces that have been released since. */
 static mtpool_status prepare_plan(struct mtp_sleep *sleep)
 {
     if (sleep->is_under_way) {

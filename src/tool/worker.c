@@ -109,7 +109,9 @@ static bool lock_if_alive(struct stream *stream)
     return false;
 }
 
-/* False if the block's last user is destroyed, since nothing can be ordered after its work then. */
+/* Queues work on the block in `stream`, ordered after the work of the stream that used it last. If
+ * that stream has been destroyed, nothing can be ordered after it, so this queues nothing and
+ * returns false. */
 static bool launch(struct worker *worker, struct block *block, struct stream *stream)
 {
     const struct workload_device *device = settings_of(worker)->device;
@@ -169,6 +171,8 @@ static bool is_busy(struct worker *worker, const void *base, size_t size, struct
            settings->device->is_busy(settings->context, base, size, stream ? stream->native : NULL);
 }
 
+/* Catches early reuse. It is an error if unfinished work makes new memory unsafe for `stream` or,
+ * if that is NULL, for the CPU. */
 static void check_idle(struct worker *worker, const void *base, size_t size, struct stream *stream)
 {
     if (is_busy(worker, base, size, stream))
@@ -182,7 +186,8 @@ static char *stamp_address(const struct block *block, size_t nth)
     return block->extent.base + last_word * nth / (STAMPS - 1) * sizeof block->stamp;
 }
 
-/* Stamps show what addresses cannot: that a live block's pages were given back, or written to. */
+/* Stamps catch what the check for overlaps cannot: that the pool gave back a live block's pages, or
+ * wrote to them. Returns how many stamps the block has. */
 static size_t stamp_count(const struct worker *worker, const struct block *block)
 {
     return settings_of(worker)->cpu_access && block->extent.size >= sizeof block->stamp ? STAMPS
@@ -230,7 +235,9 @@ static void stop_tracking(struct worker *worker, const struct block *block)
 
 /* ---- Allocating ---- */
 
-/* Sizes are log-uniform. A soak uses a quarter of that scale at a time, and jumps about on it. */
+/* The logarithm of the size is uniform between those of the smallest and largest sizes. A soak,
+ * which is a long run, uses only a quarter of that interval at a time. Each shift jumps to another
+ * of SOAK_SIZE_RANGES such quarters, which overlap. */
 static size_t pick_size(struct worker *worker)
 {
     struct size_range sizes = settings_of(worker)->sizes;
@@ -271,8 +278,9 @@ static void allocate(struct worker *worker, struct block *block, struct stream *
     }
 }
 
-/* The checks take locks, which would keep threads from meeting inside the pool. So here and in
- * worker_free_blocks(), all of the pool's calls come in a row. */
+/* The checks take locks. If they came between the calls to the pool, threads would rarely be inside
+ * the pool together, and races would be missed. So here and in worker_free_blocks(), a whole batch
+ * of allocations or frees is made with no checks in between. */
 void worker_allocate_blocks(struct worker *worker, struct block **blocks, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -315,7 +323,8 @@ static mtpool_status free_some_way(struct worker *worker, struct block *block)
     void *base = block->extent.base;
     uint64_t way = worker_random_below(worker, 8);
     if (way < 3 && stream && order_after_allocation(worker, block, stream)) {
-        /* New work would be ordered after the recorded uses, which the pool must wait for. */
+        /* Skip the launch if the block has recorded uses. It would order this stream after them,
+         * and so hide a pool that fails to wait for them itself. */
         if (!block->has_recorded_uses)
             launch(worker, block, stream);
         return mtpool_free_async(stream->attached, base);

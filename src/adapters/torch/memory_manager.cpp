@@ -6,8 +6,9 @@
 namespace mtp::torch
 {
 
-/* The private pool that this thread is allocating for, to which the history attributes any growth
- * of the main pool. */
+/* The id of the private pool that this thread is allocating from, if any. Such a pool may take its
+ * chunks from the main pool. If the main pool grows as a result, the history records that growth
+ * under this id. */
 static thread_local MempoolId_t borrower;
 /* The call stack of the empty_cache() that this thread is running. It is gathered beforehand,
  * because the pool's callback must not wait for the GIL. */
@@ -70,7 +71,8 @@ static void limit_tensors(c10::DeviceIndex device, double fraction)
 }
 
 /* Allocates from one pool. Returns null, with the cause in mtpool_last_error(), if there is no
- * room. */
+ * room. It also returns null, but sets no error, if the block is not at the request's `preferred`
+ * address. */
 void *memory_manager::try_in(pool &target, std::size_t size, const stream_key &key,
                              mtpool_request request)
 {
@@ -113,7 +115,9 @@ void *memory_manager::allocate(std::size_t size, const stream_key &key, MempoolI
     return block ? block : recover(target, size, key);
 }
 
-/* The slow path for a CUDAStream. It makes the stream the thread's latest one, if possible. */
+/* The slow path for a CUDAStream. If a route or a capture is open, or the size is too large, it
+ * takes the general path. Otherwise it remembers the stream as the thread's latest one, and repeats
+ * the inline allocate(), whose test now passes. */
 [[gnu::noinline]] void *memory_manager::allocate_on_another_queue(std::size_t size,
                                                                   c10::cuda::CUDAStream stream)
 {
@@ -280,13 +284,16 @@ void memory_manager::set_fraction(double fraction)
 
 /* ---- Statistics ---- */
 
-/* Chunks serve blocks of every size, so all of them count as large. */
+/* PyTorch has separate statistics for the memory of small blocks and of large ones. Our chunks
+ * serve blocks of every size, so all of them count as large. */
 static void count(StatArray &stats, std::size_t amount, bool is_added)
 {
     for (size_kind kind : {any_size, large_size})
         is_added ? stats[kind].increase(amount) : stats[kind].decrease(amount);
 }
 
+/* Updates the statistics and the history when a pool has gained memory (`is_backed`) or released
+ * it. PyTorch calls a chunk a "segment". */
 void memory_manager::note_backing(const pool &changed, void *base, std::size_t size, bool is_backed)
 {
     std::unique_lock locked(lock_);

@@ -2,9 +2,18 @@
  * Both of PyTorch's allocators are thin wrappers around it. Managers are never destroyed, because
  * Python frees tensors after exit().
  *
- * An allocation takes no lock if it is on the stream that the thread used last, and no route or
- * capture is open. It then writes only to the thread's own memory and to the block's entries. The
- * same holds for a free. */
+ * In this folder a "queue" is one stream's attachment to one pool (pool.hpp). A "route" sends some
+ * streams' requests to a private pool, as for a graph capture or a MemPool (private_pools.hpp).
+ *
+ * A tensor's allocation comes from device_allocator.cpp to the inline allocate() below. That calls
+ * mtpool_alloc_async() if the stream is the one that the thread used last, and no route or capture
+ * is open. Other requests go to allocate_on_another_queue(). hand_out() then records the block's
+ * size and queue for the free, and counts it. If the pool has no room, recover() tries to find
+ * some, and otherwise throws.
+ *
+ * On the inline path the manager takes no lock, and writes only to the thread's own memory and to
+ * the block's entries in the block table. The same holds for a free. The exception is while the
+ * history, the profiler or the sanitizer is on. */
 #ifndef MTP_TORCH_MEMORY_MANAGER_HPP
 #define MTP_TORCH_MEMORY_MANAGER_HPP
 
@@ -144,7 +153,7 @@ class memory_manager
     const std::string options_;
     std::atomic<pool *> main_{};
     static constexpr std::size_t host_page = 4096;
-    /* fits in a block table entry */
+    /* A larger size would not fit in an entry of the block table. */
     static constexpr std::size_t largest_request = std::size_t{1} << 41;
 
     std::mutex lock_; /* protects the members below */
