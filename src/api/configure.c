@@ -77,7 +77,7 @@ static mtpool_status configure(mtpool *pool, const char *text)
     uint64_t *values = options.values;
     for (size_t option = 0; option < MTP_OPTION_COUNT; option++)
         values[option] = mtp_option(pool, (enum mtp_option)option);
-    mtpool_status status = mtp_options_parse(text, MTP_LATER, &options);
+    mtpool_status status = mtp_options_parse(text, MTP_AFTER_CREATION, &options);
     if (status == MTPOOL_OK)
         status = mtp_resolve_limits(pool, &options);
     struct mtp_observers observers = {0};

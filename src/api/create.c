@@ -154,7 +154,7 @@ static mtpool_status create(const struct mtp_place *place, const struct mtp_opti
     pool->serves_libc = role->serves_libc;
     /* Only running threads gain from a cache, so allow one budget for each processor. */
     if (role->serves_libc)
-        pool->caches.budgets_in_all = mtp_os_processor_count();
+        pool->caches.total_budgets = mtp_os_processor_count();
     pool->is_host_memory = kind == &mtp_host_kind;
     pool->is_on_host = pool->is_host_memory || kind == &mtp_host_locked_kind;
     MTP_IF_NVTX(kind == &mtp_cuda_kind, pool->store.uses_nvtx = mtp_nvtx_begin());

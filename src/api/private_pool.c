@@ -208,7 +208,7 @@ static int stream_is_per_thread(void *context, void *native_stream)
 static int stream_is_capturing(void *context, void *native_stream)
 {
     return native_stream ? FORWARD(context, stream_is_capturing, native_stream)
-                         : mtp_queues_see_capture(&((struct lender *)context)->parent->queues);
+                         : mtp_queues_any_capturing(&((struct lender *)context)->parent->queues);
 }
 
 static mtpool_status fence_record_device(void *context, void **fence)

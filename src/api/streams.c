@@ -110,8 +110,8 @@ static bool leave_for_next_thread(struct mtp_queue *queue)
     void *fence = NULL;
     if (MTP_STORE_CALL(store, fence_record, load_relaxed(&queue->native), &fence) != MTPOOL_OK)
         return false;
-    queue->parting_fence = fence;
-    queue->has_parting_fence = true;
+    queue->handoff_fence = fence;
+    queue->has_handoff_fence = true;
     atomic_store(&queue->thread, 0);
     return true;
 }
@@ -120,10 +120,10 @@ static bool leave_for_next_thread(struct mtp_queue *queue)
 static struct mtp_queue *take_over_from_earlier_thread(struct mtp_queues *queues, uint64_t thread)
 {
     for (struct mtp_queue *queue = &queues->deferred; (queue = mtp_queue_next(queues, queue));) {
-        if (queue->has_parting_fence &&
-            MTP_BACKEND_CALL(queues->store, fence_query, queue->parting_fence) == MTPOOL_OK) {
-            MTP_BACKEND_CALL(queues->store, fence_destroy, queue->parting_fence);
-            queue->has_parting_fence = false;
+        if (queue->has_handoff_fence &&
+            MTP_BACKEND_CALL(queues->store, fence_query, queue->handoff_fence) == MTPOOL_OK) {
+            MTP_BACKEND_CALL(queues->store, fence_destroy, queue->handoff_fence);
+            queue->has_handoff_fence = false;
             queue->attachments = 1;
             atomic_store(&queue->thread, thread);
             return queue;

@@ -14,13 +14,13 @@ struct start {
     void *argument;
 };
 
-/* Enrols the new thread, so that its exit is noticed even if it never allocates. Enrolling counts
- * the thread, which replaces the provisional count that its creator added. */
-static void *enrol_and_run(void *record)
+/* Registers the new thread, so that its exit is noticed even if it never allocates. Registering
+ * counts the thread, which replaces the provisional count that its creator added. */
+static void *register_and_run(void *record)
 {
     struct start start = *(struct start *)record;
     mtp_meta_free(&mtp_process_meta, record, sizeof start);
-    mtp_thread_enrol();
+    mtp_thread_register();
     mtp_threads_adjust_count(-1);
     return start.run(start.argument);
 }
@@ -36,12 +36,12 @@ int mtpool_private_create_thread(mtp_thread_creator *create, pthread_t *thread,
     if (!start)
         return create(thread, attributes, run, argument);
     *start = (struct start){run, argument};
-    mtp_thread_enrol();
+    mtp_thread_register();
     mtp_threads_adjust_count(1);
-    int error = create(thread, attributes, enrol_and_run, start);
+    int error = create(thread, attributes, register_and_run, start);
     /* If the limit on threads has been reached, end the background thread to make room. */
     if (error == EAGAIN && mtp_background_end())
-        error = create(thread, attributes, enrol_and_run, start);
+        error = create(thread, attributes, register_and_run, start);
     if (error) {
         mtp_threads_adjust_count(-1);
         mtp_meta_free(&mtp_process_meta, start, sizeof *start);

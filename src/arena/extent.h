@@ -55,7 +55,7 @@ struct mtp_extent_data {
     uintptr_t edge[2]; /* the start and the end, by enum mtp_side */
     union mtp_extent_status status;
     struct mtp_chunk *chunk;
-    /* The owner of a pending extent. For a decommitted extent, its chunk's `grown_by`. */
+    /* The owner of a pending extent. For a decommitted extent, its chunk's `added_for`. */
     struct mtp_owner *owner;
 };
 

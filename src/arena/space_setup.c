@@ -18,7 +18,7 @@ enum {
 /* A space with more slots gets more buckets for its holes, which keeps the treaps small. */
 static unsigned row_bits_for(size_t capacity)
 {
-    size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_PER_ROW_BIN_BITS);
+    size_t bits = subtract_or_zero(highest_bit(capacity), MTP_SLOTS_PER_ROW_BUCKET_BITS);
     return (unsigned)min_size(max_size(bits, DEFAULT_ROW_BITS), MTP_MOST_ROW_BITS);
 }
 

@@ -117,11 +117,11 @@ enum {
      * check-scale`, preferred blocks. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
     /* An arena's least number of slots for extents, and the hash buckets that it has for each slot.
-     * Its size index has a bucket in each row for every 2^MTP_SLOTS_PER_ROW_BIN_BITS slots, within
-     * bounds: `make check-scale`, holes. */
+     * Its size index has a bucket in each row for every 2^MTP_SLOTS_PER_ROW_BUCKET_BITS slots,
+     * within bounds: `make check-scale`, holes. */
     MTP_FEWEST_SLOTS = 128,
     MTP_EDGE_BUCKETS_PER_SLOT = 4,
-    MTP_SLOTS_PER_ROW_BIN_BITS = 3,
+    MTP_SLOTS_PER_ROW_BUCKET_BITS = 3,
     /* An arena with more slots in use than this is stolen only as a last resort. Stealing this many
      * takes about 100 microseconds: `make bench-latency`. */
     MTP_MOST_SLOTS_TO_STEAL_AT_ONCE = 4096,
@@ -253,11 +253,11 @@ enum {
  * releases its unused memory at once. */
 #define MTP_LONGEST_DECAY_TO_CUT_SHORT MTP_SECOND
 /* A program that keeps starting and joining teams of threads would have to fault that memory in
- * again each time. So after MTP_BRIEF_TEAMS_TO_LINGER teams in a row, each ending within
- * MTP_LONGEST_BRIEF_TEAM of the last, the background thread first waits MTP_LINGERING for another
- * team: `make bench-malloc`, relay. */
-#define MTP_LONGEST_BRIEF_TEAM (250 * MTP_MILLISECOND)
-#define MTP_BRIEF_TEAMS_TO_LINGER 3
+ * again each time. So after MTP_THREAD_CHURNS_TO_LINGER teams in a row, each ending within
+ * MTP_THREAD_CHURN_INTERVAL of the last, the background thread first waits MTP_LINGERING for
+ * another team: `make bench-malloc`, relay. */
+#define MTP_THREAD_CHURN_INTERVAL (250 * MTP_MILLISECOND)
+#define MTP_THREAD_CHURNS_TO_LINGER 3
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
 
 enum {
@@ -283,8 +283,8 @@ enum {
     MTP_HOLES_OF_ANOTHER_HEAP = 8 << 20,
     /* The most bytes that decay releases, and the most slabs that it examines, inside one
      * allocation. Each limit amounts to about a millisecond: tests/malloc/idle.c. */
-    MTP_BYTES_IN_PASSING = 32 << 20,
-    MTP_SLABS_IN_PASSING = 128,
+    MTP_BYTES_PER_BOUNDED_RECLAIM = 32 << 20,
+    MTP_SLABS_PER_BOUNDED_RECLAIM = 128,
     /* Above the soft limit, costly work is repeated only after a change of the pool's size divided
      * by this: `make bench-operators`, above a soft limit of 1 GiB. */
     MTP_LARGE_CHANGE_DIVISOR = 16,

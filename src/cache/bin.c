@@ -35,7 +35,7 @@ static void add_to_totals(struct mtp_cache *cache, size_t bytes)
 {
     struct mtp_caches *caches = load_relaxed(&cache->caches);
     add_relaxed(&cache->usage->capacity_bytes, bytes);
-    if (caches->budgets_in_all)
+    if (caches->total_budgets)
         add_relaxed(&caches->capacity_bytes, bytes);
 }
 

@@ -5,8 +5,8 @@
 static size_t bound_of(struct mtp_caches *caches)
 {
     size_t bytes;
-    return !caches->budgets_in_all || __builtin_mul_overflow(load_relaxed(&caches->budget),
-                                                             caches->budgets_in_all, &bytes)
+    return !caches->total_budgets || __builtin_mul_overflow(load_relaxed(&caches->budget),
+                                                            caches->total_budgets, &bytes)
                ? SIZE_MAX
                : bytes;
 }

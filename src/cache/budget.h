@@ -15,8 +15,8 @@ size_t mtp_caches_share(struct mtp_caches *caches);
 static inline unsigned mtp_caches_oversubscription(struct mtp_caches *caches)
 {
     size_t threads = load_relaxed(&caches->bound_count);
-    return caches->budgets_in_all && threads > caches->budgets_in_all
-               ? highest_bit(threads) - highest_bit(caches->budgets_in_all)
+    return caches->total_budgets && threads > caches->total_budgets
+               ? highest_bit(threads) - highest_bit(caches->total_budgets)
                : 0;
 }
 

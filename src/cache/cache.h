@@ -52,7 +52,7 @@ struct mtp_caches {
     _Atomic size_t budget; /* the most capacity, in bytes, that one thread's bins may have */
     /* All threads together may have this many budgets of capacity. 0 means that there is no
      * bound. */
-    size_t budgets_in_all;
+    size_t total_budgets;
     struct mtp_change_counter *changes;
     _Atomic(struct mtp_thread *) first_owner; /* for noticing that a second thread uses the pool */
     _Atomic bool is_paused;                   /* while set, bins do not grow: see supply/demand.h */

@@ -196,13 +196,13 @@ static bool create_own_record(void)
     return true;
 }
 
-void mtp_thread_enrol(void)
+void mtp_thread_register(void)
 {
     if (!self)
         create_own_record();
 }
 
-void mtp_thread_never_enrol(void)
+void mtp_thread_never_register(void)
 {
     has_ended = true;
 }

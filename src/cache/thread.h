@@ -1,6 +1,6 @@
 /* The record that the library keeps for each thread, and how a thread finds its caches.
  *
- *   new --enrolled, or first slow path--> living --key destructor--> ended
+ *   new --registered, or first slow path--> living --key destructor--> ended
  *
  * An ended thread may still allocate and free, from destructors that run later. It then bypasses
  * the caches. If a thread's first call comes too late for the destructor to run, its record is
@@ -45,17 +45,18 @@ static inline struct mtp_cache *mtp_thread_cache(struct mtp_caches *caches, stru
 /* Returns the calling thread's record, or NULL unless the thread is in the living state. */
 struct mtp_thread *mtp_thread_self(void);
 /* Gives the calling thread a record, unless it has one, has ended, or metadata runs out. */
-void mtp_thread_enrol(void);
+void mtp_thread_register(void);
 /* Keeps the calling thread from ever getting a record. The library's own threads call this first,
  * because they must not be counted among the program's threads. */
-void mtp_thread_never_enrol(void);
+void mtp_thread_never_register(void);
 
 /* Returns the number of living threads. Leaked records are counted until they are released. */
 size_t mtp_threads_count(void);
 /* Releases leaked records, until the count is exact or two living threads have been found. Returns
  * true if it released any. */
 bool mtp_threads_verify_count(void);
-/* Adds to the count, so that a thread can be counted from before its creation until it enrols. */
+/* Adds to the count, so that a thread can be counted from before its creation until it registers.
+ */
 void mtp_threads_adjust_count(int change);
 
 /* Sets the function that each thread calls as it ends, after it has stopped being counted. The

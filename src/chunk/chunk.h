@@ -51,9 +51,9 @@ struct mtp_chunk {
     size_t size;
     struct mtp_range usable; /* the part that meets the pool's alignment */
     enum mtp_chunk_use use;
-    struct mtp_heap *heap;            /* NULL until the chunk is added to a heap */
-    const struct mtp_owner *grown_by; /* see `grower` in mtp_commit_options */
-    uint32_t birth;                   /* its heap's `window_number` when it was added */
+    struct mtp_heap *heap;             /* NULL until the chunk is added to a heap */
+    const struct mtp_owner *added_for; /* see `grower` in mtp_commit_options */
+    uint32_t birth;                    /* its heap's `window_number` when it was added */
 
     unsigned granule_bits;
     _Atomic uint64_t *warm; /* the bitmaps; all NULL in a plain chunk */

@@ -118,7 +118,7 @@ static void answer(struct client *client)
 
 static void *answer_in_worker(void *client)
 {
-    mtp_thread_never_enrol();
+    mtp_thread_never_register();
     answer(client);
     store_release(&((struct client *)client)->has_worker, false);
     return NULL;

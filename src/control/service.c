@@ -96,7 +96,7 @@ static bool prepare_next_round(void)
 
 static void *run(void *unused)
 {
-    mtp_thread_never_enrol();
+    mtp_thread_never_register();
     pthread_setname_np(pthread_self(), "mtpool-control");
     for (uint64_t sleep = FIRST_SLEEP; prepare_next_round();) {
         mtp_server_wait(&state.watched, sleep);

@@ -250,7 +250,7 @@ enum mtp_commit_result mtp_heap_add(struct mtp_heap *heap, struct mtp_link *spar
     static const struct mtp_commit_options no_options = {.ahead_alignment = 1};
     options = options ? options : &no_options;
     chunk->heap = heap;
-    chunk->grown_by = options->grower;
+    chunk->added_for = options->grower;
     chunk->birth = load_relaxed(&heap->window_number);
     struct mtp_range all = chunk->usable;
     bool is_decommitted = mtp_chunk_is_virtual(chunk) && chunk->use == MTP_CHUNK_SHARED;

@@ -47,7 +47,7 @@ MTP_ALWAYS_INLINE bool give_to(struct mtp_heap *heap, struct mtp_arena *arena,
         mtp_extent_data_set_owner(&data, arena, options.owner);
         if (options.is_decommitted) {
             data.status.kind = MTP_DECOMMITTED_EXTENT;
-            data.owner = (struct mtp_owner *)data.chunk->grown_by;
+            data.owner = (struct mtp_owner *)data.chunk->added_for;
         }
         mtp_space_add(hold.space, &data);
         if (options.is_freed)

@@ -244,7 +244,7 @@ void mtp_heap_end_quarantine(struct mtp_heap *heap);
 void mtp_heap_gather(struct mtp_heap *heap, const struct mtp_shape *shape);
 /* Whether the caller's home arena keeps both lending and borrowing, so that growing would be better
  * than borrowing again. Returning true resets the counts behind it. */
-bool mtp_heap_home_is_short(struct mtp_heap *heap);
+bool mtp_heap_home_should_grow(struct mtp_heap *heap);
 
 /* Repairs a heap in the child of a fork. Call it before any other use of the heap. */
 void mtp_heap_after_fork(struct mtp_heap *heap);

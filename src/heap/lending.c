@@ -115,7 +115,7 @@ void mtp_heap_note_loan(struct mtp_heap *heap, struct mtp_arena *lender, struct 
     mtp_unlock(&heap->handing_over);
 }
 
-bool mtp_heap_home_is_short(struct mtp_heap *heap)
+bool mtp_heap_home_should_grow(struct mtp_heap *heap)
 {
     struct mtp_arena *home = mtp_arena_home(heap);
     if (!load_relaxed(&home->has_lent) || load_relaxed(&home->loans) < MTP_LOANS_PER_HANDOVER - 1)

@@ -323,7 +323,7 @@ static mtpool_status set_option(struct mtp_options *options, enum mtp_option opt
     return MTPOOL_OK;
 }
 
-static mtpool_status parse_item(struct text item, enum mtp_options_time time,
+static mtpool_status parse_item(struct text item, enum mtp_options_context time,
                                 struct mtp_options *options)
 {
     const char *end = item.start + item.length;
@@ -339,7 +339,7 @@ static mtpool_status parse_item(struct text item, enum mtp_options_time time,
     if (!equals)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT, "option %s needs \"=\" and a value",
                               known[option].name);
-    if (time == MTP_LATER && option >= MTP_FIRST_FIXED_OPTION)
+    if (time == MTP_AFTER_CREATION && option >= MTP_FIRST_FIXED_OPTION)
         return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                               "option %s is fixed when the pool is created", known[option].name);
     if (time == MTP_FOR_AN_ACCOUNT && option != MTP_NAME && option != MTP_LIMIT)
@@ -350,7 +350,7 @@ static mtpool_status parse_item(struct text item, enum mtp_options_time time,
     return set_option(options, option, unquoted(trimmed(equals + 1, end)));
 }
 
-mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
+mtpool_status mtp_options_parse(const char *text, enum mtp_options_context time,
                                 struct mtp_options *options)
 {
     if (!text)

@@ -92,9 +92,9 @@ static inline uint32_t mtp_option_bit(enum mtp_option option)
 extern const struct mtp_options mtp_default_options;
 
 /* What a text is parsed for, which decides the options that it may set. */
-enum mtp_options_time {
+enum mtp_options_context {
     MTP_AT_CREATION,
-    MTP_LATER,
+    MTP_AFTER_CREATION,
     MTP_FOR_AN_ACCOUNT
 };
 
@@ -103,7 +103,7 @@ bool mtp_parse_size(const char *text, size_t length, size_t *size);
 
 /* Sets the options that `text` names, and leaves the others alone. `text` may be NULL. A failure
  * notes its cause, and may leave some options changed. */
-mtpool_status mtp_options_parse(const char *text, enum mtp_options_time time,
+mtpool_status mtp_options_parse(const char *text, enum mtp_options_context time,
                                 struct mtp_options *options);
 
 #endif

@@ -2,19 +2,19 @@
 
 #include "base/assert.h"
 
-/* A new pool reuses the first vacant entry. New entries go at the end of the list, so that reports
+/* A new pool reuses the first unused entry. New entries go at the end of the list, so that reports
  * keep their order. */
 struct mtp_registry_entry {
     _Atomic(struct mtp_registry_entry *) next;
     _Atomic bool is_taken; /* a pool has the entry, or is still being removed from it */
     _Atomic(mtpool *) pool;
     struct mtp_gate pins;
-    _Atomic bool is_awake; /* the entry is on the `awake` stack, or is about to be */
-    struct mtp_link awake_link;
+    _Atomic bool is_active; /* the entry is on the `active` stack, or is about to be */
+    struct mtp_link active_link;
 };
 
 static _Atomic(struct mtp_registry_entry *) first_entry;
-static struct mtp_mpsc_stack awake;
+static struct mtp_mpsc_stack active;
 
 static mtpool *pin(struct mtp_pool_cursor *cursor)
 {
@@ -96,32 +96,32 @@ void mtp_registry_remove(mtpool *pool)
     atomic_store(&entry->is_taken, false);
 }
 
-void mtp_registry_wake(mtpool *pool)
+void mtp_registry_activate(mtpool *pool)
 {
-    if (!atomic_exchange(&pool->registry_entry->is_awake, true))
-        mtp_mpsc_stack_push(&awake, &pool->registry_entry->awake_link);
+    if (!atomic_exchange(&pool->registry_entry->is_active, true))
+        mtp_mpsc_stack_push(&active, &pool->registry_entry->active_link);
 }
 
-void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context)
+void mtp_registry_visit_active(bool (*visit)(mtpool *pool, void *context), void *context)
 {
-    struct mtp_link *links = mtp_mpsc_stack_take_all(&awake);
+    struct mtp_link *links = mtp_mpsc_stack_take_all(&active);
     for (struct mtp_link *link; (link = mtp_list_pop(&links));) {
         struct mtp_pool_cursor cursor = {
-            .registry_entry = container_of(link, struct mtp_registry_entry, awake_link)};
-        atomic_exchange(&cursor.registry_entry->is_awake, false);
+            .registry_entry = container_of(link, struct mtp_registry_entry, active_link)};
+        atomic_exchange(&cursor.registry_entry->is_active, false);
         mtpool *pool = pin(&cursor);
         if (pool && visit(pool, context))
-            mtp_registry_wake(pool);
+            mtp_registry_activate(pool);
         mtp_registry_unpin(&cursor);
     }
 }
 
 void mtp_registry_after_fork(void)
 {
-    mtp_mpsc_stack_take_all(&awake);
+    mtp_mpsc_stack_take_all(&active);
     for (struct mtp_registry_entry *entry = load_relaxed(&first_entry); entry;
          entry = load_relaxed(&entry->next)) {
         store_relaxed(&entry->pins.inside, 0);
-        store_relaxed(&entry->is_awake, false);
+        store_relaxed(&entry->is_active, false);
     }
 }

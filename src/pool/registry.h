@@ -38,17 +38,17 @@ bool mtp_registry_add(mtpool *pool);
 /* Removes a pool, and waits until no walker has it pinned. */
 void mtp_registry_remove(mtpool *pool);
 
-/* ---- The pools that are awake ----
+/* ---- The pools that are active ----
  *
- * A pool is "awake" while it may have work for the background thread, which visits no other pools.
+ * A pool is "active" while it may have work for the background thread, which visits no other pools.
  * This has nothing to do with mtpool_sleep(). */
 
-void mtp_registry_wake(mtpool *pool);
-/* Calls `visit` for each pool that is awake, with the pool pinned. A pool stays awake if `visit`
- * returns true, or if it is woken meanwhile. */
-void mtp_registry_visit_awake(bool (*visit)(mtpool *pool, void *context), void *context);
+void mtp_registry_activate(mtpool *pool);
+/* Calls `visit` for each pool that is active, with the pool pinned. A pool stays active if `visit`
+ * returns true, or if it is activated meanwhile. */
+void mtp_registry_visit_active(bool (*visit)(mtpool *pool, void *context), void *context);
 
-/* In the child of a fork, drops all pins and leaves no pool awake. */
+/* In the child of a fork, drops all pins and leaves no pool active. */
 void mtp_registry_after_fork(void);
 
 #endif

@@ -16,7 +16,7 @@ struct entry {
     unsigned *namesake;
 };
 
-struct mtp_label mtp_label_of(const char *name, unsigned namesake)
+struct mtp_label mtp_unique_label(const char *name, unsigned namesake)
 {
     struct mtp_label label;
     snprintf(label.text, sizeof label.text, namesake ? "%s (%u)" : "%s", name, namesake);
@@ -61,7 +61,7 @@ static bool number(const struct mtp_snapshot *snapshot, size_t count, entry_gett
         struct name_count *found = find(&counts, entry.name, entry.scope);
         if (++found->uses == 1)
             continue;
-        while (find(&counts, mtp_label_of(entry.name, (unsigned)found->uses).text, entry.scope))
+        while (find(&counts, mtp_unique_label(entry.name, (unsigned)found->uses).text, entry.scope))
             found->uses++;
         *entry.namesake = (unsigned)found->uses;
     }

@@ -16,6 +16,6 @@ struct mtp_label {
 };
 
 /* Returns the name with its number appended, or the plain name if `namesake` is 0. */
-struct mtp_label mtp_label_of(const char *name, unsigned namesake);
+struct mtp_label mtp_unique_label(const char *name, unsigned namesake);
 
 #endif

@@ -64,12 +64,13 @@ static void print_sample(struct mtp_output *out, const struct metric *metric, co
                          const struct mtp_account_snapshot *account)
 {
     mtp_print(out, "mtpool_%s{pool=", metric->name);
-    mtp_print_quoted(out, mtp_label_of(pool->name, pool->namesake).text, MTPOOL_FORMAT_PROMETHEUS);
+    mtp_print_quoted(out, mtp_unique_label(pool->name, pool->namesake).text,
+                     MTPOOL_FORMAT_PROMETHEUS);
     mtp_print(out, ",place=");
     mtp_print_quoted(out, pool->place, MTPOOL_FORMAT_PROMETHEUS);
     if (account) {
         mtp_print(out, ",account=");
-        mtp_print_quoted(out, mtp_label_of(account->name, account->namesake).text,
+        mtp_print_quoted(out, mtp_unique_label(account->name, account->namesake).text,
                          MTPOOL_FORMAT_PROMETHEUS);
     }
     if (file) {

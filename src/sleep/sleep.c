@@ -102,8 +102,9 @@ static mtpool_status outside_captures(struct mtp_sleep *sleep,
     struct mtp_gate *gate = mtp_store_capture_gate(&sleep->pool->store);
     if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
-    mtpool_status status =
-        mtp_queues_see_capture(&sleep->pool->queues) ? mtp_refuse_during_capture() : action(sleep);
+    mtpool_status status = mtp_queues_any_capturing(&sleep->pool->queues)
+                               ? mtp_refuse_during_capture()
+                               : action(sleep);
     mtp_gate_leave(gate);
     return status;
 }

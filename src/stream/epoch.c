@@ -215,7 +215,7 @@ static bool is_capturing(struct mtp_queue *queue)
     return answer;
 }
 
-bool mtp_queues_see_capture(struct mtp_queues *queues)
+bool mtp_queues_any_capturing(struct mtp_queues *queues)
 {
     if (!queues->store->backend.stream_is_capturing)
         return false;
@@ -237,7 +237,7 @@ static mtpool_status fence_device(struct mtp_queues *queues, struct mtp_epoch *e
     struct mtp_gate *gate = mtp_store_capture_gate(store);
     if (!mtp_gate_try_enter(gate))
         return MTPOOL_NOT_READY;
-    mtpool_status status = mtp_queues_see_capture(queues)
+    mtpool_status status = mtp_queues_any_capturing(queues)
                                ? MTPOOL_NOT_READY
                                : MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
     mtp_gate_leave(gate);
@@ -472,7 +472,7 @@ static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadlin
     struct mtp_gate *gate = mtp_store_capture_gate(queues->store);
     if (!mtp_gate_try_enter(gate))
         return mtp_refuse_during_capture();
-    if (mtp_queues_see_capture(queues)) {
+    if (mtp_queues_any_capturing(queues)) {
         mtp_gate_leave(gate);
         return mtp_refuse_during_capture();
     }
@@ -550,8 +550,8 @@ mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline
 void mtp_queues_destroy_fences(struct mtp_queues *queues)
 {
     for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {
-        if (queue->has_parting_fence)
-            MTP_BACKEND_CALL(queues->store, fence_destroy, queue->parting_fence);
+        if (queue->has_handoff_fence)
+            MTP_BACKEND_CALL(queues->store, fence_destroy, queue->handoff_fence);
         for (struct mtp_epoch *epoch = queue->oldest; epoch; epoch = epoch->next)
             if (epoch->fenced && !epoch->all_streams)
                 MTP_BACKEND_CALL(queues->store, fence_destroy, epoch->fence);

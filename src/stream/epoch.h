@@ -95,7 +95,7 @@ mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline
 /* Asks the back end whether any known stream is capturing, which finds captures that the program
  * has not declared. The caller must not hold the lock of any queue, except one with `is_unnamed`.
  */
-bool mtp_queues_see_capture(struct mtp_queues *queues);
+bool mtp_queues_any_capturing(struct mtp_queues *queues);
 
 /* Notes that an open capture forbids waiting for the device, and returns MTPOOL_NOT_READY. */
 mtpool_status mtp_refuse_during_capture(void);

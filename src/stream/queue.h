@@ -54,8 +54,8 @@ struct mtp_queue {
     size_t attachments;          /* how often the program has attached this stream */
     _Atomic uint64_t thread; /* the serial of the thread whose per-thread stream this is, or 0 */
     /* That thread has left. Another thread may take the queue over once this fence has finished. */
-    bool has_parting_fence;
-    void *parting_fence;
+    bool has_handoff_fence;
+    void *handoff_fence;
     /* The devices whose capture gates this stream's capture has closed. */
     mtp_device_set gates_closed;
 

@@ -97,7 +97,7 @@ static void *run(void *unused)
 {
     const struct mtp_background_job *job = atomic_load(&current_job);
     is_background_thread = true;
-    mtp_thread_never_enrol();
+    mtp_thread_never_register();
     atomic_store(&thread_id, mtp_os_thread_id());
     pthread_setname_np(pthread_self(), "mtpool-decay");
     for (;;) {
@@ -178,9 +178,9 @@ static bool keeps_joining_its_threads(uint64_t now)
 {
     static _Atomic uint64_t last_time;
     static _Atomic unsigned times_in_a_row;
-    if (now - atomic_exchange(&last_time, now) > MTP_LONGEST_BRIEF_TEAM)
+    if (now - atomic_exchange(&last_time, now) > MTP_THREAD_CHURN_INTERVAL)
         store_relaxed(&times_in_a_row, 0);
-    return add_relaxed(&times_in_a_row, 1) >= MTP_BRIEF_TEAMS_TO_LINGER;
+    return add_relaxed(&times_in_a_row, 1) >= MTP_THREAD_CHURNS_TO_LINGER;
 }
 
 /* Runs on each of the program's threads as it exits. */

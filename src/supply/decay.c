@@ -2,9 +2,9 @@
  * marks what is unused, and a later tick takes whatever still has the mark: a cache at the next
  * tick, and free pages a whole period later.
  *
- * The background thread visits only the pools that are awake (pool/registry.h). It stops visiting a
- * pool once the pool has been quiet for a period and no bin has room left. The program's next call
- * is then certain to take a slow path, and every slow path wakes the pool. */
+ * The background thread visits only the pools that are active (pool/registry.h). It stops visiting
+ * a pool once the pool has been quiet for a period and no bin has room left. The program's next
+ * call is then certain to take a slow path, and every slow path activates the pool. */
 #include "supply/decay.h"
 
 #include "base/event_count.h"
@@ -108,7 +108,7 @@ static bool wants_thread(mtpool *pool, size_t threads)
 }
 
 /* Runs a tick if one is due, and shortens `sleep` to end at the next. Returns whether the pool
- * stays awake. */
+ * stays active. */
 static bool tick_in_background(mtpool *pool, uint64_t *sleep)
 {
     struct mtp_decay *decay = decay_of(pool);
@@ -138,11 +138,11 @@ static bool visit(mtpool *pool, void *sleep)
     if (!wants_thread(pool, SIZE_MAX)) {
         atomic_store(&decay->is_active, false);
         /* If the options have just changed to want the thread, the thread that changed them found
-         * `is_active` set and did not wake the pool. So check again. */
+         * `is_active` set and did not activate the pool. So check again. */
         mtp_decay_note_activity(pool);
         return false;
     }
-    /* This thread is ending, so leave the pool awake for the next background thread. */
+    /* This thread is ending, so leave the pool active for the next background thread. */
     if (!mtp_background_is_running())
         return true;
     atomic_fetch_add(&decay->background_passes, 1);
@@ -154,7 +154,7 @@ static bool visit(mtpool *pool, void *sleep)
 static uint64_t visit_awake_pools(void)
 {
     uint64_t sleep = MTP_NO_TIMEOUT;
-    mtp_registry_visit_awake(visit, &sleep);
+    mtp_registry_visit_active(visit, &sleep);
     return sleep;
 }
 
@@ -215,7 +215,7 @@ void mtp_decay_note_activity(mtpool *pool)
     if (atomic_load(&decay_of(pool)->is_active) || !wants_thread(pool, SIZE_MAX))
         return;
     atomic_store(&decay_of(pool)->is_active, true);
-    mtp_registry_wake(pool);
+    mtp_registry_activate(pool);
     mtp_event_count_signal();
 }
 
@@ -269,7 +269,7 @@ void mtp_decay_restart(mtpool *pool)
 
 void mtp_decay_update_thread(void)
 {
-    mtp_thread_enrol();
+    mtp_thread_register();
     mtp_background_update(&job, MTP_NEVER);
 }
 

@@ -41,8 +41,8 @@ static void collect(mtpool *pool, const struct mtp_reclaim *reclaim, struct mtp_
     /* A slab that has been freed keeps its descriptor until a sweep takes it off its list. */
     if (reclaim->mode == MTP_RECLAIM_THOROUGH ||
         (reclaim->caches == MTP_IDLE_CACHES && reclaim->wanted))
-        mtp_sweep_slabs(pool,
-                        reclaim->mode == MTP_RECLAIM_BOUNDED ? MTP_SLABS_IN_PASSING : SIZE_MAX);
+        mtp_sweep_slabs(pool, reclaim->mode == MTP_RECLAIM_BOUNDED ? MTP_SLABS_PER_BOUNDED_RECLAIM
+                                                                   : SIZE_MAX);
 }
 
 /* ---- Releasing ---- */
@@ -71,20 +71,20 @@ static void release(mtpool *pool, const struct mtp_reclaim *reclaim, size_t due,
                     struct mtp_reclaimed *result)
 {
     bool is_bounded = reclaim->mode == MTP_RECLAIM_BOUNDED && !mtp_release_waits_for_device(pool) &&
-                      min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_IN_PASSING;
+                      min_size(due, mtp_unused_bytes(pool)) > MTP_BYTES_PER_BOUNDED_RECLAIM;
     struct mtp_release release = {
         .choice = reclaim->only_stale ? MTP_UNUSED_STALE : MTP_UNUSED_ANY,
         /* Marking waits for the last part, or the next part would take what was only just
          * marked. */
         .marks = !is_bounded,
-        .wanted = is_bounded ? MTP_BYTES_IN_PASSING : due,
+        .wanted = is_bounded ? MTP_BYTES_PER_BOUNDED_RECLAIM : due,
         .heap = reclaim->heap,
         .watch = reclaim->watch,
         .ignores_old_refusals = reclaim->ignores_old_refusals,
         .found = &result->bytes,
     };
     result->status = mtp_release(pool, release);
-    if (is_bounded && result->bytes >= MTP_BYTES_IN_PASSING) {
+    if (is_bounded && result->bytes >= MTP_BYTES_PER_BOUNDED_RECLAIM) {
         result->unfinished = MTP_RELEASING;
     } else if (is_bounded && reclaim->only_stale) {
         release.marks = true;
@@ -115,7 +115,7 @@ static void purge_slab(void *context, struct mtp_span *span)
  * batches are small. */
 static size_t purge_some(struct purge *purge, struct mtp_heap *heap, size_t first)
 {
-    const struct mtp_range numbers = {first, first + MTP_SLABS_IN_PASSING};
+    const struct mtp_range numbers = {first, first + MTP_SLABS_PER_BOUNDED_RECLAIM};
     struct mtp_in_flight in_flight;
     mtp_in_flight_begin(heap->store, &in_flight);
     size_t count = mtp_descriptors_visit(&heap->descriptors, numbers, purge_slab, purge);

@@ -188,8 +188,9 @@ static void draw_site(struct screen *screen, const struct top *top, const struct
 static void draw_sites(struct screen *screen, struct top *top, const char *profile)
 {
     if (!profile) {
-        screen_line(screen, "Call sites need sampling: mtpool ctl %d set profile=on",
-                    top->remote.process);
+        screen_line(screen, "Call sites need sampling: mtpool ctl %d set profile=on%s%s",
+                    top->remote.process, top->remote.pool ? " --pool " : "",
+                    top->remote.pool ? top->remote.pool : "");
         return;
     }
     struct sites sites = read_sites(profile);

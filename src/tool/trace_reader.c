@@ -20,7 +20,7 @@ struct numbering {
 struct slot {
     size_t size;
     uint64_t line;
-    uint32_t next_vacant;
+    uint32_t next_free;
 };
 
 struct trace_reader {
@@ -35,7 +35,7 @@ struct trace_reader {
     struct slot *slots;
     size_t capacity;
     uint32_t last_slot; /* they count from 1 */
-    uint32_t vacant;
+    uint32_t first_free;
 };
 
 struct trace_reader *trace_reader_open(int descriptor, bool one_stream)
@@ -83,9 +83,9 @@ static uint16_t number_of(struct numbering *numbering, uint64_t name, uint64_t l
 
 static uint32_t take_slot(struct trace_reader *reader)
 {
-    uint32_t slot = reader->vacant;
+    uint32_t slot = reader->first_free;
     if (slot) {
-        reader->vacant = reader->slots[slot].next_vacant;
+        reader->first_free = reader->slots[slot].next_free;
         return slot;
     }
     if (reader->last_slot == UINT32_MAX)
@@ -122,8 +122,8 @@ static bool close_block(struct trace_reader *reader, const struct trace_line *li
         return false;
     }
     event->size = reader->slots[event->slot].size;
-    reader->slots[event->slot].next_vacant = reader->vacant;
-    reader->vacant = event->slot;
+    reader->slots[event->slot].next_free = reader->first_free;
+    reader->first_free = event->slot;
     return true;
 }
 
