@@ -60,7 +60,7 @@ struct mtp_span {
     _Atomic uint32_t count;                    /* of blocks; 0 while unpublished */
     _Atomic uint32_t generation;               /* incremented when the span is unpublished */
     _Atomic uint32_t exported_in; /* one more than the generation at the last mtpool_export() */
-    _Atomic bool is_lent; /* the block is a chunk of a private pool */
+    _Atomic bool is_lent;         /* the block is a chunk of a private pool */
     mtp_state own_state;          /* the state of a large block */
     _Atomic uint8_t size_class;
 };

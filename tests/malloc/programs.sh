@@ -36,7 +36,8 @@ git_commits_packs_and_clones() {
 }
 
 gcc_makes_the_same_code() {
-    set -- gcc -O2 -D_GNU_SOURCE -I"$top_srcdir/include" -I"$top_srcdir/tests" \
+    set -- gcc -O2 -D_GNU_SOURCE -I"$top_srcdir/include" -I"$top_srcdir/src" \
+        -I"$top_srcdir/tests" \
         -S "$top_srcdir/tests/malloc/footprint.c" -o
     "$@" expected.s
     preloaded "$@" actual.s

@@ -488,7 +488,7 @@ static void a_thread_does_not_leave_its_arena_because_of_a_report(void)
 }
 
 TAP_MAIN(TAP_CASE(a_thread_does_not_leave_its_arena_because_of_a_report),
-TAP_CASE(arenas_soon_share_no_page_of_descriptors),
+         TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores),
          TAP_CASE(a_large_arena_is_stolen_only_when_no_other_will_do),
