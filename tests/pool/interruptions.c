@@ -40,9 +40,15 @@ static void check_nothing_is_held(void)
 
 /* ---- Cancellation ---- */
 
+/* AddressSanitizer does not notice that a cancellation unwinds frames. Unless it is told, their red
+ * zones stay poisoned, and it reports its own use of that stack when the thread ends. */
+__attribute__((weak)) void __asan_handle_no_return(void);
+
 static void be_cancelled_here(void *context, const char *text, size_t length)
 {
     (void)context, (void)text, (void)length;
+    if (__asan_handle_no_return)
+        __asan_handle_no_return();
     pthread_testcancel();
 }
 

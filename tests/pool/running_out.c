@@ -130,7 +130,7 @@ static void a_full_pool_does_not_blame_fragmentation(void)
     while (mtpool_alloc(rig.pool, 16 * KIB))
         continue;
     CHECK_CONTAINS(mtpool_last_error(), "is at its limit");
-    CHECK_OK(mtpool_destroy(rig.pool));
+    rig_close(&rig);
 }
 
 /* Fills a pool with blocks of one size, frees every other, and asks for a larger one. */
