@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define SERVE "bench/malloc/serve" /* in the build tree, which is the working directory */
@@ -68,6 +69,8 @@ static struct {
     uint64_t repetitions;
 } settings = {.threads = "1,2,16", .repetitions = 5};
 
+static bool warms_huge_pages;
+
 static void print_help(void)
 {
     puts("Usage: race [OPTION]... [[NAME=]LIBRARY]...\n"
@@ -76,6 +79,7 @@ static void print_help(void)
          "                         libraries named (all)\n"
          "  -t, --threads=LIST     (1,2,16)\n"
          "  -r, --repetitions=N    figures are the median of N (5)\n"
+         "  -H, --warm-huge-pages  touch and free huge pages before each run\n"
          "Workloads:");
     for (size_t i = 0; i < COUNT_OF(workloads); i++)
         printf("  %-10s %s\n", workloads[i].name, workloads[i].description);
@@ -108,10 +112,11 @@ static void parse_arguments(int argc, char **argv)
         {"allocators", required_argument, NULL, 'a'},
         {"threads", required_argument, NULL, 't'},
         {"repetitions", required_argument, NULL, 'r'},
+        {"warm-huge-pages", no_argument, NULL, 'H'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, "w:a:t:r:h", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, "w:a:t:r:Hh", options, NULL)) != -1;) {
         switch (option) {
         case 'w':
             settings.workloads = optarg;
@@ -124,6 +129,9 @@ static void parse_arguments(int argc, char **argv)
             break;
         case 'r':
             settings.repetitions = parse_count(optarg, "repetitions", MAX_REPETITIONS);
+            break;
+        case 'H':
+            warms_huge_pages = true;
             break;
         case 'h':
             print_help();
@@ -179,6 +187,20 @@ static struct field choose_field(void)
     return field;
 }
 
+/* Some virtual machines give their free huge pages back to the host, which makes the next use of
+ * each very slow. Pages that were freed a moment ago are still there, as on other machines. */
+static void warm_huge_pages(void)
+{
+    const size_t size = (size_t)512 << 20;
+    char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        give_up("there is no memory to warm huge pages");
+    madvise(pages, size, MADV_HUGEPAGE);
+    for (size_t offset = 0; offset < size; offset += 4096)
+        pages[offset] = 1;
+    munmap(pages, size);
+}
+
 /* The allocators take turns, and another goes first each time. */
 static struct score race(const struct field *field, const struct workload *workload,
                          unsigned threads, uint64_t repetitions)
@@ -194,6 +216,8 @@ static struct score race(const struct field *field, const struct workload *workl
     for (size_t turn = 0; turn < repetitions * field->count; turn++) {
         size_t i = (turn + turn / field->count) % field->count;
         const struct allocator *allocator = &field->allocators[i];
+        if (warms_huge_pages)
+            warm_huge_pages();
         struct process run = run_process(command[0] ? program : model, allocator->library);
         if (turn == 0)
             first = run;

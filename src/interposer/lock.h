@@ -16,6 +16,7 @@ static inline void mtp_scope_unlock(pthread_mutex_t *const *mutex)
     pthread_mutex_unlock(*mutex);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the macros are declarations */
 #define MTP_HOLD(mutex)                                                                            \
     __attribute__((cleanup(mtp_scope_unlock), unused)) pthread_mutex_t *held_mutex =               \
         mtp_scope_lock(mutex)
@@ -38,6 +39,7 @@ static inline void mtp_scope_end_read(pthread_rwlock_t *const *lock)
 #define MTP_HOLD_FOR_READING(lock)                                                                 \
     __attribute__((cleanup(mtp_scope_end_read), unused)) pthread_rwlock_t *held_lock =             \
         mtp_scope_read(lock)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Waits until no other thread holds `lock` for writing. Returns true if it has had to wait, in
  * which case it has released the caller's `mutex` meanwhile. */

@@ -34,9 +34,11 @@ struct mtp_plan {
     struct mtp_records runs;   /* none if the contents are discarded */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration */
 #define MTP_FOR_EACH_RECORD(type, each, records)                                                   \
     for (type *each = (records)->items;                                                            \
          each && each < (type *)(records)->items + (records)->count; each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The caller of the next two functions must have closed the store's `chunk_gate`. */
 
