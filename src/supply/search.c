@@ -72,6 +72,22 @@ static bool take_or_grow(struct mtp_search *search, struct mtp_request *request,
            (mtp_request_may_grow(request) && note_growth(search, mtp_grow_sparingly(request)));
 }
 
+/* A hole in the heap for small blocks is a poor place for any other block, but better than failing.
+ * Such a hole cannot be released if it shares a page or a chunk with a live block. */
+static bool take_from_any_heap(struct mtp_request *request)
+{
+    if (request->is_direct)
+        return false;
+    MTP_FOR_EACH_HEAP (heap, &request->pool->domain) {
+        if (heap != request->heap &&
+            (request->span = mtp_heap_take(heap, &request->shape, MTP_EXHAUSTIVE))) {
+            request->heap = heap;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The attempt of a pool that has run out. A request with a size class tries its usual shape first,
  * and then falls back to a span of its exact size. Only the fallback searches exhaustively, which
  * saves a slab from walking through every hole that is long enough but misaligned. */
@@ -88,9 +104,12 @@ static bool search_everywhere(struct mtp_search *search)
     /* If the heap for small blocks has no room, the block may go in the main heap. */
     exact.heap = request->is_direct ? domain->heaps : mtp_domain_heap_for(domain, exact.shape.size);
     while (!take_or_grow(search, &exact, MTP_EXHAUSTIVE)) {
-        if (exact.heap == domain->heaps)
+        if (exact.heap != domain->heaps)
+            exact.heap = domain->heaps;
+        else if (take_from_any_heap(&exact))
+            break;
+        else
             return false;
-        exact.heap = domain->heaps;
     }
     *request = exact;
     return true;
