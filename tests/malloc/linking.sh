@@ -42,9 +42,9 @@ END
     MTPOOL_MALLOC=guard=1 ./stale 2>&1 | grep 'use after free'
 }
 
-# How many of libc's pages are mapped varies from run to run.
+# How many of libc's pages are mapped varies from run to run, by a tenth of the bound.
 median_of_runs() {
-    for _ in 1 2 3 4 5 6 7 8 9; do "$@"; done | sort -n | sed -n 5p
+    for _ in $(seq 201); do "$@"; done | sort -n | sed -n 101p
 }
 
 a_trivial_program_gains_under_a_mebibyte() {
