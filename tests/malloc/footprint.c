@@ -185,7 +185,10 @@ static void steady_churn_of_large_buffers_hardly_calls_the_kernel(void)
 {
     pid_t child = fork();
     if (child == 0) {
-        churn_buffers(0);
+        /* Where blocks go depends on the addresses that the kernel gives, so after one round the
+         * pool may not have reached its steady size. */
+        for (uint64_t seed = 2; seed < 8; seed++)
+            churn_buffers(seed);
         if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0 && raise(SIGSTOP) == 0)
             churn_buffers(1);
         _exit(EXIT_SUCCESS);
