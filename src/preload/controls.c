@@ -13,11 +13,11 @@
 
 enum {
     MOST_NUMBERS = 4093, /* the most caches that mallocx()'s flags can encode */
-    ALL_ARENAS = 4096,
-    EXTENT_HOOKS = 9
+    ALL_ARENAS = 4096,   /* jemalloc's MALLCTL_ARENAS_ALL */
+    EXTENT_HOOKS = 9     /* the number of functions in jemalloc's extent_hooks_t */
 };
 
-/* ---- Numbers for arenas and caches, from 1 up, because 0 is the default one ---- */
+/* ---- Indices of arenas and thread caches. They start at 1, because 0 is the default. ---- */
 
 struct numbers {
     _Atomic bool is_taken[MOST_NUMBERS];
@@ -213,8 +213,8 @@ static int read_dirty_pages(struct mtp_control_call *call)
 
 static int read_version(struct mtp_control_call *call)
 {
-    return answer(call, (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION); /* the jemalloc release
-                                                                              that we imitate */
+    /* 5.3.0 is the jemalloc release that we imitate. */
+    return answer(call, (uintptr_t) "5.3.0-0-libmtpool-" PACKAGE_VERSION);
 }
 
 static int read_arena_count(struct mtp_control_call *call)
@@ -262,7 +262,7 @@ static int purge(struct mtp_control_call *call)
     return mtpool_trim(mtp_malloc_pool(), 0) == MTPOOL_OK ? 0 : EFAULT;
 }
 
-/* A trim that may keep all of the memory does nothing but empty the thread caches. */
+/* Asking the trim to keep SIZE_MAX bytes makes it empty the thread caches and release nothing. */
 static int flush_caches(struct mtp_control_call *call)
 {
     (void)call;

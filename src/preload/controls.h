@@ -12,7 +12,7 @@ enum {
 
 /* The arguments and the result of one mallctl() call. */
 struct mtp_control_call {
-    const size_t *mib; /* numeric parts of the name are at their own positions */
+    const size_t *mib; /* for "arena.3.purge", mib[1] is 3 (see mallctl.c) */
     bool has_input;
     uint64_t input;
     uint64_t output;

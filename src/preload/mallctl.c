@@ -1,9 +1,10 @@
 /* jemalloc's mallctl() interface for statistics and settings. This file looks up names and converts
  * values, and controls.c implements each name.
  *
- * A MIB is jemalloc's numeric form of a dotted name, with one number for each part. Here a numeric
- * part stands for itself, and a word is the index of the first control that has that word at the
- * same position. */
+ * A MIB (management information base) is jemalloc's numeric form of a dotted name, with one number
+ * for each part. In "arena.3.purge", the part "3" becomes 3. The part "purge" becomes the index of
+ * the first entry in mtp_controls[] whose third part is "purge", and "arena" is numbered
+ * likewise. */
 #include "preload/controls.h"
 #include "preload/jemalloc.h"
 

@@ -41,9 +41,9 @@ static void zero_from(void *block, size_t from)
 
 MTP_ALWAYS_INLINE void *allocate(size_t size, size_t alignment)
 {
-    /* The thread's cache would round a large block up to more than nallocx() returns. The cache
-     * serves no request for more than the pool's alignment, so asking for twice as much bypasses
-     * it. */
+    /* A large block from the thread's cache can be bigger than nallocx() says, so the cache must be
+     * bypassed. It serves only requests with at most the pool's alignment, so we ask for twice that
+     * alignment. */
     if (unlikely(size > MTP_MAX_SMALL))
         return mtp_malloc_slowly(
             size, max_size(alignment, 2 * max_size(mtp_malloc_supply.pool.alignment, MTP_QUANTUM)),
@@ -72,7 +72,8 @@ static void *reallocate(void *block, size_t old_size, size_t size, int flags)
         size_t promised = nallocx(size, flags);
         if (old_size == promised)
             return block;
-        /* realloc() adds headroom, and can move a huge block without copying it. */
+        /* A large block is left to realloc(), which adds headroom and can move a huge block without
+         * copying it. */
         if (size > MTP_MAX_SMALL && promised && alignment <= MTP_QUANTUM)
             return realloc(block, promised > old_size ? max_size(size, old_size + 1) : size);
         if (size > MTP_MAX_SMALL && promised &&

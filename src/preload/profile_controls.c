@@ -68,9 +68,9 @@ struct dump {
     bool is_written;
 };
 
-/* This is called once, with the whole profile. The file is written in place, not replaced by a
- * rename, because a service often creates the file first and reads it back through the file
- * descriptor that it has kept open. */
+/* This is called once, with the whole profile. A service often creates the file first, and reads
+ * the profile back through the descriptor that it has kept open. Replacing the file by a rename
+ * would break that, so it is written in place. */
 static void write_dump(void *context, const char *text, size_t length)
 {
     struct dump *dump = context;
