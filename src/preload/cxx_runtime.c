@@ -36,13 +36,14 @@ static void *find_in_plugins(const char *symbol, const void *caller)
     return found;
 }
 
-/* FIND() tries a weak reference first, because memory has run out and dlsym() may allocate. */
+/* Memory has run out when FIND() is used, and dlsym() may allocate. So FIND() tries a weak
+ * reference first, and searches the plug-ins only if that is null. */
 #define WEAK __attribute__((weak, visibility("default")))
 #define FIND(symbol, caller)                                                                       \
     (&(symbol) ? &(symbol) : (__typeof__(&(symbol)))find_in_plugins(#symbol, caller))
 
-WEAK any_function *_ZSt15get_new_handlerv(void);
-WEAK void _ZSt17__throw_bad_allocv(void);
+WEAK any_function *_ZSt15get_new_handlerv(void); /* std::get_new_handler() */
+WEAK void _ZSt17__throw_bad_allocv(void);        /* std::__throw_bad_alloc() */
 WEAK void *__cxa_allocate_exception(size_t size);
 WEAK void __cxa_throw(void *exception, const void *type, void (*destroy)(void *));
 WEAK void *__cxa_begin_catch(void *exception);

@@ -7,7 +7,8 @@
 #include "preload/cxx_runtime.h"
 #include "preload/heap.h"
 
-/* The symbols are weak because clang would otherwise inline one form into another. */
+/* clang would inline a basic form into the forms that call it, which would bypass the program's
+ * replacement. Making the symbols weak prevents that. */
 #define NAMED(symbol) __asm__(#symbol) MTP_EXPORT __attribute__((weak))
 
 void *new_plain(size_t size) NAMED(_Znwm);
@@ -101,8 +102,9 @@ FORWARD_DELETE(_ZdaPvSt11align_val_tRKSt9nothrow_t, (void *block, size_t alignme
 
 /* ---- The forms that give NULL instead of throwing ---- */
 
-/* These aliases keep the addresses of our definitions, so that IS_OURS() can tell whether the
- * program has replaced a form. The nothrow forms may use the fast path only if it has not. */
+/* A nothrow form may use the fast path only if the program has not replaced the form that it would
+ * call. IS_OURS() finds that out by comparing the exported symbol with a local alias of our
+ * definition. */
 #define OURS(form, symbol) static __typeof__(form) our_##form __attribute__((alias(#symbol)))
 #define IS_OURS(form) ((form) == our_##form)
 

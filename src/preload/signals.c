@@ -23,8 +23,8 @@ static _Atomic(action_setter *) libc_sigaction;
 static _Atomic(handler_setter *) libc_signal;
 static _Atomic(handler_setter *) libc_sysv_signal; /* signal() in strict ISO C under glibc */
 
-/* Looks up libc's functions. This is also a constructor, because the first wrapper to be called
- * might be in a signal handler, where dlsym() is not safe. */
+/* Looks up libc's functions. The first call to a wrapper might come from a signal handler, where
+ * dlsym() is not safe, so this also runs as a constructor. */
 __attribute__((constructor(101))) static void find_libc(void)
 {
     if (load_acquire(&libc_sigaction))
@@ -120,8 +120,9 @@ static void chain_handler(void)
     }
 }
 
-/* The child of vfork() has its own signal handlers, but shares our variables with its parent, so it
- * must not change them. */
+/* The child of vfork() has its own signal handlers, but shares our variables with its parent. If it
+ * installed our handler, the parent would believe that it had the handler too. So this function and
+ * after_change() do nothing in such a child. */
 void mtp_catch_guard_faults(void)
 {
     if (atomic_load(&is_catching) || !mtpool_private_owns_its_memory())

@@ -32,8 +32,8 @@ static mtp_thread_creator *libc_pthread_create(void)
 MTP_EXPORT int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                                      void *(*run)(void *), void *argument)
 {
-    /* This creates the pool if necessary, because only an existing pool asks for the background
-     * thread. */
+    /* The background thread is started only if a pool needs it, and the program may not have
+     * allocated yet. This allocation makes sure that the pool exists. */
     mtp_free(mtp_malloc(1));
     return mtpool_private_create_thread(libc_pthread_create(), thread, attributes, run, argument);
 }
