@@ -14,8 +14,8 @@ static MTP_NOINLINE void abort_if_freed(void *block, size_t size_class)
 {
     bool has_mark = mtp_is_marked(block, size_class);
     int saved_errno = errno;
-    /* If the mark disappeared while the pool was searched, the block was free and another thread
-     * has just allocated it. */
+    /* The search can miss a free block if another thread allocates it meanwhile. That allocation
+     * clears the mark, so a mark that has disappeared also proves a double free. */
     if (mtpool_private_is_freed(&mtp_malloc_supply.pool, block, has_mark) ||
         (has_mark && !mtp_is_marked(block, size_class))) {
         char cause[64];
@@ -30,8 +30,8 @@ void mtp_check_not_freed(void *block, size_t size_class)
 {
     MTP_ASSERT(size_class != MTP_NO_CLASS);
     size_t flat_class;
-    /* Purging a slab's pages erases the marks in them, so the pool must be asked in that case
-     * too. */
+    /* Returning a slab's pages to the kernel erases the marks in them, so a block in such a page
+     * may be free although it has no mark. The flat table has no class for those pages. */
     bool was_purged = mtp_class_in_flat_table(block, &flat_class) && flat_class == MTP_NO_CLASS;
     if (unlikely(mtp_is_marked(block, size_class) || was_purged))
         abort_if_freed(block, size_class);

@@ -1,10 +1,11 @@
 /* Chooses which of malloc's blocks are guarded, for the option `guard`. The guarded blocks
  * themselves are implemented in profile/guard.h.
  *
- * Each thread counts its small allocations down to the next guarded one. The countdown must cost
- * nothing while the option is off. The fast path has to test for a small size anyway, so it
- * compares the size with the variable `uncounted_below`, which is 0 while the option is on. The
- * countdown is reached only when that comparison fails. */
+ * Each thread counts its small allocations down to the next guarded one, and that must cost nothing
+ * while the option is off. The fast path has to test for a small size anyway, so it compares the
+ * size with the variable `uncounted_below` instead of a constant. While the option is off, every
+ * small size is below it. While the option is on, it is 0, so every small request goes on to the
+ * countdown. */
 #ifndef MTP_PRELOAD_GUARD_H
 #define MTP_PRELOAD_GUARD_H
 
@@ -36,8 +37,9 @@ static inline bool mtp_is_guarded(const mtpool *pool, const void *pointer)
     return unlikely(size) && (uintptr_t)pointer - load_relaxed(&pool->guarded_start) < size;
 }
 
-/* A program that has called nallocx() may use as many bytes as nallocx() returned. After this call,
- * guarded blocks are rounded up to that size like ordinary ones. */
+/* A guarded block is normally not rounded up to its size class, but a program that has called
+ * nallocx() may use as many bytes as nallocx() returned. After this call, guarded blocks are
+ * rounded up to that size like ordinary ones. */
 void mtp_guard_keep_promised_sizes(void);
 
 #endif

@@ -24,8 +24,8 @@ MTP_ALWAYS_INLINE void *without_free_mark(void *block, size_t size)
     return block;
 }
 
-/* With alignment=8, the smallest blocks are aligned to only 8 bytes. A request for more alignment
- * is therefore rounded up to the next size class. */
+/* With alignment=8, blocks of the smallest size class are aligned to only 8 bytes. A request that
+ * needs more alignment is therefore raised to at least MTP_QUANTUM bytes. */
 static inline void *allocate(mtpool *pool, size_t size, size_t alignment, struct mtp_range *fresh)
 {
     MTP_ASSERT(!alignment || is_power_of_two(alignment));
@@ -80,8 +80,8 @@ void *mtp_malloc_speculatively(size_t size, bool wants_own_mapping, const void *
 }
 
 /* Tries the thread's cache in the cases that mtp_malloc_hit() does not handle: large blocks, pools
- * with check=on, and pools that are sampling. It is kept apart from allocate_for() because it needs
- * to save no registers. */
+ * with check=on, and pools that are sampling. It is separate from allocate_for() so that these hits
+ * do not pay for the registers that allocate_for() must save. */
 MTP_ALWAYS_INLINE void *try_other_fast_paths(size_t size)
 {
     mtpool *pool = &mtp_malloc_supply.pool;

@@ -12,8 +12,9 @@
 
 #define MTP_EXPORT __attribute__((visibility("default")))
 
-/* Under glibc, a program that wraps malloc() calls the real one as __libc_malloc(). musl uses those
- * names for the allocator of its own internals, which a static link must not replace in part. */
+/* Under glibc, a program that wraps malloc() calls the real one as __libc_malloc(), so we export
+ * those names too. We do not under musl, which gives the same names to its internal allocator: a
+ * static link would replace some of that allocator's functions and keep the others. */
 #ifndef __GLIBC__
 #define MTP_LIBC_ALIAS(name) _Static_assert(true, "")
 #elif __has_attribute(copy)
@@ -80,8 +81,9 @@ MTP_ALWAYS_INLINE void *mtp_malloc_hit(size_t size)
     return block;
 }
 
-/* Looks up a pointer's size class in the map's flat table, and returns false if the table does not
- * cover the pointer. The table is empty until the pool exists, and stays empty with check=on. */
+/* Looks up a pointer's size class in the flat table, an array with one entry per page (see
+ * chunk/map.h). Returns false if the table does not cover the pointer. The table is empty until the
+ * pool exists, and stays empty with check=on. */
 MTP_ALWAYS_INLINE bool mtp_class_in_flat_table(const void *block, size_t *size_class)
 {
     struct mtp_map *map = &mtp_malloc_supply.pool.store.map;
@@ -102,8 +104,9 @@ MTP_ALWAYS_INLINE bool mtp_free_hit(void *block)
     struct mtp_cache *cache = mtpool_private_recent[MTP_SLOT_MALLOC];
     bool hit = false;
     if (likely(mtp_cache_enter(cache) & MTP_KEY_UNTRACKED)) {
-        /* The bin for MTP_NO_CLASS is always full, so the mark is read only if the block is in a
-         * slab. */
+        /* A pointer that is not in a slab has the class MTP_NO_CLASS, and must not be dereferenced.
+         * It needs no test of its own: that class's bin is always full, so the test for a full bin
+         * fails before the mark is read. */
         union mtp_word *top = load_stable(&cache->tops[size_class]);
         volatile mtp_mark *slot = mtp_mark_address(block, size_class);
         mtp_mark mark = mtp_mark_for(block);

@@ -19,8 +19,8 @@ MTP_EXPORT void free(void *block)
     mtp_free(block);
 }
 
-/* The size is ignored. It could save a lookup, but a block that realloc() resized in place belongs
- * to a different size class than the size implies. */
+/* The size is ignored. Deriving the size class from it would save a lookup, but would give the
+ * wrong class for a block that realloc() has resized in place. */
 MTP_EXPORT void free_sized(void *block, size_t size)
 {
     (void)size;
@@ -107,8 +107,9 @@ MTP_EXPORT void *pvalloc(size_t size)
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-/* This reference makes a static link include our realloc() whenever it includes our malloc().
- * Otherwise the linker could take realloc() from libc, and the rest of libc's malloc with it. */
+/* A static link includes only the object files that are referred to. If it left out realloc.c, it
+ * could later take realloc() from libc, and the rest of libc's malloc with it. This reference makes
+ * the linker include our realloc() whenever it includes our malloc(). */
 __attribute__((used)) static size_t (*const needs_realloc)(void *) = mtp_size_of_live_block;
 
 MTP_LIBC_ALIAS(malloc);

@@ -58,8 +58,9 @@ static char **initial_environment(void)
 }
 
 /* Creates the pool with the user's options, or reports why it cannot. glibc's loader and the
- * functions in .preinit_array may call malloc() before libc has set `environ`, so this sets it
- * temporarily. No other thread exists yet that could see the change. */
+ * functions in .preinit_array may call malloc() before libc has set `environ`, when getenv() would
+ * find nothing. In that case `environ` is set temporarily, which is safe because no other thread
+ * exists yet. */
 static mtpool *create_from_environment(void)
 {
     bool is_early = !environ;
@@ -84,7 +85,8 @@ static void choose_free_secret(void)
 static MTP_NOINLINE mtpool *create_pool(void)
 {
     static pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
-    /* A function that is called during the creation may call malloc(), which must not deadlock. */
+    /* Creating the pool can reenter malloc(), for example through a wrapper around mmap(). The
+     * nested call returns NULL here, because taking the lock again would deadlock. */
     static MTP_THREAD_LOCAL bool is_creating;
     if (is_creating)
         return NULL;

@@ -73,7 +73,8 @@ MTP_ALWAYS_INLINE void *move(void *block, void *moved, size_t kept)
     return moved;
 }
 
-/* The same as move(), but a huge block is copied without touching the pages that it never used. */
+/* The same as move(), but a huge block (MTP_SMALLEST_REMAP bytes or more) is copied without making
+ * its unused pages resident. */
 static void *move_large(void *block, void *moved, size_t kept)
 {
     if (!moved || kept < MTP_SMALLEST_REMAP || !mtp_malloc_supply.pool.is_virtual)
@@ -83,9 +84,9 @@ static void *move_large(void *block, void *moved, size_t kept)
     return moved;
 }
 
-/* Returns the extra bytes that a growing block is given. With them, a block that grows in small
- * steps moves so rarely that the total copying is linear in its size. Extra pages that are never
- * touched use no memory. */
+/* A block that grows in small steps would take quadratic time if it were copied at every step. So
+ * it is given the extra bytes that this function returns, which makes its growth geometric. Extra
+ * pages that are never touched use no memory. */
 static size_t headroom(size_t size)
 {
     return size / (size < MTP_SMALLEST_REMAP ? 4 : 8);
@@ -109,9 +110,9 @@ static void *try_to_relocate(void *block, size_t old_size, size_t size, const vo
     return move_large(block, moved, old_size);
 }
 
-/* Grows a large block, in place if possible. Near a limit the headroom may not fit, and it is
- * halved until it does. Dropping it entirely would make the block move at every later step. Only
- * the last attempt reports a failure. */
+/* Grows a large block, in place if possible. Near a memory limit the headroom may not fit, but
+ * without any headroom the block would move at every later step. So the headroom is halved until it
+ * fits. Only the last attempt, which has no headroom, reports a failure. */
 static void *enlarge(void *block, size_t old_size, size_t size)
 {
     mtpool *pool = &mtp_malloc_supply.pool;
@@ -138,8 +139,8 @@ static void *shrink_by_moving(void *block, size_t size)
     return moved ? move(block, moved, size) : block;
 }
 
-/* The kernel limits the number of a process's mappings, so a block that is no longer huge is moved
- * out of its own mapping. */
+/* Shrinks a large block. The kernel limits how many mappings a process may have, so a block that
+ * falls below MTP_SMALLEST_REMAP is moved out of its own mapping. */
 static void *shrink(void *block, size_t size)
 {
     mtpool *pool = &mtp_malloc_supply.pool;
