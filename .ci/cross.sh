@@ -6,6 +6,8 @@
 # Emulation keeps the memory ordering of the machine underneath, so a missing barrier will not show.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=common.sh
+. .ci/common.sh
 
 HOST=aarch64-linux-gnu
 LIBRARIES=(libck-dev libck0 liburcu-dev liburcu8 zlib1g-dev zlib1g)
@@ -32,18 +34,7 @@ JOBS=${JOBS:-$(nproc)}
 
 build=$PWD/build-aarch64
 sysroot=$build/sysroot
-
-fail() {
-    echo "cross.sh: $*" >&2
-    exit 1
-}
-
-# Shows a command's output only if it fails.
-quietly() {
-    "$@" >"$build/output" 2>&1 && return
-    cat "$build/output"
-    return 1
-}
+held_output=$build/output
 
 arm64_apt() {
     apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Acquire::Languages=none \

@@ -7,25 +7,16 @@
 # musl-tools, and builds the libraries that we depend on from Debian's source packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=common.sh
+. .ci/common.sh
 
 JOBS=${JOBS:-$(nproc)}
 
 build=$PWD/build-musl
 sysroot=$build/sysroot
+held_output=$build/output
 # Some tests run `cc` themselves, so the compiler for musl goes by that name.
 export PATH=$sysroot/bin:$PATH PKG_CONFIG_LIBDIR=$sysroot/lib/pkgconfig
-
-fail() {
-    echo "musl.sh: $*" >&2
-    exit 1
-}
-
-# Shows a command's output only if it fails.
-quietly() {
-    "$@" >"$build/output" 2>&1 && return
-    cat "$build/output"
-    return 1
-}
 
 # ---- A system like Alpine's ----
 
