@@ -1,26 +1,11 @@
 #!/usr/bin/env bash
 # Finding heap bugs in programs that know nothing of the library: the walk-throughs of
 # docs/operating.md, profiles in other places and at other times, and `guard` under a JVM.
-# shellcheck source=../tool/harness.sh
-. "${top_srcdir:?}/tests/tool/harness.sh"
+# shellcheck source=harness.sh
+. "${top_srcdir:?}/tests/operators/harness.sh"
 
-library=$top_builddir/.libs/libmtpool-malloc.so
-holder=$top_builddir/tests/operators/holder
 sessions=$top_builddir/tests/operators/sessions
 ulimit -c 0
-
-# preloaded OPTIONS COMMAND...
-preloaded() {
-    env LD_PRELOAD="$library" MTPOOL_MALLOC="$1" "${@:2}"
-}
-
-# start_holder OPTIONS [PROGRAM]: sets pid. It ends with the case.
-start_holder() {
-    mkfifo input output
-    preloaded "$1" "${2:-$holder}" <input >output &
-    exec 3>input
-    read -r pid <output
-}
 
 # The pprof inside Go's toolchain ignores build ids. Debian has the whole program only as source.
 need_pprof() {
@@ -35,14 +20,6 @@ need_pprof() {
 go_top() {
     need_pprof
     run 0 pprof -top -unit=mb "$@"
-}
-
-# holds FUNCTION MIB: within a quarter, in a table of any pprof's.
-holds() {
-    awk -v name="$1" -v wanted="$2" '
-        $6 == name { found = $1 + 0 }
-        END { exit !(found > 0.75 * wanted && found < 1.25 * wanted) }' out ||
-        fail "$1 does not hold $2 MiB"
 }
 
 # follow HEADING: runs the shell blocks of that section of the operating page, as they stand.

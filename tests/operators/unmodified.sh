@@ -1,31 +1,7 @@
 #!/usr/bin/env bash
 # Programs that know nothing of the library, seen through pprof, the command, and jemalloc's calls.
-# shellcheck source=../tool/harness.sh
-. "${top_srcdir:?}/tests/tool/harness.sh"
-
-library=$top_builddir/.libs/libmtpool-malloc.so
-holder=$top_builddir/tests/operators/holder
-
-# preloaded OPTIONS COMMAND...
-preloaded() {
-    env LD_PRELOAD="$library" MTPOOL_MALLOC="$1" "${@:2}"
-}
-
-# start_holder OPTIONS: sets pid. It ends with the case.
-start_holder() {
-    mkfifo input output
-    preloaded "$1" "$holder" <input >output &
-    exec 3>input
-    read -r pid <output
-}
-
-# holds FUNCTION MIB COLUMN: within a quarter, in the table that pprof has left in "out".
-holds() {
-    awk -v name="$1" -v wanted="$2" -v column="$3" '
-        $6 == name { found = $column + 0 }
-        END { exit !(found > 0.75 * wanted && found < 1.25 * wanted) }' out ||
-        fail "$1 does not hold $2 MiB"
-}
+# shellcheck source=harness.sh
+. "${top_srcdir:?}/tests/operators/harness.sh"
 
 # At an eighth of the default interval, so that chance never fails it.
 every_reader_finds_the_sites() {
