@@ -5,6 +5,9 @@
  * A *plain* chunk gets all its memory at once. A *virtual* chunk is a range of addresses, whose
  * granules are committed later. A chunk is *published* while it is in the store's table.
  *
+ * The functions that get and release whole chunks are in lifetime.c, and those that commit and
+ * decommit parts of a virtual chunk are in granules.c.
+ *
  * Functions that fail note the cause (base/error.h). */
 #ifndef MTP_CHUNK_STORE_H
 #define MTP_CHUNK_STORE_H
