@@ -42,12 +42,7 @@ mtpool_status mtp_resolve_limits(mtpool *pool, struct mtp_options *options)
         /* The value is in millionths. Multiplying in two parts avoids an overflow. */
         *value = whole / MTP_MILLION * *value + whole % MTP_MILLION * *value / MTP_MILLION;
     }
-    const uint64_t *limit = &options->values[MTP_LIMIT];
-    if (*limit < mtp_option(pool, MTP_RESERVE))
-        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                              "the limit, %zu bytes, is below the reserve, %zu bytes",
-                              (size_t)*limit, (size_t)mtp_option(pool, MTP_RESERVE));
-    return MTPOOL_OK;
+    return mtp_options_check_limit(options->values[MTP_LIMIT], mtp_option(pool, MTP_RESERVE));
 }
 
 /* Returns the most that a thread may cache. Under a limit this is a small share of the limit,

@@ -38,10 +38,8 @@ mtpool_status mtp_observers_prepare(mtpool *pool, const struct mtp_options *opti
     mtpool_status status = MTPOOL_OK;
     if (*options->profile || options->values[MTP_PROFILE] == MTP_OFF)
         status = change_file(pool, "profile", options->profile, &observers->profile_file);
-    if (status == MTPOOL_OK && options->given & mtp_option_bit(MTP_PROFILE_INTERVAL) &&
-        options->values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND && !observers->profile_file)
-        status = mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
-                                "option profile_interval needs a file to write: add profile=FILE");
+    if (status == MTPOOL_OK)
+        status = mtp_options_check_profile_interval(options, observers->profile_file != NULL);
     if (status == MTPOOL_OK && options->given & mtp_option_bit(MTP_REPORT))
         status = change_file(pool, "report", options->report, &observers->report_file);
     if (status == MTPOOL_OK && options->values[MTP_PROFILE] && !mtp_samples_prepare(pool))

@@ -366,3 +366,21 @@ mtpool_status mtp_options_parse(const char *text, enum mtp_options_context time,
     }
     return MTPOOL_OK;
 }
+
+mtpool_status mtp_options_check_limit(size_t limit, size_t reserve)
+{
+    if (limit < reserve)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "the limit, %zu bytes, is below the reserve, %zu bytes", limit,
+                              reserve);
+    return MTPOOL_OK;
+}
+
+mtpool_status mtp_options_check_profile_interval(const struct mtp_options *options, bool has_file)
+{
+    if (options->given & mtp_option_bit(MTP_PROFILE_INTERVAL) &&
+        options->values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND && !has_file)
+        return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
+                              "option profile_interval needs a file to write: add profile=FILE");
+    return MTPOOL_OK;
+}

@@ -106,4 +106,9 @@ bool mtp_parse_size(const char *text, size_t length, size_t *size);
 mtpool_status mtp_options_parse(const char *text, enum mtp_options_context time,
                                 struct mtp_options *options);
 
+/* These check options that depend on each other. They need no pool, so that `mtpool run` can use
+ * them too. The limit must be in bytes by now. A failure notes its cause. */
+mtpool_status mtp_options_check_limit(size_t limit, size_t reserve);
+mtpool_status mtp_options_check_profile_interval(const struct mtp_options *options, bool has_file);
+
 #endif

@@ -32,23 +32,26 @@ static void set_variable(const char *name, const char *value)
 
 /* ---- The options ---- */
 
+static void require(mtpool_status status)
+{
+    if (status != MTPOOL_OK)
+        give_up("%s", mtp_cause());
+}
+
 static void check_file(const char *option, const char *path)
 {
     const struct mtp_destination *unused;
-    if (*path && mtp_destination_create(&mtp_process_meta, option, path, &unused) != MTPOOL_OK)
-        give_up("%s", mtp_cause());
+    if (*path)
+        require(mtp_destination_create(&mtp_process_meta, option, path, &unused));
 }
 
 /* The drop-in malloc would only complain of bad options, and run on with its defaults. No pool is
  * made to try them, since that would already write the files that they name. */
 static void check_options(const struct mtp_options *options)
 {
-    const uint64_t *values = options->values;
-    if (!(options->shares & mtp_option_bit(MTP_LIMIT)) && values[MTP_LIMIT] < values[MTP_RESERVE])
-        give_up("the limit, %zu bytes, is below the reserve, %zu bytes", (size_t)values[MTP_LIMIT],
-                (size_t)values[MTP_RESERVE]);
-    if (values[MTP_PROFILE_INTERVAL] != MTP_NO_BOUND && !*options->profile)
-        give_up("option profile_interval needs a file to write: add profile=FILE");
+    if (!(options->shares & mtp_option_bit(MTP_LIMIT)))
+        require(mtp_options_check_limit(options->values[MTP_LIMIT], options->values[MTP_RESERVE]));
+    require(mtp_options_check_profile_interval(options, *options->profile != '\0'));
     check_file("profile", options->profile);
     check_file("report", options->report);
     /* A trace is written in place, so the folder of one that exists need not be writable. */
