@@ -1,6 +1,7 @@
 #include "tool/subject.h"
 
 #include "pool/attachment.h"
+#include "pool/options.h"
 #include "pool/pool.h"
 #include "tool/command.h"
 
@@ -8,13 +9,18 @@
 #include <string.h>
 #include <strings.h>
 
-static char *join_options(const struct subject *subject, const struct subject_settings *settings)
+static bool is_simulated(const struct subject_settings *settings)
+{
+    return strcasecmp(settings->place, SIMULATED_PLACE) == 0;
+}
+
+static char *join_options(const struct subject_settings *settings)
 {
     const char *user = settings->options ? settings->options : "";
     size_t length = strlen(user);
     while (length > 0 && strchr(", \t", user[length - 1]))
         length--;
-    char *options = new_text("%s%s%s%.*s", subject->simulated ? "virtual=off," : "",
+    char *options = new_text("%s%s%s%.*s", is_simulated(settings) ? "virtual=off," : "",
                              settings->defaults, length ? "," : "", (int)length, user);
     if (settings->limit == 0)
         return options;
@@ -26,13 +32,13 @@ static char *join_options(const struct subject *subject, const struct subject_se
 
 bool subject_try_open(struct subject *subject, const struct subject_settings *settings)
 {
-    *subject = (struct subject){.simulated = strcasecmp(settings->place, SIMULATED_PLACE) == 0};
+    *subject = (struct subject){.simulated = is_simulated(settings)};
     if (settings->memory && !subject->simulated)
         give_up("--memory is for the simulated device; on %s, use --options limit=SIZE",
                 settings->place);
     simulator_init(&subject->device, settings->memory, settings->lag);
 
-    char *options = join_options(subject, settings);
+    char *options = join_options(settings);
     if (subject->simulated) {
         mtpool_backend backend = simulator_backend(&subject->device);
         subject->pool = mtpool_create_custom(&backend, &subject->device, options);
@@ -50,9 +56,20 @@ bool subject_try_open(struct subject *subject, const struct subject_settings *se
     return true;
 }
 
+static bool has_limit_in_percent(const struct subject_settings *settings)
+{
+    char *text = join_options(settings);
+    struct mtp_options options = mtp_default_options;
+    mtpool_status status = mtp_options_parse(text, MTP_AT_CREATION, &options);
+    free(text);
+    return status == MTPOOL_OK && options.shares;
+}
+
+/* Every bad option gives the same status, so only the options themselves can show that the pool
+ * needed the size of the device. */
 void subject_give_up(const struct subject_settings *settings)
 {
-    if (strcasecmp(settings->place, SIMULATED_PLACE) == 0 && strstr(mtpool_last_error(), "percent"))
+    if (is_simulated(settings) && !settings->memory && has_limit_in_percent(settings))
         give_up("a limit in percent needs the size of the simulated device: give it with --memory");
     give_up("%s", mtpool_last_error());
 }

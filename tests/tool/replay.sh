@@ -160,6 +160,7 @@ bad_arguments() {
     echo 'a 1 1' >trace
     refused 'replay needs a TRACE' mtpool replay
     refused 'give it with --memory' mtpool replay trace --options limit=50%
+    refused 'option limit cannot be' mtpool replay trace --options limit=50percent
     refused 'unexpected argument "more"' mtpool replay trace more
     refused 'unknown flag "--fast"' mtpool replay trace --fast
     refused '--lag needs its EVENTS' mtpool replay trace --lag
