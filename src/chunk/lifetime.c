@@ -181,15 +181,22 @@ static void forget_refused_overlapping(struct mtp_store *store, const struct mtp
 }
 
 /* Publishes a chunk that has just come from the back end, after adding it to the directory and
- * registering it with the program's hooks. `status` is the result of the caller's own preparations.
+ * registering it with the program's hooks. A plain chunk is also covered in the address map, which
+ * for a virtual chunk happens at each commit. `status` is the result of set_base().
  *
- * If any of that has failed, the chunk is taken out of the directory again and given back.
- * Giving it back tells the backing callback, refunds the bytes and retires the descriptor. If
- * the back end refuses the chunk, it goes on the `refused` list and stays charged. Leaves that
- * the caller has added to the address map remain. The result is the first failure. */
+ * If any of that has failed, the earlier steps are undone and the chunk is given back. Giving it
+ * back tells the backing callback, refunds the bytes and retires the descriptor. If the back end
+ * refuses the chunk, it goes on the `refused` list and stays charged. The result is the first
+ * failure. */
 static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_chunk *chunk,
                                           mtpool_status status)
 {
+    /* Addresses that set_base() has rejected may belong to another chunk, so the map's entries for
+     * them must be left alone. */
+    const bool uses_map = status == MTPOOL_OK && !mtp_chunk_is_virtual(chunk);
+    const uintptr_t end = chunk->base + chunk->size;
+    if (uses_map && !mtp_map_cover(&store->map, store->meta, chunk->base, end, NULL))
+        status = MTPOOL_OUT_OF_MEMORY;
     forget_refused_overlapping(store, chunk);
     if (!mtp_chunk_is_virtual(chunk))
         mtp_hooks_announce(store, chunk->base, chunk->size, true);
@@ -205,6 +212,8 @@ static mtpool_status publish_or_give_back(struct mtp_store *store, struct mtp_ch
         return status;
     struct mtp_first_failure failure = {0};
     mtp_keep_first_failure(&failure, status);
+    if (uses_map)
+        mtp_map_uncover(&store->map, store->meta, chunk->base, end);
     give_back_or_defer(store, chunk);
     return mtp_recall_failure(&failure);
 }
@@ -242,13 +251,9 @@ mtpool_status mtp_store_alloc(struct mtp_store *store, size_t size, enum mtp_chu
     mtp_store_count_taken(store, size);
     MTP_IF_MEMCHECK(mtp_store_has_host_memcheck(store),
                     mtp_memcheck_take_range((uintptr_t)base, size));
-
-    status = set_base(store, chunk, base, store->backend.alignment);
-    if (status == MTPOOL_OK &&
-        !mtp_map_cover(&store->map, store->meta, chunk->base, chunk->base + size, NULL))
-        status = MTPOOL_OUT_OF_MEMORY;
     *result = chunk;
-    return publish_or_give_back(store, chunk, status);
+    return publish_or_give_back(store, chunk,
+                                set_base(store, chunk, base, store->backend.alignment));
 }
 
 mtpool_status mtp_store_reserve(struct mtp_store *store, size_t size, enum mtp_chunk_use use,

@@ -111,6 +111,19 @@ static void a_failing_hook_fails_the_request_and_loses_nothing(void)
     close_registered(&rig);
 }
 
+/* The address map counts over 4 KiB of metadata for each 16 MiB that a chunk covers. */
+static void a_refused_chunk_leaves_no_metadata_in_the_address_map(void)
+{
+    struct rig rig = rig_open(EXACT_CHUNKS);
+    CHECK_OK(mtpool_set_chunk_hooks(rig.pool, &hooks, &registered));
+    rig_alloc(&rig, LARGE);
+    size_t before = stats_of(rig.pool).metadata;
+    adds_before_failure = 0;
+    CHECK_NULL(mtpool_alloc(rig.pool, 1024 * MIB), MTPOOL_DRIVER_ERROR, "hook");
+    CHECK_LE(stats_of(rig.pool).metadata, before + 128 * KIB);
+    close_registered(&rig);
+}
+
 static void bad_hooks_are_refused(void)
 {
     struct rig rig = rig_open(NULL);
@@ -157,5 +170,6 @@ TAP_MAIN(ON_MEMORIES(old_and_new_chunks_are_registered),
          ON_PLAIN(a_chunk_is_removed_before_its_memory_goes),
          ON_MEMORIES(held_chunks_are_registered_all_or_none),
          ON_MEMORIES(a_failing_hook_fails_the_request_and_loses_nothing),
+         ON_MEMORIES(a_refused_chunk_leaves_no_metadata_in_the_address_map),
          ON_VIRTUAL(bad_hooks_are_refused),
          ON_MEMORIES(cookies_are_found_while_others_allocate_and_trim))
