@@ -42,14 +42,12 @@ static size_t share_for_reuse(struct mtp_heap *heap, struct mtp_growth_history *
     history->bytes_ever_freed = freed;
     history->freed_recently = recent - recent / MTP_FORGETTING_DIVISOR;
     return min_size(recent * MTP_CHUNK_OVER_FREED, share_of(held, MTP_GROWTH_FOR_REUSE));
-    /* Returns the chunk size for a program that only fills memory. Taking a small share of the pool
-     * reduces the calls to the back end, but is safe only if the chunk is likely to fill. So tiny
-     * blocks, which waste the least in large chunks, get a share of all the bytes held. Other
-     * blocks get a share of the growth since their size began to repeat. */
 }
 
-/* For one that fills it: a small share keeps the calls few, where no large end will be left over.
- * Blocks that cannot have exact chunks lose the least in large ones. */
+/* Returns the chunk size for a program that only fills memory. Taking a small share of the pool
+ * reduces the calls to the back end, but is safe only if the chunk is likely to fill. So tiny
+ * blocks, which waste the least in large chunks, get a share of all the bytes held. Other blocks
+ * get a share of the growth since their size began to repeat. */
 static size_t share_for_filling(struct mtp_growth_history *history, size_t size, size_t held,
                                 size_t min_chunk)
 {
@@ -66,12 +64,10 @@ size_t mtp_growth_basis(mtpool *pool, struct mtp_heap *heap)
 {
     return heap == mtp_pool_heap(pool) ? load_relaxed(&pool->store.reserved)
                                        : mtp_heap_taken_bytes(heap);
-    /* The back end rounds a chunk up to whole pages, and the rest of the last page is too short for
-     * another block of this size. Returns a chunk size at which that waste is negligible. */
 }
 
-/* The back end rounds a chunk up to whole pages, and what is left of the last one is too short for
- * another such block. So the chunk is made long enough for that not to matter. */
+/* The back end rounds a chunk up to whole pages, and the rest of the last page is too short for
+ * another block of this size. Returns a chunk size at which that waste is negligible. */
 static size_t least_for_rounding(const struct mtp_store *store, size_t size)
 {
     return mtp_store_rounded(store, size) == size
@@ -87,16 +83,13 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
     size_t least = mtp_exact_chunk_size(pool, shape);
     size_t min_chunk = mtp_option(pool, MTP_MIN_CHUNK);
     size_t most = least + mtp_option(pool, MTP_MAX_OVERHEAD);
-    /* Where it can, a chunk holds a whole number of such requests, so equal buffers waste
-     * nothing. */
     uint64_t growth = mtp_option(pool, MTP_GROWTH);
     size_t size;
-    /* A whole number of the request leaves equal buffers nothing over. */
+    /* Where it can, a chunk holds a whole number of such requests, so equal buffers waste nothing.
+     */
     if (growth == MTP_NO_BOUND) {
         size = max_size(share_for_reuse(heap, history, held) + shape->size / 2,
                         share_for_filling(history, shape->size, held, min_chunk));
-        /* Pinned buffers are allocated and freed with each transfer, and have no virtual memory in
-         * which holes could merge. So each of their chunks has room for several requests. */
         size = max_size(size, min_chunk + shape->size - 1);
         size = max_size(size, least_for_rounding(store, shape->size));
         /* Pinned buffers are allocated and freed with each transfer, and have no virtual memory in
@@ -112,12 +105,10 @@ size_t mtp_chunk_size(mtpool *pool, struct mtp_heap *heap, const struct mtp_shap
         size = min_size(max_size(size, min_chunk), most);
     }
     size_t unit = store->is_private ? MTP_PRIVATE_PAGE /* or the store would round it up */
-                                    /* The back end would round the chunk up to whole pages. Round
-                                     * it down instead if the extra bytes would exceed the limit, or
-                                     * in the heap of small blocks. */
                                     : min_size(pool->alignment, store->backend.alignment);
     size = align_down(min_size(size, mtp_store_room(store)), unit);
-    /* A shared chunk is not rounded up beyond the room, nor for the sake of a sliver. */
+    /* The back end would round the chunk up to whole pages. Round it down instead if the extra
+     * bytes would exceed the limit, or in the heap of small blocks. */
     size_t rounded = mtp_store_rounded(store, size);
     if (rounded > mtp_store_room(store) || (rounded != size && heap != mtp_pool_heap(pool)))
         size = align_down(size, max_size(store->backend.alloc_granularity, 1));
@@ -155,9 +146,8 @@ size_t mtp_range_size_for(mtpool *pool, size_t least)
     size_t size = (pool->is_host_memory ? host_range_size : device_range_size)(pool, least, held);
     size_t most =
         mtp_os_address_space_limit() /
-        /* The unused end of a range counts against RLIMIT_AS, so round down to whole requests. */
         (pool->is_host_memory ? MTP_LIMITED_RANGE_DIVISOR : MTP_LIMITED_DEVICE_RANGE_DIVISOR);
     size = min_size(size, most);
-    /* The unused end of a range counts against RLIMIT_AS, so it is a whole number of requests. */
+    /* The unused end of a range counts against RLIMIT_AS, so round down to whole requests. */
     return max_size(least, size - size % least);
 }
