@@ -112,6 +112,16 @@ MTP_EXPORT void *pvalloc(size_t size)
  * the linker include our realloc() whenever it includes our malloc(). */
 __attribute__((used)) static size_t (*const needs_realloc)(void *) = mtp_size_of_live_block;
 
+#ifdef __GLIBC__
+/* Programs that were linked with a glibc before 2.26 may call free() by this name. */
+MTP_EXPORT void cfree(void *block);
+
+void cfree(void *block)
+{
+    mtp_free(block);
+}
+#endif
+
 MTP_LIBC_ALIAS(malloc);
 MTP_LIBC_ALIAS(free);
 MTP_LIBC_ALIAS(calloc);

@@ -9,6 +9,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <sched.h>
+#include <stdarg.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <threads.h>
 #include <unistd.h>
@@ -17,8 +19,6 @@
 
 __attribute__((weak)) mtp_thread_creator __real_pthread_create;
 
-/* dlsym() takes the loader's lock. That cannot deadlock, because the first call comes while the
- * process has only one thread. */
 static mtp_thread_creator *libc_pthread_create(void)
 {
     static _Atomic(mtp_thread_creator *) found;
@@ -27,6 +27,13 @@ static mtp_thread_creator *libc_pthread_create(void)
                                   ? __real_pthread_create
                                   : (mtp_thread_creator *)dlsym(RTLD_NEXT, "pthread_create"));
     return load_relaxed(&found);
+}
+
+/* dlsym() discards the message that the program may be about to read from dlerror(), so the look-up
+ * is made at start-up. Only a thread that an earlier constructor creates causes it sooner. */
+__attribute__((constructor(101))) static void find_libc_pthread_create(void)
+{
+    libc_pthread_create();
 }
 
 MTP_EXPORT int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
@@ -63,4 +70,33 @@ MTP_EXPORT int setns(int descriptor, int kind)
 {
     mtpool_private_await_own_threads();
     return (int)syscall(SYS_setns, descriptor, kind);
+}
+
+/* ---- Calls that change the privileges of one thread ----
+ *
+ * libc repeats setuid() and its relatives on every thread, and aborts if the results differ. So the
+ * background thread must not outlast a change that gives the program's only thread other privileges
+ * than it has. */
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved names */
+MTP_EXPORT int prctl(int option, ...)
+{
+    unsigned long values[4];
+    va_list arguments;
+    va_start(arguments, option);
+    for (size_t i = 0; i < countof(values); i++)
+        values[i] = va_arg(arguments, unsigned long);
+    va_end(arguments);
+    if (option == PR_SET_KEEPCAPS || option == PR_SET_SECUREBITS)
+        mtpool_private_await_own_threads();
+    return (int)syscall(SYS_prctl, option, values[0], values[1], values[2], values[3]);
+}
+
+/* This is weak because musl's static library defines it in one object file with capget(). */
+MTP_EXPORT __attribute__((weak)) int capset(void *header, const void *data);
+
+int capset(void *header, const void *data)
+{
+    mtpool_private_await_own_threads();
+    return (int)syscall(SYS_capset, header, data);
 }

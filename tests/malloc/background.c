@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <threads.h>
@@ -71,6 +72,15 @@ static void *sleep_for_ever(void *unused)
 {
     wait_for_ever(unused);
     return unused;
+}
+
+static void starting_it_keeps_the_loaders_last_error(void)
+{
+    skip_if_static();
+    CHECK(!dlopen("libabsent.so", RTLD_NOW));
+    sleeper_join(sleeper_start(do_nothing, NULL));
+    const char *error = dlerror();
+    CHECK(error && strstr(error, "libabsent.so"));
 }
 
 /* The program's thread brings its own stack, so only ours is refused. */
@@ -174,6 +184,35 @@ static void it_is_gone_when_the_join_returns(void)
     }
 }
 
+static void start_and_join_many_threads(void)
+{
+    for (int round = 0; round < 20; round++)
+        run_and_reap(allocate_and_tell_id);
+}
+
+static void it_stops_lingering_after_a_pause(void)
+{
+    start_and_join_many_threads();
+    CHECK_EVENTUALLY(thread_count() == 1);
+    usleep(300 * 1000);
+    run_and_reap(allocate_and_tell_id);
+    CHECK_EQ(thread_count(), 1);
+}
+
+/* libc aborts a later setgid() if it succeeds on one thread and fails on another. */
+static void it_is_gone_before_privileges_change(void)
+{
+    start_and_join_many_threads();
+    CHECK_EQ(prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0), 0);
+    CHECK_EQ(thread_count(), 1);
+    CHECK_EQ(prctl(PR_GET_KEEPCAPS, 0, 0, 0, 0), 1);
+
+    int capset(void *header, const void *data);
+    start_and_join_many_threads();
+    CHECK(capset(NULL, NULL) == -1 && errno == EFAULT);
+    CHECK_EQ(thread_count(), 1);
+}
+
 static void unshare_works_among_short_lived_threads(void)
 {
     if (unshare(CLONE_THREAD) != 0)
@@ -263,11 +302,14 @@ static void a_daemon_gets_the_thread_that_it_asked_for(void)
 const struct tap_case background_cases[] = {
     TAP_CASE(malloc_and_free_create_no_thread),
     TAP_CASE(a_c11_thread_starts_it_too),
+    TAP_CASE(starting_it_keeps_the_loaders_last_error),
     TAP_CASE(a_failed_start_is_tried_again),
     TAP_CASE(it_gives_way_under_a_limit_on_threads),
     TAP_CASE(it_inherits_no_affinity),
     TAP_CASE(it_inherits_no_real_time_policy),
     TAP_CASE(it_is_gone_when_the_join_returns),
+    TAP_CASE(it_stops_lingering_after_a_pause),
+    TAP_CASE(it_is_gone_before_privileges_change),
     TAP_CASE(unshare_works_among_short_lived_threads),
     TAP_CASE(memory_goes_back_after_many_short_lived_threads),
     TAP_CASE(exit_handlers_run_on_an_ordinary_thread),

@@ -49,7 +49,7 @@ static void the_whole_family_is_replaced(void)
                    "mallinfo2 mallopt malloc_info malloc_stats"
 #ifdef __GLIBC__
                    " __libc_malloc __libc_free __libc_calloc __libc_realloc __libc_memalign"
-                   " __libc_valloc __libc_pvalloc"
+                   " __libc_valloc __libc_pvalloc cfree"
 #endif
         ;
     for (char *rest = names, *name; (name = strsep(&rest, " "));)
