@@ -65,8 +65,7 @@ static mtpool_status give_back(void *parent, void *base, size_t size)
     return mtpool_free_idle(parent, base);
 }
 
-/* ---- Virtual memory: the pool has its own addresses, and its pages are charged to the parent
- * ---- */
+/* ---- Virtual memory, whose pages are charged to the parent ---- */
 
 static mtpool_status reserve(void *context, size_t size, void **base)
 {

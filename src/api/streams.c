@@ -1,5 +1,5 @@
-/* Attaching and detaching streams, and recording which blocks they use. The static functions here
- * run under the pool's control lock. */
+/* Attaching and detaching streams, and recording which blocks they use. Except for is_per_thread(),
+ * the static functions here need the pool's control lock. */
 #include "api/streams.h"
 
 #include "api/arguments.h"

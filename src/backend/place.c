@@ -79,8 +79,8 @@ mtpool_status mtp_place_resolve(const char *text, struct mtp_place_id *id)
             return mtp_note_cause(MTPOOL_INVALID_ARGUMENT,
                                   "place \"%.64s\": a device number must follow the colon", text);
     } else if (numbered) {
-        MTP_POSTPONE_CANCELLATION(); /* other threads may be waiting while this one loads the driver
-                                      */
+        /* Other threads may be waiting while this one loads the driver. */
+        MTP_POSTPONE_CANCELLATION();
         mtpool_status status = id->kind->current_device(&id->device);
         if (status != MTPOOL_OK)
             return status;

@@ -265,7 +265,7 @@ void mtp_os_prepare_barrier(void)
 
 /* To run on a processor, this thread must switch out the thread that was running there, and a
  * context switch is a full barrier. */
-bool mtp_os_preempt_all_threads(void)
+static bool preempt_all_threads(void)
 {
     cpu_set_t original;
     cpu_set_t allowed;
@@ -293,5 +293,5 @@ bool mtp_os_barrier_all_threads(bool at_any_cost)
         return true;
     if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
         return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    return at_any_cost && mtp_os_preempt_all_threads();
+    return at_any_cost && preempt_all_threads();
 }

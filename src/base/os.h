@@ -91,10 +91,8 @@ const char *mtp_os_describe_error(int error);
  * thread, but takes milliseconds afterwards. */
 void mtp_os_prepare_barrier(void);
 /* Makes every running thread of the process execute a full memory barrier. If membarrier is denied,
- * it returns false, or with `at_any_cost` tries mtp_os_preempt_all_threads(). */
+ * it returns false, or with `at_any_cost` tries to run the calling thread on each processor in
+ * turn, which has the same effect slowly. */
 bool mtp_os_barrier_all_threads(bool at_any_cost);
-/* Has the same effect slowly, by running the calling thread on each processor in turn. Returns
- * false if the affinity cannot be changed. */
-bool mtp_os_preempt_all_threads(void);
 
 #endif

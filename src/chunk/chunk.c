@@ -93,6 +93,16 @@ bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state st
     return true;
 }
 
+struct mtp_range mtp_chunk_first_run(const struct mtp_chunk *chunk, struct mtp_range range,
+                                     bool *is_decommitted)
+{
+    struct mtp_range decommitted;
+    if (!mtp_chunk_find_run(chunk, MTP_DECOMMITTED, range, &decommitted))
+        decommitted.start = range.end;
+    *is_decommitted = decommitted.start == range.start;
+    return *is_decommitted ? decommitted : (struct mtp_range){range.start, decommitted.start};
+}
+
 size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                           struct mtp_range within)
 {

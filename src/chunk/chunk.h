@@ -91,6 +91,9 @@ MTP_ALWAYS_INLINE bool mtp_chunk_is_committed_at(const struct mtp_chunk *chunk, 
  * of a plain chunk counts as committed. */
 bool mtp_chunk_find_run(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                         struct mtp_range within, struct mtp_range *run);
+/* Returns the longest prefix of a range that is either all decommitted or all committed. */
+struct mtp_range mtp_chunk_first_run(const struct mtp_chunk *chunk, struct mtp_range range,
+                                     bool *is_decommitted);
 size_t mtp_chunk_bytes_in(const struct mtp_chunk *chunk, enum mtp_granule_state state,
                           struct mtp_range within);
 

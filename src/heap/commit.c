@@ -65,11 +65,8 @@ static void undo_commit(struct mtp_heap *heap, struct mtp_commit *commit)
     struct mtp_chunk *chunk = commit->span->chunk;
     struct mtp_owner *owner = commit->span->owner;
     for (struct mtp_range rest = commit->range, part; mtp_range_size(rest); rest.start = part.end) {
-        struct mtp_range decommitted;
-        if (!mtp_chunk_find_run(chunk, MTP_DECOMMITTED, rest, &decommitted))
-            decommitted.start = rest.end;
-        bool is_decommitted = decommitted.start == rest.start;
-        part = is_decommitted ? decommitted : (struct mtp_range){rest.start, decommitted.start};
+        bool is_decommitted;
+        part = mtp_chunk_first_run(chunk, rest, &is_decommitted);
         give_end(heap, commit, part, is_decommitted, owner);
     }
 }

@@ -132,24 +132,14 @@ bool mtp_heap_shorten(struct mtp_heap *heap, struct mtp_span *span, size_t size,
     return part != NULL;
 }
 
-/* Returns the longest prefix of a span that is either all decommitted or all committed. */
-static struct mtp_range first_run(const struct mtp_span *span, bool *is_decommitted)
-{
-    struct mtp_range all = mtp_span_range(span);
-    struct mtp_range decommitted;
-    if (!mtp_chunk_find_run(span->chunk, MTP_DECOMMITTED, all, &decommitted))
-        decommitted.start = all.end;
-    *is_decommitted = decommitted.start == all.start;
-    return *is_decommitted ? decommitted : (struct mtp_range){all.start, decommitted.start};
-}
-
 /* If there is no descriptor to split a run off, the whole remainder is recorded as decommitted.
  * That costs only some accuracy in the statistics. */
 void mtp_heap_restore(struct mtp_heap *heap, struct mtp_span *span)
 {
     for (struct mtp_span *run = NULL; run != span;) {
         bool is_decommitted;
-        run = mtp_heap_split_off(heap, span, first_run(span, &is_decommitted));
+        run = mtp_heap_split_off(
+            heap, span, mtp_chunk_first_run(span->chunk, mtp_span_range(span), &is_decommitted));
         if (is_decommitted || !run)
             mtp_heap_give_decommitted(heap, run = run ? run : span);
         else

@@ -42,13 +42,13 @@ struct mtp_span {
     uintptr_t base;
     size_t size;
     struct mtp_chunk *chunk;
-    struct mtp_owner *owner; /* not NULL if the span was cut from a pending extent */
+    struct mtp_owner *owner; /* of the pending extent it came from, or of its capture */
     struct mtp_link link;
     _Atomic uint8_t arena;         /* 1 + the arena to give it back to; 0 in a spare */
     _Atomic bool lacks_memory;     /* part of it is decommitted, or is an alias */
     uint8_t origin;                /* the arena whose spare it becomes: see descriptor.h */
     uint32_t swept_in_page;        /* used by the sweep in descriptor.c */
-    uint32_t epoch;                /* while it is a delayed free: see give.c */
+    uint32_t epoch;                /* of a delayed free, or of a graph pool's block */
     _Atomic uint64_t purged_pages; /* of a slab: see slab/purge.h */
 
     /* A cache hit reads only this line. */

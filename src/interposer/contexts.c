@@ -84,8 +84,8 @@ bool mtp_context_add(CUcontext handle, CUdevice device, bool is_primary)
     context->device = device;
     context->number = is_primary ? 0 : created + 1;
     context->handle = handle;
-    pthread_rwlock_init(&context->lock,
-                        NULL); /* We rely on glibc's default, which prefers readers. */
+    /* We rely on glibc's default, which prefers readers. */
+    pthread_rwlock_init(&context->lock, NULL);
     contexts = context;
     return true;
 }

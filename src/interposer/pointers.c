@@ -21,8 +21,6 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
     CUresult result = MTP_DRIVER(cuMemGetAddressRange_v2, base, size, address);
     if (result != MTP_CUDA_SUCCESS || ownership == MTP_NOT_OURS)
         return result;
-    if (base)
-        *base = block.start;
     if (size)
         *size = block.block_size;
     return result;
@@ -42,9 +40,7 @@ CUresult cuMemHostGetFlags(unsigned *flags, void *address)
 
 static void correct_attribute(void *value, unsigned attribute, const struct mtp_allocation *block)
 {
-    if (attribute == MTP_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
-        memcpy(value, &block->start, sizeof block->start);
-    else if (attribute == MTP_CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+    if (attribute == MTP_CU_POINTER_ATTRIBUTE_RANGE_SIZE)
         memcpy(value, &block->block_size, sizeof block->block_size);
     else if (attribute == MTP_CU_POINTER_ATTRIBUTE_BUFFER_ID)
         memcpy(value, &block->buffer_id, sizeof block->buffer_id);

@@ -3,7 +3,7 @@
  *
  * Locks are taken in this order, and none is held while the program's pressure callback runs:
  *
- *   1. `configuring` or `control`
+ *   1. `configuring`, and then `control`
  *   2. the lock for sweeping the caches
  *   3. a cache's lock
  *   4. a queue's lock */

@@ -11,16 +11,18 @@ enum {
     MTP_MOST_FRAMES = 64
 };
 
-/* Loads it, which malloc itself must not do: its caller may be the loader. */
+/* Loads the unwinder. malloc must not call this, because its caller may be the dynamic loader. */
 void mtp_unwinder_load(void);
 
-/* Return addresses, from the program's call into the library outwards. `entry` is one that is no
- * further out than that call's. Where unwinding is not safe it gives one frame. */
+/* Fills `frames` with return addresses, from the program's call into the library outwards, and
+ * returns their number. `entry` is the return address of that call, or of one inside the library.
+ * Where unwinding is not safe, there is only one frame. */
 size_t mtp_unwind(const void *entry, uintptr_t frames[MTP_MOST_FRAMES]);
 
 /* Whether a call of malloc, which returns to `caller`, comes from the unwinder. */
 bool mtp_is_unwinder(const void *caller);
 
+/* Resets the unwinder's state in the child of a fork. */
 void mtp_unwinder_after_fork(void);
 
 #endif

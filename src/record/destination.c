@@ -145,10 +145,11 @@ void mtp_destination_write(const struct mtp_destination *destination, const char
     MTP_POSTPONE_CANCELLATION();
     char path[PATH_SIZE];
     mtp_destination_path(destination, path);
-    if (may_write(destination) && !is_stream(path)) {
+    bool is_allowed = may_write(destination);
+    if (is_allowed && !is_stream(path)) {
         snprintf(strchr(path, '\0'), sizeof path - strlen(path), "%s", suffix);
         replace_file(path, author, subject);
-    } else if (may_write(destination) && !*suffix) {
+    } else if (is_allowed && !*suffix) {
         write_file(path, 0, author, subject);
     }
     errno = saved_errno;

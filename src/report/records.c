@@ -35,7 +35,7 @@ static bool grow(struct mtp_records *records)
     return true;
 }
 
-void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count)
+static void add_many(struct mtp_records *records, const void *first, size_t count)
 {
     while (!records->is_incomplete && records->capacity - records->count < count)
         records->is_incomplete = !grow(records);
@@ -48,12 +48,12 @@ void mtp_records_add_many(struct mtp_records *records, const void *first, size_t
 
 void mtp_records_add(struct mtp_records *records, const void *record)
 {
-    mtp_records_add_many(records, record, 1);
+    add_many(records, record, 1);
 }
 
 void mtp_records_add_text(void *records, const char *text, size_t length)
 {
-    mtp_records_add_many(records, text, length);
+    add_many(records, text, length);
 }
 
 static uint64_t key_at(const struct mtp_records *records, size_t index)

@@ -19,7 +19,6 @@ struct mtp_records {
 /* Appends a copy of a record, which may move the existing records. If memory runs out, it sets
  * `is_incomplete` instead. */
 void mtp_records_add(struct mtp_records *records, const void *record);
-void mtp_records_add_many(struct mtp_records *records, const void *first, size_t count);
 /* An mtpool_write_fn that appends text to an array of one-byte records. */
 void mtp_records_add_text(void *records, const char *text, size_t length);
 void mtp_records_destroy(struct mtp_records *records);

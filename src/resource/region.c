@@ -207,7 +207,8 @@ static bool start_piece(mtpool_region *region, size_t least)
 /* ---- Blocks ---- */
 
 /* Cuts a block from the newest piece, or returns NULL if there is no room. `size` includes padding.
- * Both arguments are at most LARGEST_CUT, so the arithmetic cannot overflow. */
+ * The caller has bounded the request and the alignment by LARGEST_CUT, and padding is bounded too,
+ * so the arithmetic cannot overflow. */
 MTP_ALWAYS_INLINE void *cut(mtpool_region *region, size_t size, size_t alignment)
 {
     uintptr_t block = align_up(region->next, alignment ? alignment : 1);

@@ -47,7 +47,8 @@ static inline struct mtp_heap *mtp_domain_heap_for(struct mtp_domain *domain, si
     return &domain->heaps[size <= domain->second_heap_max_size];
 }
 
-/* Whether the second heap holds nothing but slabs. */
+/* Whether the second heap is meant only for slabs. A request that has run out may also take a hole
+ * there. */
 static inline bool mtp_domain_has_slabs_apart(const struct mtp_domain *domain)
 {
     return domain->slabs.heap != domain->slabs.other_heap;

@@ -146,12 +146,12 @@ static bool visit(mtpool *pool, void *sleep)
     if (!mtp_background_is_running())
         return true;
     atomic_fetch_add(&decay->background_passes, 1);
-    bool stays_awake = tick_in_background(pool, sleep);
+    bool stays_active = tick_in_background(pool, sleep);
     atomic_fetch_add(&decay->background_passes, 1);
-    return stays_awake;
+    return stays_active;
 }
 
-static uint64_t visit_awake_pools(void)
+static uint64_t visit_active_pools(void)
 {
     uint64_t sleep = MTP_NO_TIMEOUT;
     mtp_registry_visit_active(visit, &sleep);
@@ -190,7 +190,7 @@ static void release_shared_pools(void)
     mtp_registry_unpin(&cursor);
 }
 
-static const struct mtp_background_job job = {is_wanted_by_any_pool, visit_awake_pools,
+static const struct mtp_background_job job = {is_wanted_by_any_pool, visit_active_pools,
                                               release_shared_pools};
 
 /* ---- The program's own calls ---- */

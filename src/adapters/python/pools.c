@@ -50,7 +50,8 @@ static int compare_handles(const void *a, const void *b)
 void mtp_python_note_lasting_stream(void *stream)
 {
     pthread_mutex_lock(&streams_lock);
-    /* on failure, blocks just are not shared */
+    /* If this fails, the two frameworks only lose the reuse of each other's blocks on this stream.
+     */
     (void)tsearch(stream, &lasting_streams, compare_handles);
     pthread_mutex_unlock(&streams_lock);
 }

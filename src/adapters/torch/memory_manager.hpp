@@ -12,7 +12,8 @@
  * some, and otherwise throws.
  *
  * On the inline path the manager takes no lock, and writes only to the thread's own memory and to
- * the block's entries in the block table. The same holds for a free. The exception is while the
+ * the block's entries in the block table. The same holds for a free. The exceptions are an
+ * allocation that may set a new peak, the free of a private pool's block, and any call while the
  * history, the profiler or the sanitizer is on. */
 #ifndef MTP_TORCH_MEMORY_MANAGER_HPP
 #define MTP_TORCH_MEMORY_MANAGER_HPP
@@ -153,7 +154,8 @@ class memory_manager
     const std::string options_;
     std::atomic<pool *> main_{};
     static constexpr std::size_t host_page = 4096;
-    /* A larger size would not fit in an entry of the block table. */
+    /* No device has this much. The bound keeps a size from overflowing when it is rounded or
+     * entered in the block table. */
     static constexpr std::size_t largest_request = std::size_t{1} << 41;
 
     std::mutex lock_; /* protects the members below */
