@@ -1,10 +1,14 @@
 """python -m mtpool: runs a script on our allocator, or converts a snapshot."""
 
 import argparse
+import builtins
 import importlib.util
+import io
+import pkgutil
 import runpy
 import signal
 import sys
+import types
 from pathlib import Path
 
 import mtpool.torch
@@ -72,20 +76,46 @@ def _install(options: str) -> None:
     _import_hook.after_import("torch", install)
 
 
+def _new_main_module() -> types.ModuleType:
+    """Makes a fresh `__main__` for the program, which stays in place until the process exits.
+
+    pickle finds the program's classes there, also in exit handlers and for the results of spawned
+    children. The public functions of runpy would put this module back after the last line.
+    """
+    module = types.ModuleType("__main__")
+    vars(module)["__builtins__"] = builtins
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = module
+    return module
+
+
+def _run_as_main(name: str, sets_argv: bool) -> None:
+    _new_main_module()
+    # The interpreter itself calls this function to run a module, a folder or a zip file.
+    runpy._run_module_as_main(name, sets_argv)  # type: ignore[attr-defined]
+
+
 def _run_script(arguments: list[str], options: str) -> None:
-    script = Path(arguments[0])
+    script = Path(arguments[0]).absolute()
     if not script.exists():
-        sys.exit(f"mtpool: {script}: No such file or directory")
-    sys.path[0] = str(script.resolve().parent)
+        sys.exit(f"mtpool: {arguments[0]}: No such file or directory")
     sys.argv = arguments
     _install(options)
-    runpy.run_path(arguments[0], run_name="__main__")
+    if pkgutil.get_importer(str(script)):
+        sys.path[0] = str(script)
+        _run_as_main("__main__", sets_argv=False)
+        return
+    sys.path[0] = str(script.resolve().parent)
+    content = script.read_bytes()
+    code = pkgutil.read_code(io.BytesIO(content)) or compile(content, script, "exec")
+    module = _new_main_module()
+    module.__file__ = str(script)
+    exec(code, vars(module))
 
 
 def _run_module(arguments: list[str], options: str) -> None:
     sys.argv = arguments
     _install(options)
-    runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+    _run_as_main(arguments[0], sets_argv=True)
 
 
 def main() -> None:

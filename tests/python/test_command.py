@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import pickle
+import py_compile
 import subprocess
 import sys
+import zipapp
 
 import mtpool.torch
 import pytest
@@ -51,6 +53,38 @@ def test_a_module_gets_all_of_its_arguments(tmp_path, monkeypatch):
     (tmp_path / "echo.py").write_text("import sys; print(*sys.argv[1:])")
     monkeypatch.chdir(tmp_path)
     assert run("-m", "echo", "a", "-o", "--", "--x").stdout == "a -o -- --x\n"
+
+
+PICKLING = """
+import atexit, collections, multiprocessing, pickle
+
+Batch = collections.namedtuple("Batch", "x")
+
+def load(x):
+    return Batch(x)
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply_async(load, [1]).get(60))
+    atexit.register(lambda: print(pickle.loads(pickle.dumps(Batch(2)))))
+"""
+
+
+@pytest.mark.parametrize("arguments", [["job.py"], ["-m", "job"]])
+def test_a_programs_own_classes_can_be_pickled(tmp_path, monkeypatch, arguments):
+    (tmp_path / "job.py").write_text(PICKLING)
+    monkeypatch.chdir(tmp_path)
+    assert run(*arguments).stdout == "Batch(x=1)\nBatch(x=2)\n"
+
+
+def test_folders_archives_and_compiled_scripts_run(tmp_path):
+    source = tmp_path / "job" / "__main__.py"
+    source.parent.mkdir()
+    source.write_text("print(__name__)")
+    zipapp.create_archive(source.parent)
+    py_compile.compile(source, tmp_path / "job.pyc")
+    for name in "job", "job.pyz", "job.pyc":
+        assert run(tmp_path / name).stdout == "__main__\n"
 
 
 def test_a_missing_script_is_named():
