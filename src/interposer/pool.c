@@ -24,6 +24,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -232,11 +233,16 @@ static void make_room_for(struct mtp_context_pool *pool, size_t growth)
         pool->is_trim_due = true;
 }
 
+/* A context is locked for writing during every release of it, most of which end nothing, so it is
+ * worth a wait. The wait is bounded, because the writer may itself be waiting for this thread. */
 static void trim_all_pools(void)
 {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
     is_out_of_memory = true;
     for (struct mtp_context *context = mtp_contexts(); context; context = context->next) {
-        if (pthread_rwlock_tryrdlock(&context->lock) != 0)
+        if (pthread_rwlock_timedrdlock(&context->lock, &deadline) != 0)
             continue;
         for (size_t kind = 0; kind < MTP_MEMORY_KINDS; kind++) {
             struct mtp_context_pool *pool = context->pools[kind];

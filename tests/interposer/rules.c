@@ -612,6 +612,30 @@ static void threads_allocate_and_capture_at_once(void)
     run_threads(5, churn_or_capture, start_program());
 }
 
+static void fill_or_retain(void *context, size_t index)
+{
+    static _Atomic bool is_done;
+    MUST_CALL(cuCtxSetCurrent, context);
+    while (index && !is_done) {
+        use_device(0);
+        MUST_CALL(cuDevicePrimaryCtxRelease, 0);
+    }
+    size_t most = free_bytes() / 3 / MIB * 2;
+    for (int round = 0; !index && round < 300; round++) {
+        CUdeviceptr rows;
+        size_t pitch;
+        MUST_CALL(cuMemFree, must_alloc(most * MIB));
+        MUST_CALL(cuMemAllocPitch, &rows, &pitch, MIB, most, 4);
+        MUST_CALL(cuMemFree, rows);
+    }
+    is_done = true;
+}
+
+static void releases_of_the_context_hide_no_freed_memory(void)
+{
+    run_threads(2, fill_or_retain, start_program());
+}
+
 int main(int argc, char **argv)
 {
     static const struct tap_case cases[] = {
@@ -640,6 +664,7 @@ int main(int argc, char **argv)
         TAP_CASE(what_is_reported_free_can_be_allocated),
         TAP_CASE(freed_memory_serves_the_drivers_other_calls),
         TAP_CASE(threads_allocate_and_capture_at_once),
+        TAP_CASE(releases_of_the_context_hide_no_freed_memory),
     };
     if (argc == 2 && strcmp(argv[1], "--import") == 0)
         return import_offers();
