@@ -102,7 +102,8 @@ size_t mtp_account_charge_of(const mtpool_account *account, const void *block)
 
 MTP_ALWAYS_INLINE bool has_room(const mtpool_account *account, size_t live, size_t bytes)
 {
-    return bytes <= subtract_or_zero(load_relaxed(&account->limit), live);
+    size_t limit = load_relaxed(&account->limit);
+    return bytes <= subtract_or_zero(limit, live) || limit == SIZE_MAX;
 }
 
 MTP_ALWAYS_INLINE bool charge(mtpool_account *account, const void *block)

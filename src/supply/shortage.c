@@ -58,6 +58,11 @@ static const char *advice(const struct mtp_request *request, mtpool_status statu
     if (would_serve(stats->cached, size, stats))
         return "The unused memory is in partly used slabs, which serve only their own block sizes: "
                "free the small blocks that remain there, or raise the limit";
+    if (request->pool->store.is_private && stats->free)
+        return "A private pool keeps its unused memory until it is trimmed: trim it, or free "
+               "blocks";
+    if (status == MTPOOL_LIMIT_EXCEEDED && request->pool->lender && stats->limit == SIZE_MAX)
+        return "The parent pool refused the memory: raise its limit or max_alloc, or free blocks";
     if (status == MTPOOL_LIMIT_EXCEEDED)
         return "The pool is at its limit: raise the limit, or free blocks";
     if (device->known && device->available < size && stats->reserved + size <= device->total)

@@ -32,6 +32,16 @@ static void it_counts_usable_bytes(void)
     rig_close(&rig);
 }
 
+static void without_a_limit_it_refuses_nothing(void)
+{
+    mtpool *pool = MUST(mtpool_create("host", NULL));
+    mtpool_account *account = MUST(mtpool_account_create(pool, "name=acme"));
+    MUST(mtpool_account_alloc(account, 1000));
+    CHECK(!mtpool_account_alloc(account, SIZE_MAX - 1));
+    CHECK(!strstr(mtpool_last_error(), "acme"));
+    CHECK_EQ(stats_of(pool).failed_allocs, 1);
+}
+
 static void it_fills_to_the_very_limit(void)
 {
     mtpool *pool = MUST(mtpool_create("host", NULL));
@@ -290,9 +300,10 @@ static void reports_go_on_while_accounts_come_and_go(void)
     CHECK_OK(mtpool_destroy(pool));
 }
 
-TAP_MAIN(ON_MEMORIES(it_counts_usable_bytes), TAP_CASE(it_fills_to_the_very_limit),
-         ON_MEMORIES(rounding_for_the_cache_refuses_nothing), TAP_CASE(mistakes_change_nothing),
-         TAP_CASE(the_limit_can_change), ON_MEMORIES(aligned_blocks_are_charged_like_any_other),
+TAP_MAIN(ON_MEMORIES(it_counts_usable_bytes), TAP_CASE(without_a_limit_it_refuses_nothing),
+         TAP_CASE(it_fills_to_the_very_limit), ON_MEMORIES(rounding_for_the_cache_refuses_nothing),
+         TAP_CASE(mistakes_change_nothing), TAP_CASE(the_limit_can_change),
+         ON_MEMORIES(aligned_blocks_are_charged_like_any_other),
          TAP_CASE(a_quota_is_told_from_a_full_pool), TAP_CASE(threads_never_pass_the_limit),
          TAP_CASE(a_refusal_causes_no_other), TAP_CASE(ten_thousand_are_small_and_are_used_again),
          TAP_CASE(reports_list_the_named_ones), TAP_CASE(reports_go_on_while_accounts_come_and_go))

@@ -1,6 +1,8 @@
 /* Private pools, the capture gate and unnamed streams: what a framework's allocator is built of. */
 #include "support/rig.h"
 
+#include <string.h>
+
 #define PAGE (2 * MIB)
 
 /* The same device, seen through a private pool. */
@@ -40,6 +42,14 @@ static void its_chunks_are_blocks_of_the_parent(void)
     rig_close(&parent);
 }
 
+static void a_refusal_by_the_parent_is_named(void)
+{
+    struct rig parent = rig_open("max_alloc=1M");
+    struct rig rig = private_within(&parent);
+    CHECK_NULL(mtpool_alloc(rig.pool, SMALL), MTPOOL_LIMIT_EXCEEDED, "The parent pool refused");
+    close_both(&rig, &parent);
+}
+
 static void it_keeps_no_chunk_of_the_parents_in_use(void)
 {
     struct rig parent = rig_open(NULL);
@@ -70,6 +80,7 @@ static void only_its_own_trim_takes_its_free_memory(void)
     CHECK(!mtpool_alloc(parent.pool, 40 * MIB));
     CHECK(!mtpool_alloc(sibling.pool, 40 * MIB));
     CHECK(!mtpool_alloc(rig.pool, 50 * MIB));
+    CHECK(strstr(mtpool_last_error(), "trim it"));
     CHECK_OK(mtpool_trim(rig.pool, SIZE_MAX));
     CHECK_EQ(STATS_AT_REST(rig.pool).backend_frees, 0);
 
@@ -204,6 +215,7 @@ static void the_parent_refuses_its_blocks(void)
 }
 
 TAP_MAIN(ON_GPUS(the_parent_refuses_its_blocks), ON_GPUS(its_chunks_are_blocks_of_the_parent),
+         ON_GPUS(a_refusal_by_the_parent_is_named),
          ON_GPUS(it_keeps_no_chunk_of_the_parents_in_use),
          ON_GPUS(it_takes_a_hole_of_a_full_parent),
          ON_GPUS(only_its_own_trim_takes_its_free_memory),
