@@ -408,6 +408,12 @@ void mtp_graph_start(mtpool_graph_pool *graph)
                       mtp_option(parent_of(graph), inherited_options[i]));
 }
 
+static void free_extents_of_captures(mtpool_graph_pool *graph)
+{
+    for (struct mtp_link *link = graph->spare_captures; link; link = link->next)
+        free_pending_extents(container_of(link, struct mtp_capture, link));
+}
+
 void mtp_graph_destroy(mtpool_graph_pool *graph)
 {
     MTP_ASSERT(mtp_graph_is_alive(graph) && !graph->open_captures);
@@ -415,8 +421,11 @@ void mtp_graph_destroy(mtpool_graph_pool *graph)
     mtp_grace_await(&graph->frees, MTP_NEVER);
     give_back_blocks(&graph->waiting_blocks, false);
     give_back_blocks(&graph->retired_blocks, false);
-    for (struct mtp_link *link = graph->spare_captures; link; link = link->next)
-        free_pending_extents(container_of(link, struct mtp_capture, link));
+    free_extents_of_captures(graph);
+    /* A thread that was finishing a delayed free may have found its epoch not yet done, and then
+     * adds the block to the next epoch. */
+    mtp_grace_await(&graph->private_pool->store.threads_in_flight, MTP_NEVER);
+    free_extents_of_captures(graph);
     release_empty_chunks(graph);
     atomic_fetch_sub(&graph->queues->live_graphs, 1);
     mtp_waiters_wake(graph->queues, mtp_mpsc_stack_take_all(&graph->waiters));
