@@ -1,6 +1,6 @@
 /* The constants that were chosen by measuring. Each comment says what a constant is, and names the
- * benchmark or test that shows why it has its value. Constants of formats, layouts and the
- * interface are kept with their own code. */
+ * benchmark or test that shows why it has its value, unless it only bounds a wait or a search.
+ * Constants of formats, layouts and the interface are kept with their own code. */
 #ifndef MTP_BASE_TUNING_H
 #define MTP_BASE_TUNING_H
 
@@ -9,14 +9,11 @@
 /* ---- Caches ---- */
 
 enum {
-    /* The capacity of a small class's bin, in blocks. A bin exchanges half of its capacity at a
-     * time, so small bins exchange more often (`make bench-atomics`, producer to consumer), while
-     * large bins keep more memory resident (`make bench-malloc`). This is the least initial
-     * capacity. */
-    MTP_FEWEST_SMALL_PER_BIN = 16,
-    /* A bin that only overflows, or only underflows, may grow to MTP_ONE_WAY_BIN_BYTES while its
-     * capacity is under MTP_ONE_WAY_BIN_BLOCKS, and after that only to MTP_LONG_ONE_WAY_BIN_BYTES.
-     * The benchmarks are the same. */
+    /* A bin exchanges half of its capacity at a time, so small bins exchange more often (`make
+     * bench-atomics` and `make bench-sharing`, producer to consumer), while large bins keep more
+     * memory resident (`make bench-malloc`, handoff). A bin that only overflows, or only
+     * underflows, may grow to MTP_ONE_WAY_BIN_BYTES while its capacity is under
+     * MTP_ONE_WAY_BIN_BLOCKS, and after that only to MTP_LONG_ONE_WAY_BIN_BYTES. */
     MTP_ONE_WAY_BIN_BLOCKS = 256,
     MTP_ONE_WAY_BIN_BYTES = 320 << 10,
     MTP_LONG_ONE_WAY_BIN_BYTES = 64 << 10,
@@ -25,7 +22,7 @@ enum {
     MTP_MOST_SMALL_PER_BIN = 2048,
     MTP_TURNING_BIN_BYTES = 4 << 20,
     /* MTP_TURNING_BIN_BYTES applies only while the thread has used less than its budget divided by
-     * this: tests/proofs/stalls.test. */
+     * this: `make bench-malloc`, spread on 16 threads. */
     MTP_TURNING_BUDGET_DIVISOR = 4,
     /* The number of frees that bypass the cache in a class which the thread has not allocated, to
      * avoid false sharing: `make bench-malloc`, neighbours. */
@@ -40,12 +37,9 @@ enum {
      * since the budget may be tied up in sizes that it no longer uses:
      * tests/pool/thread_cache.test. */
     MTP_REFUSALS_BEFORE_CACHE_FLUSH = 8192,
-    /* The thread's unused budget is shared among its caches, and one growth of a bin takes at most
-     * its cache's share divided by this: tests/pool/many_caches.test. */
-    MTP_GROWTH_STEPS_PER_BUDGET = 4,
     /* In a pool with a limit, a thread's cache budget is capped at the limit divided by
      * MTP_BUDGETS_PER_LIMIT, or at MTP_LEAST_LIMITED_BUDGET if that is more:
-     * tests/proofs/stalls.test, fresh pools. */
+     * tests/proofs/stalls.test, fresh pools, against `make bench-pool` with `limit=8M`. */
     MTP_BUDGETS_PER_LIMIT = 32,
     MTP_LEAST_LIMITED_BUDGET = 4 << 20,
     /* A bin is emptied once its count has stayed the same for this many ticks of decay, which
@@ -78,10 +72,8 @@ enum {
     MTP_DEPOT_BYTES_PER_CLASS = 512 << 10,
     MTP_FEWEST_CROWDED_BLOCKS = 128,
     /* A batch of freed blocks in random order goes back to its slabs, which restores address order.
-     * This is checked for batches of at least MTP_FEWEST_BLOCKS_TO_SORT blocks of up to
-     * MTP_LARGEST_BLOCK_TO_SORT bytes, by sampling MTP_PAIRS_TO_SAMPLE adjacent pairs: `make
-     * bench-malloc`, rebuild. */
-    MTP_FEWEST_BLOCKS_TO_SORT = 32,
+     * This is checked for blocks of up to MTP_LARGEST_BLOCK_TO_SORT bytes, by sampling
+     * MTP_PAIRS_TO_SAMPLE adjacent pairs: `make bench-malloc`, rebuild. */
     MTP_LARGEST_BLOCK_TO_SORT = 1024,
     MTP_PAIRS_TO_SAMPLE = 8
 };
@@ -91,7 +83,7 @@ enum {
 enum {
     /* A thread moves to its processor's arena after MTP_COLLISIONS_TO_MOVE collisions with other
      * threads. The count restarts if MTP_OPERATIONS_TO_FORGET_COLLISIONS operations pass without a
-     * collision: `make bench-pool`, large on 2 and 16 threads. */
+     * collision: `make bench-pool`, large on 2 and 16 threads, against tests/parts/heap.test. */
     MTP_COLLISIONS_TO_MOVE = 8,
     MTP_OPERATIONS_TO_FORGET_COLLISIONS = 1024,
     /* An arena that has borrowed MTP_LOANS_PER_HANDOVER times is handed a stretch of the lender's
@@ -113,8 +105,8 @@ enum {
     /* The most candidates that a search tries once a pool has run out. They are runs of pending
      * extents and holes, or holes that may be misaligned: `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
-    /* How many bytes ahead in the address map a commit looks for the next block: `make
-     * check-scale`, preferred blocks. */
+    /* How many bytes ahead in the address map a commit looks for the next block. This bounds the
+     * work of a request for a preferred address. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
     /* An arena's least number of slots for extents, and the hash buckets that it has for each slot.
      * Its size index has a bucket in each row for every 2^MTP_SLOTS_PER_ROW_BUCKET_BITS slots,
@@ -151,14 +143,14 @@ enum {
 #define MTP_LARGE_ARENA_STEAL_TIMEOUT (100 * MTP_MILLISECOND)
 
 /* How long a request waits for a lock that it can do without, such as that of a thread which is
- * adding a chunk: tests/pool/filling.test. */
+ * adding a chunk. docs/guarantees.md promises this bound. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
 
 /* ---- Before the pool grows ---- */
 
 enum {
-    /* The most caches that one scavenge visits. The next scavenge continues from there: `make
-     * check-scale`. */
+    /* The most caches that one scavenge visits. The next scavenge continues from there. This bounds
+     * the work of one allocation among thousands of threads. */
     MTP_CACHES_PER_SCAVENGE = 64,
     /* Memory from the kernel is cheap, so a host pool scavenges again only after it has grown by
      * its size divided by MTP_SCAVENGE_DIVISOR, and by at least MTP_LEAST_GROWTH_PER_SCAVENGE:
@@ -168,16 +160,13 @@ enum {
     /* After this many scavenges in a row the pool grows instead, since it is evidently too small
      * for its threads' caches: `make bench-pool`, medium. */
     MTP_MOST_SCAVENGES_IN_A_ROW = 3,
-    /* While the unused memory could serve a request this many times, arenas keep borrowing from
-     * each other instead of growing the pool: `make bench-pool`, large, against
-     * tests/proofs/crowding.test. */
-    MTP_SPARE_REQUESTS = 32,
-    /* A free fences a queue whose backlog exceeds the pool's size divided by MTP_BACKLOG_DIVISOR,
-     * and has at least MTP_FEWEST_BLOCKS_PER_FENCE blocks: tests/stream/backlog.test. */
+    /* A free fences a queue whose backlog exceeds the pool's size divided by MTP_BACKLOG_DIVISOR
+     * (tests/stream/backlog.test), and has at least MTP_FEWEST_BLOCKS_PER_FENCE blocks. Otherwise a
+     * small pool would record a fence at every free: tests/stream/waiting.test. */
     MTP_BACKLOG_DIVISOR = 3,
     MTP_FEWEST_BLOCKS_PER_FENCE = 4,
     /* A backlog of this many blocks, or this many bytes, justifies a synchronize before the pool
-     * grows. docs/streams.md promises both values. */
+     * grows. docs/streams.md promises both values: tests/stream/backlog.test. */
     MTP_BACKLOG_BLOCKS = 32,
     MTP_BACKLOG_BYTES = 64 << 20
 };
@@ -224,16 +213,16 @@ enum {
     MTP_MOST_AHEAD_IN_PRIVATE = 8 << 20,
     /* When the room under the limit is less than limit / MTP_NEAR_LIMIT_DIVISOR, a request for over
      * limit / MTP_LARGE_REQUEST_DIVISOR first collects what other streams have freed:
-     * tests/stream/reuse.test, eight streams. */
+     * tests/stream/reuse.test, eight streams, against the fences of a replay under a limit. */
     MTP_NEAR_LIMIT_DIVISOR = 4,
     MTP_LARGE_REQUEST_DIVISOR = 512,
     /* The size of a device's address range, in granules. One range covers most of the device, so
      * that all holes can merge: `make bench-traces`. Ranges get smaller once there are
-     * MTP_FULL_RANGES of them. */
+     * MTP_FULL_RANGES of them: tests/devices/cuda_virtual.test. */
     MTP_GRANULES_PER_RANGE = 32768,
     MTP_FULL_RANGES = 64,
-    /* The least size of a host range. It is small because mlockall() makes all of a range resident:
-     * tests/pool/locked_pages.test. */
+    /* The least size of a host range, which saves a small program several calls to mmap(). It is
+     * small because mlockall() makes all of a range resident: tests/pool/locked_pages.test. */
     MTP_FIRST_HOST_RANGE = 512 << 10,
     /* A new host range is twice the bytes held, up to MTP_AMPLE_HOST_RANGE, or the bytes held
      * divided by MTP_HOST_RANGE_DIVISOR if that is more. This bounds what the kernel charges beyond
@@ -255,7 +244,7 @@ enum {
 /* A program that keeps starting and joining teams of threads would have to fault that memory in
  * again each time. So after MTP_THREAD_CHURNS_TO_LINGER teams in a row, each ending within
  * MTP_THREAD_CHURN_INTERVAL of the last, the background thread first waits MTP_LINGERING for
- * another team: `make bench-malloc`, relay. */
+ * another team: `make bench-malloc`, brief on 1 thread. */
 #define MTP_THREAD_CHURN_INTERVAL (250 * MTP_MILLISECOND)
 #define MTP_THREAD_CHURNS_TO_LINGER 3
 #define MTP_LINGERING (10 * MTP_MILLISECOND)
@@ -274,15 +263,15 @@ enum {
      * bytes, because frees that bypass the cache are slow: `make bench-malloc`, store on 1
      * thread. */
     MTP_IDLE_OVER_LIVE_TO_PAUSE = 4,
-    /* Decay purges slabs only if their idle bytes exceed the live bytes divided by this: `make
-     * bench-servers`, Redis. */
+    /* Decay purges slabs only if their idle bytes exceed the live bytes divided by this, since a
+     * purge breaks up huge pages: tests/malloc/pages.c. */
     MTP_LIVE_OVER_IDLE_TO_PURGE = 2,
     /* The free bytes that stay resident when a host pool grows, in the heap that is growing and in
-     * each other heap: `make bench-malloc`, buffers, and `make soak`. */
+     * each other heap: `make bench-malloc`, buffers, against tests/malloc/footprint.c. */
     MTP_HOLES_FOR_CHURN = 64 << 20,
     MTP_HOLES_OF_ANOTHER_HEAP = 8 << 20,
     /* The most bytes that decay releases, and the most slabs that it examines, inside one
-     * allocation. Each limit amounts to about a millisecond: tests/malloc/idle.c. */
+     * allocation. Each limit amounts to about a millisecond: tests/pool/decay.test. */
     MTP_BYTES_PER_BOUNDED_RECLAIM = 32 << 20,
     MTP_SLABS_PER_BOUNDED_RECLAIM = 128,
     /* Above the soft limit, costly work is repeated only after a change of the pool's size divided
@@ -320,7 +309,8 @@ enum {
     /* A block of at least this size that realloc has to move gets a mapping of its own: `make
      * bench-malloc`, trees. */
     MTP_SMALLEST_REMAP = 4 << 20,
-    /* Such a mapping gets huge pages only if it grows by at most this factor. */
+    /* Such a mapping gets huge pages only if it grows by at most this factor: tests/malloc/pages.c.
+     */
     MTP_MOST_GROWTH_FOR_HUGE_PAGES = 3,
     /* A block larger than RLIMIT_AS divided by this also gets its own mapping, since there may be
      * no room to copy it: tests/malloc/growing.c. */
@@ -335,28 +325,25 @@ enum {
     MTP_WINDOWS_PER_POOL = 4,
     /* The most passes of the search for memory, for a request that keeps losing memory to other
      * threads: tests/pool/churn.test, just enough. */
-    MTP_MOST_PASSES = 48,
-    /* The same for a request from another pool's back end, which that pool may repeat:
-     * tests/pool/churn.test, nested pools. */
-    MTP_MOST_NESTED_PASSES = 3
+    MTP_MOST_PASSES = 48
 };
 
 /* How long a request may wait for other threads in all. It must outlast a preempted thread's wait
- * for a processor among a thousand threads, and a driver's release of a whole device:
- * tests/pool/deadline.test. */
+ * for a processor among a thousand threads, and a driver's release of a whole device.
+ * docs/guarantees.md promises this bound. */
 #define MTP_REQUEST_TIMEOUT (5 * MTP_SECOND)
 /* The part of that time which the first pass may use, so that a stalled thread does not keep the
  * request from its later steps. It doubles after each pass that times out:
  * tests/proofs/stalls.test. */
 #define MTP_FIRST_PASS_TIMEOUT MTP_MILLISECOND
 /* How long a request polls fences before it synchronizes. Polling comes first because it gets
- * memory from whichever stream finishes first: tests/stream/reuse.test. */
+ * memory from whichever stream finishes first: tests/stream/waiting.test. */
 #define MTP_FENCE_POLL_TIMEOUT (100 * MTP_MILLISECOND)
 /* How long lowering a limit may spend draining chunks that other threads keep in use:
  * tests/pool/lowering.test. */
 #define MTP_DRAIN_TIMEOUT (2 * MTP_SECOND)
-/* How long reading the statistics waits for a pass of decay, during which they are inexact:
- * tests/pool/decay.test. */
+/* How long reading the statistics waits for a pass of decay, during which they are inexact.
+ * docs/guarantees.md promises this bound. */
 #define MTP_STATS_TIMEOUT (50 * MTP_MILLISECOND)
 
 #endif

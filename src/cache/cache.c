@@ -66,9 +66,9 @@ static size_t growth_allowed(struct mtp_cache *cache, size_t block_size)
                            subtract_or_zero(mtp_caches_share(caches), used));
     room = min_size(room, subtract_or_zero(budget, used));
     cache->growth_refusals += room < block_size;
-    /* Grow by only a fraction of what is left. A thread may have thousands of streams, and the
-     * first few caches must not use up the budget. */
-    size_t part = room / MTP_GROWTH_STEPS_PER_BUDGET / load_relaxed(&cache->usage->caches);
+    /* Grow by only this cache's share of what is left. A thread may have thousands of streams, and
+     * the first few caches must not use up the budget. */
+    size_t part = room / load_relaxed(&cache->usage->caches);
     room = min_size(room, max_size(part, block_size));
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no caller passes MTP_NO_CLASS */
     return room / block_size;
@@ -87,8 +87,7 @@ static MTP_NOINLINE void grow(struct mtp_cache *cache, unsigned size_class, size
  * whole cache line of states or a whole slab, so that two threads seldom write to the same line. */
 static size_t first_capacity(unsigned size_class)
 {
-    return max_size(2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_PER_LINE),
-                    MTP_FEWEST_SMALL_PER_BIN);
+    return 2 * min_size(mtp_slab_blocks(size_class), MTP_STATES_PER_LINE);
 }
 
 /* Returns the size in bytes up to which a small bin may grow. If blocks flow through the bin in one

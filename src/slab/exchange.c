@@ -102,7 +102,7 @@ static inline bool is_worth_a_magazine(struct mtp_slabs *slabs, struct mtp_shard
 static bool is_scattered(struct mtp_slabs *slabs, unsigned size_class,
                          const union mtp_word *entries, size_t count)
 {
-    if (!slabs->sorts_batches || count < MTP_FEWEST_BLOCKS_TO_SORT ||
+    if (!slabs->sorts_batches || count / 2 < MTP_PAIRS_TO_SAMPLE ||
         size_class > mtp_class_of(MTP_LARGEST_BLOCK_TO_SORT))
         return false;
     size_t words = mtp_entry_words(slabs, size_class);

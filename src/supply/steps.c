@@ -128,7 +128,6 @@ static bool run_passes(struct mtp_search *search)
         mtp_grace_begin(&search->request->pool->store.threads_in_flight);
     struct mtp_watch *watch = &search->watch;
     mtp_deadline deadline = mtp_deadline_in(MTP_REQUEST_TIMEOUT);
-    unsigned most_passes = mtp_is_in_flight(NULL) ? MTP_MOST_NESTED_PASSES : MTP_MOST_PASSES;
     for (uint64_t timeout = MTP_FIRST_PASS_TIMEOUT;; search->pass++) {
         uint64_t changes = changes_of_others(search);
         uint64_t began = mtp_waiting_time();
@@ -145,7 +144,8 @@ static bool run_passes(struct mtp_search *search)
             deadline += watch->deadline - end_of_slice;
         bool timed_out = timeouts != mtp_own_timeouts();
         timeout = min_size(timeout << timed_out, MTP_REQUEST_TIMEOUT / 2);
-        bool memory_moved = changes != changes_of_others(search) && search->pass + 1 < most_passes;
+        bool memory_moved =
+            changes != changes_of_others(search) && search->pass + 1 < MTP_MOST_PASSES;
         if (search->has_error || !(timed_out || memory_moved) ||
             mtp_deadline_has_passed(deadline) || !live_bytes_leave_room(search))
             return false;

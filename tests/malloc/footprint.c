@@ -321,6 +321,21 @@ static void growth_first_returns_the_holes_that_did_not_serve(void)
     run_threads(1, store_and_evict, NULL);
 }
 
+static void replace_large_blocks_by_small_ones(void *context, size_t index)
+{
+    (void)context, (void)index;
+    size_t before = resident_bytes();
+    free(filled_block(48 * MIB, 1));
+    for (size_t i = 0; i < 48 * MIB / KIB; i++)
+        filled_block(KIB, 1);
+    CHECK_LE(resident_bytes(), before + 72 * MIB);
+}
+
+static void small_blocks_take_the_place_of_large_ones(void)
+{
+    run_threads(1, replace_large_blocks_by_small_ones, NULL);
+}
+
 static void a_trickle_of_requests_does_not_keep_a_spikes_pages(void)
 {
     struct fresh fresh = {.options = "decay=40ms"};
@@ -352,6 +367,7 @@ const struct tap_case footprint_cases[] = {
     TAP_CASE(it_works_in_512_mib_of_address_space),
     TAP_CASE(holes_add_no_mappings),
     TAP_CASE(growth_first_returns_the_holes_that_did_not_serve),
+    TAP_CASE(small_blocks_take_the_place_of_large_ones),
     TAP_CASE(a_trickle_of_requests_does_not_keep_a_spikes_pages),
     {0},
 };

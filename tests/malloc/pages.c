@@ -66,6 +66,17 @@ static void untouched_pages_cost_nothing_after_dense_ones(void)
         in_child(check_sparse_after_dense, size);
 }
 
+static void one_huge_sparse_block_wastes_a_bounded_amount(void)
+{
+    fill(32 * MIB, MIB);
+    size_t before = resident_bytes();
+    char *block = malloc(512 * MIB);
+    CHECK(block);
+    for (size_t at = 0; at < 512 * MIB; at += HUGE_PAGE)
+        block[at] = 1;
+    CHECK_LE(resident_bytes(), before + 40 * MIB);
+}
+
 static void check_dense_after_sparse(size_t size)
 {
     for (size_t i = 0; i < 256; i++)
@@ -79,6 +90,24 @@ static void dense_memory_gets_huge_pages(void)
     skip_without_huge_pages();
     for (size_t size = 512; size <= 16 * MIB; size *= 32)
         in_child(check_dense_after_sparse, size);
+}
+
+static void decay_keeps_the_huge_pages_of_slabs_that_are_mostly_in_use(void)
+{
+    struct fresh fresh = {.options = "decay=20ms,background=on"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    static char *blocks[32768];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = filled_block(2 * KIB, 1);
+    size_t before = huge_bytes();
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if ((uintptr_t)blocks[i] % (32 * KIB) < 4 * KIB)
+            free(blocks[i]);
+    usleep(200 * 1000);
+    CHECK_GE(huge_bytes(), before / 2);
 }
 
 /* Otherwise transparent_hugepage=always would give them. */
@@ -132,6 +161,19 @@ static void calloc_leaves_reused_pages_untouched(void)
     }
     for (size_t size = 16 * KIB; size <= 64 * MIB; size *= 8)
         in_child(check_calloc_of_reused_memory, size);
+}
+
+static void calloc_does_not_read_all_of_an_untouched_block(void)
+{
+    struct fresh fresh = {.options = "decay=never,huge_pages=off"};
+    if (!IN_FRESH_PROCESS(&fresh)) {
+        CHECK_EQ(fresh.status, 0);
+        return;
+    }
+    free(malloc(64 * MIB));
+    size_t before = page_faults();
+    CHECK(calloc(1, 64 * MIB));
+    CHECK_LE(page_faults(), before + 64 * MIB / PAGE / 8);
 }
 
 /* Any one byte may be all that a page has. */
@@ -333,9 +375,12 @@ static void equal_large_blocks_start_in_different_lines_of_a_page(void)
 
 const struct tap_case page_cases[] = {
     TAP_CASE(untouched_pages_cost_nothing_after_dense_ones),
+    TAP_CASE(one_huge_sparse_block_wastes_a_bounded_amount),
     TAP_CASE(dense_memory_gets_huge_pages),
+    TAP_CASE(decay_keeps_the_huge_pages_of_slabs_that_are_mostly_in_use),
     TAP_CASE(new_memory_is_advised_against_huge_pages),
     TAP_CASE(calloc_leaves_reused_pages_untouched),
+    TAP_CASE(calloc_does_not_read_all_of_an_untouched_block),
     TAP_CASE(calloc_finds_every_stray_byte),
     TAP_CASE(calloc_of_dense_memory_does_not_fault_again),
     TAP_CASE(a_huge_page_that_partly_goes_back_is_split),

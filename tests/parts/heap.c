@@ -487,7 +487,17 @@ static void a_thread_does_not_leave_its_arena_because_of_a_report(void)
     CHECK_NE(mtp_chosen_group, arenas[1]->number);
 }
 
-TAP_MAIN(TAP_CASE(a_thread_does_not_leave_its_arena_because_of_a_report),
+static void occasional_collisions_do_not_move_a_thread(void)
+{
+    open_heap();
+    mtp_chosen_group = arenas[1]->number;
+    for (uint64_t i = 1; i <= 100; i++)
+        mtp_home_note_collision(arenas[1], i * 10000);
+    CHECK_EQ(mtp_chosen_group, arenas[1]->number);
+}
+
+TAP_MAIN(TAP_CASE(occasional_collisions_do_not_move_a_thread),
+         TAP_CASE(a_thread_does_not_leave_its_arena_because_of_a_report),
          TAP_CASE(arenas_soon_share_no_page_of_descriptors),
          TAP_CASE(arenas_in_turn_do_not_each_keep_their_descriptors),
          TAP_CASE(a_thief_undoes_what_the_holder_has_done_and_gets_none_of_its_later_stores),

@@ -4,6 +4,7 @@
 #include "support/threads.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 static void leave_unused(void *context, size_t index)
 {
@@ -169,24 +170,45 @@ static void a_private_pool_keeps_its_memory_whatever_its_options(void)
     rig_close(&parent);
 }
 
+static void decay_in_small_steps(const struct rig *rig, size_t remainder)
+{
+    CHECK_OK(mtpool_configure(rig->pool, "decay=2ms"));
+    for (size_t held = stats_of(rig->pool).reserved, calls = 0; held > remainder; calls++) {
+        CHECK_LE(calls, 5000);
+        take_and_free_a_block(rig);
+        size_t after = stats_of(rig->pool).reserved;
+        CHECK_LE(held, after + 160 * MIB);
+        held = after;
+    }
+}
+
 static void one_call_gives_back_only_a_part_of_a_large_surplus(void)
 {
     struct rig rig = rig_open("decay=never,background=off");
     CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, GIB)));
-    CHECK_OK(mtpool_configure(rig.pool, "decay=2ms"));
-    for (size_t held = stats_of(rig.pool).reserved, calls = 0; held > 8 * MIB; calls++) {
-        CHECK_LE(calls, 5000);
-        take_and_free_a_block(&rig);
-        size_t after = stats_of(rig.pool).reserved;
-        CHECK_LE(held, after + 160 * MIB);
-        held = after;
-    }
+    decay_in_small_steps(&rig, 8 * MIB);
     close_without_timer(&rig);
+}
+
+static void one_call_purges_only_some_of_many_slabs(void)
+{
+    if (getpagesize() > 4096)
+        tap_skip("the slabs have too few pages");
+    struct rig rig = rig_open("decay=never,background=off");
+    static void *blocks[GIB / (4 * KIB)];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = MUST(mtpool_alloc(rig.pool, 4 * KIB));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if ((uintptr_t)blocks[i] % (32 * KIB))
+            CHECK_OK(mtpool_free(rig.pool, blocks[i]));
+    decay_in_small_steps(&rig, 256 * MIB);
+    CHECK_OK(mtpool_destroy(rig.pool));
 }
 
 TAP_MAIN(ON_GPUS(decay_in_a_call_waits_for_the_device_only_if_oom_wait_allows),
          ON_GPUS(a_private_pool_keeps_its_memory_whatever_its_options),
          TAP_VARIANT(one_call_gives_back_only_a_part_of_a_large_surplus, "host"),
+         TAP_VARIANT(one_call_purges_only_some_of_many_slabs, "host"),
          ON_MEMORIES(the_background_thread_ends_with_the_last_thread_but_one),
          TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
          ON_MEMORIES(an_idle_process_gives_everything_back),

@@ -75,6 +75,7 @@ static void a_request_waits_to_learn_that_a_limit_is_refused(void)
 enum {
     THREADS = 4,
     BLOCKS = 16,
+    MANY_CHUNKS = 24,
     CHUNKS = 3,
     LARGEST = 250000
 };
@@ -252,14 +253,14 @@ static struct sleeper *start_replacing(void *blocks[BLOCKS])
     return thread;
 }
 
-/* Of three chunks, two have a block that stays, and one has the blocks that are being replaced.
+/* One chunk has the blocks that are being replaced, and each of the others a block that stays.
  * Returns the thread that replaces them. */
-static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t working_chunk)
+static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t chunks, size_t working_chunk)
 {
-    void *fillers[CHUNKS];
-    for (size_t i = 0; i < CHUNKS; i++)
+    void *fillers[MANY_CHUNKS];
+    for (size_t i = 0; i < chunks; i++)
         fillers[i] = rig_alloc(&rig, 32 * MIB);
-    for (size_t i = 0; i < CHUNKS; i++) {
+    for (size_t i = 0; i < chunks; i++) {
         CHECK_OK(mtpool_free(rig.pool, fillers[i]));
         size_t kept = i == working_chunk ? BLOCKS : 1;
         for (size_t j = 0; j < kept; j++) {
@@ -269,9 +270,9 @@ static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t working_chunk)
         }
         fillers[i] = rig_alloc(&rig, stats_of(rig.pool).largest_free);
     }
-    for (size_t i = 0; i < CHUNKS; i++)
+    for (size_t i = 0; i < chunks; i++)
         CHECK_OK(mtpool_free(rig.pool, fillers[i]));
-    CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
+    CHECK_EQ(stats_of(rig.pool).reserved, chunks * 32 * MIB);
     return start_replacing(blocks);
 }
 
@@ -281,9 +282,24 @@ static void chunks_whose_blocks_stay_are_passed_over(void)
         rig = rig_open("growth=0,cache=0");
         void *blocks[BLOCKS];
         done = false;
-        struct sleeper *thread = pin_chunks(blocks, working_chunk);
+        struct sleeper *thread = pin_chunks(blocks, CHUNKS, working_chunk);
         CHECK_OK(mtpool_configure(rig.pool, "limit=80M"));
         CHECK_LE(stats_of(rig.pool).reserved, 80 * MIB);
+        done = true;
+        sleeper_join(thread);
+        rig_close(&rig);
+    }
+}
+
+/* There is no time to wait for each of these chunks in turn. */
+static void one_chunk_that_can_empty_is_found_among_many(void)
+{
+    for (size_t working_chunk = 0; working_chunk < MANY_CHUNKS; working_chunk += MANY_CHUNKS - 1) {
+        rig = rig_open("growth=0,cache=0");
+        void *blocks[BLOCKS];
+        done = false;
+        struct sleeper *thread = pin_chunks(blocks, MANY_CHUNKS, working_chunk);
+        CHECK_OK(mtpool_configure(rig.pool, "limit=752M"));
         done = true;
         sleeper_join(thread);
         rig_close(&rig);
@@ -359,7 +375,7 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
 {
     rig = rig_open("growth=0,cache=0,limit=96M");
     void *blocks[BLOCKS];
-    struct sleeper *thread = pin_chunks(blocks, 0);
+    struct sleeper *thread = pin_chunks(blocks, CHUNKS, 0);
     is_lowering = true;
     fake_device_observe(rig.device, ask_during_the_drain, NULL);
     CHECK_STATUS(mtpool_configure(rig.pool, "limit=8M"), MTPOOL_LIMIT_EXCEEDED);
@@ -492,6 +508,7 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          ON_FENCES_ONLY(large_blocks_that_a_stream_reuses_are_drained),
          ON_SYNCHRONIZE_ONLY(large_blocks_that_a_stream_reuses_are_drained),
          ON_PLAIN(chunks_whose_blocks_stay_are_passed_over),
+         ON_PLAIN(one_chunk_that_can_empty_is_found_among_many),
          ON_PLAIN(a_drained_chunk_goes_back_though_it_is_the_best_fit),
          TAP_VARIANT(a_thread_that_attaches_streams_is_not_held_up, "gpu"),
          TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),

@@ -53,6 +53,15 @@ static void deferred_blocks_with_recorded_uses(void)
     check_bounded(record_and_defer);
 }
 
+static void many_blocks_that_add_up_to_little(void)
+{
+    struct rig rig = rig_open(NULL);
+    for (int round = 0; round < 1000; round++)
+        CHECK_OK(mtpool_free_deferred(rig.pool, rig_alloc(&rig, 128 * KIB)));
+    CHECK_LE(STATS_AT_REST(rig.pool).peak_reserved, 16 * MIB);
+    rig_close(&rig);
+}
+
 static void the_tails_of_shrunk_blocks(void)
 {
     check_bounded(shrink_and_free);
@@ -94,7 +103,8 @@ static void a_stream_that_reuses_its_own_needs_no_synchronize(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_FENCED(a_lagging_stream_is_fenced_before_the_pool_runs_dry),
+TAP_MAIN(TAP_VARIANT(many_blocks_that_add_up_to_little, "synchronize-only"),
+         ON_FENCED(a_lagging_stream_is_fenced_before_the_pool_runs_dry),
          ON_DEVICES(deferred_blocks_with_recorded_uses), ON_DEVICES(the_tails_of_shrunk_blocks),
          ON_DEVICES(the_blocks_of_ended_graphs),
          ON_DEVICES(blocks_left_on_a_stream_that_allocates_none),

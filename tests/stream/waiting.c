@@ -109,6 +109,16 @@ static void only_oom_wait_all_synchronizes_other_devices(void)
     rig_close(&rig);
 }
 
+/* A synchronize would also wait for the device's other streams. */
+static void a_request_polls_a_fence_before_it_synchronizes(void)
+{
+    struct rig rig = rig_open("limit=8M");
+    tie_up_the_pool(&rig, false);
+    rig_alloc(&rig, LARGE);
+    CHECK_EQ(synchronizations(&rig), 0);
+    rig_close(&rig);
+}
+
 static void a_fence_that_is_not_ready_is_asked_for_again(void)
 {
     struct rig rig = rig_open("limit=8M");
@@ -155,7 +165,8 @@ static void a_request_waits_for_the_block_of_an_ended_graph(void)
     rig_close(&rig);
 }
 
-TAP_MAIN(ON_DEVICES(a_request_waits_for_the_block_of_an_ended_graph),
+TAP_MAIN(TAP_VARIANT(a_request_polls_a_fence_before_it_synchronizes, "gpu"),
+         ON_DEVICES(a_request_waits_for_the_block_of_an_ended_graph),
          ON_DEVICES(no_wait_answers_not_ready),
          ON_DEVICES(no_wait_still_tells_a_full_pool_from_a_busy_one),
          ON_DEVICES(no_grow_waits_for_memory_in_the_pool),
