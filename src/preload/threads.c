@@ -33,7 +33,8 @@ static mtp_thread_creator *libc_pthread_create(void)
  * is made at start-up. Only a thread that an earlier constructor creates causes it sooner. */
 __attribute__((constructor(101))) static void find_libc_pthread_create(void)
 {
-    libc_pthread_create();
+    if (!libc_pthread_create())
+        dlerror(); /* a static program would take this error for its own */
 }
 
 MTP_EXPORT int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
