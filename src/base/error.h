@@ -11,7 +11,8 @@
 struct mtpool_account;
 
 enum {
-    MTP_CAUSE_SIZE = 384,
+    MTP_CAUSE_SIZE =
+        320, /* an allocation may have two causes on its stack, which may be a fiber's */
     MTP_MESSAGE_SIZE = 1024
 };
 

@@ -160,6 +160,9 @@ enum {
     /* After this many scavenges in a row the pool grows instead, since it is evidently too small
      * for its threads' caches: `make bench-pool`, medium. */
     MTP_MOST_SCAVENGES_IN_A_ROW = 3,
+    /* While the unused memory could serve a request this many times, arenas keep borrowing from
+     * each other instead of growing the pool: tests/proofs/crowding.test, a shared table. */
+    MTP_SPARE_REQUESTS = 32,
     /* A free fences a queue whose backlog exceeds the pool's size divided by MTP_BACKLOG_DIVISOR
      * (tests/stream/backlog.test), and has at least MTP_FEWEST_BLOCKS_PER_FENCE blocks. Otherwise a
      * small pool would record a fence at every free: tests/stream/waiting.test. */

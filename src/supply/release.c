@@ -17,7 +17,7 @@ size_t mtp_unused_bytes(mtpool *pool)
 /* The memory that one release has taken out of the heaps. */
 struct batch {
     mtpool *pool;
-    struct mtp_release release;
+    const struct mtp_release *release;
     struct mtp_unused unused[MTP_MOST_HEAPS];
     struct mtp_link *aliases;
     size_t bytes;
@@ -31,7 +31,7 @@ static struct mtp_unused *unused_of(struct batch *batch, const struct mtp_heap *
 
 static mtp_deadline deadline_of(const struct batch *batch)
 {
-    return batch->release.watch ? batch->release.watch->deadline : MTP_AT_ONCE;
+    return batch->release->watch ? batch->release->watch->deadline : MTP_AT_ONCE;
 }
 
 /* Takes the plain chunk with these bounds out of the heap, if all of it is free. */
@@ -57,12 +57,12 @@ static bool take(struct batch *batch, enum mtp_unused_choice choice)
     MTP_FOR_EACH_HEAP (heap, &batch->pool->domain) {
         struct mtp_unused *unused = unused_of(batch, heap);
         *unused =
-            (struct mtp_unused){.marks = batch->release.marks,
-                                .wanted = subtract_or_zero(batch->release.wanted, batch->bytes)};
-        if (mtp_range_size(batch->release.chunk)) {
+            (struct mtp_unused){.marks = batch->release->marks,
+                                .wanted = subtract_or_zero(batch->release->wanted, batch->bytes)};
+        if (mtp_range_size(batch->release->chunk)) {
             if (!found)
-                take_chunk_at(heap, batch->release.chunk, unused);
-        } else if (!batch->release.heap || heap == batch->release.heap) {
+                take_chunk_at(heap, batch->release->chunk, unused);
+        } else if (!batch->release->heap || heap == batch->release->heap) {
             mtp_heap_take_unused(heap, choice, unused);
         }
         batch->bytes += unused->found;
@@ -103,7 +103,7 @@ static bool synchronize(struct batch *batch)
 {
     mtpool *pool = batch->pool;
     if ((!batch->bytes && !batch->aliases) || !mtp_release_waits_for_device(pool) ||
-        mtp_is_synchronized(batch->release.watch))
+        mtp_is_synchronized(batch->release->watch))
         return true;
     mtpool_status status = mtp_queues_wait_for_device(&pool->queues, deadline_of(batch));
     mtp_keep_first_failure(&batch->failure, status);
@@ -113,7 +113,7 @@ static bool synchronize(struct batch *batch)
 static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
 {
     mtpool_status retried = retries ? mtp_store_retry_refused(&batch->pool->store) : MTPOOL_OK;
-    if (!batch->release.ignores_old_refusals)
+    if (!batch->release->ignores_old_refusals)
         mtp_keep_first_failure(&batch->failure, retried);
     bool has_pages = batch->unused[0].spans || batch->unused[1].spans || batch->aliases;
     if (!synchronize(batch))
@@ -134,7 +134,7 @@ static MTP_NOINLINE void release_batch(struct batch *batch, bool retries)
 mtpool_status mtp_release(mtpool *pool, struct mtp_release release)
 {
     MTP_ASSERT(!release.watch || release.watch->pool == pool);
-    struct batch batch = {.pool = pool, .release = release};
+    struct batch batch = {.pool = pool, .release = &release};
     struct mtp_in_flight in_flight;
     mtp_in_flight_begin(&pool->store, &in_flight);
     bool retries =

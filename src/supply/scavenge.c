@@ -48,5 +48,6 @@ bool mtp_should_grow_first(const struct mtp_request *request)
 {
     mtpool *pool = request->pool;
     return mtp_heap_home_should_grow(request->heap) && mtp_request_may_grow(request) &&
-           mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !is_mostly_free(pool);
+           mtp_option(pool, MTP_LIMIT) == MTP_NO_BOUND && !is_mostly_free(pool) &&
+           mtp_unused_bytes(pool) / MTP_SPARE_REQUESTS < request->shape.size;
 }

@@ -259,7 +259,7 @@ static void a_fibers_small_stack_is_enough(void)
     size_t used = top_of_fiber - (uintptr_t)&stack[untouched];
     printf("# %zu bytes of stack\n", used);
 #if defined __OPTIMIZE__ && !defined MTP_DEBUG
-    CHECK_LE(used, 4 * KIB + 512);
+    CHECK_LE(used, 4 * KIB);
 #else
     CHECK_LE(used, 16 * KIB);
 #endif

@@ -6,6 +6,7 @@
 #include "support/threads.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 enum {
@@ -92,4 +93,44 @@ static void a_larger_crowd_holds_little_more(void)
     hold_at_most_a_quarter_more_than_one_thread(MOST_THREADS);
 }
 
-TAP_MAIN(ON_MEMORIES(a_crowd_holds_little_more), ON_VIRTUAL(a_larger_crowd_holds_little_more))
+static _Atomic(void *) table[512];
+
+/* Whoever takes a block puts another back, so no more are ever live than the table has slots. */
+static void replace_shared_blocks(void *context, size_t index)
+{
+    (void)context;
+    uint64_t random = random_seed(index);
+    for (size_t step = 0; step < 4 * (size_t)STEPS / crowd_size; step++) {
+        _Atomic(void *) *slot = &table[random_below(&random, COUNT_OF(table))];
+        void *block = atomic_exchange(slot, NULL);
+        CHECK_OK(mtpool_free(pool, block));
+        if (block)
+            *slot = MUST(mtpool_alloc(pool, MIB + 1 + random_below(&random, 15 * MIB)));
+    }
+}
+
+static size_t peak_with_a_shared_table(size_t threads)
+{
+    struct rig rig = rig_open("cache=0,growth=0.05");
+    pool = rig.pool;
+    crowd_size = threads;
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        table[i] = MUST(mtpool_alloc(pool, 8 * MIB));
+    run_threads(threads, replace_shared_blocks, NULL);
+    size_t peak = STATS_AT_REST(pool).peak_reserved;
+    rig_close(&rig);
+    return peak;
+}
+
+/* Threads free each other's blocks, so their arenas never stop borrowing. */
+static void a_crowd_with_a_shared_table_holds_little_more(void)
+{
+    keep_to_few_processors();
+    size_t alone = peak_with_a_shared_table(1);
+    size_t crowd = peak_with_a_shared_table(64);
+    printf("# peak: %zu MiB from one thread, %zu MiB from 64\n", alone / MIB, crowd / MIB);
+    CHECK_LE(crowd, alone + alone / 3);
+}
+
+TAP_MAIN(ON_PLAIN(a_crowd_with_a_shared_table_holds_little_more),
+         ON_MEMORIES(a_crowd_holds_little_more), ON_VIRTUAL(a_larger_crowd_holds_little_more))
