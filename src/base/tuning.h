@@ -273,6 +273,9 @@ enum {
      * each other heap: `make bench-malloc`, buffers, against tests/malloc/footprint.c. */
     MTP_HOLES_FOR_CHURN = 64 << 20,
     MTP_HOLES_OF_ANOTHER_HEAP = 8 << 20,
+    /* Growth releases no more holes in a period of decay once it has released this many times the
+     * bytes in use: `make bench-pool`, large on `host`, against tests/malloc/footprint.c. */
+    MTP_TURNOVERS_TO_KEEP_HOLES = 4,
     /* The most bytes that decay releases, and the most slabs that it examines, inside one
      * allocation. Each limit amounts to about a millisecond: tests/pool/decay.test. */
     MTP_BYTES_PER_BOUNDED_RECLAIM = 32 << 20,

@@ -193,6 +193,18 @@ void mtp_demand_after_alloc(mtpool *pool)
         mtp_demand_apply_soft_limit(pool);
 }
 
+/* Whether growth has made the pool release several times its own size within this period of decay.
+ * The program then evidently churns through its holes, and needs more of them than it has been
+ * left. Threads may race here, which can only lose a count. */
+static bool churns_through_its_holes(mtpool *pool, size_t taken)
+{
+    struct mtp_demand *demand = demand_of(pool);
+    unsigned period = load_relaxed(&mtp_supply_of(pool)->decay.periods);
+    if (atomic_exchange(&demand->period_of_growth, period) != period)
+        store_relaxed(&demand->released_for_growth, 0);
+    return load_relaxed(&demand->released_for_growth) / MTP_TURNOVERS_TO_KEEP_HOLES > taken;
+}
+
 /* Holes in the request's own heap may serve the next request, so that heap keeps enough of them for
  * a churn of large blocks to run without faults. The other heap keeps fewer, since its holes cannot
  * serve such requests. */
@@ -202,15 +214,18 @@ void mtp_demand_before_growth(const struct mtp_request *request)
     if (!pool->is_host_memory || !pool->is_virtual || !mtp_request_may_grow(request) ||
         load_relaxed(&pool->keeps_pages))
         return;
-    size_t share = mtp_domain_taken_bytes(&pool->domain) / MTP_SURPLUS_DIVISOR;
+    size_t taken = mtp_domain_taken_bytes(&pool->domain);
+    if (churns_through_its_holes(pool, taken))
+        return;
+    size_t share = taken / MTP_SURPLUS_DIVISOR;
     /* Release at most twice what the pool may grow by before this runs again. */
     size_t most = 2 * max_size(request->shape.size, mtp_growth_between_scavenges(pool));
     MTP_FOR_EACH_HEAP (heap, &pool->domain) {
         size_t kept = heap == request->heap ? MTP_HOLES_FOR_CHURN : MTP_HOLES_OF_ANOTHER_HEAP;
         size_t surplus = subtract_or_zero(mtp_heap_free_bytes(heap), max_size(share, kept));
+        const struct mtp_reclaim reclaim = {
+            .mode = MTP_RECLAIM_UNBOUNDED, .wanted = min_size(surplus, most), .heap = heap};
         if (surplus)
-            mtp_reclaim(pool, (struct mtp_reclaim){.mode = MTP_RECLAIM_UNBOUNDED,
-                                                   .wanted = min_size(surplus, most),
-                                                   .heap = heap});
+            add_relaxed(&demand_of(pool)->released_for_growth, mtp_reclaim(pool, reclaim).bytes);
     }
 }

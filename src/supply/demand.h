@@ -28,11 +28,13 @@
 #include "supply/request.h"
 
 struct mtp_demand {
-    /* These three are accessed without the lock. A race can lose a count, which only delays a
+    /* These five are accessed without the lock. A race can lose a count, which only delays a
      * check. */
     _Atomic size_t freed_since_check;
     _Atomic size_t unused_after_reclaim;
     _Atomic size_t reserved_after_reclaim;
+    _Atomic size_t released_for_growth; /* bytes released just before the pool grew */
+    _Atomic unsigned period_of_growth;  /* the period of decay that those bytes are from */
 
     /* The lock guards the remaining members. No thread waits for it. */
     struct mtp_lock lock;

@@ -1,5 +1,6 @@
 /* Giving memory back as time passes. */
 #include "support/process.h"
+#include "support/random.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -170,6 +171,21 @@ static void a_private_pool_keeps_its_memory_whatever_its_options(void)
     rig_close(&parent);
 }
 
+/* Such a churn needs more holes than a growing pool keeps at first. */
+static void a_fast_churn_of_huge_blocks_keeps_its_holes(void)
+{
+    struct rig rig = rig_open("decay=1h");
+    void *blocks[64] = {0};
+    uint64_t random = random_seed(0);
+    for (size_t step = 0; step < 40000; step++) {
+        void **block = &blocks[random_below(&random, COUNT_OF(blocks))];
+        CHECK_OK(mtpool_free(rig.pool, *block));
+        *block = MUST(mtpool_alloc(rig.pool, random_size(&random, MIB, 64 * MIB)));
+    }
+    CHECK_LE(stats_of(rig.pool).backend_frees, 2000);
+    CHECK_OK(mtpool_destroy(rig.pool));
+}
+
 static void decay_in_small_steps(const struct rig *rig, size_t remainder)
 {
     CHECK_OK(mtpool_configure(rig->pool, "decay=2ms"));
@@ -209,6 +225,7 @@ TAP_MAIN(ON_GPUS(decay_in_a_call_waits_for_the_device_only_if_oom_wait_allows),
          ON_GPUS(a_private_pool_keeps_its_memory_whatever_its_options),
          TAP_VARIANT(one_call_gives_back_only_a_part_of_a_large_surplus, "host"),
          TAP_VARIANT(one_call_purges_only_some_of_many_slabs, "host"),
+         TAP_VARIANT(a_fast_churn_of_huge_blocks_keeps_its_holes, "host"),
          ON_MEMORIES(the_background_thread_ends_with_the_last_thread_but_one),
          TAP_VARIANT(idle_memory_goes_back_with_no_descriptor_left, "host"),
          ON_MEMORIES(an_idle_process_gives_everything_back),
