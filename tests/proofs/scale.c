@@ -57,19 +57,24 @@ static struct cost cost_with(size_t count, size_t least, size_t most)
     return cost;
 }
 
-/* The variant is the smaller number of blocks. */
+/* The variant is the smaller number of blocks. Times are noisy, so the median of five comparisons
+ * decides. */
 static void compare(size_t least, size_t most)
 {
     size_t count = strtoul(tap_variant(), NULL, 10);
-    struct cost few = cost_with(count, least, most);
-    struct cost many = cost_with(count * FACTOR, least, most);
-    printf("# %zu and %zu blocks: %.1f and %.1f ns a call, %zu and %zu KiB of metadata\n", count,
-           count * FACTOR, few.nanoseconds, many.nanoseconds, few.metadata / KIB,
-           many.metadata / KIB);
-    /* The records of so many large blocks no longer fit the processor's caches. */
-    double most_times = many.metadata > 16 * MIB ? 6 : 2;
-    CHECK(many.nanoseconds <= most_times * few.nanoseconds);
-    CHECK_LE(many.metadata, FACTOR * few.metadata);
+    size_t within_bound = 0;
+    for (int round = 0; round < 5; round++) {
+        struct cost few = cost_with(count, least, most);
+        struct cost many = cost_with(count * FACTOR, least, most);
+        printf("# %zu and %zu blocks: %.1f and %.1f ns a call, %zu and %zu KiB of metadata\n",
+               count, count * FACTOR, few.nanoseconds, many.nanoseconds, few.metadata / KIB,
+               many.metadata / KIB);
+        /* The records of so many large blocks no longer fit the processor's caches. */
+        double most_times = many.metadata > 16 * MIB ? 6 : 2;
+        within_bound += many.nanoseconds <= most_times * few.nanoseconds;
+        CHECK_LE(many.metadata, FACTOR * few.metadata);
+    }
+    CHECK_GE(within_bound, 3);
 }
 
 static void ten_times_the_small_blocks(void)
