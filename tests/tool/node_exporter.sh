@@ -10,6 +10,7 @@ report_to() {
 
 # Serves this folder on a port of the kernel's choice, and leaves the metrics in "out".
 scrape() {
+    : >err # the loop below may read it before the exporter has opened it
     prometheus-node-exporter --web.listen-address=127.0.0.1:0 --collector.disable-defaults \
         --collector.textfile --collector.textfile.directory="$PWD" 2>err &
     exporter=$!

@@ -47,7 +47,9 @@ a_small_leak_comes_first_by_growth() {
     run 0 mtpool top "$pid"
     [[ $(first_site) == *' load_table < main'* ]] || fail 'the table is not first'
 
-    # The first frame shows that top has its starting point.
+    # The first frame shows that top has its starting point. A background command empties its file
+    # only once it runs, and until then the frame above would be taken for that one.
+    : >out
     mtpool top "$pid" --sort growth --frames 1000 --interval 0.02 >out 3>&- &
     trap 'kill $!' EXIT
     until grep -q 'call site' out; do kill -0 $!; done
