@@ -1,11 +1,13 @@
 /* Requests in states of a pool that its public calls cannot bring about at will. Most follow a free
  * while the holder of a large arena has stalled, and the test itself is that holder. */
+#include "chunk/in_flight.h"
 #include "heap/arenas.h"
 #include "stream/graph.h"
 #include "supply/state.h"
 #include "support/process.h"
 #include "support/rig.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -59,6 +61,44 @@ static void a_capture_reuses_its_own_leftover(void)
     void *block = MUST(mtpool_alloc_async(queue.stream, 100 * MIB));
     free_during_a_stall_in(graph_pool->private_pool, block);
     CHECK(mtpool_alloc_async(queue.stream, 100 * MIB) == block);
+}
+
+static void *destroy_graph_pool(void *graph_pool)
+{
+    CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
+    return NULL;
+}
+
+/* The test plays a thread that is finishing a delayed free. It found the capture's epoch not yet
+ * done, and gives the span back only after the destroying thread has closed that epoch. */
+static void a_destroyed_graph_pool_releases_a_late_leftover(void)
+{
+    rig = rig_open(NULL);
+    struct queue queue = queue_open(&rig);
+    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
+    CHECK_OK(mtpool_capture_begin(queue.stream, graph_pool));
+    CHECK_OK(mtpool_free(rig.pool, MUST(mtpool_alloc_async(queue.stream, UNIT))));
+    CHECK_OK(mtpool_capture_end(queue.stream));
+
+    mtpool *private_pool = graph_pool->private_pool;
+    struct mtp_heap *heap = mtp_pool_heap(private_pool);
+    struct mtp_owner *owner =
+        &container_of(graph_pool->spare_captures, struct mtp_capture, link)->owner;
+    struct mtp_in_flight in_flight;
+    mtp_in_flight_begin(&private_pool->store, &in_flight);
+    const struct mtp_shape shape = {.size = UNIT, .alignment = private_pool->alignment};
+    struct mtp_span *span = MUST(mtp_heap_take(heap, &shape, MTP_EXHAUSTIVE));
+
+    uint32_t epoch = owner->open_epoch;
+    pthread_t destroyer;
+    CHECK_EQ(pthread_create(&destroyer, NULL, destroy_graph_pool, graph_pool), 0);
+    do
+        usleep(20000);
+    while (owner->open_epoch == epoch);
+    mtp_heap_put(heap, span, owner);
+    mtp_in_flight_end(&in_flight);
+    CHECK_EQ(pthread_join(destroyer, NULL), 0);
+    CHECK(!private_pool->store.chunks);
 }
 
 static void check_each_is_given_once(void *unused)
@@ -164,6 +204,7 @@ static void a_back_end_may_fork_during_a_trim(void)
 
 TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_leftover),
          TAP_VARIANT(a_capture_reuses_its_own_leftover, "gpu"),
+         TAP_VARIANT(a_destroyed_graph_pool_releases_a_late_leftover, "gpu"),
          TAP_VARIANT(the_child_of_a_fork_gives_a_leftover_once, "host"),
          TAP_VARIANT(a_request_waits_for_the_claims_that_it_has_gathered, "gpu"),
          TAP_VARIANT(a_back_end_may_fork_during_a_trim, "host"),
