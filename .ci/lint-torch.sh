@@ -8,6 +8,7 @@ flags+=(-Wall -Wextra -Wconversion -Werror)
 for source in src/adapters/torch/*.cpp; do
     flags+=(-include "$PWD/$source")
 done
+flags+=(-include "$PWD/tests/python/torch/registry.cpp")
 g++ "${flags[@]}" -fsyntax-only bench/torch/pairs.cpp &
 clang-tidy --quiet --checks='clang-diagnostic-*,-bugprone-suspicious-include' bench/torch/pairs.cpp -- "${flags[@]}"
 wait $!

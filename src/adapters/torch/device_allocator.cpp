@@ -425,10 +425,10 @@ class device_allocator final : public CUDAAllocator
         return device_manager(current_device()).events.is_recording();
     }
 
-    void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override
+    void attachAllocatorTraceTracker(AllocatorTraceTracker callback) override
     {
         for (memory_manager *each : device_managers())
-            each->events.attach(tracker);
+            each->events.attach({callback, segments_of(*each, {})});
     }
 
     void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &labels) override

@@ -37,10 +37,10 @@ void history::configure(settings wanted, bool clears)
     is_on_ = settings_.is_recording || !trackers_.empty();
 }
 
-void history::attach(AllocatorTraceTracker tracker)
+void history::attach(tracker added)
 {
     std::lock_guard locked(lock_);
-    trackers_.push_back(std::move(tracker));
+    trackers_.push_back(std::move(added));
     is_on_ = true;
 }
 
@@ -62,8 +62,8 @@ void history::append(TraceEntry::Action action, const event &what, const call_st
                      settings_.stacks >= RecordContext::ALLOC ? stack : nullptr,
                      compile_contexts.empty() ? "N/A" : compile_contexts.back(), label);
     entry.time_.t_ = microseconds_now();
-    for (const AllocatorTraceTracker &tracker : trackers_)
-        tracker(entry);
+    for (tracker &each : trackers_)
+        each.tell(entry);
     if (settings_.is_recording && !std::ranges::count(settings_.skipped, action))
         push_bounded(entries_, std::move(entry), settings_.most_entries);
 }

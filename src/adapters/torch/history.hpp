@@ -5,6 +5,7 @@
 #define MTP_TORCH_HISTORY_HPP
 
 #include "pool.hpp"
+#include "tracker.hpp"
 
 #include <deque>
 #include <unordered_map>
@@ -12,11 +13,9 @@
 namespace mtp::torch
 {
 
-using c10::CachingDeviceAllocator::AllocatorTraceTracker;
 using c10::CachingDeviceAllocator::AnnotationEntry;
 using c10::CachingDeviceAllocator::CreateContextFn;
 using c10::CachingDeviceAllocator::RecordContext;
-using c10::CachingDeviceAllocator::TraceEntry;
 using call_stack = std::shared_ptr<c10::GatheredContext>;
 
 /* The labels that the calling thread attaches to its entries. */
@@ -52,7 +51,7 @@ class history
 
     bool is_recording();
     void configure(settings wanted, bool clears);
-    void attach(AllocatorTraceTracker tracker);
+    void attach(tracker added);
 
     void note_alloc(const event &what);
     void note_free(const event &what);
@@ -77,7 +76,7 @@ class history
     std::atomic<bool> is_on_{};
     std::mutex lock_;
     settings settings_;
-    std::vector<AllocatorTraceTracker> trackers_;
+    std::vector<tracker> trackers_;
     std::deque<TraceEntry> entries_;
     std::deque<AnnotationEntry> annotations_;
     std::unordered_map<const void *, call_stack> stacks_; /* of live blocks */

@@ -7,8 +7,6 @@
 namespace mtp::torch
 {
 
-using c10::CachingDeviceAllocator::SegmentInfo;
-
 /* Returns the segments of one private pool, or of all pools for (0, 0), in address order. */
 std::vector<SegmentInfo> segments_of(memory_manager &manager, MempoolId_t id);
 
