@@ -181,16 +181,21 @@ static void steady_churn_of_large_buffers_hardly_faults(void)
     CHECK_LE(page_faults() - before, pages / 50);
 }
 
+/* Now and then no hole fits a request, and the pool exchanges some holes for new pages in a burst
+ * of up to about 100 calls. When that happens depends on the addresses that the kernel gives, so
+ * the rate is taken over several rounds. */
 static void steady_churn_of_large_buffers_hardly_calls_the_kernel(void)
 {
+    const size_t warm_up_rounds = 6;
+    const size_t counted_rounds = 10;
     pid_t child = fork();
     if (child == 0) {
-        /* Where blocks go depends on the addresses that the kernel gives, so after one round the
-         * pool may not have reached its steady size. */
-        for (uint64_t seed = 2; seed < 8; seed++)
-            churn_buffers(seed);
-        if (ptrace(PTRACE_TRACEME, 0, NULL, NULL) == 0 && raise(SIGSTOP) == 0)
-            churn_buffers(1);
+        for (size_t round = 0; round < warm_up_rounds + counted_rounds; round++) {
+            if (round == warm_up_rounds &&
+                (ptrace(PTRACE_TRACEME, 0, NULL, NULL) || raise(SIGSTOP)))
+                break;
+            churn_buffers(round);
+        }
         _exit(EXIT_SUCCESS);
     }
     int status = 0;
@@ -205,7 +210,7 @@ static void steady_churn_of_large_buffers_hardly_calls_the_kernel(void)
         CHECK_EQ(waitpid(child, &status, 0), child);
     }
     CHECK_EQ(status, 0);
-    CHECK_LE(stops / 2, BUFFER_STEPS / 50);
+    CHECK_LE(stops / 2, counted_rounds * BUFFER_STEPS / 50);
 }
 
 struct conveyor {
