@@ -127,17 +127,6 @@ static void it_gives_way_under_a_limit_on_threads(void)
 
 /* ---- Scheduling ---- */
 
-static size_t pin_to_one_processor(void)
-{
-    cpu_set_t set;
-    CHECK(!sched_getaffinity(0, sizeof set, &set));
-    size_t allowed = (size_t)CPU_COUNT(&set);
-    CPU_ZERO(&set);
-    CPU_SET((size_t)sched_getcpu(), &set);
-    CHECK(!sched_setaffinity(0, sizeof set, &set));
-    return allowed;
-}
-
 static void it_inherits_no_affinity(void)
 {
     size_t allowed = pin_to_one_processor();

@@ -3,6 +3,7 @@
 #include "heap/arenas.h"
 #include "support/random.h"
 #include "support/tap.h"
+#include "support/threads.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -44,6 +45,9 @@ static void add_chunk(struct mtp_chunk *added)
 
 static void open_heap(void)
 {
+    /* A thread that keeps colliding moves to its processor's arena, which is the first arena only
+     * as long as the thread stays on one processor. */
+    pin_to_one_processor();
     mtp_map_init(&store.map);
     CHECK(mtp_heap_init(&heap, &store, (struct mtp_heap_settings){.alignment = UNIT}));
     add_chunk(&chunk);

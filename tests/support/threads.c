@@ -3,6 +3,7 @@
 #include "tap.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -103,4 +104,15 @@ void sleeper_join(struct sleeper *sleeper)
 void sleep_ms(unsigned milliseconds)
 {
     usleep(milliseconds * 1000);
+}
+
+size_t pin_to_one_processor(void)
+{
+    cpu_set_t set;
+    CHECK_EQ(sched_getaffinity(0, sizeof set, &set), 0);
+    size_t allowed = (size_t)CPU_COUNT(&set);
+    CPU_ZERO(&set);
+    CPU_SET((size_t)sched_getcpu(), &set);
+    CHECK_EQ(sched_setaffinity(0, sizeof set, &set), 0);
+    return allowed;
 }

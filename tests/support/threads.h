@@ -24,6 +24,9 @@ void sleeper_join(struct sleeper *sleeper);
 
 void sleep_ms(unsigned milliseconds);
 
+/* Keeps the calling thread on its current processor. Returns how many it was allowed before. */
+size_t pin_to_one_processor(void);
+
 #ifdef __cplusplus
 }
 #endif
