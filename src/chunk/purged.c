@@ -33,11 +33,23 @@ void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set)
     mtp_store_refund(store, size);
 }
 
-bool mtp_store_unpurge(struct mtp_store *store, struct mtp_page_set set)
+/* A page leaves the set only after it has been charged. If it left first and came back on a
+ * refusal, another thread could purge it meanwhile, and would refund it a second time. */
+bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic uint64_t *pages)
 {
-    size_t size = mtp_page_set_bytes(set);
-    if (!mtp_store_charge(store, size))
+    struct mtp_page_set set = mtp_page_set_of(slab, atomic_load(pages));
+    if (!set.pages)
+        return true;
+    size_t charge = mtp_page_set_bytes(set);
+    mtp_race_point();
+    if (!mtp_store_charge(store, charge))
         return false;
+    set.pages &= atomic_fetch_and(pages, ~set.pages);
+    size_t size = mtp_page_set_bytes(set);
+    if (size < charge) { /* another thread has counted the rest */
+        mtp_changes_note_move(&store->changes);
+        mtp_store_refund(store, charge - size);
+    }
     atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
     sub_relaxed(&store->purged, size);
     announce(store, set, true);

@@ -44,9 +44,10 @@ struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set);
 
 /* Counts these pages as returned to the kernel, and refunds them. */
 void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set);
-/* Counts purged pages as reserved again, before they are reused. Returns false, with nothing
- * changed, if they do not fit under the ceiling. */
-bool mtp_store_unpurge(struct mtp_store *store, struct mtp_page_set set);
+/* Counts a slab's purged pages as reserved again, before they are reused, and clears their bits in
+ * `pages`. Returns false, with nothing changed, if they do not fit under the ceiling. Other threads
+ * may purge and unpurge the same slab meanwhile. */
+bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic uint64_t *pages);
 /* Decommits the whole granules of a slab that is being freed. They include all of its purged pages,
  * which are in `set`. */
 void mtp_store_decommit_purged(struct mtp_store *store, struct mtp_chunk *chunk,

@@ -68,13 +68,6 @@ static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab 
         mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
 }
 
-/* Clears and returns a span's set of purged pages. The caller must either account for those pages
- * or put them back in the set. */
-static inline struct mtp_page_set mtp_take_purged_pages(struct mtp_span *span)
-{
-    return mtp_page_set_of(mtp_span_range(span), atomic_exchange(&span->purged_pages, 0));
-}
-
 /* Takes all the free blocks of a slab and marks it PURGED, so that nobody uses those blocks while
  * their pages are discarded. Sets their bits in `held`, which the caller has zeroed. Returns false,
  * and takes nothing, if the status word no longer equals `status`. */

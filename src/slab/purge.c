@@ -71,7 +71,7 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
 
 static void unpurge(void *store, struct mtp_span *span)
 {
-    mtp_store_unpurge(store, mtp_take_purged_pages(span));
+    mtp_store_unpurge(store, mtp_span_range(span), &span->purged_pages);
 }
 
 void mtp_slabs_unpurge_all(struct mtp_slabs *slabs)

@@ -123,8 +123,9 @@ static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
     struct mtp_heap *heap = mtp_heap_of(span);
     struct mtp_in_flight in_flight;
     mtp_in_flight_begin(heap->store, &in_flight);
-    mtp_store_decommit_purged(heap->store, span->chunk, mtp_span_range(span),
-                              mtp_take_purged_pages(span));
+    const struct mtp_range range = mtp_span_range(span);
+    mtp_store_decommit_purged(heap->store, span->chunk, range,
+                              mtp_page_set_of(range, atomic_exchange(&span->purged_pages, 0)));
     mtp_heap_restore(heap, span);
     mtp_in_flight_end(&in_flight);
 }
@@ -301,10 +302,8 @@ static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
         return true;
     struct mtp_in_flight in_flight;
     mtp_in_flight_begin(slabs->heap->store, &in_flight);
-    const struct mtp_page_set purged = mtp_take_purged_pages(slab->span);
-    bool has_room = mtp_store_unpurge(slabs->heap->store, purged);
-    if (!has_room)
-        atomic_fetch_or(&slab->span->purged_pages, purged.pages);
+    bool has_room = mtp_store_unpurge(slabs->heap->store, mtp_span_range(slab->span),
+                                      &slab->span->purged_pages);
     mtp_in_flight_end(&in_flight);
     return has_room;
 }
