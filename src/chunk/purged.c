@@ -22,19 +22,26 @@ static void announce(struct mtp_store *store, struct mtp_page_set set, bool is_b
     }
 }
 
-void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set)
+/* As soon as a page has joined or left the set, another thread may move it back and subtract it
+ * from a total. So both functions below add to the totals first, and then change the set.
+ * Afterwards they take back the pages that another thread had already moved. */
+
+size_t mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set,
+                              _Atomic uint64_t *pages)
 {
+    size_t discarded = mtp_page_set_bytes(set);
+    add_relaxed(&store->purged, discarded);
+    set.pages &= ~atomic_fetch_or(pages, set.pages);
     size_t size = mtp_page_set_bytes(set);
+    sub_relaxed(&store->purged, discarded - size);
     announce(store, set, false);
     mtp_changes_note_move(&store->changes);
     add_relaxed(&store->purges, 1);
-    add_relaxed(&store->purged, size);
     sub_relaxed(&store->reserved, size);
     mtp_store_refund(store, size);
+    return size;
 }
 
-/* A page leaves the set only after it has been charged. If it left first and came back on a
- * refusal, another thread could purge it meanwhile, and would refund it a second time. */
 bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic uint64_t *pages)
 {
     struct mtp_page_set set = mtp_page_set_of(slab, atomic_load(pages));
@@ -44,13 +51,15 @@ bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic u
     mtp_race_point();
     if (!mtp_store_charge(store, charge))
         return false;
+    add_relaxed(&store->reserved, charge);
     set.pages &= atomic_fetch_and(pages, ~set.pages);
     size_t size = mtp_page_set_bytes(set);
-    if (size < charge) { /* another thread has counted the rest */
+    if (size < charge) {
         mtp_changes_note_move(&store->changes);
+        sub_relaxed(&store->reserved, charge - size);
         mtp_store_refund(store, charge - size);
     }
-    atomic_raise(&store->peak_reserved, add_relaxed(&store->reserved, size) + size);
+    atomic_raise(&store->peak_reserved, load_relaxed(&store->reserved));
     sub_relaxed(&store->purged, size);
     announce(store, set, true);
     return true;

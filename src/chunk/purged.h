@@ -42,8 +42,10 @@ static inline uint64_t mtp_page_set_bits(struct mtp_page_set set, struct mtp_ran
  * set is. */
 struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set);
 
-/* Counts these pages as returned to the kernel, and refunds them. */
-void mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set);
+/* Adds the pages of `set`, which have been returned to the kernel, to a slab's purged `pages`.
+ * Refunds those that were not there already, and returns their bytes. */
+size_t mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set,
+                              _Atomic uint64_t *pages);
 /* Counts a slab's purged pages as reserved again, before they are reused, and clears their bits in
  * `pages`. Returns false, with nothing changed, if they do not fit under the ceiling. Other threads
  * may purge and unpurge the same slab meanwhile. */

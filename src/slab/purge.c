@@ -58,15 +58,15 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
     if (!mtp_slab_take_free_blocks(slab, status, held))
         return 0;
 
-    struct mtp_page_set purged =
+    const struct mtp_page_set purged =
         mtp_page_set_of(mtp_span_range(slab->span), discard_runs(slabs, slab, held, discard));
+    size_t bytes = 0;
     if (purged.pages) {
         store_relaxed(&slab->was_purged, true); /* before the blocks can be taken again */
-        purged.pages &= ~atomic_fetch_or(&slab->span->purged_pages, purged.pages);
-        mtp_store_count_purged(slabs->heap->store, purged);
+        bytes = mtp_store_count_purged(slabs->heap->store, purged, &slab->span->purged_pages);
     }
     mtp_slab_return_free_blocks(slabs, slab, status & MTP_SLAB_COUNT_MASK, held);
-    return mtp_page_set_bytes(purged);
+    return bytes;
 }
 
 static void unpurge(void *store, struct mtp_span *span)
