@@ -22,9 +22,10 @@ static void announce(struct mtp_store *store, struct mtp_page_set set, bool is_b
     }
 }
 
-/* As soon as a page has joined or left the set, another thread may move it back and subtract it
- * from a total. So both functions below add to the totals first, and then change the set.
- * Afterwards they take back the pages that another thread had already moved. */
+/* One thread may purge a slab while another unpurges it. As soon as a page's bit has changed, the
+ * other thread may change it back and subtract the page from a counter. So both functions below add
+ * to their counters before they change the bits, which keeps the counters from underflowing. If
+ * some bits turn out to have changed already, they subtract those pages again. */
 
 size_t mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set,
                               _Atomic uint64_t *pages)

@@ -6,8 +6,8 @@
 #include "supply/state.h"
 #include "support/process.h"
 #include "support/rig.h"
+#include "support/threads.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -41,14 +41,14 @@ static void free_during_a_stall(void *block)
     free_during_a_stall_in(rig.pool, block);
 }
 
-static void a_block_can_grow_into_a_leftover(void)
+static void a_block_can_grow_into_a_delayed_free(void)
 {
     open_with_many_holes();
     free_during_a_stall(blocks[101]);
     CHECK_OK(mtpool_resize(rig.pool, blocks[99], 4 * UNIT));
 }
 
-static void a_capture_reuses_its_own_leftover(void)
+static void a_capture_reuses_its_own_delayed_free(void)
 {
     rig = rig_open("min_chunk=640M,max_overhead=640M");
     struct queue queue = queue_open(&rig);
@@ -63,15 +63,15 @@ static void a_capture_reuses_its_own_leftover(void)
     CHECK(mtpool_alloc_async(queue.stream, 100 * MIB) == block);
 }
 
-static void *destroy_graph_pool(void *graph_pool)
+static void destroy_graph_pool(void *graph_pool, size_t index)
 {
+    (void)index;
     CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    return NULL;
 }
 
 /* The test plays a thread that is finishing a delayed free. It found the capture's epoch not yet
  * done, and gives the span back only after the destroying thread has closed that epoch. */
-static void a_destroyed_graph_pool_releases_a_late_leftover(void)
+static void a_destroyed_graph_pool_releases_a_late_delayed_free(void)
 {
     rig = rig_open(NULL);
     struct queue queue = queue_open(&rig);
@@ -90,14 +90,12 @@ static void a_destroyed_graph_pool_releases_a_late_leftover(void)
     struct mtp_span *span = MUST(mtp_heap_take(heap, &shape, MTP_EXHAUSTIVE));
 
     uint32_t epoch = owner->open_epoch;
-    pthread_t destroyer;
-    CHECK_EQ(pthread_create(&destroyer, NULL, destroy_graph_pool, graph_pool), 0);
-    do
-        usleep(20000);
-    while (owner->open_epoch == epoch);
+    struct sleeper *destroyer = sleeper_start(destroy_graph_pool, graph_pool);
+    CHECK_EVENTUALLY(owner->open_epoch != epoch);
+    sleep_ms(20); /* A destroy that did not wait for this thread would finish in this time. */
     mtp_heap_put(heap, span, owner);
     mtp_in_flight_end(&in_flight);
-    CHECK_EQ(pthread_join(destroyer, NULL), 0);
+    sleeper_join(destroyer);
     CHECK(!private_pool->store.chunks);
 }
 
@@ -112,7 +110,7 @@ static void check_each_is_given_once(void *unused)
 }
 
 /* As if a thread had vanished just after it took the arena's mark. */
-static void the_child_of_a_fork_gives_a_leftover_once(void)
+static void the_child_of_a_fork_gives_a_delayed_free_once(void)
 {
     if (UNDER_SANITIZER)
         tap_skip("sanitizers do not follow these forks");
@@ -202,10 +200,10 @@ static void a_back_end_may_fork_during_a_trim(void)
     check_no_watcher_remains_after_a_fork(true);
 }
 
-TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_leftover),
-         TAP_VARIANT(a_capture_reuses_its_own_leftover, "gpu"),
-         TAP_VARIANT(a_destroyed_graph_pool_releases_a_late_leftover, "gpu"),
-         TAP_VARIANT(the_child_of_a_fork_gives_a_leftover_once, "host"),
+TAP_MAIN(ON_PLAIN(a_block_can_grow_into_a_delayed_free),
+         TAP_VARIANT(a_capture_reuses_its_own_delayed_free, "gpu"),
+         TAP_VARIANT(a_destroyed_graph_pool_releases_a_late_delayed_free, "gpu"),
+         TAP_VARIANT(the_child_of_a_fork_gives_a_delayed_free_once, "host"),
          TAP_VARIANT(a_request_waits_for_the_claims_that_it_has_gathered, "gpu"),
          TAP_VARIANT(a_back_end_may_fork_during_a_trim, "host"),
          ON_MEMORIES(a_miss_that_has_to_grow_the_pool_counts_once))

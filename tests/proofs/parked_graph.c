@@ -1,10 +1,8 @@
 /* The free of a graph pool's last block is stopped at each of its race points in turn. Meanwhile
  * another thread destroys that graph pool, or starts to capture into the next one. */
-#include "hooks.h"
+#include "rival.h"
 #include "support/rig.h"
 #include "support/threads.h"
-
-#include <unistd.h>
 
 struct scene {
     struct rig rig;
@@ -49,22 +47,6 @@ static void capture_a_temporary(void *context, size_t index)
     CHECK_OK(mtpool_capture_end(scene->queue.stream));
 }
 
-/* False if the free ended before it came to that race point. The other thread is right to wait for
- * the free, so it is only given some time to go wrong. */
-static bool run_beside_stopped_free(struct scene *scene, void (*other)(void *, size_t))
-{
-    struct sleeper *freer = sleeper_start(free_block, scene);
-    CHECK_EVENTUALLY(race_points_have_stopped_a_thread() || sleeper_is_asleep(freer));
-    bool stopped = race_points_have_stopped_a_thread();
-    struct sleeper *rival = sleeper_start(other, scene);
-    for (int round = 0; round < 20 && !sleeper_is_asleep(rival); round++)
-        usleep(1000);
-    race_points_resume();
-    sleeper_join(freer);
-    sleeper_join(rival);
-    return stopped;
-}
-
 static void open_scene(struct scene *scene, uint64_t skip)
 {
     *scene = (struct scene){.rig = rig_open(NULL), .skip = skip};
@@ -79,7 +61,7 @@ static void a_block_that_is_freed_during_the_destroy_goes_back(void)
     for (bool stopped = true; stopped; skip++) {
         struct scene scene;
         open_scene(&scene, skip);
-        stopped = run_beside_stopped_free(&scene, destroy_graph_pool);
+        stopped = run_beside_stopped_thread(free_block, destroy_graph_pool, &scene, 20);
         CHECK_OK(mtpool_trim(scene.rig.pool, 0));
         CHECK_EQ(STATS_AT_REST(scene.rig.pool).reserved, 0);
         rig_close(&scene.rig);
@@ -95,7 +77,7 @@ static void a_late_free_takes_nothing_from_the_next_graph_pool(void)
         struct scene scene;
         open_scene(&scene, skip);
         destroy_graph_pool(&scene, 0);
-        stopped = run_beside_stopped_free(&scene, capture_a_temporary);
+        stopped = run_beside_stopped_thread(free_block, capture_a_temporary, &scene, 20);
         CHECK_OK(mtpool_trim(scene.rig.pool, 0));
         CHECK_GE(STATS_AT_REST(scene.rig.pool).reserved, LARGE);
         rig_close(&scene.rig);

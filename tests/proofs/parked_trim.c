@@ -1,6 +1,6 @@
 /* A trim is stopped at each of its race points in turn, in a full pool whose only free memory is in
  * one slab. A request must wait for what the trim has in its hands, and not fail. */
-#include "hooks.h"
+#include "rival.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -31,15 +31,7 @@ static void a_trim_hides_no_slab_from_a_request(void)
             continue;
         CHECK_OK(mtpool_free(rig.pool, first));
 
-        struct sleeper *trimmer = sleeper_start(trim, &skip);
-        CHECK_EVENTUALLY(race_points_have_stopped_a_thread() || sleeper_is_asleep(trimmer));
-        stopped = race_points_have_stopped_a_thread();
-        struct sleeper *asker = sleeper_start(ask, NULL);
-        for (int waited = 0; waited < 20 && !sleeper_is_asleep(asker); waited++)
-            sleep_ms(1); /* time to fail, if it would */
-        race_points_resume();
-        sleeper_join(asker);
-        sleeper_join(trimmer);
+        stopped = run_beside_stopped_thread(trim, ask, &skip, 20);
         rig_close(&rig);
     }
 }

@@ -1,6 +1,6 @@
 /* An allocation from a slab with purged pages is stopped at each of its race points in turn.
  * Meanwhile another thread uses up the room under the limit, and so purges that slab again. */
-#include "hooks.h"
+#include "rival.h"
 #include "support/rig.h"
 #include "support/threads.h"
 
@@ -55,22 +55,6 @@ static void purge_and_fill(void *context, size_t index)
             break;
 }
 
-/* Returns false if the allocation ended before it came to that race point. The other thread may be
- * right to wait for the allocation, so it is only given some time to go wrong. */
-static bool run_beside_stopped_allocation(struct scene *scene)
-{
-    struct sleeper *taker = sleeper_start(take_from_the_slab, scene);
-    CHECK_EVENTUALLY(race_points_have_stopped_a_thread() || sleeper_is_asleep(taker));
-    bool stopped = race_points_have_stopped_a_thread();
-    struct sleeper *rival = sleeper_start(purge_and_fill, scene);
-    for (int round = 0; round < 200 && !sleeper_is_asleep(rival); round++)
-        sleep_ms(1);
-    race_points_resume();
-    sleeper_join(taker);
-    sleeper_join(rival);
-    return stopped;
-}
-
 static void no_page_is_refunded_twice(void)
 {
     if (getpagesize() != 4 * KIB)
@@ -80,7 +64,7 @@ static void no_page_is_refunded_twice(void)
     for (bool stopped = true; stopped; skip++) {
         struct scene scene;
         open_scene(&scene, skip);
-        stopped = run_beside_stopped_allocation(&scene);
+        stopped = run_beside_stopped_thread(take_from_the_slab, purge_and_fill, &scene, 200);
         CHECK_OK(mtpool_free(scene.rig.pool, scene.keeper));
         CHECK_OK(mtpool_free(scene.rig.pool, scene.taken));
         for (size_t i = 0; i < COUNT_OF(scene.half_pages); i++)

@@ -63,7 +63,7 @@ void history::append(TraceEntry::Action action, const event &what, const call_st
                      compile_contexts.empty() ? "N/A" : compile_contexts.back(), label);
     entry.time_.t_ = microseconds_now();
     for (tracker &each : trackers_)
-        each.tell(entry);
+        each.notify(entry);
     if (settings_.is_recording && !std::ranges::count(settings_.skipped, action))
         push_bounded(entries_, std::move(entry), settings_.most_entries);
 }

@@ -20,7 +20,7 @@ void tracker::call(const TraceEntry &entry) const
     }
 }
 
-void tracker::free_segments_touched_by(TraceEntry entry)
+void tracker::report_overlapping_as_freed(TraceEntry entry)
 {
     const std::size_t start = entry.addr_;
     const std::size_t end = start + entry.size_;
@@ -36,19 +36,19 @@ void tracker::free_segments_touched_by(TraceEntry entry)
     }
 }
 
-void tracker::tell(const TraceEntry &entry)
+void tracker::notify(const TraceEntry &entry)
 {
     switch (entry.action_) {
     case TraceEntry::SEGMENT_ALLOC:
         /* This finds a segment only if it was released while the tracker was being attached. */
-        free_segments_touched_by(entry);
+        report_overlapping_as_freed(entry);
         known_[entry.addr_] = {entry.size_, entry.mempool_};
         break;
     case TraceEntry::SEGMENT_UNMAP:
-        free_segments_touched_by(entry);
+        report_overlapping_as_freed(entry);
         break;
     case TraceEntry::SEGMENT_FREE:
-        free_segments_touched_by(entry);
+        report_overlapping_as_freed(entry);
         return;
     default:
         break;

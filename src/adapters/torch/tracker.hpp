@@ -6,7 +6,8 @@
  *
  * Our pools do not release memory in those units. A snapshot's segment may be a run of mapped pages
  * or part of a chunk, and a private pool's chunk goes back through the main pool. So this class
- * remembers the segments that its tracker knows, and frees each as soon as any part of it goes. */
+ * remembers the segments that its tracker knows, and sends SEGMENT_FREE for each one as soon as any
+ * part of it is released. */
 #ifndef MTP_TORCH_TRACKER_HPP
 #define MTP_TORCH_TRACKER_HPP
 
@@ -26,7 +27,7 @@ class tracker
   public:
     tracker(AllocatorTraceTracker callback, const std::vector<SegmentInfo> &existing);
 
-    void tell(const TraceEntry &entry);
+    void notify(const TraceEntry &entry);
 
   private:
     struct segment {
@@ -34,7 +35,7 @@ class tracker
         c10::MempoolId_t pool;
     };
 
-    void free_segments_touched_by(TraceEntry entry);
+    void report_overlapping_as_freed(TraceEntry entry);
     void call(const TraceEntry &entry) const;
 
     AllocatorTraceTracker callback_;
