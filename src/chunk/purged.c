@@ -24,18 +24,26 @@ static void announce(struct mtp_store *store, struct mtp_page_set set, bool is_b
 
 /* One thread may purge a slab while another unpurges it. As soon as a page's bit has changed, the
  * other thread may change it back and subtract the page from a counter. So both functions below add
- * to their counters before they change the bits, which keeps the counters from underflowing. If
- * some bits turn out to have changed already, they subtract those pages again. */
+ * to a counter before they change the bits, which keeps the counters from underflowing. */
 
-size_t mtp_store_count_purged(struct mtp_store *store, struct mtp_page_set set,
-                              _Atomic uint64_t *pages)
+size_t mtp_store_purge(struct mtp_store *store, struct mtp_chunk *chunk, struct mtp_range slab,
+                       _Atomic uint64_t *pages, struct mtp_range run, mtp_discarder *discard)
 {
-    size_t discarded = mtp_page_set_bytes(set);
-    add_relaxed(&store->purged, discarded);
-    set.pages &= ~atomic_fetch_or(pages, set.pages);
-    size_t size = mtp_page_set_bytes(set);
-    sub_relaxed(&store->purged, discarded - size);
+    struct mtp_page_set set = mtp_page_set_of(slab, 0);
+    set.pages = mtp_page_set_bits(set, run) & ~atomic_load(pages);
+    if (!set.pages)
+        return 0;
     announce(store, set, false);
+    if (!discard(chunk, run)) {
+        announce(store, set, true);
+        return 0;
+    }
+    size_t size = mtp_page_set_bytes(set);
+    add_relaxed(&store->purged, size);
+    mtp_race_point();
+    __attribute__((unused)) uint64_t before = atomic_fetch_or(pages, set.pages);
+    MTP_ASSERT(!(before & set.pages));
+    mtp_race_point();
     mtp_changes_note_move(&store->changes);
     add_relaxed(&store->purges, 1);
     sub_relaxed(&store->reserved, size);
@@ -53,9 +61,11 @@ bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic u
     if (!mtp_store_charge(store, charge))
         return false;
     add_relaxed(&store->reserved, charge);
+    mtp_race_point();
     set.pages &= atomic_fetch_and(pages, ~set.pages);
+    mtp_race_point();
     size_t size = mtp_page_set_bytes(set);
-    if (size < charge) {
+    if (size < charge) { /* another thread has unpurged some of the pages, and paid for them */
         mtp_changes_note_move(&store->changes);
         sub_relaxed(&store->reserved, charge - size);
         mtp_store_refund(store, charge - size);

@@ -6,10 +6,8 @@
 #ifndef MTP_SLAB_PURGE_H
 #define MTP_SLAB_PURGE_H
 
+#include "chunk/purged.h"
 #include "slab/slab.h"
-
-/* Returns whole pages to the kernel. The result is false if the kernel refuses. */
-typedef bool mtp_discarder(struct mtp_chunk *chunk, struct mtp_range range);
 
 /* Purges the slab that `span` currently describes, if there is one, and returns the bytes that no
  * longer count as reserved. With `only_stale`, it skips a slab that has been used since the
