@@ -1,5 +1,5 @@
 /* The constants that were chosen by measuring. Each comment says what a constant is, and names the
- * benchmark or test that shows why it has its value, unless it only bounds a wait or a search.
+ * benchmark or test that shows why it has its value.
  * Constants of formats, layouts and the interface are kept with their own code. */
 #ifndef MTP_BASE_TUNING_H
 #define MTP_BASE_TUNING_H
@@ -106,7 +106,7 @@ enum {
      * extents and holes, or holes that may be misaligned: `make check-scale`. */
     MTP_TRIES_BEFORE_FAILING = 1024,
     /* How many bytes ahead in the address map a commit looks for the next block. This bounds the
-     * work of a request for a preferred address. */
+     * work of a request for a preferred address: `make check-scale`. */
     MTP_REACH_FOR_THE_NEXT_BLOCK = 64 << 20,
     /* An arena's least number of slots for extents, and the hash buckets that it has for each slot.
      * Its size index has a bucket in each row for every 2^MTP_SLOTS_PER_ROW_BUCKET_BITS slots,
@@ -143,14 +143,14 @@ enum {
 #define MTP_LARGE_ARENA_STEAL_TIMEOUT (100 * MTP_MILLISECOND)
 
 /* How long a request waits for a lock that it can do without, such as that of a thread which is
- * adding a chunk. docs/guarantees.md promises this bound. */
+ * adding a chunk. docs/guarantees.md promises this bound: tests/pool/deadline.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
 
 /* ---- Before the pool grows ---- */
 
 enum {
     /* The most caches that one scavenge visits. The next scavenge continues from there. This bounds
-     * the work of one allocation among thousands of threads. */
+     * the work of one allocation among thousands of threads: `make check-scale`. */
     MTP_CACHES_PER_SCAVENGE = 64,
     /* Memory from the kernel is cheap, so a host pool scavenges again only after it has grown by
      * its size divided by MTP_SCAVENGE_DIVISOR, and by at least MTP_LEAST_GROWTH_PER_SCAVENGE:
@@ -199,7 +199,8 @@ enum {
      * bench-traces`, BERT against the fine-tuning. */
     MTP_FEWEST_PIECES_TO_MOVE = 4,
     /* The most pieces that may be mapped twice. Each alias costs the driver 50 microseconds in all,
-     * and occupies its addresses until the next trim. */
+     * and occupies its addresses until the next trim: tests/devices/cuda_virtual.test, many moves.
+     */
     MTP_MOST_ALIASES = 1024,
     /* A new pinned chunk has room for this many requests of the current size. Eight buffers of 1 to
      * 96 MiB at a time then reserve 1.55 times their bytes on average, against 1.9 times with exact
@@ -336,7 +337,7 @@ enum {
 
 /* How long a request may wait for other threads in all. It must outlast a preempted thread's wait
  * for a processor among a thousand threads, and a driver's release of a whole device.
- * docs/guarantees.md promises this bound. */
+ * docs/guarantees.md promises this bound: tests/pool/deadline.test. */
 #define MTP_REQUEST_TIMEOUT (5 * MTP_SECOND)
 /* The part of that time which the first pass may use, so that a stalled thread does not keep the
  * request from its later steps. It doubles after each pass that times out:
@@ -349,7 +350,7 @@ enum {
  * tests/pool/lowering.test. */
 #define MTP_DRAIN_TIMEOUT (2 * MTP_SECOND)
 /* How long reading the statistics waits for a pass of decay, during which they are inexact.
- * docs/guarantees.md promises this bound. */
+ * docs/guarantees.md promises this bound: tests/pool/deadline.test. */
 #define MTP_STATS_TIMEOUT (50 * MTP_MILLISECOND)
 
 #endif

@@ -220,6 +220,22 @@ static void idle_pieces_move_before_the_pool_grows(void)
     CHECK_EQ(STATS_AT_REST(pool).reserved, 20 * PIECE);
 }
 
+/* Each buffer outgrows the hole that the last one left, so that hole's pieces move. Their old
+ * mappings stay until they can be unmapped, and must not pile up. */
+static void a_trim_after_many_moves_is_short(void)
+{
+    mtpool *pool = open_large_device("virtual=on");
+    for (size_t step = 0; step < 400; step++) {
+        void *buffer = MUST(mtpool_alloc(pool, (10 + step) * PIECE));
+        MUST(mtpool_alloc(pool, PIECE));
+        CHECK_OK(mtpool_free(pool, buffer));
+    }
+    size_t before = sim_driver_nanoseconds();
+    CHECK_OK(mtpool_trim(pool, 0));
+    CHECK_LE(sim_driver_nanoseconds() - before, 100000000);
+    CHECK_EQ(sim_address_ranges(), 1);
+}
+
 static void the_pieces_of_another_streams_busy_blocks_stay(void)
 {
     mtpool *pool = open_large_device("virtual=on,max_overhead=0");
@@ -277,6 +293,7 @@ static void thousands_of_private_pools_leave_the_process_its_addresses(void)
 }
 
 TAP_MAIN(TAP_CASE(idle_pieces_move_before_the_pool_grows),
+         TAP_CASE(a_trim_after_many_moves_is_short),
          TAP_CASE(the_pieces_of_another_streams_busy_blocks_stay),
          TAP_CASE(moved_pieces_stay_with_their_stream_if_the_rest_is_refused),
          TAP_CASE(a_private_pool_commits_under_its_parents_limit),

@@ -137,10 +137,20 @@ static void a_request_gives_up_on_a_stalled_release(void)
     rig_close(&rig);
 }
 
-static void stall_in_first_synchronize(void *context, enum fake_call call)
+static void statistics_give_up_on_a_stalled_pass_of_decay(void)
 {
-    (void)context;
-    for (bool stalls = call == FAKE_SYNCHRONIZE && !calls_begun++; stalls && !done;)
+    rig = rig_open("decay=20ms,background=on");
+    fake_device_observe(rig.device, stall_in_free, NULL);
+    CHECK_OK(mtpool_free(rig.pool, rig_alloc(&rig, 8 * MIB)));
+    CHECK_EVENTUALLY(calls_begun);
+    CHECK_GE(stats_of(rig.pool).reserved, 8 * MIB);
+    done = true;
+    CHECK_OK(mtpool_destroy(rig.pool));
+}
+
+static void stall_in_first(void *which, enum fake_call call)
+{
+    for (bool stalls = call == *(enum fake_call *)which && !calls_begun++; stalls && !done;)
         sleep_ms(1);
 }
 
@@ -150,13 +160,26 @@ static void ask_for_8_mib(void *context, size_t index)
     mtpool_alloc(rig.pool, 8 * MIB);
 }
 
+static void a_pool_grows_past_a_thread_stalled_in_growing_it(void)
+{
+    rig = rig_open(NULL);
+    fake_device_observe(rig.device, stall_in_first, &(enum fake_call){FAKE_ALLOC});
+    struct sleeper *other = sleeper_start(ask_for_8_mib, NULL);
+    CHECK_EVENTUALLY(calls_begun);
+    rig_alloc(&rig, 8 * MIB);
+    CHECK(!sleeper_is_asleep(other));
+    done = true;
+    sleeper_join(other);
+    rig_close(&rig);
+}
+
 /* The other thread seems to be waiting for the device, with memory in its hands. */
 static void a_request_synchronizes_past_a_thread_stalled_in_doing_so(void)
 {
     rig = rig_open("limit=14M,growth=0");
     void *block = rig_alloc(&rig, 6 * MIB);
     CHECK_OK(mtpool_free_idle(rig.pool, rig_alloc(&rig, 4 * MIB)));
-    fake_device_observe(rig.device, stall_in_first_synchronize, NULL);
+    fake_device_observe(rig.device, stall_in_first, &(enum fake_call){FAKE_SYNCHRONIZE});
     struct sleeper *other = sleeper_start(ask_for_8_mib, NULL);
     CHECK_EVENTUALLY(calls_begun);
     CHECK_OK(mtpool_free_deferred(rig.pool, block));
@@ -263,6 +286,8 @@ TAP_MAIN(ON_SYNCHRONIZE_ONLY(a_request_synchronizes_past_a_thread_stalled_in_doi
          TAP_VARIANT(a_request_beyond_the_machine_disturbs_nothing, "host"),
          ON_MEMORIES(a_quiet_pool_fails_in_one_pass), ON_PLAIN(nothing_waits_for_an_idle_driver),
          ON_PLAIN(a_request_gives_up_on_a_stalled_release),
+         ON_PLAIN(statistics_give_up_on_a_stalled_pass_of_decay),
+         ON_PLAIN(a_pool_grows_past_a_thread_stalled_in_growing_it),
          TAP_VARIANT(a_request_does_not_wait_for_later_fences, "gpu"),
          ON_FENCES_ONLY(a_request_does_not_wait_for_later_fences),
          ON_MEMORIES(a_pool_does_not_wait_for_its_own_call_to_another),

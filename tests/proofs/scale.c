@@ -209,6 +209,26 @@ static void an_aligned_request_fails_without_a_walk(void)
     CHECK(many <= 2 * few);
 }
 
+static double cost_of_preferring_in_a_hole(const char *options)
+{
+    fill(1, options);
+    CHECK_OK(mtpool_free(shared_pool, blocks[0]));
+    char *inside = blocks[0] + 16 * MIB;
+    blocks[0] = MUST(mtpool_alloc_with(shared_pool, 2 * MIB, REQUEST(.preferred = inside)));
+    CHECK_EQ(blocks[0], inside);
+    double nanoseconds = nanoseconds_a_call(take_preferred, 100);
+    CHECK_OK(mtpool_destroy(shared_pool));
+    return nanoseconds;
+}
+
+static void a_preferred_address_does_not_walk_its_hole(void)
+{
+    double in_short = cost_of_preferring_in_a_hole("reserve=8G,cache=0");
+    double in_long = cost_of_preferring_in_a_hole("reserve=80G,cache=0");
+    printf("# %.1f and %.1f microseconds\n", in_short / 1000, in_long / 1000);
+    CHECK(in_long <= 2 * in_short);
+}
+
 static void use_every_size(void *context, size_t index)
 {
     (void)context, (void)index;
@@ -224,6 +244,35 @@ static void figures_are_cheap_among_threads(void)
     double nanoseconds = nanoseconds_a_call(read_figures, 5000);
     printf("# %.1f microseconds with %d blocks and 16 threads\n", nanoseconds / 1000, MOST_BLOCKS);
     CHECK(nanoseconds <= 20000);
+}
+
+static void keep_a_small_block(void *context, size_t index)
+{
+    (void)context, (void)index;
+    MUST(mtpool_alloc(shared_pool, SMALL));
+}
+
+static void grow(size_t step)
+{
+    (void)step;
+    MUST(mtpool_alloc(shared_pool, 64 * MIB));
+}
+
+/* A pool looks for spare blocks in its threads' caches before it grows. */
+static double cost_of_growth_among(size_t threads)
+{
+    fill(0, "growth=0");
+    for (size_t i = 0; i < threads; i++)
+        sleeper_await(sleeper_start(keep_a_small_block, NULL));
+    return nanoseconds_a_call(grow, 40);
+}
+
+static void growth_does_not_visit_every_thread(void)
+{
+    double few = cost_of_growth_among(500);
+    double many = cost_of_growth_among((size_t)500 * FACTOR);
+    printf("# %.1f and %.1f microseconds\n", few / 1000, many / 1000);
+    CHECK(many <= 2 * few);
 }
 
 static void look_up(void *costs, size_t index)
@@ -327,5 +376,7 @@ static void freezes_add_a_tenth_at_most(void)
 TAP_MAIN(TAP_CASE(freezes_add_a_tenth_at_most), TAP_VARIANT(freezes_add_a_tenth_at_most, "cache=0"),
          ON_GPUS(eight_stalled_streams_hold_what_each_would_alone),
          ON_PLAIN(no_call_scans_the_blocks), ON_PLAIN(an_aligned_request_fails_without_a_walk),
-         ON_PLAIN(figures_are_cheap_among_threads), ON_PLAIN(two_threads_look_up_twice_as_much),
-         FROM_EACH_COUNT(ten_times_the_small_blocks), FROM_EACH_COUNT(ten_times_the_large_blocks))
+         ON_PLAIN(a_preferred_address_does_not_walk_its_hole),
+         ON_PLAIN(growth_does_not_visit_every_thread), ON_PLAIN(figures_are_cheap_among_threads),
+         ON_PLAIN(two_threads_look_up_twice_as_much), FROM_EACH_COUNT(ten_times_the_small_blocks),
+         FROM_EACH_COUNT(ten_times_the_large_blocks))
