@@ -2,6 +2,7 @@
 #include "api/private.h"
 #include "api/process.h"
 #include "base/tuning.h"
+#include "slab/purge.h"
 #include "supply/collect.h"
 
 /* The only way to search another thread's cache for a block is to empty the cache. */
@@ -22,10 +23,7 @@ bool mtpool_private_is_freed(mtpool *pool, const void *address, bool searches_ca
     if (!mtp_block_find(&pool->store.map, (uintptr_t)address, &block) || !block.slab ||
         mtp_slab_has_block(&block))
         return true;
-    /* A purged block has lost the mark that detects a double free, so frees in its slab take the
-     * slow path. Once the slab has handed out all such blocks, restore the fast path. */
-    if (!mtp_slab_free_blocks(block.slab))
-        mtp_map_set_flat_class(&pool->store.map, block.address, block.size_class);
+    mtp_slab_restore_flat_class(&pool->store.map, &block);
     return false;
 }
 

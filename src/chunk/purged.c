@@ -14,30 +14,21 @@ struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set)
     return (struct mtp_range){start, start + mtp_page_set_bytes(run)};
 }
 
-static void announce(struct mtp_store *store, struct mtp_page_set set, bool is_backed)
+static void announce_as_backed(struct mtp_store *store, struct mtp_page_set set)
 {
     while (set.pages) {
         struct mtp_range run = mtp_page_set_pop_run(&set);
-        mtp_hooks_announce(store, run.start, mtp_range_size(run), is_backed);
+        mtp_hooks_announce(store, run.start, mtp_range_size(run), true);
     }
 }
 
 /* One thread may purge a slab while another unpurges it. As soon as a page's bit has changed, the
- * other thread may change it back and subtract the page from a counter. So both functions below add
- * to a counter before they change the bits, which keeps the counters from underflowing. */
+ * other thread may change it back and subtract the page from a counter. So that no counter
+ * underflows, a purge adds to `purged` before it sets the bits, and an unpurge adds to `charged`
+ * and `reserved` before it clears them. */
 
-size_t mtp_store_purge(struct mtp_store *store, struct mtp_chunk *chunk, struct mtp_range slab,
-                       _Atomic uint64_t *pages, struct mtp_range run, mtp_discarder *discard)
+static void count_purged(struct mtp_store *store, struct mtp_page_set set, _Atomic uint64_t *pages)
 {
-    struct mtp_page_set set = mtp_page_set_of(slab, 0);
-    set.pages = mtp_page_set_bits(set, run) & ~atomic_load(pages);
-    if (!set.pages)
-        return 0;
-    announce(store, set, false);
-    if (!discard(chunk, run)) {
-        announce(store, set, true);
-        return 0;
-    }
     size_t size = mtp_page_set_bytes(set);
     add_relaxed(&store->purged, size);
     mtp_race_point();
@@ -48,7 +39,26 @@ size_t mtp_store_purge(struct mtp_store *store, struct mtp_chunk *chunk, struct 
     add_relaxed(&store->purges, 1);
     sub_relaxed(&store->reserved, size);
     mtp_store_refund(store, size);
-    return size;
+}
+
+size_t mtp_store_purge(struct mtp_store *store, struct mtp_chunk *chunk, struct mtp_range slab,
+                       _Atomic uint64_t *pages, struct mtp_range range, mtp_discarder *discard)
+{
+    struct mtp_page_set rest = mtp_page_set_of(slab, 0);
+    rest.pages = mtp_page_set_bits(rest, range) & ~atomic_load(pages);
+    struct mtp_page_set discarded = mtp_page_set_of(slab, 0);
+    while (rest.pages) {
+        const struct mtp_range run = mtp_page_set_pop_run(&rest);
+        mtp_race_point();
+        mtp_hooks_announce(store, run.start, mtp_range_size(run), false);
+        if (discard(chunk, run))
+            discarded.pages |= mtp_page_set_bits(discarded, run);
+        else
+            mtp_hooks_announce(store, run.start, mtp_range_size(run), true);
+    }
+    if (discarded.pages)
+        count_purged(store, discarded, pages);
+    return mtp_page_set_bytes(discarded);
 }
 
 bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic uint64_t *pages)
@@ -72,7 +82,7 @@ bool mtp_store_unpurge(struct mtp_store *store, struct mtp_range slab, _Atomic u
     }
     atomic_raise(&store->peak_reserved, load_relaxed(&store->reserved));
     sub_relaxed(&store->purged, size);
-    announce(store, set, true);
+    announce_as_backed(store, set);
     return true;
 }
 
@@ -86,7 +96,7 @@ void mtp_store_decommit_purged(struct mtp_store *store, struct mtp_chunk *chunk,
     MTP_ASSERT(size <= mtp_range_size(granules));
     /* The decommit will announce the whole range as gone, so the purged pages must first be
      * announced as present. */
-    announce(store, set, true);
+    announce_as_backed(store, set);
     if (mtp_store_decommit_but_for(store, chunk, granules, size) != MTPOOL_OK) {
         /* The range becomes ordinary free memory, so the purged pages must count again, even if
          * that exceeds the limit. */

@@ -45,11 +45,12 @@ struct mtp_range mtp_page_set_pop_run(struct mtp_page_set *set);
 /* Returns whole pages to the kernel. The result is false if the kernel refuses. */
 typedef bool mtp_discarder(struct mtp_chunk *chunk, struct mtp_range range);
 
-/* Discards `run`, which is whole pages of a slab, and adds it to the slab's purged `pages`. Refunds
- * the pages that were not purged already, and returns their bytes. The caller must hold every block
- * in the run, so that no other thread can use or purge those pages. */
+/* Purges `range`, which must start and end at page boundaries within a slab. `pages` is the slab's
+ * set of purged pages. Each page that is not yet in the set is announced, discarded, added to the
+ * set and refunded, unless the kernel refuses it. Returns the bytes refunded. The caller must hold
+ * every block in the range, so that no other thread can use or purge those pages. */
 size_t mtp_store_purge(struct mtp_store *store, struct mtp_chunk *chunk, struct mtp_range slab,
-                       _Atomic uint64_t *pages, struct mtp_range run, mtp_discarder *discard);
+                       _Atomic uint64_t *pages, struct mtp_range range, mtp_discarder *discard);
 /* Counts a slab's purged pages as reserved again, before they are reused, and clears their bits in
  * `pages`. Returns false, with nothing changed, if they do not fit under the ceiling. Other threads
  * may purge and unpurge the same slab meanwhile. */

@@ -16,6 +16,7 @@ enum {
     MTP_SLAB_SEEN = 1 << 19,   /* a pass that looks for stale slabs has seen this one */
     MTP_SLAB_PURGED = 1 << 20, /* there is nothing more to purge */
     MTP_SLAB_HINTS = MTP_SLAB_SEEN | MTP_SLAB_PURGED,
+    MTP_SLAB_PURGING = 1 << 21, /* a purge holds free blocks, which the count leaves out */
 
     MTP_SLAB_WORD_BITS = 64,
     MTP_SLAB_MAX_WORDS = MTP_PAGE / MTP_TINY / MTP_SLAB_WORD_BITS
@@ -68,9 +69,9 @@ static inline void mtp_slab_clear_flag(struct mtp_slabs *slabs, struct mtp_slab 
         mtp_stack_push(&mtp_shard_at(slabs, slab->origin)->spares[slab->layout], &slab->link);
 }
 
-/* Takes all the free blocks of a slab and marks it PURGED, so that nobody uses those blocks while
- * their pages are discarded. Sets their bits in `held`, which the caller has zeroed. Returns false,
- * and takes nothing, if the status word no longer equals `status`. */
+/* Takes all the free blocks of a slab and marks it PURGING and PURGED, so that nobody uses those
+ * blocks while their pages are discarded. Sets their bits in `held`, which the caller has zeroed.
+ * Returns false, and takes nothing, if the status word no longer equals `status`. */
 bool mtp_slab_take_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held);
 /* Returns the `count` blocks in `held` to the slab. The slab stays marked PURGED, unless other
  * blocks have been freed in the meantime. */

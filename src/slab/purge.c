@@ -49,7 +49,8 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
     struct mtp_block block;
     struct mtp_slab *slab = mtp_span_view(span, &block) ? block.slab : NULL;
     uint32_t status = slab ? load_relaxed(&slab->status) : 0;
-    if (status & (MTP_SLAB_DYING | MTP_SLAB_PURGED) || !(status & MTP_SLAB_COUNT_MASK))
+    if (status & (MTP_SLAB_DYING | MTP_SLAB_PURGING | MTP_SLAB_PURGED) ||
+        !(status & MTP_SLAB_COUNT_MASK))
         return 0;
     if (only_stale && !(status & MTP_SLAB_SEEN)) {
         compare_swap(&slab->status, &status, status | MTP_SLAB_SEEN);
@@ -61,6 +62,23 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
     size_t bytes = purge_runs(slabs, slab, held, discard);
     mtp_slab_return_free_blocks(slabs, slab, status & MTP_SLAB_COUNT_MASK, held);
     return bytes;
+}
+
+static bool has_handed_out_everything(struct mtp_slab *slab)
+{
+    return !(atomic_load(&slab->status) & (MTP_SLAB_COUNT_MASK | MTP_SLAB_PURGING));
+}
+
+void mtp_slab_restore_flat_class(struct mtp_map *map, const struct mtp_block *block)
+{
+    if (!has_handed_out_everything(block->slab))
+        return;
+    mtp_race_point();
+    mtp_map_set_flat_class(map, block->address, block->size_class);
+    /* If a whole purge has run since the check, the store has just undone that purge's store. */
+    ck_pr_fence_store_load();
+    if (!has_handed_out_everything(block->slab))
+        mtp_map_set_flat_class(map, block->address, MTP_NO_CLASS);
 }
 
 static void unpurge(void *store, struct mtp_span *span)

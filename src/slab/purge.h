@@ -15,6 +15,10 @@
 size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_stale,
                       mtp_discarder *discard);
 
+/* A purge erases the marks that detect a double free, and so removes its pages' class from the flat
+ * table. This restores the class of a live block's page, if the slab has no free block left. */
+void mtp_slab_restore_flat_class(struct mtp_map *map, const struct mtp_block *block);
+
 /* Counts all purged pages as reserved again, whatever the limit. A pool that is being destroyed
  * needs this, because releasing a chunk subtracts the chunk's full size. */
 void mtp_slabs_unpurge_all(struct mtp_slabs *slabs);

@@ -130,19 +130,19 @@ static MTP_NOINLINE void give_purged_span(struct mtp_span *span)
     mtp_in_flight_end(&in_flight);
 }
 
-/* Adds `blocks`, whose bits are already set, to the slab's free count, and clears the hint flags
- * except those in `kept`. A slab that was on no list, because it had no free block, is listed
- * again. If all its blocks are now free, its span returns to the heap and the result is its
- * size. Otherwise the result is 0. */
+/* Adds `blocks`, whose bits are already set, to the slab's free count, and clears the flags in
+ * `cleared`. A slab that was on no list, because it had no free block, is listed again, or
+ * quarantined if it lies in a drain's window. If all its blocks are now free, its span returns to
+ * the heap and the result is its size. Otherwise the result is 0. */
 static size_t raise_count(struct mtp_slabs *slabs, struct mtp_slab *slab, uint32_t blocks,
-                          uint32_t kept)
+                          uint32_t cleared)
 {
     uint32_t all = slab->blocks;
     uint32_t old = load_relaxed(&slab->status);
     uint32_t next;
     do {
         MTP_ASSERT(old & MTP_SLAB_ALIVE && (old & MTP_SLAB_COUNT_MASK) + blocks <= all);
-        next = ((old & ~(uint32_t)MTP_SLAB_HINTS) + blocks) | (old & kept) |
+        next = ((old & ~cleared) + blocks) |
                ((old & MTP_SLAB_COUNT_MASK) + blocks == all ? MTP_SLAB_DYING : MTP_SLAB_LISTED);
         mtp_race_point();
     } while (!compare_swap(&slab->status, &old, next));
@@ -183,7 +183,7 @@ unsigned mtp_slab_group_at(struct mtp_slabs *slabs, uintptr_t address)
  * multiplication by `reciprocal` replaces the division by the block size. */
 MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint64_t reciprocal,
                                   const union mtp_word *entries, const union mtp_word *end,
-                                  size_t words)
+                                  size_t entry_words)
 {
     const uintptr_t base = slab->base;
     const size_t extent = slab->blocks * block_size;
@@ -196,7 +196,8 @@ MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint
         uintptr_t first = base + word * word_extent;
         size_t reach = min_size(word_extent, extent - word * word_extent);
         uint64_t gathered = words_touched >> word & 1 ? bits[word] : 0;
-        for (; entry < end && (offset = (uintptr_t)entry->block - first) < reach; entry += words)
+        for (; entry < end && (offset = (uintptr_t)entry->block - first) < reach;
+             entry += entry_words)
             gathered |= UINT64_C(1) << (unsigned)((unsigned __int128)offset * reciprocal >> 64);
         bits[word] = gathered;
         words_touched |= UINT64_C(1) << word;
@@ -204,7 +205,8 @@ MTP_ALWAYS_INLINE size_t set_bits(struct mtp_slab *slab, size_t block_size, uint
     for (; words_touched; words_touched &= words_touched - 1)
         atomic_fetch_or(&slab->free_bits[lowest_bit(words_touched)],
                         bits[lowest_bit(words_touched)]);
-    return (size_t)(entry - entries) >> (words - 1);
+    /* An entry has one or two words, so this shift divides by its width. */
+    return (size_t)(entry - entries) >> (entry_words - 1);
 }
 
 void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mtp_word *entries,
@@ -219,7 +221,7 @@ void mtp_slabs_give(struct mtp_slabs *slabs, unsigned size_class, const union mt
         size_t blocks = set_bits(slab, block_size, reciprocal, entries, end, words);
         MTP_ASSERT(blocks);
         entries += blocks * words;
-        dead_slab_bytes += raise_count(slabs, slab, (uint32_t)blocks, 0);
+        dead_slab_bytes += raise_count(slabs, slab, (uint32_t)blocks, MTP_SLAB_HINTS);
     }
     count_given(slabs, count * block_size, dead_slab_bytes);
 }
@@ -272,7 +274,7 @@ static inline uint64_t take_bits(struct mtp_slab *slab, size_t word, size_t most
 
 /* Takes the blocks that the caller has reserved by lowering the count, and writes their entries.
  * Each search starts where the previous one ended, so that a block which has just been freed is not
- * reused at once. Other blocks in its cache line may still be in use by another thread. */
+ * reused at once, which could cause false sharing with a thread that still uses its neighbours. */
 static void take_reserved(struct mtp_slab *slab, union mtp_word *entries, size_t reserved)
 {
     const size_t block_size = mtp_class_size(slab->size_class);
@@ -293,9 +295,10 @@ static void take_reserved(struct mtp_slab *slab, union mtp_word *entries, size_t
     store_relaxed(&slab->next_word, (uint8_t)word);
 }
 
-/* Counts the slab's purged pages as reserved again, because the blocks that the caller has just
- * taken may lie in any of them. Returns false if the limit leaves no room. The thread is in flight
- * meanwhile, so that the child of a fork knows that it must recount the purged pages. */
+/* Adds the slab's purged pages back to the pool's reserved bytes, because the blocks that the
+ * caller has just taken may lie in any of them. Returns false if the limit leaves no room. The
+ * thread is in flight meanwhile, so that the child of a fork knows that it must recount the purged
+ * pages. */
 static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
 {
     if (!atomic_load(&slab->span->purged_pages))
@@ -305,6 +308,8 @@ static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
     bool has_room = mtp_store_unpurge(slabs->heap->store, mtp_span_range(slab->span),
                                       &slab->span->purged_pages);
     mtp_in_flight_end(&in_flight);
+    /* A purge may have set this hint since the caller's take cleared it. */
+    atomic_fetch_and(&slab->status, ~(uint32_t)MTP_SLAB_PURGED);
     return has_room;
 }
 
@@ -314,7 +319,7 @@ static MTP_NOINLINE void undo_take(struct mtp_slabs *slabs, struct mtp_slab *sla
     size_t words = slab->states ? MTP_TRACKED_WORDS : MTP_UNTRACKED_WORDS;
     set_bits(slab, mtp_class_size(slab->size_class), slabs->map->reciprocals[slab->size_class],
              entries, entries + taken * words, words);
-    count_given(slabs, 0, raise_count(slabs, slab, taken, 0));
+    count_given(slabs, 0, raise_count(slabs, slab, taken, MTP_SLAB_HINTS));
 }
 
 /* Takes up to `wanted` blocks from a slab that the caller has popped, and lists the slab again if
@@ -334,7 +339,8 @@ static size_t take_from_popped(struct mtp_slabs *slabs, struct mtp_slab *slab,
         }
         taken = (uint32_t)min_size(old & MTP_SLAB_COUNT_MASK, wanted);
         next = (old & ~(uint32_t)MTP_SLAB_HINTS) - taken;
-        /* A full slab leaves its list. A purged slab keeps the flag, as the take may be undone. */
+        /* A slab with no free block left loses LISTED. One that has been purged keeps that flag,
+         * because the take is undone if the limit has no room for its pages. */
         if (!(next & MTP_SLAB_COUNT_MASK) && !(taken && load_relaxed(&slab->was_purged)))
             next &= ~(uint32_t)MTP_SLAB_LISTED;
         mtp_race_point();
@@ -452,7 +458,8 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
         }
         atomic_fetch_or(&slab->free_bits[block->index / WORD_BITS], bit);
     }
-    count_given(slabs, 0, raise_count(slabs, slab, 1, 0)); /* cancels the reservation */
+    /* This cancels the reservation. */
+    count_given(slabs, 0, raise_count(slabs, slab, 1, MTP_SLAB_HINTS));
     return false;
 }
 
@@ -461,7 +468,8 @@ bool mtp_slabs_take_block(struct mtp_slabs *slabs, const struct mtp_block *block
 bool mtp_slab_take_free_blocks(struct mtp_slab *slab, uint32_t status, uint64_t *held)
 {
     if (!compare_swap(&slab->status, &status,
-                      (status & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_PURGED))
+                      (status & ~(uint32_t)MTP_SLAB_COUNT_MASK) | MTP_SLAB_PURGING |
+                          MTP_SLAB_PURGED))
         return false;
     const size_t words = words_for(slab->blocks);
     for (size_t word = 0, reserved = status & MTP_SLAB_COUNT_MASK; reserved;
@@ -478,5 +486,5 @@ void mtp_slab_return_free_blocks(struct mtp_slabs *slabs, struct mtp_slab *slab,
 {
     for (size_t word = 0; word < words_for(slab->blocks); word++)
         atomic_fetch_or(&slab->free_bits[word], held[word]);
-    count_given(slabs, 0, raise_count(slabs, slab, count, MTP_SLAB_PURGED));
+    count_given(slabs, 0, raise_count(slabs, slab, count, MTP_SLAB_SEEN | MTP_SLAB_PURGING));
 }

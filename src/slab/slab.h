@@ -19,7 +19,7 @@
  *    *dead* slab) stays listed until it is popped.
  *  - The thread that clears the last of ALIVE and LISTED recycles the descriptor.
  *
- * Two further flags are only hints for purge.c. tests/models/slab.pml is a model of these rules. */
+ * Three further flags serve only purge.c. tests/models/slab.pml is a model of these rules. */
 #ifndef MTP_SLAB_SLAB_H
 #define MTP_SLAB_SLAB_H
 
