@@ -15,6 +15,7 @@
 #include "pool/registry.h"
 #include "record/trace.h"
 #include "slab/purge.h"
+#include "stream/capturing.h"
 #include "stream/graph.h"
 #include "supply/limit.h"
 

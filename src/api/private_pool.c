@@ -6,6 +6,7 @@
 #include "api/create.h"
 #include "base/tuning.h"
 #include "chunk/charge.h"
+#include "stream/capturing.h"
 #include "stream/epoch.h"
 #include "supply/request.h"
 

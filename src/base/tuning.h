@@ -142,8 +142,8 @@ enum {
  * three times as long: bench/pool/once. */
 #define MTP_LARGE_ARENA_STEAL_TIMEOUT (100 * MTP_MILLISECOND)
 
-/* How long a request waits for a lock that it can do without, such as that of a thread which is
- * adding a chunk. docs/guarantees.md promises this bound: tests/pool/deadline.test. */
+/* How long a request waits for a thread that is adding a chunk, before it adds one itself.
+ * docs/guarantees.md promises this bound: tests/pool/deadline.test. */
 #define MTP_LONGEST_PREEMPTION (10 * MTP_MILLISECOND)
 
 /* ---- Before the pool grows ---- */

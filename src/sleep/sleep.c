@@ -37,6 +37,7 @@
 #include "pool/attachment.h"
 #include "sleep/backup.h"
 #include "sleep/transfer.h"
+#include "stream/capturing.h"
 #include "supply/neighbours.h"
 #include "supply/reclaim.h"
 
@@ -99,13 +100,10 @@ static void end(struct mtp_sleep *sleep)
 static mtpool_status outside_captures(struct mtp_sleep *sleep,
                                       mtpool_status (*action)(struct mtp_sleep *sleep))
 {
-    struct mtp_gate *gate = mtp_store_capture_gate(&sleep->pool->store);
-    if (!mtp_gate_try_enter(gate))
+    if (!mtp_queues_hold_off_captures(&sleep->pool->queues))
         return mtp_refuse_during_capture();
-    mtpool_status status = mtp_queues_any_capturing(&sleep->pool->queues)
-                               ? mtp_refuse_during_capture()
-                               : action(sleep);
-    mtp_gate_leave(gate);
+    mtpool_status status = action(sleep);
+    mtp_queues_allow_captures(&sleep->pool->queues);
     return status;
 }
 

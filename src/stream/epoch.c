@@ -1,36 +1,19 @@
-/* Closing, fencing and finishing the epochs of queues, and waiting for the whole device. */
+/* Closing, fencing and finishing the epochs of queues. */
 #include "stream/epoch.h"
 
-#include "base/error.h"
-#include "base/os.h"
 #include "base/tuning.h"
-#include "chunk/in_flight.h"
 #include "stream/all_streams.h"
-#include "stream/stranded.h"
-
-/* A closed epoch. Each queue keeps a list of these, from the oldest to the newest. */
-struct mtp_epoch {
-    struct mtp_epoch *next;
-    uint32_t number;  /* the number that the epoch's pending extents carry */
-    bool has_frees;   /* false if the epoch has only waiters */
-    bool fenced;      /* `fence` or `all_streams` is valid */
-    uint64_t closing; /* the epoch's number in the whole pool: see `closings` */
-    void *fence;
-    struct mtp_use_list *all_streams; /* replaces a fence on the whole device */
-    struct mtp_link *magazines;
-    struct mtp_link *waiters;
-    struct mtp_queue *bypassed; /* the queue, for an epoch that bypass() made */
-};
+#include "stream/capturing.h"
+#include "stream/closed_epoch.h"
 
 static bool is_synchronized(struct mtp_queues *queues, const struct mtp_epoch *epoch)
 {
     return epoch->closing <= atomic_load(&queues->synchronized);
 }
 
-/* ---- Finishing. The caller holds the queue's lock, unless bypass() made the epoch. ---- */
+/* ---- Finishing. The caller holds the queue's lock, unless the epoch is a bypass. ---- */
 
-/* Releases the small blocks, waiters and pending extents of an epoch that is done. */
-static void release_contents(struct mtp_queue *queue, struct mtp_epoch *epoch)
+void mtp_epoch_release_contents(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     struct mtp_queues *queues = queue->queues;
     for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
@@ -50,7 +33,7 @@ static void finish_oldest(struct mtp_queue *queue)
     queue->oldest = epoch->next;
     if (!queue->oldest)
         queue->newest = NULL;
-    release_contents(queue, epoch);
+    mtp_epoch_release_contents(queue, epoch);
     if (epoch->all_streams)
         mtp_use_list_unref(queue->queues, epoch->all_streams);
     else if (epoch->fenced)
@@ -82,8 +65,8 @@ static bool needs_synchronize(const struct mtp_queue *queue, const struct mtp_ep
     return epoch->has_frees && mtp_queue_keeps_blocks(queue);
 }
 
-/* Finishes the queue's epochs that are done, oldest first. An epoch without a fence is judged by
- * the next epoch that has one. A detached queue is retired after its last epoch. */
+/* Finishes the queue's epochs that are done, oldest first. An epoch without a fence is done once
+ * the next fence in the queue has finished. A detached queue is retired after its last epoch. */
 static void collect(struct mtp_queue *queue, struct mtp_poll_result *poll)
 {
     for (struct mtp_epoch *covering; (covering = queue->oldest); poll->finished = true) {
@@ -110,18 +93,16 @@ static void collect(struct mtp_queue *queue, struct mtp_poll_result *poll)
         mtp_queue_retire(queue);
 }
 
-/* ---- Closing. The caller holds the queue's lock, except where a comment says otherwise. ---- */
+/* ---- Closing. The caller holds the queue's lock, except in mtp_epoch_move_frees(). ---- */
 
-static void collect_waiters(struct mtp_queue *queue, struct mtp_epoch *epoch)
+static void move_waiters(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     struct mtp_link *waiters = mtp_mpsc_stack_take_all(&queue->waiters);
     for (struct mtp_link *link; (link = mtp_list_pop(&waiters));)
         mtp_list_push(&epoch->waiters, link);
 }
 
-/* Moves the contents of the queue's open epoch to `epoch`. This step needs no lock, so bypass() can
- * use it too. */
-static void collect_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
+void mtp_epoch_move_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
     for (unsigned size_class = 1; size_class <= MTP_LAST_SMALL_CLASS; size_class++) {
         size_t bytes =
@@ -129,14 +110,14 @@ static void collect_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
         if (bytes)
             add_relaxed(&queue->epoch_bytes, bytes);
     }
-    collect_waiters(queue, epoch);
+    move_waiters(queue, epoch);
     epoch->has_frees = true;
     epoch->number = mtp_owner_close_epoch(&queue->owner);
     mtp_race_point();
 }
 
-/* Like collect_frees(), but also clears the queue's `unfenced` flag, which says that the open
- * epoch has something in it. The flag is cleared before the blocks are taken, so a concurrent
+/* Like mtp_epoch_move_frees(), but also clears the queue's `unfenced` flag, which says that the
+ * open epoch has something in it. The flag is cleared before the blocks are taken, so a concurrent
  * free that is missed here finds the flag clear and sets it again. */
 static void take_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
 {
@@ -144,7 +125,7 @@ static void take_frees(struct mtp_queue *queue, struct mtp_epoch *epoch)
     if (mtp_queue_can_fence(queue))
         mtp_owner_clear_backlog(&queue->owner);
     mtp_race_point();
-    collect_frees(queue, epoch);
+    mtp_epoch_move_frees(queue, epoch);
 }
 
 /* Returns the epoch that should receive the open epoch's contents, or NULL if metadata runs out.
@@ -165,8 +146,7 @@ static struct mtp_epoch *epoch_to_close(struct mtp_queue *queue)
     return epoch;
 }
 
-/* Closes the open epoch, unless it is empty or the stream is capturing. It records no fence. */
-static mtpool_status close_epoch(struct mtp_queue *queue)
+mtpool_status mtp_queue_close_epoch(struct mtp_queue *queue)
 {
     if (!atomic_load(&queue->owner.unfenced) || load_relaxed(&queue->capture))
         return MTPOOL_OK;
@@ -176,7 +156,7 @@ static mtpool_status close_epoch(struct mtp_queue *queue)
         struct mtp_epoch done = {0};
         take_frees(queue, queue->newest ? queue->newest : &done);
         if (!queue->newest)
-            release_contents(queue, &done);
+            mtp_epoch_release_contents(queue, &done);
         return MTPOOL_OK;
     }
     struct mtp_epoch *epoch = epoch_to_close(queue);
@@ -196,33 +176,9 @@ static mtpool_status close_for_waiters(struct mtp_queue *queue)
     struct mtp_epoch *epoch = epoch_to_close(queue);
     if (!epoch)
         return MTPOOL_OUT_OF_MEMORY;
-    collect_waiters(queue, epoch);
+    move_waiters(queue, epoch);
     epoch->closing = atomic_fetch_add(&queue->queues->closings, 1) + 1;
     return MTPOOL_OK;
-}
-
-/* Asks the back end whether the queue's stream is capturing. It takes the queue's lock itself,
- * which keeps the stream from being detached, and so from being destroyed, during the call. If
- * it cannot get the lock in time, the answer is false. */
-static bool is_capturing(struct mtp_queue *queue)
-{
-    if (queue->is_unnamed || !mtp_lock_until(&queue->lock, mtp_deadline_in(MTP_LONGEST_PREEMPTION)))
-        return false;
-    bool answer =
-        load_relaxed(&queue->life) == MTP_QUEUE_ATTACHED && load_relaxed(&queue->native) &&
-        MTP_BACKEND_CALL(queue->queues->store, stream_is_capturing, load_relaxed(&queue->native));
-    mtp_unlock(&queue->lock);
-    return answer;
-}
-
-bool mtp_queues_any_capturing(struct mtp_queues *queues)
-{
-    if (!queues->store->backend.stream_is_capturing)
-        return false;
-    for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));)
-        if (is_capturing(queue))
-            return true;
-    return MTP_BACKEND_CALL(queues->store, stream_is_capturing, NULL);
 }
 
 /* Fences an epoch against all work on the device. That would invalidate an open capture, so the
@@ -234,13 +190,10 @@ static mtpool_status fence_device(struct mtp_queues *queues, struct mtp_epoch *e
         epoch->all_streams = mtp_all_streams_wait_create(queues);
         return epoch->all_streams ? MTPOOL_OK : MTPOOL_OUT_OF_MEMORY;
     }
-    struct mtp_gate *gate = mtp_store_capture_gate(store);
-    if (!mtp_gate_try_enter(gate))
+    if (!mtp_queues_hold_off_captures(queues))
         return MTPOOL_NOT_READY;
-    mtpool_status status = mtp_queues_any_capturing(queues)
-                               ? MTPOOL_NOT_READY
-                               : MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
-    mtp_gate_leave(gate);
+    mtpool_status status = MTP_STORE_CALL(store, fence_record_device, &epoch->fence);
+    mtp_queues_allow_captures(queues);
     return status;
 }
 
@@ -268,7 +221,7 @@ static mtpool_status fence_newest(struct mtp_queue *queue, bool on_stream)
 static mtpool_status close_and_fence(struct mtp_queue *queue)
 {
     mtpool_status status =
-        mtp_queue_keeps_blocks(queue) ? close_for_waiters(queue) : close_epoch(queue);
+        mtp_queue_keeps_blocks(queue) ? close_for_waiters(queue) : mtp_queue_close_epoch(queue);
     return status == MTPOOL_OK && mtp_queue_can_fence(queue) && newest_lacks_fence(queue)
                ? fence_newest(queue, !queue->is_unnamed)
                : status;
@@ -317,7 +270,8 @@ static struct mtp_poll_result advance_all(struct mtp_queues *queues,
                                           enum mtp_advance advance, mtp_deadline deadline)
 {
     /* Fencing the deferred queue may leave waiters in the streams' queues (all_streams.h). So the
-     * deferred queue is closed before the streams, and what it awaits is determined after them. */
+     * deferred queue is closed before the streams, and polled again after them. What the first poll
+     * awaited is stale by then, so it is dropped. */
     struct mtp_poll_result poll = {0};
     if (advance == MTP_CLOSE_AND_COLLECT)
         mtp_queue_advance(&queues->deferred, advance, deadline, &poll);
@@ -328,7 +282,8 @@ static struct mtp_poll_result advance_all(struct mtp_queues *queues,
             queue == left_open && mtp_mpsc_stack_is_empty(&queue->waiters) ? MTP_COLLECT : advance,
             deadline, &poll);
     mtp_queue_advance(&queues->deferred, MTP_COLLECT, deadline, &poll);
-    /* A block of an ended graph waits for its streams, and only then joins the deferred queue. */
+    /* Finishing a stream's epoch may have just moved a destroyed graph's block to the deferred
+     * queue, where it has no fence yet. */
     poll.awaits_device |= atomic_load(&queues->deferred.owner.unfenced);
     return poll;
 }
@@ -360,8 +315,8 @@ bool mtp_queues_may_have_more_for(struct mtp_queue *own)
 bool mtp_queues_backlog_is_due(struct mtp_queue *own)
 {
     struct mtp_queues *queues = own->queues;
-    /* The requesting queue can reuse its own backlog, so that does not count, unless some blocks
-     * are waiting with use lists. */
+    /* The requesting queue can reuse its own backlog, so that does not count, unless some freed
+     * blocks still have waiters, because the queue cannot reuse those. */
     const struct mtp_queue *exempt = load_relaxed(&queues->bytes_awaiting_uses) ? NULL : own;
     size_t blocks = 0;
     size_t bytes = 0;
@@ -407,10 +362,10 @@ mtpool_status mtp_queue_detach(struct mtp_queue *queue)
     mtp_owner_mark_unfenced(&queue->owner);
     mtpool_status status = close_and_fence(queue);
     if (status == MTPOOL_OK && mtp_queue_keeps_blocks(queue))
-        status = close_epoch(queue);
-    /* Two failures do not prevent the detach, if a later synchronize can replace the fence. The
-     * program will destroy a broken stream whatever the result is, and an unnamed queue does not
-     * need its stream in order to be fenced. */
+        status = mtp_queue_close_epoch(queue);
+    /* If a later synchronize can replace the fence, the detach succeeds despite a driver error,
+     * since the program will destroy a broken stream anyway. It also succeeds if a capture keeps an
+     * unnamed queue from being fenced, since that queue's fence does not need the stream. */
     if ((status == MTPOOL_DRIVER_ERROR || (status == MTPOOL_NOT_READY && queue->is_unnamed)) &&
         queue->queues->store->backend.synchronize)
         status = MTPOOL_OK;
@@ -419,131 +374,8 @@ mtpool_status mtp_queue_detach(struct mtp_queue *queue)
         atomic_store(&queue->life, MTP_QUEUE_DETACHED);
     }
     mtp_unlock(&queue->lock);
-    return status;
-}
-
-/* ---- Waiting for the device ---- */
-
-mtpool_status mtp_refuse_during_capture(void)
-{
-    return mtp_note_cause(MTPOOL_NOT_READY,
-                          "a graph capture is open, and waiting for the device would ruin it");
-}
-
-/* Lets a synchronize serve a queue whose lock is held by a stalled thread. A synchronize needs no
- * fence, so the open epoch's contents can move to a private epoch, which is added to `bypasses`.
- * The queue stays marked as unfenced, because only the lock's holder may clear that flag. */
-static void bypass(struct mtp_queue *queue, struct mtp_epoch **bypasses)
-{
-    struct mtp_epoch *epoch = mtp_meta_alloc(queue->queues->store->meta, sizeof *epoch);
-    if (epoch) {
-        *epoch = (struct mtp_epoch){.next = *bypasses, .bypassed = queue};
-        collect_frees(queue, epoch);
-        *bypasses = epoch;
-    }
-}
-
-/* Returns the small blocks and waiters of a bypass to the queue, after a failed synchronize. */
-static void put_back(struct mtp_queue *queue, struct mtp_epoch *epoch)
-{
-    for (struct mtp_link *link; (link = mtp_list_pop(&epoch->magazines));) {
-        sub_relaxed(&queue->epoch_bytes,
-                    mtp_magazine_bytes(queue->queues->slabs, mtp_magazine_of(link)));
-        mtp_depot_push(&queue->depot, queue->queues->slabs, mtp_magazine_of(link));
-    }
-    for (struct mtp_link *link; (link = mtp_list_pop(&epoch->waiters));)
-        mtp_mpsc_stack_push(&queue->waiters, link);
-    ck_pr_fence_atomic_load(); /* as in note_put_in_depot() */
-    mtp_owner_mark_unfenced(&queue->owner);
-}
-
-static void end_bypasses(struct mtp_queues *queues, struct mtp_epoch *bypasses, bool are_done)
-{
-    for (struct mtp_epoch *epoch; (epoch = bypasses);) {
-        bypasses = epoch->next;
-        (are_done ? release_contents : put_back)(epoch->bypassed, epoch);
-        mtp_meta_free(queues->store->meta, epoch, sizeof *epoch);
-    }
-}
-
-/* Closes every queue's epoch, synchronizes the device, and finishes those epochs. */
-static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadline)
-{
-    struct mtp_gate *gate = mtp_store_capture_gate(queues->store);
-    if (!mtp_gate_try_enter(gate))
-        return mtp_refuse_during_capture();
-    if (mtp_queues_any_capturing(queues)) {
-        mtp_gate_leave(gate);
-        return mtp_refuse_during_capture();
-    }
-    struct mtp_epoch *bypasses = NULL;
-    struct mtp_in_flight in_flight; /* bypasses hide their blocks from searches */
-    mtp_in_flight_begin(queues->store, &in_flight);
-    for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {
-        if (mtp_lock_until(&queue->lock, deadline)) {
-            mtp_owner_clear_backlog(&queue->owner);
-            close_epoch(queue); /* if metadata runs out, the blocks wait for the next time */
-            mtp_unlock(&queue->lock);
-        } else if (deadline != MTP_AT_ONCE) {
-            bypass(queue, &bypasses);
-        }
-    }
-    /* This is read before the synchronize, which does not cover epochs that close during it. */
-    uint64_t covered = atomic_load(&queues->closings);
-    mtpool_status status = mtp_store_synchronize(queues->store);
     if (status == MTPOOL_OK)
-        atomic_raise(&queues->synchronized, covered);
-    end_bypasses(queues, bypasses, status == MTPOOL_OK);
-    mtp_in_flight_end(&in_flight);
-    mtp_gate_leave(gate);
-
-    if (status == MTPOOL_OK)
-        mtp_queues_advance(queues, MTP_COLLECT, deadline);
-    return status;
-}
-
-/* Whether any epoch whose pool-wide number is at most `closing` is unfinished. */
-static bool has_epoch_up_to(struct mtp_queues *queues, uint64_t closing)
-{
-    bool found = false;
-    for (struct mtp_queue *queue = NULL; !found && (queue = mtp_queue_next(queues, queue));) {
-        mtp_lock_until(&queue->lock, MTP_NEVER);
-        found = queue->oldest && queue->oldest->closing <= closing;
-        mtp_unlock(&queue->lock);
-    }
-    return found;
-}
-
-/* Replaces a synchronize if the back end has none: fences every queue, and polls those fences. */
-static mtpool_status wait_for_every_stream(struct mtp_queues *queues)
-{
-    for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {
-        if (atomic_load(&queue->capture))
-            return mtp_refuse_during_capture();
-        mtp_owner_mark_unfenced(&queue->owner);
-    }
-    struct mtp_poll_result poll = mtp_queues_advance(queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    uint64_t covered = atomic_load(&queues->closings);
-    if (!poll.error)
-        poll = mtp_queues_advance(queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
-    for (unsigned round = 0; !poll.error && has_epoch_up_to(queues, covered);) {
-        if (!poll.awaits_fence)
-            return mtp_note_cause(MTPOOL_NOT_READY, "a stream cannot be fenced yet");
-        mtp_os_back_off(&round);
-        poll = mtp_queues_advance(queues, MTP_COLLECT, MTP_NEVER);
-    }
-    return poll.error;
-}
-
-mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline deadline)
-{
-    bool recovering = deadline != MTP_AT_ONCE && mtp_stranded_begin_recovery(queues);
-    atomic_fetch_add(&queues->synchronizers, 1);
-    mtpool_status status = queues->store->backend.synchronize ? synchronize(queues, deadline)
-                                                              : wait_for_every_stream(queues);
-    atomic_fetch_sub(&queues->synchronizers, 1);
-    if (recovering)
-        mtp_stranded_end_recovery(queues, status == MTPOOL_OK);
+        mtp_grace_await(&queue->queues->capture_queries, MTP_NEVER);
     return status;
 }
 

@@ -89,16 +89,9 @@ mtpool_status mtp_queue_detach(struct mtp_queue *queue);
 
 /* Waits for all the work queued so far, and finishes the epochs that this covers. It synchronizes
  * the device if the back end can, and otherwise polls fences. Returns MTPOOL_NOT_READY if a capture
- * is open. The deadline limits waits for other threads, but not the wait for the device. */
+ * is open. The deadline limits only the waits for other threads, and only if the back end can
+ * synchronize. */
 mtpool_status mtp_queues_wait_for_device(struct mtp_queues *queues, mtp_deadline deadline);
-
-/* Asks the back end whether any known stream is capturing, which finds captures that the program
- * has not declared. The caller must not hold the lock of any queue, except one with `is_unnamed`.
- */
-bool mtp_queues_any_capturing(struct mtp_queues *queues);
-
-/* Notes that an open capture forbids waiting for the device, and returns MTPOOL_NOT_READY. */
-mtpool_status mtp_refuse_during_capture(void);
 
 /* Destroys all the remaining fences of a pool that is being destroyed. */
 void mtp_queues_destroy_fences(struct mtp_queues *queues);

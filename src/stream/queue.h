@@ -102,7 +102,8 @@ struct mtp_queues {
      * the last of their numbers. */
     _Atomic uint64_t closings MTP_OWN_LINE;
     _Atomic uint64_t synchronized;
-    _Atomic unsigned synchronizers; /* threads that are waiting for the device */
+    _Atomic unsigned synchronizers;   /* threads that are waiting for the device */
+    struct mtp_grace capture_queries; /* see capturing.c */
 
     _Atomic size_t bytes_awaiting_uses MTP_OWN_LINE; /* in freed blocks that still have waiters */
     _Atomic size_t blocks_awaiting_drain;            /* see mtp_queue_recall_from_drain() */

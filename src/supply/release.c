@@ -2,6 +2,7 @@
 
 #include "base/assert.h"
 #include "chunk/in_flight.h"
+#include "stream/capturing.h"
 #include "supply/huge_pages.h"
 #include "supply/state.h"
 
