@@ -68,16 +68,20 @@ static void *allocate_uncached(std::size_t size)
     return block;
 }
 
-static void free_uncached(void *block)
-{
-    C10_CUDA_CHECK_WARN(cudaFree(block));
-}
-
 [[gnu::flatten]] static void free_tensor(void *block)
 {
     if (has_offers.load(std::memory_order_relaxed)) [[unlikely]]
         withdraw_offer(block);
     memory_manager::free(block);
+}
+
+/* raw_deleter() also returns this for a block that was allocated before caching was turned off. */
+static void free_uncached(void *block)
+{
+    if (live_blocks.find(block).queue)
+        free_tensor(block);
+    else
+        C10_CUDA_CHECK_WARN(cudaFree(block));
 }
 
 static DataPtr owning(void *block, DeviceIndex device)
@@ -92,6 +96,8 @@ static memory_manager &manager_of_block(const void *block)
     return used->owner->manager;
 }
 
+/* The functions that only some versions of PyTorch declare have no `override`. The templates let
+ * `if constexpr` skip the members that a version lacks. */
 class device_allocator final : public CUDAAllocator
 {
   public:
@@ -152,7 +158,7 @@ class device_allocator final : public CUDAAllocator
 
     void raw_delete(void *block) override
     {
-        if (!isEnabled() && !live_blocks.find(block).queue)
+        if (!isEnabled())
             return free_uncached(block);
         if (block)
             manager_of_block(block); /* throws if the pointer is invalid */
@@ -188,7 +194,7 @@ class device_allocator final : public CUDAAllocator
         return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
     }
 
-    /* This is for plain chunks. Virtual memory is mapped for all peers from the start. */
+    /* Only plain chunks need this call. Virtual memory is mapped for all peers from the start. */
     void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override
     {
         c10::cuda::CUDAGuard on(device);
@@ -255,7 +261,7 @@ class device_allocator final : public CUDAAllocator
     }
 
     /* The observer is never needed, because no request is rejected without being tried. */
-    /* NOLINTNEXTLINE(performance-unnecessary-value-param): it overrides, where there is one */
+    /* NOLINTNEXTLINE(performance-unnecessary-value-param): PyTorch dictates the signature */
     void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)>)
     {
     }
@@ -331,8 +337,8 @@ class device_allocator final : public CUDAAllocator
 
     /* ---- Statistics ---- */
 
-    /* A block counts as active exactly while it is allocated. There are no inactive splits to
-     * report, because no segment is split permanently. */
+    /* A block counts as active exactly while it is allocated. PyTorch's `inactive_split` statistics
+     * are not tracked, and stay 0. */
     DeviceStats getDeviceStats(DeviceIndex device) override
     {
         memory_manager &manager = device_manager(device);
