@@ -219,6 +219,37 @@ def test_the_outputs_of_cudagraph_trees_are_saved():
 
 
 @virtual
+def test_a_mempool_saves_only_its_live_pages():
+    before, pool = saved_bytes(), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        kept = filled(4 * MIB, 1)
+        empty(200 * MIB)
+    sleep()
+    assert 4 * MIB <= saved_bytes() - before < 100 * MIB
+    wake()
+    assert holds(kept, 1)
+
+
+@virtual
+@pytest.mark.parametrize("in_mempool", [False, True])
+def test_what_one_graph_leaves_for_the_next_is_saved(in_mempool):
+    """The second capture frees the first one's output, as a backward pass frees activations."""
+    source, result = filled(8 * MIB, 5), filled(8 * MIB, 0)
+    forward, backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    mempool = torch.cuda.MemPool()
+    with torch.cuda.graph(forward, pool=mempool.id if in_mempool else None):
+        activation = source.clone()
+    with torch.cuda.graph(backward, pool=forward.pool()):
+        result.copy_(activation)
+        del activation
+    forward.replay()
+    sleep()
+    wake()
+    backward.replay()
+    assert holds(result, 5)
+
+
+@virtual
 def test_a_tag_inside_a_capture_leaves_the_graph_its_temporaries():
     source, graph, stream = filled(3 * MIB, 1), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with torch.cuda.graph(graph, stream=stream), tag("weights"):

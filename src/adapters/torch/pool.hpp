@@ -107,6 +107,9 @@ class pool
     /* The number of live blocks, counted only in a private pool. It is decremented after the free
      * has finished, so the pool may be destroyed when it is 0. */
     std::atomic<std::size_t> live_count{};
+    /* Whether a capture has allocated from this private pool. Its graph then goes on using blocks
+     * that the pool considers free. */
+    std::atomic<bool> serves_graphs{};
 
   private:
     void adopt(mtpool *created);

@@ -65,13 +65,13 @@ mtpool_status for_each_pool(memory_manager &manager, tag_number tag,
     return status;
 }
 
-/* A graph's pool saves its free blocks too. After a replay, the outputs of cudagraph trees are in
- * blocks that the pool considers free, and so are the outputs that vLLM holds by weak
- * references. */
+/* A block that a capture allocated is live for as long as its graph, even if it has been freed.
+ * After a replay, such blocks hold the outputs of cudagraph trees, the outputs that vLLM refers to
+ * weakly, and the activations that a forward graph leaves for its backward graph. */
 mtpool_status save_pool(const pool &saved)
 {
-    bool may_serve_graphs = saved.is_private() && tag_of(saved.id) == untagged;
-    return mtpool_sleep(saved.handle, may_serve_graphs ? MTPOOL_SLEEP_SAVE_ALL : MTPOOL_SLEEP_SAVE,
+    return mtpool_sleep(saved.handle,
+                        saved.serves_graphs ? MTPOOL_SLEEP_SAVE_ALL : MTPOOL_SLEEP_SAVE,
                         pinned_manager().main_pool().handle);
 }
 
