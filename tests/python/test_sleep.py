@@ -231,14 +231,16 @@ def test_a_mempool_saves_only_its_live_pages():
 
 
 @virtual
-@pytest.mark.parametrize("in_mempool", [False, True])
-def test_what_one_graph_leaves_for_the_next_is_saved(in_mempool):
+@pytest.mark.parametrize("origin", ["capture", "the graphs' MemPool", "another MemPool"])
+def test_what_one_graph_leaves_for_the_next_is_saved(origin):
     """The second capture frees the first one's output, as a backward pass frees activations."""
     source, result = filled(8 * MIB, 5), filled(8 * MIB, 0)
     forward, backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     mempool = torch.cuda.MemPool()
-    with torch.cuda.graph(forward, pool=mempool.id if in_mempool else None):
-        activation = source.clone()
+    with torch.cuda.use_mem_pool(mempool):
+        activation = empty(8 * MIB)
+    with torch.cuda.graph(forward, pool=mempool.id if origin == "the graphs' MemPool" else None):
+        activation = source.clone() if origin == "capture" else activation.copy_(source)
     with torch.cuda.graph(backward, pool=forward.pool()):
         result.copy_(activation)
         del activation

@@ -17,6 +17,7 @@ void captures::open_gate(capture &ended)
     if (!std::exchange(ended.holds_gate, false))
         return;
     check(mtpool_capture_gate_open(device_manager(ended.stream.device_index()).main_pool().handle));
+    capture_clock++;
     open_captures--;
 }
 

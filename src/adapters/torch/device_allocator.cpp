@@ -75,7 +75,7 @@ static void *allocate_uncached(std::size_t size)
     memory_manager::free(block);
 }
 
-/* raw_deleter() also returns this for a block that was allocated before caching was turned off. */
+/* While caching is off, raw_deleter() returns this function, so it may be given a pooled block. */
 static void free_uncached(void *block)
 {
     if (live_blocks.find(block).queue)

@@ -90,11 +90,8 @@ void *memory_manager::try_in(pool &target, std::size_t size, const stream_key &k
         mtpool_free(target.handle, block);
         return nullptr;
     }
-    if (block && target.is_private()) {
+    if (block && target.is_private())
         target.live_count++;
-        if (!is_pinned() && mtp_python_capture_id(key.native))
-            target.serves_graphs = true;
-    }
     return block ? hand_out(own_state(), used.number, block, size) : nullptr;
 }
 

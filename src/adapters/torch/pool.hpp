@@ -57,6 +57,8 @@ inline constinit std::atomic<queue *> queues[1 << 16];
 
 /* The number of PyTorch's captures that are open, on all devices. */
 inline constinit std::atomic<int> open_captures;
+/* It grows when one of PyTorch's captures ends, and when another library's capture allocates. */
+inline constinit std::atomic<std::uint64_t> capture_clock;
 
 /* Turns the failure of a C call into PyTorch's exception. */
 void check(mtpool_status status);
@@ -93,6 +95,12 @@ class pool
         return id != MempoolId_t{};
     }
 
+    /* A graph that was captured before the pool existed cannot know its addresses. */
+    bool may_be_used_by_graphs() const
+    {
+        return capture_clock != clock_at_creation_;
+    }
+
     /* Whether its chunks are blocks of the main pool, and so are already counted there. */
     bool borrows() const
     {
@@ -107,9 +115,6 @@ class pool
     /* The number of live blocks, counted only in a private pool. It is decremented after the free
      * has finished, so the pool may be destroyed when it is 0. */
     std::atomic<std::size_t> live_count{};
-    /* Whether a capture has allocated from this private pool. Its graph then goes on using blocks
-     * that the pool considers free. */
-    std::atomic<bool> serves_graphs{};
 
   private:
     void adopt(mtpool *created);
@@ -120,6 +125,7 @@ class pool
     mtpool_source source_{};
     std::shared_ptr<CUDAAllocator> allocator_; /* a MemPool's allocator, which source_ calls */
     bool is_virtual_ = false;
+    const std::uint64_t clock_at_creation_ = capture_clock;
     std::shared_mutex lock_;
     std::map<stream_key, queue> queues_;
     std::shared_ptr<mtpool> owned_; /* declared last, so that it is destroyed first */

@@ -125,7 +125,9 @@ std::shared_ptr<pool> private_pools::pool_for_capture(pool &main, std::uint64_t 
         graphs.forget_ended();
         graphs.watches.push_back(mtp_python_watch_graph(key.native));
     }
-    return pool_for(main, graphs.id, key, 0);
+    std::shared_ptr<pool> chosen = pool_for(main, graphs.id, key, 0);
+    capture_clock++;
+    return chosen;
 }
 
 void private_pools::foreign_graphs::forget_ended()

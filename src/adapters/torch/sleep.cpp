@@ -65,13 +65,15 @@ mtpool_status for_each_pool(memory_manager &manager, tag_number tag,
     return status;
 }
 
-/* A block that a capture allocated is live for as long as its graph, even if it has been freed.
- * After a replay, such blocks hold the outputs of cudagraph trees, the outputs that vLLM refers to
- * weakly, and the activations that a forward graph leaves for its backward graph. */
+/* A graph may go on using blocks that were freed to its own pool or to a MemPool, so those are
+ * saved too. After a replay, they hold the outputs of cudagraph trees, the outputs that vLLM refers
+ * to weakly, and the activations that a forward graph leaves for its backward graph. */
 mtpool_status save_pool(const pool &saved)
 {
+    bool saves_freed_blocks =
+        saved.is_private() && tag_of(saved.id) == untagged && saved.may_be_used_by_graphs();
     return mtpool_sleep(saved.handle,
-                        saved.serves_graphs ? MTPOOL_SLEEP_SAVE_ALL : MTPOOL_SLEEP_SAVE,
+                        saves_freed_blocks ? MTPOOL_SLEEP_SAVE_ALL : MTPOOL_SLEEP_SAVE,
                         pinned_manager().main_pool().handle);
 }
 
