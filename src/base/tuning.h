@@ -199,8 +199,7 @@ enum {
      * bench-traces`, BERT against the fine-tuning. */
     MTP_FEWEST_PIECES_TO_MOVE = 4,
     /* The most pieces that may be mapped twice. Each alias costs the driver 50 microseconds in all,
-     * and occupies its addresses until the next trim: tests/devices/cuda_virtual.test, many moves.
-     */
+     * and occupies its addresses until the next trim: tests/devices/cuda_virtual.test. */
     MTP_MOST_ALIASES = 1024,
     /* A new pinned chunk has room for this many requests of the current size. Eight buffers of 1 to
      * 96 MiB at a time then reserve 1.55 times their bytes on average, against 1.9 times with exact

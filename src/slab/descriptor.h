@@ -16,7 +16,7 @@ enum {
     MTP_SLAB_SEEN = 1 << 19,   /* a pass that looks for stale slabs has seen this one */
     MTP_SLAB_PURGED = 1 << 20, /* there is nothing more to purge */
     MTP_SLAB_HINTS = MTP_SLAB_SEEN | MTP_SLAB_PURGED,
-    MTP_SLAB_PURGING = 1 << 21, /* a purge holds free blocks, which the count leaves out */
+    MTP_SLAB_PURGING = 1 << 21, /* a purge has taken the free blocks for a moment */
 
     MTP_SLAB_WORD_BITS = 64,
     MTP_SLAB_MAX_WORDS = MTP_PAGE / MTP_TINY / MTP_SLAB_WORD_BITS

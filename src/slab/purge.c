@@ -64,9 +64,12 @@ size_t mtp_slab_purge(struct mtp_slabs *slabs, struct mtp_span *span, bool only_
     return bytes;
 }
 
+/* A count of 0 is not enough. A purge may be holding the free blocks, or a thread may have taken
+ * them and be about to put them back, because the limit has no room for their pages. */
 static bool has_handed_out_everything(struct mtp_slab *slab)
 {
-    return !(atomic_load(&slab->status) & (MTP_SLAB_COUNT_MASK | MTP_SLAB_PURGING));
+    return !(atomic_load(&slab->status) & (MTP_SLAB_COUNT_MASK | MTP_SLAB_PURGING)) &&
+           !atomic_load(&slab->span->purged_pages);
 }
 
 void mtp_slab_restore_flat_class(struct mtp_map *map, const struct mtp_block *block)
@@ -75,7 +78,8 @@ void mtp_slab_restore_flat_class(struct mtp_map *map, const struct mtp_block *bl
         return;
     mtp_race_point();
     mtp_map_set_flat_class(map, block->address, block->size_class);
-    /* If a whole purge has run since the check, the store has just undone that purge's store. */
+    /* A whole purge may have run since the check, and the class that it removed is now back. So
+     * check again. The fence pairs with the swap in mtp_slab_take_free_blocks(). */
     ck_pr_fence_store_load();
     if (!has_handed_out_everything(block->slab))
         mtp_map_set_flat_class(map, block->address, MTP_NO_CLASS);

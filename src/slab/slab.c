@@ -308,7 +308,8 @@ static MTP_NOINLINE bool unpurge(struct mtp_slabs *slabs, struct mtp_slab *slab)
     bool has_room = mtp_store_unpurge(slabs->heap->store, mtp_span_range(slab->span),
                                       &slab->span->purged_pages);
     mtp_in_flight_end(&in_flight);
-    /* A purge may have set this hint since the caller's take cleared it. */
+    /* These pages can now be purged again, but a purge may have set the hint that says otherwise
+     * since the caller's take cleared it. */
     atomic_fetch_and(&slab->status, ~(uint32_t)MTP_SLAB_PURGED);
     return has_room;
 }

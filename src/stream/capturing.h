@@ -9,8 +9,8 @@
 /* Asks the back end whether any known stream is capturing. It waits for no other thread. */
 bool mtp_queues_any_capturing(struct mtp_queues *queues);
 
-/* Returns false if a capture of either kind is open. Otherwise no declared capture can begin until
- * the caller has called mtp_queues_allow_captures(). */
+/* Returns false if a capture is open, whether declared or not. Otherwise no declared capture can
+ * begin until the caller has called mtp_queues_allow_captures(). */
 bool mtp_queues_hold_off_captures(struct mtp_queues *queues);
 void mtp_queues_allow_captures(struct mtp_queues *queues);
 

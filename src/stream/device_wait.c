@@ -54,8 +54,8 @@ static mtpool_status synchronize(struct mtp_queues *queues, mtp_deadline deadlin
     for (struct mtp_queue *queue = NULL; (queue = mtp_queue_next(queues, queue));) {
         if (mtp_lock_until(&queue->lock, deadline)) {
             mtp_owner_clear_backlog(&queue->owner);
-            mtp_queue_close_epoch(
-                queue); /* if metadata runs out, the blocks wait for the next time */
+            /* If metadata runs out, the blocks wait for the next synchronize. */
+            mtp_queue_close_epoch(queue);
             mtp_unlock(&queue->lock);
         } else if (deadline != MTP_AT_ONCE) {
             bypass(queue, &bypasses);
@@ -98,7 +98,7 @@ static mtpool_status wait_for_every_stream(struct mtp_queues *queues)
     struct mtp_poll_result poll = mtp_queues_advance(queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
     uint64_t covered = atomic_load(&queues->closings);
     /* `covered` may include an epoch that another thread has closed since the first round. The
-     * second round fences what that epoch waits for, and reports it in `poll`. */
+     * second round records the fences that such an epoch needs, and brings `poll` up to date. */
     if (!poll.error)
         poll = mtp_queues_advance(queues, MTP_CLOSE_AND_COLLECT, MTP_NEVER);
     for (unsigned round = 0; !poll.error && has_epoch_up_to(queues, covered);) {
