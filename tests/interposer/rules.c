@@ -1,6 +1,7 @@
 /* What a program may expect of the driver's allocation calls. Every case must pass with the drop-in
  * and without it, on the simulated driver and on a GPU. */
 #include "interposer/program.h"
+#include "support/process.h"
 #include "support/random.h"
 #include "support/threads.h"
 
@@ -21,13 +22,6 @@ static void queue_long_fill(CUdeviceptr block, size_t size, unsigned char byte, 
 {
     for (int round = 0; round < 50; round++)
         MUST_CALL(cuMemsetD8Async, block, round == 49 ? byte : 0, size, stream);
-}
-
-static void await_success(pid_t child)
-{
-    int status;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
 }
 
 static void require_two_devices(void)
@@ -325,8 +319,7 @@ static int send_offers(const struct offer *offers, size_t count, bool keeps_prel
         _exit(127);
     }
     close(ends[0]);
-    int status;
-    CHECK_EQ(waitpid(child, &status, 0), child);
+    int status = wait_for_child(child);
     CHECK(WIFEXITED(status));
     return WEXITSTATUS(status);
 }
@@ -377,7 +370,7 @@ static void a_forked_child_gets_errors(void)
         CHECK_EQ(driver.cuMemFree(block), CUDA_ERROR_NOT_INITIALIZED);
         _exit(0);
     }
-    await_success(child);
+    check_exits_cleanly(child);
     MUST_CALL(cuMemFree, block);
 }
 

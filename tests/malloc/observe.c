@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 uint64_t proc_field(const char *path, const char *name, int base)
@@ -86,11 +85,4 @@ void churn(uint64_t seed, size_t steps, size_t largest)
     }
     for (size_t i = 0; i < COUNT_OF(slots); i++)
         check_and_free(&slots[i]);
-}
-
-void check_exits_cleanly(pid_t child)
-{
-    int status = 0;
-    CHECK(child > 0 && waitpid(child, &status, 0) == child);
-    CHECK_EQ(status, 0);
 }

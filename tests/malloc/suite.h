@@ -5,6 +5,7 @@
 
 #include "extensions.h"
 #include "support/checks.h"
+#include "support/process.h"
 #include "support/random.h"
 #include "support/threads.h"
 
@@ -65,6 +66,5 @@ bool holds_only(const void *block, size_t size, int byte);
 void churn(uint64_t seed, size_t steps, size_t largest);
 /* Returns its id. A second thread of the program stays, asleep. */
 long provoke_background_thread(void);
-void check_exits_cleanly(pid_t child);
 
 #endif

@@ -14,19 +14,30 @@ enum {
     CHILD_SECONDS = 60
 };
 
+int wait_for_child(pid_t child)
+{
+    CHECK(child > 0);
+    int status = 0;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+void check_exits_cleanly(pid_t child)
+{
+    int status = wait_for_child(child);
+    if (WIFSIGNALED(status))
+        tap_fail(__FILE__, __LINE__, "in the child: %s", strsignal(WTERMSIG(status)));
+    CHECK_EQ(WEXITSTATUS(status), EXIT_SUCCESS);
+}
+
 static void run_if_child(pid_t child, void (*body)(void *context), void *context)
 {
-    CHECK(child >= 0);
     if (child == 0) {
         alarm(CHILD_SECONDS);
         body(context);
         _exit(EXIT_SUCCESS);
     }
-    int status = 0;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    if (WIFSIGNALED(status))
-        tap_fail(__FILE__, __LINE__, "in the child: %s", strsignal(WTERMSIG(status)));
-    CHECK_EQ(WEXITSTATUS(status), EXIT_SUCCESS);
+    check_exits_cleanly(child);
 }
 
 void run_in_child(void (*body)(void *context), void *context)

@@ -3,6 +3,7 @@
 #define TESTS_PROCESS_H
 
 #include <stddef.h>
+#include <sys/types.h>
 
 #if defined(__has_feature)
 #define TESTS_HAS_FEATURE(name) __has_feature(name)
@@ -21,6 +22,11 @@
 #else
 #define UNDER_SANITIZER 0
 #endif
+
+/* Both take the result of fork(), and fail the case if the fork failed. wait_for_child() returns
+ * the status that waitpid() gives. */
+int wait_for_child(pid_t child);
+void check_exits_cleanly(pid_t child);
 
 /* Fails the case unless `body` returns, or exits with success, in a forked child. */
 void run_in_child(void (*body)(void *context), void *context);

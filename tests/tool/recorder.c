@@ -1,6 +1,7 @@
 /* The option "trace=FILE". The command's own reader judges whether the order replays. */
 #include "support/checks.h"
 #include "support/fake_device.h"
+#include "support/process.h"
 #include "support/random.h"
 #include "support/threads.h"
 #include "tool/trace_reader.h"
@@ -14,7 +15,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -83,13 +83,6 @@ static void churn(mtpool *pool, size_t pairs)
         CHECK_OK(mtpool_free(pool, block));
         CHECK_EQ(errno, EDOM);
     }
-}
-
-static void await_success(pid_t child)
-{
-    int status;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
 }
 
 static void records_the_sizes_asked_for_and_no_failures(void)
@@ -169,7 +162,7 @@ static void a_size_limit_ends_the_trace_at_a_whole_line(void)
         CHECK_OK(mtpool_destroy(pool));
         _exit(0);
     }
-    await_success(child);
+    check_exits_cleanly(child);
     CHECK_GE(length_of(file), 50001 - 40);
     CHECK_GE(summarize(file).allocs, 500);
 }
@@ -244,7 +237,7 @@ static void a_forked_child_leaves_the_file_alone(void)
         churn(pool, MANY);
         exit(0);
     }
-    await_success(child);
+    check_exits_cleanly(child);
     CHECK_NULL(mtpool_create("host", trace_option(file)), MTPOOL_INVALID_ARGUMENT,
                "another pool is recording");
     churn(pool, 10);
@@ -272,7 +265,7 @@ static void exit_completes_the_file(void)
         churn(pool_of_the_last_destructor, 10);
         exit(0);
     }
-    await_success(child);
+    check_exits_cleanly(child);
     CHECK_EQ(summarize(file).frees, 510);
 }
 
@@ -296,7 +289,7 @@ static void exit_with_threads_running_leaves_whole_lines(void)
             churn(pool, MANY);
             exit(0);
         }
-        await_success(child);
+        check_exits_cleanly(child);
         CHECK_GE(summarize(file).frees, MANY);
         close(file);
     }
