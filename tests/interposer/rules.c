@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The driver takes some memory for itself as it goes. */
+/* Checks of free memory allow this much for the driver's own allocations. */
 #define DRIVER_NOISE (64 * MIB)
 
 static const size_t sizes[] = {1, 700, 40 * KIB + 1, MIB, MIB + 1, 5 * MIB + 3, 20 * MIB};
@@ -34,7 +34,7 @@ static void require_two_devices(void)
 
 /* ---- Blocks ---- */
 
-static void blocks_are_apart_and_aligned(void)
+static void blocks_are_aligned_and_do_not_overlap(void)
 {
     start_program();
     CUdeviceptr blocks[3 * SIZE_COUNT];
@@ -65,7 +65,8 @@ static void bad_requests_get_the_drivers_errors(void)
     MUST_CALL(cuMemFree, must_alloc(100));
 }
 
-/* A freed block is still an allocation to the driver, which would accept a second free of it. */
+/* The drop-in keeps a freed block allocated in the driver, which would accept a second free of it.
+ * So the drop-in must detect a double free itself. */
 static void a_bad_free_is_refused_and_harms_nothing(void)
 {
     start_program();
@@ -171,7 +172,7 @@ static void a_capture_survives_the_calls_that_its_mode_allows(void)
     }
 }
 
-static void a_free_that_a_capture_forbids_leaves_the_block(void)
+static void a_free_during_a_global_capture_fails_and_the_block_stays_live(void)
 {
     start_program();
     CUstream stream = new_stream();
@@ -194,7 +195,7 @@ static uint64_t attribute_of(CUdeviceptr address, CUpointer_attribute attribute)
 
 static bool is_importer;
 
-/* Returns the block's identity. */
+/* Checks the base and size that the driver reports for a block, and returns its buffer ID. */
 static uint64_t check_range(CUdeviceptr block, size_t size)
 {
     CUdeviceptr last = block + size - 1;
@@ -277,7 +278,8 @@ struct offer {
     unsigned char byte;
 };
 
-/* The other process. It opens all that is offered, checks it, and writes the next byte over it. */
+/* Runs in the importing process. It opens each offered block, checks its contents, and refills it
+ * with `byte + 1`. */
 static int import_offers(void)
 {
     is_importer = true;
@@ -343,7 +345,7 @@ static void another_process_opens_exactly_the_block(void)
         blocks[i] = must_alloc(shared[i]);
         offers[i] = offer_of(blocks[i], shared[i], (unsigned char)(10 * i));
     }
-    CHECK_EQ(send_offers(offers, 6, strcmp(tap_variant(), "alike") == 0), 0);
+    CHECK_EQ(send_offers(offers, 6, strcmp(tap_variant(), "same-preload") == 0), 0);
     for (size_t i = 0; i < 6; i++)
         check_filled(blocks[i], shared[i], (unsigned char)(10 * i + 1));
 }
@@ -605,45 +607,57 @@ static void threads_allocate_and_capture_at_once(void)
     run_threads(5, churn_or_capture, start_program());
 }
 
-static void fill_or_retain(void *context, size_t index)
+struct retainer {
+    _Atomic bool has_started;
+    _Atomic bool must_stop;
+};
+
+static void retain_and_release_the_context(void *context, size_t index)
 {
-    static _Atomic bool is_done;
-    MUST_CALL(cuCtxSetCurrent, context);
-    while (index && !is_done) {
+    (void)index;
+    struct retainer *retainer = context;
+    while (!retainer->must_stop) {
         use_device(0);
         MUST_CALL(cuDevicePrimaryCtxRelease, 0);
+        retainer->has_started = true;
     }
-    size_t most = free_bytes() / 3 / MIB * 2;
-    for (int round = 0; !index && round < 300; round++) {
-        CUdeviceptr rows;
-        size_t pitch;
-        MUST_CALL(cuMemFree, must_alloc(most * MIB));
-        MUST_CALL(cuMemAllocPitch, &rows, &pitch, MIB, most, 4);
-        MUST_CALL(cuMemFree, rows);
-    }
-    is_done = true;
 }
 
-static void releases_of_the_context_hide_no_freed_memory(void)
+/* Each block takes two thirds of the device, so cuMemAllocPitch() needs the memory of the block
+ * that was just freed. */
+static void freed_memory_is_available_while_a_thread_releases_the_context(void)
 {
-    run_threads(2, fill_or_retain, start_program());
+    start_program();
+    struct retainer retainer = {0};
+    struct sleeper *thread = sleeper_start(retain_and_release_the_context, &retainer);
+    CHECK_EVENTUALLY(retainer.has_started);
+    size_t mebibytes = free_bytes() / 3 / MIB * 2;
+    for (int round = 0; round < 300; round++) {
+        CUdeviceptr rows;
+        size_t pitch;
+        MUST_CALL(cuMemFree, must_alloc(mebibytes * MIB));
+        MUST_CALL(cuMemAllocPitch, &rows, &pitch, MIB, mebibytes, 4);
+        MUST_CALL(cuMemFree, rows);
+    }
+    retainer.must_stop = true;
+    sleeper_join(thread);
 }
 
 int main(int argc, char **argv)
 {
     static const struct tap_case cases[] = {
-        TAP_CASE(blocks_are_apart_and_aligned),
+        TAP_CASE(blocks_are_aligned_and_do_not_overlap),
         TAP_CASE(bad_requests_get_the_drivers_errors),
         TAP_CASE(a_bad_free_is_refused_and_harms_nothing),
         TAP_CASE(pinned_memory_keeps_its_flags),
         TAP_CASE(a_free_waits_for_the_device),
         TAP_CASE(a_stream_ordered_free_keeps_the_block_from_others),
         TAP_CASE(a_capture_survives_the_calls_that_its_mode_allows),
-        TAP_CASE(a_free_that_a_capture_forbids_leaves_the_block),
+        TAP_CASE(a_free_during_a_global_capture_fails_and_the_block_stays_live),
         TAP_CASE(ranges_and_attributes_describe_the_block),
         TAP_CASE(a_freed_block_is_unknown),
         TAP_CASE(each_block_has_its_own_setting_for_synchronous_copies),
-        TAP_VARIANT(another_process_opens_exactly_the_block, "alike"),
+        TAP_VARIANT(another_process_opens_exactly_the_block, "same-preload"),
         TAP_VARIANT(another_process_opens_exactly_the_block, "without-the-library"),
         TAP_CASE(a_reused_address_gets_a_new_handle),
         TAP_CASE(a_forked_child_gets_errors),
@@ -657,7 +671,7 @@ int main(int argc, char **argv)
         TAP_CASE(what_is_reported_free_can_be_allocated),
         TAP_CASE(freed_memory_serves_the_drivers_other_calls),
         TAP_CASE(threads_allocate_and_capture_at_once),
-        TAP_CASE(releases_of_the_context_hide_no_freed_memory),
+        TAP_CASE(freed_memory_is_available_while_a_thread_releases_the_context),
     };
     if (argc == 2 && strcmp(argv[1], "--import") == 0)
         return import_offers();
