@@ -25,6 +25,7 @@ CUcontext start_program(void)
     if (!library)
         tap_fail(__FILE__, __LINE__, "%s", dlerror());
     __typeof__(sim_machine) *simulated = dlsym(library, "sim_machine");
+    driver.is_simulated = simulated != NULL;
     if (simulated)
         simulated()->serves_programs = true;
     driver.get_proc_address = dlsym(library, "cuGetProcAddress_v2");

@@ -60,6 +60,7 @@ extern struct driver {
     PROGRAM_CALLS(PROGRAM_FIELD)
     CUresult (*create_context)(CUcontext *context, unsigned flags, CUdevice device);
     get_proc_address_fn *get_proc_address;
+    bool is_simulated;
 } driver;
 
 /* Fails the case unless the call succeeds. */

@@ -350,14 +350,31 @@ static void another_process_opens_exactly_the_block(void)
         check_filled(blocks[i], shared[i], (unsigned char)(10 * i + 1));
 }
 
+/* The drop-in never reuses an exported block, so an address repeats only after the block has gone
+ * back to the driver. That must happen before the rounds have filled the simulated device twice. A
+ * real driver need not repeat an address at all. */
 static void a_reused_address_gets_a_new_handle(void)
 {
+    enum {
+        MOST_ROUNDS = 512
+    };
     start_program();
-    CUdeviceptr block = must_alloc(4 * MIB);
-    struct offer first = offer_of(block, 4 * MIB, 1);
-    MUST_CALL(cuMemFree, block);
-    struct offer second = offer_of(must_alloc(4 * MIB), 4 * MIB, 1);
-    CHECK(memcmp(&first.handle, &second.handle, sizeof first.handle) != 0);
+    CUdeviceptr blocks[MOST_ROUNDS];
+    CUipcMemHandle handles[MOST_ROUNDS];
+    for (size_t round = 0; round < MOST_ROUNDS; round++) {
+        blocks[round] = must_alloc(4 * MIB);
+        MUST_CALL(cuIpcGetMemHandle, &handles[round], blocks[round]);
+        MUST_CALL(cuMemFree, blocks[round]);
+        bool is_reused = false;
+        for (size_t earlier = 0; earlier < round; earlier++) {
+            CHECK(memcmp(&handles[earlier], &handles[round], sizeof *handles) != 0);
+            is_reused |= blocks[earlier] == blocks[round];
+        }
+        if (is_reused)
+            return;
+    }
+    CHECK(!driver.is_simulated);
+    tap_skip("the driver reused no address");
 }
 
 static void a_forked_child_gets_errors(void)
