@@ -38,12 +38,6 @@ static char *guarded_block(size_t odd_size)
     return block;
 }
 
-static void check_passed(const struct fresh *fresh)
-{
-    if (fresh->status != 0)
-        tap_fail(__FILE__, __LINE__, "status %#x: %s", fresh->status, fresh->errors);
-}
-
 static bool is_guarded_when_allocated(size_t odd_size)
 {
     void *block = malloc(odd_size);
@@ -445,8 +439,7 @@ static void without_a_handler_other_faults_kill_as_usual(void)
 {
     struct fresh fresh = {.options = "guard=1"};
     if (!IN_FRESH_PROCESS(&fresh)) {
-        check_passed(&fresh);
-        CHECK_EQ(*fresh.errors, '\0');
+        check_passed_in_silence(&fresh);
         return;
     }
     guarded_block(101);

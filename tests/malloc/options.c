@@ -16,8 +16,7 @@ static void options_apply_in_silence(void)
         churn(0, 5000, MIB);
         return;
     }
-    CHECK_EQ(fresh.status, 0);
-    CHECK_EQ(strlen(fresh.errors), 0);
+    check_passed_in_silence(&fresh);
 }
 
 /* libc has not yet set `environ` here. */
@@ -35,7 +34,7 @@ static void options_apply_to_the_earliest_call(void)
     if (IN_FRESH_PROCESS(&fresh))
         CHECK(malloc(100 * MIB) == NULL);
     else
-        CHECK_EQ(fresh.status, 0);
+        check_passed(&fresh);
 }
 
 static void use_every_call(void *context, size_t index)
@@ -72,9 +71,7 @@ static void it_is_a_malloc_under_every_option(void)
             run_threads(2, use_every_call, NULL);
             return;
         }
-        if (fresh.status || *fresh.errors)
-            tap_fail(__FILE__, __LINE__, "%s: status %#x %s", settings[i], fresh.status,
-                     fresh.errors);
+        check_passed_in_silence(&fresh);
     }
 }
 
@@ -82,7 +79,7 @@ static void alignment_8_gives_blocks_of_8_bytes(void)
 {
     struct fresh fresh = {.options = "alignment=8"};
     if (!IN_FRESH_PROCESS(&fresh)) {
-        CHECK_EQ(fresh.status, 0);
+        check_passed(&fresh);
         CHECK_EQ(malloc_usable_size(malloc(8)), 16);
         return;
     }
@@ -116,7 +113,7 @@ static void a_bad_option_prints_one_line_and_the_defaults_apply(void)
             CHECK(malloc(100 * MIB));
             return;
         }
-        CHECK_EQ(fresh.status, 0);
+        check_passed(&fresh);
         CHECK_CONTAINS(fresh.errors, bad[i][1]);
         CHECK_CONTAINS(fresh.errors, bad[i][0]);
         CHECK(strchr(fresh.errors, '\n') == fresh.errors + strlen(fresh.errors) - 1);

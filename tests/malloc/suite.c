@@ -46,6 +46,24 @@ bool in_fresh_process(const char *case_name, struct fresh *fresh)
     return false;
 }
 
+static void fail_with_outcome(const struct fresh *fresh)
+{
+    tap_fail(__FILE__, __LINE__, "with options \"%s\": status %#x: %s",
+             fresh->options ? fresh->options : "", fresh->status, fresh->errors);
+}
+
+void check_passed(const struct fresh *fresh)
+{
+    if (fresh->status != 0)
+        fail_with_outcome(fresh);
+}
+
+void check_passed_in_silence(const struct fresh *fresh)
+{
+    if (fresh->status != 0 || *fresh->errors)
+        fail_with_outcome(fresh);
+}
+
 bool is_fresh_run_of(const char *case_name, int argc, char **argv)
 {
     return argc == 3 && strcmp(argv[1], FRESH_FLAG) == 0 && strcmp(argv[2], case_name) == 0;

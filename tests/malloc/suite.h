@@ -29,6 +29,10 @@ struct fresh {
  * here once that run has ended. */
 #define IN_FRESH_PROCESS(fresh) in_fresh_process(__func__, fresh)
 bool in_fresh_process(const char *case_name, struct fresh *fresh);
+/* Both fail the case unless the new run exited with success. The second also requires that it wrote
+ * nothing to stderr. */
+void check_passed(const struct fresh *fresh);
+void check_passed_in_silence(const struct fresh *fresh);
 /* For code that runs before main(): whether this is the new run of the case. */
 bool is_fresh_run_of(const char *case_name, int argc, char **argv);
 
