@@ -1,42 +1,14 @@
 /* The option `guard`. tests/operators/debugging.sh has the stacks in its reports, and a JVM. */
-#include "suite.h"
+#include "guard.h"
 
 #include <errno.h>
-#include <malloc.h>
-#include <setjmp.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc,clang-analyzer-optin.portability.UnixAPI) */
 
 enum {
     LARGEST_GUARDED = 32 * KIB
 };
-
-/* Hides a pointer's origin from the compiler, which would refuse the bugs below. */
-static char *opaque(void *volatile pointer)
-{
-    return pointer;
-}
-
-/* An ordinary block of an odd size is rounded up. */
-static bool is_guarded(void *block, size_t odd_size)
-{
-    return malloc_usable_size(block) == odd_size;
-}
-
-static char *guarded_block(size_t odd_size)
-{
-    char *block = opaque(malloc(odd_size));
-    CHECK(is_guarded(block, odd_size));
-    return block;
-}
 
 static bool is_guarded_when_allocated(size_t odd_size)
 {
@@ -47,29 +19,6 @@ static bool is_guarded_when_allocated(size_t odd_size)
 }
 
 /* ---- Reports ---- */
-
-/* Writes the address on a line of its own first, for the check to look for in the report. */
-static char *announced(char *address)
-{
-    dprintf(STDERR_FILENO, "%p\n", (void *)address);
-    return address;
-}
-
-static void check_reported(struct fresh *fresh, const char *kind, const char *place)
-{
-    char *report = fresh->errors;
-    char heading[128];
-    snprintf(heading, sizeof heading, "libmtpool-malloc: %s at %.20s ", kind,
-             strsep(&report, "\n"));
-    CHECK(report);
-    CHECK_CONTAINS(report, heading);
-    CHECK_CONTAINS(report, place);
-    CHECK_CONTAINS(report, "Detected by thread");
-    CHECK_CONTAINS(report, "Allocated by thread");
-    bool was_freed = strcmp(kind, "use after free") == 0 || strcmp(kind, "double free") == 0;
-    CHECK_EQ(strstr(report, "Freed by thread") != NULL, was_freed);
-    CHECK(WIFSIGNALED(fresh->status) && WTERMSIG(fresh->status) == SIGABRT);
-}
 
 /* A case in which `bug` is committed on a guarded `block` of `size` bytes. `alias` is the same
  * address, which the compiler cannot tell. */
@@ -85,11 +34,6 @@ static void check_reported(struct fresh *fresh, const char *kind, const char *pl
         }                                                                                          \
         check_reported(&fresh, kind, place);                                                       \
     }
-
-static void read_byte(const volatile char *byte)
-{
-    (void)*byte;
-}
 
 static void free_there(void *block, size_t index)
 {
@@ -183,7 +127,8 @@ static void guarded_blocks_follow_alignment_and_padding(void)
     check_reported(&fresh, "use after free", "0 bytes inside");
 }
 
-/* 2,000 are expected, with a standard deviation of about 45. */
+/* malloc() and calloc() are counted separately. Each should get about 1,000 guarded blocks, with a
+ * standard deviation of about 31. */
 static void one_block_in_n_is_guarded_even_in_a_loop_of_cache_hits(void)
 {
     struct fresh fresh = {.options = "guard=100"};
@@ -232,6 +177,8 @@ static void one_leaking_site_leaves_room_for_others(void)
     struct fresh fresh = {.options = "guard=1"};
     if (IN_FRESH_PROCESS(&fresh)) {
         size_t guarded = leak_from_depth(0, 1000);
+        /* With guard=1, guarded blocks may take 20 MiB. Once they take half of that, which is 320
+         * blocks of 32 KiB, a call site that already has one gets no more. */
         CHECK(guarded > 300 && guarded <= 320);
         CHECK_EQ(leak_from_depth(1, 100), 1);
         CHECK_EQ(leak_from_depth(2, 100), 1);
@@ -255,11 +202,13 @@ static __attribute__((noinline)) void *allocate_by_path(size_t levels, size_t pa
     return block;
 }
 
-/* In a process that began with guard=on. That first rate has decided the capacity. */
+/* Raises the rate in a process that started with guard=on. The room for guarded blocks was fixed at
+ * the first rate, so it stays small. */
 static void guard_every_block(void)
 {
     CHECK_EQ(mtpool_configure(mtpool_get("malloc"), "guard=1"), 0);
-    for (size_t i = 0; i < 10000000; i++) /* to the end of the first rate's countdown */
+    /* The new rate applies only after this thread's current countdown has run out. */
+    for (size_t i = 0; i < 10000000; i++)
         if (is_guarded_when_allocated(101))
             break;
 }
@@ -284,7 +233,8 @@ static void guarded_blocks_take_under_4_mib(void)
 
 static _Atomic(char *) traded[400];
 
-/* A block holds only its own size, so one that had two owners would show. Thread 0 forks. */
+/* Thread 0 forks while the others swap blocks. Every byte of a block is set to the block's size, so
+ * a block that was given to two threads would have the wrong contents. */
 static void trade_or_fork(void *unused, size_t index)
 {
     (void)unused;
@@ -321,143 +271,6 @@ static void threads_trade_guarded_blocks_while_one_forks(void)
     }
 }
 
-/* ---- The program's own faults ---- */
-
-static sigjmp_buf recovery;
-static void *volatile fault_address;
-static volatile bool had_mask_and_stack;
-
-static void recover(int number, siginfo_t *info, void *context)
-{
-    (void)context;
-    sigset_t mask;
-    stack_t stack;
-    sigprocmask(SIG_BLOCK, NULL, &mask);
-    sigaltstack(NULL, &stack);
-    had_mask_and_stack =
-        sigismember(&mask, SIGUSR1) && sigismember(&mask, number) && stack.ss_flags & SS_ONSTACK;
-    fault_address = info->si_addr;
-    siglongjmp(recovery, 1);
-}
-
-static void install_recovery(void)
-{
-    static char stack[64 * KIB];
-    CHECK_EQ(sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL), 0);
-    struct sigaction action = {.sa_sigaction = recover, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    struct sigaction old;
-    sigaddset(&action.sa_mask, SIGUSR1);
-    CHECK_EQ(sigaction(SIGSEGV, &action, &old), 0);
-    CHECK(old.sa_handler == SIG_DFL && !(old.sa_flags & SA_SIGINFO));
-}
-
-static void check_recovers_at(char *address)
-{
-    fault_address = NULL;
-    if (!sigsetjmp(recovery, 1))
-        read_byte(address);
-    CHECK(fault_address == address && had_mask_and_stack);
-}
-
-static void recover_and_then_use_after_free(void)
-{
-    size_t page = (size_t)getpagesize();
-    char *block = opaque(guarded_block(101));
-    struct sigaction seen;
-    CHECK(sigaction(SIGSEGV, NULL, &seen) == 0 && seen.sa_sigaction == recover);
-    check_recovers_at(mmap(NULL, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    char *protected = valloc(page);
-    CHECK_EQ(mprotect(protected, page, PROT_NONE), 0);
-    check_recovers_at(protected);
-
-    /* As Python's subprocess does. It must not change the parent's handler. */
-    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
-    if (child == 0) {
-        signal(SIGSEGV, SIG_DFL); /* NOLINT(clang-analyzer-unix.Vfork) */
-        _exit(EXIT_SUCCESS);
-    }
-    check_exits_cleanly(child);
-    check_recovers_at(protected);
-
-    announced(block);
-    free(opaque(block));
-    read_byte(block);
-}
-
-static void install_before_all_constructors(int argc, char **argv)
-{
-    if (is_fresh_run_of("an_earlier_handler_gets_only_other_faults", argc, argv))
-        install_recovery();
-}
-RUN_FIRST(install_before_all_constructors);
-
-static void an_earlier_handler_gets_only_other_faults(void)
-{
-    struct fresh fresh = {.options = "guard=1"};
-    if (IN_FRESH_PROCESS(&fresh))
-        recover_and_then_use_after_free();
-    else
-        check_reported(&fresh, "use after free", "0 bytes inside");
-}
-
-static void a_later_handler_gets_only_other_faults(void)
-{
-    struct fresh fresh = {.options = "guard=1"};
-    if (IN_FRESH_PROCESS(&fresh)) {
-        guarded_block(101);
-        install_recovery();
-        recover_and_then_use_after_free();
-    } else {
-        check_reported(&fresh, "use after free", "0 bytes inside");
-    }
-}
-
-static volatile sig_atomic_t signals_seen;
-
-static void count_signal(int number)
-{
-    signals_seen += number == SIGSEGV;
-}
-
-static void handlers_from_signal_work_too(void)
-{
-    struct fresh fresh = {.options = "guard=1"};
-    if (IN_FRESH_PROCESS(&fresh)) {
-        char *block = guarded_block(101);
-        CHECK(signal(SIGSEGV, count_signal) == SIG_DFL);
-        raise(SIGSEGV);
-        CHECK(signal(SIGSEGV, SIG_IGN) == count_signal);
-        raise(SIGSEGV);
-        CHECK_EQ(signals_seen, 1);
-        read_byte(announced(block + 112));
-        return;
-    }
-    check_reported(&fresh, "buffer overflow", "11 bytes after");
-}
-
-static void without_a_handler_other_faults_kill_as_usual(void)
-{
-    struct fresh fresh = {.options = "guard=1"};
-    if (!IN_FRESH_PROCESS(&fresh)) {
-        check_passed_in_silence(&fresh);
-        return;
-    }
-    guarded_block(101);
-    for (int is_sent = 0; is_sent < 2; is_sent++) {
-        pid_t child = fork();
-        if (child == 0) {
-            if (is_sent)
-                raise(SIGSEGV);
-            else
-                read_byte(opaque(NULL));
-            _exit(EXIT_SUCCESS);
-        }
-        int status;
-        CHECK_EQ(waitpid(child, &status, 0), child);
-        CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
-    }
-}
-
 /* NOLINTEND(clang-analyzer-unix.Malloc,clang-analyzer-optin.portability.UnixAPI) */
 
 const struct tap_case guard_cases[] = {
@@ -479,9 +292,5 @@ const struct tap_case guard_cases[] = {
     TAP_CASE(one_leaking_site_leaves_room_for_others),
     TAP_CASE(guarded_blocks_take_under_4_mib),
     TAP_CASE(threads_trade_guarded_blocks_while_one_forks),
-    TAP_CASE(an_earlier_handler_gets_only_other_faults),
-    TAP_CASE(a_later_handler_gets_only_other_faults),
-    TAP_CASE(handlers_from_signal_work_too),
-    TAP_CASE(without_a_handler_other_faults_kill_as_usual),
     {NULL, NULL},
 };

@@ -94,7 +94,7 @@ int main(int argc, char **argv)
     const struct tap_case *tables[] = {interface_cases,  option_cases,    lifetime_cases,
                                        background_cases, footprint_cases, guest_cases,
                                        page_cases,       idle_cases,      bad_free_cases,
-                                       growing_cases,    guard_cases};
+                                       growing_cases,    guard_cases,     guard_signal_cases};
     struct tap_case cases[192] = {TAP_CASE(malloc_is_ours)};
     size_t count = 1;
     for (size_t i = 0; i < COUNT_OF(tables); i++) {

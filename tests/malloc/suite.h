@@ -15,7 +15,7 @@
 /* Each table ends with an empty case. */
 extern const struct tap_case interface_cases[], option_cases[], footprint_cases[], lifetime_cases[],
     guest_cases[], page_cases[], idle_cases[], bad_free_cases[], background_cases[],
-    growing_cases[], guard_cases[];
+    growing_cases[], guard_cases[], guard_signal_cases[];
 
 /* A new run of this program, for what only shows from the start of a process. */
 struct fresh {
