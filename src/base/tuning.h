@@ -83,7 +83,8 @@ enum {
 enum {
     /* A thread moves to its processor's arena after MTP_COLLISIONS_TO_MOVE collisions with other
      * threads. The count restarts if MTP_OPERATIONS_TO_FORGET_COLLISIONS operations pass without a
-     * collision: `make bench-pool`, large on 2 and 16 threads, against tests/parts/heap.test. */
+     * collision: `make bench-pool`, large on 2 and 16 threads, against
+     * tests/parts/heap_homes.test. */
     MTP_COLLISIONS_TO_MOVE = 8,
     MTP_OPERATIONS_TO_FORGET_COLLISIONS = 1024,
     /* An arena that has borrowed MTP_LOANS_PER_HANDOVER times is handed a stretch of the lender's
