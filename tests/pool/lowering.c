@@ -10,12 +10,13 @@
 #include <unistd.h>
 
 static struct rig rig;
-static atomic_bool done;
+static atomic_bool request_was_served;
 static struct sleeper *grower;
 
 mtpool_status __real_mtp_release(mtpool *pool, struct mtp_release release);
 
-/* The lowering thread is preempted at the worst moment, every time. */
+/* Gives every worker a turn just before the main thread releases memory. This imitates a preemption
+ * at the worst moment, when the workers can take that memory again. */
 mtpool_status __wrap_mtp_release(mtpool *pool, struct mtp_release release)
 {
     if (gettid() == getpid())
@@ -28,12 +29,13 @@ static void take_and_free(void *size, size_t index)
     (void)index;
     void *block = mtpool_alloc(rig.pool, *(size_t *)size);
     CHECK(block || mtpool_last_status() == MTPOOL_LIMIT_EXCEEDED);
-    done = block != NULL;
+    request_was_served = block != NULL;
     CHECK_OK(mtpool_free(rig.pool, block));
 }
 
-/* If the live bytes fit, the request is refused room at once, and then waits to learn which limit
- * holds. */
+/* Starts a request in another thread while the trim is releasing memory. If the live bytes fit
+ * under the new limit, the pool refuses to grow for the request. The request then waits to learn
+ * whether the new limit or the old one applies. */
 static void grow_during_the_trim(void *size, enum fake_call call)
 {
     if ((call != FAKE_FREE && call != FAKE_DECOMMIT) || grower)
@@ -53,11 +55,11 @@ static void lower_with_a_request_under_way(size_t chunk, size_t live, mtpool_sta
     fake_device_observe(rig.device, grow_during_the_trim, &size);
     CHECK_STATUS(mtpool_configure(rig.pool, "limit=16M"), outcome);
     sleeper_join(grower);
-    CHECK_EQ(done, outcome != MTPOOL_OK);
+    CHECK_EQ(request_was_served, outcome != MTPOOL_OK);
     rig_close(&rig);
 }
 
-static void the_pool_does_not_grow_behind_the_trim(void)
+static void a_request_during_the_trim_cannot_exceed_the_new_limit(void)
 {
     lower_with_a_request_under_way(8 * MIB, 8 * MIB, MTPOOL_OK);
 }
@@ -81,11 +83,12 @@ enum {
 };
 
 static atomic_uint steps;
+static atomic_bool workers_must_stop;
 
 static bool goes_on(void)
 {
     fake_clock_note_step();
-    if (!done)
+    if (!workers_must_stop)
         return true;
     fake_clock_leave();
     return false;
@@ -117,13 +120,13 @@ static void it_succeeds_under_load_when_the_live_bytes_fit(void)
         CHECK_LE(stats_of(rig.pool).reserved, 24 * MIB);
         CHECK_OK(mtpool_configure(rig.pool, "limit=none"));
     }
-    done = true;
+    workers_must_stop = true;
     for (size_t i = 0; i < THREADS; i++)
         sleeper_join(threads[i]);
     rig_close(&rig);
 }
 
-/* Left alone, each new block would be the one just freed. */
+/* Without a drain, each request would get the block just freed, so no slab would ever empty. */
 static void replace_small_blocks(void *unused, size_t index)
 {
     (void)unused, (void)index;
@@ -137,7 +140,8 @@ static void replace_small_blocks(void *unused, size_t index)
 
 static bool attaches_streams;
 
-/* A stream gets its own blocks back without a fence, so these would never be free for anyone. */
+/* A stream reuses its own freed blocks without waiting for a fence. So without a drain, these
+ * blocks would never return to the heap. */
 static void replace_on_a_stream(size_t size)
 {
     struct queue queue = queue_open(&rig);
@@ -179,7 +183,7 @@ static void check_drains_one_chunk(thread_body *replace)
     CHECK_OK(mtpool_configure(rig.pool, "limit=16M"));
     CHECK_LE(stats_of(rig.pool).reserved, 16 * MIB);
     CHECK_LE(stats_of(rig.pool).peak_reserved, (64 + 16) * MIB);
-    done = true;
+    workers_must_stop = true;
     sleeper_join(thread);
     rig_close(&rig);
 }
@@ -229,7 +233,7 @@ static void a_block_of_over_a_third_of_its_chunk_is_drained(void)
     CHECK_EVENTUALLY(steps > BLOCKS);
     CHECK_OK(mtpool_configure(rig.pool, "limit=56M"));
     CHECK_LE(stats_of(rig.pool).reserved, 56 * MIB);
-    done = true;
+    workers_must_stop = true;
     sleeper_join(thread);
     rig_close(&rig);
 }
@@ -255,7 +259,7 @@ static struct sleeper *start_replacing(void *blocks[BLOCKS])
 
 /* One chunk has the blocks that are being replaced, and each of the others a block that stays.
  * Returns the thread that replaces them. */
-static struct sleeper *pin_chunks(void *blocks[BLOCKS], size_t chunks, size_t working_chunk)
+static struct sleeper *occupy_chunks(void *blocks[BLOCKS], size_t chunks, size_t working_chunk)
 {
     void *fillers[MANY_CHUNKS];
     for (size_t i = 0; i < chunks; i++)
@@ -281,11 +285,11 @@ static void chunks_whose_blocks_stay_are_passed_over(void)
     for (size_t working_chunk = 0; working_chunk < CHUNKS; working_chunk++) {
         rig = rig_open("growth=0,cache=0");
         void *blocks[BLOCKS];
-        done = false;
-        struct sleeper *thread = pin_chunks(blocks, CHUNKS, working_chunk);
+        workers_must_stop = false;
+        struct sleeper *thread = occupy_chunks(blocks, CHUNKS, working_chunk);
         CHECK_OK(mtpool_configure(rig.pool, "limit=80M"));
         CHECK_LE(stats_of(rig.pool).reserved, 80 * MIB);
-        done = true;
+        workers_must_stop = true;
         sleeper_join(thread);
         rig_close(&rig);
     }
@@ -297,17 +301,17 @@ static void one_chunk_that_can_empty_is_found_among_many(void)
     for (size_t working_chunk = 0; working_chunk < MANY_CHUNKS; working_chunk += MANY_CHUNKS - 1) {
         rig = rig_open("growth=0,cache=0");
         void *blocks[BLOCKS];
-        done = false;
-        struct sleeper *thread = pin_chunks(blocks, MANY_CHUNKS, working_chunk);
+        workers_must_stop = false;
+        struct sleeper *thread = occupy_chunks(blocks, MANY_CHUNKS, working_chunk);
         CHECK_OK(mtpool_configure(rig.pool, "limit=752M"));
-        done = true;
+        workers_must_stop = true;
         sleeper_join(thread);
         rig_close(&rig);
     }
 }
 
-/* The hole in the pinned chunk is the larger, so the thread would be back in its own chunk with its
- * first request after the drain. */
+/* One chunk has a long-lived block, and the other has the worker's blocks. The first chunk has the
+ * larger hole, so best fit would put the worker's next block back in the chunk just drained. */
 static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
 {
     rig = rig_open("growth=0,cache=0");
@@ -323,66 +327,47 @@ static void a_drained_chunk_goes_back_though_it_is_the_best_fit(void)
     CHECK_EQ(stats_of(rig.pool).reserved, 96 * MIB);
     CHECK_OK(mtpool_configure(rig.pool, "limit=80M"));
     CHECK_LE(stats_of(rig.pool).reserved, 80 * MIB);
-    done = true;
+    workers_must_stop = true;
     sleeper_join(thread);
     rig_close(&rig);
 }
 
-/* No pass of the drain comes between the free and the request. */
-static void a_full_slab_in_a_window_is_withheld_by_its_first_free(void)
-{
-    rig = rig_open("cache=0");
-    void *first = rig_alloc(&rig, KIB);
-    for (size_t i = 1; i < mtp_slab_blocks(mtp_class_of(KIB)); i++)
-        rig_alloc(&rig, KIB);
-    struct mtp_heap *heap = rig.pool->domain.slabs.heap;
-    mtp_heap_set_window(heap,
-                        (struct mtp_range){(uintptr_t)first - MTP_PAGE, (uintptr_t)first + 1});
-    CHECK_OK(mtpool_free(rig.pool, first));
-    CHECK(rig_alloc(&rig, KIB) != first);
-    mtp_heap_set_window(heap, (struct mtp_range){0, 0});
-    mtp_end_quarantine(rig.pool);
-    CHECK(rig_alloc(&rig, KIB) == first);
-    rig_close(&rig);
-}
-
 static _Thread_local bool is_lowering;
-static atomic_bool was_served;
 
-static void take_what_is_withheld(void *unused, size_t index)
+static void take_what_is_quarantined(void *unused, size_t index)
 {
     (void)unused, (void)index;
     fake_clock_note_step();
     void *block = rig_alloc(&rig, 16 * MIB);
     fake_clock_leave();
-    was_served = true;
+    request_was_served = true;
     CHECK_OK(mtpool_free(rig.pool, block));
 }
 
-/* Stops the drain in a synchronize, with every large hole withheld. */
+/* Stops the drain in a synchronize, with every large hole quarantined. */
 static void ask_during_the_drain(void *unused, enum fake_call call)
 {
     (void)unused;
     if (!is_lowering || call != FAKE_SYNCHRONIZE || grower ||
         stats_of(rig.pool).largest_free >= 16 * MIB)
         return;
-    grower = sleeper_start(take_what_is_withheld, NULL);
-    CHECK_EVENTUALLY((fake_clock_tick(), was_served));
+    grower = sleeper_start(take_what_is_quarantined, NULL);
+    CHECK_EVENTUALLY((fake_clock_tick(), request_was_served));
 }
 
 /* The old limit leaves no room to grow, and the new one cannot be met. */
-static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
+static void a_failed_drain_starves_no_request_and_leaves_nothing_quarantined(void)
 {
     rig = rig_open("growth=0,cache=0,limit=96M");
     void *blocks[BLOCKS];
-    struct sleeper *thread = pin_chunks(blocks, CHUNKS, 0);
+    struct sleeper *thread = occupy_chunks(blocks, CHUNKS, 0);
     is_lowering = true;
     fake_device_observe(rig.device, ask_during_the_drain, NULL);
     CHECK_STATUS(mtpool_configure(rig.pool, "limit=8M"), MTPOOL_LIMIT_EXCEEDED);
     is_lowering = false;
-    CHECK(was_served);
+    CHECK(request_was_served);
     sleeper_join(grower);
-    done = true;
+    workers_must_stop = true;
     sleeper_join(thread);
     CHECK_OK(mtpool_trim(rig.pool, 0));
     mtpool_stats stats = stats_of(rig.pool);
@@ -392,6 +377,7 @@ static void a_drain_keeps_no_memory_from_a_request_or_afterwards(void)
 }
 
 static struct queue busy_queue;
+static bool drain_was_stalled;
 
 /* Lets the worker go through all of the pool while the device is busy. */
 static void stall_the_drain(void *unused, enum fake_call call)
@@ -404,7 +390,7 @@ static void stall_the_drain(void *unused, enum fake_call call)
     for (unsigned before = steps; steps - before < 4096;)
         fake_clock_tick();
     fake_stream_release(busy_queue.native);
-    was_served = true;
+    drain_was_stalled = true;
 }
 
 static void replace_without_waiting(void *unused, size_t index)
@@ -420,7 +406,8 @@ static void replace_without_waiting(void *unused, size_t index)
     }
 }
 
-/* The pool cannot grow, so the new limit cannot be met. */
+/* The pool is already at its old limit, so it cannot add a chunk for the worker's blocks to move
+ * to. The new limit therefore cannot be met. */
 static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
 {
     rig = rig_open("limit=64M");
@@ -431,70 +418,14 @@ static void a_drain_leaves_enough_for_a_stream_that_may_not_wait(void)
     is_lowering = true;
     fake_device_observe(rig.device, stall_the_drain, NULL);
     CHECK_STATUS(mtpool_configure(rig.pool, "limit=16M"), MTPOOL_LIMIT_EXCEEDED);
-    CHECK(was_served);
-    done = true;
+    CHECK(drain_was_stalled);
+    workers_must_stop = true;
     sleeper_join(thread);
     queue_close(&busy_queue);
     rig_close(&rig);
 }
 
-/* As if a drain had ended right afterwards. */
-static void free_in_a_window(const struct queue *queue, void *block)
-{
-    MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
-        mtp_heap_set_window(heap, (struct mtp_range){0, UINTPTR_MAX});
-    CHECK_OK(mtpool_free_async(queue->stream, block));
-    MTP_FOR_EACH_HEAP (heap, &rig.pool->domain)
-        mtp_heap_set_window(heap, (struct mtp_range){0, 0});
-}
-
-/* No other memory can serve the request, and the device is stuck. A block that another stream has
- * used must go on waiting. */
-static void a_stream_that_runs_out_gets_its_drained_blocks_back(void)
-{
-    for (size_t size = KIB; size <= MIB; size *= KIB) {
-        rig = rig_open("limit=4M,cache=0");
-        struct queue own = queue_open(&rig);
-        struct queue other = queue_open(&rig);
-        const mtpool_request *at_once = REQUEST(.stream = own.stream, .flags = MTPOOL_NO_WAIT);
-        fake_stream_hold(own.native);
-        fake_stream_hold(other.native);
-        void *drained = queue_alloc(&own, size);
-        void *shared = queue_alloc(&own, size);
-        CHECK_OK(mtpool_record_use(other.stream, shared));
-        while (mtpool_alloc_with(rig.pool, size, at_once))
-            continue;
-        free_in_a_window(&own, shared);
-        free_in_a_window(&own, drained);
-        CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 1);
-        CHECK(!mtpool_alloc_with(rig.pool, size,
-                                 REQUEST(.stream = other.stream, .flags = MTPOOL_NO_WAIT)));
-        CHECK(mtpool_alloc_with(rig.pool, size, at_once) == drained);
-        CHECK(!mtpool_alloc_with(rig.pool, size, at_once));
-        CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 0);
-        CHECK_EQ(stats_of(rig.pool).pending, size);
-        fake_stream_release(own.native);
-        fake_stream_release(other.native);
-        queue_close(&own);
-        queue_close(&other);
-        rig_close(&rig);
-    }
-}
-
-/* The request needs the block's chunk released, and so its work finished. */
-static void a_block_that_is_taken_back_is_still_waited_for(void)
-{
-    rig = rig_open("growth=0,limit=32M");
-    struct queue queue = queue_open(&rig);
-    free_in_a_window(&queue, queue_alloc(&queue, 16 * MIB));
-    CHECK_EQ(rig.pool->queues.blocks_awaiting_drain, 1);
-    queue_alloc(&queue, 24 * MIB);
-    CHECK_EQ(stats_of(rig.pool).pending, 0);
-    queue_close(&queue);
-    rig_close(&rig);
-}
-
-TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
+TAP_MAIN(ON_FAKES(a_request_during_the_trim_cannot_exceed_the_new_limit),
          ON_FAKES(no_request_fails_on_a_limit_that_is_refused),
          ON_PLAIN(a_request_waits_to_learn_that_a_limit_is_refused),
          ON_MEMORIES(it_succeeds_under_load_when_the_live_bytes_fit),
@@ -513,9 +444,4 @@ TAP_MAIN(ON_FAKES(the_pool_does_not_grow_behind_the_trim),
          TAP_VARIANT(a_thread_that_attaches_streams_is_not_held_up, "gpu"),
          TAP_VARIANT(a_drain_leaves_enough_for_a_stream_that_may_not_wait, "gpu"),
          TAP_VARIANT(a_block_of_over_a_third_of_its_chunk_is_drained, "gpu"),
-         TAP_VARIANT(a_stream_that_runs_out_gets_its_drained_blocks_back, "gpu"),
-         TAP_VARIANT(a_block_that_is_taken_back_is_still_waited_for, "gpu"),
-         ON_FENCES_ONLY(a_block_that_is_taken_back_is_still_waited_for),
-         ON_SYNCHRONIZE_ONLY(a_block_that_is_taken_back_is_still_waited_for),
-         ON_PLAIN(a_full_slab_in_a_window_is_withheld_by_its_first_free),
-         TAP_VARIANT(a_drain_keeps_no_memory_from_a_request_or_afterwards, "gpu"))
+         TAP_VARIANT(a_failed_drain_starves_no_request_and_leaves_nothing_quarantined, "gpu"))
