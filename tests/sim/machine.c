@@ -1,4 +1,4 @@
-/* The life of the simulated driver: start, contexts, faults, fork and exit. */
+/* The life of the simulated driver: start, faults, fork and exit. */
 #include "sim/model.h"
 
 #include <pthread.h>
@@ -45,11 +45,6 @@ static _Atomic enum {
 } life;
 
 static bool lost;
-static int references[SIM_MAX_DEVICES];
-static bool is_reset[SIM_MAX_DEVICES]; /* and not retained since */
-static bool has_created_context[SIM_MAX_DEVICES];
-static atomic_bool used_by_application[SIM_MAX_DEVICES];
-static bool green_is_current[SIM_MAX_DEVICES]; /* on a thread of the application */
 static struct fault faults[SIM_ANY_CALL];
 static size_t calls[SIM_ANY_CALL + 1];
 static size_t driver_nanoseconds;
@@ -143,7 +138,7 @@ static void tear_down(void)
     life = TORN_DOWN;
 }
 
-static void start(void)
+void model_start(void)
 {
     if (life != UNSTARTED)
         return;
@@ -156,7 +151,8 @@ static void start(void)
     atexit(tear_down);
 }
 
-/* The vendors give no full list of unsafe calls, so the capture of a test assumes the worst. */
+/* The vendors do not list every call that invalidates a capture. So while a test is capturing, all
+ * calls but these few count as unsafe, unless the thread's capture mode is relaxed. */
 static bool is_barred_by_capture(enum sim_call call)
 {
     return call != SIM_INIT && call != SIM_QUERY && call != SIM_RETAIN &&
@@ -194,56 +190,6 @@ bool model_is_lost(void)
     return lost;
 }
 
-static void require_device(int device)
-{
-    REQUIRE(device >= 0 && device < machine.devices, "there is no device %d", device);
-}
-
-void model_application_uses(int device)
-{
-    start();
-    require_device(device);
-    references[device] += !used_by_application[device];
-    used_by_application[device] = true;
-}
-
-static bool is_created(int context)
-{
-    return context >= MODEL_CREATED && context < MODEL_GREEN;
-}
-
-enum sim_result model_check_context(void)
-{
-    int context = model_regular_context(model_thread.context);
-    if (!machine.serves_programs)
-        return SIM_OK;
-    if (context < 0)
-        return SIM_NO_CONTEXT;
-    int device = context % SIM_MAX_DEVICES;
-    bool is_alive = is_created(context) ? has_created_context[device]
-                                        : references[device] > 0 && !is_reset[device];
-    return is_alive ? SIM_OK : SIM_CONTEXT_DESTROYED;
-}
-
-int model_device(void)
-{
-    return model_context() % SIM_MAX_DEVICES;
-}
-
-int model_context(void)
-{
-    int context = machine.serves_programs ? model_regular_context(model_thread.context)
-                                          : model_thread.context;
-    if (is_created(context))
-        return context;
-    if (!model_vendor.needs_context)
-        return context < 0 ? 0 : context;
-    REQUIRE(context >= 0, "a call that needs a context, with none current");
-    REQUIRE(context < SIM_MAX_DEVICES, "a call in a context that is not the primary one");
-    REQUIRE(references[context] > 0, "the context of device %d is not retained", context);
-    return context;
-}
-
 bool model_is_running(void)
 {
     return life == RUNNING;
@@ -252,7 +198,7 @@ bool model_is_running(void)
 enum sim_result model_init(void)
 {
     DRIVER_CALL(SIM_INIT);
-    start();
+    model_start();
     return machine.devices == 0 ? SIM_NO_DEVICE : SIM_OK;
 }
 
@@ -266,87 +212,6 @@ enum sim_result model_count_devices(int *count)
 {
     DRIVER_CALL(SIM_QUERY);
     *count = machine.devices;
-    return SIM_OK;
-}
-
-enum sim_result model_retain(int device)
-{
-    DRIVER_CALL(SIM_RETAIN);
-    require_device(device);
-    references[device]++;
-    is_reset[device] = false;
-    return SIM_OK;
-}
-
-enum sim_result model_release(int device)
-{
-    DRIVER_CALL(SIM_QUERY);
-    require_device(device);
-    REQUIRE(references[device] > used_by_application[device],
-            "the context of device %d is released more often than retained", device);
-    if (--references[device] == 0 && machine.serves_programs)
-        model_end_context(device);
-    return SIM_OK;
-}
-
-enum sim_result model_reset(int device)
-{
-    DRIVER_CALL(SIM_QUERY);
-    require_device(device);
-    model_end_context(device);
-    is_reset[device] = true;
-    return SIM_OK;
-}
-
-bool model_primary_is_active(int device)
-{
-    LOCKED;
-    require_device(device);
-    return references[device] > 0 && !is_reset[device];
-}
-
-enum sim_result model_context_create(int device)
-{
-    DRIVER_CALL(SIM_RETAIN);
-    require_device(device);
-    REQUIRE(!has_created_context[device], "two created contexts on a device are not simulated");
-    has_created_context[device] = true;
-    return SIM_OK;
-}
-
-enum sim_result model_context_destroy(int context)
-{
-    DRIVER_CALL(SIM_QUERY);
-    if (!is_created(context))
-        return SIM_NO_CONTEXT;
-    REQUIRE(has_created_context[context % SIM_MAX_DEVICES], "a context is destroyed twice");
-    model_end_context(context);
-    has_created_context[context % SIM_MAX_DEVICES] = false;
-    return SIM_OK;
-}
-
-enum sim_result model_use_device(int device)
-{
-    if (device < 0 || device >= machine.devices)
-        return SIM_INVALID_DEVICE;
-    if (!used_by_application[device]) {
-        DRIVER_CALL(SIM_RETAIN);
-        model_application_uses(device);
-    }
-    model_thread.context = device;
-    return SIM_OK;
-}
-
-enum sim_result model_switch(int context)
-{
-    DRIVER_CALL(SIM_QUERY);
-    require_device(context % SIM_MAX_DEVICES);
-    REQUIRE(!is_created(context) || has_created_context[context % SIM_MAX_DEVICES],
-            "a context is used after it was destroyed");
-    REQUIRE(context < MODEL_GREEN || !green_is_current[context - MODEL_GREEN] ||
-                context == model_thread.context,
-            "a green context is made current on a second thread");
-    model_thread.context = context;
     return SIM_OK;
 }
 
@@ -383,31 +248,6 @@ const char *sim_place(void)
     return model_vendor.place;
 }
 
-static void set_context(int device, int context)
-{
-    LOCKED;
-    model_application_uses(device);
-    if (model_thread.context >= MODEL_GREEN)
-        green_is_current[model_thread.context - MODEL_GREEN] = false;
-    green_is_current[device] |= context >= MODEL_GREEN;
-    model_thread.context = context;
-}
-
-void sim_set_device(int device)
-{
-    set_context(device, device);
-}
-
-void sim_set_green_context(int device)
-{
-    set_context(device, MODEL_GREEN + device);
-}
-
-int sim_current_device(void)
-{
-    return model_thread.context;
-}
-
 bool sim_thread_is_disturbed(void)
 {
     return model_thread.pushed != 0 || model_thread.capture_mode != 0 ||
@@ -442,13 +282,6 @@ size_t sim_calls(enum sim_call call)
 {
     LOCKED;
     return calls[call];
-}
-
-int sim_context_references(int device)
-{
-    LOCKED;
-    require_device(device);
-    return references[device];
 }
 
 void model_spend(enum driver_call call, size_t size)

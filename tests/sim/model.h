@@ -27,20 +27,6 @@ enum {
     MODEL_CAPTURE_RELAXED
 };
 
-/* Each device has four contexts. The primary one has the device's number; the others add these. */
-enum {
-    MODEL_FOREIGN = SIM_MAX_DEVICES,
-    MODEL_CREATED = 2 * SIM_MAX_DEVICES, /* by cuCtxCreate, and only one at a time */
-    MODEL_GREEN = 3 * SIM_MAX_DEVICES,
-    MODEL_CONTEXTS = 4 * SIM_MAX_DEVICES
-};
-
-/* The primary context for a green one, and otherwise the context itself. */
-static inline int model_regular_context(int context)
-{
-    return context >= MODEL_GREEN ? context - MODEL_GREEN : context;
-}
-
 extern _Thread_local struct model_thread {
     int context; /* -1 for none */
     int pushed;
@@ -91,12 +77,8 @@ enum sim_result model_admit(enum sim_call call);
 /* Under the lock. */
 bool model_is_lost(void);
 void model_spend(enum driver_call call, size_t size);
-void model_application_uses(int device);
-/* The context in which a driver call of this thread acts, and its device. */
-int model_context(void);
-int model_device(void);
-/* Gives a program the error for a context that is missing or has ended. */
-enum sim_result model_check_context(void);
+/* Starts the driver, unless it has been started before. */
+void model_start(void);
 
 /* Takes no lock. */
 bool model_is_running(void);
@@ -106,6 +88,36 @@ enum sim_result model_query(void);
 /* For a question about the calling thread, which a real driver answers without a lock. */
 enum sim_result model_cheap_query(void);
 enum sim_result model_count_devices(int *count);
+enum sim_result model_exchange_capture_mode(int *mode);
+
+/* For libraries that keep a last error for each thread. */
+enum sim_result model_remember(enum sim_result result);
+enum sim_result model_take_last_error(void);
+
+/* ---- contexts.c ---- */
+
+/* Each device has four contexts. The primary one has the device's number; the others add these. */
+enum {
+    MODEL_FOREIGN = SIM_MAX_DEVICES,
+    MODEL_CREATED = 2 * SIM_MAX_DEVICES, /* by cuCtxCreate, and only one at a time */
+    MODEL_GREEN = 3 * SIM_MAX_DEVICES,
+    MODEL_CONTEXTS = 4 * SIM_MAX_DEVICES
+};
+
+/* The primary context for a green one, and otherwise the context itself. */
+static inline int model_regular_context(int context)
+{
+    return context >= MODEL_GREEN ? context - MODEL_GREEN : context;
+}
+
+/* Under the lock. */
+void model_application_uses(int device);
+/* The context in which a driver call of this thread acts, and its device. */
+int model_context(void);
+int model_device(void);
+/* Gives a program the error for a context that is missing or has ended. */
+enum sim_result model_check_context(void);
+
 enum sim_result model_retain(int device);
 enum sim_result model_release(int device);
 enum sim_result model_reset(int device);
@@ -115,11 +127,6 @@ enum sim_result model_context_destroy(int context);
 /* Makes the primary context current, as the runtime does. Locks only at a device's first use. */
 enum sim_result model_use_device(int device);
 enum sim_result model_switch(int context);
-enum sim_result model_exchange_capture_mode(int *mode);
-
-/* For libraries that keep a last error for each thread. */
-enum sim_result model_remember(enum sim_result result);
-enum sim_result model_take_last_error(void);
 
 /* ---- memory.c ---- */
 
