@@ -244,14 +244,6 @@ static void ten_thousand_are_small_and_are_used_again(void)
     CHECK_OK(mtpool_destroy(pool));
 }
 
-static void check_report(mtpool *pool, mtpool_format format, const char *wanted)
-{
-    char *report = report_text(pool, format);
-    CHECK_CONTAINS(report, wanted);
-    CHECK(!strstr(report, "gone"));
-    free(report);
-}
-
 static void reports_list_the_named_ones(void)
 {
     mtpool *pool = MUST(mtpool_create("host", "name=p"));
@@ -261,14 +253,23 @@ static void reports_list_the_named_ones(void)
     CHECK_OK(mtpool_account_free(account, MUST(mtpool_account_alloc(account, 2 * KIB))));
     MUST(mtpool_account_alloc(account, KIB));
     CHECK(!mtpool_account_alloc(account, MIB));
-    check_report(pool, MTPOOL_FORMAT_JSON,
-                 "\"accounts\": [{\"name\": \"a\\\"b\\nc\", \"live\": 1024, \"peak\": 2048, "
-                 "\"limit\": 4096, \"refusals\": 1}]");
-    check_report(
+    check_report_contains(
+        pool, MTPOOL_FORMAT_JSON,
+        "\"accounts\": [{\"name\": \"a\\\"b\\nc\", \"live\": 1024, \"peak\": 2048, "
+        "\"limit\": 4096, \"refusals\": 1}]");
+    check_report_contains(
         pool, MTPOOL_FORMAT_PROMETHEUS,
         "mtpool_account_live_bytes{pool=\"p\",place=\"host\",account=\"a\\\"b\\nc\"} 1024\n");
-    check_report(pool, MTPOOL_FORMAT_TEXT,
-                 "1.0 KiB      2.0 KiB      4.0 KiB         1  \"a\\\"b\\nc\"\n");
+    check_report_contains(pool, MTPOOL_FORMAT_TEXT,
+                          "1.0 KiB      2.0 KiB      4.0 KiB         1  \"a\\\"b\\nc\"\n");
+
+    const mtpool_format formats[] = {MTPOOL_FORMAT_JSON, MTPOOL_FORMAT_PROMETHEUS,
+                                     MTPOOL_FORMAT_TEXT};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        char *report = report_text(pool, formats[i]);
+        CHECK(!strstr(report, "gone"));
+        free(report);
+    }
     CHECK_OK(mtpool_destroy(pool));
 }
 

@@ -5,7 +5,6 @@
 #include "support/threads.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define CHECK_REFUSED(call) CHECK_NULL(call, MTPOOL_UNAVAILABLE, "is asleep")
@@ -204,13 +203,6 @@ static void decay_goes_on(void)
     CHECK(is_intact(kept));
 }
 
-static void check_report(mtpool *pool, mtpool_format format, const char *wanted)
-{
-    char *text = report_text(pool, format);
-    CHECK_CONTAINS(text, wanted);
-    free(text);
-}
-
 static void the_figures_say_what_is_asleep(void)
 {
     mtpool *pool = open_pool("name=model");
@@ -220,11 +212,11 @@ static void the_figures_say_what_is_asleep(void)
     CHECK_EQ(stats.reserved, 0);
     CHECK_EQ(stats.asleep, 8 * MIB);
     CHECK_EQ(stats.allocated, 7 * MIB);
-    check_report(pool, MTPOOL_FORMAT_TEXT,
-                 "  asleep          8.0 MiB\n    allocated     7.0 MiB   88%");
-    check_report(pool, MTPOOL_FORMAT_JSON, "\"asleep\": 8388608");
-    check_report(pool, MTPOOL_FORMAT_PROMETHEUS,
-                 "asleep_bytes{pool=\"model\",place=\"cuda:0\"} 8388608");
+    check_report_contains(pool, MTPOOL_FORMAT_TEXT,
+                          "  asleep          8.0 MiB\n    allocated     7.0 MiB   88%");
+    check_report_contains(pool, MTPOOL_FORMAT_JSON, "\"asleep\": 8388608");
+    check_report_contains(pool, MTPOOL_FORMAT_PROMETHEUS,
+                          "asleep_bytes{pool=\"model\",place=\"cuda:0\"} 8388608");
     CHECK(mtpool_owner(block) == pool);
 }
 

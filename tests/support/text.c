@@ -24,6 +24,13 @@ char *report_text(mtpool *pool, mtpool_format format)
     return text;
 }
 
+void check_report_contains(mtpool *pool, mtpool_format format, const char *wanted)
+{
+    char *text = report_text(pool, format);
+    CHECK_CONTAINS(text, wanted);
+    free(text);
+}
+
 char *profile_text(mtpool *pool)
 {
     char *text;

@@ -9,6 +9,8 @@ char *profile_text(mtpool *pool);
 /* NULL if there is no such file. */
 char *file_text(const char *path);
 
+void check_report_contains(mtpool *pool, mtpool_format format, const char *wanted);
+
 /* Enters a new folder, which goes with all that is in it when the process exits. */
 void enter_scratch_folder(void);
 
