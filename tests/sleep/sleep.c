@@ -220,23 +220,32 @@ static void the_figures_say_what_is_asleep(void)
     CHECK(mtpool_owner(block) == pool);
 }
 
-static void count_backed_bytes(void *total, void *base, size_t size, int is_backed)
+struct announced {
+    size_t backed;
+    size_t unbacked;
+};
+
+static void count_announced_bytes(void *context, void *base, size_t size, int is_backed)
 {
     (void)base;
-    *(size_t *)total += is_backed ? size : -size;
+    struct announced *announced = context;
+    *(is_backed ? &announced->backed : &announced->unbacked) += size;
 }
 
 static void the_backing_callback_hears_of_each_page_once(void)
 {
     mtpool *pool = open_pool(NULL);
-    size_t backed = 0;
-    CHECK_OK(mtpool_on_backing(pool, count_backed_bytes, &backed));
+    struct announced announced = {0};
+    CHECK_OK(mtpool_on_backing(pool, count_announced_bytes, &announced));
     struct mixture mixture = fill_mixture(pool);
+    size_t before_sleep = sim_device_bytes(0);
     CHECK_OK(save(pool));
-    CHECK_EQ(backed, 0);
+    CHECK_EQ(announced.backed, before_sleep);
+    CHECK_EQ(announced.unbacked, before_sleep);
     CHECK_OK(mtpool_free(pool, mixture.blocks[5].base));
     CHECK_OK(mtpool_wake(pool));
-    CHECK_EQ(backed, sim_device_bytes(0));
+    CHECK_EQ(announced.backed, before_sleep + sim_device_bytes(0));
+    CHECK_EQ(announced.unbacked, before_sleep);
 }
 
 static void destroying_leaves_nothing_behind(void)
