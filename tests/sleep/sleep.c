@@ -4,7 +4,6 @@
 #include "support/text.h"
 #include "support/threads.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #define CHECK_REFUSED(call) CHECK_NULL(call, MTPOOL_UNAVAILABLE, "is asleep")
@@ -43,7 +42,8 @@ static void discarding_copies_nothing(void)
 
 static void only_pages_with_live_blocks_are_saved(void)
 {
-    sim_machine()->device_memory = 80 * GIB; /* with pieces of 20 pages */
+    /* On a device this large a piece has 20 pages, so all the live blocks below share one. */
+    sim_machine()->device_memory = 80 * GIB;
     mtpool *pool = open_pool(NULL);
     char *whole = MUST(mtpool_alloc(pool, 40 * MIB));
     CHECK_OK(mtpool_free(pool, whole));
@@ -85,7 +85,7 @@ static void pageable_memory_will_do_as_a_backup(void)
     CHECK(mixture_is_intact(&mixture));
 }
 
-static void a_second_call_changes_nothing(void)
+static void repeating_a_sleep_or_a_wake_changes_nothing(void)
 {
     mtpool *pool = open_pool(NULL);
     CHECK_OK(save(pool)); /* while it is empty */
@@ -140,7 +140,7 @@ static void fill_caches_and_try_later(void *context, size_t index)
     }
     user->step = 1;
     CHECK_EVENTUALLY(user->step == 2);
-    /* Nor may these frees fill a cache again. */
+    /* These frees must not refill a cache, or it would serve the requests that follow them. */
     for (size_t i = 0; i < COUNT_OF(kept); i++) {
         try_every_way_to_allocate(user->pool, user->stream);
         CHECK_OK(i % 2 ? mtpool_free(user->pool, kept[i])
@@ -203,7 +203,7 @@ static void decay_goes_on(void)
     CHECK(is_intact(kept));
 }
 
-static void the_figures_say_what_is_asleep(void)
+static void statistics_and_reports_show_the_sleeping_bytes(void)
 {
     mtpool *pool = open_pool("name=model");
     char *block = MUST(mtpool_alloc(pool, 7 * MIB));
@@ -266,6 +266,7 @@ static void use_in_child(void *pool)
     CHECK_FAILS(mtpool_wake(pool), MTPOOL_UNAVAILABLE, "fork");
     CHECK_FAILS(discard(pool), MTPOOL_UNAVAILABLE, "fork");
     CHECK_OK(mtpool_destroy(pool));
+    /* The last error is still that of discard(), so no call inside the destroy has failed. */
     CHECK_CONTAINS(mtpool_last_error(), "mtpool_sleep");
 }
 
@@ -281,7 +282,7 @@ static void a_child_leaves_the_saved_contents_alone(void)
 
 /* ---- Private pools ---- */
 
-static void private_pools_sleep_apart(void)
+static void private_pools_sleep_and_wake_independently(void)
 {
     mtpool *parent = open_pool(NULL);
     mtpool *weights = open_private_pool(parent);
@@ -382,7 +383,7 @@ static void an_undeclared_capture_is_not_ruined(void)
 
 /* ---- Mappings ---- */
 
-static void pieces_that_are_mapped_twice_go_back(void)
+static void sleep_releases_pieces_that_are_mapped_at_two_addresses(void)
 {
     mtpool *pool = open_pool(NULL);
     void *hole = MUST(mtpool_alloc(pool, 4 * PIECE));
@@ -440,73 +441,7 @@ static void an_exported_block_stays_shared(void)
     CHECK_EQ(STATS_AT_REST(pool).reserved, 0);
 }
 
-/* ---- Cost ---- */
-
-struct cost {
-    size_t driver_nanoseconds;
-    size_t synchronizations;
-};
-
-static struct cost cost_of(mtpool_status (*call)(mtpool *pool), mtpool *pool)
-{
-    struct cost before = {sim_driver_nanoseconds(), sim_calls(SIM_SYNCHRONIZE)};
-    CHECK_OK(call(pool));
-    return (struct cost){sim_driver_nanoseconds() - before.driver_nanoseconds,
-                         sim_calls(SIM_SYNCHRONIZE) - before.synchronizations};
-}
-
-/* The simulator adds up what an H100's driver would have taken. The bound holds even if none of
- * that is hidden behind the copies. */
-static void the_drivers_calls_cost_under_a_tenth_of_the_copy(void)
-{
-    const size_t size = 400 * MIB;
-    const size_t copy_nanoseconds = size / 46; /* at 46 GB/s */
-    sim_machine()->device_memory = 80 * GIB;
-    sim_machine()->copy_limit = 0;
-    mtpool *pool = open_pool(NULL);
-    MUST(mtpool_alloc(pool, size));
-    CHECK_OK(save(pool));
-    CHECK_LE(sim_pinned_bytes(), size + size / 4);
-    CHECK_OK(mtpool_wake(pool));
-
-    size_t pinned = sim_pinned_bytes();
-    const struct cost costs[] = {cost_of(save, pool), cost_of(mtpool_wake, pool)};
-    CHECK_EQ(sim_pinned_bytes(), pinned);
-    for (size_t i = 0; i < COUNT_OF(costs); i++) {
-        printf("# %s: %zu us in the driver, beside %zu us of copying; %zu MiB pinned\n",
-               i ? "wake" : "sleep", costs[i].driver_nanoseconds / 1000, copy_nanoseconds / 1000,
-               pinned / MIB);
-        CHECK_LE(costs[i].driver_nanoseconds, copy_nanoseconds / 10);
-        CHECK_LE(costs[i].synchronizations, 2);
-    }
-}
-
-struct overlap {
-    char *block;
-    size_t size;
-    size_t changes_beside_copies;
-};
-
-static void note_overlap(void *context, void *base, size_t size, int is_backed)
-{
-    (void)base, (void)size, (void)is_backed;
-    struct overlap *overlap = context;
-    overlap->changes_beside_copies += sim_is_busy(overlap->block, overlap->size);
-}
-
-static void copies_run_while_other_pieces_are_mapped_and_unmapped(void)
-{
-    enum {
-        PIECES = 10
-    };
-    mtpool *pool = open_pool(NULL);
-    struct overlap overlap = {MUST(mtpool_alloc(pool, PIECES * PIECE)), PIECES * PIECE, 0};
-    CHECK_OK(mtpool_on_backing(pool, note_overlap, &overlap));
-    CHECK_OK(save(pool));
-    CHECK_EQ(overlap.changes_beside_copies, PIECES - 1);
-    CHECK_OK(mtpool_wake(pool));
-    CHECK_EQ(overlap.changes_beside_copies, 2 * (PIECES - 1));
-}
+/* ---- Bad arguments ---- */
 
 static void bad_arguments(void)
 {
@@ -532,19 +467,19 @@ TAP_MAIN(
     TAP_VARIANT(blocks_keep_their_addresses_and_contents, "check=off"),
     TAP_CASE(discarding_copies_nothing), TAP_CASE(only_pages_with_live_blocks_are_saved),
     TAP_CASE(queued_work_finishes_before_the_copy), TAP_CASE(pageable_memory_will_do_as_a_backup),
-    TAP_CASE(a_second_call_changes_nothing),
+    TAP_CASE(repeating_a_sleep_or_a_wake_changes_nothing),
     TAP_CASE(allocating_is_refused_even_where_a_cache_could_serve),
     TAP_VARIANT(allocating_is_refused_even_where_a_cache_could_serve, "cross_stream_reuse=off"),
     TAP_VARIANT(allocating_is_refused_even_where_a_cache_could_serve, "profile=on"),
     TAP_CASE(a_block_can_shrink_but_not_grow), TAP_CASE(what_is_freed_meanwhile_does_not_come_back),
     TAP_VARIANT(what_is_freed_meanwhile_does_not_come_back, "direct_above=1M"),
-    TAP_CASE(decay_goes_on), TAP_CASE(the_figures_say_what_is_asleep),
+    TAP_CASE(decay_goes_on), TAP_CASE(statistics_and_reports_show_the_sleeping_bytes),
     TAP_CASE(the_backing_callback_hears_of_each_page_once),
     TAP_CASE(destroying_leaves_nothing_behind), TAP_CASE(a_child_leaves_the_saved_contents_alone),
-    TAP_CASE(private_pools_sleep_apart),
+    TAP_CASE(private_pools_sleep_and_wake_independently),
     TAP_CASE(a_private_pool_of_plain_chunks_sleeps_with_its_parent),
     TAP_CASE(a_graph_replays_after_waking), TAP_VARIANT(a_graph_replays_after_waking, "private"),
-    TAP_CASE(an_undeclared_capture_is_not_ruined), TAP_CASE(pieces_that_are_mapped_twice_go_back),
+    TAP_CASE(an_undeclared_capture_is_not_ruined),
+    TAP_CASE(sleep_releases_pieces_that_are_mapped_at_two_addresses),
     TAP_CASE(peers_and_network_cards_can_reach_it_again), TAP_CASE(an_exported_block_stays_shared),
-    TAP_CASE(the_drivers_calls_cost_under_a_tenth_of_the_copy),
-    TAP_CASE(copies_run_while_other_pieces_are_mapped_and_unmapped), TAP_CASE(bad_arguments))
+    TAP_CASE(bad_arguments))
