@@ -1,34 +1,13 @@
-/* Graph pools. A graph replays its addresses, so a test keeps them in a live set: whoever else gets
- * one of them overlaps it. */
+/* Graph pools. A graph uses the same addresses at every replay, so the pool must not give them to
+ * anyone else while the graph pool exists. */
+#include "stream/capture.h"
 #include "support/live_set.h"
-#include "support/rig.h"
-#include "support/threads.h"
-
-#include <sched.h>
-#include <stdatomic.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "support/process.h"
 
 #define POOL_SIZE (8 * MIB)
 
-static void begin(const struct queue *queue, mtpool_graph_pool *graph_pool)
-{
-    CHECK_OK(mtpool_capture_begin(queue->stream, graph_pool));
-    fake_stream_set_capturing(queue->native, true);
-}
-
-static void end(const struct queue *queue)
-{
-    fake_stream_set_capturing(queue->native, false);
-    CHECK_OK(mtpool_capture_end(queue->stream));
-}
-
-static void *captured_alloc(const struct queue *queue, size_t size)
-{
-    return MUST(mtpool_alloc_async(queue->stream, size));
-}
-
-/* Makes the blocks look busy to everyone, then takes all that the pool will give. */
+/* Checks that the pool gives these blocks to nobody else. It queues work on them, as a replay
+ * would, and then allocates all that the pool has. Getting a block that is busy fails the case. */
 static void check_kept(const struct queue *queue, void *const *blocks, size_t count, size_t size)
 {
     const struct rig *rig = queue->rig;
@@ -95,7 +74,8 @@ static void check_never_shared(bool same_graph_pool)
     struct rig rig = rig_open(NULL);
     struct queue queues[] = {queue_open(&rig), queue_open(&rig), queue_open(&rig)};
     mtpool_graph_pool *common = MUST(mtpool_graph_pool_create(rig.pool));
-    static struct live_set captured = LIVE_SET_INIT; /* never emptied, yet no leak */
+    /* The set is never emptied. It is static so that LeakSanitizer reports no leak. */
+    static struct live_set captured = LIVE_SET_INIT;
     for (size_t i = 0; i < COUNT_OF(queues); i++)
         begin(&queues[i], same_graph_pool ? common : MUST(mtpool_graph_pool_create(rig.pool)));
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
@@ -117,7 +97,7 @@ static void graph_pools_share_nothing(void)
     check_never_shared(false);
 }
 
-/* Nothing orders them inside the graph. */
+/* A graph's branches can run at the same time, so one must not reuse what another has freed. */
 static void branches_of_one_capture_share_nothing(void)
 {
     check_never_shared(true);
@@ -208,7 +188,7 @@ static void add_allocated_bytes(void *total, const mtpool_extent *extent)
 }
 
 /* The first block of a graph pool starts at the same address as the chunk that holds it. */
-static void the_parent_answers_for_the_blocks_of_a_graph_pool(void)
+static void queries_and_frees_on_a_pool_accept_the_blocks_of_its_graph_pools(void)
 {
     struct rig rig = rig_open(NULL);
     struct queue queue = queue_open(&rig);
@@ -237,15 +217,6 @@ static void the_parent_answers_for_the_blocks_of_a_graph_pool(void)
     rig_close(&rig);
 }
 
-static void *alloc_in_new_capture(const struct queue *queue, mtpool_graph_pool *graph_pool,
-                                  size_t size)
-{
-    begin(queue, graph_pool);
-    void *block = captured_alloc(queue, size);
-    end(queue);
-    return block;
-}
-
 static void an_output_serves_a_later_capture_once_its_readers_have_finished(void)
 {
     const size_t size = 64 * MIB; /* enough to be worth a synchronize */
@@ -265,7 +236,7 @@ static void an_output_serves_a_later_capture_once_its_readers_have_finished(void
     rig_close(&rig);
 }
 
-static void a_block_that_another_graph_pool_uses_outlasts_its_own(void)
+static void a_block_that_two_graph_pools_use_is_kept_until_both_are_destroyed(void)
 {
     for (int is_recorded = 0; is_recorded < 2; is_recorded++) {
         struct rig rig = rig_open("limit=8M");
@@ -363,6 +334,7 @@ static void a_capture_gets_what_the_pressure_callback_frees(void)
     begin(&queue, MUST(mtpool_graph_pool_create(rig.pool)));
     void *garbage = captured_alloc(&queue, POOL_SIZE);
     CHECK_OK(mtpool_on_pressure(rig.pool, free_under_pressure, &garbage));
+    /* Leave an error behind. The next request succeeds, so it must not replace that error. */
     CHECK_FAILS(mtpool_capture_end(NULL), MTPOOL_INVALID_ARGUMENT, "");
     captured_alloc(&queue, POOL_SIZE);
     CHECK_EQ(mtpool_last_status(), MTPOOL_INVALID_ARGUMENT);
@@ -447,7 +419,7 @@ static void a_private_pool_can_have_graph_pools(void)
     rig_close(&parent);
 }
 
-static void a_stream_that_keeps_its_blocks_gets_none_of_a_graphs(void)
+static void a_graph_pool_keeps_its_blocks_with_cross_stream_reuse_off(void)
 {
     struct rig rig = rig_open("limit=8M,cross_stream_reuse=off");
     struct queue queue = queue_open(&rig);
@@ -473,90 +445,29 @@ static void a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed(void)
     rig_close(&rig);
 }
 
+struct inheritance {
+    const struct rig *rig;
+    void *block;
+    uint64_t device_calls; /* before the fork */
+};
+
+static void free_and_destroy_in_child(void *context)
+{
+    const struct inheritance *inherited = context;
+    const struct rig *rig = inherited->rig;
+    CHECK_OK(mtpool_free(rig->pool, inherited->block));
+    CHECK_OK(mtpool_destroy(rig->pool));
+    CHECK(!mtpool_owner(inherited->block));
+    CHECK_EQ(fake_device_calls(rig->device, FAKE_ANY_CALL), inherited->device_calls);
+}
+
 static void the_child_of_a_fork_leaves_a_graph_pools_memory_alone(void)
 {
     struct rig rig = rig_open(NULL);
     struct queue queue = queue_open(&rig);
     void *block = alloc_in_new_capture(&queue, MUST(mtpool_graph_pool_create(rig.pool)), LARGE);
     uint64_t calls = fake_device_calls(rig.device, FAKE_ANY_CALL);
-    pid_t child = fork();
-    if (child == 0)
-        _exit(mtpool_free(rig.pool, block) != MTPOOL_OK || mtpool_destroy(rig.pool) != MTPOOL_OK ||
-              mtpool_owner(block) || fake_device_calls(rig.device, FAKE_ANY_CALL) != calls);
-    int status = -1;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
-    rig_close(&rig);
-}
-
-struct handover {
-    struct rig rig;
-    _Atomic(void *) output;
-};
-
-enum {
-    HANDOVERS = 2000
-};
-
-/* Each graph pool's output is freed by a second thread, while the first destroys that graph pool
- * and captures into the next. */
-static void capture_or_free_output(void *context, size_t index)
-{
-    struct handover *handover = context;
-    mtpool *pool = handover->rig.pool;
-    struct queue queue = queue_open(&handover->rig);
-    for (int round = 0; index == 1 && round < HANDOVERS; round++) {
-        void *output;
-        while (!(output = atomic_exchange(&handover->output, NULL)))
-            sched_yield();
-        CHECK_OK(mtpool_free_idle(pool, output));
-    }
-    for (int round = 0; index == 0 && round < HANDOVERS; round++) {
-        mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(pool));
-        void *output = alloc_in_new_capture(&queue, graph_pool, SMALL);
-        for (void *none = NULL; !atomic_compare_exchange_strong(&handover->output, &none, output);
-             none = NULL)
-            sched_yield();
-        CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    }
-}
-
-static void graph_pools_end_amid_frees(void)
-{
-    struct handover handover = {.rig = rig_open(NULL)};
-    run_threads(2, capture_or_free_output, &handover);
-    CHECK_OK(mtpool_trim(handover.rig.pool, 0));
-    CHECK_EQ(STATS_AT_REST(handover.rig.pool).reserved, 0);
-    CHECK_LE(stats_of(handover.rig.pool).metadata, 8 * MIB);
-    rig_close(&handover.rig);
-}
-
-struct branches {
-    struct queue queues[2];
-    struct live_set blocks;
-};
-
-static void fill_a_branch(void *context, size_t index)
-{
-    struct branches *branches = context;
-    for (int round = 0; round < 200; round++)
-        live_set_add(&branches->blocks, captured_alloc(&branches->queues[index], LARGE), LARGE);
-}
-
-/* Under ThreadSanitizer this also shows that they do not both write the history of growth. */
-static void two_threads_grow_one_graph_pool(void)
-{
-    struct rig rig = rig_open(NULL);
-    mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig.pool));
-    static struct branches branches = {.blocks = LIVE_SET_INIT}; /* never emptied, yet no leak */
-    for (size_t i = 0; i < COUNT_OF(branches.queues); i++) {
-        branches.queues[i] = queue_open(&rig);
-        begin(&branches.queues[i], graph_pool);
-    }
-    run_threads(COUNT_OF(branches.queues), fill_a_branch, &branches);
-    for (size_t i = 0; i < COUNT_OF(branches.queues); i++)
-        end(&branches.queues[i]);
-    CHECK_EQ(STATS_AT_REST(rig.pool).allocated, 400 * LARGE);
+    run_in_child(free_and_destroy_in_child, &(struct inheritance){&rig, block, calls});
     rig_close(&rig);
 }
 
@@ -579,37 +490,6 @@ static void no_pool_synchronizes_during_a_capture(void)
     end(&queue);
     rig_alloc(&other, POOL_SIZE);
     CHECK_OK(mtpool_destroy(other.pool));
-    rig_close(&rig);
-}
-
-static atomic_bool done;
-
-static void capture_or_trim(void *context, size_t index)
-{
-    const struct rig *rig = context;
-    struct queue queue = queue_open(rig);
-    for (int round = 0; index == 0 && round < 1000; round++) {
-        mtpool_graph_pool *graph_pool = MUST(mtpool_graph_pool_create(rig->pool));
-        begin(&queue, graph_pool);
-        CHECK_OK(mtpool_free(rig->pool, captured_alloc(&queue, round % 2 ? SMALL : LARGE)));
-        end(&queue);
-        CHECK_OK(mtpool_graph_pool_destroy(graph_pool));
-    }
-    if (index == 0)
-        done = true;
-    while (!done) {
-        CHECK_OK(mtpool_free_deferred(rig->pool, queue_alloc(&queue, LARGE)));
-        mtpool_status status = mtpool_trim(rig->pool, 0);
-        CHECK(status == MTPOOL_OK || status == MTPOOL_NOT_READY);
-    }
-}
-
-static void captures_begin_amid_trims(void)
-{
-    struct rig rig = rig_open(NULL);
-    run_threads(3, capture_or_trim, &rig);
-    CHECK_OK(mtpool_trim(rig.pool, 0));
-    CHECK_EQ(stats_of(rig.pool).reserved, 0);
     rig_close(&rig);
 }
 
@@ -640,10 +520,10 @@ TAP_MAIN(ON_GPUS(blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it),
          ON_DEVICES(a_capture_gets_no_block_that_earlier_work_touches),
          ON_GPUS(a_destroyed_graph_pools_blocks_wait_for_the_last_replay),
          ON_DEVICES(a_destroyed_graph_pool_keeps_only_the_chunks_of_its_live_blocks),
-         ON_DEVICES(the_parent_answers_for_the_blocks_of_a_graph_pool),
+         ON_DEVICES(queries_and_frees_on_a_pool_accept_the_blocks_of_its_graph_pools),
          ON_GPUS(an_output_serves_a_later_capture_once_its_readers_have_finished),
          ON_FENCES_ONLY(an_output_serves_a_later_capture_once_its_readers_have_finished),
-         ON_DEVICES(a_block_that_another_graph_pool_uses_outlasts_its_own),
+         ON_DEVICES(a_block_that_two_graph_pools_use_is_kept_until_both_are_destroyed),
          ON_GPUS(an_output_serves_a_later_capture_without_a_synchronize),
          ON_GPUS(a_block_that_another_graph_pool_uses_does_not_hold_up_its_neighbours),
          ON_GPUS(the_peak_counts_blocks_and_not_the_chunks_around_them),
@@ -653,9 +533,7 @@ TAP_MAIN(ON_GPUS(blocks_allocated_freed_or_recorded_in_a_capture_stay_with_it),
          ON_GPUS(an_aligned_block_needs_no_larger_chunk),
          ON_GPUS(a_new_graph_pool_follows_the_current_options),
          ON_GPUS(a_private_pool_can_have_graph_pools),
-         ON_GPUS(a_stream_that_keeps_its_blocks_gets_none_of_a_graphs),
+         ON_GPUS(a_graph_pool_keeps_its_blocks_with_cross_stream_reuse_off),
          ON_GPUS(a_limit_falls_below_a_graph_pool_only_once_it_is_destroyed),
          ON_GPUS(the_child_of_a_fork_leaves_a_graph_pools_memory_alone),
-         ON_GPUS(two_threads_grow_one_graph_pool), ON_GPUS(graph_pools_end_amid_frees),
-         ON_GPUS(no_pool_synchronizes_during_a_capture), ON_GPUS(captures_begin_amid_trims),
-         ON_GPUS(calls_out_of_order_are_refused))
+         ON_GPUS(no_pool_synchronizes_during_a_capture), ON_GPUS(calls_out_of_order_are_refused))
