@@ -12,7 +12,7 @@ struct scene {
 };
 
 /* Takes all that can be had without waiting, on each stream and on none. */
-static void check_withheld(const struct scene *scene)
+static void check_not_reused(const struct scene *scene)
 {
     queue_exhaust(&scene->first, scene->size, MTPOOL_NO_WAIT);
     queue_exhaust(&scene->second, scene->size, MTPOOL_NO_WAIT);
@@ -49,7 +49,7 @@ PLAY(free_waits_for_the_allocating_stream)
 {
     fake_stream_hold(scene->third.native);
     CHECK_OK(mtpool_free(scene->rig.pool, queue_alloc(&scene->third, scene->size)));
-    check_withheld(scene);
+    check_not_reused(scene);
     fake_stream_release(scene->third.native);
 }
 
@@ -65,7 +65,7 @@ PLAY(free_waits_for_every_recorded_stream)
     }
     CHECK_OK(mtpool_free(scene->rig.pool, block));
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
-        check_withheld(scene);
+        check_not_reused(scene);
         fake_stream_release(queues[i]->native);
     }
 }
@@ -77,7 +77,7 @@ PLAY(free_async_waits_for_its_stream_in_place_of_the_allocating_one)
     fake_stream_hold(scene->third.native);
     fake_stream_launch(scene->third.native, block, scene->size);
     CHECK_OK(mtpool_free_async(scene->third.stream, block));
-    check_withheld(scene);
+    check_not_reused(scene);
     fake_stream_release(scene->third.native);
 }
 
@@ -88,7 +88,7 @@ PLAY(free_async_waits_for_recorded_streams_too)
     fake_stream_hold(scene->third.native);
     fake_stream_launch(scene->third.native, block, scene->size);
     CHECK_OK(mtpool_free_async(scene->first.stream, block));
-    check_withheld(scene);
+    check_not_reused(scene);
     fake_stream_release(scene->third.native);
 }
 
@@ -98,7 +98,7 @@ PLAY(a_recorded_allocating_stream_still_counts_after_free_async)
     void *block = queue_alloc(&scene->third, scene->size);
     CHECK_OK(mtpool_record_use(scene->third.stream, block));
     CHECK_OK(mtpool_free_async(scene->first.stream, block));
-    check_withheld(scene);
+    check_not_reused(scene);
     fake_stream_release(scene->third.native);
 }
 
@@ -109,7 +109,7 @@ PLAY(free_deferred_waits_for_streams_the_pool_never_saw)
     fake_stream_hold(unseen);
     fake_stream_launch(unseen, block, scene->size);
     CHECK_OK(mtpool_free_deferred(scene->rig.pool, block));
-    check_withheld(scene);
+    check_not_reused(scene);
     fake_stream_release(unseen);
 }
 
