@@ -54,7 +54,7 @@ def _convert(path: Path, wanted_device: int | None, output: Path | None) -> None
     print(
         f"Device {device}: {len(events):,} events, for which the snapshot's allocator held at most "
         f"{peak / 2**20:,.1f} MiB. For ours, give `mtpool replay` "
-        "--options virtual=on,cross_stream_reuse=off.",
+        "--options virtual=on,cross_stream_reuse=off,alignment=512.",
         file=sys.stderr,
     )
 

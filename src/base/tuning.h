@@ -170,7 +170,7 @@ enum {
     MTP_BACKLOG_DIVISOR = 3,
     MTP_FEWEST_BLOCKS_PER_FENCE = 4,
     /* A backlog of this many blocks, or this many bytes, justifies a synchronize before the pool
-     * grows. docs/streams.md promises both values: tests/stream/backlog.test. */
+     * grows. docs/design.md gives both values: tests/stream/backlog.test. */
     MTP_BACKLOG_BLOCKS = 32,
     MTP_BACKLOG_BYTES = 64 << 20
 };

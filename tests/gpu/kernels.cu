@@ -221,9 +221,9 @@ static void a_graph_keeps_its_blocks()
 static size_t blocks_that_fit(size_t available, size_t size)
 {
     constexpr size_t PAGE = 2 * MIB;
-    constexpr size_t WITHHELD = 256 * MIB;
-    CHECK_GE(available, 4 * WITHHELD);
-    return (available - WITHHELD) / ((size + PAGE - 1) / PAGE * PAGE);
+    constexpr size_t LEFT_FREE = 256 * MIB;
+    CHECK_GE(available, 4 * LEFT_FREE);
+    return (available - LEFT_FREE) / ((size + PAGE - 1) / PAGE * PAGE);
 }
 
 /* It fills the whole device, so run it where nothing else needs that. */
