@@ -57,6 +57,29 @@ static struct cost cost_with(size_t count, size_t least, size_t most)
     return cost;
 }
 
+/* Returns the nanoseconds that a load takes if it depends on the previous load, and may fall
+ * anywhere in so many bytes. */
+static double cost_of_a_miss_in(size_t bytes)
+{
+    struct line {
+        _Alignas(64) struct line *next;
+    } *lines = MUST(aligned_alloc(sizeof *lines, bytes / sizeof *lines * sizeof *lines));
+    uint64_t random = random_seed(0);
+    lines[0].next = lines;
+    for (size_t i = 1; i < bytes / sizeof *lines; i++) {
+        struct line *earlier = &lines[random_below(&random, i)];
+        lines[i].next = earlier->next;
+        earlier->next = &lines[i];
+    }
+    struct line *volatile at = lines;
+    double start = processor_nanoseconds();
+    for (int step = 0; step < TRIALS * STEPS; step++)
+        at = at->next;
+    double each = (processor_nanoseconds() - start) / (TRIALS * STEPS);
+    free(lines);
+    return each;
+}
+
 /* The variant is the smaller number of blocks. Times are noisy, so the median of five comparisons
  * decides. */
 static void compare(size_t least, size_t most)
@@ -69,9 +92,13 @@ static void compare(size_t least, size_t most)
         printf("# %zu and %zu blocks: %.1f and %.1f ns a call, %zu and %zu KiB of metadata\n",
                count, count * FACTOR, few.nanoseconds, many.nanoseconds, few.metadata / KIB,
                many.metadata / KIB);
-        /* The records of so many large blocks no longer fit the processor's caches. */
-        double most_times = many.metadata > 16 * MIB ? 6 : 2;
-        within_bound += many.nanoseconds <= most_times * few.nanoseconds;
+        /* The records of so many large blocks no longer fit the processor's caches. What that costs
+         * depends on the machine and on its other users, so it is bounded in cache misses. */
+        double miss = many.metadata > 16 * MIB ? cost_of_a_miss_in(many.metadata) : 0;
+        if (miss > 0)
+            printf("# %.2f misses of %.0f ns more than twice the time\n",
+                   (many.nanoseconds - 2 * few.nanoseconds) / miss, miss);
+        within_bound += many.nanoseconds <= 2 * few.nanoseconds + miss;
         CHECK_LE(many.metadata, FACTOR * few.metadata);
     }
     CHECK_GE(within_bound, 3);
